@@ -1,0 +1,1 @@
+//! Starts, measures and caps the attempts on one node.

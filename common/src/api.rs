@@ -1,0 +1,383 @@
+//! The JSON of the REST API, which `--json` prints too.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::attempt::{Enforcement, Outcome};
+use crate::ids::{NodeName, RunId};
+use crate::link::Caller;
+use crate::text::OsText;
+use crate::units::{Bytes, Cpus, Time};
+use crate::workflow::Policy;
+
+/// An error, as `application/problem+json` (RFC 9457).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub title: String,
+    pub status: u16,
+    /// The thing, the cause and the way out.
+    pub detail: String,
+}
+
+/// The answer of `/health` and `/ready`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    /// `ok`.
+    pub status: String,
+    pub version: String,
+}
+
+impl Health {
+    pub fn ok() -> Self {
+        Self { status: "ok".into(), version: crate::VERSION.into() }
+    }
+}
+
+/// A request to run something, with all that the command line can say about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    pub work: Work,
+    /// An absolute path. Without it, each node makes a fresh folder for the run.
+    #[schema(value_type = Option<String>)]
+    pub workdir: Option<PathBuf>,
+    /// Overrides the workflow's own.
+    pub policy: Option<Policy>,
+    #[serde(default)]
+    pub bounds: Bounds,
+    /// Cancel the other tasks as soon as one fails.
+    #[serde(default)]
+    pub fail_fast: bool,
+    /// Without it, tasks get the agent's environment.
+    pub caller: Option<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Workflow(WorkflowText),
+    Command(SingleCommand),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowText {
+    /// YAML or JSON.
+    pub text: String,
+    /// The file's name, for messages and for the default `name`.
+    pub file: Option<String>,
+    /// Values for `params`.
+    #[serde(default)]
+    pub set: BTreeMap<String, String>,
+}
+
+/// A run of one task, as `exec` starts it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SingleCommand {
+    /// With `task`, this makes the default kind, as a workflow's name does.
+    pub name: String,
+    pub task: String,
+    pub argv: Vec<OsText>,
+    pub kind: Option<String>,
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// A fixed size. Without it, memory is learned.
+    pub memory_bytes: Option<Bytes>,
+    pub cpus: Option<Cpus>,
+}
+
+/// The most that a run's attempts may take together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    pub memory_bytes: Option<Bytes>,
+    pub cpus: Option<Cpus>,
+}
+
+/// A request to run again what did not succeed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    /// The first caller's environment was dropped when the run ended. Without this, tasks get the agent's.
+    pub caller: Option<Caller>,
+    /// Each that is given replaces the run's own.
+    #[serde(default)]
+    pub bounds: Bounds,
+}
+
+/// This list may grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl RunState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// This list may grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Waiting,
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Skipped,
+}
+
+impl TaskState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Queued | Self::Running)
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// How many of a run's tasks are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counts {
+    pub total: u64,
+    pub waiting: u64,
+    pub queued: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+    pub skipped: u64,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: TaskState) -> &mut u64 {
+        match state {
+            TaskState::Waiting => &mut self.waiting,
+            TaskState::Queued => &mut self.queued,
+            TaskState::Running => &mut self.running,
+            TaskState::Succeeded => &mut self.succeeded,
+            TaskState::Failed => &mut self.failed,
+            TaskState::Cancelled => &mut self.cancelled,
+            TaskState::Skipped => &mut self.skipped,
+        }
+    }
+
+    pub fn ended(&self) -> u64 {
+        self.succeeded + self.failed + self.cancelled + self.skipped
+    }
+}
+
+/// A run's summary, and its tasks where they were asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    pub id: RunId,
+    pub name: String,
+    pub state: RunState,
+    /// Why it failed or was cancelled.
+    pub reason: Option<String>,
+    pub owner: String,
+    pub policy: Policy,
+    pub bounds: Bounds,
+    pub submitted_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub counts: Counts,
+    /// By its running attempts, now.
+    pub used_bytes: Bytes,
+    pub reserved_bytes: Bytes,
+    /// Things to know, such as a task that no node is large enough for.
+    pub notices: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<IndexMap<String, Task>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    pub name: String,
+    pub kind: String,
+    pub state: TaskState,
+    /// Why it is in this state, where that is not plain.
+    pub reason: Option<String>,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub node: NodeName,
+    /// Null while it runs.
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reason: Option<String>,
+    pub enforcement: Enforcement,
+    /// The reservation at its start.
+    pub reserved_bytes: Bytes,
+    /// Null while it runs, and when it could not be measured.
+    pub peak_bytes: Option<Bytes>,
+    pub cpu_time_s: Option<f64>,
+    /// Under the stage policies, counted from 1.
+    pub stage: Option<u32>,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+    /// The end of the log, if it did not succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_tail: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunPage {
+    /// Newest first.
+    pub runs: Vec<Run>,
+    /// Pass it as `after` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskPage {
+    /// In the workflow's order.
+    pub tasks: Vec<Task>,
+    /// Pass it as `after` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+/// What is happening in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub run: Run,
+    /// The running attempts that have reserved most.
+    pub running: Vec<RunningAttempt>,
+    /// Oldest first. Only recent changes are kept, in memory.
+    pub changes: Vec<Change>,
+    /// Pass it as `after` to get only later changes.
+    pub next: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RunningAttempt {
+    pub task: String,
+    pub node: NodeName,
+    pub used_bytes: Bytes,
+    pub reserved_bytes: Bytes,
+    pub elapsed_s: f64,
+}
+
+/// An attempt started or ended, or a task ended without one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Change {
+    pub task: String,
+    pub state: TaskState,
+    pub reason: Option<String>,
+    pub attempt: Option<Attempt>,
+}
+
+/// This list may grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    /// It takes work.
+    Up,
+    /// The coordinator has restarted, and has not yet heard from it.
+    Awaited,
+    /// Its agent left, or its lease ran out.
+    Down,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    pub name: NodeName,
+    pub state: NodeState,
+    pub enforcement: Enforcement,
+    pub notice: Option<String>,
+    /// Its capacity.
+    pub memory_bytes: Bytes,
+    pub reserved_bytes: Bytes,
+    pub used_bytes: Bytes,
+    pub cpus: Cpus,
+    pub reserved_cpus: Cpus,
+    pub resources: BTreeMap<String, u64>,
+    /// Its number of attempts.
+    pub running: u64,
+    pub heard_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NodeList {
+    pub nodes: Vec<Node>,
+}
+
+/// A node to plan for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeSpec {
+    pub name: NodeName,
+    pub memory_bytes: Bytes,
+    pub cpus: Cpus,
+    #[serde(default)]
+    pub resources: BTreeMap<String, u64>,
+}
+
+/// A request for a plan that uses the coordinator's history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlanRequest {
+    pub submission: Submission,
+    /// Without it, the nodes that are up.
+    pub nodes: Option<Vec<NodeSpec>>,
+    /// The total size of each task's inputs, where it is known.
+    #[serde(default)]
+    pub input_bytes: BTreeMap<String, Bytes>,
+}
+
+/// When and where each task would run, if every estimate held and every task succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub policy: Policy,
+    pub makespan_s: f64,
+    /// No plan for these tasks on these nodes is shorter.
+    pub lower_bound_s: f64,
+    /// The longest chain of dependencies.
+    pub critical_path: Vec<String>,
+    /// Only under the stage policies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stages: Option<Vec<Vec<String>>>,
+    /// Without the tasks that run only after a failure.
+    pub tasks: IndexMap<String, PlannedTask>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PlannedTask {
+    pub node: NodeName,
+    pub start_s: f64,
+    pub end_s: f64,
+    pub memory_bytes: Bytes,
+}

@@ -1,0 +1,67 @@
+//! What is kept of each attempt, to learn from.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::attempt::Outcome;
+use crate::ids::NodeName;
+use crate::units::{Bytes, Time, duration};
+
+/// Numbers besides input size that a task's needs may depend on.
+pub type Features = BTreeMap<String, f64>;
+
+/// Tasks that behave alike and share one history.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Kind {
+    /// Set for a default kind, which is its owner's alone. A named kind is shared by all.
+    pub owner: Option<String>,
+    pub name: String,
+}
+
+/// The measurements of one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Observation {
+    pub outcome: Outcome,
+    pub input_bytes: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, f64>)]
+    pub features: Features,
+    /// Null when it could not be measured. After `out_of_memory` it is a lower bound on the need.
+    pub peak_bytes: Option<Bytes>,
+    #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
+    #[schema(value_type = Option<f64>)]
+    pub duration: Option<Duration>,
+    #[serde(rename = "cpu_time_s", default, with = "duration::optional_seconds")]
+    #[schema(value_type = Option<f64>)]
+    pub cpu_time: Option<Duration>,
+    /// The figure that the user gave, if any.
+    pub requested_bytes: Option<Bytes>,
+    /// The reservation at the attempt's start.
+    pub reserved_bytes: Option<Bytes>,
+    pub node: Option<NodeName>,
+    /// The mean number of other attempts on the node while this one ran.
+    pub co_running: Option<f64>,
+    pub ended_at: Option<Time>,
+}
+
+impl Observation {
+    /// An observation with nothing measured yet.
+    pub fn of(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            input_bytes: None,
+            features: Features::new(),
+            peak_bytes: None,
+            duration: None,
+            cpu_time: None,
+            requested_bytes: None,
+            reserved_bytes: None,
+            node: None,
+            co_running: None,
+            ended_at: None,
+        }
+    }
+}

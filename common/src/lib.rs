@@ -1,0 +1,13 @@
+//! What every part of Highwater shares: ids, units, the workflow file and wire types. No I/O.
+
+pub mod api;
+pub mod attempt;
+pub mod history;
+pub mod ids;
+pub mod link;
+pub mod text;
+pub mod units;
+pub mod workflow;
+
+/// The version of this build, as handshakes and `/health` give it.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,299 @@
+//! What agents and the coordinator say to each other.
+//!
+//! An agent posts a [`Report`], and the answer is its [`Orders`]: all that it should be running. The
+//! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
+//! Either message may be lost, repeated or overtaken by a later one.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::attempt::{Enforcement, Outcome};
+use crate::ids::{AttemptId, NodeName, RunId, TaskId};
+use crate::text::OsText;
+use crate::units::{Bytes, Cpus, duration};
+use crate::workflow::Secret;
+
+/// POST a [`Report`]; the answer is [`Orders`].
+pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
+/// POST a [`LogChunk`]'s bytes, with its [`LogPosition`] as the query.
+pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
+/// The longest that the coordinator holds back an answer.
+pub const LONGEST_POLL: Duration = Duration::from_secs(10);
+/// The least that a learned attempt is capped at, and counted as, so that any program can start.
+pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
+/// The most of a log's end that travels with a result.
+pub const LOG_TAIL_BYTES: usize = 2048;
+/// The most of a log that travels at once.
+pub const LOG_CHUNK_BYTES: usize = 1 << 20;
+
+/// The state of a node, from its agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub node: NodeName,
+    /// Kept in the agent's state directory. It tells a restart from another agent with the same name.
+    pub agent: Uuid,
+    /// New with each launcher. What an earlier launcher was given, and this one does not report, is lost.
+    pub launcher: Uuid,
+    pub stamp: Stamp,
+    pub offer: Offer,
+    /// Every attempt that has been started and has not ended.
+    pub running: Vec<Usage>,
+    /// Attempts that have ended. Each is sent once, and again after a failed exchange, a restart of the
+    /// agent or a new epoch, until it is acknowledged.
+    pub ended: Vec<Ended>,
+    /// The epoch of the last orders applied. A coordinator in another epoch answers at once with empty
+    /// orders, unless this is `None`, which says that `ended` has every unacknowledged result.
+    pub epoch: Option<u32>,
+    pub probed: Vec<Probed>,
+    /// The agent is shutting down, and has ended all its attempts. This is answered at once.
+    pub leaving: bool,
+}
+
+/// Orders one side's messages. A later message has a greater stamp, across restarts too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Counts the sender's starts.
+    pub epoch: u32,
+    pub sequence: u64,
+}
+
+/// What a node has for tasks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Its capacity, less what ended attempts left in tmpfs.
+    pub memory: Bytes,
+    pub cpus: Cpus,
+    pub resources: BTreeMap<String, u64>,
+    pub enforcement: Enforcement,
+    /// Something that users of this node should know, such as why it has no cgroup.
+    pub notice: Option<String>,
+}
+
+/// A running attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub attempt: AttemptId,
+    pub used: Bytes,
+    /// Starts at [`Launch::reservation`], and follows a learned attempt that outgrows it.
+    pub reserved: Bytes,
+    #[serde(with = "duration::seconds")]
+    pub age: Duration,
+}
+
+/// The end of an attempt. No process of it is left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    pub attempt: AttemptId,
+    pub end: End,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    /// Never started, because neighbours have used the memory that it was to have. It costs the task nothing.
+    Declined,
+    Ran(Box<AttemptResult>),
+}
+
+/// How an attempt went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptResult {
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Why it did not succeed, as a phrase such as `exited with status 3`.
+    pub reason: Option<String>,
+    /// The reservation that it started with.
+    pub reserved: Bytes,
+    /// Never zero: `None` when it could not be measured.
+    pub peak: Option<Bytes>,
+    /// Its own cap at the end, loans included. After an OOM kill, its need is above this.
+    pub cap: Option<Bytes>,
+    #[serde(with = "duration::seconds")]
+    pub duration: Duration,
+    #[serde(default, with = "duration::optional_seconds")]
+    pub cpu_time: Option<Duration>,
+    /// The mean number of other attempts on the node while it ran.
+    pub co_running: f64,
+    /// The total size of [`Launch::inputs`] at the start. `None` when there are none.
+    pub input_size: Option<Bytes>,
+    /// After a success, one for each of [`Launch::outputs`].
+    pub outputs: Vec<FileFacts>,
+    /// The length of its log, dropped parts included.
+    pub log_length: u64,
+    /// The end of the log of an attempt that did not succeed, which then outlasts the node.
+    pub log_tail: Option<String>,
+}
+
+impl AttemptResult {
+    /// The result of an attempt of which nothing was measured.
+    pub fn unmeasured(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            exit_code: None,
+            signal: None,
+            reason: Some(reason.into()),
+            reserved: Bytes::ZERO,
+            peak: None,
+            cap: None,
+            duration: Duration::ZERO,
+            cpu_time: None,
+            co_running: 0.0,
+            input_size: None,
+            outputs: Vec::new(),
+            log_length: 0,
+            log_tail: None,
+        }
+    }
+}
+
+/// A file, or a directory with all that is in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileFacts {
+    pub size: Bytes,
+    /// Nanoseconds since the Unix epoch, by the file system's clock.
+    pub modified_ns: i64,
+}
+
+/// All that a node should be doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Orders {
+    /// Orders older than ones already applied must not start or stop anything.
+    pub stamp: Stamp,
+    /// Attempts that the agent has not yet reported. It starts those that it does not know.
+    pub start: Vec<Launch>,
+    /// Attempts that the agent has reported, which go on. One that it does not know is lost. A running
+    /// attempt that is in neither `start` nor `keep` is ended, and reported as cancelled.
+    pub keep: Vec<AttemptId>,
+    /// Attempts to end. One that the agent does not know is reported as cancelled all the same.
+    pub stop: Vec<AttemptId>,
+    /// Results that are on the coordinator's disk, which the agent may forget.
+    pub acknowledged: Vec<AttemptId>,
+    /// Questions to answer in [`Report::probed`]. They are asked again if no answer comes.
+    pub probes: Vec<Probe>,
+    /// Parts of logs to send to [`LOG_ROUTE`].
+    pub logs: Vec<LogRequest>,
+    /// These orders carry only a stamp: report again, with every unacknowledged result.
+    pub resend: bool,
+}
+
+/// Everything needed to start an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub task_name: String,
+    /// Never empty. The program is looked up on the task's own `PATH`.
+    pub argv: Vec<OsText>,
+    pub workdir: Workdir,
+    /// `None`: the agent's own environment, without its secrets, and its umask.
+    pub caller: Option<Arc<Caller>>,
+    /// Set on top of the caller's environment. Later entries win.
+    pub env: Vec<(String, String)>,
+    pub secrets: BTreeMap<String, Secret>,
+    /// Relative to the working directory, like `outputs`.
+    pub inputs: Vec<String>,
+    /// Whether a missing input fails the attempt before it starts.
+    pub inputs_required: bool,
+    /// A trailing `/` marks a directory.
+    pub outputs: Vec<String>,
+    /// Outputs that an earlier, failed attempt at this task created are removed before this one starts.
+    pub is_retry: bool,
+    pub reservation: Bytes,
+    pub cap: Cap,
+    pub group: Group,
+    pub threads: u64,
+    #[serde(default, with = "duration::optional_seconds")]
+    pub timeout: Option<Duration>,
+    /// How long the processes have between TERM and KILL.
+    #[serde(with = "duration::seconds")]
+    pub grace: Duration,
+}
+
+/// Where a task runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Workdir {
+    /// An absolute path, which must exist.
+    At(PathBuf),
+    /// This relative path, perhaps empty, in a folder that the agent makes for the run.
+    Fresh(PathBuf),
+}
+
+/// What a run brings from the process that started it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Caller {
+    /// Pairs of name and value.
+    #[schema(value_type = Vec<Vec<OsText>>)]
+    pub environment: Vec<(OsText, OsText)>,
+    pub umask: u32,
+    /// For a local `exec`: the abstract Unix socket on which the caller hands over its open files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attach: Option<String>,
+}
+
+/// How an attempt's cap relates to its reservation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cap {
+    /// Exactly the reservation.
+    Fixed,
+    /// At least the reservation and [`LEARNED_FLOOR`], plus loans of unreserved memory; never above `max`.
+    Learned { max: Option<Bytes> },
+    /// Under `full-parallel`: the group's cap is what is reserved, once, and its attempts compete for it.
+    /// `max` is a fixed size or a ceiling that the user gave, which still holds.
+    Shared { max: Option<Bytes> },
+}
+
+/// The cap between the node's and the attempt's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    /// With the attempt's run, this names the group. `None` under `flow`.
+    pub stage: Option<u32>,
+    /// `None` where only the node bounds the run. Always set for [`Cap::Shared`].
+    pub cap: Option<Bytes>,
+}
+
+/// Asks for the facts of a task's inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub run: RunId,
+    pub task: TaskId,
+    pub workdir: Workdir,
+    pub paths: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probed {
+    pub run: RunId,
+    pub task: TaskId,
+    /// One for each path; `None` where it is missing.
+    pub files: Vec<Option<FileFacts>>,
+}
+
+/// Asks for part of an attempt's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogRequest {
+    pub request: Uuid,
+    pub attempt: AttemptId,
+    /// Counts all that the attempt wrote, dropped parts too.
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub request: Uuid,
+    /// Where the bytes start. It is past the offset asked for where part of the log was dropped.
+    pub offset: u64,
+}
+
+/// Up to [`LOG_CHUNK_BYTES`] of a log. It is empty at the present end, and where there is no log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogChunk {
+    pub position: LogPosition,
+    pub bytes: Vec<u8>,
+}

@@ -1,0 +1,1 @@
+//! Run state, policies and placement.
