@@ -1,5 +1,25 @@
 //! The workflow file: what it means, and how it is read.
 
+mod cluster;
+mod document;
+mod error;
+mod files;
+mod graph;
+mod limits;
 mod model;
+mod names;
+mod params;
+mod read;
+mod settings;
+mod single;
+mod values;
+mod yaml;
 
+pub use cluster::read_cluster;
+pub use error::WorkflowError;
+pub use files::resolve;
+pub use limits::*;
 pub use model::*;
+pub use names::{NameError, check_name};
+pub use read::read;
+pub use single::single_command;

@@ -1,0 +1,153 @@
+//! Collecting what is wrong with a file, and showing each fault under its line.
+
+use std::fmt::Display;
+
+use super::limits::MAX_FAULTS;
+use crate::text;
+
+/// The characters of a source line that are shown on each side of the caret.
+const EXCERPT_CHARS: usize = 60;
+
+/// A cause quotes what the user wrote, which may be of any length.
+const CAUSE_CHARS: usize = 1200;
+
+/// Why a workflow or a cluster file was refused: one or more faults, in the file's order.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct WorkflowError(String);
+
+impl WorkflowError {
+    /// For a workflow that has no file.
+    pub(super) fn plain(cause: impl Display) -> Self {
+        Self(printable(&cause.to_string()))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Fault {
+    /// A byte offset, unless the fault is of the file as a whole.
+    at: Option<usize>,
+    cause: String,
+}
+
+impl Fault {
+    pub fn at(offset: usize, cause: impl Display) -> Self {
+        Self { at: Some(offset), cause: cause.to_string() }
+    }
+
+    pub fn of_file(cause: impl Display) -> Self {
+        Self { at: None, cause: cause.to_string() }
+    }
+
+    /// Names the thing that the fault is in.
+    pub fn within(self, thing: impl Display) -> Self {
+        Self { at: self.at, cause: format!("{thing}: {}", self.cause) }
+    }
+
+    fn show(&self, file: &str, source: &str) -> String {
+        let (file, cause) = (printable(file), printable(&self.cause));
+        let Some(offset) = self.at else { return format!("{file}: {cause}") };
+        let (before, after) = source.split_at_checked(offset).unwrap_or((source, ""));
+        let line = line_at(source, offset);
+        let before = before.rsplit(['\n', '\r']).next().unwrap_or_default();
+        let after = after.split(['\n', '\r']).next().unwrap_or_default();
+        let column = before.chars().count() + 1;
+
+        let before = match before.char_indices().nth_back(EXCERPT_CHARS) {
+            Some((start, _)) => printable(&format!("…{}", &before[start..])),
+            None => printable(before),
+        };
+        let after = match after.char_indices().nth(EXCERPT_CHARS) {
+            Some((end, _)) => printable(&format!("{}…", &after[..end])),
+            None => printable(after),
+        };
+        let gutter = " ".repeat(line.to_string().len());
+        let indent = " ".repeat(before.chars().count());
+        format!("{file}:{line}:{column}: {cause}\n  {line} | {before}{after}\n  {gutter} | {indent}^")
+    }
+}
+
+/// The faults found so far. Readers stop when it is full, as wording a fault may cost a pass over the file.
+#[derive(Debug, Default)]
+pub(super) struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub fn push(&mut self, fault: Fault) {
+        if !self.is_full() {
+            self.0.push(fault);
+        }
+    }
+
+    /// The value, or else nothing and the fault noted.
+    pub fn keep<T>(&mut self, result: Result<T, Fault>) -> Option<T> {
+        result.map_err(|fault| self.push(fault)).ok()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_FAULTS
+    }
+
+    /// Gives what `read` returns only if it neither fails nor notes a fault.
+    pub fn gather<T>(
+        file: &str,
+        source: &str,
+        read: impl FnOnce(&str, &mut Self) -> Result<T, Fault>,
+    ) -> Result<T, WorkflowError> {
+        let source = source.trim_start_matches('\u{feff}');
+        let mut faults = Self::default();
+        let result = read(source, &mut faults);
+        if let Some(value) = faults.keep(result).filter(|_| faults.0.is_empty()) {
+            return Ok(value);
+        }
+        let stopped = faults.is_full();
+        faults.0.sort_by_key(|fault| fault.at);
+        // A fault under an anchor or in `defaults` is met once for each task that takes it.
+        faults.0.dedup_by(|later, first| later.at.is_some() && later.at == first.at);
+        let mut shown: Vec<_> = faults.0.iter().map(|fault| fault.show(file, source)).collect();
+        if stopped {
+            shown.push("There may be more faults after these.".into());
+        }
+        Err(WorkflowError(shown.join("\n")))
+    }
+}
+
+pub(super) fn line_at(source: &str, offset: usize) -> usize {
+    let before = source.get(..offset).unwrap_or(source);
+    1 + before.matches('\n').count() + before.matches('\r').count() - before.matches("\r\n").count()
+}
+
+/// Of bounded length, and with nothing that a terminal would act on.
+fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for character in shorten(text, CAUSE_CHARS).chars() {
+        match character {
+            '\t' => shown.push(' '),
+            _ if character.is_control() => shown.extend(character.escape_debug()),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// At most `most` characters: both ends, around an ellipsis.
+fn shorten(text: &str, most: usize) -> String {
+    let offsets = || text.char_indices().map(|(offset, _)| offset);
+    match (offsets().nth(most), offsets().nth(most / 2 - 1), offsets().nth_back(most / 2 - 1)) {
+        (Some(_), Some(head), Some(tail)) => format!("{}…{}", &text[..head], &text[tail..]),
+        _ => text.into(),
+    }
+}
+
+/// The nearest spelling, among as many of the known names as can be compared in a moment.
+pub(super) fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let mut steps = 0;
+    let affordable = known.into_iter().take_while(|name| {
+        steps += name.len() * written.len();
+        steps < 20_000_000
+    });
+    text::nearest(written, affordable)
+}

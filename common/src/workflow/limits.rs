@@ -1,0 +1,31 @@
+//! The most that a workflow may hold. Together these bound the time and memory that reading one takes.
+
+/// The size of a workflow or cluster file.
+pub const MAX_WORKFLOW_BYTES: usize = 256 << 20;
+
+/// The tasks of one workflow.
+pub const MAX_TASKS: usize = 2_000_000;
+
+/// The keys, values and list items written in one file.
+pub const MAX_VALUES: usize = 50_000_000;
+
+/// Lists and maps inside one another, also by way of aliases.
+pub const MAX_NESTING: usize = 64;
+
+/// How far a file may grow by each of: its aliases, its filled-in params, and its tasks' full paths.
+pub const MAX_EXPANSION_BYTES: usize = 512 << 20;
+
+/// The dependencies between tasks. One that is given in two ways counts twice.
+pub const MAX_EDGES: usize = 50_000_000;
+
+/// The name of a workflow, task, kind, node, resource, feature, param or variable.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// A path as written, with its params filled in. Linux takes none longer.
+pub const MAX_PATH_BYTES: usize = 4095;
+
+/// The features of one task, with those of `defaults`.
+pub const MAX_FEATURES: usize = 64;
+
+/// The faults that one error lists.
+pub const MAX_FAULTS: usize = 20;
