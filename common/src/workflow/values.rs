@@ -127,8 +127,8 @@ impl Entry<'_> {
         let name = self.name;
         let synonym = SYNONYMS.iter().find(|(key, others)| known.contains(key) && others.contains(&name));
         let way_out = match synonym.map(|(key, _)| *key).or_else(|| nearest(name, known.iter().copied())) {
+            _ if name.contains(':') => "Put a space after the colon".into(),
             Some(key) => format!("Did you mean `{key}`?"),
-            None if name.contains(':') => "Put a space after the colon".into(),
             None => format!("The keys here are {}", known.join(", ")),
         };
         self.key.fault(format!("unknown key `{name}`. {way_out}"))

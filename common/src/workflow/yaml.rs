@@ -83,6 +83,9 @@ impl Builder<'_> {
                 if text.contains('\0') {
                     return Err(Fault::at(at, "this holds a NUL byte, which no program can take. Remove it"));
                 }
+                if plain && text.starts_with("//") && self.is_at_key() {
+                    return Err(Fault::at(at, "`//` does not start a comment here. Start comments with #"));
+                }
                 let start = self.store(&text, at);
                 let shape = Shape::Scalar { start: narrow(start), end: narrow(start + text.len()), plain };
                 let index = self.push(at, shape)?;
@@ -119,11 +122,14 @@ impl Builder<'_> {
         Ok(narrow(cells.len() - 1))
     }
 
-    fn start(&mut self, at: usize, shape: Shape, anchor: usize) -> Result<(), Fault> {
-        let is_key = |parent: &Open| {
+    fn is_at_key(&self) -> bool {
+        self.open.last().is_some_and(|parent| {
             parent.children.is_multiple_of(2) && self.document.value(parent.extent.index).is_map()
-        };
-        if self.open.last().is_some_and(is_key) {
+        })
+    }
+
+    fn start(&mut self, at: usize, shape: Shape, anchor: usize) -> Result<(), Fault> {
+        if self.is_at_key() {
             return Err(Fault::at(at, format!("YAML reads this as a map or list in a key. {QUOTE_BRACES}")));
         }
         self.check_depth(at, 1)?;
@@ -194,6 +200,12 @@ fn syntax_fault(source: &str, error: &ScanError) -> Fault {
         ErrorKind::RecursionLimitExceeded => return Fault::at(at, too_deep()),
         ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
             "Indent with spaces"
+        }
+        _ if before.lines().rev().take(2).any(|line| line.contains('\u{a0}')) => {
+            "Replace the no-break space here or on the line above with an ordinary one"
+        }
+        _ if before.lines().rev().take(2).any(|line| line.trim_start().starts_with("//")) => {
+            "Start comments with #"
         }
         ErrorKind::UnknownAnchor => {
             "Define the anchor further up, or put a value that starts with * in quotes"
