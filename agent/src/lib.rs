@@ -1,1 +1,31 @@
 //! Starts, measures and caps the attempts on one node.
+//!
+//! It is two processes. The agent ([`run`]) talks to the coordinator and holds next to no state. The
+//! launcher ([`launcher_main`]) owns all that is tied to a live attempt, and outlives a crash of the agent.
+
+pub mod attach;
+mod capacity;
+mod cgroup;
+mod config;
+mod connection;
+mod files;
+#[cfg(test)]
+mod fixtures;
+mod health;
+mod launcher;
+mod ledger;
+mod link;
+mod logs;
+mod proc;
+pub mod protocol;
+pub mod reconcile;
+mod service;
+mod state_dir;
+
+pub use capacity::{CapacityError, machine_capacity};
+pub use config::{Config, EnforcementChoice, UnknownEnforcement};
+pub use connection::ConnectionError;
+pub use launcher::launcher_main;
+pub use link::{HttpLink, Link, LinkError};
+pub use service::{AgentError, run};
+pub use state_dir::StateDirError;

@@ -124,6 +124,9 @@ pub struct AttemptResult {
     pub input_size: Option<Bytes>,
     /// After a success, one for each of [`Launch::outputs`].
     pub outputs: Vec<FileFacts>,
+    /// After anything but a success, those of [`Launch::outputs`] that it left and that were absent before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub created_outputs: Vec<String>,
     /// The length of its log, dropped parts included.
     pub log_length: u64,
     /// The end of the log of an attempt that did not succeed, which then outlasts the node.
@@ -146,6 +149,7 @@ impl AttemptResult {
             co_running: 0.0,
             input_size: None,
             outputs: Vec::new(),
+            created_outputs: Vec::new(),
             log_length: 0,
             log_tail: None,
         }
@@ -203,6 +207,9 @@ pub struct Launch {
     pub outputs: Vec<String>,
     /// Outputs that an earlier, failed attempt at this task created are removed before this one starts.
     pub is_retry: bool,
+    /// The outputs to remove: the [`AttemptResult::created_outputs`] of the task's last attempt that ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale_outputs: Vec<String>,
     pub reservation: Bytes,
     pub cap: Cap,
     pub group: Group,

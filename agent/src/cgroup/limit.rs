@@ -1,0 +1,61 @@
+//! Makes cgroups and sets their limits, through cgroups-rs.
+//!
+//! Only its controller for one exact path is used. Its `Cgroup` type writes to every ancestor, and moves
+//! processes to the root of the hierarchy.
+
+use std::error::Error;
+use std::io;
+
+use cgroups_rs::fs::Controller;
+use cgroups_rs::fs::memory::MemController;
+use highwater_common::units::Bytes;
+use nix::unistd::Pid;
+
+use super::{Cgroup, CgroupError, Version};
+
+impl Cgroup {
+    fn controller(&self) -> MemController {
+        MemController::new(self.path.clone(), self.path.clone(), self.version == Version::V2)
+    }
+
+    fn failure(&self, error: &cgroups_rs::fs::error::Error) -> CgroupError {
+        let code = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+        let cause = code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error);
+        CgroupError::Write { path: self.path.clone(), cause }
+    }
+
+    pub(super) fn create(&self) -> Result<(), CgroupError> {
+        self.controller().create().map_err(|error| self.failure(&error))
+    }
+
+    /// Moves a process in, with all its threads.
+    pub(super) fn adopt(&self, pid: Pid) -> Result<(), CgroupError> {
+        let pid = u64::from(pid.as_raw().unsigned_abs()).into();
+        self.controller().add_task_by_tgid(&pid).map_err(|error| self.failure(&error))
+    }
+
+    /// Below what is in use, v1 refuses and v2 kills, so callers measure before they lower a limit.
+    ///
+    /// `with_swap` also sets v1's limit on memory and swap together, which may never be the lower of the two.
+    pub(super) fn set_limit(&mut self, limit: Option<Bytes>, with_swap: bool) -> Result<(), CgroupError> {
+        if limit == self.limit {
+            return Ok(());
+        }
+        let controller = self.controller();
+        let value = |limit: Option<Bytes>| limit.and_then(|limit| i64::try_from(limit.0).ok()).unwrap_or(-1);
+        let written = if !with_swap {
+            controller.set_limit(value(limit))
+        } else if limit.unwrap_or(Bytes::MAX) > self.limit.unwrap_or(Bytes::MAX) {
+            controller.set_memswap_limit(value(limit)).and_then(|()| controller.set_limit(value(limit)))
+        } else {
+            controller.set_limit(value(limit)).and_then(|()| {
+                controller.set_memswap_limit(value(limit)).inspect_err(|_| {
+                    let _ = controller.set_limit(value(self.limit));
+                })
+            })
+        };
+        written.map_err(|error| self.failure(&error))?;
+        self.limit = limit;
+        Ok(())
+    }
+}

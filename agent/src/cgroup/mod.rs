@@ -1,0 +1,156 @@
+//! Memory cgroups, v1 and v2. Nothing here writes above or beside the agent's own cgroup.
+
+mod counters;
+mod delegation;
+mod limit;
+mod location;
+mod tree;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+pub use counters::Gauge;
+use highwater_common::units::Bytes;
+pub use location::Location;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+pub use tree::Tree;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V1,
+    V2,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CgroupError {
+    #[error("no memory cgroup is mounted")]
+    NotMounted,
+    #[error("the memory controller is not delegated to {}", .0.display())]
+    NotDelegated(PathBuf),
+    #[error("other programs share the cgroup {}", .0.display())]
+    Shared(PathBuf),
+    #[error("{} cannot be written: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+}
+
+/// One directory of the hierarchy.
+#[derive(Debug)]
+pub struct Cgroup {
+    path: PathBuf,
+    version: Version,
+    /// As last written. `None` is no limit.
+    limit: Option<Bytes>,
+}
+
+impl Cgroup {
+    fn at(path: PathBuf, version: Version) -> Self {
+        Self { path, version, limit: None }
+    }
+
+    fn child(&self, name: &str) -> Self {
+        Self::at(self.path.join(name), self.version)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// The file through which a process with one thread moves itself in. On v1, `tasks` spares the lock
+    /// that `cgroup.procs` takes against every fork on the machine.
+    pub fn entrance(&self) -> PathBuf {
+        self.file("tasks", "cgroup.procs")
+    }
+
+    fn file(&self, v1: &str, v2: &str) -> PathBuf {
+        self.path.join(if self.version == Version::V1 { v1 } else { v2 })
+    }
+
+    fn write(&self, file: &str, value: &str) -> Result<(), CgroupError> {
+        let path = self.path.join(file);
+        let written =
+            File::options().write(true).open(&path).and_then(|mut file| file.write_all(value.as_bytes()));
+        written.map_err(|cause| CgroupError::Write { path, cause })
+    }
+
+    /// Lets children have limits of their own, which on v1 they always can.
+    fn enable_children(&self) -> Result<(), CgroupError> {
+        match self.version {
+            Version::V1 => Ok(()),
+            Version::V2 => self.write("cgroup.subtree_control", "+memory"),
+        }
+    }
+
+    /// Starts the high-water mark afresh, if this version can.
+    pub fn reset_high_water_mark(&self) -> bool {
+        self.version == Version::V1 && self.write("memory.max_usage_in_bytes", "0").is_ok()
+    }
+
+    /// On v1, where the kernel kills only one process, an eventfd that fires when it is about to.
+    /// It also fires for an ancestor's trouble, so it is no evidence by itself.
+    pub fn oom_alarm(&self) -> Option<EventFd> {
+        if self.version == Version::V2 {
+            return None;
+        }
+        let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+        let control = File::open(self.path.join("memory.oom_control")).ok()?;
+        self.write("cgroup.event_control", &format!("{} {}", alarm.as_raw_fd(), control.as_raw_fd())).ok()?;
+        Some(alarm)
+    }
+
+    fn children(&self) -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.map(|entry| Self::at(entry.path(), self.version))
+    }
+
+    fn own_processes(&self) -> Vec<Pid> {
+        let listed = fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default();
+        // A process of another pid namespace is listed as 0, which `kill` would take for our own group.
+        listed
+            .lines()
+            .filter_map(|line| line.parse().ok())
+            .filter(|pid| *pid > 0)
+            .map(Pid::from_raw)
+            .collect()
+    }
+
+    /// Those in it, and in any cgroups that its task has made.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut all = self.own_processes();
+        all.extend(self.children().flat_map(|child| child.processes()));
+        all
+    }
+
+    /// Without `cgroup.kill` (v2, Linux 5.14) a process that is being forked is missed, so callers
+    /// repeat a KILL until nothing is left.
+    pub fn signal(&self, signal: Signal) {
+        if signal == Signal::SIGKILL && self.version == Version::V2 && self.write("cgroup.kill", "1").is_ok()
+        {
+            return;
+        }
+        for pid in self.processes() {
+            let _ = kill(pid, signal);
+        }
+    }
+
+    /// Whether it is gone. The kernel refuses while it has a process or a child.
+    pub fn remove_if_empty(&self) -> bool {
+        fs::remove_dir(&self.path).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+    }
+
+    /// Whether it is gone, with all the cgroups beneath it.
+    pub fn remove_all(&self) -> bool {
+        for child in self.children() {
+            child.remove_all();
+        }
+        self.remove_if_empty()
+    }
+}

@@ -1,0 +1,185 @@
+//! An agent's own subtree: the node, a cgroup for each group, and one for each attempt.
+
+use std::collections::HashMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use highwater_common::ids::AttemptId;
+use highwater_common::units::Bytes;
+use nix::sys::signal::Signal;
+use uuid::Uuid;
+
+use super::{Cgroup, CgroupError, Gauge, Location, Version, delegation};
+use crate::ledger::GroupId;
+use crate::proc;
+
+/// How long an empty group's cgroup waits for the run's next attempt.
+const LINGER: Duration = Duration::from_secs(1);
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+struct Group {
+    cgroup: Cgroup,
+    cap: Option<Bytes>,
+    /// The shmem that ended attempts left charged to it, for which its limit makes room.
+    residue: Bytes,
+    attempts: usize,
+    last_used: Instant,
+}
+
+#[derive(Debug)]
+pub struct Tree {
+    node: Cgroup,
+    gauge: Gauge,
+    /// v1 with swap accounting, where swap has a limit in each cgroup.
+    with_swap: bool,
+    groups: HashMap<GroupId, Group>,
+    /// Cgroups that have no process left, but could not yet be removed.
+    stuck: Vec<Cgroup>,
+}
+
+impl Tree {
+    /// Ends whatever an earlier launcher of this agent left, and makes the node's cgroup anew.
+    pub fn create(own: &Location, agent: Uuid, capacity: Bytes) -> Result<Self, CgroupError> {
+        let node = delegation::claim(own, proc::is_own_program)?.child(&format!("highwater-{agent}"));
+        sweep(&node);
+        node.create()?;
+        let with_swap = node.path.join("memory.memsw.limit_in_bytes").exists();
+        // Each of these is missing on some kernels, and is inherited by the cgroups beneath.
+        let settings: &[_] = match node.version {
+            Version::V1 if with_swap => &[("memory.use_hierarchy", "1"), ("memory.oom_control", "0")],
+            Version::V1 => {
+                &[("memory.use_hierarchy", "1"), ("memory.oom_control", "0"), ("memory.swappiness", "0")]
+            }
+            Version::V2 => &[("memory.swap.max", "0")],
+        };
+        for (file, value) in settings {
+            let _ = node.write(file, value);
+        }
+        let path = node.path.clone();
+        let finish = || {
+            node.enable_children()?;
+            let gauge = node.gauge().map_err(|cause| CgroupError::Write { path: path.clone(), cause })?;
+            let mut tree = Self { node, gauge, with_swap, groups: HashMap::new(), stuck: Vec::new() };
+            tree.limit_node(capacity).map(|()| tree)
+        };
+        finish().inspect_err(|_| drop(std::fs::remove_dir(&path)))
+    }
+
+    pub fn version(&self) -> Version {
+        self.node.version
+    }
+
+    /// All that is charged to the node.
+    pub fn charge(&self) -> Option<Bytes> {
+        self.gauge.read()
+    }
+
+    pub fn limit_node(&mut self, limit: Bytes) -> Result<(), CgroupError> {
+        self.node.set_limit(Some(limit), self.with_swap)
+    }
+
+    pub fn limit_attempt(&self, cgroup: &mut Cgroup, cap: Bytes) -> Result<(), CgroupError> {
+        cgroup.set_limit(Some(cap), self.with_swap)
+    }
+
+    /// Makes an attempt's cgroup, and its group's if need be. Pair it with [`Self::release`].
+    pub fn add(
+        &mut self,
+        attempt: AttemptId,
+        cap: Bytes,
+        id: GroupId,
+        group_cap: Option<Bytes>,
+    ) -> Result<Cgroup, CgroupError> {
+        let group = match self.groups.entry(id) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(new) => {
+                let cgroup = self.node.child(&id.to_string());
+                cgroup.create()?;
+                cgroup.enable_children()?;
+                new.insert(Group {
+                    cgroup,
+                    cap: None,
+                    residue: Bytes::ZERO,
+                    attempts: 0,
+                    last_used: Instant::now(),
+                })
+            }
+        };
+        group.cap = group_cap;
+        group.apply_limit(self.with_swap)?;
+        let mut cgroup = group.cgroup.child(&attempt.to_string());
+        cgroup.create()?;
+        let prepared = cgroup.set_limit(Some(cap), self.with_swap).and_then(|()| match cgroup.version {
+            Version::V1 => Ok(()),
+            Version::V2 => cgroup.write("memory.oom.group", "1"),
+        });
+        if let Err(error) = prepared {
+            self.stuck.push(cgroup);
+            return Err(error);
+        }
+        group.attempts += 1;
+        Ok(cgroup)
+    }
+
+    /// An attempt has no process left. `remains` is its cgroup, if that has not been removed.
+    pub fn release(&mut self, id: GroupId, remains: Option<Cgroup>) {
+        self.stuck.extend(remains.filter(|cgroup| !cgroup.remove_all()));
+        if let Some(group) = self.groups.get_mut(&id) {
+            group.attempts -= 1;
+            group.last_used = Instant::now();
+        }
+    }
+
+    /// Removes what is no longer needed.
+    pub fn tidy(&mut self, now: Instant) {
+        self.stuck.retain(|cgroup| !cgroup.remove_all());
+        self.groups.retain(|_, group| {
+            group.attempts > 0 || now < group.last_used + LINGER || !group.cgroup.remove_all()
+        });
+    }
+
+    /// The shmem on the node, that of ended attempts included.
+    pub fn shmem(&self) -> Bytes {
+        self.node.stat().map_or(Bytes::ZERO, |stat| stat.shmem)
+    }
+
+    /// Lets each group's limit make room for the shmem that its running attempts do not account for.
+    /// `most` is what the whole node has of that.
+    pub fn allow_for_residue(&mut self, most: Bytes, running_shmem: impl Fn(GroupId) -> Bytes) {
+        for (id, group) in self.groups.iter_mut().filter(|(_, group)| group.cap.is_some()) {
+            let shmem = (most > Bytes::ZERO).then(|| group.cgroup.stat()).flatten();
+            group.residue = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - running_shmem(*id)).min(most));
+            // A limit that stays too high for now harms nobody: the attempts have their own.
+            let _ = group.apply_limit(self.with_swap);
+        }
+    }
+
+    /// Ends every process in the subtree, and removes it.
+    pub fn remove(self) {
+        sweep(&self.node);
+    }
+}
+
+impl Group {
+    fn apply_limit(&mut self, with_swap: bool) -> Result<(), CgroupError> {
+        self.cgroup.set_limit(self.cap.map(|cap| cap + self.residue), with_swap)
+    }
+}
+
+/// It gives up on processes that cannot die, such as those that wait for a dead file server. Their
+/// memory stays charged to the node, and a later sweep finds them again.
+fn sweep(node: &Cgroup) {
+    let deadline = Instant::now() + SWEEP_TIMEOUT;
+    while !node.remove_all() && Instant::now() < deadline {
+        // Without the right to remove it, no waiting will help.
+        if nix::unistd::access(&node.path, nix::unistd::AccessFlags::W_OK).is_err() {
+            return;
+        }
+        // Not `cgroup.kill`: if the cgroup stays and is used again, some kernels kill what is cloned into it.
+        for pid in node.processes() {
+            let _ = nix::sys::signal::kill(pid, Signal::SIGKILL);
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+}

@@ -1,0 +1,67 @@
+//! What an agent is told when it starts.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use highwater_common::ids::NodeName;
+use highwater_common::units::{Bytes, Cpus};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: NodeName,
+    pub state_dir: PathBuf,
+    /// `None`: what the machine and the agent's cgroup allow, less a reserve.
+    pub memory: Option<Bytes>,
+    /// `None`: what the agent's affinity and quota allow.
+    pub cpus: Option<Cpus>,
+    pub resources: BTreeMap<String, u64>,
+    pub enforcement: EnforcementChoice,
+    /// Where to answer `/health` and `/ready`.
+    pub listen: Option<SocketAddr>,
+    /// A command that passes one further argument to [`launcher_main`](crate::launcher_main).
+    pub launcher_command: Vec<OsString>,
+    /// Whether tasks may take over their caller's open files. Only a local server allows it.
+    pub attach: bool,
+    /// Prefer the watchdog to a systemd scope that would end with the user's last login.
+    pub outlive_logout: bool,
+}
+
+/// How the user wants caps to be enforced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EnforcementChoice {
+    /// A cgroup if one can be had, and the watchdog otherwise.
+    #[default]
+    Auto,
+    /// Refuse to start without a cgroup.
+    Cgroup,
+    Watchdog,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a way to enforce caps. Use auto, cgroup or watchdog")]
+pub struct UnknownEnforcement(String);
+
+impl FromStr for EnforcementChoice {
+    type Err = UnknownEnforcement;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Auto, Self::Cgroup, Self::Watchdog]
+            .into_iter()
+            .find(|choice| choice.to_string() == text)
+            .ok_or_else(|| UnknownEnforcement(text.into()))
+    }
+}
+
+impl fmt::Display for EnforcementChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Auto => "auto",
+            Self::Cgroup => "cgroup",
+            Self::Watchdog => "watchdog",
+        })
+    }
+}

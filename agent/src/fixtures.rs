@@ -1,0 +1,49 @@
+//! Values and folders that the crate's tests share.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use highwater_common::ids::{AttemptId, RunId, TaskId};
+use highwater_common::link::{Cap, Group, Launch, Workdir};
+use highwater_common::units::Bytes;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+pub fn attempt(task: u32) -> AttemptId {
+    AttemptId { run: RunId(Uuid::nil()), task: TaskId(task), number: 1, epoch: 1, serial: task.into() }
+}
+
+pub fn launch(task: u32) -> Launch {
+    Launch {
+        attempt: attempt(task),
+        task_name: format!("t{task}"),
+        argv: vec!["true".into()],
+        workdir: Workdir::At("/".into()),
+        caller: None,
+        env: Vec::new(),
+        secrets: BTreeMap::new(),
+        inputs: Vec::new(),
+        inputs_required: true,
+        outputs: Vec::new(),
+        is_retry: false,
+        stale_outputs: Vec::new(),
+        reservation: Bytes::mib(100),
+        cap: Cap::Learned { max: None },
+        group: Group { stage: None, cap: None },
+        threads: 1,
+        timeout: None,
+        grace: Duration::from_secs(1),
+    }
+}
+
+/// A temporary folder with these files and contents.
+pub fn tree(files: &[(&str, &str)]) -> TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        let path = root.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+    root
+}

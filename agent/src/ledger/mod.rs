@@ -1,0 +1,415 @@
+//! Who may use how much of a node's memory. Pure: the kernel is behind the [`Caps`] trait.
+//!
+//! Each attempt is sure of its commitment. What nobody is sure of is lent to the caps of learned attempts,
+//! and recalled when it is needed. A cap is always lowered before its memory goes to another, so at no
+//! moment do the caps add up to more than the node, or a group's to more than the group.
+
+#[cfg(test)]
+mod tests;
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::mem;
+
+use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
+use highwater_common::units::Bytes;
+
+/// A smaller rise between two samples is noise.
+const GROWTH: Bytes = Bytes::mib(1);
+/// For how many samples an attempt stays hungry after it has stopped growing.
+const HUNGER_SAMPLES: u8 = 8;
+/// While some are hungry, the others keep one part in this many of their loans.
+const QUIET_PART: u64 = 8;
+
+/// Applies caps.
+pub trait Caps {
+    /// Leaves the cap as it is, and gives what is in use, if that [`crowds`] the new one.
+    fn lower(&mut self, attempt: AttemptId, cap: Bytes) -> Result<(), Bytes>;
+    /// Whether it was raised.
+    fn raise(&mut self, attempt: AttemptId, cap: Bytes) -> bool;
+}
+
+/// Whether `used` leaves too little of `cap` for page tables and the program's own code.
+pub fn crowds(used: Bytes, cap: Bytes) -> bool {
+    used + part(used, 64) + Bytes::mib(1) > cap
+}
+
+/// A size that `used` does not crowd, with some room so that a slow rise is not news at every sample.
+fn roomy(used: Bytes) -> Bytes {
+    used + part(used, 16) + Bytes::mib(2)
+}
+
+fn part(whole: Bytes, parts: u64) -> Bytes {
+    Bytes(whole.0 / parts.max(1))
+}
+
+/// The attempts of a run, or of one of its stages, on this node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupId {
+    run: RunId,
+    stage: Option<u32>,
+    /// Its attempts compete for its cap.
+    pub shared: bool,
+}
+
+impl GroupId {
+    pub fn of(launch: &Launch) -> Self {
+        let shared = matches!(launch.cap, Cap::Shared { .. });
+        Self { run: launch.attempt.run, stage: launch.group.stage, shared }
+    }
+}
+
+/// The name of its cgroup.
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", if self.shared { "shared" } else { "run" }, self.run)?;
+        self.stage.map_or(Ok(()), |stage| write!(f, "-stage-{stage}"))
+    }
+}
+
+/// One attempt's line in the ledger.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub attempt: AttemptId,
+    pub group: GroupId,
+    pub reservation: Bytes,
+    /// What it is sure of. Under a shared cap, it is sure of it only together with its group.
+    pub committed: Bytes,
+    pub cap: Bytes,
+    pub used: Bytes,
+    /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
+    ceiling: Bytes,
+    learned: bool,
+    hunger: u8,
+}
+
+impl Entry {
+    pub fn headroom(&self) -> Bytes {
+        self.cap - self.used
+    }
+
+    fn loan(&self) -> Bytes {
+        self.cap - self.committed
+    }
+
+    fn borrows(&self) -> bool {
+        self.committed < self.ceiling
+    }
+
+    /// Lets the reservation follow use. Says whether the commitment grew.
+    fn follow_use(&mut self) -> bool {
+        if !self.learned {
+            return false;
+        }
+        let grows = crowds(self.used, self.committed) && self.committed < self.cap;
+        if grows {
+            self.committed = roomy(self.used).min(self.cap);
+            self.reservation = self.reservation.max(self.committed);
+        }
+        grows
+    }
+}
+
+/// A set of attempts whose caps have one bound.
+#[derive(Clone, Copy, Debug)]
+enum Scope {
+    Node,
+    Group(GroupId, Bytes),
+}
+
+impl Scope {
+    fn holds(self, entry: &Entry) -> bool {
+        match self {
+            Self::Node => !entry.group.shared,
+            Self::Group(group, _) => entry.group == group,
+        }
+    }
+}
+
+/// The fair loans within a scope.
+#[derive(Clone, Copy, Debug, Default)]
+struct Shares {
+    quiet: Bytes,
+    hungry: Bytes,
+}
+
+impl Shares {
+    fn cap_for(self, entry: &Entry) -> Bytes {
+        (entry.committed + if entry.hunger > 0 { self.hungry } else { self.quiet }).min(entry.ceiling)
+    }
+}
+
+#[derive(Debug)]
+pub struct Ledger {
+    capacity: Bytes,
+    entries: Vec<Entry>,
+    /// The groups that have a cap and at least one attempt.
+    group_caps: Vec<(GroupId, Bytes)>,
+    grown: Vec<AttemptId>,
+}
+
+impl Ledger {
+    pub fn new(capacity: Bytes) -> Self {
+        Self { capacity, entries: Vec::new(), group_caps: Vec::new(), grown: Vec::new() }
+    }
+
+    pub fn capacity(&self) -> Bytes {
+        self.capacity
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn entry(&self, attempt: AttemptId) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.attempt == attempt)
+    }
+
+    pub fn group_cap(&self, group: GroupId) -> Option<Bytes> {
+        self.group_caps.iter().find(|(id, _)| *id == group).map(|(_, cap)| *cap)
+    }
+
+    /// The sum of the caps, with each shared group's counted once.
+    pub fn capped(&self) -> Bytes {
+        self.shared_caps() + self.total(Scope::Node, |entry| entry.cap)
+    }
+
+    /// The attempts whose reservations have grown since the last call.
+    pub fn take_grown(&mut self) -> Vec<AttemptId> {
+        mem::take(&mut self.grown)
+    }
+
+    /// Recalls loans to fit. Commitments stand, even if they no longer do.
+    pub fn set_capacity(&mut self, capacity: Bytes, caps: &mut impl Caps) {
+        self.capacity = capacity;
+        self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
+    }
+
+    /// Enters an attempt with its first cap, which the caller applies, or says that there is no room.
+    pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
+        let group = GroupId::of(launch);
+        let earlier_cap = self.group_cap(group);
+        // A group's cap never falls under attempts that are running.
+        let group_cap = launch.group.cap.or(group.shared.then_some(launch.reservation)).max(earlier_cap);
+        let bound = group_cap.unwrap_or(Bytes::MAX);
+        let (committed, ceiling) = match launch.cap {
+            Cap::Fixed => (launch.reservation, launch.reservation),
+            Cap::Learned { max } => {
+                let ceiling = max.unwrap_or(Bytes::MAX).min(bound).max(launch.reservation);
+                (launch.reservation.max(LEARNED_FLOOR.min(ceiling).min(self.capacity)), ceiling)
+            }
+            Cap::Shared { max } => (max.unwrap_or(bound).min(bound), max.unwrap_or(bound).min(bound)),
+        };
+        self.set_group_cap(group, group_cap);
+        let index = self.entries.len();
+        self.entries.push(Entry {
+            attempt: launch.attempt,
+            group,
+            reservation: launch.reservation,
+            committed,
+            cap: Bytes::ZERO,
+            used: Bytes::ZERO,
+            ceiling,
+            learned: matches!(launch.cap, Cap::Learned { .. }),
+            hunger: 0,
+        });
+        let cap = if group.shared {
+            let fits = self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
+            (fits || group_cap == earlier_cap).then_some(committed)
+        } else {
+            // Half a share is enough, so that in a steady flood each start takes what the last end left.
+            let fair = self.fair_cap(index);
+            let enough = committed + part(fair - committed, 2);
+            Some(self.obtain(index, committed, enough, caps).min(fair)).filter(|cap| *cap >= committed)
+        };
+        match cap {
+            Some(cap) => self.entries[index].cap = cap,
+            None => {
+                self.entries.pop();
+                self.set_group_cap(group, earlier_cap);
+            }
+        }
+        cap.is_some()
+    }
+
+    /// What an attempt had is lent again at the others' next samples, unless a start takes it first.
+    pub fn release(&mut self, attempt: AttemptId) {
+        let Some(index) = self.index(attempt) else { return };
+        let group = self.entries.swap_remove(index).group;
+        if !self.entries.iter().any(|entry| entry.group == group) {
+            self.set_group_cap(group, None);
+        }
+    }
+
+    /// Notes an attempt's use, and lends it more if that is worth a write.
+    pub fn observe(&mut self, attempt: AttemptId, used: Bytes, caps: &mut impl Caps) {
+        let Some(index) = self.index(attempt) else { return };
+        let entry = &mut self.entries[index];
+        let growth = used - mem::replace(&mut entry.used, used);
+        if !entry.borrows() {
+            return;
+        }
+        let tight = roomy(used) > entry.cap;
+        let racing =
+            growth >= GROWTH && (used > entry.reservation || entry.headroom() < Bytes(growth.0 * 16));
+        entry.hunger = if tight || racing { HUNGER_SAMPLES } else { entry.hunger.saturating_sub(1) };
+        self.follow_use(index);
+
+        let fair = self.fair_cap(index);
+        let entry = &self.entries[index];
+        let (cap, hungry) = (entry.cap, entry.hunger > 0);
+        let least = if tight { roomy(roomy(used)).min(entry.ceiling) } else { cap };
+        let wanted = if hungry { fair.max(cap + self.spare_for(index)).min(entry.ceiling) } else { fair };
+        if least > cap || wanted - cap > part(entry.headroom(), if hungry { 8 } else { 2 }) {
+            let most = if hungry { entry.ceiling } else { wanted };
+            let raised = self.obtain(index, least, wanted, caps).min(most);
+            if raised > cap && caps.raise(attempt, raised) {
+                self.entries[index].cap = raised;
+                self.follow_use(index);
+            }
+        }
+    }
+
+    /// The least headroom among the attempts that could be lent much more: the less it is, the sooner
+    /// they must be looked at.
+    pub fn least_headroom(&self) -> Option<Bytes> {
+        let lendable = self.unreserved(Scope::Node);
+        let in_groups: Vec<_> =
+            self.group_caps.iter().map(|(id, cap)| (*id, self.unreserved(Scope::Group(*id, *cap)))).collect();
+        let could_gain = |entry: &&Entry| {
+            let in_group = in_groups.iter().find(|(id, _)| *id == entry.group).map(|(_, free)| *free);
+            let most = (entry.committed + lendable.min(in_group.unwrap_or(Bytes::MAX))).min(entry.ceiling);
+            most - entry.cap > part(entry.headroom(), 8).max(GROWTH)
+        };
+        self.entries.iter().filter(could_gain).map(Entry::headroom).min()
+    }
+
+    fn index(&self, attempt: AttemptId) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.attempt == attempt)
+    }
+
+    fn set_group_cap(&mut self, group: GroupId, cap: Option<Bytes>) {
+        self.group_caps.retain(|(id, _)| *id != group);
+        self.group_caps.extend(cap.map(|cap| (group, cap)));
+    }
+
+    fn follow_use(&mut self, index: usize) {
+        let entry = &mut self.entries[index];
+        if entry.follow_use() && !self.grown.contains(&entry.attempt) {
+            self.grown.push(entry.attempt);
+        }
+    }
+
+    fn shared_caps(&self) -> Bytes {
+        self.group_caps.iter().filter(|(group, _)| group.shared).map(|(_, cap)| *cap).sum()
+    }
+
+    fn total(&self, scope: Scope, figure: impl Fn(&Entry) -> Bytes) -> Bytes {
+        self.entries.iter().filter(|entry| scope.holds(entry)).map(figure).sum()
+    }
+
+    /// A scope's bound, and how much of it is taken when each attempt counts for `figure`.
+    fn load(&self, scope: Scope, figure: impl Fn(&Entry) -> Bytes) -> (Bytes, Bytes) {
+        match scope {
+            Scope::Node => (self.capacity, self.shared_caps() + self.total(scope, figure)),
+            Scope::Group(_, cap) => (cap, self.total(scope, figure)),
+        }
+    }
+
+    fn unreserved(&self, scope: Scope) -> Bytes {
+        let (bound, committed) = self.load(scope, |entry| entry.committed);
+        bound - committed
+    }
+
+    /// The group first: what is recalled there is freed on the node too.
+    fn scopes(&self, index: usize) -> impl Iterator<Item = Scope> + use<> {
+        let group = self.entries[index].group;
+        self.group_cap(group).map(|cap| Scope::Group(group, cap)).into_iter().chain([Scope::Node])
+    }
+
+    /// How far an attempt's cap could rise without a recall.
+    fn spare_for(&self, index: usize) -> Bytes {
+        let loads = self.scopes(index).map(|scope| self.load(scope, |entry| entry.cap));
+        loads.map(|(bound, capped)| bound - capped).min().unwrap_or_default()
+    }
+
+    fn shares(&self, scope: Scope) -> Shares {
+        let (mut borrowers, mut hungry) = (0, 0);
+        for entry in self.entries.iter().filter(|entry| scope.holds(entry) && entry.borrows()) {
+            borrowers += 1;
+            hungry += u64::from(entry.hunger > 0);
+        }
+        let free = self.unreserved(scope);
+        let quiet = part(free, if hungry > 0 { borrowers * QUIET_PART } else { borrowers });
+        Shares { quiet, hungry: part(free - Bytes(quiet.0 * (borrowers - hungry)), hungry) }
+    }
+
+    fn fair_cap(&self, index: usize) -> Bytes {
+        let caps = self.scopes(index).map(|scope| self.shares(scope).cap_for(&self.entries[index]));
+        caps.min().unwrap_or_default()
+    }
+
+    /// Recalls loans for an attempt, and gives the highest cap that it could then have.
+    fn obtain(&mut self, index: usize, least: Bytes, wanted: Bytes, caps: &mut impl Caps) -> Bytes {
+        let cap = self.entries[index].cap;
+        for scope in self.scopes(index) {
+            self.make_room(scope, Some(index), least - cap, wanted - cap, caps);
+        }
+        cap + self.spare_for(index)
+    }
+
+    /// Recalls what others have above their fair shares until `wanted` is spare, and then, if `least` is
+    /// not, whole loans. Says whether `least` is spare.
+    fn make_room(
+        &mut self,
+        scope: Scope,
+        taker: Option<usize>,
+        least: Bytes,
+        wanted: Bytes,
+        caps: &mut impl Caps,
+    ) -> bool {
+        self.recall(scope, taker, wanted.max(least), self.shares(scope), caps)
+            || self.recall(scope, taker, least, Shares::default(), caps)
+    }
+
+    /// Takes from the largest loans first, so that it needs few writes. Says whether `amount` is spare.
+    fn recall(
+        &mut self,
+        scope: Scope,
+        taker: Option<usize>,
+        amount: Bytes,
+        kept: Shares,
+        caps: &mut impl Caps,
+    ) -> bool {
+        let (bound, mut capped) = self.load(scope, |entry| entry.cap);
+        if capped + amount <= bound {
+            return true;
+        }
+        let mut lenders: Vec<_> = (0..self.entries.len())
+            .filter(|index| Some(*index) != taker && scope.holds(&self.entries[*index]))
+            .collect();
+        lenders.sort_by_key(|index| Reverse(self.entries[*index].loan()));
+        for index in lenders {
+            // The first try may find that part of the loan is in use. The second takes the rest.
+            for _ in 0..2 {
+                let entry = &mut self.entries[index];
+                let lowered = kept.cap_for(entry);
+                if lowered >= entry.cap {
+                    break;
+                }
+                match caps.lower(entry.attempt, lowered) {
+                    Ok(()) => capped -= mem::replace(&mut entry.cap, lowered) - lowered,
+                    Err(used) => {
+                        entry.used = used;
+                        self.follow_use(index);
+                    }
+                }
+            }
+            if capped + amount <= bound {
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,151 @@
+//! An attempt's log on disk, which keeps its start and its end however much is written.
+//!
+//! A log is cut into segments. The first is a plain file that stays. Later ones take turns in two more
+//! files, each of which opens with the offset of its first byte, as eight bytes, little-endian.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use highwater_common::ids::AttemptId;
+use highwater_common::link::{LOG_CHUNK_BYTES, LOG_TAIL_BYTES};
+
+const SEGMENT_BYTES: u64 = 4 << 20;
+const HEADER_BYTES: u64 = 8;
+
+fn segment_path(folder: &Path, attempt: AttemptId, segment: u64) -> PathBuf {
+    folder.join(match segment {
+        0 => format!("{attempt}.log"),
+        _ => format!("{attempt}.tail{}", segment % 2),
+    })
+}
+
+/// Takes an attempt's output. It never fails: what the disk refuses is dropped, up to the next segment.
+#[derive(Debug)]
+pub struct LogWriter {
+    folder: PathBuf,
+    attempt: AttemptId,
+    file: Option<File>,
+    length: u64,
+    tail: Vec<u8>,
+}
+
+impl LogWriter {
+    /// Nothing is made on disk before the first byte.
+    pub fn new(folder: PathBuf, attempt: AttemptId) -> Self {
+        Self { folder, attempt, file: None, length: 0, tail: Vec::new() }
+    }
+
+    pub fn append(&mut self, mut bytes: &[u8]) {
+        self.tail.extend(&bytes[bytes.len().saturating_sub(LOG_TAIL_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(LOG_TAIL_BYTES));
+        while !bytes.is_empty() {
+            let filled = self.length % SEGMENT_BYTES;
+            if filled == 0 {
+                self.file = self.open_segment().ok();
+            }
+            let room = usize::try_from(SEGMENT_BYTES - filled).unwrap_or(usize::MAX);
+            let (part, rest) = bytes.split_at(room.min(bytes.len()));
+            self.file.take_if(|file| file.write_all(part).is_err());
+            self.length += part.len() as u64;
+            bytes = rest;
+        }
+    }
+
+    /// All that was written, dropped parts included.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub fn tail(&self) -> Option<String> {
+        (!self.tail.is_empty()).then(|| String::from_utf8_lossy(&self.tail).into_owned())
+    }
+
+    fn open_segment(&self) -> io::Result<File> {
+        let path = segment_path(&self.folder, self.attempt, self.length / SEGMENT_BYTES);
+        if self.length == 0 {
+            return File::create(&path).or_else(|_| {
+                fs::create_dir_all(&self.folder)?;
+                File::create(&path)
+            });
+        }
+        // A new file in place of the old, so that a reader who has that one open is not misled.
+        let _ = fs::remove_file(&path);
+        let mut file = File::create(&path)?;
+        file.write_all(&self.length.to_le_bytes())?;
+        Ok(file)
+    }
+}
+
+struct Segment {
+    file: File,
+    header: u64,
+    start: u64,
+    end: u64,
+}
+
+impl Segment {
+    fn open(folder: &Path, attempt: AttemptId, segment: u64) -> io::Result<Self> {
+        let file = File::open(segment_path(folder, attempt, segment))?;
+        let mut start = [0; 8];
+        let header = if segment == 0 { 0 } else { HEADER_BYTES };
+        if header > 0 {
+            file.read_exact_at(&mut start, 0)?;
+        }
+        let start = u64::from_le_bytes(start);
+        let end = start.saturating_add(file.metadata()?.len().saturating_sub(header));
+        Ok(Self { file, header, start, end })
+    }
+}
+
+/// The first bytes that are kept at or after `offset`, and where they start.
+pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
+    let segments = || (0..3).filter_map(|segment| Segment::open(folder, attempt, segment).ok());
+    let next = || segments().filter(|segment| segment.end > offset).min_by_key(|segment| segment.start);
+    // What looks like a gap may have been written while the segments were being opened.
+    let found = next().and_then(|segment| if segment.start > offset { next() } else { Some(segment) });
+    let Some(segment) = found else { return (offset, Vec::new()) };
+    let start = offset.max(segment.start);
+    let length = usize::try_from(segment.end - start).unwrap_or(usize::MAX).min(LOG_CHUNK_BYTES);
+    let mut bytes = vec![0; length];
+    match segment.file.read_exact_at(&mut bytes, start - segment.start + segment.header) {
+        Ok(()) => (start, bytes),
+        Err(_) => (offset, Vec::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::attempt;
+
+    #[test]
+    fn a_flood_keeps_its_start_and_its_end_at_their_true_offsets() {
+        let folder = tempfile::tempdir().unwrap();
+        let pattern: Vec<u8> = (0..=250).collect();
+        let written = pattern.repeat(90_000);
+        let mut log = LogWriter::new(folder.path().join("run"), attempt(1));
+        written.chunks(60_001).for_each(|chunk| log.append(chunk));
+        assert_eq!(log.length(), written.len() as u64);
+
+        let (mut offset, mut gaps) = (0, Vec::new());
+        while offset < log.length() {
+            let (start, bytes) = read(&folder.path().join("run"), attempt(1), offset);
+            assert!(!bytes.is_empty() && written[usize::try_from(start).unwrap()..].starts_with(&bytes));
+            gaps.extend((start > offset).then_some(offset..start));
+            offset = start + bytes.len() as u64;
+        }
+        assert_eq!(gaps, std::slice::from_ref(&(SEGMENT_BYTES..4 * SEGMENT_BYTES)));
+        assert_eq!(read(&folder.path().join("run"), attempt(1), offset), (offset, Vec::new()));
+    }
+
+    #[test]
+    fn a_log_that_cannot_be_stored_still_has_its_length_and_tail() {
+        let mut log = LogWriter::new("/dev/null/run".into(), attempt(1));
+        log.append(&[b'x'; 5000]);
+        log.append(b"\xff end");
+        assert_eq!(log.length(), 5005);
+        assert_eq!(log.tail().unwrap(), "x".repeat(LOG_TAIL_BYTES - 5) + "\u{fffd} end");
+    }
+}

@@ -1,0 +1,172 @@
+//! What `/proc` says about the machine and its processes. A process may vanish at any point of a read.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use highwater_common::units::Bytes;
+use nix::unistd::Pid;
+use procfs::process::Process;
+use procfs::{Current, Meminfo, ProcResult};
+
+/// A line of `/proc/self/cgroup`. That of v2 names no controllers.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub controllers: Vec<String>,
+    pub path: PathBuf,
+}
+
+/// A mounted cgroup hierarchy.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub unified: bool,
+    /// On v1 these include its controllers.
+    pub options: Vec<String>,
+    /// The cgroup that appears at `point`.
+    pub root: PathBuf,
+    pub point: PathBuf,
+}
+
+/// Both are empty on a kernel without cgroups.
+pub fn own_cgroups() -> (Vec<Membership>, Vec<Mount>) {
+    let Ok(own) = Process::myself() else { return Default::default() };
+    let memberships = own.cgroups().into_iter().flatten().map(|line| Membership {
+        controllers: line.controllers.into_iter().filter(|name| !name.is_empty()).collect(),
+        path: line.pathname.into(),
+    });
+    let mounts = own.mountinfo().into_iter().flatten().filter(|mount| mount.fs_type.starts_with("cgroup"));
+    let mounts = mounts.map(|mount| Mount {
+        unified: mount.fs_type == "cgroup2",
+        options: mount.super_options.into_keys().collect(),
+        root: mount.root.into(),
+        point: mount.mount_point,
+    });
+    (memberships.collect(), mounts.collect())
+}
+
+pub fn installed_memory() -> ProcResult<Bytes> {
+    Ok(Bytes(Meminfo::current()?.mem_total))
+}
+
+pub fn page_size() -> Bytes {
+    Bytes(procfs::page_size())
+}
+
+pub fn boot_id() -> Option<String> {
+    procfs::sys::kernel::random::boot_id().ok()
+}
+
+/// The system call can read the umask only by changing it, which other threads would see.
+pub fn own_umask() -> Option<u32> {
+    Process::myself().ok()?.status().ok()?.umask
+}
+
+/// Whether the OOM killer has been told to spare this process, which its children would inherit.
+pub fn is_oom_protected() -> bool {
+    Process::myself().and_then(|own| own.oom_score_adj()).is_ok_and(|adjustment| adjustment < 0)
+}
+
+/// Whether a process runs the same file as this one.
+pub fn is_own_program(pid: Pid) -> bool {
+    let program = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()));
+    pid == nix::unistd::getppid() || program(pid) == program(Pid::this())
+}
+
+/// When a process that has not exited started, in ticks since boot. With its pid, this identifies it.
+pub fn start_time(pid: Pid) -> Option<u64> {
+    let stat = Process::new(pid.as_raw()).ok()?.stat().ok()?;
+    (stat.state != 'Z').then_some(stat.starttime)
+}
+
+/// A process's children. One can be missed while a sibling exits, so callers that kill look again.
+pub fn children(parent: Pid) -> Vec<Pid> {
+    static LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    if !*LISTED {
+        let all = procfs::process::all_processes().into_iter().flatten().flatten();
+        let stats = all.filter_map(|process| process.stat().ok());
+        return stats
+            .filter(|stat| stat.ppid == parent.as_raw())
+            .map(|stat| Pid::from_raw(stat.pid))
+            .collect();
+    }
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let lists: Vec<String> = lists.collect();
+    lists
+        .iter()
+        .flat_map(|list| list.split(' '))
+        .filter_map(|pid| pid.parse().ok())
+        .map(Pid::from_raw)
+        .collect()
+}
+
+/// A process and all its descendants, parents first.
+pub fn family(root: Pid) -> Vec<Pid> {
+    let (mut all, mut seen) = (vec![root], HashSet::from([root]));
+    let mut next = 0;
+    while let Some(parent) = all.get(next).copied() {
+        all.extend(children(parent).into_iter().filter(|child| seen.insert(*child)));
+        next += 1;
+    }
+    all
+}
+
+/// One process's memory, with pages that it shares counted in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resident {
+    /// Anonymous, shared and swapped.
+    pub need: Bytes,
+    pub mapped_files: Bytes,
+    /// The highest that its resident set has been.
+    pub high_water_mark: Bytes,
+}
+
+/// `None` for a process that is exiting.
+pub fn resident(pid: Pid) -> Option<Resident> {
+    parse_status(&fs::read(format!("/proc/{pid}/status")).ok()?)
+}
+
+/// A process's need with shared pages divided among their users. It costs milliseconds for each GiB.
+pub fn proportional_need(pid: Pid) -> Option<Bytes> {
+    let rollup = fs::read(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let size = |name| size_field(&rollup, name);
+    // Before Linux 5.3 there is only the total, which has mapped files in it.
+    let resident = size("Pss_Anon:").zip(size("Pss_Shmem:")).map(|(anon, shmem)| anon + shmem);
+    Some(resident.or_else(|| size("Pss:"))? + size("SwapPss:").unwrap_or_default())
+}
+
+/// By bytes, since procfs refuses a `status` in which the process's name is not UTF-8.
+fn parse_status(status: &[u8]) -> Option<Resident> {
+    let size = |name| size_field(status, name);
+    Some(Resident {
+        need: size("RssAnon:")? + size("RssShmem:")? + size("VmSwap:").unwrap_or_default(),
+        mapped_files: size("RssFile:")?,
+        high_water_mark: size("VmHWM:")?,
+    })
+}
+
+fn size_field(text: &[u8], name: &str) -> Option<Bytes> {
+    let value = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    str::from_utf8(value).ok()?.trim().strip_suffix(" kB")?.parse().ok().map(Bytes::kib)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_brackets_odd_bytes_and_a_field_in_it_shifts_nothing() {
+        let status = b"Name:\tRssAnon: 9 kB) \xff\nVmHWM:\t 70 kB\nRssAnon:\t 50 kB\nRssFile:\t 8 kB\n\
+                       RssShmem:\t 2 kB\nVmSwap:\t 1 kB\n";
+        let expected =
+            Resident { need: Bytes::kib(53), mapped_files: Bytes::kib(8), high_water_mark: Bytes::kib(70) };
+        assert_eq!(parse_status(status), Some(expected));
+    }
+
+    #[test]
+    fn a_zombie_is_unmeasured_and_not_zero() {
+        assert_eq!(parse_status(b"Name:\ttrue\nState:\tZ (zombie)\n"), None);
+    }
+}

@@ -1,0 +1,162 @@
+//! What the agent and its launcher say to each other: one line of JSON for each message.
+
+use std::io;
+
+use highwater_common::attempt::Enforcement;
+use highwater_common::ids::{AttemptId, NodeName};
+use highwater_common::link::{Caller, Ended, Launch, Usage};
+use highwater_common::units::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A launcher may be older than its agent. Raise this with any change that it would misread.
+pub(crate) const VERSION: u32 = 1;
+
+/// The agent's first message. It is generic so that the version can be read whatever follows.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello<S> {
+    pub version: u32,
+    pub settings: S,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub node: NodeName,
+    pub agent: Uuid,
+    pub memory: Bytes,
+    pub attach: bool,
+    /// The environment and umask of tasks that bring none.
+    pub inherited: Caller,
+    /// This and `notice` count only for a new launcher. One that is running keeps what it has.
+    pub use_cgroup: bool,
+    pub notice: Option<String>,
+}
+
+/// The launcher's first message.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Greeting {
+    Welcome(Snapshot),
+    /// `unified`: the memory controller is on cgroup v2, where systemd can delegate it.
+    NoCgroup {
+        reason: String,
+        unified: bool,
+    },
+    WrongVersion(u32),
+}
+
+/// All that a launcher holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub launcher: Uuid,
+    pub memory: Bytes,
+    pub enforcement: Enforcement,
+    pub notice: Option<String>,
+    pub running: Vec<Usage>,
+    pub ended: Vec<Ended>,
+}
+
+/// From the agent to the launcher.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Start(Box<Launch>),
+    Cancel(AttemptId),
+    /// These results are on the coordinator's disk.
+    Forget(Vec<AttemptId>),
+    /// End every attempt as lost.
+    Leave,
+}
+
+/// From the launcher to the agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// Fresh figures for some of the running attempts.
+    Usage(Vec<Usage>),
+    /// The memory on offer has changed.
+    Memory(Bytes),
+    Ended(Ended),
+    /// For the operator.
+    Warning(String),
+}
+
+/// Bytes that have been received and are not yet messages.
+#[derive(Debug, Default)]
+pub(crate) struct Inbox {
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Inbox {
+    /// The buffer to append to.
+    pub fn space(&mut self) -> &mut Vec<u8> {
+        self.bytes.drain(..self.taken);
+        self.taken = 0;
+        &mut self.bytes
+    }
+
+    /// The next message, if all of it is here.
+    pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let mut rest = &self.bytes[self.taken..];
+        let length = io::BufRead::skip_until(&mut rest, b'\n')?;
+        let line = &self.bytes[self.taken..][..length];
+        if !line.ends_with(b"\n") {
+            return Ok(None);
+        }
+        self.taken += length;
+        Ok(Some(serde_json::from_slice(line)?))
+    }
+}
+
+/// Messages that the socket has not yet taken, so that neither side ever waits for the other.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox(Vec<u8>);
+
+impl Outbox {
+    pub fn push(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let start = self.0.len();
+        serde_json::to_writer(&mut self.0, message).inspect_err(|_| self.0.truncate(start))?;
+        self.0.push(b'\n');
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Passes on as much as `write` takes without blocking.
+    pub fn flush(&mut self, mut write: impl FnMut(&[u8]) -> io::Result<usize>) -> io::Result<()> {
+        while !self.0.is_empty() {
+            match write(&self.0) {
+                Ok(count) => drop(self.0.drain(..count)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_survive_a_socket_that_takes_three_bytes_at_a_time() {
+        let sent = [Event::Warning("two\nlines".into()), Event::Memory(Bytes::gib(1))];
+        let (mut outbox, mut inbox) = (Outbox::default(), Inbox::default());
+        sent.iter().for_each(|event| outbox.push(event).unwrap());
+        let mut received = Vec::new();
+        while !outbox.is_empty() {
+            let mut full = false;
+            let write = |bytes: &[u8]| {
+                if std::mem::replace(&mut full, true) {
+                    return Err(io::ErrorKind::WouldBlock.into());
+                }
+                io::Write::write(inbox.space(), &bytes[..bytes.len().min(3)])
+            };
+            outbox.flush(write).unwrap();
+            received.extend(inbox.take::<Event>().unwrap());
+        }
+        assert_eq!(received, sent);
+    }
+}

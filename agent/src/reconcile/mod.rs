@@ -1,0 +1,301 @@
+//! Orders and the launcher's events go in; commands for the launcher and the next report come out.
+//!
+//! There is no clock and no I/O here, so that a simulator can lose, repeat and reorder the messages.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use highwater_common::attempt::Outcome;
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::link::{
+    AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, Report, Stamp, Usage,
+};
+use highwater_common::units::{Bytes, Cpus};
+use uuid::Uuid;
+
+use crate::protocol::{Command, Event, Snapshot};
+
+/// How many acknowledged attempts are remembered, in case later orders still name them.
+const REMEMBERED: usize = 4096;
+
+/// What stays the same for as long as an agent runs.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub node: NodeName,
+    pub agent: Uuid,
+    /// Counts the agent's starts.
+    pub epoch: u32,
+    pub cpus: Cpus,
+    pub resources: BTreeMap<String, u64>,
+}
+
+/// What a set of orders leaves to be done.
+#[derive(Debug, Default, PartialEq)]
+pub struct Work {
+    pub commands: Vec<Command>,
+    pub probes: Vec<Probe>,
+    pub logs: Vec<LogRequest>,
+}
+
+#[derive(Debug)]
+struct Running {
+    usage: Usage,
+    cancelled: bool,
+}
+
+/// An agent's side of the exchange with the coordinator.
+#[derive(Debug)]
+pub struct Reconciler {
+    node: NodeName,
+    agent: Uuid,
+    launcher: Uuid,
+    offer: Offer,
+    /// Of the last report made.
+    stamp: Stamp,
+    /// Of the last orders applied.
+    applied: Stamp,
+    /// The last report made before those orders came.
+    reported_before_applied: Stamp,
+    /// The last report made for an earlier launcher.
+    reported_before_launcher: Stamp,
+    coordinator_epoch: Option<u32>,
+    running: BTreeMap<AttemptId, Running>,
+    unacknowledged: BTreeMap<AttemptId, End>,
+    unsent: BTreeSet<AttemptId>,
+    acknowledged: HashSet<AttemptId>,
+    acknowledged_order: VecDeque<AttemptId>,
+    probing: BTreeSet<(RunId, TaskId)>,
+    probed: Vec<Probed>,
+    /// Something other than a result or a probe's answer should be reported at once.
+    changed: bool,
+}
+
+impl Reconciler {
+    pub fn new(identity: Identity, snapshot: Snapshot) -> Self {
+        let Identity { node, agent, epoch, cpus, resources } = identity;
+        let offer = Offer {
+            memory: snapshot.memory,
+            cpus,
+            resources,
+            enforcement: snapshot.enforcement,
+            notice: None,
+        };
+        let mut reconciler = Self {
+            node,
+            agent,
+            launcher: snapshot.launcher,
+            offer,
+            stamp: Stamp { epoch, sequence: 0 },
+            applied: Stamp::default(),
+            reported_before_applied: Stamp::default(),
+            reported_before_launcher: Stamp::default(),
+            coordinator_epoch: None,
+            running: BTreeMap::new(),
+            unacknowledged: BTreeMap::new(),
+            unsent: BTreeSet::new(),
+            acknowledged: HashSet::new(),
+            acknowledged_order: VecDeque::new(),
+            probing: BTreeSet::new(),
+            probed: Vec::new(),
+            changed: false,
+        };
+        reconciler.on_launcher(snapshot);
+        reconciler
+    }
+
+    /// A connection to a launcher has been made. What it does not know of is lost.
+    pub fn on_launcher(&mut self, snapshot: Snapshot) {
+        self.launcher = snapshot.launcher;
+        self.offer.memory = snapshot.memory;
+        self.offer.enforcement = snapshot.enforcement;
+        self.offer.notice = snapshot.notice;
+        self.reported_before_launcher = self.stamp;
+        self.changed = true;
+        let adopted = snapshot.running.into_iter().map(|usage| (usage.attempt, Running::from(usage)));
+        let earlier = mem::replace(&mut self.running, adopted.collect());
+        snapshot.ended.into_iter().for_each(|ended| self.end(ended));
+        for attempt in earlier.into_keys() {
+            self.end_if_unknown(attempt, Outcome::Lost, "was lost with its node's launcher");
+        }
+    }
+
+    pub fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Usage(usages) => {
+                for usage in usages {
+                    if let Some(running) = self.running.get_mut(&usage.attempt) {
+                        self.changed |= usage.reserved > running.usage.reserved;
+                        running.usage = usage;
+                    }
+                }
+            }
+            Event::Memory(memory) => {
+                self.changed |= memory != self.offer.memory;
+                self.offer.memory = memory;
+            }
+            Event::Ended(ended) => self.end(ended),
+            Event::Warning(_) => {}
+        }
+    }
+
+    /// `answered` is the stamp of the report that these orders answer.
+    pub fn on_orders(&mut self, answered: Stamp, orders: Orders) -> Work {
+        let Orders { stamp, start, keep, stop, acknowledged, mut probes, logs, resend } = orders;
+        let mut commands = Vec::new();
+        if resend {
+            // A lower epoch, in answer to a report made since the higher one was seen, cannot be a late
+            // message: the coordinator's store was replaced, and its stamps have started again.
+            let replaced = stamp.epoch < self.applied.epoch && answered > self.reported_before_applied;
+            if stamp > self.applied || replaced {
+                self.note_applied(stamp);
+            }
+            self.coordinator_epoch = None;
+            self.changed = true;
+        } else if stamp > self.applied && answered > self.reported_before_launcher {
+            // The coordinator counts what it gave to an earlier launcher as lost, so that is not started.
+            if self.coordinator_epoch.replace(stamp.epoch).is_some_and(|epoch| epoch != stamp.epoch) {
+                self.send_results_again();
+            }
+            self.note_applied(stamp);
+            commands = self.converge(start, &keep, &stop);
+        }
+        if !acknowledged.is_empty() {
+            acknowledged.iter().for_each(|attempt| self.forget(*attempt));
+            commands.push(Command::Forget(acknowledged));
+        }
+        probes.retain(|probe| self.probing.insert((probe.run, probe.task)));
+        Work { commands, probes, logs }
+    }
+
+    /// An exchange failed, so either its report or its acknowledgements may be lost.
+    pub fn on_failure(&mut self) {
+        self.send_results_again();
+    }
+
+    /// A [`Command::Start`] could not be put into words, as when a path in it is not UTF-8.
+    pub fn on_unsendable(&mut self, attempt: AttemptId, cause: &str) {
+        self.running.remove(&attempt);
+        self.end_if_unknown(attempt, Outcome::Failed, &format!("could not be started: {cause}"));
+    }
+
+    pub fn on_probed(&mut self, probed: Vec<Probed>) {
+        for answer in &probed {
+            self.probing.remove(&(answer.run, answer.task));
+        }
+        self.probed.extend(probed);
+    }
+
+    /// Whether a report is due although another is still unanswered.
+    pub fn has_news(&self) -> bool {
+        self.changed || !self.unsent.is_empty() || !self.probed.is_empty()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub fn report(&mut self) -> Report {
+        if self.coordinator_epoch.is_none() {
+            self.send_results_again();
+        }
+        self.changed = false;
+        self.stamp.sequence += 1;
+        let ended = mem::take(&mut self.unsent)
+            .into_iter()
+            .filter_map(|attempt| Some(Ended { attempt, end: self.unacknowledged.get(&attempt)?.clone() }));
+        Report {
+            node: self.node.clone(),
+            agent: self.agent,
+            launcher: self.launcher,
+            stamp: self.stamp,
+            offer: self.offer.clone(),
+            running: self.running.values().map(|running| running.usage.clone()).collect(),
+            ended: ended.collect(),
+            epoch: self.coordinator_epoch,
+            probed: mem::take(&mut self.probed),
+            leaving: false,
+        }
+    }
+
+    /// The report of an agent that is shutting down. It is whole, since no other will follow.
+    pub fn last_report(&mut self) -> Report {
+        self.coordinator_epoch = None;
+        Report { leaving: true, ..self.report() }
+    }
+
+    fn note_applied(&mut self, stamp: Stamp) {
+        self.applied = stamp;
+        self.reported_before_applied = self.stamp;
+    }
+
+    fn converge(&mut self, start: Vec<Launch>, keep: &[AttemptId], stop: &[AttemptId]) -> Vec<Command> {
+        let mut wanted: HashSet<_> = start.iter().map(|launch| &launch.attempt).chain(keep).collect();
+        for attempt in stop {
+            wanted.remove(attempt);
+            self.end_if_unknown(*attempt, Outcome::Cancelled, "was cancelled before it started");
+        }
+        for attempt in keep {
+            self.end_if_unknown(*attempt, Outcome::Lost, "is not known to its node");
+        }
+        let mut commands = Vec::new();
+        for (attempt, running) in &mut self.running {
+            if !wanted.contains(attempt) && !mem::replace(&mut running.cancelled, true) {
+                commands.push(Command::Cancel(*attempt));
+            }
+        }
+        for launch in start {
+            let attempt = launch.attempt;
+            if !self.knows(attempt) {
+                let usage =
+                    Usage { attempt, used: Bytes::ZERO, reserved: launch.reservation, age: Duration::ZERO };
+                self.running.insert(attempt, usage.into());
+                commands.push(Command::Start(Box::new(launch)));
+            }
+        }
+        commands
+    }
+
+    fn knows(&self, attempt: AttemptId) -> bool {
+        self.running.contains_key(&attempt)
+            || self.unacknowledged.contains_key(&attempt)
+            || self.acknowledged.contains(&attempt)
+    }
+
+    fn end(&mut self, Ended { attempt, end }: Ended) {
+        self.running.remove(&attempt);
+        self.unacknowledged.entry(attempt).or_insert(end);
+        self.unsent.insert(attempt);
+    }
+
+    fn end_if_unknown(&mut self, attempt: AttemptId, outcome: Outcome, reason: &str) {
+        if !self.knows(attempt) {
+            self.end(Ended { attempt, end: End::Ran(Box::new(AttemptResult::unmeasured(outcome, reason))) });
+        }
+    }
+
+    fn send_results_again(&mut self) {
+        self.unsent.extend(self.unacknowledged.keys());
+    }
+
+    fn forget(&mut self, attempt: AttemptId) {
+        self.unsent.remove(&attempt);
+        if self.unacknowledged.remove(&attempt).is_some() && self.acknowledged.insert(attempt) {
+            self.acknowledged_order.push_back(attempt);
+        }
+        if self.acknowledged_order.len() > REMEMBERED
+            && let Some(oldest) = self.acknowledged_order.pop_front()
+        {
+            self.acknowledged.remove(&oldest);
+        }
+    }
+}
+
+impl From<Usage> for Running {
+    fn from(usage: Usage) -> Self {
+        Self { usage, cancelled: false }
+    }
+}
