@@ -16,6 +16,7 @@ mod launcher;
 mod ledger;
 mod link;
 mod logs;
+mod peak;
 mod proc;
 pub mod protocol;
 pub mod reconcile;

@@ -20,6 +20,12 @@ pub struct Stat {
     pub faults: u64,
 }
 
+impl Stat {
+    pub fn need(self) -> Bytes {
+        self.anon + self.shmem + self.swap
+    }
+}
+
 /// The number on the line that starts with `name` and a space.
 pub fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())

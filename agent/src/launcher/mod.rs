@@ -1,5 +1,230 @@
-//! The launcher.
+//! The launcher: a small process that owns all that is tied to a live attempt.
+//!
+//! One thread waits on epoll and does everything but the file chores that might hang.
 
-pub fn launcher_main(_argument: &std::ffi::OsStr) -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+mod chores;
+mod environment;
+mod event_loop;
+mod lifecycle;
+mod meter;
+mod monitor;
+mod own_process;
+mod pace;
+mod peer;
+mod running;
+mod scratch;
+mod spawn;
+mod trail;
+mod verdict;
+mod watchdog;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use highwater_common::ids::AttemptId;
+use highwater_common::link::{End, Ended, Launch};
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use nix::sys::signalfd::SignalFd;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use self::chores::Workers;
+use self::monitor::Monitor;
+use self::own_process::OwnProcess;
+use self::peer::Peer;
+use self::running::Running;
+use self::spawn::Spawner;
+use self::trail::Trail;
+use crate::cgroup::{CgroupError, Location, Tree, Version};
+use crate::ledger::Ledger;
+use crate::proc;
+use crate::protocol::{Greeting, Settings};
+use crate::state_dir::{StateDir, StateDirError};
+
+const LOCK: &str = "launcher.lock";
+const HANDOVER: &str = "handover.json";
+
+#[derive(Debug, thiserror::Error)]
+enum LauncherError {
+    #[error(transparent)]
+    StateDir(#[from] StateDirError),
+    #[error("it is started by an agent, and not by hand: {0}")]
+    NoAgent(io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    System(#[from] nix::Error),
+}
+
+/// What a launcher that exits with nothing running leaves to the next.
+#[derive(Debug, Serialize, Deserialize)]
+struct Handover {
+    launcher: Uuid,
+    ended: Vec<Ended>,
+}
+
+/// An attempt from its admission to its result.
+#[derive(Debug)]
+struct Accepted {
+    launch: Arc<Launch>,
+    at: Instant,
+    /// [`Launcher::attempt_seconds`] at its admission.
+    attempt_seconds: f64,
+    times_out_at: Option<Instant>,
+    /// Its files are being readied, and it has no process yet.
+    preparing: bool,
+}
+
+struct Launcher {
+    id: Uuid,
+    state: StateDir,
+    lock: File,
+    settings: Settings,
+    /// `None` under the watchdog.
+    tree: Option<Tree>,
+    ledger: Ledger,
+    monitor: Monitor,
+    accepted: HashMap<AttemptId, Accepted>,
+    /// Those of `accepted` that may have a process.
+    running: HashMap<AttemptId, Running>,
+    unacknowledged: BTreeMap<AttemptId, End>,
+    /// The number of attempts integrated over time, and the time up to which it was.
+    attempt_seconds: (f64, Instant),
+    spawned: u64,
+    epoll: Epoll,
+    signals: SignalFd,
+    listener: UnixListener,
+    peer: Peer,
+    spawner: Spawner,
+    workers: Workers,
+    trail: Trail,
+    buffer: Vec<u8>,
+    housekeeping_at: Instant,
+    departure: Option<Departure>,
+}
+
+/// The launcher is ending its attempts in order to exit.
+#[derive(Clone, Copy, Debug)]
+struct Departure {
+    /// When it stops waiting for processes that cannot die.
+    deadline: Instant,
+    /// Otherwise it waits for the agent to hang up.
+    without_agent: bool,
+}
+
+/// The launcher's whole life. Call it first thing in `main`, while the process has one thread.
+pub fn launcher_main(argument: &OsStr) -> ExitCode {
+    match serve(Path::new(argument)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "the launcher cannot go on: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(state_dir: &Path) -> Result<(), LauncherError> {
+    let OwnProcess { agent, signals, inheritance } = OwnProcess::set_up()?;
+    let mut peer = Peer::new(agent).map_err(LauncherError::NoAgent)?;
+    let Some(settings) = peer.await_hello()? else { return Ok(()) };
+    let state = StateDir::open(state_dir)?;
+    let lock = state.lock(LOCK)?;
+    let tree = match settings.use_cgroup.then(|| create_tree(&settings)).transpose() {
+        Ok(tree) => tree,
+        Err((error, version)) => {
+            peer.send(&Greeting::NoCgroup {
+                reason: error.to_string(),
+                unified: version == Some(Version::V2),
+            });
+            peer.flush();
+            return Ok(());
+        }
+    };
+    let trail = Trail::take_over(&state)?;
+    let _ = fs::remove_file(state.socket());
+    let listener = UnixListener::bind(state.socket())?;
+    listener.set_nonblocking(true)?;
+
+    let handover = match state.load(HANDOVER)? {
+        // It goes before any attempt starts: after a crash, the next launcher must have a new id.
+        Some(handover) => state.remove(HANDOVER).map(|()| handover)?,
+        None => Handover { launcher: Uuid::new_v4(), ended: Vec::new() },
+    };
+    let now = Instant::now();
+    let mut launcher = Launcher {
+        id: handover.launcher,
+        state,
+        lock,
+        tree,
+        ledger: Ledger::new(settings.memory),
+        settings,
+        monitor: Monitor::new(now),
+        accepted: HashMap::new(),
+        running: HashMap::new(),
+        unacknowledged: handover.ended.into_iter().map(|ended| (ended.attempt, ended.end)).collect(),
+        attempt_seconds: (0.0, now),
+        spawned: 0,
+        epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+        signals,
+        listener,
+        peer,
+        spawner: Spawner::new(inheritance)?,
+        workers: Workers::new()?,
+        trail,
+        buffer: vec![0; 64 << 10],
+        housekeeping_at: now,
+        departure: None,
+    };
+    launcher.run()?;
+    launcher.exit()
+}
+
+fn create_tree(settings: &Settings) -> Result<Tree, (CgroupError, Option<Version>)> {
+    let (memberships, mounts) = proc::own_cgroups();
+    let own = Location::find("memory", &memberships, &mounts).ok_or((CgroupError::NotMounted, None))?;
+    Tree::create(&own, settings.agent, settings.memory).map_err(|error| (error, Some(own.version)))
+}
+
+impl Launcher {
+    fn ended(&self) -> Vec<Ended> {
+        self.unacknowledged
+            .iter()
+            .map(|(attempt, end)| Ended { attempt: *attempt, end: end.clone() })
+            .collect()
+    }
+
+    /// The agent's connection closes last, which tells it that all is cleared up.
+    fn exit(mut self) -> Result<(), LauncherError> {
+        if let Some(tree) = self.tree.take() {
+            tree.remove();
+        }
+        if self.has_lost_state_dir() {
+            return Ok(());
+        }
+        let _ = fs::remove_file(self.state.socket());
+        if self.accepted.is_empty() {
+            self.trail.clear();
+        }
+        // After an orderly departure the coordinator has nothing on its way here that the id would vouch for.
+        if self.departure.is_none() || !self.unacknowledged.is_empty() {
+            self.state.save(HANDOVER, &Handover { launcher: self.id, ended: self.ended() })?;
+        }
+        Ok(())
+    }
+
+    fn has_lost_state_dir(&self) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        match (fs::metadata(self.state.path().join(LOCK)), self.lock.metadata()) {
+            (Ok(named), Ok(held)) => named.ino() != held.ino(),
+            (Err(error), _) => error.kind() == io::ErrorKind::NotFound,
+            (Ok(_), Err(_)) => false,
+        }
+    }
 }

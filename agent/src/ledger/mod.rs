@@ -93,7 +93,7 @@ impl Entry {
         self.cap - self.committed
     }
 
-    fn borrows(&self) -> bool {
+    pub fn borrows(&self) -> bool {
         self.committed < self.ceiling
     }
 

@@ -1,0 +1,80 @@
+//! Puts a task's environment together. Pure.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use highwater_common::ids::NodeName;
+use highwater_common::link::{Caller, Launch};
+use highwater_common::units::Bytes;
+
+/// What the node adds.
+pub struct Additions<'a> {
+    pub node: &'a NodeName,
+    /// The memory that the attempt is sure of.
+    pub memory: Bytes,
+    pub workdir: &'a Path,
+    pub scratch: Option<&'a Path>,
+    pub secrets: &'a [(String, Vec<u8>)],
+}
+
+pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
+    let found = caller.environment.iter().rfind(|(name, _)| name.as_bytes() == wanted.as_bytes());
+    found.map(|(_, value)| value.as_os_str())
+}
+
+/// Entries of the form `NAME=value`, with each name once.
+pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec<u8>> {
+    let facts = [
+        ("HIGHWATER_TASK_NAME", launch.task_name.clone()),
+        ("HIGHWATER_TASK_RUN", launch.attempt.run.to_string()),
+        ("HIGHWATER_TASK_ATTEMPT", launch.attempt.number.to_string()),
+        ("HIGHWATER_TASK_NODE", additions.node.to_string()),
+        ("HIGHWATER_TASK_MEMORY_BYTES", additions.memory.0.to_string()),
+        ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
+    ];
+    let folders = [("PWD", Some(additions.workdir)), ("TMPDIR", additions.scratch)];
+    let mut variables = BTreeMap::<&[u8], &[u8]>::new();
+    variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    variables.extend(launch.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    variables.extend(additions.secrets.iter().map(|(name, value)| (name.as_bytes(), value.as_slice())));
+    variables.extend(facts.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    variables.extend(
+        folders.iter().filter_map(|(name, path)| Some((name.as_bytes(), (*path)?.as_os_str().as_bytes()))),
+    );
+    let entry = |(name, value): (&[u8], &[u8])| {
+        // With room for the NUL that ends it as a C string.
+        let mut entry = Vec::with_capacity(name.len() + value.len() + 2);
+        [name, b"=", value].iter().for_each(|part| entry.extend_from_slice(part));
+        entry
+    };
+    variables.into_iter().map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::launch;
+
+    #[test]
+    fn later_layers_win_and_each_name_appears_once() {
+        let inherited =
+            ["A", "B", "C", "HIGHWATER_TASK_NAME", "PWD"].map(|name| (name.into(), "caller".into()));
+        let caller = Caller { environment: inherited.into(), umask: 0, attach: None };
+        let env = ["B", "C"].map(|name| (name.to_owned(), "task".to_owned()));
+        let additions = Additions {
+            node: &"n1".into(),
+            memory: Bytes(7),
+            workdir: Path::new("/w"),
+            scratch: None,
+            secrets: &[("C".into(), b"secret".into())],
+        };
+        let built = build(&caller, &Launch { env: env.into(), ..launch(1) }, &additions);
+        let built: Vec<_> = built.iter().map(|entry| str::from_utf8(entry).unwrap()).collect();
+        assert_eq!(built.len(), 10);
+        for entry in ["A=caller", "B=task", "C=secret", "HIGHWATER_TASK_NAME=t1", "PWD=/w"] {
+            assert!(built.contains(&entry), "{entry} is not in {built:?}");
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Waits for the agent, signals, output, workers and timers, and passes each on.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use highwater_common::attempt::Enforcement;
+use highwater_common::link::Usage;
+use nix::errno::Errno;
+use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::signal::Signal;
+
+use super::peer::{Message, Peer};
+use super::verdict::Stop;
+use super::{Departure, Launcher};
+use crate::cgroup::{Tree, Version};
+use crate::ledger::Entry;
+use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
+
+const HOUSEKEEPING_BUSY: Duration = Duration::from_millis(500);
+const HOUSEKEEPING_IDLE: Duration = Duration::from_secs(1);
+/// The longest that tasks have between TERM and KILL when the launcher leaves.
+pub const DEPARTURE_GRACE: Duration = Duration::from_secs(10);
+const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(14);
+
+/// What is ready. An attempt's sources have its serial number, which is never used again.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    Signals,
+    Listener,
+    Agent,
+    Workers,
+    Output(u64),
+    OomAlarm(u64),
+    Caller(u64),
+}
+
+impl Source {
+    fn token(self) -> u64 {
+        match self {
+            Self::Signals => 0,
+            Self::Listener => 1,
+            Self::Agent => 2,
+            Self::Workers => 3,
+            Self::Output(serial) => serial << 3 | 4,
+            Self::OomAlarm(serial) => serial << 3 | 5,
+            Self::Caller(serial) => serial << 3 | 6,
+        }
+    }
+
+    fn from_token(token: u64) -> Self {
+        match token & 7 {
+            0 => Self::Signals,
+            1 => Self::Listener,
+            2 => Self::Agent,
+            3 => Self::Workers,
+            4 => Self::Output(token >> 3),
+            5 => Self::OomAlarm(token >> 3),
+            _ => Self::Caller(token >> 3),
+        }
+    }
+
+    /// Watches a file until it is closed.
+    pub fn watch(self, epoll: &nix::sys::epoll::Epoll, file: impl AsFd) -> nix::Result<()> {
+        epoll.add(file, EpollEvent::new(EpollFlags::EPOLLIN, self.token()))
+    }
+}
+
+impl Launcher {
+    pub(super) fn run(&mut self) -> nix::Result<()> {
+        Source::Signals.watch(&self.epoll, &self.signals)?;
+        Source::Listener.watch(&self.epoll, &self.listener)?;
+        Source::Agent.watch(&self.epoll, &self.peer.stream)?;
+        Source::Workers.watch(&self.epoll, self.workers.bell())?;
+        self.welcome();
+        let mut ready = [EpollEvent::empty(); 64];
+        loop {
+            self.on_time(Instant::now());
+            self.report_growth();
+            self.flush();
+            if self.is_done() {
+                return Ok(());
+            }
+            let wait = self.next_timer().saturating_duration_since(Instant::now());
+            let wait = EpollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX);
+            let count = match self.epoll.wait(&mut ready, wait) {
+                // A stop and a continue interrupt it even with no handler.
+                Err(Errno::EINTR) => 0,
+                count => count?,
+            };
+            for event in &ready[..count] {
+                self.on_ready(Source::from_token(event.data()));
+            }
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        let unwanted = self.peer.is_gone() || self.departure.is_some_and(|departure| departure.without_agent);
+        let overdue = self.departure.is_some_and(|departure| departure.deadline <= Instant::now());
+        unwanted && (self.accepted.is_empty() || overdue)
+    }
+
+    fn next_timer(&self) -> Instant {
+        let timeouts = self.accepted.values().filter_map(|accepted| accepted.times_out_at);
+        let attempts = self.running.values().map(|running| running.due_at());
+        timeouts.chain(attempts).chain(self.monitor.glance_at).fold(self.housekeeping_at, Instant::min)
+    }
+
+    fn on_ready(&mut self, source: Source) {
+        match source {
+            Source::Signals => self.on_signals(),
+            Source::Listener => self.on_connection(),
+            Source::Agent => drop(self.read_agent()),
+            Source::Workers => self.workers.finished().into_iter().for_each(|done| self.on_chore(done)),
+            Source::Output(serial) => {
+                if let Some(running) = self.running.values_mut().find(|running| running.serial == serial) {
+                    running.drain(&mut self.buffer);
+                }
+            }
+            Source::OomAlarm(serial) => {
+                if let Some(running) = self.running.values_mut().find(|running| running.serial == serial) {
+                    running.on_oom_alarm(Instant::now());
+                }
+            }
+            Source::Caller(serial) => {
+                if let Some((&attempt, running)) = self.running.iter_mut().find(|(_, it)| it.serial == serial)
+                {
+                    running.caller = None;
+                    self.stop(attempt, Stop::CallerGone);
+                }
+            }
+        }
+    }
+
+    fn on_signals(&mut self) {
+        // One at a time, which spares a read: epoll reports again if another is pending.
+        match self.signals.read_signal() {
+            Ok(Some(signal)) if signal.ssi_signo == Signal::SIGCHLD as u32 => {
+                self.reap();
+                self.flush();
+            }
+            Ok(Some(_)) => self.depart(true),
+            Ok(None) | Err(_) => {}
+        }
+    }
+
+    fn on_connection(&mut self) {
+        let peer = self.listener.accept().and_then(|(stream, _)| {
+            stream.set_nonblocking(true)?;
+            Source::Agent.watch(&self.epoll, &stream)?;
+            Peer::new(stream)
+        });
+        if let Ok(peer) = peer {
+            // The last agent's final commands come first, so that the snapshot covers them.
+            while self.read_agent() {}
+            self.peer = peer;
+        }
+    }
+
+    /// Says whether there was anything to read.
+    fn read_agent(&mut self) -> bool {
+        let filled = self.peer.fill(&mut self.buffer);
+        while let Some(message) = self.peer.take() {
+            match message {
+                Message::Hello(settings) => self.on_hello(*settings),
+                // The agent finds it missing from the next launcher's snapshot, and reports it lost.
+                Message::Command(Command::Start(_)) if self.departure.is_some() => {}
+                Message::Command(Command::Start(launch)) => self.accept(*launch),
+                Message::Command(Command::Cancel(attempt)) => self.stop(attempt, Stop::Cancelled),
+                Message::Command(Command::Forget(attempts)) => {
+                    attempts.iter().for_each(|attempt| drop(self.unacknowledged.remove(attempt)));
+                }
+                Message::Command(Command::Leave) => self.depart(false),
+            }
+        }
+        if self.peer.is_gone() {
+            let _ = self.epoll.delete(&self.peer.stream);
+        }
+        filled
+    }
+
+    fn on_hello(&mut self, settings: Settings) {
+        self.settings = Settings { notice: self.settings.notice.take(), ..settings };
+        self.departure.take_if(|departure| !departure.without_agent);
+        self.welcome();
+    }
+
+    fn welcome(&mut self) {
+        let now = Instant::now();
+        let snapshot = Snapshot {
+            launcher: self.id,
+            memory: self.memory_on_offer(),
+            enforcement: match self.tree.as_ref().map(Tree::version) {
+                Some(Version::V1) => Enforcement::CgroupV1,
+                Some(Version::V2) => Enforcement::CgroupV2,
+                None => Enforcement::Watchdog,
+            },
+            notice: self.settings.notice.clone(),
+            running: self.ledger.entries().iter().filter_map(|entry| self.usage(entry, now)).collect(),
+            ended: self.ended(),
+        };
+        self.peer.send(&Greeting::Welcome(snapshot));
+        self.fit_capacity();
+    }
+
+    fn depart(&mut self, without_agent: bool) {
+        let deadline = Instant::now() + DEPARTURE_TIMEOUT;
+        self.departure.get_or_insert(Departure { deadline, without_agent }).without_agent |= without_agent;
+        for attempt in self.accepted.keys().copied().collect::<Vec<_>>() {
+            self.stop(attempt, Stop::Leaving);
+        }
+    }
+
+    fn on_time(&mut self, now: Instant) {
+        let timed_out = self.accepted.iter_mut().filter_map(|(attempt, accepted)| {
+            accepted.times_out_at.take_if(|deadline| *deadline <= now)?;
+            Some((*attempt, accepted.launch.timeout?))
+        });
+        for (attempt, timeout) in timed_out.collect::<Vec<_>>() {
+            self.stop(attempt, Stop::TimedOut(timeout));
+        }
+        self.press_stops(now);
+        self.watch_memory(now);
+        if self.housekeeping_at <= now {
+            self.keep_house(now);
+        }
+    }
+
+    fn keep_house(&mut self, now: Instant) {
+        self.housekeeping_at =
+            now + if self.accepted.is_empty() { HOUSEKEEPING_IDLE } else { HOUSEKEEPING_BUSY };
+        if self.has_lost_state_dir() {
+            self.depart(true);
+        }
+        self.survey_residue();
+        if let Some(tree) = &mut self.tree {
+            tree.tidy(now);
+        }
+        self.trail.compact(self.running.values().map(|running| &running.footprint));
+        // Figures for an agent that is not reading would only pile up.
+        if !self.accepted.is_empty() && !self.peer.has_backlog() {
+            let usages = self.ledger.entries().iter().filter_map(|entry| self.usage(entry, now)).collect();
+            self.peer.send(&Event::Usage(usages));
+        }
+    }
+
+    fn usage(&self, entry: &Entry, now: Instant) -> Option<Usage> {
+        let age = now.saturating_duration_since(self.accepted.get(&entry.attempt)?.at);
+        Some(Usage { attempt: entry.attempt, used: entry.used, reserved: entry.reservation, age })
+    }
+
+    pub(super) fn report_growth(&mut self) {
+        let grown = self.ledger.take_grown();
+        if !grown.is_empty() {
+            let now = Instant::now();
+            let usages = grown.into_iter().filter_map(|attempt| self.usage(self.ledger.entry(attempt)?, now));
+            let event = Event::Usage(usages.collect());
+            self.peer.send(&event);
+        }
+    }
+
+    fn flush(&mut self) {
+        self.peer.flush();
+        if self.peer.has_backlog() != self.peer.awaits_room {
+            self.peer.awaits_room = self.peer.has_backlog();
+            let mut flags = EpollFlags::EPOLLIN;
+            flags.set(EpollFlags::EPOLLOUT, self.peer.awaits_room);
+            let _ = self.epoll.modify(&self.peer.stream, &mut EpollEvent::new(flags, Source::Agent.token()));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Cuts the launcher loose from whatever started it, so that tasks inherit nothing by accident.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{dup2_stdin, setsid};
+
+use crate::proc;
+
+/// The launcher's own umask, whatever the agent's. It keeps other users out of the cgroups.
+pub const UMASK: u32 = 0o022;
+
+pub struct OwnProcess {
+    pub agent: UnixStream,
+    pub signals: SignalFd,
+    pub inheritance: Inheritance,
+}
+
+/// What the launcher has that a task must not.
+#[derive(Clone, Copy)]
+pub struct Inheritance {
+    /// The limit on open files before the launcher raised its own.
+    pub open_files: libc::rlimit,
+    pub oom_protected: bool,
+}
+
+impl OwnProcess {
+    pub fn set_up() -> io::Result<Self> {
+        // It fails only for a group's leader, such as one that already has a session.
+        let _ = setsid();
+        std::env::set_current_dir("/")?;
+        umask(Mode::from_bits_truncate(UMASK));
+        prctl::set_child_subreaper(true)?;
+        close_inherited_files()?;
+        let agent = io::stdin().as_fd().try_clone_to_owned()?.into();
+        dup2_stdin(File::open("/dev/null")?)?;
+
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+        let open_files = libc::rlimit { rlim_cur: soft, rlim_max: hard };
+        let inheritance = Inheritance { open_files, oom_protected: proc::is_oom_protected() };
+        Ok(Self { agent, signals: take_signals()?, inheritance })
+    }
+}
+
+fn close_inherited_files() -> io::Result<()> {
+    let entries = fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for file in open.into_iter().filter(|file| *file > 2) {
+        // SAFETY: this runs first thing in `main`, so no object owns any of them. The listing's own
+        // descriptor is closed already, which gives a harmless EBADF.
+        unsafe { libc::close(file) };
+    }
+    Ok(())
+}
+
+/// Signals are blocked and never ignored or handled. A child then needs only to clear its mask, and no
+/// handler can run in one that shares this process's memory.
+fn take_signals() -> io::Result<SignalFd> {
+    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
+    SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ]).thread_block()?;
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code of ours. Signals that cannot be changed give an error.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    let read = SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT]);
+    Ok(SignalFd::with_flags(&read, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}

@@ -1,0 +1,351 @@
+//! Starts and reaps leaders. A task is in its cgroup before its first instruction.
+//!
+//! Between `clone` and `execve` the child may share the launcher's memory, whose other threads run on.
+//! So all that it needs is made beforehand, and it makes only system calls: no allocation, lock or panic.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use highwater_common::text::OsText;
+use highwater_common::units::Bytes;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::signal::SigSet;
+use nix::unistd::Pid;
+
+use super::chores::unusable_workdir;
+use super::own_process::Inheritance;
+use super::verdict::NotStarted;
+use crate::attach::Files;
+use crate::cgroup::{Cgroup, Version};
+
+const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+const SHELL: &CStr = c"/bin/sh";
+const STACK_BYTES: usize = 64 << 10;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+pub struct Plan<'a> {
+    pub argv: &'a [OsText],
+    pub environment: Vec<Vec<u8>>,
+    pub workdir: &'a Path,
+    pub umask: u32,
+    /// Its stdout and stderr, unless `files` has others. Its stdin is the launcher's, `/dev/null`.
+    pub output: OwnedFd,
+    pub files: Files,
+    pub cgroup: Option<&'a Cgroup>,
+}
+
+/// What the child was doing when it failed.
+#[derive(Clone, Copy)]
+enum Step {
+    Enter = 1,
+    SetUp,
+    ChangeFolder,
+    Execute,
+}
+
+/// Where the child leaves word of a failure. All zeros means none.
+#[repr(C)]
+struct Failure {
+    step: AtomicI32,
+    errno: AtomicI32,
+}
+
+/// All that the child reads.
+struct Child<'a> {
+    /// The paths to try, in order.
+    programs: &'a [CString],
+    /// One spare slot, then the arguments, then null.
+    argv: *mut *const c_char,
+    envp: *const *const c_char,
+    workdir: &'a CStr,
+    umask: libc::mode_t,
+    /// Pairs of a descriptor and the number that it is to have.
+    files: &'a [(RawFd, RawFd)],
+    entrance: Option<&'a CStr>,
+    subreaper: bool,
+    inheritance: Inheritance,
+    no_signals: SigSet,
+    failure: &'a Failure,
+}
+
+pub struct Spawner {
+    inheritance: Inheritance,
+    /// Of `u128`, for the alignment that a stack needs.
+    stack: Vec<u128>,
+    failure: &'static Failure,
+}
+
+fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, NotStarted> {
+    CString::new(bytes)
+        .map_err(|_| NotStarted::because("its command, folder or environment has a NUL byte in it"))
+}
+
+fn c_path(path: &Path) -> Result<CString, NotStarted> {
+    c_string(path.as_os_str().as_bytes())
+}
+
+/// Where a shell would look for the program.
+fn candidates(program: &[u8], environment: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    if program.is_empty() || program.contains(&b'/') {
+        return vec![program.to_vec()];
+    }
+    let path = environment.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
+    let folders =
+        path.split(|byte| *byte == b':').map(|folder| if folder.is_empty() { b"." } else { folder });
+    folders.map(|folder| [folder, b"/", program].concat()).collect()
+}
+
+/// Moves a descriptor above `highest`, so that installing one file cannot overwrite another.
+fn lift(file: OwnedFd, highest: RawFd) -> Result<OwnedFd, NotStarted> {
+    if file.as_raw_fd() > highest {
+        return Ok(file);
+    }
+    let lifted = fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(highest.saturating_add(1)))
+        .map_err(NotStarted::node_trouble)?;
+    // SAFETY: the descriptor is new, and nothing else has it.
+    Ok(unsafe { OwnedFd::from_raw_fd(lifted) })
+}
+
+impl Spawner {
+    pub fn new(inheritance: Inheritance) -> io::Result<Self> {
+        // A shared mapping, so that it works also for a child that has a copy of the rest.
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        // SAFETY: a new anonymous mapping touches no existing memory.
+        let page = unsafe { libc::mmap(ptr::null_mut(), size_of::<Failure>(), access, kind, -1, 0) };
+        if page == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the page is aligned, zeroed, which is a valid `Failure`, and never unmapped.
+        let failure = unsafe { &*page.cast::<Failure>() };
+        Ok(Self { inheritance, stack: vec![0; STACK_BYTES / size_of::<u128>()], failure })
+    }
+
+    /// Returns once the program is running, or has failed to.
+    pub fn spawn(&mut self, plan: Plan) -> Result<Pid, NotStarted> {
+        let program = plan.argv.first().ok_or_else(|| NotStarted::because("its command is empty"))?;
+        let all = |texts: Vec<Vec<u8>>| texts.into_iter().map(c_string).collect::<Result<Vec<_>, _>>();
+        let programs = all(candidates(program.as_bytes(), &plan.environment))?;
+        let arguments = all(plan.argv.iter().map(|argument| argument.as_bytes().to_vec()).collect())?;
+        let environment = all(plan.environment)?;
+        let pointers =
+            |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
+        let (mut argv, envp): (Vec<_>, Vec<_>) = (pointers(&arguments), pointers(&environment));
+        argv.insert(0, SHELL.as_ptr());
+        let entrance = plan.cgroup.map(|cgroup| c_path(&cgroup.entrance())).transpose()?;
+
+        let highest = plan.files.iter().map(|(number, _)| *number).fold(2, RawFd::max);
+        let output = lift(plan.output, highest)?;
+        let attached = plan.files.into_iter().map(|(number, file)| Ok((lift(file, highest)?, number)));
+        let attached = attached.collect::<Result<Vec<_>, NotStarted>>()?;
+        let mut files = vec![(output.as_raw_fd(), 1), (output.as_raw_fd(), 2)];
+        files.extend(attached.iter().map(|(file, number)| (file.as_raw_fd(), *number)));
+
+        let mut child = Child {
+            programs: &programs,
+            argv: argv.as_mut_ptr(),
+            envp: envp.as_ptr(),
+            workdir: &c_path(plan.workdir)?,
+            umask: plan.umask,
+            files: &files,
+            entrance: None,
+            subreaper: plan.cgroup.is_none(),
+            inheritance: self.inheritance,
+            no_signals: SigSet::empty(),
+            failure: self.failure,
+        };
+        let unified = plan.cgroup.filter(|cgroup| cgroup.version() == Version::V2);
+        let pid = match unified.and_then(|cgroup| clone_into(cgroup, &child)) {
+            Some(pid) => pid,
+            None => {
+                child.entrance = entrance.as_deref();
+                self.clone_sharing_memory(&child).map_err(NotStarted::node_trouble)?
+            }
+        };
+        match self.failure.step.swap(0, Ordering::Acquire) {
+            0 => Ok(pid),
+            step => {
+                let _ = nix::sys::wait::waitpid(pid, None);
+                Err(explain(
+                    step,
+                    Errno::from_raw(self.failure.errno.load(Ordering::Relaxed)),
+                    program,
+                    plan.workdir,
+                ))
+            }
+        }
+    }
+
+    /// As `vfork`, which copies no page tables.
+    fn clone_sharing_memory(&mut self, child: &Child) -> nix::Result<Pid> {
+        extern "C" fn entry(child: *mut c_void) -> c_int {
+            // SAFETY: it is the `Child` below, which the suspended parent keeps alive.
+            unsafe { &*child.cast::<Child>() }.become_task()
+        }
+        let top = self.stack.as_mut_ptr_range().end.cast();
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: this thread sleeps until the child calls execve or exits, so the child has the stack,
+        // this thread's errno and the spare slot of `argv` to itself. No signal has a handler.
+        let pid = unsafe { libc::clone(entry, top, flags, ptr::from_ref(child).cast_mut().cast()) };
+        Errno::result(pid).map(Pid::from_raw)
+    }
+}
+
+/// Has the child born in a v2 cgroup, which spares the slow global lock of a move. `None` before
+/// Linux 5.7, and where a seccomp filter forbids `clone3`.
+fn clone_into(cgroup: &Cgroup, child: &Child) -> Option<Pid> {
+    let folder = File::open(cgroup.path()).ok()?;
+    // `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
+    let mut arguments = [0u64; 11];
+    arguments[0] = CLONE_INTO_CGROUP | libc::CLONE_VFORK as u64;
+    arguments[4] = libc::SIGCHLD as u64;
+    arguments[10] = u64::try_from(folder.as_raw_fd()).ok()?;
+    // SAFETY: without CLONE_VM this is a fork, and the child makes only system calls in its copy.
+    match unsafe { libc::syscall(libc::SYS_clone3, arguments.as_ptr(), size_of_val(&arguments)) } {
+        0 => child.become_task(),
+        pid => i32::try_from(pid).ok().filter(|pid| *pid > 0).map(Pid::from_raw),
+    }
+}
+
+impl Child<'_> {
+    fn become_task(&self) -> ! {
+        let (step, errno) = match self.set_up() {
+            Ok(()) => (Step::Execute, self.execute()),
+            Err(step) => (step, Errno::last_raw()),
+        };
+        self.failure.errno.store(errno, Ordering::Relaxed);
+        self.failure.step.store(step as i32, Ordering::Release);
+        // SAFETY: it runs none of the launcher's exit handlers.
+        unsafe { libc::_exit(127) }
+    }
+
+    fn set_up(&self) -> Result<(), Step> {
+        let check = |returned: c_int, step| if returned < 0 { Err(step) } else { Ok(()) };
+        if self.entrance.is_some_and(|entrance| !write_zero(entrance)) {
+            return Err(Step::Enter);
+        }
+        if self.inheritance.oom_protected && !write_zero(c"/proc/self/oom_score_adj") {
+            return Err(Step::SetUp);
+        }
+        // SAFETY: these are plain system calls, on pointers that live as long as `self`. They change only
+        // the child, which has its own descriptor table, folder, limits and signal mask.
+        unsafe {
+            check(libc::setsid(), Step::SetUp)?;
+            if self.subreaper {
+                check(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong), Step::SetUp)?;
+            }
+            for (file, number) in self.files {
+                check(libc::dup2(*file, *number), Step::SetUp)?;
+            }
+            libc::umask(self.umask);
+            check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?;
+            check(libc::chdir(self.workdir.as_ptr()), Step::ChangeFolder)?;
+            check(
+                libc::sigprocmask(libc::SIG_SETMASK, self.no_signals.as_ref(), ptr::null_mut()),
+                Step::SetUp,
+            )
+        }
+    }
+
+    /// Tries each candidate as `execvp` would, and gives the error if none runs.
+    fn execute(&self) -> c_int {
+        let mut error = libc::ENOENT;
+        for program in self.programs {
+            // SAFETY: both arrays end in null and point to live C strings, and `argv` has at least the
+            // spare slot and one argument.
+            unsafe {
+                libc::execve(program.as_ptr(), self.argv.add(1), self.envp);
+                match Errno::last_raw() {
+                    libc::ENOENT | libc::ENOTDIR => {}
+                    libc::EACCES => error = libc::EACCES,
+                    // A script without a `#!` line.
+                    libc::ENOEXEC => {
+                        self.argv.add(1).write(program.as_ptr());
+                        libc::execve(SHELL.as_ptr(), self.argv, self.envp);
+                        return libc::ENOEXEC;
+                    }
+                    other => return other,
+                }
+            }
+        }
+        error
+    }
+}
+
+/// To a cgroup's list, 0 means the writer.
+fn write_zero(path: &CStr) -> bool {
+    // SAFETY: both pointers are to C strings. The descriptor closes when the child calls execve or exits.
+    unsafe {
+        let file = libc::open(path.as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+        file >= 0 && libc::write(file, c"0".as_ptr().cast(), 1) == 1
+    }
+}
+
+fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStarted {
+    let name = program.as_os_str().display();
+    let refusal =
+        |exit_code, cause: String| NotStarted { exit_code: Some(exit_code), ..NotStarted::because(cause) };
+    if step == Step::Enter as i32 {
+        NotStarted::node_trouble(format!("its cgroup cannot be entered: {}", errno.desc()))
+    } else if step == Step::SetUp as i32 {
+        NotStarted::node_trouble(errno.desc())
+    } else if step == Step::ChangeFolder as i32 {
+        unusable_workdir(workdir, &errno.into())
+    } else if errno != Errno::ENOENT {
+        refusal(126, format!("`{name}` cannot be executed: {}", errno.desc()))
+    } else if program.as_bytes().contains(&b'/') {
+        refusal(127, format!("`{name}`, or the interpreter that it names, was not found"))
+    } else {
+        refusal(127, format!("`{name}` was not found on its PATH"))
+    }
+}
+
+/// How a process ended, with the figures of the descendants that it waited for.
+#[derive(Clone, Copy, Debug)]
+pub struct Exit {
+    pub status: ExitStatus,
+    pub cpu_time: Duration,
+    pub max_rss: Bytes,
+    pub faults: u64,
+}
+
+/// Reaps any one child that has exited.
+pub fn reap_one() -> Option<(Pid, Exit)> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain integers, and the call writes only to it and to `status`.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), usage)
+    };
+    let count = |figure: libc::c_long| u64::try_from(figure).unwrap_or(0);
+    let time = |time: libc::timeval| {
+        Duration::from_secs(count(time.tv_sec)) + Duration::from_micros(count(time.tv_usec))
+    };
+    let exit = Exit {
+        status: ExitStatus::from_raw(status),
+        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
+        max_rss: Bytes::kib(count(usage.ru_maxrss)),
+        faults: count(usage.ru_minflt) + count(usage.ru_majflt),
+    };
+    (pid > 0).then(|| (Pid::from_raw(pid), exit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_is_looked_up_on_the_tasks_own_path_unless_it_has_a_slash() {
+        let environment = [b"MANPATH=/man".to_vec(), b"PATH=/a::b".to_vec()];
+        assert_eq!(candidates(b"x", &environment), [&b"/a/x"[..], b"./x", b"b/x"]);
+        assert_eq!(candidates(b"bin/x", &environment), [b"bin/x"]);
+    }
+}

@@ -1,0 +1,144 @@
+//! A note of what attempts have outside any cgroup, by which a launcher clears up after one that died.
+//!
+//! It is a line of JSON for each attempt, and is never synced: no process outlives a crash of the machine.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::scratch;
+use crate::proc;
+use crate::state_dir::{StateDir, StateDirError};
+
+/// How many lines of ended attempts may pile up.
+const SLACK: usize = 1024;
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+static BOOT: LazyLock<Option<String>> = LazyLock::new(proc::boot_id);
+
+/// A pid alone may have become another's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Identity {
+    boot: String,
+    pid: i32,
+    start_time: u64,
+}
+
+impl Identity {
+    fn of(pid: Pid) -> Option<Self> {
+        Some(Self { boot: BOOT.clone()?, pid: pid.as_raw(), start_time: proc::start_time(pid)? })
+    }
+
+    fn is_alive(&self) -> bool {
+        Self::of(Pid::from_raw(self.pid)).as_ref() == Some(self)
+    }
+
+    /// The leader goes last, since while it lives its orphans fall to it and can be found.
+    fn end_family(&self, deadline: Instant) {
+        let leader = Pid::from_raw(self.pid);
+        while self.is_alive() && Instant::now() < deadline {
+            let _ = kill(leader, Signal::SIGSTOP);
+            let mut doomed = proc::family(leader);
+            doomed.retain(|pid| *pid != leader && proc::start_time(*pid).is_some());
+            if doomed.is_empty() {
+                doomed.push(leader);
+            }
+            for pid in doomed {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Footprint {
+    pub scratch: Option<PathBuf>,
+    /// Only under the watchdog.
+    leader: Option<Identity>,
+}
+
+impl Footprint {
+    pub fn new(scratch: Option<PathBuf>, leader: Option<Pid>) -> Self {
+        Self { scratch, leader: leader.and_then(Identity::of) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Trail {
+    file: File,
+    lines: usize,
+}
+
+impl Trail {
+    /// Ends the processes and removes the folders that the last launcher left.
+    pub fn take_over(state: &StateDir) -> Result<Self, StateDirError> {
+        let file = state.append_to("trail.jsonl")?;
+        let lines = BufReader::new(&file).split(b'\n').map_while(Result::ok);
+        let left: Vec<Footprint> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        left.iter().flat_map(|footprint| &footprint.leader).for_each(|leader| leader.end_family(deadline));
+        left.iter().flat_map(|footprint| &footprint.scratch).for_each(|folder| scratch::remove(folder));
+        let mut trail = Self { file, lines: 0 };
+        trail.clear();
+        Ok(trail)
+    }
+
+    /// A full disk must not stop a task, so a note that cannot be written is dropped.
+    pub fn note(&mut self, footprint: &Footprint) {
+        if let Ok(mut line) = serde_json::to_vec(footprint) {
+            line.push(b'\n');
+            let _ = self.file.write_all(&line);
+            self.lines += 1;
+        }
+    }
+
+    pub fn compact<'a>(&mut self, running: impl ExactSizeIterator<Item = &'a Footprint>) {
+        if self.lines > 2 * running.len() + SLACK {
+            self.clear();
+            running.for_each(|footprint| self.note(footprint));
+        }
+    }
+
+    pub fn clear(&mut self) {
+        let _ = self.file.set_len(0);
+        self.lines = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_survivor_is_ended_but_not_a_process_that_only_has_its_pid() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::create(folder.path()).unwrap();
+        let [mut survivor, mut stranger] = [(); 2].map(|()| Command::new("sleep").arg("60").spawn().unwrap());
+        let [found, other] = [&survivor, &stranger]
+            .map(|child| Identity::of(Pid::from_raw(child.id().cast_signed())).unwrap());
+        let mut trail = Trail::take_over(&state).unwrap();
+        let scratch = scratch::create(Some(folder.path().as_os_str())).unwrap();
+        trail.note(&Footprint { scratch: Some(scratch.clone()), leader: Some(found.clone()) });
+        let earlier = Identity { start_time: other.start_time - 1, ..other.clone() };
+        trail.note(&Footprint { scratch: None, leader: Some(earlier) });
+
+        Trail::take_over(&state).unwrap();
+        let alive = (found.is_alive(), other.is_alive());
+        for child in [&mut survivor, &mut stranger] {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+        assert_eq!(alive, (false, true));
+        assert!(!scratch.exists());
+    }
+}

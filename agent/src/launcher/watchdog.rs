@@ -1,0 +1,129 @@
+//! Finds and measures an attempt's processes through `/proc`, for a node that has no cgroup.
+//!
+//! Each leader is a subreaper, so while it lives all of its attempt is among its descendants. When it
+//! exits they fall to the launcher, which is one too.
+
+use std::time::{Duration, Instant};
+
+use highwater_common::units::Bytes;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::peak::Sample;
+use crate::proc::{self, Resident};
+
+/// If all but the largest process have no more than this, sharing cannot make much difference.
+const SLIGHT: Bytes = Bytes::mib(8);
+/// Reading proportional sizes takes about 16 ms for each GiB. This holds it to a twentieth of the time.
+const PAUSE_PER_MIB: Duration = Duration::from_micros(320);
+
+#[derive(Debug)]
+pub struct Watched {
+    /// `None` once it has been reaped, when its pid may be another's.
+    leader: Option<Pid>,
+    pub strays: Vec<Pid>,
+    processes: usize,
+    proportional: Option<Proportional>,
+}
+
+/// The last reading that divided shared pages among their users.
+#[derive(Clone, Copy, Debug)]
+struct Proportional {
+    need: Bytes,
+    /// The plain sum at that time.
+    sum: Bytes,
+    stale_at: Instant,
+}
+
+fn measure(processes: &[Pid]) -> Vec<Resident> {
+    processes.iter().filter_map(|pid| proc::resident(*pid)).collect()
+}
+
+fn sum(residents: &[Resident]) -> Bytes {
+    residents.iter().map(|resident| resident.need).sum()
+}
+
+impl Watched {
+    pub fn new(leader: Pid) -> Self {
+        Self { leader: Some(leader), strays: Vec::new(), processes: 1, proportional: None }
+    }
+
+    pub fn on_exit(&mut self) {
+        self.leader = None;
+    }
+
+    pub fn processes(&self) -> usize {
+        self.processes
+    }
+
+    /// Its need is above `cap` only if that is certain.
+    pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Option<Sample> {
+        let family = proc::family(self.leader?);
+        self.processes = family.len();
+        let residents = measure(&family);
+        let largest = residents.iter().map(|resident| resident.need).max()?;
+        let mapped_files = residents.iter().map(|resident| resident.mapped_files).max()?;
+        let sum = sum(&residents);
+        let need = if sum == largest || (sum - largest <= SLIGHT && sum <= cap) {
+            self.proportional = None;
+            sum
+        } else {
+            let overrun = |last: Proportional| sum > cap && sum > last.sum + Bytes(last.sum.0 / 8);
+            if self.proportional.is_none_or(|last| last.stale_at <= now || overrun(last)) {
+                self.read_proportional(&family, sum, attempts, now);
+            }
+            // An old reading no longer holds for processes that have shrunk since.
+            self.proportional.map_or(largest, |last| (last.need - (last.sum - sum)).clamp(largest, sum))
+        };
+        Some(Sample { need, mapped_files, charge: None })
+    }
+
+    fn read_proportional(&mut self, family: &[Pid], before: Bytes, attempts: usize, now: Instant) {
+        // A setuid program does not show its mappings.
+        let each = |pid: &Pid| proc::proportional_need(*pid).or_else(|| Some(proc::resident(*pid)?.need));
+        let total: Bytes = family.iter().filter_map(each).sum();
+        // A process that exits or calls exec meanwhile leaves its part of shared pages to be counted again.
+        let need = total - (before - sum(&measure(family)));
+        let mebibytes = u32::try_from((before.0 >> 20).saturating_mul(attempts as u64)).unwrap_or(u32::MAX);
+        self.proportional =
+            Some(Proportional { need, sum: before, stale_at: now + PAUSE_PER_MIB * mebibytes });
+    }
+
+    /// The leader and the strays are unreaped children of the launcher, so their pids are not reused.
+    pub fn signal(&self, signal: Signal) {
+        let all: Vec<Pid> =
+            self.leader.iter().chain(&self.strays).flat_map(|root| proc::family(*root)).collect();
+        for pid in all {
+            let _ = kill(pid, signal);
+        }
+    }
+}
+
+/// The launcher's children that lead no attempt.
+pub fn strays(leaders: &[Pid]) -> Vec<Pid> {
+    proc::children(Pid::this()).into_iter().filter(|child| !leaders.contains(child)).collect()
+}
+
+/// Updates the lists of the attempts whose leaders have exited. Nothing says which of them a new stray
+/// came from, so they all wait for it.
+pub fn assign(strays: &[Pid], lists: Vec<&mut Vec<Pid>>) {
+    let new: Vec<Pid> =
+        strays.iter().copied().filter(|pid| !lists.iter().any(|list| list.contains(pid))).collect();
+    for list in lists {
+        list.retain(|pid| strays.contains(pid));
+        list.extend(&new);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attempt_does_not_wait_for_or_kill_the_strays_of_one_that_ended_earlier() {
+        let [gone, old, new] = [10, 11, 12].map(Pid::from_raw);
+        let (mut earlier, mut later) = (vec![gone, old], Vec::new());
+        assign(&[old, new], vec![&mut earlier, &mut later]);
+        assert_eq!((earlier, later), (vec![old, new], vec![new]));
+    }
+}
