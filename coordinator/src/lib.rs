@@ -1,1 +1,176 @@
-//! The API, the store and the event loop around the scheduler.
+//! The coordinator: the REST API, the store, and the event loop around the scheduler.
+
+mod api;
+mod auth;
+mod clock;
+mod event_loop;
+mod feed;
+mod links;
+mod private_file;
+mod store;
+mod writer;
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use highwater_common::link::{LogChunk, Orders, Report};
+use highwater_scheduler::Scheduler;
+use tokio::net::TcpListener;
+
+use crate::api::App;
+use crate::auth::Tokens;
+use crate::clock::Clock;
+use crate::event_loop::Core;
+use crate::store::{Store, StoreError};
+use crate::writer::Writer;
+
+pub use api::{ApiError, openapi};
+pub use auth::ADMIN_TOKEN_FILE;
+
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+/// How long requests get to finish at a shutdown.
+const DRAIN: Duration = Duration::from_secs(3);
+
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub listen: SocketAddr,
+    pub lease: Duration,
+    /// It serves one user on one machine, whose runs may have more cpus than the machine.
+    pub local: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot use {path}: {source}")]
+    File { path: PathBuf, source: io::Error },
+    #[error("another coordinator is using {0}. Stop it, or choose another --state-dir")]
+    InUse(PathBuf),
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// A coordinator that has opened its store and its port, and dispatches, but does not yet answer.
+pub struct Coordinator {
+    app: Arc<App>,
+    listener: TcpListener,
+    address: SocketAddr,
+    writer: (Arc<Writer>, JoinHandle<()>),
+    _lock: File,
+}
+
+impl Coordinator {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let lock = lock_state_dir(&config.state_dir)?;
+        let cannot_listen = |source| StartError::Listen { address: config.listen, source };
+        let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let store = Arc::new(Store::open(&config.state_dir)?);
+        let tokens = Tokens::load(&store, &config.state_dir, config.local)?;
+
+        let (epoch, lease, clock) = (store.epoch(), config.lease, Clock::start());
+        let scheduler =
+            Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
+        let (mut core, handle, events) = Core::new(scheduler, epoch, lease);
+        for node in store.nodes()? {
+            core.scheduler.restore_node(clock.now(), node);
+        }
+        for run in store.recover_runs()? {
+            core.add_run(store.source(run)?.prepare());
+        }
+        let writer = Writer::spawn(store.clone()).map_err(StartError::Thread)?;
+        let event_loop = core.run(events, clock, writer.0.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .map_err(StartError::Thread)?;
+        let thread = std::thread::Builder::new().name("scheduler".into());
+        thread.spawn(move || runtime.block_on(event_loop)).map_err(StartError::Thread)?;
+
+        let app = Arc::new(App::new(handle, store, writer.0.clone(), tokens, clock, config.local));
+        Ok(Self { app, listener, address, writer, _lock: lock })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn handle(&self) -> Handle {
+        Handle(self.app.clone())
+    }
+
+    /// Answers until `shutdown`, and then returns when all is on disk. Running attempts are not disturbed.
+    pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let closing = self.app.closing.clone();
+        let server = axum::serve(listener, api::router(self.app.clone()))
+            .with_graceful_shutdown(closing.cancelled_owned());
+        let server = tokio::spawn(server.into_future());
+        shutdown.await;
+        self.app.closing.cancel();
+        _ = tokio::time::timeout(DRAIN, server).await;
+        _ = tokio::time::timeout(DRAIN, self.app.core.synced()).await;
+        let (writer, thread) = self.writer;
+        writer.close();
+        _ = tokio::task::spawn_blocking(|| thread.join()).await;
+    }
+}
+
+/// For an agent, and an owner, in the same process.
+#[derive(Clone)]
+pub struct Handle(Arc<App>);
+
+impl Handle {
+    pub async fn exchange(&self, report: Report) -> Result<Orders, ApiError> {
+        self.0.exchange(report).await
+    }
+
+    pub fn send_log(&self, chunk: LogChunk) {
+        self.0.log_relay.deliver(chunk);
+    }
+
+    /// Returns when there has been no live run and no client's request for so long. From then on, clients
+    /// are told to come back.
+    pub async fn close_when_idle_for(&self, time: Duration) {
+        let (mut runs, mut requests) = (self.0.core.live_runs.clone(), self.0.requests.subscribe());
+        loop {
+            let is_idle = (*runs.borrow_and_update(), *requests.borrow_and_update()) == (0, Some(0));
+            tokio::select! {
+                () = tokio::time::sleep(time), if is_idle => {}
+                _ = runs.changed() => continue,
+                _ = requests.changed() => continue,
+            }
+            // Only a request can start a run, so with none in progress the count of runs holds still.
+            if self
+                .0
+                .requests
+                .send_if_modified(|count| count.take_if(|count| (*count, *runs.borrow()) == (0, 0)).is_some())
+            {
+                return;
+            }
+        }
+    }
+}
+
+fn lock_state_dir(directory: &Path) -> Result<File, StartError> {
+    let path = directory.join("coordinator.lock");
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    let lock = made
+        .and_then(|()| File::create(&path))
+        .map_err(|source| StartError::File { path: directory.into(), source })?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(std::fs::TryLockError::WouldBlock) => Err(StartError::InUse(directory.into())),
+        Err(std::fs::TryLockError::Error(source)) => Err(StartError::File { path, source }),
+    }
+}

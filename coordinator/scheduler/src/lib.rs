@@ -1,1 +1,135 @@
-//! Run state, policies and placement.
+//! Run state, policies and placement. Pure: an event and the time go in, and changed records and effects
+//! come out. The live coordinator and `plan` drive the same code.
+//!
+//! A driver calls the `on_*` methods for what has happened, then [`Scheduler::dispatch`], and then
+//! [`Scheduler::take_changes`].
+
+mod amount;
+mod attempts;
+mod cluster;
+mod dispatch;
+pub mod fit;
+mod forecast;
+mod graph;
+mod lane;
+mod lifecycle;
+mod node;
+mod orders;
+pub mod plan;
+mod probes;
+pub mod records;
+mod reports;
+mod run;
+mod sizing;
+mod stages;
+mod verdict;
+mod views;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use highwater_common::api::Change;
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::units::Time;
+use highwater_predictor::Predictor;
+
+use crate::cluster::{Cluster, NodeIndex};
+use crate::records::Record;
+use crate::run::Run;
+
+pub use lifecycle::{PreparedRun, RunSource};
+pub use reports::NameTaken;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Counts the coordinator's starts.
+    pub epoch: u32,
+    /// How long a node may be silent before its attempts are lost.
+    pub lease: Duration,
+    /// Whether a run bounded to more cpus than there are gets that many all the same, as with `make -j`.
+    pub oversubscribe: bool,
+}
+
+/// What the driver has to store and do.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// In order. Of several with one key, the last counts.
+    pub records: Vec<Record>,
+    /// Nodes that have new orders.
+    pub woken: BTreeSet<NodeName>,
+    pub progress: Vec<(RunId, Change)>,
+    /// Attempts that may start at most once. Call [`Scheduler::on_stored`] when their records are on disk.
+    pub withheld: Vec<(NodeName, AttemptId)>,
+    /// Runs that have ended, and that the scheduler no longer holds.
+    pub ended: Vec<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Lease(NodeIndex),
+    RunTimeout(RunId),
+    RetryDelay(RunId, TaskId),
+}
+
+pub struct Scheduler {
+    config: Config,
+    predictor: Predictor,
+    /// A simulation does not learn from the results that it makes up.
+    learns: bool,
+    cluster: Cluster,
+    runs: BTreeMap<RunId, Run>,
+    /// Runs that have tasks to place, the longest unserved first.
+    turns: BTreeSet<(u64, RunId)>,
+    /// Runs that have changed since they were last settled.
+    touched: BTreeSet<RunId>,
+    timers: BTreeSet<(Time, Timer)>,
+    /// The source of turns and of attempts' serial numbers.
+    counter: u64,
+    changes: Changes,
+}
+
+impl Scheduler {
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            predictor: Predictor::default(),
+            learns: true,
+            cluster: Cluster::default(),
+            runs: BTreeMap::new(),
+            turns: BTreeSet::new(),
+            touched: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            counter: 0,
+            changes: Changes::default(),
+        }
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// When [`Self::on_time`] next has something to do.
+    pub fn next_timer(&self) -> Option<Time> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    pub fn on_time(&mut self, now: Time) {
+        while let Some((due, timer)) = self.timers.first().copied().filter(|(due, _)| *due <= now) {
+            self.timers.remove(&(due, timer));
+            match timer {
+                Timer::Lease(node) => self.check_lease(now, node),
+                Timer::RunTimeout(run) => self.time_out(run),
+                Timer::RetryDelay(run, task) => self.end_delay(run, task),
+            }
+        }
+    }
+
+    pub fn predictor(&mut self) -> &mut Predictor {
+        &mut self.predictor
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+}

@@ -1,0 +1,59 @@
+//! A workflow's edges from parent to child, and the lengths of its paths.
+
+use std::time::Duration;
+
+use highwater_common::ids::TaskId;
+use highwater_common::workflow::Workflow;
+
+pub struct Graph {
+    children: Vec<Vec<TaskId>>,
+}
+
+impl Graph {
+    pub fn of(workflow: &Workflow) -> Self {
+        let mut children = vec![Vec::new(); workflow.tasks.len()];
+        for task in workflow.task_ids() {
+            for parent in workflow.task(task).parents() {
+                children[parent.index()].push(task);
+            }
+        }
+        Self { children }
+    }
+
+    pub fn children(&self, task: TaskId) -> &[TaskId] {
+        &self.children[task.index()]
+    }
+
+    /// The tasks by depth: each is one level below the deepest of its parents.
+    pub fn levels(&self, included: impl Fn(TaskId) -> bool) -> Vec<Vec<TaskId>> {
+        let tasks = || (0..self.children.len()).map(TaskId::from_index).filter(|task| included(*task));
+        let mut parents_left = vec![0u32; self.children.len()];
+        for child in tasks().flat_map(|task| self.children(task)) {
+            parents_left[child.index()] += 1;
+        }
+        let mut levels = Vec::new();
+        let mut level: Vec<TaskId> = tasks().filter(|task| parents_left[task.index()] == 0).collect();
+        while !level.is_empty() {
+            let mut next = Vec::new();
+            for &child in level.iter().flat_map(|task| self.children(*task)) {
+                parents_left[child.index()] -= 1;
+                if parents_left[child.index()] == 0 && included(child) {
+                    next.push(child);
+                }
+            }
+            next.sort_unstable();
+            levels.push(std::mem::replace(&mut level, next));
+        }
+        levels
+    }
+
+    /// Each task's upward rank: the length of the longest path from its start to the workflow's end.
+    pub fn ranks(&self, durations: &[Duration]) -> Vec<Duration> {
+        let mut ranks = durations.to_vec();
+        for task in self.levels(|_| true).into_iter().rev().flatten() {
+            let below = self.children(task).iter().map(|child| ranks[child.index()]).max();
+            ranks[task.index()] += below.unwrap_or_default();
+        }
+        ranks
+    }
+}

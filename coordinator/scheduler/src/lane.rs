@@ -1,0 +1,97 @@
+//! The queue of a run's tasks that may use the same nodes. Tasks that wait for other nodes are in other
+//! lanes, so however many they are, they hide none of these.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use highwater_common::ids::{NodeName, TaskId};
+use highwater_common::units::{Bytes, Cpus};
+use highwater_common::workflow::TaskView;
+
+use crate::amount::Amount;
+use crate::cluster::{Cluster, NodeIndex};
+
+/// The least goes first: the highest upward rank, and then the file's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority {
+    pub rank: Reverse<Duration>,
+    pub task: TaskId,
+}
+
+/// What narrows a task's choice of nodes, besides memory and cpus.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Constraint {
+    pub nodes: Vec<NodeName>,
+    pub resources: BTreeMap<String, u64>,
+}
+
+impl Constraint {
+    pub fn of(task: TaskView) -> Self {
+        Self { nodes: task.nodes().to_vec(), resources: task.resources() }
+    }
+
+    pub fn allows(&self, name: &NodeName, capacity: &Amount) -> bool {
+        (self.nodes.is_empty() || self.nodes.contains(name)) && capacity.has_resources(&self.resources)
+    }
+}
+
+/// The nodes that a constraint leaves, as of one shape of the cluster.
+#[derive(Debug, Default)]
+pub struct Reach {
+    pub nodes: Vec<NodeIndex>,
+    /// The sizes that no other node matches in both, by falling memory and so by rising cpus.
+    largest: Vec<(Bytes, Cpus)>,
+    /// The least memory for each cpu that any of them has.
+    pub memory_per_cpu: f64,
+    pub total_cpus: Cpus,
+}
+
+impl Reach {
+    pub fn new(constraint: &Constraint, cluster: &Cluster) -> Self {
+        let allowed =
+            cluster.present().filter(|(_, node)| constraint.allows(node.name(), node.pool.capacity()));
+        let (nodes, mut sizes): (Vec<_>, Vec<_>) = allowed
+            .map(|(index, node)| (index, (node.pool.capacity().memory, node.pool.capacity().cpus)))
+            .unzip();
+        let ratios = sizes.iter().map(|(memory, cpus)| memory.as_f64() / cpus.as_f64());
+        let memory_per_cpu = ratios.fold(f64::INFINITY, f64::min);
+        let total_cpus = sizes.iter().fold(Cpus::ZERO, |total, (_, cpus)| total + *cpus);
+        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        sizes.dedup_by(|smaller, kept| smaller.1 <= kept.1);
+        Self { nodes, largest: sizes, memory_per_cpu, total_cpus }
+    }
+
+    pub fn most_memory(&self) -> Option<Bytes> {
+        self.largest.first().map(|(memory, _)| *memory)
+    }
+
+    /// The most cpus on any node that has this much memory.
+    pub fn most_cpus(&self, memory: Bytes) -> Cpus {
+        self.largest.iter().take_while(|size| size.0 >= memory).last().map_or(Cpus::ZERO, |size| size.1)
+    }
+}
+
+#[derive(Debug)]
+pub struct Lane {
+    pub constraint: Constraint,
+    pub reach: Reach,
+    pub ready: BTreeSet<Priority>,
+    /// Tasks whose inputs no node has yet been asked about.
+    pub unprobed: BTreeSet<TaskId>,
+    /// Tasks with a fixed size above every node's capacity.
+    pub too_large: BTreeSet<TaskId>,
+}
+
+impl Lane {
+    pub fn new(constraint: Constraint) -> Self {
+        let (ready, unprobed, too_large) = Default::default();
+        Self { constraint, reach: Reach::default(), ready, unprobed, too_large }
+    }
+
+    /// The task that has to wait for a node that this lane can use, if there is none.
+    pub fn stranded(&self) -> Option<TaskId> {
+        let first = self.ready.first().map(|priority| priority.task).or(self.unprobed.first().copied());
+        first.filter(|_| self.reach.nodes.is_empty())
+    }
+}

@@ -1,0 +1,193 @@
+//! A run's life in the scheduler: its arrival, an early stop, and its end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use highwater_common::api::{RunState, TaskState};
+use highwater_common::ids::{RunId, TaskId};
+use highwater_common::link::Caller;
+use highwater_common::units::{Bytes, Time, duration};
+use highwater_common::workflow::Workflow;
+use highwater_predictor::Predictor;
+
+use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
+use crate::run::{Phase, Run};
+use crate::{Scheduler, Timer};
+
+/// All that a run is made from, whether it is new, restored or retried.
+pub struct RunSource {
+    pub record: RunRecord,
+    pub workflow: Arc<Workflow>,
+    pub caller: Option<Arc<Caller>>,
+    pub tasks: BTreeMap<TaskId, TaskRecord>,
+    /// The attempts that had not ended.
+    pub running: Vec<AttemptRecord>,
+    /// The history of its kinds.
+    pub history: Predictor,
+    /// Each task's input size, by name, for a run that is only planned and so cannot ask a node.
+    pub input_sizes: Option<BTreeMap<String, Bytes>>,
+}
+
+impl RunSource {
+    pub fn new(record: RunRecord, workflow: Arc<Workflow>) -> Self {
+        let (tasks, running, history) = Default::default();
+        Self { record, workflow, caller: None, tasks, running, history, input_sizes: None }
+    }
+
+    /// Readies a run that has ended for another go at each task that did not succeed.
+    pub fn reopen(&mut self, now: Time) {
+        self.record.reopen(&self.workflow, now);
+        for (id, record) in self.tasks.iter_mut().filter(|(_, record)| record.state != TaskState::Succeeded) {
+            *record = record.reopened(self.workflow.task(*id));
+        }
+    }
+
+    /// Does the work that grows with the workflow, on whatever thread calls it.
+    pub fn prepare(mut self) -> PreparedRun {
+        let unfinished = self.tasks.iter().filter(|(_, record)| !record.state.has_ended());
+        let unfinished: Vec<TaskId> = unfinished.map(|(id, _)| *id).collect();
+        let is_reopened = self.record.state == RunState::Queued;
+        let mut run =
+            Run::new(self.record, self.workflow, self.tasks, self.input_sizes.as_ref(), &mut self.history);
+        run.caller = self.caller;
+        run.begin();
+        let delayed =
+            unfinished.iter().filter_map(|task| Some((*task, run.task(*task).record.not_before?))).collect();
+        if is_reopened {
+            run.changed.extend(unfinished);
+        }
+        PreparedRun { run: Box::new(run), running: self.running, delayed, history: self.history }
+    }
+}
+
+pub struct PreparedRun {
+    run: Box<Run>,
+    running: Vec<AttemptRecord>,
+    delayed: Vec<(TaskId, Time)>,
+    history: Predictor,
+}
+
+impl PreparedRun {
+    pub fn id(&self) -> RunId {
+        self.run.record.id
+    }
+}
+
+impl Scheduler {
+    pub fn has_run(&self, id: RunId) -> bool {
+        self.runs.contains_key(&id)
+    }
+
+    pub fn live_runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// Takes on a run that it does not hold. The nodes of a restored run must have been restored first.
+    pub fn on_run(&mut self, prepared: PreparedRun) {
+        let PreparedRun { run, running, delayed, history } = prepared;
+        let id = run.record.id;
+        self.predictor.absorb(history);
+        self.timers.extend(run.record.deadline.map(|deadline| (deadline, Timer::RunTimeout(id))));
+        self.timers.extend(delayed.into_iter().map(|(task, until)| (until, Timer::RetryDelay(id, task))));
+        self.runs.insert(id, *run);
+        running.into_iter().for_each(|attempt| self.restore_attempt(attempt));
+        self.touched.insert(id);
+    }
+
+    /// Does nothing to a run that has ended.
+    pub fn on_cancel(&mut self, id: RunId) {
+        self.stop_run(id, Stop::Cancelled);
+    }
+
+    pub(crate) fn time_out(&mut self, id: RunId) {
+        self.stop_run(id, Stop::TimedOut);
+    }
+
+    pub(crate) fn stop_run(&mut self, id: RunId, stop: Stop) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.record.stop < Some(stop)) else { return };
+        run.record.stop = Some(stop);
+        run.cancel_idle_tasks();
+        let stopped: Vec<_> =
+            run.running.iter().filter(|(task, _)| run.is_stopped(**task)).map(|(_, at)| *at).collect();
+        stopped.into_iter().for_each(|(node, attempt)| self.stop_attempt(node, attempt));
+        self.touched.insert(id);
+    }
+
+    pub(crate) fn end_delay(&mut self, id: RunId, task: TaskId) {
+        if let Some(run) = self.runs.get_mut(&id).filter(|run| run.task(task).phase == Phase::Delayed) {
+            run.record_mut(task).not_before = None;
+            run.admit(task);
+            self.touched.insert(id);
+        }
+    }
+
+    /// Brings a changed run's stages, probes, holds and turn up to date.
+    pub(crate) fn settle(&mut self, id: RunId) {
+        let turn = self.next_number();
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        run.see(&self.cluster, self.config.oversubscribe);
+        run.advance_stages(&self.cluster, &mut self.predictor);
+        run.set_aside_misfits();
+        if run.turn.is_none() && run.has_ready_tasks() {
+            run.turn = Some(turn);
+            self.turns.insert((turn, id));
+        }
+        let gone: Vec<TaskId> =
+            run.holds.keys().copied().filter(|task| run.task(*task).phase != Phase::Ready).collect();
+        gone.into_iter().for_each(|task| self.drop_hold(id, task));
+        self.assign_probes(id);
+    }
+
+    /// Has what changed in a run stored, and lets go of the run if it is over.
+    pub(crate) fn publish(&mut self, now: Time, id: RunId) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        for task in std::mem::take(&mut run.changed) {
+            self.changes.records.push(Record::Task(id, task, run.task(task).record.clone()));
+        }
+        for task in std::mem::take(&mut run.passed_over) {
+            self.changes.progress.push((id, run.change(task, None)));
+        }
+        if run.is_over() {
+            (run.record.state, run.record.reason) = conclusion(run);
+            run.record.ended_at = Some(now);
+        }
+        self.changes.records.push(Record::Run(Box::new(run.record.clone())));
+        if run.is_over() {
+            self.remove_run(id);
+        }
+    }
+
+    fn remove_run(&mut self, id: RunId) {
+        let Some(run) = self.runs.remove(&id) else { return };
+        run.turn.inspect(|turn| _ = self.turns.remove(&(*turn, id)));
+        run.record.deadline.inspect(|deadline| _ = self.timers.remove(&(*deadline, Timer::RunTimeout(id))));
+        // Default kinds are as many as tasks, so their models are dropped with the last run that uses them.
+        let is_namesake =
+            |other: &Run| other.record.name == run.record.name && other.record.owner == run.record.owner;
+        if !self.runs.values().any(is_namesake) {
+            run.kinds()
+                .iter()
+                .filter(|kind| kind.owner.is_some())
+                .for_each(|kind| self.predictor.forget(kind));
+        }
+        self.changes.ended.push(id);
+    }
+}
+
+fn conclusion(run: &Run) -> (RunState, Option<String>) {
+    let counts = run.record.counts;
+    let first_failed =
+        || run.workflow.task_ids().find(|task| run.task(*task).record.state == TaskState::Failed);
+    match run.record.stop {
+        Some(Stop::Cancelled) if counts.cancelled > 0 => (RunState::Cancelled, None),
+        Some(Stop::TimedOut) if counts.cancelled > 0 => {
+            let timeout = duration::human(run.workflow.timeout.unwrap_or_default());
+            (RunState::Failed, Some(format!("it was not done within its timeout of {timeout}")))
+        }
+        _ => match first_failed().map(|task| run.workflow.task(task).name()) {
+            None => (RunState::Succeeded, None),
+            Some(name) if counts.failed == 1 => (RunState::Failed, Some(format!("{name} failed"))),
+            Some(name) => (RunState::Failed, Some(format!("{name} and {} more failed", counts.failed - 1))),
+        },
+    }
+}

@@ -1,0 +1,112 @@
+//! One node: what it has, what is claimed on it, and what it has been told.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater_common::api::NodeState;
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::link::Stamp;
+use highwater_common::units::{Bytes, Time};
+
+use crate::amount::{Amount, Pool};
+use crate::forecast::Forecast;
+use crate::lane::Priority;
+use crate::records::{AttemptRecord, NodeRecord};
+
+pub type ClaimId = u64;
+
+/// Capacity taken on a node for a time, by any number of attempts.
+#[derive(Debug)]
+pub struct Claim {
+    pub amount: Amount,
+    pub since: Time,
+    pub expected: Duration,
+    /// It started ahead of a task that room is held for, on the expectation that it ends in time.
+    pub went_ahead: bool,
+    pub attempts: u32,
+}
+
+impl Claim {
+    /// One that is overdue is expected to last as long again as it is overdue.
+    pub fn expected_end(&self, now: Time) -> Time {
+        let due = self.since + self.expected;
+        due.max(now + (now - due))
+    }
+}
+
+/// Room that is kept for a waiting task as it comes free.
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub run: RunId,
+    pub priority: Priority,
+    pub amount: Amount,
+}
+
+/// How far an attempt has got, as the coordinator knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// Not to be sent until its record is on disk.
+    Withheld,
+    Unconfirmed,
+    Confirmed,
+    Stopping,
+}
+
+#[derive(Debug)]
+pub struct Placed {
+    pub record: AttemptRecord,
+    pub claim: ClaimId,
+    pub delivery: Delivery,
+    pub used: Bytes,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub record: NodeRecord,
+    pub state: NodeState,
+    /// Of the latest report.
+    pub stamp: Stamp,
+    pub heard_at: Option<Time>,
+    pub lease_end: Time,
+    pub pool: Pool,
+    pub claims: BTreeMap<ClaimId, Claim>,
+    pub attempts: BTreeMap<AttemptId, Placed>,
+    /// The reservations of attempts that still run there, but no longer count and are being ended.
+    pub stale: Bytes,
+    pub hold: Option<Hold>,
+    /// It declined what seemed to fit, and gets nothing more until its next report.
+    pub paused: bool,
+    /// Tasks whose inputs it is to look at, and when it was last asked.
+    pub probes: BTreeMap<(RunId, TaskId), Option<Time>>,
+}
+
+impl Node {
+    pub fn new(record: NodeRecord, state: NodeState) -> Self {
+        Self {
+            pool: Pool::new(Amount::from(&record.offer)),
+            record,
+            state,
+            stamp: Stamp::default(),
+            heard_at: None,
+            lease_end: Time::EPOCH,
+            claims: BTreeMap::new(),
+            attempts: BTreeMap::new(),
+            stale: Bytes::ZERO,
+            hold: None,
+            paused: false,
+            probes: BTreeMap::new(),
+        }
+    }
+
+    pub fn name(&self) -> &NodeName {
+        &self.record.name
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.state == NodeState::Up && !self.paused
+    }
+
+    pub fn forecast(&self, now: Time, need: &Amount) -> Forecast {
+        Forecast::new(now, need, self.pool.free(), self.claims.values())
+    }
+}

@@ -1,0 +1,102 @@
+//! What a node is told: all that it should be running.
+
+use highwater_common::ids::NodeName;
+use highwater_common::link::{Launch, Orders, Stamp};
+use highwater_common::text::OsText;
+use highwater_common::units::Time;
+use highwater_common::workflow::{Command, TaskView, When};
+
+use crate::Scheduler;
+use crate::node::Delivery;
+use crate::records::AttemptRecord;
+use crate::run::Run;
+
+const DEFAULT_SHELL: [&str; 4] = ["bash", "-euo", "pipefail", "-c"];
+
+impl Scheduler {
+    /// Orders with a new stamp and nothing else.
+    pub fn empty_orders(&mut self) -> Orders {
+        Orders {
+            stamp: Stamp { epoch: self.config.epoch, sequence: self.next_number() },
+            ..Orders::default()
+        }
+    }
+
+    /// The driver adds acknowledgements and requests for logs.
+    pub fn orders(&mut self, now: Time, node: &NodeName) -> Orders {
+        let mut orders = self.empty_orders();
+        let Some(index) = self.cluster.find(node) else { return orders };
+        orders.probes = self.probes_due(now, index);
+        for (id, placed) in &self.cluster[index].attempts {
+            match placed.delivery {
+                Delivery::Withheld => {}
+                Delivery::Unconfirmed => orders.start.push(launch(&self.runs[&id.run], &placed.record)),
+                Delivery::Confirmed => orders.keep.push(*id),
+                Delivery::Stopping => orders.stop.push(*id),
+            }
+        }
+        orders
+    }
+
+    /// Whether a node has anything going on that it should report on often.
+    pub fn is_busy(&self, node: &NodeName) -> bool {
+        self.cluster.find(node).map(|index| &self.cluster[index]).is_some_and(|node| {
+            !node.attempts.is_empty() || !node.probes.is_empty() || node.paused || node.stale.0 > 0
+        })
+    }
+}
+
+fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
+    let task = run.workflow.task(attempt.id.task);
+    let params = run.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
+    Launch {
+        attempt: attempt.id,
+        task_name: task.name().into(),
+        argv: argv(task),
+        workdir: run.workdir(attempt.id.task),
+        caller: run.caller.clone(),
+        env: params.chain(task.env()).collect(),
+        secrets: task.secrets(),
+        inputs: task.inputs().to_vec(),
+        inputs_required: task.when() == When::Success,
+        outputs: task.outputs().to_vec(),
+        is_retry: attempt.id.number > 1,
+        stale_outputs: run.task(attempt.id.task).record.stale_outputs.iter().cloned().collect(),
+        reservation: attempt.shown.reserved_bytes,
+        cap: attempt.cap,
+        group: attempt.group,
+        threads: attempt.threads,
+        timeout: task.timeout(),
+        grace: task.grace(),
+    }
+}
+
+fn argv(task: TaskView) -> Vec<OsText> {
+    match (task.command(), task.shell()) {
+        (Some(Command::Argv(argv)), _) => argv.clone(),
+        (Some(Command::Shell(text)), Some(shell)) => {
+            shell.iter().chain([text]).map(|word| word.as_str().into()).collect()
+        }
+        (Some(Command::Shell(text)), None) => {
+            let script = format!(
+                "{}{}{text}",
+                bash_array("inputs", task.inputs(), text),
+                bash_array("outputs", task.outputs(), text)
+            );
+            // The word after the script is its `$0`, which bash names in its messages.
+            DEFAULT_SHELL.into_iter().chain([script.as_str(), task.name()]).map(OsText::from).collect()
+        }
+        (None, _) => vec!["false".into()],
+    }
+}
+
+/// Sets an array for a script that mentions it. Bash takes no arrays from the environment, so the values
+/// go in single quotes, inside which only a quote itself has meaning.
+fn bash_array(name: &str, values: &[String], script: &str) -> String {
+    if !script.contains(name) {
+        return String::new();
+    }
+    let quoted: Vec<String> =
+        values.iter().map(|value| format!("'{}'", value.replace('\'', r"'\''"))).collect();
+    format!("{name}=({}); ", quoted.join(" "))
+}

@@ -1,0 +1,184 @@
+//! What the scheduler asks to have stored, and is restored from. These types are the store's format.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use highwater_common::api::{self, Bounds, Counts, RunState, TaskState};
+use highwater_common::history::{Kind, Observation};
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::link::{Cap, FileFacts, Group, Offer};
+use highwater_common::units::{Bytes, Time, duration};
+use highwater_common::workflow::{Policy, TaskView, Workflow};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use crate::amount::Amount;
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Run(Box<RunRecord>),
+    Task(RunId, TaskId, TaskRecord),
+    Attempt(Box<AttemptRecord>),
+    /// An attempt that a node declined, which leaves no trace.
+    NoAttempt(AttemptId),
+    Node(Box<NodeRecord>),
+    Observation(Kind, Box<Observation>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub id: RunId,
+    pub name: String,
+    pub owner: String,
+    pub policy: Policy,
+    pub bounds: Bounds,
+    pub fail_fast: bool,
+    pub workdir: Option<PathBuf>,
+    pub state: RunState,
+    pub reason: Option<String>,
+    /// Set once the run has been told to end early.
+    pub stop: Option<Stop>,
+    pub submitted_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub deadline: Option<Time>,
+    pub counts: Counts,
+    /// How many stages have ended.
+    pub stages_ended: u32,
+    pub notices: Vec<String>,
+}
+
+impl RunRecord {
+    /// A run of the workflow under its own policy, with no bounds and no directory.
+    pub fn new(id: RunId, workflow: &Workflow, owner: &str, now: Time) -> Self {
+        Self {
+            id,
+            name: workflow.name.clone(),
+            owner: owner.into(),
+            policy: workflow.policy,
+            bounds: Bounds::default(),
+            fail_fast: false,
+            workdir: None,
+            state: RunState::Queued,
+            reason: None,
+            stop: None,
+            submitted_at: now,
+            started_at: None,
+            ended_at: None,
+            deadline: workflow.timeout.map(|timeout| now + timeout),
+            counts: Counts::default(),
+            stages_ended: 0,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Makes a run that has ended ready for `retry`.
+    pub fn reopen(&mut self, workflow: &Workflow, now: Time) {
+        self.state = RunState::Queued;
+        (self.reason, self.stop, self.ended_at) = (None, None, None);
+        self.deadline = workflow.timeout.map(|timeout| now + timeout);
+        self.notices.clear();
+    }
+
+    /// The summary, as far as it is stored.
+    pub fn view(&self) -> api::Run {
+        api::Run {
+            id: self.id,
+            name: self.name.clone(),
+            state: self.state,
+            reason: self.reason.clone(),
+            owner: self.owner.clone(),
+            policy: self.policy,
+            bounds: self.bounds,
+            submitted_at: self.submitted_at,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+            counts: self.counts,
+            used_bytes: Bytes::ZERO,
+            reserved_bytes: Bytes::ZERO,
+            notices: self.notices.clone(),
+            tasks: None,
+        }
+    }
+}
+
+/// Why a run ends early. A later kind overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// Tasks with `when: failure` or `always` still run.
+    FailFast,
+    TimedOut,
+    Cancelled,
+}
+
+/// A task has none until something happens to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub state: TaskState,
+    pub reason: Option<String>,
+    /// It failed, or did not run because something else did.
+    pub by_failure: bool,
+    pub attempts: u32,
+    /// The attempts that have counted against `retries`.
+    pub failures: u32,
+    pub losses: u32,
+    /// The largest cap that it has outgrown.
+    pub exceeded: Option<Bytes>,
+    /// The end of its `retry_delay`.
+    pub not_before: Option<Time>,
+    /// Declared outputs that its failed attempts made, to be removed before the next.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stale_outputs: BTreeSet<String>,
+}
+
+impl TaskRecord {
+    /// What it means for a task to have no record.
+    pub fn untouched(task: TaskView) -> Self {
+        Self {
+            state: if task.parents().is_empty() { TaskState::Queued } else { TaskState::Waiting },
+            reason: None,
+            by_failure: false,
+            attempts: 0,
+            failures: 0,
+            losses: 0,
+            exceeded: None,
+            not_before: None,
+            stale_outputs: BTreeSet::new(),
+        }
+    }
+
+    /// The record with which a task that did not succeed starts a `retry`.
+    pub fn reopened(&self, task: TaskView) -> Self {
+        let Self { attempts, exceeded, stale_outputs, .. } = self.clone();
+        Self { attempts, exceeded, stale_outputs, ..Self::untouched(task) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptRecord {
+    pub id: AttemptId,
+    pub shown: api::Attempt,
+    pub cap: Cap,
+    pub group: Group,
+    /// What was claimed on the node at its start. Attempts with [`Cap::Shared`] have one claim between them.
+    pub claim: Amount,
+    pub threads: u64,
+    #[serde(default, with = "duration::optional_seconds")]
+    pub expected: Option<Duration>,
+    pub log_length: u64,
+    /// One for each declared output, after a success.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<FileFacts>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub name: NodeName,
+    pub agent: Uuid,
+    pub launcher: Uuid,
+    pub offer: Offer,
+    /// Whether a restarted coordinator has to wait for it.
+    pub up: bool,
+}

@@ -1,0 +1,124 @@
+//! Keeps a run's queues in step with the cluster and with its stages, and sizes what is in them.
+
+use highwater_common::ids::TaskId;
+use highwater_common::units::Cpus;
+use highwater_common::workflow::{Memory, Policy};
+use highwater_predictor::Predictor;
+
+use super::{Input, Phase, Run};
+use crate::amount::Amount;
+use crate::cluster::Cluster;
+use crate::lane::Reach;
+use crate::sizing::{self, Limits, Need, Subject};
+use crate::stages::{Item, Site, Stages};
+use crate::verdict::Ceiling;
+
+impl Run {
+    /// Catches up with nodes that have come, gone or changed.
+    pub fn see(&mut self, cluster: &Cluster, oversubscribe: bool) {
+        if self.shape.replace(cluster.shape()) == Some(cluster.shape()) {
+            return;
+        }
+        let mut bound = Amount::from(self.record.bounds);
+        let total = cluster.present().fold(Cpus::ZERO, |total, (_, node)| total + node.pool.capacity().cpus);
+        self.cpu_unit = match self.record.bounds.cpus {
+            Some(cpus) if oversubscribe && cpus > total => {
+                Cpus::from_millis((total.millis() * 1000 / cpus.millis()).max(1))
+            }
+            _ => Cpus::ONE,
+        };
+        bound.cpus = sizing::scaled(bound.cpus, self.cpu_unit);
+        self.pool.resize(bound);
+        for lane in &mut self.lanes {
+            lane.reach = Reach::new(&lane.constraint, cluster);
+        }
+        let too_large: Vec<TaskId> = self.lanes.iter().flat_map(|lane| &lane.too_large).copied().collect();
+        too_large.into_iter().for_each(|task| self.admit(task));
+    }
+
+    /// Sets aside the newly ready tasks that no node is large enough for.
+    pub fn set_aside_misfits(&mut self) {
+        for task in std::mem::take(&mut self.unchecked) {
+            if let (Memory::Fixed(size), Some(most)) =
+                (self.workflow.task(task).memory(), self.lane(task).reach.most_memory())
+                && size > most
+                && self.task(task).phase == Phase::Ready
+            {
+                self.set_phase(task, Phase::TooLarge);
+            }
+        }
+    }
+
+    pub fn has_ready_tasks(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.ready.is_empty() && !lane.reach.nodes.is_empty())
+    }
+
+    pub fn ceiling(&self, task: TaskId) -> Ceiling {
+        match (self.lane(task).reach.most_memory(), self.record.bounds.memory_bytes) {
+            (most, Some(bound)) if most.is_none_or(|most| bound <= most) => Ceiling::Run(bound),
+            (Some(most), _) => Ceiling::Node(most),
+            (None, _) => Ceiling::Unknown,
+        }
+    }
+
+    /// What the task's next attempt is to have, as things stand. `None` if no node can hold it.
+    pub fn need(&mut self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {
+        let (revision, shape) = (predictor.revision(self.kind(id)), self.shape.unwrap_or_default());
+        if let Some(sized) =
+            self.task(id).sized.as_deref().filter(|sized| (sized.0, sized.1) == (revision, shape))
+        {
+            return Some(sized.2.clone());
+        }
+        let need = self.work_out_need(id, predictor)?;
+        self.tasks[id.index()].sized = Some(Box::new((revision, shape, need.clone())));
+        Some(need)
+    }
+
+    pub fn work_out_need(&self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {
+        let task = self.task(id);
+        let input = if let Input::Known(size) = task.input { size } else { None };
+        let subject = Subject {
+            task: self.workflow.task(id),
+            kind: self.kind(id),
+            input,
+            exceeded: task.record.exceeded,
+        };
+        let bound = Amount::from(self.record.bounds);
+        subject
+            .need(Limits { reach: &self.lane(id).reach, bound: &bound, cpu_unit: self.cpu_unit }, predictor)
+    }
+
+    /// Plans the stages once there are nodes and sizes to plan with, and opens each in its turn.
+    pub fn advance_stages(&mut self, cluster: &Cluster, predictor: &mut Predictor) {
+        let can_plan = self.probing == 0 && !cluster.awaits_nodes() && cluster.present().next().is_some();
+        if self.record.policy != Policy::Flow && self.stages.is_none() && can_plan {
+            self.stages = Some(self.plan_stages(cluster, predictor));
+            self.open_stage();
+        }
+        while self.stages.as_mut().is_some_and(Stages::advance) {
+            self.record.stages_ended += 1;
+            self.open_stage();
+        }
+    }
+
+    fn plan_stages(&self, cluster: &Cluster, predictor: &mut Predictor) -> Stages {
+        let mut item = |task: TaskId| match self.work_out_need(task, predictor) {
+            Some(need) => Item { amount: need.amount, nodes: &self.lane(task).reach.nodes },
+            None => Item { amount: Amount::default(), nodes: &[] },
+        };
+        let items: Vec<Option<Item>> = self
+            .workflow
+            .task_ids()
+            .map(|task| (self.task(task).phase != Phase::Ended).then(|| item(task)))
+            .collect();
+        Stages::plan(self.record.policy, &self.graph, &items, Site { cluster, bound: self.pool.capacity() })
+    }
+
+    fn open_stage(&mut self) {
+        let members =
+            self.stages.as_ref().and_then(Stages::current).into_iter().flat_map(|stage| &stage.tasks);
+        let staged: Vec<TaskId> =
+            members.map(|(task, _)| *task).filter(|task| self.task(*task).phase == Phase::Staged).collect();
+        staged.into_iter().for_each(|task| self.admit(task));
+    }
+}

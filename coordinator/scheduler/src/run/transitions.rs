@@ -1,0 +1,186 @@
+//! How a task goes from waiting to its end, and what that means for its children.
+
+use highwater_common::api::TaskState;
+use highwater_common::ids::TaskId;
+use highwater_common::link::FileFacts;
+use highwater_common::units::Bytes;
+use highwater_common::workflow::{self, Policy, When};
+
+use super::{Input, Phase, Run};
+use crate::records::{Stop, TaskRecord};
+
+impl Run {
+    /// Works out which tasks can go, from the records that the run was made with.
+    pub fn begin(&mut self) {
+        let tasks = self.workflow.task_ids();
+        let ended: Vec<TaskId> = tasks.filter(|task| self.task(*task).phase == Phase::Ended).collect();
+        for task in self.workflow.task_ids() {
+            if self.task(task).phase == Phase::Waiting && self.workflow.task(task).parents().is_empty() {
+                self.admit(task);
+            }
+        }
+        self.release_children(ended);
+    }
+
+    /// The one way to change a task's phase, which keeps its lane, its state and the counts true.
+    pub fn set_phase(&mut self, id: TaskId, phase: Phase) {
+        let task = &mut self.tasks[id.index()];
+        let lane = &mut self.lanes[task.lane];
+        match std::mem::replace(&mut task.phase, phase) {
+            Phase::Ready => _ = lane.ready.remove(&task.priority),
+            Phase::TooLarge => _ = lane.too_large.remove(&id),
+            Phase::Probing => {
+                lane.unprobed.remove(&id);
+                self.probing -= 1;
+            }
+            Phase::Running => _ = self.running.remove(&id),
+            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Ended => {}
+        }
+        match phase {
+            Phase::Ready => _ = lane.ready.insert(task.priority),
+            Phase::TooLarge => _ = lane.too_large.insert(id),
+            Phase::Probing => {
+                lane.unprobed.insert(id);
+                self.probing += 1;
+            }
+            Phase::Running | Phase::Ended => task.sized = None,
+            Phase::Waiting | Phase::Delayed | Phase::Staged => {}
+        }
+        match phase {
+            Phase::Waiting => self.set_state(id, TaskState::Waiting),
+            Phase::Running => self.set_state(id, TaskState::Running),
+            Phase::Ended => {}
+            _ => self.set_state(id, TaskState::Queued),
+        }
+    }
+
+    fn set_state(&mut self, task: TaskId, state: TaskState) {
+        let old = self.task(task).record.state;
+        if old != state {
+            *self.record.counts.of(old) -= 1;
+            *self.record.counts.of(state) += 1;
+            self.record_mut(task).state = state;
+        }
+    }
+
+    pub fn record_mut(&mut self, task: TaskId) -> &mut TaskRecord {
+        self.changed.insert(task);
+        &mut self.tasks[task.index()].record
+    }
+
+    /// Queues a task whose parents no longer hold it back.
+    pub fn admit(&mut self, task: TaskId) {
+        if self.task(task).input == Input::Unknown {
+            self.tasks[task.index()].input = self.input_from_outputs(task);
+        }
+        let stage_is_open = self.stages.as_ref().is_some_and(|stages| stages.is_open_to(task));
+        // `full-parallel` starts a stage whatever its tasks need, so it has no use for sizes.
+        let wants_size =
+            self.task(task).input == Input::Unknown && self.record.policy != Policy::FullParallel;
+        let phase = if self.task(task).record.not_before.is_some() {
+            Phase::Delayed
+        } else if wants_size {
+            Phase::Probing
+        } else if self.record.policy == Policy::Flow || stage_is_open {
+            self.unchecked.push(task);
+            Phase::Ready
+        } else {
+            Phase::Staged
+        };
+        self.set_phase(task, phase);
+    }
+
+    fn input_from_outputs(&self, task: TaskId) -> Input {
+        let task = self.workflow.task(task);
+        let sizes = task
+            .inputs()
+            .iter()
+            .map(|path| self.outputs.get(&workflow::resolve(task.workdir(), path)).copied());
+        sizes.sum::<Option<Bytes>>().map_or(Input::Unknown, |total| Input::Known(Some(total)))
+    }
+
+    pub fn note_outputs(&mut self, task: TaskId, files: &[FileFacts]) {
+        let task = self.workflow.task(task);
+        let paths = task.outputs().iter().map(|path| workflow::resolve(task.workdir(), path));
+        self.outputs.extend(paths.zip(files.iter().map(|file| file.size)));
+    }
+
+    pub fn on_probed(&mut self, task: TaskId, files: &[Option<FileFacts>]) {
+        if self.tasks.get(task.index()).is_some_and(|task| task.phase == Phase::Probing) {
+            let total = files.iter().map(|file| file.map(|file| file.size)).sum();
+            self.tasks[task.index()].input = Input::Known(total);
+            self.tasks[task.index()].sized = None;
+            self.admit(task);
+        }
+    }
+
+    /// Ends a task, and lets go or skips what comes after it.
+    pub fn end_task(&mut self, task: TaskId, state: TaskState, reason: Option<String>) {
+        let by_failure = state == TaskState::Failed || (state == TaskState::Cancelled && self.has_failed());
+        self.mark_ended(task, state, reason, by_failure);
+        self.release_children(vec![task]);
+    }
+
+    fn has_failed(&self) -> bool {
+        self.record.counts.failed > 0
+    }
+
+    fn mark_ended(&mut self, task: TaskId, state: TaskState, reason: Option<String>, by_failure: bool) {
+        if self.task(task).phase != Phase::Running {
+            self.passed_over.push(task);
+        }
+        self.set_phase(task, Phase::Ended);
+        self.set_state(task, state);
+        let record = self.record_mut(task);
+        (record.reason, record.by_failure, record.not_before) = (reason, by_failure, None);
+        if let Some(stages) = &mut self.stages {
+            stages.on_task_ended(task);
+        }
+    }
+
+    fn release_children(&mut self, mut ended: Vec<TaskId>) {
+        while let Some(parent) = ended.pop() {
+            let TaskRecord { state, by_failure, .. } = self.task(parent).record;
+            for position in 0..self.graph.children(parent).len() {
+                let id = self.graph.children(parent)[position];
+                let child = &mut self.tasks[id.index()];
+                child.parents_left -= 1;
+                child.after_failure |= by_failure;
+                let (all_ended, after_failure) = (child.parents_left == 0, child.after_failure);
+                let skip = match self.workflow.task(id).when() {
+                    _ if child.phase != Phase::Waiting => continue,
+                    When::Success if state != TaskState::Succeeded => {
+                        let verb = if state == TaskState::Failed { "" } else { "was " };
+                        format!("{} {verb}{state}", self.workflow.task(parent).name())
+                    }
+                    _ if !all_ended => continue,
+                    When::Failure if !after_failure => "nothing before it failed".into(),
+                    _ => {
+                        self.admit(id);
+                        continue;
+                    }
+                };
+                self.mark_ended(id, TaskState::Skipped, Some(skip), after_failure);
+                ended.push(id);
+            }
+        }
+    }
+
+    /// Whether the run's stop, if it has one, ends this task.
+    pub fn is_stopped(&self, task: TaskId) -> bool {
+        self.record
+            .stop
+            .is_some_and(|stop| stop != Stop::FailFast || self.workflow.task(task).when() == When::Success)
+    }
+
+    /// Cancels the tasks that the run's stop ends, as far as they are not running.
+    pub fn cancel_idle_tasks(&mut self) {
+        let is_idle = |task: &TaskId| !matches!(self.task(*task).phase, Phase::Running | Phase::Ended);
+        let idle: Vec<TaskId> =
+            self.workflow.task_ids().filter(is_idle).filter(|task| self.is_stopped(*task)).collect();
+        for &task in &idle {
+            self.mark_ended(task, TaskState::Cancelled, None, self.has_failed());
+        }
+        self.release_children(idle);
+    }
+}

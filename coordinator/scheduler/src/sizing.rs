@@ -1,0 +1,122 @@
+//! How much a task is given: from its file, its history and the size of the nodes that it can use.
+
+use std::time::Duration;
+
+use highwater_common::history::Kind;
+use highwater_common::link::{Cap, LEARNED_FLOOR};
+use highwater_common::units::{Bytes, Cpus};
+use highwater_common::workflow::{Memory, TaskView};
+use highwater_predictor::{Predictor, Query};
+
+use crate::amount::Amount;
+use crate::lane::Reach;
+
+/// Stands in for a duration of which nothing is known, in ranks and plans.
+pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
+
+/// What a task's next attempt is to have.
+#[derive(Clone, Debug)]
+pub struct Need {
+    /// What is counted on the node: the reservation, but no less than the floor under its cap.
+    pub amount: Amount,
+    pub reservation: Bytes,
+    pub cap: Cap,
+    pub threads: u64,
+    pub duration: Option<Duration>,
+    /// Says that it gets less than it asked for.
+    pub notice: Option<String>,
+}
+
+/// A task, and what is known of it so far.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub task: TaskView<'a>,
+    pub kind: &'a Kind,
+    pub input: Option<Bytes>,
+    pub exceeded: Option<Bytes>,
+}
+
+/// What bounds a run's tasks.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    pub reach: &'a Reach,
+    /// The run's bounds, with cpus as the user counts them.
+    pub bound: &'a Amount,
+    /// What one of the run's cpus counts as on a node. It is less than one where the run oversubscribes.
+    pub cpu_unit: Cpus,
+}
+
+impl Limits<'_> {
+    /// The most memory that one attempt can have. `None` while there is no node for it.
+    pub fn ceiling(&self) -> Option<Bytes> {
+        Some(self.reach.most_memory()?.min(self.bound.memory))
+    }
+}
+
+/// Cpus as a user counts them, as they count on a node.
+pub fn scaled(cpus: Cpus, unit: Cpus) -> Cpus {
+    Cpus::from_millis((cpus.millis().saturating_mul(unit.millis()) / 1000).max(1))
+}
+
+impl Subject<'_> {
+    fn ask<T>(&self, largest: Bytes, question: impl FnOnce(&Query) -> T) -> T {
+        let (features, requested) = (self.task.features(), self.task.memory().requested());
+        question(&Query {
+            input: self.input,
+            features: &features,
+            requested,
+            exceeded: self.exceeded,
+            largest,
+        })
+    }
+
+    /// History overrides the file's `duration`, which is only a first guess.
+    pub fn duration(&self, predictor: &mut Predictor) -> Option<Duration> {
+        let learned = self.ask(Bytes::MAX, |query| predictor.duration(self.kind, query));
+        let expected = learned.map(|estimate| estimate.mean).or(self.task.duration())?;
+        Some(expected.min(self.task.timeout().unwrap_or(Duration::MAX)))
+    }
+
+    /// `None` if no node can hold it.
+    pub fn need(&self, limits: Limits, predictor: &mut Predictor) -> Option<Need> {
+        let (name, ceiling) = (self.task.name(), limits.ceiling()?);
+        let asked_cpus = self.task.cpus().min(limits.bound.cpus);
+        let cpus = scaled(asked_cpus, limits.cpu_unit);
+        let mut notice = None;
+        let (reservation, memory, cap) = match self.task.memory() {
+            Memory::Fixed(size) if size > ceiling => return None,
+            Memory::Fixed(size) => (size, size, Cap::Fixed),
+            Memory::Learned { start, max } => {
+                let max_or_any = max.unwrap_or(Bytes::MAX);
+                let largest = ceiling.min(max_or_any);
+                let learned = self.ask(largest, |query| predictor.memory(self.kind, query));
+                let wanted =
+                    learned.and_then(|estimate| estimate.ladder.first().copied()).unwrap_or_else(|| {
+                        let doubled = self.exceeded.unwrap_or_default().times(2.0);
+                        start.unwrap_or_else(|| fair_share(cpus, limits).min(largest)).max(doubled)
+                    });
+                if wanted.min(max_or_any) > ceiling && self.exceeded.is_none() {
+                    notice =
+                        Some(format!("{name} may need {wanted}, and gets all that there is: {ceiling}."));
+                }
+                (wanted.min(largest), wanted.max(LEARNED_FLOOR).min(largest), Cap::Learned { max })
+            }
+        };
+        let given_cpus = cpus.min(limits.reach.most_cpus(memory));
+        let threads = if given_cpus < cpus { given_cpus.threads() } else { asked_cpus.threads() };
+        if self.task.cpus() > Cpus::ONE && (given_cpus < cpus || asked_cpus < self.task.cpus()) {
+            let (asked, given) = (self.task.cpus(), if given_cpus < cpus { given_cpus } else { asked_cpus });
+            notice = Some(format!("{name} asks for {asked} cpus, and gets all that there are: {given}."));
+        }
+        let amount = Amount { memory, cpus: given_cpus, resources: self.task.resources() };
+        Some(Need { amount, reservation, cap, threads, duration: self.duration(predictor), notice })
+    }
+}
+
+/// The memory that goes with so many cpus, on a node and within the run's bounds.
+fn fair_share(cpus: Cpus, limits: Limits) -> Bytes {
+    let usable_cpus = scaled(limits.bound.cpus, limits.cpu_unit).min(limits.reach.total_cpus);
+    let per_cpu = limits.reach.memory_per_cpu.min(limits.bound.memory.as_f64() / usable_cpus.as_f64());
+    // Rounded down, so that the shares of all the cpus fit together.
+    Bytes::from_f64((per_cpu * cpus.as_f64()).floor()).max(Bytes(1))
+}

@@ -1,0 +1,85 @@
+//! The stage policies: a run is cut into stages, and each starts when the one before it has ended.
+
+mod pack;
+mod roomy;
+
+use std::collections::BTreeMap;
+
+use highwater_common::ids::TaskId;
+use highwater_common::workflow::Policy;
+
+pub use pack::{Item, Site};
+
+use crate::amount::Amount;
+use crate::cluster::NodeIndex;
+use crate::graph::Graph;
+
+#[derive(Debug, Default)]
+pub struct Stage {
+    /// Each with the node planned for it, if one could hold it.
+    pub tasks: Vec<(TaskId, Option<NodeIndex>)>,
+    /// What it takes of each node that it uses.
+    pub load: BTreeMap<NodeIndex, Amount>,
+}
+
+/// A run's stages, and how far it has got.
+#[derive(Debug)]
+pub struct Stages {
+    stages: Vec<Stage>,
+    /// By task: its stage, and the node planned for its first attempt.
+    places: Vec<(usize, Option<NodeIndex>)>,
+    /// By stage: the tasks that have not ended.
+    left: Vec<usize>,
+    current: usize,
+}
+
+impl Stages {
+    /// `items` has one for each task, or `None` where the task has ended.
+    pub fn plan(policy: Policy, graph: &Graph, items: &[Option<Item>], site: Site) -> Self {
+        let levels = graph.levels(|task| items[task.index()].is_some());
+        let stages = match policy {
+            Policy::Flow | Policy::Idm => pack::first_fit(levels, graph, items, site),
+            Policy::CIdm => {
+                pack::consolidate(pack::first_fit(levels, graph, items, site), graph, items, site)
+            }
+            Policy::FullParallel => {
+                levels.into_iter().map(|level| pack::spread(level, items, site)).collect()
+            }
+        };
+        let mut places = vec![(0, None); items.len()];
+        for (index, stage) in stages.iter().enumerate() {
+            for (task, node) in &stage.tasks {
+                places[task.index()] = (index, *node);
+            }
+        }
+        Self { left: stages.iter().map(|stage| stage.tasks.len()).collect(), stages, places, current: 0 }
+    }
+
+    pub fn current(&self) -> Option<&Stage> {
+        self.stages.get(self.current)
+    }
+
+    pub fn is_open_to(&self, task: TaskId) -> bool {
+        self.places[task.index()].0 <= self.current
+    }
+
+    pub fn planned_node(&self, task: TaskId) -> Option<NodeIndex> {
+        self.places[task.index()].1
+    }
+
+    /// Lets the task's further attempts go wherever there is room.
+    pub fn unpin(&mut self, task: TaskId) {
+        self.places[task.index()].1 = None;
+    }
+
+    pub fn on_task_ended(&mut self, task: TaskId) {
+        self.left[self.places[task.index()].0] -= 1;
+    }
+
+    /// Moves on by one stage, if the current one has ended.
+    pub fn advance(&mut self) -> bool {
+        let ended = self.left.get(self.current) == Some(&0);
+        self.current += usize::from(ended);
+        ended
+    }
+}

@@ -1,0 +1,150 @@
+//! Packs tasks into stages, after ASPIDE's intelligent data manager. A stage is one bin on each node.
+
+use std::cmp::Reverse;
+
+use highwater_common::ids::TaskId;
+use highwater_common::units::{Bytes, Cpus};
+
+use super::Stage;
+use super::roomy::Roomy;
+use crate::amount::Amount;
+use crate::cluster::{Cluster, NodeIndex};
+use crate::graph::Graph;
+
+/// A task to be packed.
+#[derive(Clone, Debug)]
+pub struct Item<'a> {
+    pub amount: Amount,
+    /// The nodes that it may use. Empty if none can hold it.
+    pub nodes: &'a [NodeIndex],
+}
+
+/// Where the stages will run.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub cluster: &'a Cluster,
+    /// The run's bounds, which hold for a stage as a whole.
+    pub bound: &'a Amount,
+}
+
+impl Site<'_> {
+    fn free(&self, stage: &Stage, node: NodeIndex) -> Amount {
+        let mut free = self.cluster[node].pool.capacity().clone();
+        stage.load.get(&node).inspect(|load| free.subtract(load));
+        free
+    }
+
+    fn unspent(&self, stage: &Stage) -> Amount {
+        let mut unspent = self.bound.clone();
+        stage.load.values().for_each(|load| unspent.subtract(load));
+        unspent
+    }
+
+    fn bin_for(&self, stage: &Stage, item: &Item) -> Option<NodeIndex> {
+        let within_bound = item.amount.without_resources().fits_in(&self.unspent(stage));
+        item.nodes.iter().copied().find(|node| within_bound && item.amount.fits_in(&self.free(stage, *node)))
+    }
+
+    /// The most memory that one more task could have in the stage.
+    fn room(&self, stage: &Stage) -> Bytes {
+        let usable = |free: Amount| if free.cpus > Cpus::ZERO { free.memory } else { Bytes::ZERO };
+        let bins = self.cluster.present().map(|(node, _)| usable(self.free(stage, node)));
+        bins.max().unwrap_or_default().min(usable(self.unspent(stage)))
+    }
+}
+
+impl Stage {
+    fn put(&mut self, task: TaskId, item: &Item, node: Option<NodeIndex>) {
+        self.tasks.push((task, node));
+        if let Some(node) = node {
+            self.load.entry(node).or_default().add(&item.amount);
+        }
+    }
+}
+
+fn largest_first<'a, 'b>(tasks: Vec<TaskId>, items: &'a [Option<Item<'b>>]) -> Vec<(TaskId, &'a Item<'b>)> {
+    let mut sorted: Vec<_> =
+        tasks.into_iter().filter_map(|task| Some((task, items[task.index()].as_ref()?))).collect();
+    sorted.sort_by_key(|(_, item)| Reverse(item.amount.memory));
+    sorted
+}
+
+/// `idm`: level by level, largest first, each task goes in the first stage after its parents' that has room.
+pub fn first_fit(levels: Vec<Vec<TaskId>>, graph: &Graph, items: &[Option<Item>], site: Site) -> Vec<Stage> {
+    let mut stages: Vec<Stage> = Vec::new();
+    let mut roomy = Roomy::new(items.len());
+    let mut earliest = vec![0; items.len()];
+    for (task, item) in levels.into_iter().flat_map(|level| largest_first(level, items)) {
+        let memory = item.amount.memory.max(Bytes(1));
+        let mut candidates = std::iter::successors(roomy.first(earliest[task.index()], memory), |last| {
+            roomy.first(last + 1, memory)
+        });
+        let index =
+            candidates.find(|index| site.bin_for(&stages[*index], item).is_some()).unwrap_or(stages.len());
+        if index == stages.len() {
+            stages.push(Stage::default());
+        }
+        let stage = &mut stages[index];
+        stage.put(task, item, site.bin_for(stage, item));
+        roomy.set(index, site.room(stage));
+        for child in graph.children(task) {
+            earliest[child.index()] = earliest[child.index()].max(index + 1);
+        }
+    }
+    stages
+}
+
+/// `c-idm`: each stage that nothing depends on moves into the first later stage with room for all of it.
+pub fn consolidate(mut stages: Vec<Stage>, graph: &Graph, items: &[Option<Item>], site: Site) -> Vec<Stage> {
+    let mut roomy = Roomy::new(stages.len());
+    stages.iter().enumerate().for_each(|(index, stage)| roomy.set(index, site.room(stage)));
+    for from in 0..stages.len() {
+        let tasks: Vec<TaskId> = stages[from].tasks.iter().map(|(task, _)| *task).collect();
+        if tasks.iter().flat_map(|task| graph.children(*task)).any(|child| items[child.index()].is_some()) {
+            continue;
+        }
+        let moving = largest_first(tasks, items);
+        let largest = moving.first().map(|(_, item)| item.amount.memory).unwrap_or_default().max(Bytes(1));
+        let merged = |into: usize| {
+            let mut added = Stage { tasks: Vec::new(), load: stages[into].load.clone() };
+            for (task, item) in &moving {
+                added.put(*task, item, Some(site.bin_for(&added, item)?));
+            }
+            Some((into, added))
+        };
+        let found =
+            std::iter::successors(roomy.first(from + 1, largest), |last| roomy.first(last + 1, largest))
+                .find_map(merged);
+        if let Some((into, added)) = found {
+            stages[into].tasks.extend(added.tasks);
+            stages[into].load = added.load;
+            roomy.set(into, site.room(&stages[into]));
+            stages[from] = Stage::default();
+        }
+    }
+    stages.retain(|stage| !stage.tasks.is_empty());
+    stages
+}
+
+/// `full-parallel`: a whole level at once, whatever it needs, each task on the least loaded node. The stage
+/// takes all the memory of each node that it uses, or that node's part of the run's bound.
+pub fn spread(level: Vec<TaskId>, items: &[Option<Item>], site: Site) -> Stage {
+    let mut stage = Stage::default();
+    for (task, item) in largest_first(level, items) {
+        let fullness = |node: &NodeIndex| {
+            let load = stage.load.get(node).map(|load| load.memory).unwrap_or_default() + item.amount.memory;
+            load.as_f64() / site.cluster[*node].pool.capacity().memory.as_f64()
+        };
+        let node = item.nodes.iter().copied().min_by(|a, b| fullness(a).total_cmp(&fullness(b)));
+        stage.put(task, item, node);
+    }
+    let wanted: Bytes = stage.load.values().map(|load| load.memory).sum();
+    let nodes = stage.load.len().max(1) as u64;
+    for (node, load) in &mut stage.load {
+        let part = site.bound.memory.as_f64() * load.memory.as_f64() / wanted.as_f64();
+        load.memory = Bytes::from_f64(part.floor()).min(site.bound.memory);
+        load.cpus = load.cpus.min(Cpus::from_millis((site.bound.cpus.millis() / nodes).max(1)));
+        load.clamp_to(site.cluster[*node].pool.capacity());
+    }
+    stage
+}

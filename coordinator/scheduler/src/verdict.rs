@@ -1,0 +1,93 @@
+//! What follows an attempt: the task's end, or another try.
+
+use highwater_common::attempt::Outcome;
+use highwater_common::link::{AttemptResult, Cap};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::TaskView;
+
+use crate::records::{AttemptRecord, TaskRecord};
+
+/// How often a task may be lost with its node. A task that takes nodes down must not take them all.
+const MOST_LOSSES: u32 = 5;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Succeeded,
+    Failed(String),
+    /// Again, at once and at no cost to `retries`.
+    Again,
+    /// Again, after `retry_delay`.
+    Retry,
+}
+
+/// The most that a task can be given, and what sets that.
+#[derive(Clone, Copy)]
+pub enum Ceiling {
+    Node(Bytes),
+    Run(Bytes),
+    /// No node for it is up, so nothing is known.
+    Unknown,
+}
+
+/// Counts the attempt in `record`, and decides.
+pub fn judge(
+    task: TaskView,
+    record: &mut TaskRecord,
+    attempt: &AttemptRecord,
+    result: &AttemptResult,
+    ceiling: Ceiling,
+) -> Verdict {
+    let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
+    record.stale_outputs.extend(result.created_outputs.iter().cloned());
+    let verdict = match (result.outcome, attempt.cap) {
+        (Outcome::Succeeded, _) => return Verdict::Succeeded,
+        (Outcome::Lost | Outcome::Cancelled, _) => {
+            record.losses += 1;
+            if record.losses > MOST_LOSSES {
+                return Verdict::Failed(format!("was lost {} times. The last time: {reason}", record.losses));
+            }
+            Verdict::Again
+        }
+        (Outcome::OutOfMemory, Cap::Shared { .. }) => {
+            record.exceeded = record.exceeded.max(result.peak);
+            Verdict::Again
+        }
+        (Outcome::OutOfMemory, Cap::Learned { max }) => {
+            let had = result.cap.unwrap_or_default().max(attempt.claim.memory);
+            record.exceeded = record.exceeded.max(Some(had));
+            if let Some(advice) = nothing_larger(had, max, ceiling) {
+                return Verdict::Failed(advice);
+            }
+            Verdict::Again
+        }
+        (Outcome::OutOfMemory, Cap::Fixed) => {
+            let size = attempt.shown.reserved_bytes;
+            let advice =
+                format!("needs more than its fixed {size}. Raise `memory`, or remove it to have it learned");
+            return ordinary_failure(task, record, advice);
+        }
+        (Outcome::Failed | Outcome::TimedOut, _) => return ordinary_failure(task, record, reason),
+    };
+    if task.rerun() { verdict } else { Verdict::Failed(format!("{reason}, and may not be started twice")) }
+}
+
+fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {
+    record.failures += 1;
+    if task.rerun() && record.failures <= task.retries() { Verdict::Retry } else { Verdict::Failed(reason) }
+}
+
+/// Advice, if a task that outgrew `had` cannot be given more.
+fn nothing_larger(had: Bytes, max: Option<Bytes>, ceiling: Ceiling) -> Option<String> {
+    // The kernel rounds a cap down to whole pages.
+    let reached = |limit: Bytes| had + Bytes::kib(64) >= limit;
+    match (max, ceiling) {
+        (Some(max), _) if reached(max) => Some(format!("needs more than its `max` of {max}. Raise that")),
+        (_, Ceiling::Run(most)) if reached(most) => {
+            Some(format!("needs more than the {most} that the run is bounded to. Raise --memory"))
+        }
+        (_, Ceiling::Node(most)) if reached(most) => Some(format!(
+            "needs more than the largest node has ({most}). Make it need less, or add a larger node"
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,105 @@
+//! `/api/v1/kinds`: what has been measured and learned.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use highwater_common::api::{KindHistory, KindPage, KindSummary};
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Kind;
+use highwater_common::text::did_you_mean;
+use highwater_common::units::Bytes;
+use highwater_predictor::Predictor;
+
+use super::problem::Refusal;
+use super::runs::Paging;
+use super::{ApiError, App, extract};
+use crate::auth::Identity;
+use crate::store::{Store, StoreError};
+
+const OBSERVATIONS_SHOWN: usize = 20;
+/// How many names are searched for one that a misspelt name stands for.
+const NAMES_SEARCHED: usize = 5000;
+
+/// Up to `count` of the kinds that the owner can use, by name. Its own hide shared ones of the same name.
+fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<Vec<Kind>, StoreError> {
+    let (own, shared) = (store.kinds(Some(owner), after).take(count), store.kinds(None, after).take(count));
+    let mut kinds = own.chain(shared).collect::<Result<Vec<_>, _>>()?;
+    kinds.sort_by(|a, b| a.name.cmp(&b.name));
+    kinds.dedup_by(|a, b| a.name == b.name);
+    kinds.truncate(count);
+    Ok(kinds)
+}
+
+fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
+    let (mut attempts, mut out_of_memory, mut largest_peak_bytes, mut latest) = (0, 0, None, None);
+    for observation in store.observations(kind) {
+        let observation = observation?;
+        attempts += 1;
+        out_of_memory += u64::from(observation.outcome == Outcome::OutOfMemory);
+        largest_peak_bytes = largest_peak_bytes.max(observation.peak_bytes);
+        latest = Some(observation);
+    }
+    let mut predictor = Predictor::default();
+    store.learn(kind, &mut predictor)?;
+    let query = latest.as_ref().map(|latest| highwater_predictor::Query {
+        input: latest.input_bytes,
+        features: &latest.features,
+        requested: latest.requested_bytes,
+        exceeded: None,
+        largest: Bytes::MAX,
+    });
+    Ok(KindSummary {
+        name: kind.name.clone(),
+        shared: kind.owner.is_none(),
+        attempts,
+        out_of_memory,
+        largest_peak_bytes,
+        next_reservation_bytes: query
+            .and_then(|query| predictor.memory(kind, &query)?.ladder.first().copied()),
+        expected_duration_s: query
+            .and_then(|query| Some(predictor.duration(kind, &query)?.mean.as_secs_f64())),
+    })
+}
+
+/// The shared kinds and the caller's own, by name.
+#[utoipa::path(get, path = "/api/v1/kinds", operation_id = "list_kinds", params(Paging),
+    responses((status = 200, description = "A page of kinds", body = KindPage), Refusal))]
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<KindPage>, ApiError> {
+    let limit = extract::page_size(paging.limit)?;
+    app.read(move |store| {
+        let kinds = visible(store, &caller.name, &paging.after.unwrap_or_default(), limit + 1)?;
+        let next = (kinds.len() > limit).then(|| kinds[limit - 1].name.clone());
+        let kinds = kinds.iter().take(limit).map(|kind| summarise(store, kind)).collect::<Result<_, _>>()?;
+        Ok(Json(KindPage { kinds, next }))
+    })
+    .await
+}
+
+/// One kind, with its latest attempts.
+#[utoipa::path(get, path = "/api/v1/kinds/{kind}", operation_id = "show_kind",
+    params(("kind" = String, Path, description = "The kind's name, with a slash in it written as %2F")),
+    responses((status = 200, description = "The kind", body = KindHistory), Refusal))]
+pub async fn show(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path(name): Path<String>,
+) -> Result<Json<KindHistory>, ApiError> {
+    app.read(move |store| {
+        for owner in [Some(caller.name.clone()), None] {
+            let kind = Kind { owner, name: name.clone() };
+            let observations = store.latest_observations(&kind, OBSERVATIONS_SHOWN)?;
+            if !observations.is_empty() {
+                return Ok(Json(KindHistory { summary: summarise(store, &kind)?, observations }));
+            }
+        }
+        let known = visible(store, &caller.name, "", NAMES_SEARCHED)?;
+        let hint = did_you_mean(&name, known.iter().map(|kind| kind.name.as_str()));
+        Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
+    })
+    .await
+}

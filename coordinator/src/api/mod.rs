@@ -1,0 +1,154 @@
+//! The REST API: one file for each resource. Its OpenAPI document is generated from the handlers.
+
+mod agents;
+mod extract;
+mod guard;
+mod health;
+mod kinds;
+mod logs;
+mod nodes;
+mod plans;
+mod problem;
+mod runs;
+mod submissions;
+mod tasks;
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE};
+use highwater_common::workflow::MAX_WORKFLOW_BYTES;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use problem::ApiError;
+
+use crate::auth::Tokens;
+use crate::clock::Clock;
+use crate::event_loop::CoreHandle;
+use crate::store::Store;
+use crate::writer::Writer;
+
+const SMALL_BODY_BYTES: usize = 4 << 20;
+const REPORT_BYTES: usize = 64 << 20;
+
+/// What the handlers share.
+pub struct App {
+    pub core: CoreHandle,
+    pub log_relay: logs::Relay,
+    /// The number of clients' requests in progress. `None` once no more are taken.
+    pub requests: watch::Sender<Option<usize>>,
+    /// Ends long polls at a shutdown.
+    pub closing: CancellationToken,
+    store: Arc<Store>,
+    writer: Arc<Writer>,
+    tokens: Tokens,
+    clock: Clock,
+    local: bool,
+    /// Idempotency keys in use, and runs being retried, so that two requests never start the same thing.
+    starting: [Mutex<()>; 64],
+}
+
+impl App {
+    pub fn new(
+        core: CoreHandle,
+        store: Arc<Store>,
+        writer: Arc<Writer>,
+        tokens: Tokens,
+        clock: Clock,
+        local: bool,
+    ) -> Self {
+        let (log_relay, requests, closing) =
+            (logs::Relay::default(), watch::Sender::new(Some(0)), CancellationToken::new());
+        let starting = std::array::from_fn(|_| Mutex::new(()));
+        Self { core, log_relay, requests, closing, store, writer, tokens, clock, local, starting }
+    }
+
+    /// Runs work that reads the store, or grows with a workflow, off the threads that answer requests.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        tokio::task::spawn_blocking(move || work(&store)).await?
+    }
+
+    /// Like [`Self::blocking`], once the store shows all that has happened so far.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if self.writer.failure().is_none() {
+            self.core.synced().await?;
+        }
+        self.blocking(work).await
+    }
+
+    fn require_writable(&self) -> Result<(), ApiError> {
+        self.writer.failure().map_or(Ok(()), |failure| Err(ApiError::unavailable(failure)))
+    }
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Highwater", description = "A memory-aware workflow scheduler. Lists of states and outcomes may grow."),
+    security(("token" = []))
+)]
+struct Document;
+
+fn client_routes() -> OpenApiRouter<Arc<App>> {
+    let with_workflows = OpenApiRouter::new()
+        .routes(routes!(runs::list, submissions::submit_file))
+        .routes(routes!(submissions::submit))
+        .routes(routes!(plans::plan))
+        .layer(DefaultBodyLimit::max(MAX_WORKFLOW_BYTES + SMALL_BODY_BYTES));
+    OpenApiRouter::new()
+        .routes(routes!(runs::show))
+        .routes(routes!(runs::progress))
+        .routes(routes!(runs::cancel))
+        .routes(routes!(submissions::retry))
+        .routes(routes!(tasks::list))
+        .routes(routes!(tasks::show))
+        .routes(routes!(logs::show))
+        .routes(routes!(nodes::list))
+        .routes(routes!(kinds::list))
+        .routes(routes!(kinds::show))
+        .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
+        .merge(with_workflows)
+}
+
+fn open_routes() -> OpenApiRouter<Arc<App>> {
+    OpenApiRouter::new().routes(routes!(health::health)).routes(routes!(health::ready))
+}
+
+/// The OpenAPI document. The agents' routes are between Highwater's own parts, and are not in it.
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    let mut document = OpenApiRouter::with_openapi(Document::openapi())
+        .merge(client_routes())
+        .merge(open_routes())
+        .into_openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document
+}
+
+pub fn router(app: Arc<App>) -> Router {
+    let agent_routes = Router::new()
+        .route(EXCHANGE_ROUTE, post(agents::exchange))
+        .route(LOG_ROUTE, post(agents::receive_log))
+        .layer(DefaultBodyLimit::max(REPORT_BYTES))
+        .route_layer(middleware::from_fn_with_state(app.clone(), guard::agents_only));
+    Router::from(client_routes())
+        .route_layer(middleware::from_fn_with_state(app.clone(), guard::clients_only))
+        .merge(agent_routes)
+        .merge(open_routes())
+        .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
+        .layer(middleware::map_response(problem::from_plain_errors))
+        .with_state(app)
+}

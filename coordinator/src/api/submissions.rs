@@ -1,0 +1,264 @@
+//! Starting runs: a workflow as a body, a full submission, or a retry.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use highwater_common::api::{Bounds, NodeSpec, Retry, Run, RunState, Submission, Work, WorkflowText};
+use highwater_common::ids::RunId;
+use highwater_common::text::did_you_mean;
+use highwater_common::units::{self, Cpus};
+use highwater_common::workflow::{self, Workflow};
+use highwater_scheduler::records::RunRecord;
+use highwater_scheduler::{RunSource, fit};
+use tokio::sync::MutexGuard;
+use uuid::Uuid;
+
+use super::guard::InProgress;
+use super::problem::Refusal;
+use super::{ApiError, App, extract};
+use crate::auth::{self, Identity};
+use crate::store::{Request, Write};
+
+const LONGEST_KEY: usize = 255;
+const LONGEST_PATH: usize = 4096;
+
+/// Starts a run of the workflow in the body, which is YAML or JSON and must have a `name`.
+#[utoipa::path(post, path = "/api/v1/runs", operation_id = "submit_workflow",
+    request_body(content = String, content_type = "application/yaml", example = "name: hello\ntasks:\n  greet: { run: echo hello }\n"),
+    params(
+        ("workdir" = Option<String>, Query, description = "An absolute path on the nodes. The default is a fresh folder on each"),
+        ("set" = Option<Vec<String>>, Query, description = "NAME=VALUE, for one of the workflow's `params`"),
+        ("policy" = Option<highwater_common::workflow::Policy>, Query, description = "Overrides the workflow's own"),
+        ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
+        ("cpus" = Option<f64>, Query, description = "Bounds the run"),
+        ("fail_fast" = Option<bool>, Query, description = "Cancels the other tasks as soon as one fails"),
+        ("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with the same key gives the same run"),
+    ),
+    responses((status = 201, description = "The run, which is on disk", body = Run), Refusal))]
+pub async fn submit_file(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Query(query): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+    text: String,
+) -> Result<Response, ApiError> {
+    create(app, caller, &headers, from_query(text, query)?).await
+}
+
+/// Starts a run, with all that the command line can say about it.
+#[utoipa::path(post, path = "/api/v1/submissions", operation_id = "submit", request_body = Submission,
+    params(("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with the same key gives the same run")),
+    responses((status = 201, description = "The run, which is on disk", body = Run), Refusal))]
+pub async fn submit(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, ApiError> {
+    let submission = app.blocking(move |_| extract::json(&body)).await?;
+    create(app, caller, &headers, submission).await
+}
+
+fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, ApiError> {
+    let mut source = WorkflowText { text, ..WorkflowText::default() };
+    let (mut workdir, mut policy, mut bounds, mut fail_fast) = (None, None, Bounds::default(), false);
+    for (name, value) in query {
+        let refuse = |cause: &dyn std::fmt::Display| ApiError::bad_request(format!("{name}: {cause}"));
+        match name.as_str() {
+            "workdir" => workdir = Some(PathBuf::from(value)),
+            "policy" => policy = Some(value.parse().map_err(|error| refuse(&error))?),
+            "memory" => bounds.memory_bytes = Some(value.parse().map_err(|error| refuse(&error))?),
+            "cpus" => bounds.cpus = Some(value.parse().map_err(|error| refuse(&error))?),
+            "fail_fast" => fail_fast = value.parse().map_err(|_| refuse(&"write true or false"))?,
+            "set" => {
+                let (param, value) = value.split_once('=').ok_or_else(|| refuse(&"write set=NAME=VALUE"))?;
+                source.set.insert(param.into(), value.into());
+            }
+            _ => {
+                let hint = did_you_mean(&name, ["workdir", "policy", "memory", "cpus", "fail_fast", "set"]);
+                return Err(refuse(&format!("this route has no such parameter{hint}")));
+            }
+        }
+    }
+    Ok(Submission { work: Work::Workflow(source), workdir, policy, bounds, fail_fast, caller: None })
+}
+
+/// Checks a submission, and gives its workflow.
+pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
+    let directory = submission.workdir.as_deref();
+    let is_usable = |path: &std::path::Path| {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        path.is_absolute() && bytes.len() <= LONGEST_PATH && !bytes.contains(&0)
+    };
+    if !directory.is_none_or(is_usable) {
+        return Err(ApiError::bad_request("workdir must be an absolute path, as the nodes see it"));
+    }
+    let workflow = match &submission.work {
+        Work::Workflow(source) => workflow::read(source, directory)?,
+        Work::Command(command) => workflow::single_command(command)?,
+    };
+    check_bounds(&workflow, submission.bounds)?;
+    Ok(workflow)
+}
+
+fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), ApiError> {
+    if bounds.memory_bytes == Some(units::Bytes::ZERO) || bounds.cpus == Some(Cpus::ZERO) {
+        return Err(ApiError::bad_request("a run's bounds on memory and cpus must be above zero"));
+    }
+    Ok(fit::check_bounds(workflow, bounds)?)
+}
+
+async fn create(
+    app: Arc<App>,
+    caller: Identity,
+    headers: &HeaderMap,
+    submission: Submission,
+) -> Result<Response, ApiError> {
+    let key = match headers.get("idempotency-key").map(|key| key.to_str()) {
+        None => None,
+        Some(Ok(key)) if (1..=LONGEST_KEY).contains(&key.len()) => Some(key.to_owned()),
+        Some(_) => {
+            return Err(ApiError::bad_request(format!(
+                "Idempotency-Key must be 1 to {LONGEST_KEY} ASCII characters"
+            )));
+        }
+    };
+    let run = app.summary(to_the_end(&app, app.clone().start(caller.name, key, submission)).await?).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/runs/{}", run.id))], Json(run))
+        .into_response())
+}
+
+/// Does all of `work` even if its client goes away, so that a run is started whole or not at all.
+async fn to_the_end(
+    app: &Arc<App>,
+    work: impl Future<Output = Result<RunId, ApiError>> + Send + 'static,
+) -> Result<RunId, ApiError> {
+    let in_progress = InProgress::new(app)?;
+    tokio::spawn(async { (work.await, drop(in_progress)).0 }).await?
+}
+
+impl App {
+    /// A local server's one node is all that there will ever be, so what does not fit it is refused.
+    async fn fixed_nodes(&self) -> Result<Option<Vec<NodeSpec>>, ApiError> {
+        Ok(if self.local { Some(self.core.ask(|core, _| core.scheduler.node_specs()).await?) } else { None })
+    }
+
+    async fn exclusively(&self, subject: impl Hash) -> MutexGuard<'_, ()> {
+        let mut hasher = DefaultHasher::new();
+        subject.hash(&mut hasher);
+        self.starting[usize::from(hasher.finish().to_le_bytes()[0]) % self.starting.len()].lock().await
+    }
+
+    async fn start(
+        self: Arc<Self>,
+        owner: String,
+        key: Option<String>,
+        submission: Submission,
+    ) -> Result<RunId, ApiError> {
+        self.require_writable()?;
+        let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock, self.fixed_nodes().await?);
+        let _alone = match &key {
+            Some(key) => Some(self.exclusively((&owner, key)).await),
+            None => None,
+        };
+        let (id, fresh) = (self.blocking(move |store| {
+            let mut writes = vec![Write::Listed(id)];
+            if let Some(key) = key {
+                // The caller's environment is left out: it differs from one shell to the next.
+                let Submission { work, workdir, policy, bounds, fail_fast, caller: _ } = &submission;
+                let content = serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast));
+                let digest = auth::digest(&content.map_err(ApiError::bad_request)?);
+                match store.request(&owner, &key)? {
+                    Some(earlier) if earlier.digest == digest => return Ok((earlier.run, None)),
+                    Some(earlier) => {
+                        let detail = format!(
+                            "this Idempotency-Key started the run {}, from another request",
+                            earlier.run
+                        );
+                        return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, detail));
+                    }
+                    None => writes.push(Write::Idempotency {
+                        owner: owner.clone(),
+                        key,
+                        request: Request { digest, run: id },
+                    }),
+                }
+            }
+            let workflow = Arc::new(read(&submission)?);
+            fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&workflow, &nodes))?;
+            let Submission { workdir, policy, bounds, fail_fast, caller, .. } = submission;
+            let history = store.history_for(&workflow, &owner)?;
+            store.put_workflow(id, &workflow, caller.as_ref())?;
+            let record = RunRecord::new(id, &workflow, &owner, clock.now());
+            let record =
+                RunRecord { policy: policy.unwrap_or(workflow.policy), workdir, bounds, fail_fast, ..record };
+            let source =
+                RunSource { caller: caller.map(Arc::new), history, ..RunSource::new(record, workflow) };
+            Ok((id, Some((source.prepare(), writes))))
+        }))
+        .await?;
+        if let Some((run, writes)) = fresh {
+            (self.core.change(|core, _| {
+                core.write(writes);
+                core.add_run(run);
+            }))
+            .await?;
+        }
+        Ok(id)
+    }
+
+    async fn restart(self: Arc<Self>, id: RunId, retry: Retry) -> Result<RunId, ApiError> {
+        self.require_writable()?;
+        let (_alone, clock) = (self.exclusively(id).await, self.clock);
+        let run = (self.read(move |store| {
+            let mut record = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
+            match record.state {
+                RunState::Failed | RunState::Cancelled => {}
+                RunState::Succeeded => {
+                    return Err(ApiError::conflict(format!(
+                        "run {} succeeded, so there is nothing to retry",
+                        id.short()
+                    )));
+                }
+                _ => {
+                    return Err(ApiError::conflict(format!(
+                        "run {} has not ended. Wait for it, or cancel it",
+                        id.short()
+                    )));
+                }
+            }
+            record.bounds.memory_bytes = retry.bounds.memory_bytes.or(record.bounds.memory_bytes);
+            record.bounds.cpus = retry.bounds.cpus.or(record.bounds.cpus);
+            let mut source = store.source(record)?;
+            check_bounds(&source.workflow, source.record.bounds)?;
+            store.mark_live(id, retry.caller.as_ref())?;
+            source.caller = retry.caller.map(Arc::new);
+            source.reopen(clock.now());
+            Ok(source.prepare())
+        }))
+        .await?;
+        self.core.change(|core, _| core.add_run(run)).await?;
+        Ok(id)
+    }
+}
+
+/// Runs again the tasks of an ended run that did not succeed. The run keeps its id and its earlier attempts.
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", request_body = Option<Retry>,
+    params(("id" = String, Path, description = "The run's id, the start of it, or `last`")),
+    responses((status = 200, description = "The run", body = Run), Refusal))]
+pub async fn retry(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Result<Json<Run>, ApiError> {
+    let id = extract::run_id(&app, &caller, id).await?;
+    let retry = if body.is_empty() { Retry::default() } else { extract::json(&body)? };
+    app.summary(to_the_end(&app, app.clone().restart(id, retry)).await?).await.map(Json)
+}

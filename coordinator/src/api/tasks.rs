@@ -1,0 +1,95 @@
+//! `/api/v1/runs/{id}/tasks`.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State};
+use axum::{Extension, Json};
+use highwater_common::api::{Task, TaskPage, TaskState};
+use highwater_common::ids::{RunId, TaskId};
+use highwater_common::text::did_you_mean;
+use highwater_common::workflow::Workflow;
+use highwater_scheduler::records::RunRecord;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::problem::Refusal;
+use super::{ApiError, App, extract};
+use crate::auth::Identity;
+use crate::store::Store;
+
+impl App {
+    /// Reads a run's part of the store, with its workflow at hand.
+    pub(super) async fn read_run<T: Send + 'static>(
+        &self,
+        id: RunId,
+        work: impl FnOnce(&Store, &RunRecord, &Workflow) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let live = self.core.ask(move |core, _| core.scheduler.workflow(id)).await?;
+        self.read(move |store| {
+            let run = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
+            let workflow = live.map_or_else(|| store.workflow(id).map(Arc::new), Ok)?;
+            work(store, &run, &workflow)
+        })
+        .await
+    }
+}
+
+pub fn find(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
+    let names = || workflow.tasks.iter().map(|task| task.name.as_str());
+    let missing = || {
+        ApiError::not_found(format!("{} has no task `{name}`{}", workflow.name, did_you_mean(name, names())))
+    };
+    names().position(|own| own == name).map(TaskId::from_index).ok_or_else(missing)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// The most to return. The default is 100.
+    #[param(minimum = 1, maximum = 10_000)]
+    limit: Option<usize>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// Only tasks in this state.
+    state: Option<TaskState>,
+}
+
+/// A run's tasks, in the workflow's order.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/tasks", operation_id = "list_tasks",
+    params(("id" = String, Path, description = "The run's id, the start of it, or `last`"), ListQuery),
+    responses((status = 200, description = "A page of tasks", body = TaskPage), Refusal))]
+pub async fn list(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path(id): Path<String>,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<TaskPage>, ApiError> {
+    let (id, limit) = (extract::run_id(&app, &caller, id).await?, extract::page_size(query.limit)?);
+    let first: usize = query.after.map_or(Ok(0), |after| after.parse()).map_err(extract::bad_cursor)?;
+    let mut tasks = app
+        .read_run(id, move |store, run, workflow| {
+            Ok(store.tasks(run, workflow, first..workflow.tasks.len(), query.state, limit + 1)?)
+        })
+        .await?;
+    let next = tasks.get(limit).map(|(id, _)| id.index().to_string());
+    tasks.truncate(limit);
+    Ok(Json(TaskPage { tasks: tasks.into_iter().map(|(_, task)| task).collect(), next }))
+}
+
+/// One task, with its attempts.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/tasks/{task}", operation_id = "show_task",
+    params(("id" = String, Path, description = "The run's id, the start of it, or `last`"), ("task" = String, Path, description = "The task's name")),
+    responses((status = 200, description = "The task", body = Task), Refusal))]
+pub async fn show(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path((id, name)): Path<(String, String)>,
+) -> Result<Json<Task>, ApiError> {
+    let id = extract::run_id(&app, &caller, id).await?;
+    app.read_run(id, move |store, run, workflow| {
+        let index = find(workflow, &name)?.index();
+        Ok(Json(store.tasks(run, workflow, index..index + 1, None, 1)?.swap_remove(0).1))
+    })
+    .await
+}

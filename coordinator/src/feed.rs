@@ -1,0 +1,68 @@
+//! The recent changes in each run, for those who watch it.
+
+use std::collections::{HashMap, VecDeque};
+
+use highwater_common::api::Change;
+use highwater_common::ids::RunId;
+use tokio::sync::watch;
+
+/// Enough for a second of the fastest run. A watcher that falls further behind misses changes.
+const CHANGES_PER_RUN: usize = 8192;
+/// The last changes of a run are asked for after it has ended.
+const ENDED_RUNS: usize = 64;
+
+#[derive(Default)]
+struct RunFeed {
+    changes: VecDeque<(u64, Change)>,
+    /// Dropped when the run ends, which wakes all who wait for that.
+    alive: Option<watch::Sender<()>>,
+}
+
+pub struct Feeds {
+    runs: HashMap<RunId, RunFeed>,
+    ended: VecDeque<RunId>,
+    next: u64,
+}
+
+impl Feeds {
+    pub fn new(epoch: u32) -> Self {
+        // A cursor from before a restart then lies before every change, and still fits a JSON number.
+        Self { runs: HashMap::new(), ended: VecDeque::new(), next: u64::from(epoch % (1 << 16)) << 36 }
+    }
+
+    pub fn open(&mut self, run: RunId) {
+        self.ended.retain(|ended| *ended != run);
+        self.runs.insert(run, RunFeed { changes: VecDeque::new(), alive: Some(watch::Sender::new(())) });
+    }
+
+    pub fn push(&mut self, run: RunId, change: Change) {
+        let Some(feed) = self.runs.get_mut(&run) else { return };
+        if feed.changes.len() == CHANGES_PER_RUN {
+            feed.changes.pop_front();
+        }
+        feed.changes.push_back((self.next, change));
+        self.next += 1;
+    }
+
+    pub fn close(&mut self, run: RunId) {
+        self.runs.entry(run).or_default().alive = None;
+        self.ended.push_back(run);
+        if self.ended.len() > ENDED_RUNS {
+            self.ended.pop_front().map(|oldest| self.runs.remove(&oldest));
+        }
+    }
+
+    /// Closes when the run ends. `None` if it is not live.
+    pub fn watch(&self, run: RunId) -> Option<watch::Receiver<()>> {
+        Some(self.runs.get(&run)?.alive.as_ref()?.subscribe())
+    }
+
+    /// The changes from the cursor on, and the cursor after them.
+    pub fn since(&self, run: RunId, cursor: u64) -> (Vec<Change>, u64) {
+        let changes = self.runs.get(&run).map(|feed| {
+            let first = feed.changes.partition_point(|(position, _)| *position < cursor);
+            feed.changes.range(first..).map(|(_, change)| change.clone()).collect()
+        });
+        (changes.unwrap_or_default(), self.next)
+    }
+}

@@ -1,0 +1,15 @@
+//! Writes a file that only its owner can read, whole or not at all, and waits for the disk.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    // A temporary file has mode 0600.
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(directory)?.sync_all()
+}

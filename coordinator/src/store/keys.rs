@@ -1,0 +1,98 @@
+//! The layout of the store. A key is a letter and then ids, big-endian so that they sort.
+
+use highwater_common::history::Kind;
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+
+pub const FORMAT: &[u8] = b"#format";
+pub const EPOCH: &[u8] = b"#epoch";
+pub const RUNS: &[u8] = b"r";
+/// Runs that have not ended, or whose submission has not.
+pub const LIVE: &[u8] = b"l";
+/// Runs in order of submission.
+pub const ORDER: &[u8] = b"o";
+pub const NODES: &[u8] = b"n";
+pub const TOKENS: &[u8] = b"k";
+pub const HISTORY: &[u8] = b"h";
+
+/// Puts entries in order of writing: the coordinator's epoch, and a count within that.
+pub type Sequence = [u8; 12];
+
+pub fn sequence(epoch: u32, count: u64) -> Sequence {
+    let mut bytes = [0; 12];
+    bytes[..4].copy_from_slice(&epoch.to_be_bytes());
+    bytes[4..].copy_from_slice(&count.to_be_bytes());
+    bytes
+}
+
+pub fn run(id: RunId) -> Vec<u8> {
+    [RUNS, id.0.as_bytes()].concat()
+}
+
+pub fn live(id: RunId) -> Vec<u8> {
+    [LIVE, id.0.as_bytes()].concat()
+}
+
+pub fn order(sequence: &[u8]) -> Vec<u8> {
+    [ORDER, sequence].concat()
+}
+
+pub fn workflow(id: RunId) -> Vec<u8> {
+    [b"w".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn tasks(id: RunId) -> Vec<u8> {
+    [b"t".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn task(id: RunId, task: TaskId) -> Vec<u8> {
+    [&tasks(id), task.0.to_be_bytes().as_slice()].concat()
+}
+
+/// The task that a key from [`task`] is for.
+pub fn task_in(key: &[u8]) -> TaskId {
+    TaskId(key.last_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes)))
+}
+
+pub fn attempts(id: RunId) -> Vec<u8> {
+    [b"a".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn attempts_at(id: RunId, task: TaskId) -> Vec<u8> {
+    [&attempts(id), task.0.to_be_bytes().as_slice()].concat()
+}
+
+pub fn attempt(id: AttemptId) -> Vec<u8> {
+    [&attempts_at(id.run, id.task), id.number.to_be_bytes().as_slice()].concat()
+}
+
+pub fn node(name: &NodeName) -> Vec<u8> {
+    [NODES, name.as_str().as_bytes()].concat()
+}
+
+pub fn token(hash: &str) -> Vec<u8> {
+    [TOKENS, hash.as_bytes()].concat()
+}
+
+pub fn idempotency(owner: &str, key: &str) -> Vec<u8> {
+    [b"i", owner.as_bytes(), b"\0", key.as_bytes()].concat()
+}
+
+/// The observations of one owner's default kinds, or of the shared kinds. No name holds a NUL.
+pub fn history_of(owner: Option<&str>) -> Vec<u8> {
+    [HISTORY, owner.unwrap_or_default().as_bytes(), b"\0"].concat()
+}
+
+pub fn kind(kind: &Kind) -> Vec<u8> {
+    [&history_of(kind.owner.as_deref()), kind.name.as_bytes(), b"\0"].concat()
+}
+
+pub fn observation(of: &Kind, sequence: Sequence) -> Vec<u8> {
+    [&kind(of), sequence.as_slice()].concat()
+}
+
+/// The kind that a key from [`observation`] is for.
+pub fn kind_in(key: &[u8]) -> Kind {
+    let mut names =
+        key[HISTORY.len()..].split(|byte| *byte == 0).map(|name| String::from_utf8_lossy(name).into_owned());
+    Kind { owner: names.next().filter(|owner| !owner.is_empty()), name: names.next().unwrap_or_default() }
+}

@@ -1,0 +1,147 @@
+//! Runs, their workflows, their tasks and their attempts.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use highwater_common::api::{self, TaskState};
+use highwater_common::ids::{RunId, TaskId};
+use highwater_common::link::Caller;
+use highwater_common::workflow::Workflow;
+use highwater_scheduler::RunSource;
+use highwater_scheduler::records::{AttemptRecord, RunRecord, TaskRecord};
+
+use super::kv::Batch;
+use super::{Store, StoreError, keys};
+
+pub enum RunLookup {
+    Found(RunId),
+    Missing,
+    Ambiguous,
+}
+
+impl Store {
+    /// The first step of a submission. The run's record, which the scheduler writes, is the last.
+    pub fn put_workflow(
+        &self,
+        run: RunId,
+        workflow: &Workflow,
+        caller: Option<&Caller>,
+    ) -> Result<(), StoreError> {
+        self.mark_live(run, caller)?;
+        self.kv.put(keys::workflow(run), workflow)
+    }
+
+    pub fn mark_live(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
+        self.kv.put(keys::live(run), &run)?;
+        caller.map_or(Ok(()), |caller| self.callers.put(run, caller))
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
+        self.kv.get(&keys::run(id))
+    }
+
+    pub fn workflow(&self, id: RunId) -> Result<Workflow, StoreError> {
+        self.kv.get(&keys::workflow(id))?.ok_or(StoreError::NoWorkflow(id))
+    }
+
+    /// Newest first, each with the cursor that continues after it.
+    pub fn runs(
+        &self,
+        after: Option<&[u8]>,
+    ) -> impl Iterator<Item = Result<(Vec<u8>, RunRecord), StoreError>> {
+        self.kv.scan_back(keys::ORDER, after.map(keys::order).as_deref()).filter_map(|entry| {
+            let found = entry
+                .and_then(|(key, id)| Ok(self.run(id)?.map(|run| (key[keys::ORDER.len()..].to_vec(), run))));
+            found.transpose()
+        })
+    }
+
+    /// `digits` is the start of an id, in lower-case hexadecimal.
+    pub fn find_run(&self, digits: &str) -> Result<RunLookup, StoreError> {
+        let Ok(whole_bytes) = hex::decode(digits.get(..digits.len() & !1).unwrap_or("?")) else {
+            return Ok(RunLookup::Missing);
+        };
+        let mut found = RunLookup::Missing;
+        for entry in self.kv.scan::<RunRecord>(&[keys::RUNS, &whole_bytes].concat()) {
+            let id = entry?.1.id;
+            match found {
+                _ if !id.0.simple().to_string().starts_with(digits) => {}
+                RunLookup::Missing => found = RunLookup::Found(id),
+                _ => return Ok(RunLookup::Ambiguous),
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn task(&self, run: RunId, task: TaskId) -> Result<Option<TaskRecord>, StoreError> {
+        self.kv.get(&keys::task(run, task))
+    }
+
+    pub fn attempts(&self, run: RunId, task: TaskId) -> Result<Vec<AttemptRecord>, StoreError> {
+        self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1)).collect()
+    }
+
+    /// Up to `limit` of the tasks in `range` that are in `state`, each with its position.
+    pub fn tasks(
+        &self,
+        run: &RunRecord,
+        workflow: &Workflow,
+        range: Range<usize>,
+        state: Option<TaskState>,
+        limit: usize,
+    ) -> Result<Vec<(TaskId, api::Task)>, StoreError> {
+        let mut found = Vec::new();
+        for id in range.map(TaskId::from_index) {
+            let task = workflow.task(id);
+            let record = self.task(run.id, id)?.unwrap_or_else(|| TaskRecord::untouched(task));
+            if state.is_some_and(|state| state != record.state) {
+                continue;
+            }
+            let attempts = if record.attempts == 0 { Vec::new() } else { self.attempts(run.id, id)? };
+            let (name, kind) = (task.name().into(), task.kind(&run.owner).name);
+            let attempts = attempts.into_iter().map(|attempt| attempt.shown).collect();
+            found.push((id, api::Task { name, kind, state: record.state, reason: record.reason, attempts }));
+            if found.len() == limit {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// All that the scheduler needs to take up a stored run.
+    pub fn source(&self, record: RunRecord) -> Result<RunSource, StoreError> {
+        let (id, workflow) = (record.id, Arc::new(self.workflow(record.id)?));
+        let prefix = keys::tasks(id);
+        let tasks = self.kv.scan(&prefix).map(|entry| entry.map(|(key, task)| (keys::task_in(&key), task)));
+        let tasks: BTreeMap<TaskId, TaskRecord> = tasks.collect::<Result<_, _>>()?;
+        let mut running = Vec::new();
+        for (task, _) in tasks.iter().filter(|(_, task)| task.state == TaskState::Running) {
+            running.extend(self.attempts(id, *task)?.pop());
+        }
+        let (history, caller) =
+            (self.history_for(&workflow, &record.owner)?, self.callers.get(id)?.map(Arc::new));
+        Ok(RunSource { tasks, running, history, caller, ..RunSource::new(record, workflow) })
+    }
+
+    /// The runs that have not ended, oldest first. Clears away submissions that a crash cut short.
+    pub fn recover_runs(&self) -> Result<Vec<RunRecord>, StoreError> {
+        let (mut live, mut debris) = (Vec::new(), None);
+        for entry in self.kv.scan(keys::LIVE) {
+            let (key, id) = entry?;
+            match self.run(id)? {
+                Some(run) if !run.state.has_ended() => live.push(run),
+                Some(_) => self.kv.remove_all(debris.get_or_insert_with(Batch::default), &key)?,
+                None => {
+                    let batch = debris.get_or_insert_with(Batch::default);
+                    self.kv.remove_all(batch, &key)?;
+                    self.kv.remove_all(batch, &keys::workflow(id))?;
+                }
+            }
+        }
+        debris.map_or(Ok(()), |batch| self.kv.commit(batch))?;
+        self.callers.keep_only(live.iter().map(|run| run.id))?;
+        live.sort_by_key(|run| run.submitted_at);
+        Ok(live)
+    }
+}
