@@ -26,6 +26,7 @@ mod state_dir;
 pub use capacity::{CapacityError, machine_capacity};
 pub use config::{Config, EnforcementChoice, UnknownEnforcement};
 pub use connection::ConnectionError;
+pub use files::facts as file_facts;
 pub use launcher::launcher_main;
 pub use link::{HttpLink, Link, LinkError};
 pub use service::{AgentError, run};

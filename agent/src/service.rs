@@ -245,6 +245,8 @@ impl<L: Link> Service<L> {
         if on_request {
             self.command([Command::Leave]);
             let _ = timeout(LEAVE_TIMEOUT, self.await_ends()).await;
+        }
+        if on_request || (self.accepted && self.reconciler.is_idle()) {
             let report = self.reconciler.last_report();
             if let Ok(Ok(orders)) = timeout(LAST_REPORT_TIMEOUT, self.link.exchange(report)).await {
                 self.command([Command::Forget(orders.acknowledged)]);

@@ -1,6 +1,6 @@
 //! An agent's own subtree: the node, a cgroup for each group, and one for each attempt.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -92,8 +92,8 @@ impl Tree {
         group_cap: Option<Bytes>,
     ) -> Result<Cgroup, CgroupError> {
         let group = match self.groups.entry(id) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(new) => {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
                 let cgroup = self.node.child(&id.to_string());
                 cgroup.create()?;
                 cgroup.enable_children()?;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Cap, End, Ended, Launch, Workdir};
+use highwater_common::units::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::Pid;
 
@@ -116,7 +117,11 @@ impl Launcher {
         });
         let leader = match spawned {
             Ok(leader) => leader,
-            Err(failure) => {
+            Err(mut failure) => {
+                // The kernel then gives errors such as "argument list too long", and counts no kill.
+                if cgroup.is_some() && cap < Bytes::mib(1) {
+                    failure.reason += &format!(". Its cap of {cap} may be too small to start any program");
+                }
                 scratch.iter().for_each(|folder| scratch::remove(folder));
                 self.tree.iter_mut().zip([cgroup]).for_each(|(tree, cgroup)| tree.release(group, cgroup));
                 return Err(failure);

@@ -193,6 +193,7 @@ impl Meter {
                 let mark = held.cgroup.high_water_mark();
                 let small = mark.filter(|mark| *mark <= NEGLIGIBLE && *mark > Bytes::ZERO);
                 if let (Some(mark), None) = (small, held.charge) {
+                    // Unread, so taken to be enough for the next survey to look, but not for one at once.
                     held.shmem = Bytes::kib(512).min(mark);
                     return Some(mark);
                 }

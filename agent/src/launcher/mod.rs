@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::ExitCode;
@@ -220,7 +221,6 @@ impl Launcher {
     }
 
     fn has_lost_state_dir(&self) -> bool {
-        use std::os::unix::fs::MetadataExt;
         match (fs::metadata(self.state.path().join(LOCK)), self.lock.metadata()) {
             (Ok(named), Ok(held)) => named.ino() != held.ino(),
             (Err(error), _) => error.kind() == io::ErrorKind::NotFound,

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::ptr;
 
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -66,9 +67,14 @@ fn close_inherited_files() -> io::Result<()> {
 fn take_signals() -> io::Result<SignalFd> {
     use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
     SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ]).thread_block()?;
-    for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs no code of ours. Signals that cannot be changed give an error.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    // By the raw call, since glibc refuses to touch two signals of its own, which its `posix_spawn` leaves ignored.
+    let (default_action, set_bytes) = ([0u64; 4], size_of::<u64>());
+    for signal in 1..=libc::c_long::from(libc::SIGRTMAX()) {
+        // SAFETY: all zeros is the kernel's `sigaction` for the default action, which runs no code of ours.
+        // Signals that cannot be changed give an error.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, ptr::null::<u8>(), set_bytes)
+        };
     }
     let read = SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT]);
     Ok(SignalFd::with_flags(&read, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
