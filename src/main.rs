@@ -1,1 +1,35 @@
-fn main() {}
+//! The `highwater` command: clients, the two daemons, and the local server that joins them on one machine.
+
+mod args;
+mod client;
+mod commands;
+mod daemon;
+mod failure;
+mod follow;
+mod local;
+mod print;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::commands::Cli;
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    // Before anything else, so that the launcher stays small.
+    if let [_, word, argument] = &arguments[..]
+        && word == daemon::LAUNCHER
+    {
+        return highwater_agent::launcher_main(argument);
+    }
+    let is_exec = arguments.get(1).is_some_and(|word| word == "exec");
+    let outcome = settings::apply(Cli::command())
+        .and_then(|command| Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?.execute());
+    outcome.unwrap_or_else(|failure: Failure| match failure.report() {
+        status if is_exec && status != 0 => ExitCode::from(commands::EXEC_FAILURE),
+        status => ExitCode::from(status),
+    })
+}

@@ -1,0 +1,208 @@
+//! Flags that several commands share, and what they stand for.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, FromArgMatches};
+use highwater_common::api::{Bounds, Submission, Work, WorkflowText};
+use highwater_common::link::Caller;
+use highwater_common::units::{Bytes, Cpus};
+use highwater_common::workflow::{self, MAX_WORKFLOW_BYTES, Policy, Workflow};
+use nix::sys::stat::{Mode, umask};
+
+use crate::failure::Failure;
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+struct TargetFlags {
+    /// The local state directory [default: under XDG_STATE_HOME]
+    #[arg(long, env = "HIGHWATER_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// A cluster's coordinator, such as http://127.0.0.1:7420
+    #[arg(long, env = "HIGHWATER_COORDINATOR", value_name = "URL")]
+    coordinator: Option<String>,
+    /// The file with the token for --coordinator
+    #[arg(long, env = "HIGHWATER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+/// Which coordinator a client talks to.
+#[derive(Clone, Debug)]
+pub enum Target {
+    Local { state_dir: Option<PathBuf> },
+    Remote { url: String, token_file: PathBuf },
+}
+
+impl FromArgMatches for Target {
+    /// Where both a directory and a URL are set, a flag beats a variable, and that beats the settings file.
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let TargetFlags { state_dir, coordinator, token_file } = TargetFlags::from_arg_matches(matches)?;
+        let (local, remote) = (matches.value_source("state_dir"), matches.value_source("coordinator"));
+        let refuse = |kind, message| Err(clap::Error::raw(kind, message));
+        match (coordinator.filter(|url| remote >= local && !url.is_empty()), token_file) {
+            (Some(_), _) if local == Some(ValueSource::CommandLine) => refuse(
+                ErrorKind::ArgumentConflict,
+                "give --state-dir for this machine or --coordinator for a cluster, not both\n",
+            ),
+            (Some(url), Some(token_file)) => Ok(Self::Remote { url, token_file }),
+            (Some(_), None) => refuse(
+                ErrorKind::MissingRequiredArgument,
+                "--coordinator needs --token-file. The first token is admin.token in the coordinator's state directory\n",
+            ),
+            (None, _) => Ok(Self::Local { state_dir }),
+        }
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|target| *self = target)
+    }
+}
+
+impl Args for Target {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        TargetFlags::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        TargetFlags::augment_args_for_update(command)
+    }
+}
+
+#[derive(Args)]
+pub struct ClientArgs {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(Args)]
+pub struct BoundArgs {
+    /// The most memory that the run's tasks may have together, such as 8GiB
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Bytes>,
+    /// The most cpus that they may have together. Locally it may be more than the machine has
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+}
+
+impl BoundArgs {
+    pub fn bounds(&self) -> Bounds {
+        Bounds { memory_bytes: self.memory, cpus: self.cpus }
+    }
+}
+
+#[derive(Args)]
+pub struct FileArgs {
+    /// The workflow file, YAML or JSON
+    pub file: PathBuf,
+    /// Sets one of the workflow's params
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    /// Where the tasks run [default: the file's folder]
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}
+
+/// A workflow file that has been read and found sound.
+pub struct WorkflowFile {
+    pub workflow: Workflow,
+    pub directory: PathBuf,
+    source: WorkflowText,
+}
+
+impl FileArgs {
+    pub fn read(&self) -> Result<WorkflowFile, Failure> {
+        let text = read_text(&self.file)?;
+        // A pipe, such as /dev/stdin, has no folder of its own.
+        let folder = self.file.parent().filter(|_| self.file.is_file() && !self.file.starts_with("/dev"));
+        let directory = self.workdir.as_deref().or(folder).filter(|path| !path.as_os_str().is_empty());
+        let directory =
+            std::path::absolute(directory.unwrap_or(Path::new("."))).map_err(Failure::bad_input)?;
+        if directory.to_str().is_none() {
+            return Err(Failure::BadInput(format!(
+                "the name of the folder {} is not UTF-8. Rename it",
+                directory.display()
+            )));
+        }
+        let set: BTreeMap<String, String> = self.set.iter().cloned().collect();
+        let source = WorkflowText { text, file: Some(self.file.display().to_string()), set };
+        let workflow = workflow::read(&source, Some(&directory)).map_err(Failure::bad_input)?;
+        Ok(WorkflowFile { workflow, directory, source })
+    }
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub file: FileArgs,
+    #[command(flatten)]
+    pub bounds: BoundArgs,
+    /// flow, c-idm, idm or full-parallel [default: the file's own, or flow]
+    #[arg(long)]
+    pub policy: Option<Policy>,
+}
+
+impl RunArgs {
+    /// Reads the file and checks it against the bounds, before any server is started for it.
+    pub fn read(&self) -> Result<WorkflowFile, Failure> {
+        let file = self.file.read()?;
+        highwater_scheduler::fit::check_bounds(&file.workflow, self.bounds.bounds())
+            .map_err(Failure::bad_input)?;
+        Ok(file)
+    }
+
+    pub fn submission(&self, file: WorkflowFile) -> Submission {
+        let (work, workdir) = (Work::Workflow(file.source), Some(file.directory));
+        Submission {
+            work,
+            workdir,
+            policy: self.policy,
+            bounds: self.bounds.bounds(),
+            fail_fast: false,
+            caller: None,
+        }
+    }
+}
+
+/// Reads no more than a workflow may have, so that naming a data file by mistake costs little.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    let mut text = String::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_WORKFLOW_BYTES as u64 + 1).read_to_string(&mut text));
+    match read {
+        Ok(_) => Ok(text),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Err(Failure::file(path, "it is not UTF-8 text. Save it as UTF-8"))
+        }
+        Err(error) => Err(Failure::file(path, error)),
+    }
+}
+
+pub fn read_token(path: &Path) -> Result<String, Failure> {
+    let token = read_text(path)?.trim().to_owned();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Failure::BadInput(format!(
+            "{} does not hold a token, which is one word on one line",
+            path.display()
+        )));
+    }
+    Ok(token)
+}
+
+/// This process's environment and umask, for its tasks.
+pub fn caller() -> Caller {
+    // The umask can only be read by setting it.
+    let mask = umask(Mode::from_bits_truncate(0o077));
+    umask(mask);
+    let environment = std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
+    Caller { environment, umask: mask.bits(), attach: None }
+}

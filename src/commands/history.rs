@@ -1,0 +1,44 @@
+//! `highwater history`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use highwater_common::api::{KindHistory, KindPage};
+
+use crate::args::ClientArgs;
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::print;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A kind, such as WORKFLOW/TASK [default: list them all]
+    kind: Option<String>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn execute(Arguments { kind, client: options }: Arguments) -> Result<ExitCode, Failure> {
+    let mut client = Client::connect(&options.target)?;
+    if let Some(kind) = kind {
+        let history: KindHistory = client.get(&["kinds", &kind], &[]).await?;
+        if options.json {
+            print::json(&history)
+        } else {
+            print::history::one(&history)
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut all = KindPage { kinds: Vec::new(), next: Some(String::new()) };
+    while let Some(after) = all.next.take() {
+        let page: KindPage = client.get(&["kinds"], &[("after", after), ("limit", "1000".into())]).await?;
+        all.kinds.extend(page.kinds);
+        all.next = page.next;
+    }
+    if options.json {
+        print::json(&all)
+    } else {
+        print::history::list(&all.kinds)
+    }
+    Ok(ExitCode::SUCCESS)
+}

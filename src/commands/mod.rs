@@ -1,0 +1,116 @@
+//! The commands, one in each file.
+
+mod agent;
+mod cancel;
+mod check;
+mod completions;
+mod coordinator;
+mod exec;
+mod history;
+mod logs;
+mod nodes;
+mod plan;
+mod retry;
+mod run;
+mod status;
+mod submit;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
+
+pub use exec::OWN_FAILURE as EXEC_FAILURE;
+
+use crate::failure::Failure;
+use crate::local;
+
+/// Runs workflows, learns how much memory each task needs, and has the kernel hold it to that.
+#[derive(Parser)]
+#[command(name = "highwater", version, max_term_width = 110)]
+#[command(
+    after_help = "Exit status: 0 done, 1 the run failed, 2 bad input or usage, 3 no coordinator reached."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a workflow with this shell's environment, and watch it
+    Run(run::Arguments),
+    /// Run one command with learned memory, as if it were run directly
+    Exec(exec::Arguments),
+    /// Hand a workflow to a coordinator, to run with the agents' environment
+    Submit(submit::Arguments),
+    /// Show when and where each task would run
+    Plan(plan::Arguments),
+    /// Check a workflow file, and run nothing
+    Check(check::Arguments),
+    /// List runs, or show one
+    Status(status::Arguments),
+    /// Print a task's output
+    Logs(logs::Arguments),
+    /// End a run and all its processes
+    Cancel(cancel::Arguments),
+    /// Run again the tasks of a run that did not succeed
+    Retry(retry::Arguments),
+    /// List the nodes, with their memory
+    Nodes(nodes::Arguments),
+    /// Show what has been measured and learned
+    History(history::Arguments),
+    /// Serve a cluster's API, keep its store, and schedule its runs
+    Coordinator(coordinator::Arguments),
+    /// Run a coordinator's tasks on this node
+    Agent(agent::Arguments),
+    /// Print a script of completions for a shell
+    Completions(completions::Arguments),
+    #[command(name = local::SERVER_COMMAND, hide = true)]
+    LocalServer(local::server::Arguments),
+}
+
+impl Cli {
+    pub fn execute(self) -> Result<ExitCode, Failure> {
+        let is_coordinator = matches!(self.command, Command::Coordinator(_));
+        let mut builder =
+            if is_coordinator { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+        let runtime = builder.enable_all().build().map_err(Failure::internal)?;
+        let outcome = runtime.block_on(self.command.execute());
+        // Dropping the runtime would wait for a read of a file system that hangs.
+        runtime.shutdown_background();
+        outcome
+    }
+}
+
+impl Command {
+    async fn execute(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Run(arguments) => run::execute(arguments).await,
+            Self::Exec(arguments) => exec::execute(arguments).await,
+            Self::Submit(arguments) => submit::execute(arguments).await,
+            Self::Plan(arguments) => plan::execute(arguments).await,
+            Self::Check(arguments) => check::execute(&arguments),
+            Self::Status(arguments) => status::execute(arguments).await,
+            Self::Logs(arguments) => logs::execute(arguments).await,
+            Self::Cancel(arguments) => cancel::execute(arguments).await,
+            Self::Retry(arguments) => retry::execute(arguments).await,
+            Self::Nodes(arguments) => nodes::execute(arguments).await,
+            Self::History(arguments) => history::execute(arguments).await,
+            Self::Coordinator(arguments) => coordinator::execute(arguments).await,
+            Self::Agent(arguments) => agent::execute(arguments).await,
+            Self::Completions(arguments) => Ok(completions::execute(&arguments)),
+            Self::LocalServer(arguments) => local::server::execute(arguments).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,38 @@
+//! `highwater retry`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use highwater_common::api::{Retry, Run};
+
+use crate::args::{self, BoundArgs, ClientArgs};
+use crate::client::Client;
+use crate::daemon::Signals;
+use crate::failure::Failure;
+use crate::follow;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The run's id, the start of it, or `last`
+    run: String,
+    #[command(flatten)]
+    bounds: BoundArgs,
+    /// Print the run's id and return, leaving it running
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn execute(
+    Arguments { run, bounds, detach, client: options }: Arguments,
+) -> Result<ExitCode, Failure> {
+    let mut client = Client::connect_for(&options.target, detach)?;
+    let signals = Signals::stop()?;
+    let retry = Retry { caller: Some(args::caller()), bounds: bounds.bounds() };
+    let run: Run = client.post(&["runs", &run, "retry"], &retry).await?;
+    if detach {
+        return Ok(super::run::started(&run, options.json));
+    }
+    follow::to_the_end(&mut client, run.id, Some(signals), options.json).await
+}

@@ -1,0 +1,64 @@
+//! `highwater run`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use highwater_common::api::{NodeList, Run, Submission};
+
+use crate::args::{self, ClientArgs, RunArgs};
+use crate::client::Client;
+use crate::daemon::Signals;
+use crate::failure::Failure;
+use crate::{follow, print};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunArgs,
+    /// Cancel the other tasks as soon as one fails
+    #[arg(long)]
+    fail_fast: bool,
+    /// Print the run's id and return, leaving it running
+    #[arg(long)]
+    detach: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn execute(
+    Arguments { run, fail_fast, detach, client: options }: Arguments,
+) -> Result<ExitCode, Failure> {
+    let submission = Submission { fail_fast, caller: Some(args::caller()), ..run.submission(run.read()?) };
+    let mut client = Client::connect_for(&options.target, detach)?;
+    // From here on there may be a run to cancel.
+    let signals = Signals::stop()?;
+    let run = client.submit(&submission).await?;
+    if client.is_local() {
+        let nodes = client.get::<NodeList>(&["nodes"], &[]).await?.nodes;
+        let notices =
+            nodes.iter().filter(|node| node.heard_at.is_some()).filter_map(|node| node.notice.as_ref());
+        notices.for_each(|notice| print::note(format_args!("Note: {notice}")));
+    }
+    if detach {
+        return Ok(started(&run, options.json));
+    }
+    print::note(format_args!(
+        "Run {} ({}): {}",
+        run.id.short(),
+        run.name,
+        print::counted(run.counts.total, "task")
+    ));
+    follow::to_the_end(&mut client, run.id, Some(signals), options.json).await
+}
+
+/// Reports a run that is left to itself.
+pub fn started(run: &Run, json: bool) -> ExitCode {
+    if json {
+        print::json(run);
+    } else {
+        run.notices.iter().for_each(|notice| print::note(format_args!("Note: {notice}")));
+        print::note(format_args!("Follow it with: highwater status {} --watch", run.id.short()));
+        print::line(run.id);
+    }
+    ExitCode::SUCCESS
+}

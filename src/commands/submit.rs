@@ -1,0 +1,38 @@
+//! `highwater submit`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use highwater_common::api::Submission;
+
+use crate::args::{ClientArgs, RunArgs};
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::follow;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunArgs,
+    /// Cancel the other tasks as soon as one fails
+    #[arg(long)]
+    fail_fast: bool,
+    /// Watch the run until it ends. Ctrl-C only stops watching
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn execute(
+    Arguments { run, fail_fast, wait, client: options }: Arguments,
+) -> Result<ExitCode, Failure> {
+    let submission = Submission { fail_fast, ..run.submission(run.read()?) };
+    let mut client = Client::connect_for(&options.target, !wait)?;
+    let run = client.submit(&submission).await?;
+    if wait {
+        follow::to_the_end(&mut client, run.id, None, options.json).await
+    } else {
+        Ok(super::run::started(&run, options.json))
+    }
+}

@@ -1,0 +1,114 @@
+//! What the long-running commands share: logging, signals, and how a node is set up.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::Args;
+use highwater_agent::EnforcementChoice;
+use highwater_common::ids::NodeName;
+use highwater_common::units::{Bytes, Cpus};
+use highwater_common::workflow::check_name;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::args::assignment;
+use crate::failure::Failure;
+
+/// The hidden first argument with which this program is the agent's launcher.
+pub const LAUNCHER: &str = "launcher";
+
+#[derive(Args)]
+pub struct NodeArgs {
+    /// The node's name [default: the host's]
+    #[arg(long, env = "HIGHWATER_NODE_NAME", value_parser = node_name)]
+    name: Option<NodeName>,
+    /// The memory for tasks [default: what the machine and the cgroup allow, less a reserve]
+    #[arg(long, env = "HIGHWATER_NODE_MEMORY", value_name = "SIZE")]
+    memory: Option<Bytes>,
+    /// The cpus for tasks [default: all that may be used]
+    #[arg(long, env = "HIGHWATER_NODE_CPUS", value_name = "N")]
+    cpus: Option<Cpus>,
+    /// A countable thing that the node has: a count (licence=4), or a list of ids (gpu=0,1 or gpu=0,)
+    #[arg(long, env = "HIGHWATER_NODE_RESOURCES", value_name = "NAME=WHAT", value_parser = resource, value_delimiter = ' ')]
+    resource: Vec<(String, u64)>,
+    /// auto, cgroup (refuse to start without one) or watchdog
+    #[arg(long, env = "HIGHWATER_ENFORCEMENT", value_name = "HOW", default_value_t)]
+    enforcement: EnforcementChoice,
+}
+
+fn node_name(text: &str) -> Result<NodeName, String> {
+    check_name(text).map(|()| text.into()).map_err(|error| error.to_string())
+}
+
+fn resource(text: &str) -> Result<(String, u64), String> {
+    let (name, what) = assignment(text)?;
+    check_name(&name).map_err(|error| error.to_string())?;
+    let ids: std::collections::BTreeSet<&str> =
+        what.split(',').map(str::trim).filter(|id| !id.is_empty()).collect();
+    // A count of none would say nothing, so a lone 0 is the id of one device.
+    match what.parse().ok().filter(|count| *count > 0).unwrap_or(ids.len() as u64) {
+        0 => Err("give a count, or a list of ids".into()),
+        count => Ok((name, count)),
+    }
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().map_or("localhost".into(), |name| name.to_string_lossy().into_owned())
+}
+
+impl NodeArgs {
+    pub fn config(self, state_dir: PathBuf) -> Result<highwater_agent::Config, Failure> {
+        let program = std::env::current_exe().map_err(Failure::internal)?;
+        Ok(highwater_agent::Config {
+            name: self.name.map_or_else(|| node_name(&host_name()).map_err(Failure::BadInput), Ok)?,
+            state_dir,
+            memory: self.memory,
+            cpus: self.cpus,
+            resources: BTreeMap::from_iter(self.resource),
+            enforcement: self.enforcement,
+            listen: None,
+            launcher_command: vec![program.into(), OsString::from(LAUNCHER)],
+            attach: false,
+            outlive_logout: false,
+        })
+    }
+}
+
+/// Logs to stderr, at the level in `HIGHWATER_LOG`.
+pub fn start_logging() {
+    let level = std::env::var("HIGHWATER_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(tracing::Level::INFO);
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(std::io::stderr).init();
+    if std::io::stderr().is_terminal() {
+        tracing::info!("press Ctrl-C to stop");
+    }
+}
+
+/// Signals that are caught from the moment this is made.
+pub struct Signals(Vec<(i32, Signal)>);
+
+impl Signals {
+    pub fn catch(numbers: &[i32]) -> Result<Self, Failure> {
+        let caught = numbers.iter().map(|number| Ok((*number, signal(SignalKind::from_raw(*number))?)));
+        caught.collect::<std::io::Result<_>>().map(Self).map_err(Failure::internal)
+    }
+
+    /// Ctrl-C and TERM.
+    pub fn stop() -> Result<Self, Failure> {
+        Self::catch(&[libc::SIGINT, libc::SIGTERM])
+    }
+
+    pub async fn next(&mut self) -> i32 {
+        std::future::poll_fn(|context| {
+            let arrived = self
+                .0
+                .iter_mut()
+                .find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
+            arrived.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        })
+        .await
+    }
+}

@@ -1,0 +1,47 @@
+//! Why a command could not do its job, and the exit status for that.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use crate::print::note;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Also `--help` and `--version`, which clap hands over as errors.
+    #[error(transparent)]
+    Usage(#[from] clap::Error),
+    #[error("{0}")]
+    BadInput(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Failure {
+    pub fn bad_input(cause: impl Display) -> Self {
+        Self::BadInput(cause.to_string())
+    }
+
+    pub fn internal(cause: impl Display) -> Self {
+        Self::Internal(cause.to_string())
+    }
+
+    pub fn file(path: &Path, cause: impl Display) -> Self {
+        Self::BadInput(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    /// Prints it, and gives the exit status.
+    pub fn report(&self) -> u8 {
+        match self {
+            Self::Usage(error) => _ = error.print(),
+            _ => note(format_args!("{} {self}", console::style("error:").for_stderr().red().bold())),
+        }
+        match self {
+            Self::Usage(error) if !error.use_stderr() => 0,
+            Self::Internal(_) => 1,
+            Self::Usage(_) | Self::BadInput(_) => 2,
+            Self::Unreachable(_) => 3,
+        }
+    }
+}

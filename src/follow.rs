@@ -1,0 +1,108 @@
+//! Watching a run to its end, across restarts of its coordinator.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use highwater_common::api::{Progress, Run, RunState, TaskPage};
+use highwater_common::ids::RunId;
+
+use crate::client::Client;
+use crate::daemon::Signals;
+use crate::failure::Failure;
+use crate::print::progress::Display;
+use crate::print::{self, note};
+
+/// How long a coordinator may be away before a watcher gives up.
+const PATIENCE: Duration = Duration::from_secs(300);
+/// A run with more tasks than this shows only those that need attention.
+const MOST_TASKS_SHOWN: u64 = 50;
+
+/// The run's progress after `wait`, or at its end if that comes first.
+pub async fn poll(client: &mut Client, id: RunId, after: u64, wait: Duration) -> Result<Progress, Failure> {
+    let query = [("after", after.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
+    let mut lost_at = None;
+    loop {
+        match client.get(&["runs", &id.to_string(), "progress"], &query).await {
+            Err(Failure::Unreachable(cause)) => {
+                if lost_at.is_none() {
+                    note(format_args!("{cause}. The run goes on; trying again"));
+                }
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                    return Err(Failure::Unreachable(cause));
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            answer => return answer,
+        }
+    }
+}
+
+pub async fn cancel(client: &mut Client, run: &str) -> Result<Run, Failure> {
+    client.post(&["runs", run, "cancel"], &()).await
+}
+
+/// Shows a run's progress on stderr, and then its result. With `signals`, the first of them cancels the run.
+pub async fn to_the_end(
+    client: &mut Client,
+    id: RunId,
+    mut signals: Option<Signals>,
+    json: bool,
+) -> Result<ExitCode, Failure> {
+    let (mut display, mut after, mut is_cancelled) = (Display::new(), 0, false);
+    let run = loop {
+        let signal = async {
+            match &mut signals {
+                Some(signals) => signals.next().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            progress = poll(client, id, after, display.interval()) => {
+                let progress = progress?;
+                display.update(&progress);
+                after = progress.next;
+                if progress.run.state.has_ended() {
+                    break progress.run;
+                }
+            }
+            _ = signal => {
+                if std::mem::replace(&mut is_cancelled, true) {
+                    return Ok(ExitCode::FAILURE);
+                }
+                display.say("Cancelling. Press Ctrl-C again to leave without waiting for the tasks to end.");
+                cancel(client, &id.to_string()).await?;
+            }
+        }
+    };
+    drop(display);
+    let succeeded = run.state == RunState::Succeeded;
+    show(client, run, json).await?;
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints a run with its tasks.
+pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failure> {
+    let id = run.id.to_string();
+    if json {
+        print::json(&client.get::<Run>(&["runs", &id], &[("tasks", "all".into())]).await?);
+        return Ok(());
+    }
+    let filters = match run.counts {
+        counts if counts.total <= MOST_TASKS_SHOWN => vec![None],
+        counts => [("failed", counts.failed), ("running", counts.running)]
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(state, _)| Some(*state))
+            .collect(),
+    };
+    let mut tasks = Vec::new();
+    for state in filters {
+        let query: Vec<_> = [("limit", MOST_TASKS_SHOWN.to_string())]
+            .into_iter()
+            .chain(state.map(|state| ("state", state.into())))
+            .collect();
+        tasks.extend(client.get::<TaskPage>(&["runs", &id, "tasks"], &query).await?.tasks);
+    }
+    print::runs::one(&run, &tasks);
+    Ok(())
+}

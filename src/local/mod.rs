@@ -1,0 +1,188 @@
+//! Finding the server of a state directory, and starting one if there is none.
+
+pub mod server;
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use highwater_common::VERSION;
+use highwater_coordinator::ADMIN_TOKEN_FILE;
+use reqwest::Url;
+use serde::{Deserialize, Serialize};
+
+use crate::args::read_token;
+use crate::client::parse_url;
+use crate::failure::Failure;
+use crate::{daemon, settings};
+
+pub const SERVER_COMMAND: &str = "local-server";
+const NOTE_FILE: &str = "server.json";
+const LOG_FILE: &str = "server.log";
+const LONGEST_LOG: u64 = 1 << 20;
+/// How long a server of another version gets to fall idle and leave.
+const VERSION_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Where a state directory's coordinator listens. It holds a lock on the file for as long as that is true,
+/// so a client never sends its token to a port that has passed to someone else.
+#[derive(Serialize, Deserialize)]
+struct Note {
+    url: String,
+    pid: u32,
+    version: String,
+    /// It is a local server, with an agent of its own, and not a cluster's coordinator.
+    local: bool,
+}
+
+/// A published [`Note`], which is withdrawn when this is dropped.
+pub struct Announcement {
+    path: PathBuf,
+    file: File,
+}
+
+impl Announcement {
+    pub fn publish(state_dir: &Path, mut address: SocketAddr, local: bool) -> Result<Self, Failure> {
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        let note = Note {
+            url: format!("http://{address}"),
+            pid: std::process::id(),
+            version: VERSION.into(),
+            local,
+        };
+        let (path, draft) = (state_dir.join(NOTE_FILE), state_dir.join("server.json.new"));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.lock()?;
+            file.write_all(&serde_json::to_vec(&note)?)?;
+            std::fs::rename(&draft, &path).map(|()| file)
+        };
+        let file = write().map_err(|error: io::Error| {
+            Failure::Internal(format!("cannot write {}: {error}", path.display()))
+        })?;
+        Ok(Self { path, file })
+    }
+
+    /// Whether the state directory has been removed.
+    pub fn has_vanished(&self) -> bool {
+        self.file.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::nlink(&file) == 0)
+    }
+}
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        if !self.has_vanished() {
+            _ = std::fs::remove_file(&self.path);
+        }
+    }
+}
+
+pub struct LocalServer {
+    state_dir: PathBuf,
+    detached: bool,
+}
+
+impl LocalServer {
+    pub fn new(state_dir: Option<&Path>, detached: bool) -> Result<Self, Failure> {
+        // Hosts may share a home directory, and each needs its own server.
+        let default =
+            || Some(settings::user_directory("XDG_STATE_HOME", ".local/state")?.join(daemon::host_name()));
+        let state_dir = state_dir.map(Path::to_owned).or_else(default);
+        let state_dir =
+            state_dir.ok_or_else(|| Failure::bad_input("there is no home directory. Give --state-dir"))?;
+        Ok(Self { state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?, detached })
+    }
+
+    pub fn runs_tasks(&self) -> bool {
+        self.note().is_none_or(|note| note.local)
+    }
+
+    /// Its URL and its token.
+    pub fn find_or_start(&self) -> Result<(Url, String), Failure> {
+        let began = Instant::now();
+        let note = loop {
+            match self.note().map_or_else(|| self.start(), Ok)? {
+                note if note.version == VERSION || !note.local => break note,
+                note if began.elapsed() > VERSION_PATIENCE => {
+                    return Err(Failure::Unreachable(format!(
+                        "a local server of version {} (process {}) is still at work, and this is version {VERSION}. \
+                         It leaves when its runs have ended",
+                        note.version, note.pid
+                    )));
+                }
+                _ => std::thread::sleep(Duration::from_millis(100)),
+            }
+        };
+        Ok((parse_url(&note.url)?, read_token(&self.state_dir.join(ADMIN_TOKEN_FILE))?))
+    }
+
+    fn note(&self) -> Option<Note> {
+        let file = File::open(self.state_dir.join(NOTE_FILE)).ok()?;
+        let is_held = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        is_held.then(|| serde_json::from_reader(io::BufReader::new(file)).ok())?
+    }
+
+    fn start(&self) -> Result<Note, Failure> {
+        let cannot = |error: io::Error| {
+            Failure::Unreachable(format!(
+                "cannot start a local server in {}: {error}",
+                self.state_dir.display()
+            ))
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.state_dir).map_err(cannot)?;
+        // Of many clients that come at once, one starts the server and the others find it.
+        let turn = File::create(self.state_dir.join("start.lock")).map_err(cannot)?;
+        turn.lock().map_err(cannot)?;
+        if let Some(note) = self.note() {
+            return Ok(note);
+        }
+        let complaint = self.spawn().map_err(cannot)?;
+        self.note().ok_or_else(|| match complaint.trim() {
+            "" => cannot(io::Error::other(format!("it ended at once. See {LOG_FILE} there"))),
+            complaint => cannot(io::Error::other(complaint)),
+        })
+    }
+
+    /// Returns when the server has closed its stdout: silently if it is ready, or after saying why it is not.
+    fn spawn(&self) -> io::Result<String> {
+        let log = File::options().create(true).append(true).open(self.state_dir.join(LOG_FILE))?;
+        if log.metadata()?.len() > LONGEST_LOG {
+            log.set_len(0)?;
+        }
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg(SERVER_COMMAND)
+            .arg("--state-dir")
+            .arg(&self.state_dir)
+            .args(self.detached.then_some("--outlive-logout"));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        // SAFETY: setsid is async-signal-safe, and the closure touches no memory.
+        unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+        let (mut server, mut complaint) = (command.spawn()?, String::new());
+        server.stdout.take().map_or(Ok(0), |mut stdout| stdout.read_to_string(&mut complaint))?;
+        Ok(complaint)
+    }
+}
+
+/// The descriptors above stderr that this process was started with.
+pub fn inherited_descriptors() -> Vec<std::os::fd::OwnedFd> {
+    let names =
+        std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let numbers: Vec<i32> =
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(|number| *number > 2).collect();
+    // SAFETY: F_GETFD only reads a flag, and fails on a number that is not open.
+    let is_inherited = |number: &i32| unsafe { libc::fcntl(*number, libc::F_GETFD) } == 0;
+    // SAFETY: all that this program opens is close-on-exec, so nothing else owns a descriptor that is not,
+    // and each command calls this once at most.
+    numbers
+        .into_iter()
+        .filter(is_inherited)
+        .map(|number| unsafe { std::os::fd::FromRawFd::from_raw_fd(number) })
+        .collect()
+}

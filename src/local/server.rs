@@ -1,0 +1,131 @@
+//! The local server: a coordinator and an agent in one process, which leaves when it has nothing to do.
+
+use std::fs::File;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use highwater_agent::{Link, LinkError};
+use highwater_common::link::{LogChunk, Orders, Report};
+use highwater_coordinator::{Coordinator, DEFAULT_LEASE, Handle, StartError};
+use tokio::sync::{oneshot, watch};
+
+use super::Announcement;
+use crate::daemon::{self, NodeArgs, Signals};
+use crate::failure::Failure;
+
+const IDLE: Duration = Duration::from_secs(2);
+/// How long the server before this one gets to finish leaving.
+const HANDOVER: Duration = Duration::from_secs(20);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(long)]
+    state_dir: PathBuf,
+    #[arg(long)]
+    outlive_logout: bool,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+/// The agent's messages, handed over in memory.
+struct DirectLink {
+    coordinator: Handle,
+    joined: watch::Sender<bool>,
+}
+
+impl Link for DirectLink {
+    async fn exchange(&self, report: Report) -> Result<Orders, LinkError> {
+        let orders = self
+            .coordinator
+            .exchange(report)
+            .await
+            .map_err(|error| LinkError::Unreachable(error.to_string()))?;
+        self.joined.send_if_modified(|joined| !std::mem::replace(joined, true));
+        Ok(orders)
+    }
+
+    async fn send_log(&self, chunk: LogChunk) -> Result<(), LinkError> {
+        self.coordinator.send_log(chunk);
+        Ok(())
+    }
+}
+
+pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
+    // Such as a pipe whose reader waits for all its writers to go.
+    drop(super::inherited_descriptors());
+    daemon::start_logging();
+    serve(arguments).await.inspect_err(|failure| crate::print::line(failure))
+}
+
+async fn serve(Arguments { state_dir, outlive_logout, node }: Arguments) -> Result<ExitCode, Failure> {
+    let mut signals = Signals::stop()?;
+    std::env::set_current_dir("/").map_err(Failure::internal)?;
+    let agent_config =
+        highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
+    let coordinator = start_coordinator(&state_dir).await?;
+    let (handle, address) = (coordinator.handle(), coordinator.address());
+    let ((joined, mut has_joined), (stop_agent, agent_stopped)) = (watch::channel(false), oneshot::channel());
+    let link = DirectLink { coordinator: handle.clone(), joined };
+    let mut agent = tokio::spawn(highwater_agent::run(agent_config, link, async { _ = agent_stopped.await }));
+
+    let mut outcome = Ok(ExitCode::SUCCESS);
+    let life = async {
+        let announcement = match has_joined.wait_for(|joined| *joined).await {
+            Ok(_) => Announcement::publish(&state_dir, address, true)?,
+            Err(_) => return std::future::pending().await,
+        };
+        nix::unistd::dup2_stdout(File::create("/dev/null").map_err(Failure::internal)?)
+            .map_err(Failure::internal)?;
+        let vanished = async {
+            while !announcement.has_vanished() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::select! {
+            () = handle.close_when_idle_for(IDLE) => {}
+            () = vanished => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    };
+    let until_done = async {
+        let ended_early = tokio::select! {
+            lived = life => { outcome = lived; None }
+            _ = signals.next() => None,
+            ended = &mut agent => Some(ended),
+        };
+        _ = stop_agent.send(());
+        let ended = match ended_early {
+            Some(ended) => ended,
+            None => agent.await,
+        };
+        if let Err(failure) =
+            ended.map_err(Failure::internal).and_then(|ended| ended.map_err(Failure::internal))
+        {
+            outcome = Err(failure);
+        }
+    };
+    coordinator.serve(until_done).await;
+    outcome
+}
+
+async fn start_coordinator(state_dir: &std::path::Path) -> Result<Coordinator, Failure> {
+    let began = Instant::now();
+    loop {
+        let listen = (Ipv4Addr::LOCALHOST, 0).into();
+        let config = highwater_coordinator::Config {
+            state_dir: state_dir.into(),
+            listen,
+            lease: DEFAULT_LEASE,
+            local: true,
+        };
+        match Coordinator::start(config).await {
+            Err(StartError::InUse(_)) if began.elapsed() < HANDOVER => {
+                tokio::time::sleep(Duration::from_millis(5)).await
+            }
+            started => return started.map_err(Failure::internal),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! All that the commands print. Results go to stdout, and progress to stderr.
+
+pub mod history;
+pub mod nodes;
+pub mod plan;
+pub mod progress;
+pub mod runs;
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::time::SystemTime;
+
+use comfy_table::{CellAlignment, Table, presets};
+use highwater_common::units::{Time, duration};
+use serde::Serialize;
+
+/// Writes to stdout. A reader that has gone, such as `head`, ends the program quietly.
+pub fn bytes(bytes: &[u8]) {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
+        Err(error) => {
+            note(format_args!("error: cannot write the result: {error}"));
+            std::process::exit(1);
+        }
+    }
+}
+
+pub fn line(text: impl Display) {
+    bytes(format!("{text}\n").as_bytes());
+}
+
+/// Writes to stderr, which may have gone with its terminal.
+pub fn note(text: impl Display) {
+    _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn json(value: &impl Serialize) {
+    line(serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+/// A column whose heading starts with `>` is aligned to the right.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if heading.starts_with('>') {
+            CellAlignment::Right
+        } else {
+            CellAlignment::Left
+        });
+    }
+    line(table.trim_fmt());
+}
+
+/// One line of a task's text, with nothing in it that a terminal would act on.
+pub fn harmless(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\t' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn seconds(seconds: f64) -> String {
+    duration::human(duration::from_seconds(seconds))
+}
+
+/// From `start` to `end`, or to now.
+pub fn elapsed(start: Time, end: Option<Time>) -> String {
+    duration::human(end.unwrap_or_else(|| SystemTime::now().into()) - start)
+}
+
+pub fn ago(time: Time) -> String {
+    format!("{} ago", elapsed(time, None))
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,115 @@
+//! A run's progress on stderr: a live panel on a terminal, and plain lines elsewhere.
+
+use std::collections::HashSet;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use highwater_common::api::{Change, Progress, TaskState};
+use highwater_common::attempt::Outcome;
+use highwater_common::units::Bytes;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{elapsed, harmless, note, or_dash, seconds};
+
+const MOST_RUNNING_SHOWN: usize = 8;
+const GAUGE_WIDTH: u64 = 20;
+
+pub struct Display {
+    panel: Option<ProgressBar>,
+    notices: HashSet<String>,
+}
+
+impl Display {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{bar:30.cyan} {pos}/{len} tasks  {msg}").ok();
+        let panel = style
+            .filter(|_| std::io::stderr().is_terminal())
+            .map(|style| ProgressBar::new(0).with_style(style));
+        Self { panel: panel.filter(|panel| !panel.is_hidden()), notices: HashSet::new() }
+    }
+
+    pub fn interval(&self) -> Duration {
+        Duration::from_millis(if self.panel.is_some() { 125 } else { 250 })
+    }
+
+    pub fn say(&self, text: &str) {
+        match &self.panel {
+            Some(panel) => panel.println(text),
+            None => note(text),
+        }
+    }
+
+    pub fn update(&mut self, progress: &Progress) {
+        // The panel shows what is running, so starts need no lines beside it.
+        let is_news = |change: &&Change| self.panel.is_none() || change.state != TaskState::Running;
+        let mut lines: Vec<String> = progress.changes.iter().filter(is_news).map(describe).collect();
+        if !progress.run.state.has_ended() {
+            let fresh = progress.run.notices.iter().filter(|notice| self.notices.insert((*notice).clone()));
+            lines.extend(fresh.map(|notice| format!("Note: {notice}")));
+        }
+        if !lines.is_empty() {
+            self.say(&lines.join("\n"));
+        }
+        if let Some(panel) = &self.panel {
+            panel.set_length(progress.run.counts.total);
+            panel.set_position(progress.run.counts.ended());
+            panel.set_message(panel_text(progress));
+        }
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.panel.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn describe(change: &Change) -> String {
+    let (task, state) = (&change.task, change.state);
+    let because =
+        |reason: Option<&String>| reason.map(|reason| format!(": {}", harmless(reason))).unwrap_or_default();
+    let Some(attempt) = &change.attempt else {
+        return format!("{state:<10} {task}{}", because(change.reason.as_ref()));
+    };
+    let (time, peak) = (elapsed(attempt.started_at, attempt.ended_at), or_dash(attempt.peak_bytes));
+    match attempt.outcome {
+        None => {
+            format!("{:<10} {task} on {}, with {} reserved", "started", attempt.node, attempt.reserved_bytes)
+        }
+        Some(Outcome::Succeeded) => {
+            format!("{state:<10} {task} in {time}, peak {peak} of {} reserved", attempt.reserved_bytes)
+        }
+        Some(_) if state.has_ended() => {
+            format!("{state:<10} {task} after {time}{}", because(change.reason.as_ref()))
+        }
+        Some(Outcome::OutOfMemory) => {
+            format!("{:<10} {task} with more memory: it ran out at {peak}", "retrying")
+        }
+        Some(_) => format!("{:<10} {task}{}", "retrying", because(attempt.reason.as_ref())),
+    }
+}
+
+fn panel_text(Progress { run, running, .. }: &Progress) -> String {
+    let bound = run.bounds.memory_bytes.map(|bound| format!(", of {bound} allowed")).unwrap_or_default();
+    let mut lines = vec![
+        format!("{} running, {}", run.counts.running, elapsed(run.submitted_at, None)),
+        format!("memory: {} used, {} reserved{bound}", run.used_bytes, run.reserved_bytes),
+    ];
+    let shown = &running[..running.len().min(MOST_RUNNING_SHOWN)];
+    let width = shown.iter().map(|attempt| attempt.task.chars().count()).max().unwrap_or(0).min(32);
+    lines.extend(shown.iter().map(|attempt| {
+        let (used, reserved) = (attempt.used_bytes, attempt.reserved_bytes);
+        format!(
+            "  {:width$.width$} {} {used:>9} of {reserved:<9} {}",
+            attempt.task,
+            gauge(used, reserved),
+            seconds(attempt.elapsed_s)
+        )
+    }));
+    lines.join("\n")
+}
+
+fn gauge(used: Bytes, reserved: Bytes) -> String {
+    let filled = used.0.saturating_mul(GAUGE_WIDTH).div_ceil(reserved.0.max(1));
+    (0..GAUGE_WIDTH).map(|cell| if cell < filled { '█' } else { '░' }).collect()
+}

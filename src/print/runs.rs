@@ -1,0 +1,106 @@
+//! Runs, one or many.
+
+use highwater_common::api::{Counts, Run, RunState, Task, TaskState};
+
+use super::{ago, counted, elapsed, harmless, line, or_dash, table};
+
+const TAIL_LINES: usize = 15;
+
+pub fn list(runs: &[Run]) {
+    let row = |run: &Run| {
+        let done = format!("{}/{}", run.counts.succeeded, run.counts.total);
+        let time = or_dash(run.started_at.map(|start| elapsed(start, run.ended_at)));
+        let memory =
+            (run.state == RunState::Running).then(|| format!("{} of {}", run.used_bytes, run.reserved_bytes));
+        [
+            run.id.short(),
+            run.name.clone(),
+            run.state.to_string(),
+            done,
+            or_dash(memory),
+            time,
+            ago(run.submitted_at),
+        ]
+    };
+    table(
+        ["RUN", "NAME", "STATE", ">DONE", ">USED OF RESERVED", ">TIME", ">SUBMITTED"],
+        runs.iter().map(row),
+    );
+}
+
+/// `tasks` may be only some of the run's.
+pub fn one(run: &Run, tasks: &[Task]) {
+    if !tasks.is_empty() {
+        table(
+            ["TASK", "STATE", ">ATTEMPTS", ">PEAK", ">RESERVED", ">TIME", "NODE", ""],
+            tasks.iter().map(task_row),
+        );
+        line("");
+    }
+    tasks.iter().filter(|task| task.state == TaskState::Failed).for_each(|task| failure(run, task));
+    run.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
+    line(headline(run));
+}
+
+fn task_row(task: &Task) -> [String; 8] {
+    let last = task.attempts.last();
+    [
+        task.name.clone(),
+        task.state.to_string(),
+        task.attempts.len().to_string(),
+        or_dash(last.and_then(|attempt| attempt.peak_bytes)),
+        or_dash(last.map(|attempt| attempt.reserved_bytes)),
+        or_dash(last.map(|attempt| elapsed(attempt.started_at, attempt.ended_at))),
+        or_dash(last.map(|attempt| &attempt.node)),
+        task.reason.clone().filter(|_| task.state != TaskState::Failed).unwrap_or_default(),
+    ]
+}
+
+fn failure(run: &Run, task: &Task) {
+    line(format_args!("{} failed: {}", task.name, harmless(task.reason.as_deref().unwrap_or_default())));
+    if let Some(tail) = task.attempts.last().and_then(|attempt| attempt.log_tail.as_deref()) {
+        let lines: Vec<&str> = tail.lines().collect();
+        for text in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+            // Of a line that a progress bar has redrawn, only the last form was left to see.
+            line(format_args!("  | {}", harmless(text.rsplit('\r').next().unwrap_or_default())));
+        }
+        line(format_args!("  All of it: highwater logs {} {}", run.id.short(), task.name));
+    }
+    line("");
+}
+
+pub fn headline(run: &Run) -> String {
+    let time = run.started_at.map(|start| elapsed(start, run.ended_at));
+    let state = match (run.state, time) {
+        (RunState::Running, Some(time)) => format!(
+            "has been running for {time}, and uses {} of {} reserved",
+            run.used_bytes, run.reserved_bytes
+        ),
+        (RunState::Succeeded, Some(time)) => format!("succeeded in {time}"),
+        (RunState::Failed, Some(time)) => format!("failed after {time}"),
+        (RunState::Queued, _) => "is queued".into(),
+        (RunState::Cancelled, _) => "was cancelled".into(),
+        (state, _) => state.to_string(),
+    };
+    let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("Run {} ({}) {state}{reason}. {}.", run.id.short(), run.name, counts(run.counts))
+}
+
+fn counts(counts: Counts) -> String {
+    let Counts { total, waiting, queued, running, succeeded, failed, cancelled, skipped } = counts;
+    let states = [
+        (succeeded, "succeeded"),
+        (failed, "failed"),
+        (skipped, "skipped"),
+        (cancelled, "cancelled"),
+        (running, "running"),
+        (queued, "queued"),
+        (waiting, "waiting"),
+    ];
+    let parts: Vec<String> = states
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, state)| format!("{count} {state}"))
+        .collect();
+    format!("{}: {}", counted(total, "task"), parts.join(", "))
+}
