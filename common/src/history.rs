@@ -31,6 +31,9 @@ pub struct Observation {
     pub features: Features,
     /// Null when it could not be measured. After `out_of_memory` it is a lower bound on the need.
     pub peak_bytes: Option<Bytes>,
+    /// What it would have done with, where that is not its peak: a JVM fills whatever heap it is given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub need_bytes: Option<Bytes>,
     #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub duration: Option<Duration>,
@@ -55,6 +58,7 @@ impl Observation {
             input_bytes: None,
             features: Features::new(),
             peak_bytes: None,
+            need_bytes: None,
             duration: None,
             cpu_time: None,
             requested_bytes: None,
@@ -63,5 +67,10 @@ impl Observation {
             co_running: None,
             ended_at: None,
         }
+    }
+
+    /// The figure to learn from. After `out_of_memory` the true need is above it.
+    pub fn need(&self) -> Option<Bytes> {
+        self.need_bytes.or(self.peak_bytes)
     }
 }
