@@ -1,0 +1,175 @@
+//! Caps hold, running out of memory is told from other failures, and learned tasks get what they need.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+crate::trials! {
+    [EachEnforcement] => [
+        a_killed_child_fails_the_task_though_the_shell_exits_zero,
+        a_parent_that_waits_for_a_killed_worker_is_ended,
+        status_137_and_sigkill_are_not_out_of_memory,
+        the_overrunner_dies_and_its_neighbour_does_not,
+        a_task_that_outgrows_a_full_node_is_retried_larger,
+        a_need_above_the_node_tries_all_of_it_and_then_fails_with_advice,
+        a_learned_task_is_held_to_its_max,
+        the_enforcement_is_stated_for_the_node_and_the_attempt,
+    ],
+    [Nothing] => [
+        estimates_rise_after_a_kill_and_fall_again,
+        a_fixed_size_above_the_node_is_refused,
+        a_big_task_is_not_starved_by_a_stream_of_small_ones,
+        full_parallel_tasks_compete_under_the_stage_cap,
+    ],
+    [Cgroup] => [capacity_is_the_smallest_limit_up_the_tree_less_a_reserve],
+}
+
+fn reservations(task: &Value) -> Vec<f64> {
+    attempts(task).iter().map(|attempt| mebibytes(&attempt["reserved_bytes"])).collect()
+}
+
+fn a_killed_child_fails_the_task_though_the_shell_exits_zero(machine: &mut Machine) {
+    let run = machine.run(
+        "tasks:
+           step: { run: helper touch 200 sleep 60 | cat >out; echo done, shell: sh, memory: 64MiB }
+           next: { run: touch flowed, after: [step] }",
+        &[],
+    );
+    assert_eq!(outcomes(&run["tasks"]["step"]), ["out_of_memory"], "{run:#}");
+    assert!(text(&run["tasks"]["step"]["reason"]).contains("Raise `memory`"));
+    assert_state(&run["tasks"]["next"], "skipped");
+    assert!(!machine.has("flowed"));
+}
+
+fn a_parent_that_waits_for_a_killed_worker_is_ended(machine: &mut Machine) {
+    let task = machine.run_task("helper touch 200 sleep 600 & helper await never", "memory: 64MiB");
+    assert_eq!(outcomes(&task), ["out_of_memory"]);
+}
+
+fn status_137_and_sigkill_are_not_out_of_memory(machine: &mut Machine) {
+    let killed = machine.run_task("kill -KILL $$", "retries: 1, memory: { start: 64MiB }");
+    assert_eq!((outcomes(&killed), reservations(&killed)), (vec!["failed"; 2], vec![64.0; 2]));
+    assert_eq!((&last(&killed)["signal"], &last(&killed)["exit_code"]), (&9.into(), &Value::Null));
+    let exited = machine.run_task("exit 137", "");
+    assert_eq!((outcomes(&exited), &last(&exited)["exit_code"]), (vec!["failed"], &137.into()));
+}
+
+fn the_overrunner_dies_and_its_neighbour_does_not(machine: &mut Machine) {
+    let run = machine.set("HIGHWATER_NODE_MEMORY", "400MiB").run(
+        "tasks:
+           neighbour: { run: helper touch 280 mark full await over, memory: 300MiB }
+           hog: { run: helper await full touch 250 sleep 60, memory: { start: 32MiB }, rerun: false }
+           end: { run: touch over, after: [hog], when: always, memory: 32MiB }",
+        &[],
+    );
+    assert_eq!(outcomes(&run["tasks"]["hog"]), ["out_of_memory"], "{run:#}");
+    assert_eq!(outcomes(&run["tasks"]["neighbour"]), ["succeeded"], "{run:#}");
+}
+
+fn a_task_that_outgrows_a_full_node_is_retried_larger(machine: &mut Machine) {
+    let run = machine.set("HIGHWATER_NODE_MEMORY", "400MiB").run(
+        r#"tasks:
+           neighbour: { run: helper mark full await over, memory: 330MiB }
+           hog:
+             run: if [ $HIGHWATER_TASK_ATTEMPT = 2 ]; then exit; fi; helper await full touch 200 sleep 60
+             memory: { start: 32MiB }
+           release: { run: 'until highwater status last --json | grep -q out_of_memory; do sleep 0.1; done; touch over', memory: 32MiB }"#,
+        &[],
+    );
+    let hog = &run["tasks"]["hog"];
+    assert_eq!(outcomes(hog), ["out_of_memory", "succeeded"], "{run:#}");
+    assert!(reservations(hog)[1] > mebibytes(&attempts(hog)[0]["peak_bytes"]).min(38.0), "{hog:#}");
+    assert_state(&run, "succeeded");
+}
+
+fn a_need_above_the_node_tries_all_of_it_and_then_fails_with_advice(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "256MiB");
+    let task = machine.run_task("helper touch 300 sleep 60", "memory: { start: 32MiB }");
+    assert!(outcomes(&task).iter().all(|outcome| *outcome == "out_of_memory"), "{task:#}");
+    assert!(attempts(&task).len() <= 4 && mebibytes(&last(&task)["peak_bytes"]) > 230.0, "{task:#}");
+    assert!(text(&task["reason"]).contains("more than the largest node has (256 MiB)"), "{task:#}");
+}
+
+fn a_learned_task_is_held_to_its_max(machine: &mut Machine) {
+    let task = machine.run_task("helper touch 300 sleep 60", "memory: { start: 32MiB, max: 100MiB }");
+    assert!(text(&task["reason"]).contains("its `max` of 100 MiB"), "{task:#}");
+}
+
+fn the_enforcement_is_stated_for_the_node_and_the_attempt(machine: &mut Machine) {
+    let task = machine.run_task("true", "");
+    let mode = text(&last(&task)["enforcement"]);
+    assert_eq!(machine.json(&["nodes"])["nodes"][0]["enforcement"], mode);
+    let expected: &[&str] =
+        if machine.is_under_watchdog() { &["watchdog"] } else { &["cgroup-v1", "cgroup-v2"] };
+    assert!(expected.contains(&mode), "{mode}");
+}
+
+fn estimates_rise_after_a_kill_and_fall_again(machine: &mut Machine) {
+    let run = |size: u32, keys| machine.run_task(&format!("helper touch {size} sleep 0.1"), keys);
+    (0..10).for_each(|_| _ = run(20, ""));
+    let killed = machine.run_task("helper touch 300 sleep 60", "memory: { max: 100MiB }");
+    assert!(reservations(&killed)[0] < 40.0 && last(&killed)["outcome"] == "out_of_memory", "{killed:#}");
+    assert_state(&run(300, ""), "succeeded");
+    let settled = (0..30).map(|_| reservations(&run(20, ""))[0]).find(|reserved| *reserved < 40.0);
+    assert!(settled.is_some(), "the estimate never came down");
+}
+
+fn a_fixed_size_above_the_node_is_refused(machine: &mut Machine) {
+    machine.write("big.yaml", "tasks: { train: { run: 'true', memory: 1TiB } }");
+    for command in ["run", "plan"] {
+        machine.highwater(&[command, "big.yaml"]).refused(2, "train needs 1 TiB, but the largest node");
+    }
+    assert_eq!(machine.json(&["status"])["runs"], serde_json::json!([]));
+}
+
+fn a_big_task_is_not_starved_by_a_stream_of_small_ones(machine: &mut Machine) {
+    let small = |n| format!("  s{n}: {{ run: 'touch began; sleep 0.{}', memory: 64MiB }}\n", 2 + n % 3);
+    machine.set("HIGHWATER_NODE_MEMORY", "256MiB");
+    let stream = machine.start(&format!("tasks:\n{}", (0..400).map(small).collect::<String>()));
+    machine.await_file("began");
+    assert_state(&machine.run_task("true", "memory: 240MiB"), "succeeded");
+    let counts = &machine.json(&["cancel", &stream])["counts"];
+    assert!(counts["cancelled"].as_u64() > Some(200), "the big task waited for the stream: {counts}");
+}
+
+fn full_parallel_tasks_compete_under_the_stage_cap(machine: &mut Machine) {
+    let run = machine.run(
+        "defaults: { run: helper touch 200 mark $HIGHWATER_TASK_NAME await a await b sleep 60, rerun: false }
+         \ntasks: { a: {}, b: {} }",
+        &["--policy", "full-parallel", "--memory", "300MiB", "--fail-fast"],
+    );
+    assert!(tasks(&run).any(|(_, task)| outcomes(task) == ["out_of_memory"]), "{run:#}");
+}
+
+/// Runs a script in a cgroup with no limit, beneath one that has 256 MiB, beneath the test's own.
+fn in_small_container(machine: &Machine, script: &str) -> Printed {
+    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+    let Some((_, own)) = own.lines().find_map(|line| line.split_once(":memory:")) else {
+        let user = if nix::unistd::geteuid().is_root() { "" } else { "--user" };
+        return machine
+            .shell(&format!("systemd-run {user} --quiet --scope -p MemoryMax=256M bash -c '{script}'"));
+    };
+    let name = machine.root().file_name().unwrap();
+    let container = Path::new("/sys/fs/cgroup/memory").join(own.trim_start_matches('/')).join(name);
+    fs::create_dir_all(container.join("leaf")).unwrap();
+    fs::write(container.join("memory.limit_in_bytes"), "256M").unwrap();
+    let printed = machine.shell(&format!("echo $$ >{}/leaf/cgroup.procs; {script}", container.display()));
+    eventually("the container is empty", || fs::remove_dir(container.join("leaf")).is_ok());
+    fs::remove_dir(container).unwrap();
+    printed
+}
+
+fn capacity_is_the_smallest_limit_up_the_tree_less_a_reserve(machine: &mut Machine) {
+    machine.unset("HIGHWATER_NODE_MEMORY");
+    let workflow = "defaults: { run: helper touch 150 sleep 0.2, memory: 170MiB }\ntasks: { a: {}, b: {}, c: {}, d: {} }";
+    machine.write("four.yaml", workflow);
+    let run =
+        in_small_container(machine, "highwater nodes --json >nodes; highwater run four.yaml --json").json();
+    let nodes: Value = serde_json::from_str(&machine.read("nodes")).unwrap();
+    assert_eq!(mebibytes(&nodes["nodes"][0]["memory_bytes"]), 211.0);
+    assert_state(&run, "succeeded");
+    assert_eq!(most_reserved(&[&run]), 170.0);
+}

@@ -1,0 +1,94 @@
+//! `exec` behaves as if the command had been run directly.
+
+use nix::sys::signal::Signal;
+
+use crate::harness::*;
+
+crate::trials! {
+    [Nothing] => [
+        streams_and_exit_status_pass_through,
+        input_that_the_command_does_not_read_is_left_for_the_next,
+        a_missing_program_and_our_own_failure_have_their_statuses,
+        a_nested_exec_does_not_wait_for_room,
+        the_command_ends_with_its_caller,
+        memory_is_learned_by_program_and_subcommand,
+        a_silent_command_is_retried_larger_but_not_one_that_has_written,
+    ],
+    [Program("make")] => [a_makefile_gives_the_same_files_with_and_without_it],
+}
+
+fn streams_and_exit_status_pass_through(machine: &mut Machine) {
+    let printed = machine
+        .shell("echo in | highwater exec -- sh -c 'cat; echo err >&2; echo three >&3; exit 42' 3>three");
+    assert_eq!((printed.code, &*printed.stdout, &*printed.stderr), (Some(42), "in\n", "err\n"));
+    assert_eq!(machine.read("three"), "three\n");
+    assert_eq!(machine.shell("highwater exec -- yes | head -2").stdout, "y\ny\n");
+    assert_eq!(machine.shell("highwater exec -- sh -c 'kill -TERM $$'; echo $?").stdout, "143\n");
+}
+
+fn input_that_the_command_does_not_read_is_left_for_the_next(machine: &mut Machine) {
+    assert_eq!(machine.shell("seq 3 | while read n; do highwater exec -- echo $n; done").stdout, "1\n2\n3\n");
+}
+
+fn a_missing_program_and_our_own_failure_have_their_statuses(machine: &mut Machine) {
+    machine.highwater(&["exec", "--", "no-such-program"]).refused(127, "not found");
+    machine.highwater(&["exec", "--memory", "1TiB", "--", "true"]).refused(125, "1 TiB");
+}
+
+fn a_nested_exec_does_not_wait_for_room(machine: &mut Machine) {
+    let printed = machine.shell("highwater exec --memory 1GiB -- highwater exec --memory 1GiB -- echo inner");
+    assert_eq!(printed.stdout, "inner\n", "{printed:?}");
+}
+
+fn the_command_ends_with_its_caller(machine: &mut Machine) {
+    for (file, number) in [("term", Signal::SIGTERM), ("kill", Signal::SIGKILL)] {
+        let script = format!("echo $$ >{file}; exec helper await never");
+        let mut caller = machine.command(&["exec", "--", "sh", "-c", &script]).spawn().unwrap();
+        let command = machine.await_pid(file);
+        signal(caller.id(), number);
+        assert!(!caller.wait().unwrap().success());
+        eventually("the command has ended", || !is_alive(command));
+    }
+}
+
+fn memory_is_learned_by_program_and_subcommand(machine: &mut Machine) {
+    (0..2).for_each(|_| _ = machine.shell("highwater exec -- helper touch 60 sleep 0.2"));
+    let run = machine.json(&["status", "last"]);
+    let reserved = mebibytes(&last(&run["tasks"]["helper:touch"])["reserved_bytes"]);
+    assert!((55.0..125.0).contains(&reserved), "{run:#}");
+}
+
+fn a_silent_command_is_retried_larger_but_not_one_that_has_written(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "400MiB");
+    let crowded = |first: &str| {
+        let neighbour = machine.start("tasks: { t: { run: helper await never, memory: 300MiB } }");
+        let script = format!("{first}; [ $HIGHWATER_TASK_ATTEMPT = 1 ] || exit 0; helper touch 200 sleep 60");
+        let caller = machine.command(&["exec", "--", "sh", "-c", &script]).spawn().unwrap();
+        eventually("it is killed", || {
+            machine.has(first.rsplit(' ').next().unwrap())
+                && machine.highwater(&["status", "last", "--json"]).stdout.contains("out_of_memory")
+        });
+        machine.json(&["cancel", &neighbour]);
+        Printed::from(caller.wait_with_output().unwrap())
+    };
+    assert_eq!(crowded("touch silent").code, Some(0));
+    let loud = crowded("echo once; touch loud");
+    loud.refused(137, "ran out of memory");
+    assert_eq!(loud.stdout, "once\n");
+}
+
+fn a_makefile_gives_the_same_files_with_and_without_it(machine: &mut Machine) {
+    let makefile = "PARTS := $(addsuffix .gz,$(shell seq 12))\n\
+        all: $(PARTS) ; $(RUN) gzip -dc $^ | $(RUN) sort -n | $(RUN) uniq -c >$@\n\
+        %.txt: ; $(RUN) seq $* 3 90000 >$@\n\
+        %.sorted: %.txt ; $(RUN) sort -r -o $@ $<\n\
+        %.gz: %.sorted ; $(RUN) gzip -n <$< >$@\n\
+        .SECONDARY:\n";
+    for (folder, run) in [("plain", "RUN="), ("wrapped", "RUN=highwater exec --")] {
+        machine.write(&format!("{folder}/Makefile"), makefile);
+        let made = Printed::from(machine.program("make", &["-C", folder, "-j", run]).output().unwrap());
+        assert_eq!(made.code, Some(0), "{made:?}");
+    }
+    assert_eq!(machine.shell("ls wrapped | wc -l; diff -r plain wrapped && echo same").stdout, "38\nsame\n");
+    assert_eq!(machine.json(&["status", "--limit", "100"])["runs"].as_array().unwrap().len(), 39);
+}

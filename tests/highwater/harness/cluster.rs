@@ -1,0 +1,128 @@
+//! A coordinator and its agents as processes on loopback.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use super::{Machine, Printed, eventually, signal};
+
+/// It is stopped when this is dropped.
+pub struct Daemon {
+    command: Command,
+    child: Child,
+    /// Where it listens.
+    pub url: String,
+}
+
+/// An address that nothing else will take: each daemon has a loopback host of its own.
+fn free_address() -> String {
+    static NEXT: AtomicU8 = AtomicU8::new(2);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    let host = format!("127.{}.{low}.{}", high.max(1), NEXT.fetch_add(1, Ordering::Relaxed));
+    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
+}
+
+impl Daemon {
+    fn start(machine: &Machine, name: &str, arguments: &[&str]) -> Self {
+        let (address, mut command) = (free_address(), machine.command(arguments));
+        let log =
+            File::options().create(true).append(true).open(machine.path(&format!("{name}.log"))).unwrap();
+        command.arg("--state-dir").arg(machine.path(name)).args(["--listen", &address]).stderr(log);
+        Self { child: command.spawn().unwrap(), command, url: format!("http://{address}") }
+    }
+
+    pub fn signal(&self, number: Signal) {
+        signal(self.child.id(), number);
+    }
+
+    pub fn stop(&mut self, number: Signal) {
+        if self.child.try_wait().unwrap().is_none() {
+            self.signal(number);
+            self.signal(Signal::SIGCONT);
+            self.child.wait().unwrap();
+        }
+    }
+
+    /// Sends a request, and gives the status and the body. The status is 0 where nothing answered.
+    pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request =
+            client.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_owned());
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let exchange = async {
+            let response = request.send().await.ok()?;
+            Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(exchange).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_ready(&self) {
+        eventually(&format!("{} is ready", self.url), || self.request("GET", "/ready", &[], "").0 == 200);
+    }
+
+    /// After [`Self::stop`], at the same address and with the same state.
+    pub fn start_again(&mut self) {
+        self.child = self.command.spawn().unwrap();
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.stop(Signal::SIGTERM);
+    }
+}
+
+pub struct Cluster<'a> {
+    /// Before the coordinator, so that they leave first.
+    pub agents: Vec<Daemon>,
+    pub coordinator: Daemon,
+    machine: &'a Machine,
+}
+
+impl<'a> Cluster<'a> {
+    /// The machine's commands go to the cluster from here on. Its agents are `n1`, `n2` and so on.
+    pub fn start(machine: &'a mut Machine, agents: usize, flags: &[&str]) -> (Self, &'a Machine) {
+        machine.unset("HIGHWATER_STATE_DIR");
+        let coordinator = Daemon::start(machine, "coordinator", &[&["coordinator"], flags].concat());
+        coordinator.await_ready();
+        let token = machine.path("coordinator/admin.token");
+        machine.set("HIGHWATER_COORDINATOR", &coordinator.url).set("HIGHWATER_TOKEN_FILE", token);
+        let mut cluster = Self { agents: Vec::new(), coordinator, machine };
+        (0..agents).for_each(|_| cluster.add_agent(&[]));
+        (cluster, machine)
+    }
+
+    pub fn add_agent(&mut self, flags: &[&str]) {
+        let name = format!("n{}", self.agents.len() + 1);
+        let arguments =
+            [&["agent", "--token-file", "coordinator/agent.token", "--name", &name], flags].concat();
+        let agent = Daemon::start(self.machine, &name, &arguments);
+        agent.await_ready();
+        self.agents.push(agent);
+    }
+
+    /// A request to the coordinator with the admin's token.
+    pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
+        let bearer = format!("Bearer {}", self.machine.read("coordinator/admin.token").trim());
+        self.coordinator.request(
+            method,
+            path,
+            &[&[("Authorization", bearer.as_str())], headers].concat(),
+            body,
+        )
+    }
+
+    pub fn curl(&self, arguments: &[&str]) -> Printed {
+        self.machine
+            .program("curl", &[&["--silent", "--noproxy", "*"], arguments].concat())
+            .output()
+            .unwrap()
+            .into()
+    }
+}

@@ -1,0 +1,61 @@
+//! What the tests share: a machine to run on, a cluster, and ways to wait and to read results.
+
+mod cluster;
+mod machine;
+mod needs;
+mod results;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use machine::{Machine, Printed};
+pub use needs::{Need, trials_of};
+pub use results::*;
+
+/// Far longer than anything takes, even under emulation. Only a failing test waits it out.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Lists a module's tests, each after what it needs.
+#[macro_export]
+macro_rules! trials {
+    ($($needs:expr => [$($test:ident),+ $(,)?]),+ $(,)?) => {
+        pub fn trials() -> Vec<libtest_mimic::Trial> {
+            #[allow(unused_imports)]
+            use $crate::harness::Need::*;
+            let mut all = Vec::new();
+            $(for (name, test) in [$((stringify!($test), $test as fn(&mut Machine))),+] {
+                all.extend($crate::harness::trials_of(module_path!(), name, &$needs, test));
+            })+
+            all
+        }
+    };
+}
+
+/// Asks until there is an answer.
+#[track_caller]
+pub fn eventually_some<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually_some(what, || holds().then_some(()));
+}
+
+/// Whether the process exists, and is not a zombie.
+pub fn is_alive(pid: u32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
+}
+
+/// Only for a process that this test has started, itself or through Highwater.
+pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
+    _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal);
+}

@@ -1,0 +1,56 @@
+//! What a test needs of the machine. Where that is missing the test is reported as ignored, and says why.
+//! With `CI` set nothing is ignored, so the test fails.
+
+use std::sync::LazyLock;
+
+use libtest_mimic::Trial;
+
+use super::Machine;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// It runs once, under whatever enforcement there is.
+    Nothing,
+    Cgroup,
+    /// It runs twice: under a cgroup, and under the watchdog.
+    EachEnforcement,
+    Program(&'static str),
+}
+
+static HAS_CGROUP: LazyLock<bool> =
+    LazyLock::new(|| Machine::new("auto").json(&["nodes"])["nodes"][0]["enforcement"] != "watchdog");
+
+fn lack(need: &Need) -> Option<String> {
+    let on_path =
+        |name| std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(name).exists());
+    match *need {
+        Need::Cgroup if !*HAS_CGROUP => Some("this user can have no cgroup here".into()),
+        Need::Program(name) if !on_path(name) => Some(format!("{name} is not installed")),
+        _ => None,
+    }
+}
+
+pub fn trials_of(module: &str, name: &str, needs: &[Need], test: fn(&mut Machine)) -> Vec<Trial> {
+    let module = module.split_once("::").map_or(module, |(_, inner)| inner);
+    let enforcements: &[&'static str] = match needs {
+        _ if needs.contains(&Need::EachEnforcement) => &["cgroup", "watchdog"],
+        _ if needs.contains(&Need::Cgroup) => &["cgroup"],
+        _ => &["auto"],
+    };
+    let trial = |&enforcement: &&'static str| {
+        let mut needs = needs.to_vec();
+        needs.extend((enforcement == "cgroup").then_some(Need::Cgroup));
+        let suffix = if enforcement == "auto" { String::new() } else { format!("::{enforcement}") };
+        Trial::ignorable_test(format!("{module}::{name}{suffix}"), move || {
+            match needs.iter().find_map(lack) {
+                Some(lack) if std::env::var_os("CI").is_some() => Err(lack.into()),
+                Some(lack) => Ok(libtest_mimic::Completion::ignored_with(lack)),
+                None => {
+                    test(&mut Machine::new(enforcement));
+                    Ok(libtest_mimic::Completion::Completed)
+                }
+            }
+        })
+    };
+    enforcements.iter().map(trial).collect()
+}

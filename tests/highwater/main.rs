@@ -1,0 +1,42 @@
+//! Tests that run real processes through the `highwater` binary.
+//!
+//! Under the name `helper`, this program is also the task that they run.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod caps;
+mod cluster;
+mod example;
+mod exec;
+mod harness;
+mod helper;
+mod local;
+mod measuring;
+mod processes;
+mod workflows;
+
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+
+/// The tests mostly wait, so more run at once than there are cores.
+const THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes().ends_with(b"helper")) {
+        return helper::main();
+    }
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(THREADS);
+    let suites = [
+        caps::trials,
+        cluster::trials,
+        example::trials,
+        exec::trials,
+        local::trials,
+        measuring::trials,
+        processes::trials,
+        workflows::trials,
+    ];
+    libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()
+}

@@ -1,0 +1,114 @@
+//! A peak is what the task needed: no more and no less.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+crate::trials! {
+    [EachEnforcement] => [
+        a_file_that_is_read_is_not_need,
+        a_file_that_is_mapped_is_not_need,
+        shared_memory_counts_once,
+        children_add_up,
+        forked_pages_count_once_and_kill_nobody,
+        a_spike_between_samples_is_caught,
+        writing_more_than_the_cap_succeeds_with_a_small_peak,
+        a_task_too_short_to_sample_is_never_learned_as_zero,
+        a_small_task_stays_small_after_a_flood_through_the_launcher,
+        address_space_is_not_need,
+        an_odd_process_name_shifts_no_figure,
+    ],
+    [Cgroup] => [files_in_tmpfs_are_need, what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted],
+}
+
+/// Within 10% + 25 MiB.
+#[track_caller]
+fn assert_peak(task: &Value, truth: f64) {
+    assert_eq!(outcomes(task), ["succeeded"], "{task:#}");
+    let peak = mebibytes(&last(task)["peak_bytes"]);
+    assert!((peak - truth).abs() <= truth / 10.0 + 25.0, "a peak of {peak:.1} MiB for {truth} MiB");
+}
+
+/// It has no blocks, so its pages enter the cache at the reader's charge.
+fn large_file(machine: &Machine) {
+    std::fs::File::create(machine.path("large")).unwrap().set_len(1 << 30).unwrap();
+}
+
+fn a_file_that_is_read_is_not_need(machine: &mut Machine) {
+    large_file(machine.set("HIGHWATER_NODE_MEMORY", "1500MiB"));
+    assert_peak(&machine.run_task("helper touch 50 read large sleep 0.5", ""), 50.0);
+}
+
+fn a_file_that_is_mapped_is_not_need(machine: &mut Machine) {
+    large_file(machine.set("HIGHWATER_NODE_MEMORY", "1500MiB"));
+    assert_peak(&machine.run_task("helper touch 50 map large sleep 0.5", ""), 50.0);
+}
+
+fn shared_memory_counts_once(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper share 200 fork fork sleep 1", ""), 200.0);
+}
+
+fn children_add_up(machine: &mut Machine) {
+    let child = "helper touch 100 mark $n await 1 await 2 await 3 await 4 sleep 1";
+    assert_peak(&machine.run_task(&format!("for n in 1 2 3 4; do {child} & done; wait"), ""), 400.0);
+}
+
+fn forked_pages_count_once_and_kill_nobody(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper touch 100 fork fork sleep 1; sleep 0.3", "memory: 250MiB"), 100.0);
+}
+
+fn a_spike_between_samples_is_caught(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper sleep 1.3 touch 200 free sleep 0.5", "memory: 900MiB"), 200.0);
+}
+
+fn writing_more_than_the_cap_succeeds_with_a_small_peak(machine: &mut Machine) {
+    let script = "dd if=/dev/zero of=big bs=1M count=300 status=none; cat big >/dev/null; sleep 0.5; rm big";
+    assert_peak(&machine.run_task(script, "memory: 100MiB"), 2.0);
+}
+
+fn a_task_too_short_to_sample_is_never_learned_as_zero(machine: &mut Machine) {
+    for _ in 0..20 {
+        let task = machine.run_task("true", "");
+        assert_eq!(outcomes(&task), ["succeeded"], "{task:#}");
+        assert!(last(&task)["peak_bytes"] != 0 && last(&task)["reserved_bytes"] != 0, "{task:#}");
+    }
+}
+
+fn a_small_task_stays_small_after_a_flood_through_the_launcher(machine: &mut Machine) {
+    let run = machine.run(
+        "tasks:
+           flood: { run: head -c 100M /dev/zero }
+           small: { run: ['true'], after: [flood] }",
+        &[],
+    );
+    assert!(mebibytes(&last(&run["tasks"]["small"])["peak_bytes"]) < 4.0, "{run:#}");
+}
+
+fn address_space_is_not_need(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper reserve 1024 sleep 0.3", "memory: 100MiB"), 1.0);
+}
+
+fn an_odd_process_name_shifts_no_figure(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper odd-name touch 100 sleep 0.5", ""), 100.0);
+}
+
+fn in_tmpfs() -> tempfile::NamedTempFile {
+    tempfile::NamedTempFile::new_in("/dev/shm").unwrap()
+}
+
+fn files_in_tmpfs_are_need(machine: &mut Machine) {
+    let file = in_tmpfs();
+    let script = format!("head -c 80M /dev/zero >{0}; sleep 0.5; : >{0}", file.path().display());
+    assert_peak(&machine.run_task(&script, "memory: 200MiB"), 80.0);
+    assert_eq!(outcomes(&machine.run_task(&script, "memory: 30MiB")), ["out_of_memory"]);
+}
+
+fn what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted(machine: &mut Machine) {
+    let file = in_tmpfs();
+    machine.start("tasks: { keep: { run: helper await end, memory: 32MiB } }");
+    machine.run_task(&format!("head -c 100M /dev/zero >{}", file.path().display()), "");
+    let offered = || mebibytes(&machine.json(&["nodes"])["nodes"][0]["memory_bytes"]);
+    assert!((920.0..=925.0).contains(&offered()), "{} MiB are offered", offered());
+    drop(file);
+    eventually("the memory is offered again", || offered() == 1024.0);
+}
