@@ -12,8 +12,8 @@ use highwater_common::workflow::{Memory, Policy, TaskView};
 use highwater_predictor::Predictor;
 
 use crate::amount::Amount;
+use crate::candidate::Candidate;
 use crate::cluster::NodeIndex;
-use crate::dispatch::Candidate;
 use crate::forecast::Passage;
 use crate::node::{Claim, Delivery, Node, Placed};
 use crate::records::{AttemptRecord, Record, Stop};
@@ -156,6 +156,7 @@ impl Scheduler {
         run.record_mut(attempt.task).attempts -= 1;
         if run.is_stopped(attempt.task) {
             run.end_task(attempt.task, TaskState::Cancelled, None);
+            run.passed_over.push(attempt.task);
         } else {
             run.admit(attempt.task);
         }
@@ -226,8 +227,8 @@ fn stage_on(node: NodeIndex, run: &Run, claim: &Amount, predictor: &mut Predicto
     else {
         return Vec::new();
     };
-    let tasks = stage.tasks.iter().map(|(task, _)| *task);
-    let ready = tasks
+    let ready = stage
+        .tasks_on(node)
         .filter(|task| stages.planned_node(*task) == Some(node) && run.task(*task).phase == Phase::Ready);
     let shared = |task: TaskId| {
         let max = match run.workflow.task(task).memory() {

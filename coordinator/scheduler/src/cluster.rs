@@ -1,5 +1,7 @@
 //! All nodes, indexed so that finding room does not mean looking at each.
 
+use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
@@ -7,18 +9,25 @@ use highwater_common::api::NodeState;
 use highwater_common::ids::NodeName;
 use highwater_common::units::{Bytes, Cpus};
 
+use crate::amount::Amount;
 use crate::node::Node;
 
 /// Nodes are never removed, so this stays valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeIndex(usize);
 
+type Spare = (Cpus, BTreeMap<String, u64>);
+
+fn spare(node: &Node) -> Spare {
+    (node.pool.free().cpus, node.pool.free().resources.clone())
+}
+
 #[derive(Debug, Default)]
 pub struct Cluster {
     nodes: Vec<Node>,
     by_name: BTreeMap<NodeName, NodeIndex>,
-    /// The nodes that take work and have cpu to spare, by free memory.
-    open: BTreeSet<(Bytes, std::cmp::Reverse<NodeIndex>)>,
+    /// The nodes that take work and have cpu to spare: by their free cpus and resources, and then by memory.
+    open: BTreeMap<Spare, BTreeSet<(Bytes, Reverse<NodeIndex>)>>,
     awaited: usize,
     /// Rises when a node comes, goes or changes its capacity.
     shape: u64,
@@ -39,7 +48,12 @@ impl Cluster {
     /// The one way to change a node, which keeps the indexes true.
     pub fn update<T>(&mut self, index: NodeIndex, change: impl FnOnce(&mut Node) -> T) -> T {
         let node = &mut self.nodes[index.0];
-        self.open.remove(&(node.pool.free().memory, std::cmp::Reverse(index)));
+        if let Entry::Occupied(mut group) = self.open.entry(spare(node)) {
+            group.get_mut().remove(&(node.pool.free().memory, Reverse(index)));
+            if group.get().is_empty() {
+                group.remove();
+            }
+        }
         self.awaited -= usize::from(node.state == NodeState::Awaited);
         let result = change(node);
         self.enter(index);
@@ -50,7 +64,7 @@ impl Cluster {
         let node = &self.nodes[index.0];
         self.awaited += usize::from(node.state == NodeState::Awaited);
         if node.takes_work() && node.pool.free().cpus > Cpus::ZERO {
-            self.open.insert((node.pool.free().memory, std::cmp::Reverse(index)));
+            self.open.entry(spare(node)).or_default().insert((node.pool.free().memory, Reverse(index)));
         }
     }
 
@@ -85,9 +99,15 @@ impl Cluster {
         self.open.is_empty()
     }
 
-    /// The emptiest first: that spreads the load, and leaves learned tasks the most to borrow.
-    pub fn with_free(&self, memory: Bytes) -> impl Iterator<Item = NodeIndex> {
-        self.open.iter().rev().take_while(move |(free, _)| *free >= memory).map(|(_, index)| index.0)
+    /// The nodes that have this much free, in groups. Each group has its emptiest first.
+    pub fn with_free(&self, amount: &Amount) -> impl Iterator<Item = impl Iterator<Item = NodeIndex>> {
+        let has_resources = |free: &BTreeMap<String, u64>| {
+            amount.resources.iter().all(|(name, count)| free.get(name).is_some_and(|free| count <= free))
+        };
+        let groups = self.open.range((amount.cpus, BTreeMap::new())..);
+        groups.filter(move |((_, free), _)| has_resources(free)).map(|(_, nodes)| {
+            nodes.iter().rev().take_while(|(free, _)| *free >= amount.memory).map(|(_, index)| index.0)
+        })
     }
 }
 

@@ -3,8 +3,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::time::Duration;
 
+use highwater_common::api::NodeState;
 use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::TaskView;
@@ -49,8 +51,13 @@ pub struct Reach {
 
 impl Reach {
     pub fn new(constraint: &Constraint, cluster: &Cluster) -> Self {
+        let named: BTreeSet<NodeIndex> =
+            constraint.nodes.iter().filter_map(|name| cluster.find(name)).collect();
+        let any = constraint.nodes.is_empty().then(|| cluster.all()).into_iter().flatten();
         let allowed =
-            cluster.present().filter(|(_, node)| constraint.allows(node.name(), node.pool.capacity()));
+            any.chain(named.into_iter().map(|index| (index, &cluster[index]))).filter(|(_, node)| {
+                node.state != NodeState::Down && node.pool.capacity().has_resources(&constraint.resources)
+            });
         let (nodes, mut sizes): (Vec<_>, Vec<_>) = allowed
             .map(|(index, node)| (index, (node.pool.capacity().memory, node.pool.capacity().cpus)))
             .unzip();
@@ -87,6 +94,10 @@ impl Lane {
     pub fn new(constraint: Constraint) -> Self {
         let (ready, unprobed, too_large) = Default::default();
         Self { constraint, reach: Reach::default(), ready, unprobed, too_large }
+    }
+
+    pub fn after(&self, priority: Priority) -> Option<Priority> {
+        self.ready.range((Bound::Excluded(priority), Bound::Unbounded)).next().copied()
     }
 
     /// The task that has to wait for a node that this lane can use, if there is none.

@@ -6,11 +6,13 @@
 
 mod amount;
 mod attempts;
+mod candidate;
 mod cluster;
 mod dispatch;
 pub mod fit;
 mod forecast;
 mod graph;
+mod holds;
 mod lane;
 mod lifecycle;
 mod node;
@@ -80,6 +82,8 @@ pub struct Scheduler {
     runs: BTreeMap<RunId, Run>,
     /// Runs that have tasks to place, the longest unserved first.
     turns: BTreeSet<(u64, RunId)>,
+    /// The lanes that wait for room on a node which they name.
+    sleepers: BTreeMap<NodeIndex, BTreeSet<(RunId, usize)>>,
     /// Runs that have changed since they were last settled.
     touched: BTreeSet<RunId>,
     timers: BTreeSet<(Time, Timer)>,
@@ -97,6 +101,7 @@ impl Scheduler {
             cluster: Cluster::default(),
             runs: BTreeMap::new(),
             turns: BTreeSet::new(),
+            sleepers: BTreeMap::new(),
             touched: BTreeSet::new(),
             timers: BTreeSet::new(),
             counter: 0,

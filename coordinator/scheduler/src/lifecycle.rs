@@ -90,6 +90,7 @@ impl Scheduler {
         self.timers.extend(run.record.deadline.map(|deadline| (deadline, Timer::RunTimeout(id))));
         self.timers.extend(delayed.into_iter().map(|(task, until)| (until, Timer::RetryDelay(id, task))));
         self.runs.insert(id, *run);
+        self.end_turn(id);
         running.into_iter().for_each(|attempt| self.restore_attempt(attempt));
         self.touched.insert(id);
     }
@@ -123,19 +124,15 @@ impl Scheduler {
 
     /// Brings a changed run's stages, probes, holds and turn up to date.
     pub(crate) fn settle(&mut self, id: RunId) {
-        let turn = self.next_number();
         let Some(run) = self.runs.get_mut(&id) else { return };
         run.see(&self.cluster, self.config.oversubscribe);
         run.advance_stages(&self.cluster, &mut self.predictor);
         run.set_aside_misfits();
-        if run.turn.is_none() && run.has_ready_tasks() {
-            run.turn = Some(turn);
-            self.turns.insert((turn, id));
-        }
         let gone: Vec<TaskId> =
             run.holds.keys().copied().filter(|task| run.task(*task).phase != Phase::Ready).collect();
         gone.into_iter().for_each(|task| self.drop_hold(id, task));
         self.assign_probes(id);
+        self.queue_up(id);
     }
 
     /// Has what changed in a run stored, and lets go of the run if it is over.
@@ -159,7 +156,7 @@ impl Scheduler {
 
     fn remove_run(&mut self, id: RunId) {
         let Some(run) = self.runs.remove(&id) else { return };
-        run.turn.inspect(|turn| _ = self.turns.remove(&(*turn, id)));
+        self.turns.remove(&(run.turn, id));
         run.record.deadline.inspect(|deadline| _ = self.timers.remove(&(*deadline, Timer::RunTimeout(id))));
         // Default kinds are as many as tasks, so their models are dropped with the last run that uses them.
         let is_namesake =

@@ -102,8 +102,13 @@ impl Node {
         &self.record.name
     }
 
+    /// Whether it is worth waiting for room on it.
+    pub fn is_in_service(&self) -> bool {
+        self.state == NodeState::Up
+    }
+
     pub fn takes_work(&self) -> bool {
-        self.state == NodeState::Up && !self.paused
+        self.is_in_service() && !self.paused
     }
 
     pub fn forecast(&self, now: Time, need: &Amount) -> Forecast {

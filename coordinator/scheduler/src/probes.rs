@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 impl Scheduler {
     /// Gives each lane's open questions to a node that its tasks could run on, and so sees their files.
     pub(crate) fn assign_probes(&mut self, id: RunId) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.probing > 0) else { return };
         for lane in run.lanes.iter_mut().filter(|lane| !lane.unprobed.is_empty()) {
             let up =
                 lane.reach.nodes.iter().copied().filter(|node| self.cluster[*node].state == NodeState::Up);

@@ -12,7 +12,7 @@ use crate::amount::Amount;
 use crate::attempts::new_record;
 use crate::cluster::NodeIndex;
 use crate::forecast::Passage;
-use crate::node::{Delivery, Node};
+use crate::node::{Delivery, Node, Placed};
 use crate::records::{NodeRecord, Record};
 use crate::run::Phase;
 use crate::{Scheduler, Timer};
@@ -129,7 +129,6 @@ impl Scheduler {
         } else if stale < was_stale {
             self.cluster.freed.insert(index);
         }
-        let runs = &mut self.runs;
         self.cluster.update(index, |node| {
             node.pool.give_back(&Amount::memory(was_stale));
             node.pool.take(&Amount::memory(stale));
@@ -140,17 +139,30 @@ impl Scheduler {
                 if placed.delivery == Delivery::Unconfirmed {
                     placed.delivery = Delivery::Confirmed;
                 }
-                if let (Cap::Learned { .. }, Some(claim), Some(run)) =
-                    (placed.record.cap, node.claims.get_mut(&placed.claim), runs.get_mut(&usage.attempt.run))
-                {
-                    // What is not free yet has gone to a start that the agent will decline. It is claimed then.
-                    let free = node.pool.free().memory.min(run.pool.free().memory);
-                    let growth = Amount::memory((usage.reserved - claim.amount.memory).min(free));
-                    claim.amount.add(&growth);
-                    node.pool.take(&growth);
-                    run.pool.take(&growth);
-                }
             }
+        });
+        running.iter().for_each(|usage| self.follow_growth(index, usage));
+    }
+
+    /// Claims what a learned attempt has grown into.
+    fn follow_growth(&mut self, index: NodeIndex, usage: &Usage) {
+        let (node, id) = (&self.cluster[index], usage.attempt);
+        let (Some(placed), Some(run)) = (node.attempts.get(&id), self.runs.get_mut(&id.run)) else { return };
+        let (claim, grown) = (placed.claim, usage.reserved - node.claims[&placed.claim].amount.memory);
+        if grown == Bytes::ZERO || !matches!(placed.record.cap, Cap::Learned { .. }) {
+            return;
+        }
+        // What is not free yet has gone to a start that the agent will decline, and is claimed then. An
+        // agent knows nothing of the run's other nodes, so growth alone can take a run past its bound.
+        let is_on_its_way =
+            |other: &Placed| other.record.id.run == id.run && other.delivery == Delivery::Unconfirmed;
+        let in_run =
+            if node.attempts.values().any(is_on_its_way) { run.pool.free().memory } else { Bytes::MAX };
+        let growth = Amount::memory(grown.min(in_run).min(node.pool.free().memory));
+        run.pool.take(&growth);
+        self.cluster.update(index, |node| {
+            node.pool.take(&growth);
+            node.claims.entry(claim).and_modify(|claim| claim.amount.add(&growth));
         });
     }
 

@@ -14,6 +14,9 @@ use crate::lane::Reach;
 /// Stands in for a duration of which nothing is known, in ranks and plans.
 pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 
+/// After an OOM kill a task gets at least this many times the cap that it outgrew, whatever is predicted.
+const LEAST_GROWTH: f64 = 1.25;
+
 /// What a task's next attempt is to have.
 #[derive(Clone, Debug)]
 pub struct Need {
@@ -95,6 +98,7 @@ impl Subject<'_> {
                         let doubled = self.exceeded.unwrap_or_default().times(2.0);
                         start.unwrap_or_else(|| fair_share(cpus, limits).min(largest)).max(doubled)
                     });
+                let wanted = wanted.max(self.exceeded.unwrap_or_default().times(LEAST_GROWTH));
                 if wanted.min(max_or_any) > ceiling && self.exceeded.is_none() {
                     notice =
                         Some(format!("{name} may need {wanted}, and gets all that there is: {ceiling}."));

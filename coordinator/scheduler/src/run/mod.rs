@@ -79,13 +79,15 @@ pub struct Run {
     /// Under a stage policy, once they have been planned.
     pub stages: Option<Stages>,
     /// Its place in the scheduler's turns.
-    pub turn: Option<u64>,
+    pub turn: u64,
+    /// The lanes that have ready tasks, and in which one may be able to start.
+    pub awake: BTreeSet<usize>,
     graph: Graph,
     kinds: Vec<Kind>,
     /// The sizes of the outputs that its attempts have reported.
     outputs: HashMap<PathBuf, Bytes>,
     /// The number of tasks in [`Phase::Probing`].
-    probing: usize,
+    pub probing: usize,
     cpu_unit: Cpus,
     /// The shape of the cluster that its lanes last saw.
     shape: Option<u64>,
@@ -154,7 +156,8 @@ impl Run {
             running: BTreeMap::new(),
             holds: BTreeMap::new(),
             stages: None,
-            turn: None,
+            turn: 0,
+            awake: BTreeSet::new(),
             graph,
             kinds: kinds.into_iter().collect(),
             outputs: HashMap::new(),

@@ -29,8 +29,9 @@ impl Run {
         };
         bound.cpus = sizing::scaled(bound.cpus, self.cpu_unit);
         self.pool.resize(bound);
-        for lane in &mut self.lanes {
-            lane.reach = Reach::new(&lane.constraint, cluster);
+        for lane in 0..self.lanes.len() {
+            self.lanes[lane].reach = Reach::new(&self.lanes[lane].constraint, cluster);
+            self.wake(lane);
         }
         let too_large: Vec<TaskId> = self.lanes.iter().flat_map(|lane| &lane.too_large).copied().collect();
         too_large.into_iter().for_each(|task| self.admit(task));
@@ -49,8 +50,14 @@ impl Run {
         }
     }
 
-    pub fn has_ready_tasks(&self) -> bool {
-        self.lanes.iter().any(|lane| !lane.ready.is_empty() && !lane.reach.nodes.is_empty())
+    /// Has placement look at a lane, if it has anything to place.
+    pub fn wake(&mut self, index: usize) {
+        let lane = &self.lanes[index];
+        if lane.ready.is_empty() || lane.reach.nodes.is_empty() {
+            self.awake.remove(&index);
+        } else {
+            self.awake.insert(index);
+        }
     }
 
     pub fn ceiling(&self, task: TaskId) -> Ceiling {
@@ -72,6 +79,11 @@ impl Run {
         let need = self.work_out_need(id, predictor)?;
         self.tasks[id.index()].sized = Some(Box::new((revision, shape, need.clone())));
         Some(need)
+    }
+
+    /// What [`Self::need`] last said, which may be out of date.
+    pub fn last_need(&self, id: TaskId) -> Option<&Need> {
+        self.task(id).sized.as_deref().map(|(_, _, need)| need)
     }
 
     pub fn work_out_need(&self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {

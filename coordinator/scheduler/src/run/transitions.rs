@@ -46,6 +46,7 @@ impl Run {
             Phase::Running | Phase::Ended => task.sized = None,
             Phase::Waiting | Phase::Delayed | Phase::Staged => {}
         }
+        self.wake(self.task(id).lane);
         match phase {
             Phase::Waiting => self.set_state(id, TaskState::Waiting),
             Phase::Running => self.set_state(id, TaskState::Running),

@@ -20,6 +20,21 @@ pub struct Stage {
     pub tasks: Vec<(TaskId, Option<NodeIndex>)>,
     /// What it takes of each node that it uses.
     pub load: BTreeMap<NodeIndex, Amount>,
+    /// What it takes of the run's bounds.
+    spent: Amount,
+    /// Where in a list of nodes the search for a place goes on.
+    cursor: usize,
+}
+
+impl Stage {
+    /// Only once it has been planned.
+    pub fn tasks_on(&self, node: NodeIndex) -> impl Iterator<Item = TaskId> {
+        let first = self.tasks.partition_point(|(_, planned)| *planned < Some(node));
+        self.tasks[first..]
+            .iter()
+            .take_while(move |(_, planned)| *planned == Some(node))
+            .map(|(task, _)| *task)
+    }
 }
 
 /// A run's stages, and how far it has got.
@@ -37,7 +52,7 @@ impl Stages {
     /// `items` has one for each task, or `None` where the task has ended.
     pub fn plan(policy: Policy, graph: &Graph, items: &[Option<Item>], site: Site) -> Self {
         let levels = graph.levels(|task| items[task.index()].is_some());
-        let stages = match policy {
+        let mut stages: Vec<Stage> = match policy {
             Policy::Flow | Policy::Idm => pack::first_fit(levels, graph, items, site),
             Policy::CIdm => {
                 pack::consolidate(pack::first_fit(levels, graph, items, site), graph, items, site)
@@ -47,7 +62,8 @@ impl Stages {
             }
         };
         let mut places = vec![(0, None); items.len()];
-        for (index, stage) in stages.iter().enumerate() {
+        for (index, stage) in stages.iter_mut().enumerate() {
+            stage.tasks.sort_by_key(|(_, node)| *node);
             for (task, node) in &stage.tasks {
                 places[task.index()] = (index, *node);
             }

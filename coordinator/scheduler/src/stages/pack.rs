@@ -1,6 +1,7 @@
 //! Packs tasks into stages, after ASPIDE's intelligent data manager. A stage is one bin on each node.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use highwater_common::ids::TaskId;
 use highwater_common::units::{Bytes, Cpus};
@@ -10,6 +11,11 @@ use super::roomy::Roomy;
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::graph::Graph;
+
+/// How many later stages, of those with the memory for its largest task, a stage is tried in.
+const MERGE_CHOICES: usize = 64;
+/// How many nodes are compared for a task of a `full-parallel` stage.
+const SPREAD_CHOICES: usize = 32;
 
 /// A task to be packed.
 #[derive(Clone, Debug)]
@@ -36,13 +42,18 @@ impl Site<'_> {
 
     fn unspent(&self, stage: &Stage) -> Amount {
         let mut unspent = self.bound.clone();
-        stage.load.values().for_each(|load| unspent.subtract(load));
+        unspent.subtract(&stage.spent);
         unspent
     }
 
-    fn bin_for(&self, stage: &Stage, item: &Item) -> Option<NodeIndex> {
-        let within_bound = item.amount.without_resources().fits_in(&self.unspent(stage));
-        item.nodes.iter().copied().find(|node| within_bound && item.amount.fits_in(&self.free(stage, *node)))
+    /// Goes on from the node that it last found, so that filling a stage passes each node about once.
+    fn bin_for(&self, stage: &mut Stage, item: &Item) -> Option<NodeIndex> {
+        if !item.amount.without_resources().fits_in(&self.unspent(stage)) {
+            return None;
+        }
+        let mut positions = (0..item.nodes.len()).map(|step| (stage.cursor + step) % item.nodes.len());
+        stage.cursor = positions.find(|at| item.amount.fits_in(&self.free(stage, item.nodes[*at])))?;
+        Some(item.nodes[stage.cursor])
     }
 
     /// The most memory that one more task could have in the stage.
@@ -58,6 +69,7 @@ impl Stage {
         self.tasks.push((task, node));
         if let Some(node) = node {
             self.load.entry(node).or_default().add(&item.amount);
+            self.spent.add(&item.amount);
         }
     }
 }
@@ -73,20 +85,34 @@ fn largest_first<'a, 'b>(tasks: Vec<TaskId>, items: &'a [Option<Item<'b>>]) -> V
 pub fn first_fit(levels: Vec<Vec<TaskId>>, graph: &Graph, items: &[Option<Item>], site: Site) -> Vec<Stage> {
     let mut stages: Vec<Stage> = Vec::new();
     let mut roomy = Roomy::new(items.len());
-    let mut earliest = vec![0; items.len()];
+    let (mut earliest, nodes) = (vec![0; items.len()], site.cluster.present().count());
+    // The last task, and the stages that had no place for it. They have none for its like either.
+    let mut refused: Option<(&Item, Range<usize>)> = None;
     for (task, item) in levels.into_iter().flat_map(|level| largest_first(level, items)) {
-        let memory = item.amount.memory.max(Bytes(1));
-        let mut candidates = std::iter::successors(roomy.first(earliest[task.index()], memory), |last| {
-            roomy.first(last + 1, memory)
+        let (memory, first) = (item.amount.memory.max(Bytes(1)), earliest[task.index()]);
+        let alike = refused.filter(|(last, stages)| {
+            last.amount == item.amount && std::ptr::eq(last.nodes, item.nodes) && stages.contains(&first)
         });
-        let index =
-            candidates.find(|index| site.bin_for(&stages[*index], item).is_some()).unwrap_or(stages.len());
-        if index == stages.len() {
-            stages.push(Stage::default());
-        }
-        let stage = &mut stages[index];
-        stage.put(task, item, site.bin_for(stage, item));
-        roomy.set(index, site.room(stage));
+        let mut from = alike.map_or(first, |(_, stages)| stages.end);
+        let (index, node) = loop {
+            let Some(index) = roomy.first(from, memory) else {
+                let mut stage = Stage::default();
+                let node = site.bin_for(&mut stage, item);
+                roomy.set(stages.len(), Bytes::MAX);
+                stages.push(stage);
+                break (stages.len() - 1, node);
+            };
+            if let Some(node) = site.bin_for(&mut stages[index], item) {
+                break (index, Some(node));
+            }
+            // Working out the room means a look at every node, so it is left too high until a search fails.
+            if item.nodes.len() == nodes {
+                roomy.set(index, site.room(&stages[index]));
+            }
+            from = index + 1;
+        };
+        stages[index].put(task, item, node);
+        refused = Some((item, first..index));
         for child in graph.children(task) {
             earliest[child.index()] = earliest[child.index()].max(index + 1);
         }
@@ -106,18 +132,21 @@ pub fn consolidate(mut stages: Vec<Stage>, graph: &Graph, items: &[Option<Item>]
         let moving = largest_first(tasks, items);
         let largest = moving.first().map(|(_, item)| item.amount.memory).unwrap_or_default().max(Bytes(1));
         let merged = |into: usize| {
-            let mut added = Stage { tasks: Vec::new(), load: stages[into].load.clone() };
+            let Stage { load, spent, .. } = &stages[into];
+            let mut added = Stage { load: load.clone(), spent: spent.clone(), ..Stage::default() };
             for (task, item) in &moving {
-                added.put(*task, item, Some(site.bin_for(&added, item)?));
+                let node = site.bin_for(&mut added, item)?;
+                added.put(*task, item, Some(node));
             }
             Some((into, added))
         };
         let found =
             std::iter::successors(roomy.first(from + 1, largest), |last| roomy.first(last + 1, largest))
+                .take(MERGE_CHOICES)
                 .find_map(merged);
         if let Some((into, added)) = found {
             stages[into].tasks.extend(added.tasks);
-            stages[into].load = added.load;
+            (stages[into].load, stages[into].spent) = (added.load, added.spent);
             roomy.set(into, site.room(&stages[into]));
             stages[from] = Stage::default();
         }
@@ -135,7 +164,10 @@ pub fn spread(level: Vec<TaskId>, items: &[Option<Item>], site: Site) -> Stage {
             let load = stage.load.get(node).map(|load| load.memory).unwrap_or_default() + item.amount.memory;
             load.as_f64() / site.cluster[*node].pool.capacity().memory.as_f64()
         };
-        let node = item.nodes.iter().copied().min_by(|a, b| fullness(a).total_cmp(&fullness(b)));
+        let (before, after) = item.nodes.split_at(stage.tasks.len() % item.nodes.len().max(1));
+        let could_hold = |node: &NodeIndex| item.amount.memory <= site.cluster[*node].pool.capacity().memory;
+        let choices = after.iter().chain(before).copied().filter(could_hold).take(SPREAD_CHOICES);
+        let node = choices.min_by(|a, b| fullness(a).total_cmp(&fullness(b)));
         stage.put(task, item, node);
     }
     let wanted: Bytes = stage.load.values().map(|load| load.memory).sum();

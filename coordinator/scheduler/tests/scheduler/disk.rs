@@ -1,0 +1,68 @@
+//! A store in memory: the latest record under each key, as the coordinator keeps them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use highwater_common::api::TaskState;
+use highwater_common::history::{Kind, Observation};
+use highwater_common::ids::{NodeName, RunId, TaskId};
+use highwater_common::units::Time;
+use highwater_common::workflow::Workflow;
+use highwater_scheduler::records::{AttemptRecord, NodeRecord, Record, RunRecord, TaskRecord};
+use highwater_scheduler::{Config, RunSource, Scheduler};
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    pub workflows: BTreeMap<RunId, Arc<Workflow>>,
+    pub runs: BTreeMap<RunId, RunRecord>,
+    pub tasks: BTreeMap<(RunId, TaskId), TaskRecord>,
+    pub attempts: BTreeMap<(RunId, TaskId, u32), AttemptRecord>,
+    pub nodes: BTreeMap<NodeName, NodeRecord>,
+    pub observations: Vec<(Kind, Observation)>,
+}
+
+impl Disk {
+    pub fn write(&mut self, record: Record) {
+        match record {
+            Record::Run(run) => _ = self.runs.insert(run.id, *run),
+            Record::Task(run, task, record) => _ = self.tasks.insert((run, task), record),
+            Record::Attempt(record) => {
+                self.attempts.insert((record.id.run, record.id.task, record.id.number), *record);
+            }
+            Record::NoAttempt(id) => _ = self.attempts.remove(&(id.run, id.task, id.number)),
+            Record::Node(node) => _ = self.nodes.insert(node.name.clone(), *node),
+            Record::Observation(kind, observation) => self.observations.push((kind, *observation)),
+        }
+    }
+
+    pub fn task(&self, run: RunId, task: TaskId) -> TaskRecord {
+        let untouched = || TaskRecord::untouched(self.workflows[&run].task(task));
+        self.tasks.get(&(run, task)).cloned().unwrap_or_else(untouched)
+    }
+
+    pub fn attempts_at(&self, run: RunId, task: TaskId) -> impl Iterator<Item = &AttemptRecord> {
+        self.attempts.range((run, task, 0)..=(run, task, u32::MAX)).map(|(_, record)| record)
+    }
+
+    pub fn source(&self, run: RunId) -> RunSource {
+        let mut source = RunSource::new(self.runs[&run].clone(), self.workflows[&run].clone());
+        for ((_, task), record) in self.tasks.iter().filter(|((own, _), _)| *own == run) {
+            source.tasks.insert(*task, record.clone());
+            if record.state == TaskState::Running {
+                source.running.extend(self.attempts_at(run, *task).last().cloned());
+            }
+        }
+        self.observations.iter().for_each(|(kind, seen)| source.history.observe(kind, seen));
+        source
+    }
+
+    /// A scheduler as a coordinator has it after starting on this store.
+    pub fn restore(&self, config: Config, now: Time) -> Scheduler {
+        let mut scheduler = Scheduler::new(config);
+        self.nodes.values().for_each(|node| scheduler.restore_node(now, node.clone()));
+        for run in self.runs.values().filter(|run| !run.state.has_ended()) {
+            scheduler.on_run(self.source(run.id).prepare());
+        }
+        scheduler
+    }
+}

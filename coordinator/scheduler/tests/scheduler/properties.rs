@@ -1,0 +1,73 @@
+//! Random DAGs on random clusters, with all that can happen to an attempt or a run.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use highwater_common::attempt::Outcome;
+use highwater_common::link::{AttemptResult, Cap, End};
+use highwater_common::units::Bytes;
+
+use crate::checker::check_end;
+use crate::generate::{self, one_in, seeds};
+use crate::rig::{Rig, Started, result};
+
+#[test]
+fn random_runs_keep_their_order_never_overfill_a_node_and_end() {
+    for seed in seeds(400) {
+        let rng = &mut Rng::with_seed(seed.0);
+        let nodes = generate::cluster(rng);
+        let mut absent = nodes.clone();
+        let mut rig = Rig::new(absent.split_off(rng.usize(..nodes.len())));
+        let (mut unsubmitted, mut runs) = (rng.usize(1..=4), Vec::new());
+        while unsubmitted > 0 || rig.scheduler.live_runs() > 0 {
+            let attempts: Vec<Started> = rig.attempts().cloned().collect();
+            if unsubmitted > 0 && (attempts.is_empty() || one_in(rng, 4)) {
+                let workflow = generate::workflow(rng, &nodes, 30);
+                runs.push(rig.submit_with(workflow, |record| generate::options(rng, record)));
+                unsubmitted -= 1;
+            } else if let Some(spec) = absent.pop_if(|_| attempts.is_empty() || one_in(rng, 6)) {
+                rig.join(spec);
+            } else if attempts.is_empty() {
+                // Only a retry's delay, or the next report of a node that declined, is worth waiting for.
+                let before = rig.started.len();
+                rig.pass(Duration::from_secs(4));
+                assert!(rig.started.len() > before || rig.scheduler.live_runs() == 0, "idle with work to do");
+            } else if one_in(rng, 150) {
+                rig.cancel(runs[rng.usize(..runs.len())]);
+            } else if one_in(rng, 60) {
+                rig.restart();
+            } else {
+                rig.pass(Duration::from_millis(rng.u64(..3000)));
+                act_on(&mut rig, &attempts[rng.usize(..attempts.len())], rng);
+            }
+            assert!(rig.started.len() < 2000, "it goes on without end");
+        }
+        runs.iter().for_each(|run| check_end(&rig.disk, *run));
+        for node in rig.scheduler.nodes() {
+            assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
+        }
+    }
+}
+
+fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
+    let outcome = match rng.u8(..24) {
+        _ if started.is_stopping && rng.bool() => Outcome::Cancelled,
+        0 | 1 => return rig.end_attempt(started, End::Declined),
+        2..=4 => return grow(rig, started, rng),
+        5 => Outcome::Failed,
+        6 => Outcome::OutOfMemory,
+        7 if rng.bool() => Outcome::TimedOut,
+        7 => Outcome::Lost,
+        _ => Outcome::Succeeded,
+    };
+    let peak = (!one_in(rng, 5)).then(|| Bytes(rng.u64(1..=started.reserved.0)));
+    rig.end_attempt(started, End::Ran(Box::new(AttemptResult { peak, ..result(outcome) })));
+}
+
+/// As an agent does, it lends what is free on the node, and knows nothing of a run's other nodes.
+fn grow(rig: &mut Rig, started: &Started, rng: &mut Rng) {
+    let Cap::Learned { max } = started.launch.cap else { return };
+    let node = rig.scheduler.nodes().into_iter().find(|node| node.name == started.node).unwrap();
+    let used = started.reserved + Bytes(rng.u64(..=(node.memory_bytes - node.reserved_bytes).0 / 2));
+    rig.set_use(started, used.min(max.unwrap_or(Bytes::MAX)));
+}

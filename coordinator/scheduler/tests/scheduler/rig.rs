@@ -1,0 +1,316 @@
+//! A scheduler with obedient nodes and a faultless link. It records what was ordered, and checks every step.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_common::api::{NodeSpec, RunState, TaskState, WorkflowText};
+use highwater_common::attempt::{Enforcement, Outcome};
+use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::link::{AttemptResult, End, Ended, Launch, Offer, Probed, Report, Stamp, Usage};
+use highwater_common::units::{Bytes, Cpus, Time};
+use highwater_common::workflow::{self, Workflow};
+use highwater_scheduler::records::{RunRecord, TaskRecord};
+use highwater_scheduler::{Config, RunSource, Scheduler};
+use uuid::Uuid;
+
+use crate::checker::Checker;
+use crate::disk::Disk;
+
+pub fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn node(name: &str, mebibytes: u64, cpus: u32) -> NodeSpec {
+    let (memory_bytes, cpus) = (Bytes::mib(mebibytes), Cpus::whole(cpus));
+    NodeSpec { name: name.into(), memory_bytes, cpus, resources: BTreeMap::new() }
+}
+
+pub fn read(text: &str) -> Workflow {
+    let source = WorkflowText { text: text.into(), file: Some("test.yaml".into()), set: BTreeMap::new() };
+    workflow::read(&source, None).unwrap()
+}
+
+/// A workflow from lines of `name: {keys}`, whose tasks need no `run`.
+pub fn tasks(lines: &str) -> Workflow {
+    let lines: Vec<String> = lines.lines().map(|line| format!("  {}\n", line.trim())).collect();
+    read(&format!("defaults: {{ run: x }}\ntasks:\n{}", lines.concat()))
+}
+
+/// Lines for [`tasks`]: `count` like tasks, numbered from 0.
+pub fn many(prefix: &str, count: usize, keys: &str) -> String {
+    (0..count).map(|number| format!("{prefix}{number}: {{ {keys} }}\n")).collect()
+}
+
+pub fn result(outcome: Outcome) -> AttemptResult {
+    AttemptResult::unmeasured(outcome, outcome.to_string())
+}
+
+/// An attempt that a node was told to start.
+#[derive(Clone)]
+pub struct Started {
+    pub node: NodeName,
+    pub at: Time,
+    pub launch: Launch,
+    pub used: Bytes,
+    pub reserved: Bytes,
+    /// The node has been told to end it.
+    pub is_stopping: bool,
+}
+
+pub struct Agent {
+    pub spec: NodeSpec,
+    pub running: BTreeMap<AttemptId, Started>,
+    /// It neither reports nor hears.
+    pub is_silent: bool,
+    probed: Vec<Probed>,
+}
+
+pub struct Rig {
+    pub scheduler: Scheduler,
+    pub now: Time,
+    pub disk: Disk,
+    pub agents: BTreeMap<NodeName, Agent>,
+    /// Every start so far, in order.
+    pub started: Vec<Started>,
+    pub checker: Option<Checker>,
+    config: Config,
+    reports: u64,
+}
+
+impl Rig {
+    pub fn new(nodes: impl IntoIterator<Item = NodeSpec>) -> Self {
+        Self::with_lease(seconds(1_000_000_000), nodes)
+    }
+
+    pub fn with_lease(lease: Duration, nodes: impl IntoIterator<Item = NodeSpec>) -> Self {
+        let config = Config { epoch: 1, lease, oversubscribe: false };
+        let (disk, agents, started, checker) = Default::default();
+        let (scheduler, checker) = (Scheduler::new(config), Some(checker));
+        let mut rig =
+            Self { scheduler, now: Time::EPOCH, disk, agents, started, checker, config, reports: 0 };
+        nodes.into_iter().for_each(|spec| rig.join(spec));
+        rig
+    }
+
+    pub fn join(&mut self, spec: NodeSpec) {
+        let name = spec.name.clone();
+        let agent = Agent { spec, running: BTreeMap::new(), is_silent: false, probed: Vec::new() };
+        self.agents.insert(name.clone(), agent);
+        self.report(&name, Vec::new());
+        self.step();
+    }
+
+    pub fn submit(&mut self, lines: &str) -> RunId {
+        self.submit_with(tasks(lines), |_| {})
+    }
+
+    pub fn submit_with(&mut self, workflow: Workflow, adjust: impl FnOnce(&mut RunRecord)) -> RunId {
+        let (id, workflow) = (RunId(Uuid::from_u128(self.disk.workflows.len() as u128)), Arc::new(workflow));
+        let mut record = RunRecord::new(id, &workflow, "user", self.now);
+        adjust(&mut record);
+        self.disk.workflows.insert(id, workflow.clone());
+        self.scheduler.on_run(RunSource::new(record, workflow).prepare());
+        self.step();
+        id
+    }
+
+    pub fn retry(&mut self, run: RunId) {
+        let mut source = self.disk.source(run);
+        source.reopen(self.now);
+        self.scheduler.on_run(source.prepare());
+        self.step();
+    }
+
+    pub fn cancel(&mut self, run: RunId) {
+        self.scheduler.on_cancel(run);
+        self.step();
+    }
+
+    /// Restarts the coordinator, with all on disk.
+    pub fn restart(&mut self) {
+        self.config.epoch += 1;
+        self.scheduler = self.disk.restore(self.config, self.now);
+        self.report_all();
+    }
+
+    pub fn report(&mut self, name: &NodeName, ended: Vec<Ended>) {
+        let agent = self.agents.get_mut(name).unwrap();
+        let NodeSpec { memory_bytes: memory, cpus, resources, .. } = agent.spec.clone();
+        let usage = |it: &Started| Usage {
+            attempt: it.launch.attempt,
+            used: it.used,
+            reserved: it.reserved,
+            age: self.now - it.at,
+        };
+        self.reports += 1;
+        let report = Report {
+            node: name.clone(),
+            agent: Uuid::nil(),
+            launcher: Uuid::nil(),
+            stamp: Stamp { epoch: 1, sequence: self.reports },
+            offer: Offer { memory, cpus, resources, enforcement: Enforcement::CgroupV2, notice: None },
+            running: agent.running.values().map(usage).collect(),
+            ended,
+            epoch: Some(self.config.epoch),
+            probed: std::mem::take(&mut agent.probed),
+            leaving: false,
+        };
+        self.scheduler.on_report(self.now, report).unwrap();
+    }
+
+    pub fn report_all(&mut self) {
+        let heard = self.agents.iter().filter(|(_, agent)| !agent.is_silent).map(|(name, _)| name.clone());
+        heard.collect::<Vec<_>>().iter().for_each(|name| self.report(name, Vec::new()));
+        self.step();
+    }
+
+    /// Dispatches, stores and delivers until nothing more happens.
+    pub fn step(&mut self) {
+        loop {
+            self.scheduler.on_time(self.now);
+            self.scheduler.dispatch(self.now);
+            let changes = self.scheduler.take_changes();
+            if changes.records.is_empty() && changes.woken.is_empty() {
+                return;
+            }
+            changes.records.into_iter().for_each(|record| self.disk.write(record));
+            changes.withheld.iter().for_each(|(node, attempt)| self.scheduler.on_stored(node, *attempt));
+            changes.woken.iter().for_each(|node| self.deliver(node));
+            self.checker.iter_mut().for_each(|checker| checker.check(&self.disk, &self.agents));
+        }
+    }
+
+    fn deliver(&mut self, name: &NodeName) {
+        let orders = self.scheduler.orders(self.now, name);
+        let Some(agent) = self.agents.get_mut(name).filter(|agent| !agent.is_silent) else { return };
+        for (id, started) in &mut agent.running {
+            let is_wanted = orders.keep.contains(id) || orders.start.iter().any(|it| it.attempt == *id);
+            started.is_stopping |= !is_wanted;
+        }
+        for launch in orders.start {
+            agent.running.entry(launch.attempt).or_insert_with(|| {
+                let (node, reserved) = (name.clone(), launch.reservation);
+                let started =
+                    Started { node, at: self.now, launch, used: Bytes::ZERO, reserved, is_stopping: false };
+                self.started.push(started.clone());
+                started
+            });
+        }
+        let unknown = orders.stop.into_iter().filter(|attempt| !agent.running.contains_key(attempt));
+        let cancelled = |attempt| Ended { attempt, end: End::Ran(Box::new(result(Outcome::Cancelled))) };
+        let ended: Vec<Ended> = unknown.map(cancelled).collect();
+        let answers = orders.probes.iter().map(|it| Probed { run: it.run, task: it.task, files: vec![None] });
+        agent.probed.extend(answers);
+        if !agent.probed.is_empty() || !ended.is_empty() {
+            self.report(name, ended);
+        }
+    }
+
+    /// Lets time pass, with each node reporting at every timer.
+    pub fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while self.now < end {
+            self.now = self.scheduler.next_timer().map_or(end, |timer| timer.clamp(self.now, end));
+            self.report_all();
+        }
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = &Started> {
+        self.agents.values().flat_map(|agent| agent.running.values())
+    }
+
+    /// The names of the tasks that are running, sorted.
+    pub fn running(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.attempts().map(|it| it.launch.task_name.as_str()).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// The task's latest start.
+    pub fn last(&self, task: &str) -> Started {
+        let last = self.started.iter().rfind(|started| started.launch.task_name == task);
+        last.unwrap_or_else(|| panic!("{task} never started")).clone()
+    }
+
+    pub fn starts_of(&self, task: &str) -> usize {
+        self.started.iter().filter(|started| started.launch.task_name == task).count()
+    }
+
+    /// Has a running attempt use so much, with its reservation following.
+    pub fn set_use(&mut self, started: &Started, used: Bytes) {
+        let running = &mut self.agents.get_mut(&started.node).unwrap().running;
+        let own = running.get_mut(&started.launch.attempt).unwrap();
+        (own.used, own.reserved) = (used, own.reserved.max(used));
+        self.report(&started.node, Vec::new());
+        self.step();
+    }
+
+    pub fn end_attempt(&mut self, started: &Started, mut end: End) {
+        let attempt = started.launch.attempt;
+        let own = self.agents.get_mut(&started.node).unwrap().running.remove(&attempt).unwrap();
+        if let End::Ran(result) = &mut end {
+            (result.duration, result.reserved) = (self.now - own.at, own.launch.reservation);
+            result.cap = Some(own.reserved);
+        }
+        self.report(&started.node, vec![Ended { attempt, end }]);
+        self.step();
+    }
+
+    pub fn end_with(&mut self, task: &str, result: AttemptResult) {
+        self.end_attempt(&self.last(task), End::Ran(Box::new(result)));
+    }
+
+    pub fn end(&mut self, task: &str, outcome: Outcome) {
+        self.end_with(task, result(outcome));
+    }
+
+    pub fn succeed(&mut self, task: &str) {
+        self.end(task, Outcome::Succeeded);
+    }
+
+    /// Ends an attempt as a task that needs so much would end on a node with nothing to lend.
+    pub fn end_needing(&mut self, task: &str, need: Bytes) {
+        let had = self.last(task).reserved;
+        let outcome = if need <= had { Outcome::Succeeded } else { Outcome::OutOfMemory };
+        self.end_with(task, AttemptResult { peak: Some(need.min(had)), ..result(outcome) });
+    }
+
+    /// Has every attempt succeed after its task's `duration`, until none runs.
+    pub fn run_out(&mut self) {
+        loop {
+            let end = |it: &Started| {
+                let AttemptId { run, task, .. } = it.launch.attempt;
+                it.at + self.disk.workflows[&run].task(task).duration().unwrap_or(seconds(1))
+            };
+            let Some(next) = self.attempts().min_by_key(|it| end(it)).cloned() else { return };
+            self.pass(end(&next) - self.now);
+            self.end_attempt(&next, End::Ran(Box::new(result(Outcome::Succeeded))));
+        }
+    }
+
+    pub fn task_id(&self, run: RunId, name: &str) -> TaskId {
+        TaskId::from_index(self.disk.workflows[&run].tasks.iter().position(|task| task.name == name).unwrap())
+    }
+
+    pub fn task(&self, run: RunId, name: &str) -> TaskRecord {
+        self.disk.task(run, self.task_id(run, name))
+    }
+
+    pub fn states<const N: usize>(&self, run: RunId, names: [&str; N]) -> [TaskState; N] {
+        names.map(|name| self.task(run, name).state)
+    }
+
+    pub fn state(&self, run: RunId) -> RunState {
+        self.disk.runs[&run].state
+    }
+
+    pub fn notices(&self, run: RunId) -> String {
+        self.scheduler.summary(run).unwrap().notices.join("\n")
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is not in `{text}`");
+}
