@@ -27,6 +27,7 @@ pub struct Kv {
 #[derive(Default)]
 pub struct Batch(sled::Batch);
 
+type RawEntry = (Vec<u8>, Vec<u8>);
 pub type Entry<T> = Result<(Vec<u8>, T), StoreError>;
 
 fn part_key(key: &[u8], part: usize) -> Vec<u8> {
@@ -34,7 +35,7 @@ fn part_key(key: &[u8], part: usize) -> Vec<u8> {
 }
 
 /// The keys and values that hold `value`, with the one under `key` itself last.
-fn entries(key: Vec<u8>, value: &impl Serialize) -> Result<Vec<(Vec<u8>, Vec<u8>)>, StoreError> {
+fn entries(key: Vec<u8>, value: &impl Serialize) -> Result<Vec<RawEntry>, StoreError> {
     let json = serde_json::to_vec(value).map_err(StoreError::Encode)?;
     if json.len() <= PART_BYTES {
         return Ok(vec![(key, json)]);

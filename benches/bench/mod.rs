@@ -1,0 +1,78 @@
+//! What the benchmarks share: a folder with its own local server, and medians.
+
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub const HIGHWATER: &str = env!("CARGO_BIN_EXE_highwater");
+
+pub struct Bench(tempfile::TempDir);
+
+impl Bench {
+    /// On the disk that the build is on, since /tmp may be in memory, where a sync is free.
+    pub fn new() -> Self {
+        Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(self.0.path()).env("HIGHWATER_STATE_DIR", self.path("state"));
+        // Cargo's search path makes every start of a program slower.
+        command.env_remove("LD_LIBRARY_PATH").env("HIGHWATER_CONFIG", "/dev/null").stdin(Stdio::null());
+        command
+    }
+
+    /// The seconds that a command takes, which must succeed.
+    pub fn time(&self, program: &str, arguments: &[&str]) -> f64 {
+        let began = Instant::now();
+        let status = self.command(program, arguments).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        assert!(status.unwrap().success(), "{program} {arguments:?} failed");
+        began.elapsed().as_secs_f64()
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let output = self.command(HIGHWATER, arguments).arg("--json").output().unwrap();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{arguments:?}: {complaint}"))
+    }
+
+    pub fn enforcement(&self) -> String {
+        self.json(&["nodes"])["nodes"][0]["enforcement"].as_str().unwrap().into()
+    }
+
+    /// Waits for the local server to leave, so that the next command starts cold.
+    pub fn settle(&self) {
+        while self.path("state/server.json").exists() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        self.settle();
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+pub fn mebibytes(bytes: &Value) -> f64 {
+    bytes.as_f64().unwrap() / f64::from(1 << 20)
+}
