@@ -24,7 +24,13 @@ crate::trials! {
         a_big_task_is_not_starved_by_a_stream_of_small_ones,
         full_parallel_tasks_compete_under_the_stage_cap,
     ],
-    [Cgroup] => [capacity_is_the_smallest_limit_up_the_tree_less_a_reserve],
+    [Cgroup] => [
+        a_task_just_under_its_cap_never_stalls,
+        a_lone_borrower_that_needs_nine_times_its_estimate_takes_one_attempt,
+        on_a_full_node_a_ninefold_need_kills_no_neighbour,
+        recalling_a_loan_that_kernel_memory_fills_kills_nobody,
+        capacity_is_the_smallest_limit_up_the_tree_less_a_reserve,
+    ],
 }
 
 fn reservations(task: &Value) -> Vec<f64> {
@@ -102,9 +108,69 @@ fn the_enforcement_is_stated_for_the_node_and_the_attempt(machine: &mut Machine)
     let task = machine.run_task("true", "");
     let mode = text(&last(&task)["enforcement"]);
     assert_eq!(machine.json(&["nodes"])["nodes"][0]["enforcement"], mode);
-    let expected: &[&str] =
-        if machine.is_under_watchdog() { &["watchdog"] } else { &["cgroup-v1", "cgroup-v2"] };
-    assert!(expected.contains(&mode), "{mode}");
+    let cgroup = if own_v1_cgroup().is_some() { "cgroup-v1" } else { "cgroup-v2" };
+    assert_eq!(mode, if machine.is_under_watchdog() { "watchdog" } else { cgroup });
+}
+
+/// A soft limit beneath the cap would hold up every one of its rises, since nothing can be reclaimed.
+fn a_task_just_under_its_cap_never_stalls(machine: &mut Machine) {
+    let script = format!(
+        "helper touch 100 mark full await over & helper await full {}mark over; wait",
+        "touch 20 free ".repeat(10)
+    );
+    let task = machine.run_task(&script, "memory: 128MiB, timeout: 2m");
+    assert_eq!(outcomes(&task), ["succeeded"], "{task:#}");
+}
+
+fn a_lone_borrower_that_needs_nine_times_its_estimate_takes_one_attempt(machine: &mut Machine) {
+    let run = machine.run(
+        "tasks:
+           neighbour: { run: helper touch 50 mark full await over, memory: 500MiB }
+           surge: { run: helper await full touch 288 mark over, memory: { start: 32MiB } }",
+        &[],
+    );
+    let surge = &run["tasks"]["surge"];
+    assert_eq!(outcomes(surge), ["succeeded"], "{run:#}");
+    assert_eq!(reservations(surge), [32.0]);
+    assert_state(&run, "succeeded");
+}
+
+fn on_a_full_node_a_ninefold_need_kills_no_neighbour(machine: &mut Machine) {
+    let run = machine.set("HIGHWATER_NODE_MEMORY", "340MiB").run(
+        "defaults: { run: helper touch 80 mark $HIGHWATER_TASK_NAME await over }
+         \ntasks:
+           fixed: { memory: 100MiB }
+           learned: { memory: { start: 100MiB } }
+           borrower: { memory: { start: 32MiB }, run: helper await fixed await learned touch 36 mark borrower await over }
+           surge: { run: helper await borrower touch 288, memory: { start: 32MiB }, rerun: false }
+           end: { run: touch over, after: [surge], when: always, memory: 16MiB }",
+        &[],
+    );
+    assert_eq!(outcomes(&run["tasks"]["surge"]), ["out_of_memory"], "{run:#}");
+    for neighbour in ["fixed", "learned", "borrower"] {
+        assert_eq!(outcomes(&run["tasks"][neighbour]), ["succeeded"], "{neighbour} in {run:#}");
+    }
+}
+
+/// The inodes of empty files in tmpfs are no part of a task's need, yet the kernel cannot reclaim them.
+fn recalling_a_loan_that_kernel_memory_fills_kills_nobody(machine: &mut Machine) {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    machine.set("HIGHWATER_NODE_MEMORY", "256MiB").set("FOLDER", folder.path());
+    let holder = machine.start(
+        "tasks:
+           holder:
+             run: (cd $FOLDER; seq 24000 | xargs touch); helper mark full await over; rm -r $FOLDER
+             memory: { start: 16MiB }",
+    );
+    machine.await_file("full");
+    let claimant = machine.start("name: claim\ntasks: { claimant: { run: touch over, memory: 240MiB } }");
+    eventually("the loan has been recalled or kept", || {
+        machine.has("over") || mebibytes(&machine.json(&["nodes"])["nodes"][0]["reserved_bytes"]) > 16.0
+    });
+    machine.write("over", "");
+    let run = machine.await_run(&holder);
+    assert_eq!(outcomes(&run["tasks"]["holder"]), ["succeeded"], "{run:#}");
+    assert_state(&machine.await_run(&claimant), "succeeded");
 }
 
 fn estimates_rise_after_a_kill_and_fall_again(machine: &mut Machine) {
@@ -144,10 +210,15 @@ fn full_parallel_tasks_compete_under_the_stage_cap(machine: &mut Machine) {
     assert!(tasks(&run).any(|(_, task)| outcomes(task) == ["out_of_memory"]), "{run:#}");
 }
 
+/// The test's own memory cgroup, unless the controller is on v2.
+fn own_v1_cgroup() -> Option<String> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
+    memberships.lines().find_map(|line| Some(line.split_once(":memory:")?.1.into()))
+}
+
 /// Runs a script in a cgroup with no limit, beneath one that has 256 MiB, beneath the test's own.
 fn in_small_container(machine: &Machine, script: &str) -> Printed {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let Some((_, own)) = own.lines().find_map(|line| line.split_once(":memory:")) else {
+    let Some(own) = own_v1_cgroup() else {
         let user = if nix::unistd::geteuid().is_root() { "" } else { "--user" };
         return machine
             .shell(&format!("systemd-run {user} --quiet --scope -p MemoryMax=256M bash -c '{script}'"));

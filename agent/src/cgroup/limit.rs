@@ -34,12 +34,15 @@ impl Cgroup {
         self.controller().add_task_by_tgid(&pid).map_err(|error| self.failure(&error))
     }
 
-    /// Below what is in use, v1 refuses and v2 kills, so callers measure before they lower a limit.
+    /// It refuses, and kills nothing, if what is charged cannot be brought under the limit.
     ///
     /// `with_swap` also sets v1's limit on memory and swap together, which may never be the lower of the two.
     pub(super) fn set_limit(&mut self, limit: Option<Bytes>, with_swap: bool) -> Result<(), CgroupError> {
         if limit == self.limit {
             return Ok(());
+        }
+        if let Some(lower) = limit.filter(|limit| *limit < self.limit.unwrap_or(Bytes::MAX)) {
+            self.reclaim_down_to(lower)?;
         }
         let controller = self.controller();
         let value = |limit: Option<Bytes>| limit.and_then(|limit| i64::try_from(limit.0).ok()).unwrap_or(-1);
@@ -57,5 +60,22 @@ impl Cgroup {
         written.map_err(|error| self.failure(&error))?;
         self.limit = limit;
         Ok(())
+    }
+
+    /// Where v1 refuses a limit that it cannot reclaim down to, v2 kills. Lowering `memory.high` reclaims
+    /// just as hard and never kills, so it goes first. It is lifted at once, since it stalls a task.
+    fn reclaim_down_to(&self, limit: Bytes) -> Result<(), CgroupError> {
+        let fits = || self.gauge().ok().and_then(|gauge| gauge.read()).is_none_or(|charge| charge <= limit);
+        if self.version == Version::V1 || fits() {
+            return Ok(());
+        }
+        self.write("memory.high", &limit.0.to_string())?;
+        let reclaimed = fits();
+        self.write("memory.high", "max")?;
+        if reclaimed {
+            Ok(())
+        } else {
+            Err(CgroupError::Write { path: self.path.clone(), cause: io::ErrorKind::ResourceBusy.into() })
+        }
     }
 }
