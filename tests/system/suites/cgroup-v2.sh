@@ -149,6 +149,6 @@ a_detached_run_with_lingering_has_real_caps_and_outlives_the_login() {
 }
 
 no_process_or_cgroup_is_left() {
-    eventually '! pgrep -x "highwater|helper" >/dev/null'
+    eventually '! { pgrep -x highwater || pgrep -x helper; } >/dev/null'
     eventually '! find /sys/fs/cgroup -name "highwater-*" -o -name "run-*.scope" | grep -q .'
 }
