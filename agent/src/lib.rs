@@ -13,7 +13,7 @@ mod files;
 mod fixtures;
 mod health;
 mod launcher;
-mod ledger;
+pub mod ledger;
 mod link;
 mod logs;
 mod peak;

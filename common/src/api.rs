@@ -315,6 +315,9 @@ impl fmt::Display for NodeState {
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
+    /// It gets no new work, and its running attempts finish.
+    #[serde(default)]
+    pub draining: bool,
     pub enforcement: Enforcement,
     pub notice: Option<String>,
     /// Its capacity.

@@ -46,8 +46,9 @@ pub struct Report {
     /// Attempts that have ended. Each is sent once, and again after a failed exchange, a restart of the
     /// agent or a new epoch, until it is acknowledged.
     pub ended: Vec<Ended>,
-    /// The epoch of the last orders applied. A coordinator in another epoch answers at once with empty
-    /// orders, unless this is `None`, which says that `ended` has every unacknowledged result.
+    /// The epoch of the last orders heard. The first reports in an epoch have every unacknowledged result, as
+    /// have those with `None`, from an agent that has heard no orders or is leaving. A coordinator answers with
+    /// [`Orders::resend`] if this is another epoch, or if it is `None` while it awaits the node.
     pub epoch: Option<u32>,
     pub probed: Vec<Probed>,
     /// The agent is shutting down, and has ended all its attempts. This is answered at once.
@@ -182,7 +183,7 @@ pub struct Orders {
     pub probes: Vec<Probe>,
     /// Parts of logs to send to [`LOG_ROUTE`].
     pub logs: Vec<LogRequest>,
-    /// These orders carry only a stamp: report again, with every unacknowledged result.
+    /// These orders carry only a stamp: report again, in its epoch and with every unacknowledged result.
     pub resend: bool,
 }
 

@@ -4,15 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_common::ids::AttemptId;
 use highwater_common::link::{Orders, Report};
 use highwater_common::units::Time;
-use highwater_scheduler::{NameTaken, PreparedRun, Scheduler};
+use highwater_scheduler::{Links, NameTaken, PreparedRun, Reply, Scheduler};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
 use crate::feed::Feeds;
-use crate::links::Links;
 use crate::store::Write;
 use crate::writer::{Group, Writer};
 
@@ -25,13 +23,25 @@ type Event = Box<dyn FnOnce(&mut Core, Time) + Send>;
 /// What the event loop owns.
 pub struct Core {
     pub scheduler: Scheduler,
-    pub links: Links,
+    pub links: Links<Exchange>,
     pub feeds: Feeds,
-    epoch: u32,
     /// What goes to the writer at the end of this batch.
     group: Group,
     events: mpsc::WeakSender<Event>,
     live_runs: watch::Sender<usize>,
+}
+
+/// An agent's request, which waits for its answer.
+pub struct Exchange(oneshot::Sender<Orders>);
+
+impl Reply for Exchange {
+    fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    fn send(self, orders: Orders) -> bool {
+        self.0.send(orders).is_ok()
+    }
 }
 
 /// The coordinator is shutting down.
@@ -77,8 +87,10 @@ impl CoreHandle {
 
     pub async fn exchange(&self, report: Report) -> Result<Result<Orders, NameTaken>, Stopped> {
         let ((reply, orders), (refuse, refusal)) = (oneshot::channel(), oneshot::channel());
-        let event =
-            |core: &mut Core, now| _ = core.on_report(now, report, reply).map_err(|error| refuse.send(error));
+        let event = |core: &mut Core, now| {
+            let heard = core.links.on_report(now, &mut core.scheduler, report, Exchange(reply));
+            _ = heard.map_err(|error| refuse.send(error));
+        };
         self.events.send(Box::new(event)).await.map_err(|_| Stopped)?;
         match orders.await {
             Ok(orders) => Ok(Ok(orders)),
@@ -96,7 +108,7 @@ impl Core {
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
         let (links, feeds, events) = (Links::new(lease), Feeds::new(epoch), sender.downgrade());
-        let core = Self { scheduler, links, feeds, epoch, group: Group::default(), events, live_runs };
+        let core = Self { scheduler, links, feeds, group: Group::default(), events, live_runs };
         (core, CoreHandle { events: sender, live_runs: watched }, receiver)
     }
 
@@ -118,43 +130,13 @@ impl Core {
             .push(Box::new(move || _ = events.upgrade().map(|events| events.blocking_send(Box::new(event)))));
     }
 
-    fn on_report(
-        &mut self,
-        now: Time,
-        report: Report,
-        reply: oneshot::Sender<Orders>,
-    ) -> Result<(), NameTaken> {
-        // Results that went to an earlier coordinator may not have reached its disk.
-        if report.epoch.is_some_and(|epoch| epoch != self.epoch) {
-            _ = reply.send(Orders { resend: true, ..self.scheduler.empty_orders() });
-            return Ok(());
-        }
-        let (node, stamp, leaving) = (report.node.clone(), report.stamp, report.leaving);
-        let ended: Vec<AttemptId> = report.ended.iter().map(|ended| ended.attempt).collect();
-        self.scheduler.on_report(now, report)?;
-        if leaving {
-            self.group.urgent = true;
-            self.when_stored(|core, _| {
-                _ = reply.send(Orders { acknowledged: ended, ..core.scheduler.empty_orders() })
-            });
-            return Ok(());
-        }
-        self.links.park(now, &node, stamp, reply, self.scheduler.is_busy(&node) || !ended.is_empty());
-        if !ended.is_empty() {
-            self.when_stored(move |core, _| {
-                core.links.acknowledge(node.clone(), ended, core.scheduler.is_busy(&node))
-            });
-        }
-        Ok(())
-    }
-
     pub async fn run(mut self, mut events: mpsc::Receiver<Event>, clock: Clock, writer: Arc<Writer>) {
         let mut batch = Vec::new();
         loop {
             let now = clock.now();
             batch.drain(..).for_each(|event: Event| event(&mut self, now));
             self.finish_batch(now, &writer);
-            let deadline = self.scheduler.next_timer().into_iter().chain(self.links.next_deadline()).min();
+            let deadline = self.links.next_timer(&self.scheduler);
             let patience = deadline.map_or(Duration::MAX, |deadline| deadline - now);
             if tokio::time::timeout(patience, events.recv_many(&mut batch, BATCH)).await == Ok(0) {
                 return writer.close();
@@ -163,16 +145,11 @@ impl Core {
     }
 
     fn finish_batch(&mut self, now: Time, writer: &Writer) {
-        self.scheduler.on_time(now);
-        self.scheduler.dispatch(now);
-        let changes = self.scheduler.take_changes();
-        changes.woken.into_iter().for_each(|node| self.links.wake(node));
-        self.links.answer(now, &mut self.scheduler);
-
+        let changes = self.links.finish_batch(now, &mut self.scheduler);
         self.write(changes.records.into_iter().map(Write::Record));
-        self.group.urgent |= !changes.withheld.is_empty() || !changes.ended.is_empty();
-        for (node, attempt) in changes.withheld {
-            self.when_stored(move |core, _| core.scheduler.on_stored(&node, attempt));
+        self.group.urgent |= changes.is_urgent;
+        if let Some(batch) = changes.batch {
+            self.when_stored(move |core, _| core.links.on_stored(&mut core.scheduler, batch));
         }
         if !self.group.is_empty() {
             writer.push(std::mem::take(&mut self.group));

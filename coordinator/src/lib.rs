@@ -5,7 +5,6 @@ mod auth;
 mod clock;
 mod event_loop;
 mod feed;
-mod links;
 mod private_file;
 mod store;
 mod writer;

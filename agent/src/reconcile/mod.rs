@@ -62,7 +62,8 @@ pub struct Reconciler {
     reported_before_applied: Stamp,
     /// The last report made for an earlier launcher.
     reported_before_launcher: Stamp,
-    coordinator_epoch: Option<u32>,
+    /// Every report has all unacknowledged results, until orders show that one such has been heard.
+    owes_all_results: bool,
     running: BTreeMap<AttemptId, Running>,
     unacknowledged: BTreeMap<AttemptId, End>,
     unsent: BTreeSet<AttemptId>,
@@ -93,7 +94,7 @@ impl Reconciler {
             applied: Stamp::default(),
             reported_before_applied: Stamp::default(),
             reported_before_launcher: Stamp::default(),
-            coordinator_epoch: None,
+            owes_all_results: true,
             running: BTreeMap::new(),
             unacknowledged: BTreeMap::new(),
             unsent: BTreeSet::new(),
@@ -115,6 +116,8 @@ impl Reconciler {
         self.offer.notice = snapshot.notice;
         self.reported_before_launcher = self.stamp;
         self.changed = true;
+        // The coordinator counts as lost what the first report for a new launcher leaves out.
+        self.owes_all_results = true;
         let adopted = snapshot.running.into_iter().map(|usage| (usage.attempt, Running::from(usage)));
         let earlier = mem::replace(&mut self.running, adopted.collect());
         snapshot.ended.into_iter().for_each(|ended| self.end(ended));
@@ -146,18 +149,19 @@ impl Reconciler {
     pub fn on_orders(&mut self, answered: Stamp, orders: Orders) -> Work {
         let Orders { stamp, start, keep, stop, acknowledged, mut probes, logs, resend } = orders;
         let mut commands = Vec::new();
+        // A lower stamp, in answer to a report made since the higher one was seen, cannot be a late message:
+        // the coordinator's store was replaced, and its stamps have started again.
+        let replaced =
+            stamp > Stamp::default() && stamp < self.applied && answered > self.reported_before_applied;
+        let is_news = stamp > self.applied || replaced;
         if resend {
-            // A lower epoch, in answer to a report made since the higher one was seen, cannot be a late
-            // message: the coordinator's store was replaced, and its stamps have started again.
-            let replaced = stamp.epoch < self.applied.epoch && answered > self.reported_before_applied;
-            if stamp > self.applied || replaced {
+            if is_news {
                 self.note_applied(stamp);
             }
-            self.coordinator_epoch = None;
-            self.changed = true;
-        } else if stamp > self.applied && answered > self.reported_before_launcher {
+            (self.owes_all_results, self.changed) = (true, true);
+        } else if is_news && answered > self.reported_before_launcher {
             // The coordinator counts what it gave to an earlier launcher as lost, so that is not started.
-            if self.coordinator_epoch.replace(stamp.epoch).is_some_and(|epoch| epoch != stamp.epoch) {
+            if !mem::take(&mut self.owes_all_results) && (replaced || stamp.epoch != self.applied.epoch) {
                 self.send_results_again();
             }
             self.note_applied(stamp);
@@ -199,7 +203,7 @@ impl Reconciler {
     }
 
     pub fn report(&mut self) -> Report {
-        if self.coordinator_epoch.is_none() {
+        if self.owes_all_results {
             self.send_results_again();
         }
         self.changed = false;
@@ -215,7 +219,7 @@ impl Reconciler {
             offer: self.offer.clone(),
             running: self.running.values().map(|running| running.usage.clone()).collect(),
             ended: ended.collect(),
-            epoch: self.coordinator_epoch,
+            epoch: (self.applied > Stamp::default()).then_some(self.applied.epoch),
             probed: mem::take(&mut self.probed),
             leaving: false,
         }
@@ -223,8 +227,8 @@ impl Reconciler {
 
     /// The report of an agent that is shutting down. It is whole, since no other will follow.
     pub fn last_report(&mut self) -> Report {
-        self.coordinator_epoch = None;
-        Report { leaving: true, ..self.report() }
+        self.owes_all_results = true;
+        Report { leaving: true, epoch: None, ..self.report() }
     }
 
     fn note_applied(&mut self, stamp: Stamp) {

@@ -59,10 +59,11 @@ fn outcomes(report: &Report) -> Vec<(u32, Option<Outcome>)> {
 #[test]
 fn overtaken_orders_acknowledge_but_neither_start_nor_stop() {
     let mut agent = agent();
+    let earlier = agent.report();
     exchange(&mut agent, orders(1, 5, &[1, 2]));
     agent.on_event(declined(2));
     let late = Orders { acknowledged: vec![attempt(2)], ..orders(1, 4, &[3]) };
-    assert_eq!(exchange(&mut agent, late).commands, [Command::Forget(vec![attempt(2)])]);
+    assert_eq!(agent.on_orders(earlier.stamp, late).commands, [Command::Forget(vec![attempt(2)])]);
 }
 
 #[test]
@@ -87,7 +88,8 @@ fn a_restarted_coordinator_gets_every_result_and_its_empty_orders_stop_nothing()
     agent.on_event(declined(2));
     assert_eq!(exchange(&mut agent, Orders { resend: true, ..orders(2, 1, &[]) }), Work::default());
     let report = agent.report();
-    assert_eq!((report.epoch, report.running.len(), outcomes(&report)), (None, 1, vec![(2, None)]));
+    assert_eq!((report.epoch, report.running.len(), outcomes(&report)), (Some(2), 1, vec![(2, None)]));
+    assert_eq!(outcomes(&agent.report()), [(2, None)]);
 }
 
 #[test]
@@ -96,6 +98,13 @@ fn a_coordinator_restored_to_an_earlier_epoch_is_obeyed() {
     exchange(&mut agent, orders(7, 9, &[]));
     exchange(&mut agent, Orders { resend: true, ..orders(3, 1, &[]) });
     assert_eq!(exchange(&mut agent, orders(3, 2, &[1])).commands, [start(1)]);
+}
+
+#[test]
+fn a_coordinator_with_a_new_store_is_obeyed_although_its_epoch_is_the_same() {
+    let mut agent = agent();
+    exchange(&mut agent, orders(1, 900, &[]));
+    assert_eq!(exchange(&mut agent, orders(1, 2, &[1])).commands, [start(1)]);
 }
 
 #[test]

@@ -59,11 +59,13 @@ impl Candidate {
 }
 
 impl Scheduler {
-    /// `None` for a task that no node can hold any more, which is set aside.
+    /// `None` for a task that is set aside: it waits for the first of its kind, or no node in service can hold it.
     pub(crate) fn candidate(&mut self, id: RunId, task: TaskId) -> Option<Candidate> {
         let run = self.runs.get_mut(&id)?;
-        let Some(mut need) = run.need(task, &mut self.predictor) else {
-            run.set_phase(task, Phase::TooLarge);
+        let must_park = run.must_park(task);
+        let need = if must_park { None } else { run.need(task, &mut self.predictor) };
+        let Some(mut need) = need.filter(|need| run.lane(task).reach.can_hold(&need.amount)) else {
+            run.set_phase(task, if must_park { Phase::Parked } else { Phase::TooLarge });
             self.drop_hold(id, task);
             return None;
         };

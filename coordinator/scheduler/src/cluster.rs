@@ -90,6 +90,11 @@ impl Cluster {
         self.all().filter(|(_, node)| node.state != NodeState::Down)
     }
 
+    /// Those of the present nodes that are not draining.
+    pub fn usable(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
+        self.present().filter(|(_, node)| !node.record.draining)
+    }
+
     /// Whether a node may yet report attempts from before a restart.
     pub fn awaits_nodes(&self) -> bool {
         self.awaited > 0

@@ -28,15 +28,15 @@ pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), Misfit> {
 
 /// Refuses a task that none of these nodes could hold.
 pub fn check_nodes(workflow: &Workflow, nodes: &[NodeSpec]) -> Result<(), Misfit> {
-    let mut by_size: Vec<&NodeSpec> = nodes.iter().collect();
+    let mut by_size = nodes.to_vec();
     by_size.sort_by_key(|node| std::cmp::Reverse(node.memory_bytes));
     workflow.task_ids().find_map(|id| misfit(workflow.task(id), &by_size)).map_or(Ok(()), Err)
 }
 
 /// `nodes` has the most memory first.
-pub(crate) fn misfit(task: TaskView, nodes: &[&NodeSpec]) -> Option<Misfit> {
+pub(crate) fn misfit(task: TaskView, nodes: &[NodeSpec]) -> Option<Misfit> {
     let (name, constraint) = (task.name(), Constraint::of(task));
-    let named = |node: &&&NodeSpec| constraint.nodes.is_empty() || constraint.nodes.contains(&node.name);
+    let named = |node: &NodeSpec| constraint.nodes.is_empty() || constraint.nodes.contains(&node.name);
     let largest = nodes.iter().find(|node| constraint.allows(&node.name, &capacity(node)));
     let message = match (largest, task.memory()) {
         (Some(node), Memory::Fixed(size)) if size > node.memory_bytes => format!(
@@ -46,7 +46,7 @@ pub(crate) fn misfit(task: TaskView, nodes: &[&NodeSpec]) -> Option<Misfit> {
         ),
         (Some(_), _) => return None,
         (None, _) if nodes.is_empty() => "No node is up. Start an agent.".into(),
-        (None, _) if !nodes.iter().any(|node| named(&node)) => {
+        (None, _) if !nodes.iter().any(named) => {
             let names: Vec<&str> = constraint.nodes.iter().take(8).map(|node| node.as_str()).collect();
             format!(
                 "{name} must run on {}, but no such node is up. Change its `nodes`, or start one.",

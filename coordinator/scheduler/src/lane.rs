@@ -41,9 +41,12 @@ impl Constraint {
 /// The nodes that a constraint leaves, as of one shape of the cluster.
 #[derive(Debug, Default)]
 pub struct Reach {
+    /// Without those that are draining.
     pub nodes: Vec<NodeIndex>,
-    /// The sizes that no other node matches in both, by falling memory and so by rising cpus.
-    largest: Vec<(Bytes, Cpus)>,
+    /// These still count for a task's size, so that a drain makes it wait rather than run short.
+    pub draining: Vec<NodeIndex>,
+    largest: Sizes,
+    largest_in_service: Sizes,
     /// The least memory for each cpu that any of them has.
     pub memory_per_cpu: f64,
     pub total_cpus: Cpus,
@@ -58,24 +61,51 @@ impl Reach {
             any.chain(named.into_iter().map(|index| (index, &cluster[index]))).filter(|(_, node)| {
                 node.state != NodeState::Down && node.pool.capacity().has_resources(&constraint.resources)
             });
-        let (nodes, mut sizes): (Vec<_>, Vec<_>) = allowed
-            .map(|(index, node)| (index, (node.pool.capacity().memory, node.pool.capacity().cpus)))
-            .unzip();
-        let ratios = sizes.iter().map(|(memory, cpus)| memory.as_f64() / cpus.as_f64());
-        let memory_per_cpu = ratios.fold(f64::INFINITY, f64::min);
-        let total_cpus = sizes.iter().fold(Cpus::ZERO, |total, (_, cpus)| total + *cpus);
-        sizes.sort_unstable_by(|a, b| b.cmp(a));
-        sizes.dedup_by(|smaller, kept| smaller.1 <= kept.1);
-        Self { nodes, largest: sizes, memory_per_cpu, total_cpus }
+        let all: Vec<NodeIndex> = allowed.map(|(index, _)| index).collect();
+        let (draining, nodes): (Vec<_>, Vec<_>) =
+            all.iter().partition(|node| cluster[**node].record.draining);
+        let capacities = || all.iter().map(|node| cluster[*node].pool.capacity());
+        let ratios = capacities().map(|capacity| capacity.memory.as_f64() / capacity.cpus.as_f64());
+        Self {
+            largest: Sizes::of(&all, cluster),
+            largest_in_service: Sizes::of(&nodes, cluster),
+            nodes,
+            draining,
+            memory_per_cpu: ratios.fold(f64::INFINITY, f64::min),
+            total_cpus: capacities().fold(Cpus::ZERO, |total, capacity| total + capacity.cpus),
+        }
     }
 
     pub fn most_memory(&self) -> Option<Bytes> {
-        self.largest.first().map(|(memory, _)| *memory)
+        self.largest.0.first().map(|(memory, _)| *memory)
     }
 
     /// The most cpus on any node that has this much memory.
     pub fn most_cpus(&self, memory: Bytes) -> Cpus {
-        self.largest.iter().take_while(|size| size.0 >= memory).last().map_or(Cpus::ZERO, |size| size.1)
+        self.largest.most_cpus(memory)
+    }
+
+    /// Whether a node that is not draining has this much.
+    pub fn can_hold(&self, amount: &Amount) -> bool {
+        amount.cpus <= self.largest_in_service.most_cpus(amount.memory)
+    }
+}
+
+/// The sizes of nodes that no other matches in both, by falling memory and so by rising cpus.
+#[derive(Debug, Default)]
+struct Sizes(Vec<(Bytes, Cpus)>);
+
+impl Sizes {
+    fn of(nodes: &[NodeIndex], cluster: &Cluster) -> Self {
+        let capacities = nodes.iter().map(|node| cluster[*node].pool.capacity());
+        let mut sizes: Vec<_> = capacities.map(|capacity| (capacity.memory, capacity.cpus)).collect();
+        sizes.sort_unstable_by(|a, b| b.cmp(a));
+        sizes.dedup_by(|smaller, kept| smaller.1 <= kept.1);
+        Self(sizes)
+    }
+
+    fn most_cpus(&self, memory: Bytes) -> Cpus {
+        self.0.iter().take_while(|size| size.0 >= memory).last().map_or(Cpus::ZERO, |size| size.1)
     }
 }
 
@@ -86,7 +116,7 @@ pub struct Lane {
     pub ready: BTreeSet<Priority>,
     /// Tasks whose inputs no node has yet been asked about.
     pub unprobed: BTreeSet<TaskId>,
-    /// Tasks with a fixed size above every node's capacity.
+    /// Tasks that no node in service is large enough for.
     pub too_large: BTreeSet<TaskId>,
 }
 

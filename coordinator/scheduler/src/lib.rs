@@ -2,45 +2,53 @@
 //! come out. The live coordinator and `plan` drive the same code.
 //!
 //! A driver calls the `on_*` methods for what has happened, then [`Scheduler::dispatch`], and then
-//! [`Scheduler::take_changes`].
+//! [`Scheduler::take_changes`]. One that talks to agents leaves that to [`Links`].
 
 mod amount;
 mod attempts;
 mod candidate;
 mod cluster;
 mod dispatch;
+mod durability;
 pub mod fit;
 mod forecast;
 mod graph;
 mod holds;
 mod lane;
 mod lifecycle;
+mod links;
+mod membership;
 mod node;
 mod orders;
 pub mod plan;
 mod probes;
+mod reasons;
 pub mod records;
 mod reports;
+mod results;
 mod run;
 mod sizing;
 mod stages;
 mod verdict;
 mod views;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use highwater_common::api::Change;
-use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_predictor::Predictor;
 
 use crate::cluster::{Cluster, NodeIndex};
+use crate::durability::Deferred;
 use crate::records::Record;
-use crate::run::Run;
+use crate::run::{Run, TrialKey};
 
+pub use durability::Batch;
 pub use lifecycle::{PreparedRun, RunSource};
-pub use reports::NameTaken;
+pub use links::{Links, Reply};
+pub use membership::{NameTaken, UnknownNode};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -60,8 +68,10 @@ pub struct Changes {
     /// Nodes that have new orders.
     pub woken: BTreeSet<NodeName>,
     pub progress: Vec<(RunId, Change)>,
-    /// Attempts that may start at most once. Call [`Scheduler::on_stored`] when their records are on disk.
-    pub withheld: Vec<(NodeName, AttemptId)>,
+    /// For [`Scheduler::on_stored`], once these records and all earlier ones are on disk.
+    pub batch: Option<Batch>,
+    /// Orders wait for that.
+    pub is_urgent: bool,
     /// Runs that have ended, and that the scheduler no longer holds.
     pub ended: Vec<RunId>,
 }
@@ -69,6 +79,7 @@ pub struct Changes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
     Lease(NodeIndex),
+    Trial(RunId, TrialKey),
     RunTimeout(RunId),
     RetryDelay(RunId, TaskId),
 }
@@ -89,7 +100,13 @@ pub struct Scheduler {
     timers: BTreeSet<(Time, Timer)>,
     /// The source of turns and of attempts' serial numbers.
     counter: u64,
+    /// Comes due often while any node has a lease. If it is late, the coordinator itself has stood still.
+    pulse: Option<Time>,
     changes: Changes,
+    /// The batch that is being gathered, and the last that is on disk.
+    batch: Batch,
+    stored: Batch,
+    deferred: VecDeque<Deferred>,
 }
 
 impl Scheduler {
@@ -105,23 +122,33 @@ impl Scheduler {
             touched: BTreeSet::new(),
             timers: BTreeSet::new(),
             counter: 0,
+            pulse: None,
             changes: Changes::default(),
+            batch: Batch::default().next(),
+            stored: Batch::default(),
+            deferred: VecDeque::new(),
         }
     }
 
     pub fn take_changes(&mut self) -> Changes {
+        if !self.changes.records.is_empty() {
+            self.expect_stored(!self.changes.ended.is_empty());
+        }
+        self.batch = self.batch.next();
         std::mem::take(&mut self.changes)
     }
 
     /// When [`Self::on_time`] next has something to do.
     pub fn next_timer(&self) -> Option<Time> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.first().map(|(time, _)| *time).into_iter().chain(self.pulse).min()
     }
 
     pub fn on_time(&mut self, now: Time) {
+        self.allow_for_pause(now);
         while let Some((due, timer)) = self.timers.first().copied().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, timer));
             match timer {
+                Timer::Trial(run, key) => self.widen_trial(now, run, key),
                 Timer::Lease(node) => self.check_lease(now, node),
                 Timer::RunTimeout(run) => self.time_out(run),
                 Timer::RetryDelay(run, task) => self.end_delay(run, task),

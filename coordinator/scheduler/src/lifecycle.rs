@@ -10,8 +10,10 @@ use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::Workflow;
 use highwater_predictor::Predictor;
 
+use crate::durability::Evidence;
+use crate::node::Delivery;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
-use crate::run::{Phase, Run};
+use crate::run::{Phase, Run, TrialKey};
 use crate::{Scheduler, Timer};
 
 /// All that a run is made from, whether it is new, restored or retried.
@@ -84,7 +86,8 @@ impl Scheduler {
 
     /// Takes on a run that it does not hold. The nodes of a restored run must have been restored first.
     pub fn on_run(&mut self, prepared: PreparedRun) {
-        let PreparedRun { run, running, delayed, history } = prepared;
+        let PreparedRun { mut run, running, delayed, history } = prepared;
+        run.arrived_in = self.batch;
         let id = run.record.id;
         self.predictor.absorb(history);
         self.timers.extend(run.record.deadline.map(|deadline| (deadline, Timer::RunTimeout(id))));
@@ -110,7 +113,13 @@ impl Scheduler {
         run.cancel_idle_tasks();
         let stopped: Vec<_> =
             run.running.iter().filter(|(task, _)| run.is_stopped(**task)).map(|(_, at)| *at).collect();
-        stopped.into_iter().for_each(|(node, attempt)| self.stop_attempt(node, attempt));
+        for (node, attempt) in stopped {
+            match self.cluster[node].attempts[&attempt].delivery {
+                Delivery::Withheld => _ = self.on_declined(node, attempt, None),
+                // If a crash undid the stop, the attempt would have been ended for nothing.
+                _ => self.defer(node, attempt, Delivery::Stopping),
+            }
+        }
         self.touched.insert(id);
     }
 
@@ -122,9 +131,19 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn widen_trial(&mut self, now: Time, id: RunId, key: TrialKey) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let patience = run.widen_trial(key, &mut self.predictor);
+        self.timers.extend(patience.map(|patience| (now + patience, Timer::Trial(id, key))));
+        self.touched.insert(id);
+    }
+
     /// Brings a changed run's stages, probes, holds and turn up to date.
     pub(crate) fn settle(&mut self, id: RunId) {
         let Some(run) = self.runs.get_mut(&id) else { return };
+        for task in &run.passed_over {
+            run.tasks[task.index()].evidence = Evidence { batch: self.batch, witness: None };
+        }
         run.see(&self.cluster, self.config.oversubscribe);
         run.advance_stages(&self.cluster, &mut self.predictor);
         run.set_aside_misfits();

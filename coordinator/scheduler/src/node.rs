@@ -9,6 +9,7 @@ use highwater_common::link::Stamp;
 use highwater_common::units::{Bytes, Time};
 
 use crate::amount::{Amount, Pool};
+use crate::durability::Batch;
 use crate::forecast::Forecast;
 use crate::lane::Priority;
 use crate::records::{AttemptRecord, NodeRecord};
@@ -68,13 +69,16 @@ pub struct Node {
     pub stamp: Stamp,
     pub heard_at: Option<Time>,
     pub lease_end: Time,
+    /// The batch that stores that it is up, under its present launcher.
+    pub joined_in: Batch,
     pub pool: Pool,
     pub claims: BTreeMap<ClaimId, Claim>,
     pub attempts: BTreeMap<AttemptId, Placed>,
     /// The reservations of attempts that still run there, but no longer count and are being ended.
     pub stale: Bytes,
     pub hold: Option<Hold>,
-    /// It declined what seemed to fit, and gets nothing more until its next report.
+    /// It has less free than its books show, as when it declined what seemed to fit. It gets nothing more until
+    /// its next report.
     pub paused: bool,
     /// Tasks whose inputs it is to look at, and when it was last asked.
     pub probes: BTreeMap<(RunId, TaskId), Option<Time>>,
@@ -89,6 +93,7 @@ impl Node {
             stamp: Stamp::default(),
             heard_at: None,
             lease_end: Time::EPOCH,
+            joined_in: Batch::default(),
             claims: BTreeMap::new(),
             attempts: BTreeMap::new(),
             stale: Bytes::ZERO,
@@ -104,11 +109,12 @@ impl Node {
 
     /// Whether it is worth waiting for room on it.
     pub fn is_in_service(&self) -> bool {
-        self.state == NodeState::Up
+        self.state == NodeState::Up && !self.record.draining
     }
 
+    /// Stale copies hold cpus and resources that nobody counts, and write the files of the tasks that they copy.
     pub fn takes_work(&self) -> bool {
-        self.is_in_service() && !self.paused
+        self.is_in_service() && !self.paused && self.stale == Bytes::ZERO
     }
 
     pub fn forecast(&self, now: Time, need: &Amount) -> Forecast {

@@ -15,14 +15,14 @@ const DEFAULT_SHELL: [&str; 4] = ["bash", "-euo", "pipefail", "-c"];
 
 impl Scheduler {
     /// Orders with a new stamp and nothing else.
-    pub fn empty_orders(&mut self) -> Orders {
+    pub(crate) fn empty_orders(&mut self) -> Orders {
         Orders {
             stamp: Stamp { epoch: self.config.epoch, sequence: self.next_number() },
             ..Orders::default()
         }
     }
 
-    /// The driver adds acknowledgements and requests for logs.
+    /// [`crate::Links`] adds acknowledgements and requests for logs.
     pub fn orders(&mut self, now: Time, node: &NodeName) -> Orders {
         let mut orders = self.empty_orders();
         let Some(index) = self.cluster.find(node) else { return orders };
@@ -39,7 +39,7 @@ impl Scheduler {
     }
 
     /// Whether a node has anything going on that it should report on often.
-    pub fn is_busy(&self, node: &NodeName) -> bool {
+    pub(crate) fn is_busy(&self, node: &NodeName) -> bool {
         self.cluster.find(node).map(|index| &self.cluster[index]).is_some_and(|node| {
             !node.attempts.is_empty() || !node.probes.is_empty() || node.paused || node.stale.0 > 0
         })

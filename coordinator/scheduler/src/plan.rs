@@ -90,7 +90,9 @@ fn simulate(question: Question) -> (Vec<AttemptRecord>, Vec<String>) {
     let mut ends: BTreeMap<Time, Vec<usize>> = BTreeMap::new();
     loop {
         scheduler.dispatch(now);
-        for record in scheduler.take_changes().records {
+        let changes = scheduler.take_changes();
+        changes.batch.into_iter().for_each(|batch| scheduler.on_stored(batch));
+        for record in changes.records {
             match record {
                 Record::Attempt(attempt) if attempt.shown.outcome.is_none() => {
                     ends.entry(now + length(&attempt)).or_default().push(attempts.len());

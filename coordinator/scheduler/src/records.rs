@@ -181,4 +181,7 @@ pub struct NodeRecord {
     pub offer: Offer,
     /// Whether a restarted coordinator has to wait for it.
     pub up: bool,
+    /// It gets no new work.
+    #[serde(default)]
+    pub draining: bool,
 }

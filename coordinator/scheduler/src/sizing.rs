@@ -14,7 +14,8 @@ use crate::lane::Reach;
 /// Stands in for a duration of which nothing is known, in ranks and plans.
 pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 
-/// After an OOM kill a task gets at least this many times the cap that it outgrew, whatever is predicted.
+/// Whatever is predicted, a task gets at least this many times the cap that it has outgrown, or what the
+/// first tasks of a new kind use.
 const LEAST_GROWTH: f64 = 1.25;
 
 /// What a task's next attempt is to have.
@@ -26,6 +27,8 @@ pub struct Need {
     pub cap: Cap,
     pub threads: u64,
     pub duration: Option<Duration>,
+    /// Neither the file nor history says anything of its memory.
+    pub is_guess: bool,
     /// Says that it gets less than it asked for.
     pub notice: Option<String>,
 }
@@ -37,6 +40,8 @@ pub struct Subject<'a> {
     pub kind: &'a Kind,
     pub input: Option<Bytes>,
     pub exceeded: Option<Bytes>,
+    /// The most that tasks of its kind have been seen to use, while none has succeeded.
+    pub seen: Bytes,
 }
 
 /// What bounds a run's tasks.
@@ -80,12 +85,17 @@ impl Subject<'_> {
         Some(expected.min(self.task.timeout().unwrap_or(Duration::MAX)))
     }
 
+    pub fn is_learned(&self, predictor: &mut Predictor) -> bool {
+        let afresh = Self { exceeded: None, ..*self };
+        afresh.ask(Bytes::MAX, |query| predictor.memory(self.kind, query)).is_some()
+    }
+
     /// `None` if no node can hold it.
     pub fn need(&self, limits: Limits, predictor: &mut Predictor) -> Option<Need> {
         let (name, ceiling) = (self.task.name(), limits.ceiling()?);
         let asked_cpus = self.task.cpus().min(limits.bound.cpus);
         let cpus = scaled(asked_cpus, limits.cpu_unit);
-        let mut notice = None;
+        let (mut notice, mut is_guess) = (None, false);
         let (reservation, memory, cap) = match self.task.memory() {
             Memory::Fixed(size) if size > ceiling => return None,
             Memory::Fixed(size) => (size, size, Cap::Fixed),
@@ -93,12 +103,13 @@ impl Subject<'_> {
                 let max_or_any = max.unwrap_or(Bytes::MAX);
                 let largest = ceiling.min(max_or_any);
                 let learned = self.ask(largest, |query| predictor.memory(self.kind, query));
+                is_guess = learned.is_none() && start.is_none();
                 let wanted =
                     learned.and_then(|estimate| estimate.ladder.first().copied()).unwrap_or_else(|| {
                         let doubled = self.exceeded.unwrap_or_default().times(2.0);
                         start.unwrap_or_else(|| fair_share(cpus, limits).min(largest)).max(doubled)
                     });
-                let wanted = wanted.max(self.exceeded.unwrap_or_default().times(LEAST_GROWTH));
+                let wanted = wanted.max(self.exceeded.unwrap_or_default().max(self.seen).times(LEAST_GROWTH));
                 if wanted.min(max_or_any) > ceiling && self.exceeded.is_none() {
                     notice =
                         Some(format!("{name} may need {wanted}, and gets all that there is: {ceiling}."));
@@ -113,7 +124,7 @@ impl Subject<'_> {
             notice = Some(format!("{name} asks for {asked} cpus, and gets all that there are: {given}."));
         }
         let amount = Amount { memory, cpus: given_cpus, resources: self.task.resources() };
-        Some(Need { amount, reservation, cap, threads, duration: self.duration(predictor), notice })
+        Some(Need { amount, reservation, cap, threads, duration: self.duration(predictor), is_guess, notice })
     }
 }
 

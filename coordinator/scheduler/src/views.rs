@@ -10,13 +10,10 @@ use highwater_common::link::Cap;
 use highwater_common::units::Time;
 use highwater_common::workflow::Workflow;
 
+use crate::Scheduler;
 use crate::cluster::Cluster;
 use crate::node::Claim;
 use crate::run::Run;
-use crate::{Scheduler, fit};
-
-/// The most tasks of a run that it is said of why no node can hold them.
-const MOST_MISFITS: usize = 3;
 
 impl Run {
     pub(crate) fn claims<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Claim> + use<'a> {
@@ -44,7 +41,7 @@ impl Scheduler {
         summary.reserved_bytes = run.pool.taken().memory;
         summary.used_bytes =
             run.running.values().map(|(node, attempt)| self.cluster[*node].attempts[attempt].used).sum();
-        summary.notices.extend(self.misfits(run));
+        summary.notices.extend(self.waiting_notices(run));
         Some(summary)
     }
 
@@ -54,25 +51,6 @@ impl Scheduler {
 
     pub fn is_up(&self, node: &NodeName) -> bool {
         self.cluster.find(node).is_some_and(|index| self.cluster[index].state == NodeState::Up)
-    }
-
-    fn misfits(&self, run: &Run) -> Vec<String> {
-        let stuck = run
-            .lanes
-            .iter()
-            .flat_map(|lane| lane.stranded().into_iter().chain(lane.too_large.iter().copied()));
-        let mut stuck: Vec<TaskId> = stuck.take(MOST_MISFITS).collect();
-        if self.cluster.present().next().is_none() {
-            stuck = run.workflow.task_ids().take(1).collect();
-        }
-        if stuck.is_empty() {
-            return Vec::new();
-        }
-        let nodes = self.node_specs();
-        let mut by_size: Vec<&NodeSpec> = nodes.iter().collect();
-        by_size.sort_by_key(|node| Reverse(node.memory_bytes));
-        let misfits = stuck.into_iter().filter_map(|task| fit::misfit(run.workflow.task(task), &by_size));
-        misfits.map(|misfit| format!("{misfit} It waits until then.")).collect()
     }
 
     /// The run's attempts that have reserved most.
@@ -105,6 +83,7 @@ impl Scheduler {
             .map(|(_, node)| api::Node {
                 name: node.name().clone(),
                 state: node.state,
+                draining: node.record.draining,
                 enforcement: node.record.offer.enforcement,
                 notice: node.record.offer.notice.clone(),
                 memory_bytes: node.pool.capacity().memory,

@@ -102,7 +102,8 @@ pub async fn show(
                 Ok(store.tasks(run, workflow, 0..workflow.tasks.len(), None, usize::MAX)?)
             })
             .await?;
-        run.tasks = Some(tasks.into_iter().map(|(_, task)| (task.name.clone(), task)).collect());
+        run.tasks =
+            Some(app.explained(id, tasks).await?.into_iter().map(|task| (task.name.clone(), task)).collect());
     }
     Ok(Json(run))
 }

@@ -17,6 +17,9 @@ use super::{ApiError, App, extract};
 use crate::auth::Identity;
 use crate::store::Store;
 
+/// As many as a page can have. Dispatch waits meanwhile.
+const MOST_EXPLAINED: usize = 10_000;
+
 impl App {
     /// Reads a run's part of the store, with its workflow at hand.
     pub(super) async fn read_run<T: Send + 'static>(
@@ -31,6 +34,20 @@ impl App {
             work(store, &run, &workflow)
         })
         .await
+    }
+
+    /// Adds why each queued task waits, which only the scheduler knows.
+    pub(super) async fn explained(
+        &self,
+        id: RunId,
+        mut tasks: Vec<(TaskId, Task)>,
+    ) -> Result<Vec<Task>, ApiError> {
+        let queued = tasks.iter_mut().filter(|(_, task)| task.state == TaskState::Queued);
+        let (ids, queued): (Vec<_>, Vec<_>) =
+            queued.take(MOST_EXPLAINED).map(|(id, task)| (*id, task)).unzip();
+        let reasons = self.core.ask(move |core, _| core.scheduler.reasons_for_waiting(id, &ids)).await?;
+        queued.into_iter().zip(reasons).for_each(|(task, reason)| task.reason = reason);
+        Ok(tasks.into_iter().map(|(_, task)| task).collect())
     }
 }
 
@@ -74,7 +91,7 @@ pub async fn list(
         .await?;
     let next = tasks.get(limit).map(|(id, _)| id.index().to_string());
     tasks.truncate(limit);
-    Ok(Json(TaskPage { tasks: tasks.into_iter().map(|(_, task)| task).collect(), next }))
+    Ok(Json(TaskPage { tasks: app.explained(id, tasks).await?, next }))
 }
 
 /// One task, with its attempts.
@@ -87,9 +104,11 @@ pub async fn show(
     Path((id, name)): Path<(String, String)>,
 ) -> Result<Json<Task>, ApiError> {
     let id = extract::run_id(&app, &caller, id).await?;
-    app.read_run(id, move |store, run, workflow| {
-        let index = find(workflow, &name)?.index();
-        Ok(Json(store.tasks(run, workflow, index..index + 1, None, 1)?.swap_remove(0).1))
-    })
-    .await
+    let tasks = app
+        .read_run(id, move |store, run, workflow| {
+            let index = find(workflow, &name)?.index();
+            Ok(store.tasks(run, workflow, index..index + 1, None, 1)?)
+        })
+        .await?;
+    Ok(Json(app.explained(id, tasks).await?.swap_remove(0)))
 }

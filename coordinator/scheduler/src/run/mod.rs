@@ -2,6 +2,7 @@
 
 mod queue;
 mod transitions;
+mod trial;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -13,11 +14,15 @@ use highwater_common::history::Kind;
 use highwater_common::ids::{AttemptId, TaskId};
 use highwater_common::link::{Caller, Workdir};
 use highwater_common::units::{Bytes, Cpus};
-use highwater_common::workflow::Workflow;
+use highwater_common::workflow::{Policy, Workflow};
 use highwater_predictor::Predictor;
 
+pub use self::trial::TrialKey;
+
+use self::trial::Trial;
 use crate::amount::{Amount, Pool};
 use crate::cluster::NodeIndex;
+use crate::durability::{Batch, Evidence};
 use crate::graph::Graph;
 use crate::lane::{Constraint, Lane, Priority};
 use crate::records::{RunRecord, TaskRecord};
@@ -35,7 +40,9 @@ pub enum Phase {
     Probing,
     /// For its stage.
     Staged,
-    /// For a node large enough.
+    /// For the first tasks of its kind.
+    Parked,
+    /// For a node in service that is large enough.
     TooLarge,
     /// For room.
     Ready,
@@ -49,7 +56,10 @@ pub struct TaskRun {
     pub record: TaskRecord,
     pub priority: Priority,
     pub lane: usize,
+    pub evidence: Evidence,
     kind: usize,
+    /// It runs as one of the first of its kind.
+    is_on_trial: bool,
     parents_left: usize,
     /// A parent failed, or did not run because something else did.
     after_failure: bool,
@@ -82,8 +92,14 @@ pub struct Run {
     pub turn: u64,
     /// The lanes that have ready tasks, and in which one may be able to start.
     pub awake: BTreeSet<usize>,
+    /// The batch that stores its submission, or its `retry`.
+    pub arrived_in: Batch,
+    /// The kinds that are being tried out.
+    pub trials: BTreeMap<TrialKey, Trial>,
     graph: Graph,
     kinds: Vec<Kind>,
+    /// By kind: how many tasks it has.
+    kind_sizes: Vec<u32>,
     /// The sizes of the outputs that its attempts have reported.
     outputs: HashMap<PathBuf, Bytes>,
     /// The number of tasks in [`Phase::Probing`].
@@ -117,7 +133,8 @@ impl Run {
             *record.counts.of(task_record.state) += 1;
             let size = inputs.and_then(|sizes| sizes.get(task.name()).copied());
             let kind = kinds.insert_full(task.kind(&record.owner)).0;
-            let subject = Subject { task, kind: &kinds[kind], input: size, exceeded: None };
+            let subject =
+                Subject { task, kind: &kinds[kind], input: size, exceeded: None, seen: Bytes::ZERO };
             durations.push(subject.duration(predictor).unwrap_or(UNKNOWN_DURATION));
             let next_lane = constraints.len();
             tasks.push(TaskRun {
@@ -129,7 +146,9 @@ impl Run {
                 record: task_record,
                 priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
                 lane: *constraints.entry(Constraint::of(task)).or_insert(next_lane),
+                evidence: Evidence::default(),
                 kind,
+                is_on_trial: false,
                 parents_left: task.parents().len(),
                 after_failure: false,
                 input: if inputs.is_some() || task.inputs().is_empty() {
@@ -144,6 +163,8 @@ impl Run {
         for (task, rank) in tasks.iter_mut().zip(graph.ranks(&durations)) {
             task.priority.rank = Reverse(rank);
         }
+        let mut kind_sizes = vec![0; kinds.len()];
+        tasks.iter().for_each(|task| kind_sizes[task.kind] += 1);
         let by_lane: BTreeMap<usize, Constraint> =
             constraints.into_iter().map(|(key, lane)| (lane, key)).collect();
         Self {
@@ -158,7 +179,10 @@ impl Run {
             stages: None,
             turn: 0,
             awake: BTreeSet::new(),
+            arrived_in: Batch::default(),
+            trials: BTreeMap::new(),
             graph,
+            kind_sizes,
             kinds: kinds.into_iter().collect(),
             outputs: HashMap::new(),
             probing: 0,
@@ -202,6 +226,6 @@ impl Run {
 
     /// The number of the current stage, from 1.
     pub fn stage_number(&self) -> Option<u32> {
-        self.stages.as_ref().map(|_| self.record.stages_ended + 1)
+        (self.record.policy != Policy::Flow).then_some(self.record.stages_ended + 1)
     }
 }

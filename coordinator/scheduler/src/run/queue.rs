@@ -73,6 +73,7 @@ impl Run {
         let (revision, shape) = (predictor.revision(self.kind(id)), self.shape.unwrap_or_default());
         if let Some(sized) =
             self.task(id).sized.as_deref().filter(|sized| (sized.0, sized.1) == (revision, shape))
+            && self.trial(id).is_none()
         {
             return Some(sized.2.clone());
         }
@@ -86,23 +87,26 @@ impl Run {
         self.task(id).sized.as_deref().map(|(_, _, need)| need)
     }
 
-    pub fn work_out_need(&self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {
+    pub(super) fn subject(&self, id: TaskId) -> Subject<'_> {
         let task = self.task(id);
-        let input = if let Input::Known(size) = task.input { size } else { None };
-        let subject = Subject {
+        Subject {
             task: self.workflow.task(id),
             kind: self.kind(id),
-            input,
+            input: if let Input::Known(size) = task.input { size } else { None },
             exceeded: task.record.exceeded,
-        };
+            seen: self.trial(id).map(|trial| trial.seen).unwrap_or_default(),
+        }
+    }
+
+    pub fn work_out_need(&self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {
         let bound = Amount::from(self.record.bounds);
-        subject
+        self.subject(id)
             .need(Limits { reach: &self.lane(id).reach, bound: &bound, cpu_unit: self.cpu_unit }, predictor)
     }
 
     /// Plans the stages once there are nodes and sizes to plan with, and opens each in its turn.
     pub fn advance_stages(&mut self, cluster: &Cluster, predictor: &mut Predictor) {
-        let can_plan = self.probing == 0 && !cluster.awaits_nodes() && cluster.present().next().is_some();
+        let can_plan = self.probing == 0 && !cluster.awaits_nodes() && cluster.usable().next().is_some();
         if self.record.policy != Policy::Flow && self.stages.is_none() && can_plan {
             self.stages = Some(self.plan_stages(cluster, predictor));
             self.open_stage();

@@ -26,7 +26,14 @@ impl Run {
     pub fn set_phase(&mut self, id: TaskId, phase: Phase) {
         let task = &mut self.tasks[id.index()];
         let lane = &mut self.lanes[task.lane];
-        match std::mem::replace(&mut task.phase, phase) {
+        let trial = self.trials.get_mut(&(task.kind, task.lane));
+        let was = std::mem::replace(&mut task.phase, phase);
+        match (was, phase, trial) {
+            (_, Phase::Parked, Some(trial)) => _ = trial.parked.insert(task.priority),
+            (Phase::Parked, _, Some(trial)) => _ = trial.parked.remove(&task.priority),
+            _ => {}
+        }
+        match was {
             Phase::Ready => _ = lane.ready.remove(&task.priority),
             Phase::TooLarge => _ = lane.too_large.remove(&id),
             Phase::Probing => {
@@ -34,7 +41,7 @@ impl Run {
                 self.probing -= 1;
             }
             Phase::Running => _ = self.running.remove(&id),
-            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Ended => {}
+            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked | Phase::Ended => {}
         }
         match phase {
             Phase::Ready => _ = lane.ready.insert(task.priority),
@@ -44,7 +51,7 @@ impl Run {
                 self.probing += 1;
             }
             Phase::Running | Phase::Ended => task.sized = None,
-            Phase::Waiting | Phase::Delayed | Phase::Staged => {}
+            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked => {}
         }
         self.wake(self.task(id).lane);
         match phase {
@@ -52,6 +59,9 @@ impl Run {
             Phase::Running => self.set_state(id, TaskState::Running),
             Phase::Ended => {}
             _ => self.set_state(id, TaskState::Queued),
+        }
+        if was == Phase::Running {
+            self.leave_trial(id);
         }
     }
 

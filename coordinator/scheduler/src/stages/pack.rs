@@ -59,7 +59,7 @@ impl Site<'_> {
     /// The most memory that one more task could have in the stage.
     fn room(&self, stage: &Stage) -> Bytes {
         let usable = |free: Amount| if free.cpus > Cpus::ZERO { free.memory } else { Bytes::ZERO };
-        let bins = self.cluster.present().map(|(node, _)| usable(self.free(stage, node)));
+        let bins = self.cluster.usable().map(|(node, _)| usable(self.free(stage, node)));
         bins.max().unwrap_or_default().min(usable(self.unspent(stage)))
     }
 }
@@ -85,7 +85,7 @@ fn largest_first<'a, 'b>(tasks: Vec<TaskId>, items: &'a [Option<Item<'b>>]) -> V
 pub fn first_fit(levels: Vec<Vec<TaskId>>, graph: &Graph, items: &[Option<Item>], site: Site) -> Vec<Stage> {
     let mut stages: Vec<Stage> = Vec::new();
     let mut roomy = Roomy::new(items.len());
-    let (mut earliest, nodes) = (vec![0; items.len()], site.cluster.present().count());
+    let (mut earliest, nodes) = (vec![0; items.len()], site.cluster.usable().count());
     // The last task, and the stages that had no place for it. They have none for its like either.
     let mut refused: Option<(&Item, Range<usize>)> = None;
     for (task, item) in levels.into_iter().flat_map(|level| largest_first(level, items)) {

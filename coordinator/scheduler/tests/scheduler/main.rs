@@ -3,12 +3,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod checker;
+mod cold_start;
 mod disk;
 mod endings;
 mod flow;
 mod generate;
 mod memory;
+mod nodes;
 mod properties;
 mod rig;
 mod scale;
+mod simulation;
 mod stages;

@@ -11,7 +11,7 @@ use highwater_common::link::{AttemptResult, End, Ended, Launch, Offer, Probed, R
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{self, Workflow};
 use highwater_scheduler::records::{RunRecord, TaskRecord};
-use highwater_scheduler::{Config, RunSource, Scheduler};
+use highwater_scheduler::{Changes, Config, RunSource, Scheduler};
 use uuid::Uuid;
 
 use crate::checker::Checker;
@@ -74,6 +74,9 @@ pub struct Rig {
     /// Every start so far, in order.
     pub started: Vec<Started>,
     pub checker: Option<Checker>,
+    /// Records pile up unsynced, and a restart loses them.
+    pub is_disk_stalled: bool,
+    unsynced: Vec<Changes>,
     config: Config,
     reports: u64,
 }
@@ -87,8 +90,18 @@ impl Rig {
         let config = Config { epoch: 1, lease, oversubscribe: false };
         let (disk, agents, started, checker) = Default::default();
         let (scheduler, checker) = (Scheduler::new(config), Some(checker));
-        let mut rig =
-            Self { scheduler, now: Time::EPOCH, disk, agents, started, checker, config, reports: 0 };
+        let mut rig = Self {
+            scheduler,
+            now: Time::EPOCH,
+            disk,
+            agents,
+            started,
+            checker,
+            is_disk_stalled: false,
+            unsynced: Vec::new(),
+            config,
+            reports: 0,
+        };
         nodes.into_iter().for_each(|spec| rig.join(spec));
         rig
     }
@@ -127,8 +140,8 @@ impl Rig {
         self.step();
     }
 
-    /// Restarts the coordinator, with all on disk.
     pub fn restart(&mut self) {
+        (self.is_disk_stalled, self.unsynced) = (false, Vec::new());
         self.config.epoch += 1;
         self.scheduler = self.disk.restore(self.config, self.now);
         self.report_all();
@@ -170,14 +183,21 @@ impl Rig {
         loop {
             self.scheduler.on_time(self.now);
             self.scheduler.dispatch(self.now);
-            let changes = self.scheduler.take_changes();
-            if changes.records.is_empty() && changes.woken.is_empty() {
+            let mut changes = self.scheduler.take_changes();
+            let woken = std::mem::take(&mut changes.woken);
+            self.unsynced.extend(changes.batch.is_some().then_some(changes));
+            let commits = if self.is_disk_stalled { Vec::new() } else { std::mem::take(&mut self.unsynced) };
+            if commits.is_empty() && woken.is_empty() {
                 return;
             }
-            changes.records.into_iter().for_each(|record| self.disk.write(record));
-            changes.withheld.iter().for_each(|(node, attempt)| self.scheduler.on_stored(node, *attempt));
-            changes.woken.iter().for_each(|node| self.deliver(node));
-            self.checker.iter_mut().for_each(|checker| checker.check(&self.disk, &self.agents));
+            for Changes { records, batch, .. } in commits {
+                records.into_iter().for_each(|record| self.disk.write(record));
+                self.scheduler.on_stored(batch.unwrap());
+            }
+            woken.iter().for_each(|node| self.deliver(node));
+            if let Some(checker) = self.checker.as_mut().filter(|_| !self.is_disk_stalled) {
+                checker.check(&self.disk, &self.agents);
+            }
         }
     }
 
@@ -303,6 +323,10 @@ impl Rig {
 
     pub fn state(&self, run: RunId) -> RunState {
         self.disk.runs[&run].state
+    }
+
+    pub fn reason(&self, run: RunId, name: &str) -> String {
+        self.scheduler.reasons_for_waiting(run, &[self.task_id(run, name)]).remove(0).unwrap()
     }
 
     pub fn notices(&self, run: RunId) -> String {

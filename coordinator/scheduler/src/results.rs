@@ -1,0 +1,153 @@
+//! All that follows when an attempt ends.
+
+use highwater_common::api::TaskState;
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Observation;
+use highwater_common::ids::AttemptId;
+use highwater_common::link::{AttemptResult, Cap};
+use highwater_common::units::Time;
+use highwater_common::workflow::TaskView;
+
+use crate::amount::Amount;
+use crate::cluster::NodeIndex;
+use crate::durability::Evidence;
+use crate::node::{Delivery, Placed};
+use crate::records::{AttemptRecord, Record, Stop};
+use crate::verdict::{self, Verdict};
+use crate::{Scheduler, Timer};
+
+impl Scheduler {
+    /// Takes an attempt off its node's books, with its claim if it was the last in that.
+    fn release(
+        &mut self,
+        index: NodeIndex,
+        attempt: AttemptId,
+        witness: Option<NodeIndex>,
+    ) -> Option<Placed> {
+        let run = self.runs.get_mut(&attempt.run)?;
+        let placed = self.cluster.update(index, |node| {
+            let placed = node.attempts.remove(&attempt)?;
+            let claim = node.claims.get_mut(&placed.claim)?;
+            claim.attempts -= 1;
+            if claim.attempts == 0 {
+                node.pool.give_back(&claim.amount);
+                run.pool.give_back(&claim.amount.without_resources());
+                node.claims.remove(&placed.claim);
+            }
+            Some(placed)
+        })?;
+        run.tasks[attempt.task.index()].evidence = Evidence { batch: self.batch, witness };
+        self.cluster.freed.insert(index);
+        self.touched.insert(attempt.run);
+        Some(placed)
+    }
+
+    /// Puts the task back as it was. Returns what the attempt had claimed.
+    pub(crate) fn on_declined(
+        &mut self,
+        index: NodeIndex,
+        attempt: AttemptId,
+        witness: Option<NodeIndex>,
+    ) -> Option<Amount> {
+        let placed = self.release(index, attempt, witness)?;
+        let run = self.runs.get_mut(&attempt.run)?;
+        run.record_mut(attempt.task).attempts -= 1;
+        if run.is_stopped(attempt.task) {
+            run.end_task(attempt.task, TaskState::Cancelled, None);
+            run.passed_over.push(attempt.task);
+        } else {
+            run.admit(attempt.task);
+        }
+        self.changes.records.push(Record::NoAttempt(attempt));
+        Some(placed.record.claim)
+    }
+
+    /// Does nothing if the attempt is not on the node's books, so a repeated or superseded result is harmless.
+    pub(crate) fn on_result(
+        &mut self,
+        now: Time,
+        index: NodeIndex,
+        attempt: AttemptId,
+        mut result: AttemptResult,
+    ) {
+        let witness = Some(index).filter(|_| result.outcome != Outcome::Lost);
+        let Some(Placed { mut record, delivery, .. }) = self.release(index, attempt, witness) else { return };
+        let Some(run) = self.runs.get_mut(&attempt.run) else { return };
+        let (task, workflow) = (attempt.task, run.workflow.clone());
+        let is_attached = run.caller.as_ref().is_some_and(|caller| caller.attach.is_some());
+        if result.outcome == Outcome::Cancelled && delivery != Delivery::Stopping {
+            // Nobody asked for this. Either the caller of `exec` has gone, or the node ended it by itself.
+            match is_attached {
+                true => run.record.stop = Some(Stop::Cancelled),
+                false => result.outcome = Outcome::Lost,
+            }
+        }
+        complete(&mut record, &result, now);
+        if self.learns {
+            let observation = observe(workflow.task(task), &record, &result);
+            self.predictor.observe(run.kind(task), &observation);
+            self.changes.records.push(Record::Observation(run.kind(task).clone(), Box::new(observation)));
+            run.note_trial_result(task, &result, &mut self.predictor);
+        }
+
+        run.see(&self.cluster, self.config.oversubscribe);
+        let ceiling = run.ceiling(task);
+        let verdict = verdict::judge(workflow.task(task), run.record_mut(task), &record, &result, ceiling);
+        let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
+        match verdict {
+            Verdict::Succeeded => {
+                run.note_outputs(task, &result.outputs);
+                run.end_task(task, TaskState::Succeeded, None);
+            }
+            Verdict::Failed(reason) if !(was_cut_short && run.is_stopped(task)) => {
+                run.end_task(task, TaskState::Failed, Some(reason));
+            }
+            _ if run.is_stopped(task) => run.end_task(task, TaskState::Cancelled, None),
+            verdict => {
+                let delay = workflow.task(task).retry_delay();
+                if verdict == Verdict::Retry && !delay.is_zero() {
+                    run.record_mut(task).not_before = Some(now + delay);
+                    self.timers.insert((now + delay, Timer::RetryDelay(attempt.run, task)));
+                }
+                run.stages.iter_mut().for_each(|stages| stages.unpin(task));
+                run.admit(task);
+            }
+        }
+        self.changes.progress.push((attempt.run, run.change(task, Some(record.shown.clone()))));
+        self.changes.records.push(Record::Attempt(Box::new(record)));
+        if run.record.fail_fast && run.task(task).record.state == TaskState::Failed {
+            self.stop_run(attempt.run, Stop::FailFast);
+        }
+    }
+}
+
+fn complete(record: &mut AttemptRecord, result: &AttemptResult, now: Time) {
+    let shown = &mut record.shown;
+    (shown.outcome, shown.exit_code, shown.signal) = (Some(result.outcome), result.exit_code, result.signal);
+    (shown.reason, shown.log_tail) = (result.reason.clone(), result.log_tail.clone());
+    shown.peak_bytes = result.peak;
+    shown.cpu_time_s = result.cpu_time.map(|time| time.as_secs_f64());
+    // Only durations come from the node, so its clock does not matter, nor how late its result arrives.
+    shown.ended_at =
+        Some(if result.duration.is_zero() { now } else { now.min(shown.started_at + result.duration) });
+    (record.log_length, record.outputs) = (result.log_length, result.outputs.clone());
+}
+
+fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -> Observation {
+    let outgrown = result
+        .cap
+        .filter(|_| result.outcome == Outcome::OutOfMemory && !matches!(record.cap, Cap::Shared { .. }));
+    Observation {
+        input_bytes: result.input_size,
+        features: task.features(),
+        peak_bytes: result.peak.max(outgrown),
+        duration: Some(result.duration).filter(|duration| !duration.is_zero()),
+        cpu_time: result.cpu_time,
+        requested_bytes: task.memory().requested(),
+        reserved_bytes: Some(record.shown.reserved_bytes),
+        node: Some(record.shown.node.clone()),
+        co_running: Some(result.co_running),
+        ended_at: record.shown.ended_at,
+        ..Observation::of(result.outcome)
+    }
+}

@@ -1,0 +1,147 @@
+//! Nodes that fall silent, return or are drained, and a coordinator that pauses or crashes.
+
+use highwater_common::api::{NodeState, RunState, TaskState};
+use highwater_common::attempt::Outcome;
+use highwater_common::link::End;
+use highwater_common::units::Bytes;
+
+use crate::rig::{Rig, assert_says, many, node, result, seconds};
+
+fn pair() -> Rig {
+    Rig::with_lease(seconds(30), [node("a", 1024, 2), node("b", 512, 2)])
+}
+
+fn silence(rig: &mut Rig, name: &str, is_silent: bool) {
+    rig.agents.get_mut(&name.into()).unwrap().is_silent = is_silent;
+}
+
+#[test]
+fn a_silent_nodes_task_runs_elsewhere_without_using_retries() {
+    let mut rig = pair();
+    let run = rig.submit("t: { memory: 100MiB }");
+    let first = rig.last("t");
+    silence(&mut rig, "a", true);
+    rig.pass(seconds(29));
+    assert_eq!(rig.starts_of("t"), 1);
+    rig.pass(seconds(1));
+    assert_eq!(rig.last("t").node, "b".into());
+
+    silence(&mut rig, "a", false);
+    rig.end_attempt(&first, End::Ran(Box::new(result(Outcome::Failed))));
+    rig.succeed("t");
+    assert_eq!((rig.state(run), rig.task(run, "t").failures), (RunState::Succeeded, 0));
+}
+
+#[test]
+fn a_node_that_returns_gets_no_work_until_its_stale_copy_has_ended() {
+    let mut rig = pair();
+    rig.submit("t: { memory: 100MiB, nodes: [a] }");
+    silence(&mut rig, "a", true);
+    rig.pass(seconds(30));
+    silence(&mut rig, "a", false);
+    rig.report_all();
+    assert!(rig.attempts().all(|it| it.is_stopping) && rig.starts_of("t") == 1);
+    assert_eq!(rig.scheduler.nodes()[0].reserved_bytes, Bytes::mib(100));
+    rig.end("t", Outcome::Cancelled);
+    assert_eq!(rig.starts_of("t"), 2);
+}
+
+#[test]
+fn a_task_that_is_lost_again_and_again_fails() {
+    let mut rig = pair();
+    let run = rig.submit("t: {}");
+    (0..6).for_each(|_| rig.end("t", Outcome::Lost));
+    assert_says(&rig.task(run, "t").reason.unwrap(), "was lost 6 times");
+}
+
+#[test]
+fn the_coordinators_own_pause_counts_against_no_lease() {
+    let mut rig = pair();
+    rig.now = rig.now + seconds(3600);
+    rig.step();
+    assert!(rig.scheduler.nodes().iter().all(|node| node.state == NodeState::Up));
+    silence(&mut rig, "a", true);
+    rig.pass(seconds(30));
+    let states: Vec<NodeState> = rig.scheduler.nodes().iter().map(|node| node.state).collect();
+    assert_eq!(states, [NodeState::Down, NodeState::Up]);
+}
+
+#[test]
+fn only_a_child_on_another_node_waits_for_its_parents_result_to_be_stored() {
+    let mut rig = pair();
+    rig.submit(
+        "parent: { nodes: [a] }\nnear: { after: [parent], nodes: [a] }\nfar: { after: [parent], nodes: [b] }",
+    );
+    rig.is_disk_stalled = true;
+    rig.succeed("parent");
+    assert_eq!(rig.running(), ["near"]);
+    rig.is_disk_stalled = false;
+    rig.step();
+    assert_eq!(rig.running(), ["far", "near"]);
+}
+
+#[test]
+fn a_child_never_runs_before_the_result_that_counts_when_its_parents_node_is_gone_for_good() {
+    let mut rig = pair();
+    let run = rig.submit("parent: { memory: 100MiB }\nchild: { after: [parent], nodes: [b] }");
+    rig.is_disk_stalled = true;
+    rig.succeed("parent");
+    silence(&mut rig, "a", true);
+    rig.restart();
+    rig.pass(seconds(30));
+    rig.run_out();
+    let order: Vec<String> =
+        rig.started.iter().map(|it| format!("{} {}", it.launch.task_name, it.node)).collect();
+    assert_eq!(order, ["parent a", "parent b", "child b"]);
+    assert_eq!(rig.state(run), RunState::Succeeded);
+}
+
+#[test]
+fn a_cancel_that_a_crash_undoes_has_ended_nothing() {
+    let mut rig = pair();
+    let run = rig.submit("t: {}");
+    rig.is_disk_stalled = true;
+    rig.cancel(run);
+    rig.restart();
+    assert!(rig.attempts().all(|it| !it.is_stopping));
+    assert_eq!(rig.states(run, ["t"]), [TaskState::Running]);
+}
+
+#[test]
+fn a_draining_node_finishes_its_attempts_and_gets_no_more_even_after_restarts() {
+    let mut rig = pair();
+    rig.submit(&many("t", 8, "memory: 10MiB"));
+    rig.scheduler.drain(&"a".into()).unwrap();
+    rig.step();
+    silence(&mut rig, "b", true);
+    rig.restart();
+    silence(&mut rig, "b", false);
+    rig.agents.get_mut(&"a".into()).unwrap().spec.memory_bytes = Bytes::gib(2);
+    rig.report_all();
+    rig.run_out();
+    assert!(rig.started.len() == 8 && rig.started[4..].iter().all(|it| it.node == "b".into()));
+
+    silence(&mut rig, "a", true);
+    rig.pass(seconds(60));
+    rig.join(node("a", 1024, 2));
+    assert_eq!(rig.scheduler.nodes().iter().map(|node| node.draining).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn tasks_that_wait_only_for_drained_nodes_say_so_and_start_on_resume() {
+    for keys in ["nodes: [a]", "memory: 1GiB", "memory: { start: 1GiB }"] {
+        let mut rig = pair();
+        rig.scheduler.drain(&"a".into()).unwrap();
+        let run = rig.submit(&format!("t: {{ {keys} }}"));
+        assert_says(&rig.notices(run), "t can run only on nodes that are drained (a)");
+        assert_says(&rig.reason(run, "t"), "drained");
+        rig.scheduler.resume(&"a".into()).unwrap();
+        rig.step();
+        assert_eq!((rig.running(), rig.notices(run).as_str()), (vec!["t"], ""), "{keys}");
+    }
+}
+
+#[test]
+fn draining_an_unknown_node_is_refused() {
+    assert_says(&pair().scheduler.drain(&"c".into()).unwrap_err().to_string(), "no node is named c");
+}

@@ -1,0 +1,212 @@
+//! Holds what was ordered and stored against what the processes really did.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use highwater_common::api::NodeSpec;
+use highwater_common::attempt::Outcome;
+use highwater_common::ids::{AttemptId, NodeName, RunId};
+use highwater_common::link::{Cap, Orders, Report};
+use highwater_common::units::{Bytes, Time};
+use highwater_scheduler::records::{AttemptRecord, Record};
+
+use super::faults::Weather;
+use crate::checker::{check_end, check_start};
+use crate::disk::Disk;
+
+/// How often each thing of interest happened, so that a test cannot pass for want of trouble.
+#[derive(Debug, Default)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub fn assert_has(&self, things: &[&str]) {
+        println!("{:?}", self.0);
+        assert!(things.iter().all(|thing| self.0.contains_key(thing)) || self.0["seeds"] < 100);
+    }
+}
+
+/// What a process really did.
+struct Execution {
+    start: Time,
+    end: Option<(Time, Outcome)>,
+}
+
+pub struct Audit {
+    pub disk: Disk,
+    /// The disk, and what the coordinator has yet to commit.
+    pub view: Disk,
+    nodes: Vec<NodeSpec>,
+    weather: Weather,
+    epoch: u32,
+    /// The latest that this coordinator has taken from each node.
+    reports: BTreeMap<NodeName, Report>,
+    executions: BTreeMap<AttemptId, Execution>,
+    acknowledged: BTreeMap<AttemptId, Outcome>,
+    /// The runs that any coordinator has begun to stop.
+    stopped: BTreeSet<RunId>,
+    notes: Vec<&'static str>,
+}
+
+fn record_of(disk: &Disk, id: AttemptId) -> Option<&AttemptRecord> {
+    disk.attempts.get(&(id.run, id.task, id.number)).filter(|record| record.id == id)
+}
+
+fn outcome_of(disk: &Disk, id: AttemptId) -> Option<Outcome> {
+    record_of(disk, id)?.shown.outcome
+}
+
+impl Audit {
+    pub fn new(nodes: Vec<NodeSpec>, weather: Weather) -> Self {
+        let (disk, view, epoch, reports, executions, acknowledged, stopped) = Default::default();
+        Self {
+            disk,
+            view,
+            nodes,
+            weather,
+            epoch,
+            reports,
+            executions,
+            acknowledged,
+            stopped,
+            notes: vec!["seeds"],
+        }
+    }
+
+    pub fn note(&mut self, thing: &'static str) {
+        self.notes.push(thing);
+    }
+
+    pub fn on_restart(&mut self, epoch: u32) {
+        (self.view, self.epoch) = (self.disk.clone(), epoch);
+        self.reports.clear();
+    }
+
+    pub fn on_report(&mut self, report: Report) {
+        if self.reports.get(&report.node).is_none_or(|last| last.stamp < report.stamp) {
+            self.reports.insert(report.node.clone(), report);
+        }
+    }
+
+    pub fn on_records(&mut self, records: &[Record]) {
+        let mut placed_on = BTreeSet::new();
+        for record in records {
+            match record {
+                Record::Run(run) => self.stopped.extend(run.stop.map(|_| run.id)),
+                Record::Attempt(attempt) if attempt.shown.outcome == Some(Outcome::Lost) => {
+                    self.assert_may_be_disturbed(attempt.id);
+                    self.note("lost");
+                }
+                Record::Attempt(attempt) if attempt.shown.outcome.is_some() => {}
+                Record::Attempt(attempt) if attempt.id.epoch < self.epoch => self.note("adopted"),
+                Record::Attempt(attempt) => _ = placed_on.insert(&attempt.shown.node),
+                _ => {}
+            }
+            self.view.write(record.clone());
+        }
+        placed_on.into_iter().for_each(|node| self.check_placement(node));
+    }
+
+    /// Invariant 1, from all that the coordinator has been told of a node on which it has just placed work.
+    fn check_placement(&self, node: &NodeName) {
+        let (record, report) = (&self.view.nodes[node], &self.reports[node]);
+        assert!(record.up && !record.draining, "{node} got work while out of service");
+        for usage in &report.running {
+            let is_live = record_of(&self.view, usage.attempt).is_some_and(|it| it.shown.outcome.is_none());
+            assert!(is_live, "{node} got work beside the stale copy {}", usage.attempt);
+        }
+        let (mut own, mut shared) = (Bytes::ZERO, BTreeMap::new());
+        for live in
+            self.view.attempts.values().filter(|it| it.shown.node == *node && it.shown.outcome.is_none())
+        {
+            let grown =
+                report.running.iter().find(|usage| usage.attempt == live.id).map(|usage| usage.reserved);
+            match live.cap {
+                Cap::Shared { .. } => _ = shared.insert(live.id.run, live.group.cap.unwrap()),
+                _ => own += live.shown.reserved_bytes.max(grown.unwrap_or_default()),
+            }
+        }
+        assert!(own + shared.into_values().sum() <= record.offer.memory, "the reservations overfill {node}");
+    }
+
+    pub fn on_commit(&mut self, record: Record) {
+        if let Record::Attempt(new) = &record {
+            let old = self.disk.attempts.get(&(new.id.run, new.id.task, new.id.number));
+            assert!(
+                old.is_none_or(|old| old.shown.outcome.is_none()),
+                "a result of {} was overwritten",
+                new.id
+            );
+        }
+        self.disk.write(record);
+    }
+
+    pub fn on_orders(&mut self, machine: usize, orders: &Orders) {
+        orders.start.iter().for_each(|launch| check_start(&self.view, &self.nodes[machine].name, launch));
+        for &attempt in &orders.acknowledged {
+            let outcome = outcome_of(&self.view, attempt);
+            // A repeated result may be acknowledged again. One that did not count leaves nothing to store.
+            if outcome.is_some_and(|outcome| outcome != Outcome::Lost) {
+                assert!(
+                    outcome_of(&self.disk, attempt) == outcome,
+                    "{attempt} was acknowledged before it was on disk"
+                );
+                self.acknowledged.extend(outcome.map(|outcome| (attempt, outcome)));
+            }
+        }
+    }
+
+    pub fn on_start(&mut self, now: Time, id: AttemptId) {
+        let is_first = !self.executions.keys().any(|other| (other.run, other.task) == (id.run, id.task));
+        assert!(is_first || self.disk.workflows[&id.run].task(id.task).rerun(), "{id} may start only once");
+        self.executions.insert(id, Execution { start: now, end: None });
+        self.note("started");
+    }
+
+    pub fn on_end(&mut self, now: Time, id: AttemptId, outcome: Outcome) {
+        self.executions.get_mut(&id).unwrap().end = Some((now, outcome));
+    }
+
+    pub fn on_cancel(&mut self, id: AttemptId) {
+        self.assert_may_be_disturbed(id);
+        if !self.stopped.contains(&id.run) {
+            self.note("stale");
+        }
+    }
+
+    fn assert_may_be_disturbed(&self, id: AttemptId) {
+        assert!(self.weather == Weather::Anything || self.stopped.contains(&id.run), "{id} was disturbed");
+    }
+
+    pub fn unfinished(&self) -> String {
+        let tasks = self.view.tasks.iter().filter(|(_, task)| !task.state.has_ended());
+        tasks.map(|((run, task), record)| format!("{run}/{} is {}; ", task.0, record.state)).collect()
+    }
+
+    pub fn conclude(self, tally: &mut Tally) {
+        let disk = &self.disk;
+        disk.runs.keys().for_each(|run| check_end(disk, *run));
+        for (attempt, outcome) in &self.acknowledged {
+            assert_eq!(
+                outcome_of(disk, *attempt),
+                Some(*outcome),
+                "{attempt} was acknowledged, and then lost"
+            );
+        }
+        assert_eq!(disk.observations.len(), disk.attempts.len(), "each result is learned from once");
+        for (id, execution) in &self.executions {
+            let Some(outcome) = outcome_of(disk, *id) else {
+                self.assert_may_be_disturbed(*id);
+                continue;
+            };
+            let real = execution.end.map(|(_, outcome)| outcome);
+            let was_cut_short = matches!(outcome, Outcome::Lost | Outcome::Cancelled);
+            assert!(was_cut_short || real == Some(outcome), "{id} counts as {outcome}, but was {real:?}");
+            for parent in disk.workflows[&id.run].task(id.task).parents() {
+                let success =
+                    disk.attempts_at(id.run, *parent).find(|it| it.shown.outcome == Some(Outcome::Succeeded));
+                let end = success.and_then(|success| self.executions[&success.id].end);
+                assert!(end.is_none_or(|(end, _)| end <= execution.start), "{id} ran before its parent did");
+            }
+        }
+        self.notes.into_iter().for_each(|thing| *tally.0.entry(thing).or_default() += 1);
+    }
+}
