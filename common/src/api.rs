@@ -1,5 +1,7 @@
 //! The JSON of the REST API, which `--json` prints too.
 
+mod history;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -14,6 +16,8 @@ use crate::link::Caller;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::Policy;
+
+pub use history::*;
 
 /// An error, as `application/problem+json` (RFC 9457).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -383,33 +387,4 @@ pub struct PlannedTask {
     pub start_s: f64,
     pub end_s: f64,
     pub memory_bytes: Bytes,
-}
-
-/// What is known of a kind.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct KindSummary {
-    pub name: String,
-    /// A named kind is shared by all users. A default kind is its owner's alone.
-    pub shared: bool,
-    pub attempts: u64,
-    pub out_of_memory: u64,
-    pub largest_peak_bytes: Option<Bytes>,
-    /// For a task like the latest.
-    pub next_reservation_bytes: Option<Bytes>,
-    pub expected_duration_s: Option<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct KindPage {
-    pub kinds: Vec<KindSummary>,
-    /// Pass it as `after` for the next page. Null on the last.
-    pub next: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct KindHistory {
-    #[serde(flatten)]
-    pub summary: KindSummary,
-    /// The latest attempts, oldest first.
-    pub observations: Vec<crate::history::Observation>,
 }

@@ -1,10 +1,10 @@
 //! What has been measured and learned.
 
-use highwater_common::api::{KindHistory, KindSummary};
+use highwater_common::api::{ImportReport, KindHistory, KindSummary};
 use highwater_common::history::Observation;
 use highwater_common::units::duration;
 
-use super::{ago, line, or_dash, seconds, table};
+use super::{ago, counted, harmless, line, note, or_dash, seconds, table};
 
 pub fn list(kinds: &[KindSummary]) {
     if kinds.is_empty() {
@@ -45,4 +45,34 @@ pub fn one(kind: &KindHistory) {
     );
     line("");
     list(std::slice::from_ref(&kind.summary));
+}
+
+pub fn imported(report: &ImportReport) {
+    /// Of kinds, and of notices. A folder of benchmarks may bring thousands.
+    const SHOWN: usize = 20;
+    let rest =
+        |count: usize| (count > SHOWN).then(|| format!("and {} more, which --json lists", count - SHOWN));
+    let notices = report.notices.iter().take(SHOWN).cloned().chain(rest(report.notices.len()));
+    notices.for_each(|notice| note(format_args!("note: {}", harmless(&notice))));
+
+    let kinds = &report.imported_by_kind;
+    let peak =
+        report.largest_peak_bytes.map(|peak| format!(" The largest peak is {peak}.")).unwrap_or_default();
+    match report.imported {
+        0 => line("Imported nothing."),
+        count => line(format_args!(
+            "Imported {} of {}.{peak}",
+            counted(count, "observation"),
+            counted(kinds.len() as u64, "kind")
+        )),
+    }
+    kinds.iter().take(SHOWN).for_each(|(kind, count)| line(format_args!("{count:>8}  {}", harmless(kind))));
+    rest(kinds.len()).into_iter().for_each(|rest| line(format_args!("{:>8}  {rest}", "")));
+    if report.skipped > 0 {
+        line(format_args!("Skipped {}:", report.skipped));
+        report
+            .skipped_by_reason
+            .iter()
+            .for_each(|(reason, count)| line(format_args!("{count:>8}  {reason}")));
+    }
 }

@@ -10,6 +10,7 @@ mod example;
 mod exec;
 mod harness;
 mod helper;
+mod history;
 mod local;
 mod measuring;
 mod processes;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         cluster::trials,
         example::trials,
         exec::trials,
+        history::trials,
         local::trials,
         measuring::trials,
         processes::trials,

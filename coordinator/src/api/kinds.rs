@@ -31,15 +31,28 @@ fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<Vec<
     Ok(kinds)
 }
 
+/// The kind that the owner means by this name.
+pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
+    // A NUL would end the name early in the store's keys.
+    for owner in [Some(owner.to_owned()), None].into_iter().filter(|_| !name.contains('\0')) {
+        let kind = Kind { owner, name: name.into() };
+        if !store.latest_observations(&kind, 1)?.is_empty() {
+            return Ok(kind);
+        }
+    }
+    let known = visible(store, owner, "", NAMES_SEARCHED)?;
+    let hint = did_you_mean(name, known.iter().map(|kind| kind.name.as_str()));
+    Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
+}
+
 fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
     let (mut attempts, mut out_of_memory, mut largest_peak_bytes, mut latest) = (0, 0, None, None);
-    for observation in store.observations(kind) {
-        let observation = observation?;
+    store.for_each_observation(kind, |_, observation| {
         attempts += 1;
         out_of_memory += u64::from(observation.outcome == Outcome::OutOfMemory);
         largest_peak_bytes = largest_peak_bytes.max(observation.peak_bytes);
         latest = Some(observation);
-    }
+    })?;
     let mut predictor = Predictor::default();
     store.learn(kind, &mut predictor)?;
     let query = latest.as_ref().map(|latest| highwater_predictor::Query {
@@ -90,16 +103,9 @@ pub async fn show(
     Path(name): Path<String>,
 ) -> Result<Json<KindHistory>, ApiError> {
     app.read(move |store| {
-        for owner in [Some(caller.name.clone()), None] {
-            let kind = Kind { owner, name: name.clone() };
-            let observations = store.latest_observations(&kind, OBSERVATIONS_SHOWN)?;
-            if !observations.is_empty() {
-                return Ok(Json(KindHistory { summary: summarise(store, &kind)?, observations }));
-            }
-        }
-        let known = visible(store, &caller.name, "", NAMES_SEARCHED)?;
-        let hint = did_you_mean(&name, known.iter().map(|kind| kind.name.as_str()));
-        Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
+        let kind = find(store, &caller.name, &name)?;
+        let observations = store.latest_observations(&kind, OBSERVATIONS_SHOWN)?;
+        Ok(Json(KindHistory { summary: summarise(store, &kind)?, observations }))
     })
     .await
 }

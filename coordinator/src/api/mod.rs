@@ -4,6 +4,7 @@ mod agents;
 mod extract;
 mod guard;
 mod health;
+mod history;
 mod kinds;
 mod logs;
 mod nodes;
@@ -118,7 +119,8 @@ fn client_routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(logs::show))
         .routes(routes!(nodes::list))
         .routes(routes!(kinds::list))
-        .routes(routes!(kinds::show))
+        .routes(routes!(kinds::show, history::forget))
+        .routes(routes!(history::export, history::import))
         .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
         .merge(with_workflows)
 }

@@ -12,7 +12,10 @@ pub const LIVE: &[u8] = b"l";
 pub const ORDER: &[u8] = b"o";
 pub const NODES: &[u8] = b"n";
 pub const TOKENS: &[u8] = b"k";
-pub const HISTORY: &[u8] = b"h";
+/// Observations that were made here, one under each key.
+pub const MEASURED: &[u8] = b"h";
+/// Observations that were imported, in numbered chunks.
+pub const IMPORTED: &[u8] = b"H";
 
 /// Puts entries in order of writing: the coordinator's epoch, and a count within that.
 pub type Sequence = [u8; 12];
@@ -77,22 +80,26 @@ pub fn idempotency(owner: &str, key: &str) -> Vec<u8> {
     [b"i", owner.as_bytes(), b"\0", key.as_bytes()].concat()
 }
 
-/// The observations of one owner's default kinds, or of the shared kinds. No name holds a NUL.
-pub fn history_of(owner: Option<&str>) -> Vec<u8> {
-    [HISTORY, owner.unwrap_or_default().as_bytes(), b"\0"].concat()
+/// One owner's default kinds, or the shared kinds, in [`MEASURED`] or [`IMPORTED`]. No name holds a NUL.
+pub fn history_of(part: &[u8], owner: Option<&str>) -> Vec<u8> {
+    [part, owner.unwrap_or_default().as_bytes(), b"\0"].concat()
 }
 
-pub fn kind(kind: &Kind) -> Vec<u8> {
-    [&history_of(kind.owner.as_deref()), kind.name.as_bytes(), b"\0"].concat()
+pub fn kind(part: &[u8], kind: &Kind) -> Vec<u8> {
+    [&history_of(part, kind.owner.as_deref()), kind.name.as_bytes(), b"\0"].concat()
 }
 
 pub fn observation(of: &Kind, sequence: Sequence) -> Vec<u8> {
-    [&kind(of), sequence.as_slice()].concat()
+    [&kind(MEASURED, of), sequence.as_slice()].concat()
 }
 
-/// The kind that a key from [`observation`] is for.
+pub fn imported_chunk(of: &Kind, number: usize) -> Vec<u8> {
+    [&kind(IMPORTED, of), (number as u64).to_be_bytes().as_slice()].concat()
+}
+
+/// The kind that a key from [`observation`] or [`imported_chunk`] is for.
 pub fn kind_in(key: &[u8]) -> Kind {
     let mut names =
-        key[HISTORY.len()..].split(|byte| *byte == 0).map(|name| String::from_utf8_lossy(name).into_owned());
+        key[MEASURED.len()..].split(|byte| *byte == 0).map(|name| String::from_utf8_lossy(name).into_owned());
     Kind { owner: names.next().filter(|owner| !owner.is_empty()), name: names.next().unwrap_or_default() }
 }

@@ -68,6 +68,7 @@ pub struct Request {
 pub struct Store {
     kv: Kv,
     callers: Callers,
+    history_locks: history::Locks,
     epoch: u32,
     count: AtomicU64,
 }
@@ -87,7 +88,8 @@ impl Store {
         batch.put(keys::FORMAT.into(), &FORMAT)?;
         batch.put(keys::EPOCH.into(), &epoch)?;
         kv.commit(batch)?;
-        Ok(Self { kv, callers: Callers::open(state_dir.join("callers"))?, epoch, count: AtomicU64::new(0) })
+        let (callers, history_locks) = (Callers::open(state_dir.join("callers"))?, history::Locks::default());
+        Ok(Self { kv, callers, history_locks, epoch, count: AtomicU64::new(0) })
     }
 
     pub fn epoch(&self) -> u32 {

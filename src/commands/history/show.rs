@@ -1,8 +1,5 @@
-//! `highwater history`.
+//! `highwater history [KIND]`.
 
-use std::process::ExitCode;
-
-use clap::Args;
 use highwater_common::api::{KindHistory, KindPage};
 
 use crate::args::ClientArgs;
@@ -10,15 +7,7 @@ use crate::client::Client;
 use crate::failure::Failure;
 use crate::print;
 
-#[derive(Args)]
-pub struct Arguments {
-    /// A kind, such as WORKFLOW/TASK [default: list them all]
-    kind: Option<String>,
-    #[command(flatten)]
-    client: ClientArgs,
-}
-
-pub async fn execute(Arguments { kind, client: options }: Arguments) -> Result<ExitCode, Failure> {
+pub async fn execute(kind: Option<String>, options: &ClientArgs) -> Result<(), Failure> {
     let mut client = Client::connect(&options.target)?;
     if let Some(kind) = kind {
         let history: KindHistory = client.get(&["kinds", &kind], &[]).await?;
@@ -27,7 +16,7 @@ pub async fn execute(Arguments { kind, client: options }: Arguments) -> Result<E
         } else {
             print::history::one(&history)
         }
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     }
     let mut all = KindPage { kinds: Vec::new(), next: Some(String::new()) };
     while let Some(after) = all.next.take() {
@@ -40,5 +29,5 @@ pub async fn execute(Arguments { kind, client: options }: Arguments) -> Result<E
     } else {
         print::history::list(&all.kinds)
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

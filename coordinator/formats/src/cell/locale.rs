@@ -1,0 +1,33 @@
+//! How a table writes numbers and dates. The cells that can be read in only one way settle the others.
+
+use super::number::{Marks, marks};
+
+/// Each flag says that some cell shows the convention beyond doubt.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Locale {
+    pub(super) decimal_point: bool,
+    pub(super) decimal_comma: bool,
+    /// Spreadsheets separate with these where the comma marks decimals.
+    pub(super) semicolons: bool,
+    pub(super) day_first: bool,
+    pub(super) month_first: bool,
+}
+
+impl Locale {
+    pub fn of<'a>(separator: u8, cells: impl Iterator<Item = &'a str>) -> Self {
+        let mut locale = Self { semicolons: separator == b';', ..Self::default() };
+        for cell in cells.map(str::trim) {
+            if cell.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte)) {
+                let marks = marks(cell);
+                locale.decimal_point |= marks == Some(Marks::Decimal('.'));
+                locale.decimal_comma |= marks == Some(Marks::Decimal(','));
+            }
+            let mut parts = cell.splitn(3, ['/', '-']).map(str::parse::<u8>);
+            if let (Some(Ok(first)), Some(Ok(second)), Some(_)) = (parts.next(), parts.next(), parts.next()) {
+                locale.day_first |= first > 12;
+                locale.month_first |= second > 12;
+            }
+        }
+        locale
+    }
+}

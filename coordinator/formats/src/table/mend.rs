@@ -1,0 +1,73 @@
+//! Nextflow and sacct quote nothing, so a separator or a line end in a name or a script breaks its row.
+
+use super::Header;
+use crate::recognise::Format;
+
+/// The columns whose text may break a row.
+#[derive(Default)]
+pub struct FreeText {
+    /// Takes in the cells that a row has too many.
+    widest: Option<usize>,
+    /// The first column that may hold line ends.
+    script: Option<usize>,
+    trails: bool,
+}
+
+impl FreeText {
+    pub fn of(format: Format, header: &Header, separator: u8) -> Self {
+        let (lines, one_line): (&[&str], &[&str]) = match format {
+            Format::Nextflow => (&["script", "env"], &[]),
+            Format::Sacct if separator == b'|' => (&["SubmitLine"], &["Constraints", "Comment", "JobName"]),
+            _ => return Self::default(),
+        };
+        let scripts = || lines.iter().filter_map(|heading| header.find(&[heading]));
+        let (widest, script) = (header.find(lines).or(header.find(one_line)), scripts().min());
+        Self {
+            widest,
+            script,
+            trails: script.is_some_and(|first| first + scripts().count() == header.width()),
+        }
+    }
+
+    /// Whether rows end in a script, so that a short line is more of the script above.
+    pub fn trails(&self) -> bool {
+        self.trails
+    }
+
+    /// Whether a short row has reached a script, and so goes on in the next line.
+    pub fn spans_lines(&self, cells: &[String]) -> bool {
+        self.script.is_some_and(|script| cells.len() > script)
+    }
+}
+
+/// Brings a row with too many cells down to `width`, where it is plain how.
+pub fn fit(cells: &mut Vec<String>, width: usize, free_text: &FreeText, separator: u8) {
+    if cells.len() <= width {
+        return;
+    }
+    let separator = char::from(separator).to_string();
+    if let Some(column) = free_text.widest {
+        let end = column + cells.len() - width;
+        let whole = cells[column..=end].join(&separator);
+        cells.splice(column..=end, [whole]);
+        return;
+    }
+    join_brackets(cells, &separator);
+    while cells.len() > width && cells.pop_if(|cell| cell.trim().is_empty()).is_some() {}
+}
+
+/// Makes one cell again of `align (a, b)` and of `[id:a, paired:true]`.
+fn join_brackets(cells: &mut Vec<String>, separator: &str) {
+    let (mut joined, mut depth) = (Vec::<String>::new(), 0_usize);
+    for cell in cells.iter() {
+        match joined.last_mut().filter(|_| depth > 0) {
+            Some(open) => open.extend([separator, cell]),
+            None => joined.push(cell.clone()),
+        }
+        depth = (depth + cell.matches(['(', '[', '{']).count())
+            .saturating_sub(cell.matches([')', ']', '}']).count());
+    }
+    if depth == 0 {
+        *cells = joined;
+    }
+}

@@ -1,0 +1,133 @@
+//! The performance store: every attempt's observation, by kind. It does not depend on runs being kept.
+//! A kind's history is what was measured here and what was imported, merged by time of ending.
+
+mod changes;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError, RwLock};
+
+use highwater_common::history::{Kind, Observation};
+use highwater_common::units::Time;
+use highwater_common::workflow::Workflow;
+use highwater_formats::Fingerprint;
+use highwater_predictor::{Predictor, WINDOW};
+use serde::de::IgnoredAny;
+
+use self::record::Record;
+use super::kv::Entry;
+use super::{Store, StoreError, keys};
+
+#[derive(Default)]
+pub struct Locks {
+    /// Held through an import or a removal, each of which reads what it then writes.
+    changing: Mutex<()>,
+    /// Keeps a scan from seeing some chunks from before an import and some from after.
+    chunks: RwLock<()>,
+}
+
+type Found = Result<Record, StoreError>;
+
+fn measured(entry: Entry<Observation>) -> Found {
+    entry.map(|(key, observation)| Record::measured(&key, observation))
+}
+
+fn unpacked(chunk: Entry<Vec<Record>>) -> Vec<Found> {
+    chunk.map_or_else(|error| vec![Err(error)], |(_, records)| records.into_iter().map(Ok).collect())
+}
+
+/// Merges two runs of records. `leads` says whether a time from the first comes before one from the second.
+fn merged(
+    first: impl Iterator<Item = Found>,
+    second: impl Iterator<Item = Found>,
+    leads: impl Fn(Time, Time) -> bool,
+) -> impl Iterator<Item = Found> {
+    let (mut first, mut second) = (first.peekable(), second.peekable());
+    std::iter::from_fn(move || match (first.peek(), second.peek()) {
+        (Some(Ok(one)), Some(Ok(other))) if leads(one.place, other.place) => first.next(),
+        (Some(Err(_)), _) | (_, None) => first.next(),
+        _ => second.next(),
+    })
+}
+
+impl Store {
+    fn imported(&self, kind: &Kind) -> impl Iterator<Item = Found> + use<'_> {
+        self.kv.scan(&keys::kind(keys::IMPORTED, kind)).flat_map(unpacked)
+    }
+
+    fn measured(&self, kind: &Kind) -> impl Iterator<Item = Found> + use<'_> {
+        self.kv.scan(&keys::kind(keys::MEASURED, kind)).map(measured)
+    }
+
+    /// Oldest first.
+    pub fn for_each_observation(
+        &self,
+        kind: &Kind,
+        mut visit: impl FnMut(Fingerprint, Observation),
+    ) -> Result<(), StoreError> {
+        let _whole = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
+        merged(self.imported(kind), self.measured(kind), |imported, measured| imported < measured)
+            .try_for_each(|record| record.map(|record| visit(record.fingerprint, record.observation)))
+    }
+
+    /// Up to `count` of the latest, oldest first.
+    pub fn latest_observations(&self, kind: &Kind, count: usize) -> Result<Vec<Observation>, StoreError> {
+        let _whole = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
+        let chunks = self.kv.scan_back(&keys::kind(keys::IMPORTED, kind), None);
+        let imported = chunks.flat_map(|chunk| unpacked(chunk).into_iter().rev());
+        let own = self.kv.scan_back(&keys::kind(keys::MEASURED, kind), None).map(measured);
+        let latest = merged(imported, own, |imported, measured| imported >= measured).take(count);
+        let mut latest = latest.map(|record| Ok(record?.observation)).collect::<Result<Vec<_>, _>>()?;
+        latest.reverse();
+        Ok(latest)
+    }
+
+    /// Adds the kind's model to `predictor`, if it has any history.
+    pub fn learn(&self, kind: &Kind, predictor: &mut Predictor) -> Result<(), StoreError> {
+        self.latest_observations(kind, WINDOW)?
+            .iter()
+            .for_each(|observation| predictor.observe(kind, observation));
+        Ok(())
+    }
+
+    /// The models of all the kinds in a workflow.
+    pub fn history_for(&self, workflow: &Workflow, owner: &str) -> Result<Predictor, StoreError> {
+        let (mut predictor, mut seen) = (Predictor::default(), HashSet::new());
+        // One look spares a new workflow a search for each of its tasks.
+        let first_own = self.kinds(Some(owner), &format!("{}/", workflow.name)).next().transpose()?;
+        let has_run = first_own.is_some_and(|kind| kind.name.starts_with(&workflow.name));
+        for kind in workflow.task_ids().map(|task| workflow.task(task).kind(owner)) {
+            if if kind.owner.is_some() { has_run } else { seen.insert(kind.name.clone()) } {
+                self.learn(&kind, &mut predictor)?;
+            }
+        }
+        Ok(predictor)
+    }
+
+    /// One owner's default kinds, or the shared kinds, in order of name from just after `after`.
+    pub fn kinds(
+        &self,
+        owner: Option<&str>,
+        after: &str,
+    ) -> impl Iterator<Item = Result<Kind, StoreError>> + use<'_> {
+        let prefixes = [keys::MEASURED, keys::IMPORTED].map(|part| keys::history_of(part, owner));
+        let mut last = after.to_owned();
+        std::iter::from_fn(move || {
+            let next_in = |prefix: &Vec<u8>| {
+                // A kind's keys go on with a NUL after its name, so a 1 there skips them all.
+                let from = [prefix, last.as_bytes(), &[1]].concat();
+                Some(
+                    self.kv
+                        .scan_from::<IgnoredAny>(prefix, &from)
+                        .next()?
+                        .map(|(key, _)| keys::kind_in(&key)),
+                )
+            };
+            let found = prefixes.iter().filter_map(next_in).collect::<Result<Vec<_>, _>>();
+            let kind = found.map(|kinds| kinds.into_iter().min()).transpose()?;
+            Some(kind.inspect(|kind| last.clone_from(&kind.name)))
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! `highwater history import`. Files are read here, and their rows go to the coordinator in one request.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use highwater_common::api::{ImportReport, Skip};
+use highwater_common::units::Bytes;
+use highwater_formats::{CsvWriter, MAX_ROWS, Naming, ReadError, Reading};
+use reqwest::Method;
+
+use crate::args::ClientArgs;
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::print;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Files of any of the formats, or - for standard input. If one cannot be read, none is imported
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The kind for every row [default: the process, rule, job or application that each names]
+    #[arg(long, value_name = "KIND")]
+    kind: Option<String>,
+    /// Import for this workflow's tasks that set no `kind`: each kind becomes your own WORKFLOW/KIND
+    #[arg(long, value_name = "WORKFLOW")]
+    workflow: Option<String>,
+}
+
+pub async fn execute(arguments: Arguments, options: &ClientArgs) -> Result<(), Failure> {
+    let (csv, local) = gather(&arguments)?;
+    let mut client = Client::connect(&options.target)?;
+    let response = client.send(Method::POST, &["history"], |request| request.body(csv.clone())).await?;
+    let mut report: ImportReport = response.json().await.map_err(|error| client.unreachable(&error))?;
+    local.skipped_by_reason.into_iter().for_each(|(reason, count)| report.skip(reason, count));
+    report.notices.extend(local.notices);
+    if let (Some((workflow, task)), None) =
+        (arguments.kind.as_ref().and_then(|kind| kind.rsplit_once('/')), &arguments.workflow)
+    {
+        report.notices.push(format!(
+            "only tasks with `kind: {workflow}/{task}` use this. For a task that sets no kind, add --workflow {workflow}"
+        ));
+    }
+    if options.json {
+        print::json(&report)
+    } else {
+        print::history::imported(&report)
+    }
+    Ok(())
+}
+
+/// All the files' rows as Highwater's CSV, and what was left out of it.
+fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
+    let (mut csv, mut report, mut seen) = (CsvWriter::default(), ImportReport::default(), HashSet::new());
+    for path in &arguments.files {
+        let naming =
+            Naming { file: None, kind: arguments.kind.clone(), workflow: arguments.workflow.clone() };
+        let reading = read(path, naming)?;
+        reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
+        report.notices.extend(reading.notices);
+        for row in reading.rows {
+            match seen.insert((row.kind.clone(), row.fingerprint)) {
+                true => csv.write(&row),
+                false => report.skip(Skip::AlreadyImported, 1),
+            }
+        }
+        if seen.len() > MAX_ROWS {
+            return Err(Failure::BadInput(format!(
+                "{} takes the import past its limit of {MAX_ROWS} rows. Import fewer files at a time",
+                path.display()
+            )));
+        }
+    }
+    Ok((csv.finish(), report))
+}
+
+fn read(path: &Path, mut naming: Naming) -> Result<Reading, Failure> {
+    let refusal = |error: ReadError| Failure::BadInput(format!("{error}. Nothing was imported"));
+    let input: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin().lock())
+    } else {
+        let unreadable = |error| Failure::file(path, error);
+        let file = File::open(path).map_err(unreadable)?;
+        let metadata = file.metadata().map_err(unreadable)?;
+        if metadata.is_dir() {
+            return Err(Failure::file(path, "it is a folder. Name the files in it"));
+        }
+        // The whole path, so that a kind which is taken from it does not depend on the current folder.
+        // That of a pipe, such as /dev/fd/63, names nothing.
+        let whole = std::path::absolute(path).map_err(unreadable)?;
+        naming.file = metadata.is_file().then(|| whole.display().to_string());
+        highwater_formats::check_size(naming.file_label(), Bytes(metadata.len())).map_err(refusal)?;
+        Box::new(file)
+    };
+    highwater_formats::read(input, &naming).map_err(refusal)
+}

@@ -1,0 +1,46 @@
+//! `highwater history` and its subcommands.
+
+mod export;
+mod forget;
+mod import;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use crate::args::ClientArgs;
+use crate::failure::Failure;
+
+#[derive(Args)]
+// Global flags may come before a subcommand as well as after it.
+#[command(disable_help_subcommand = true, mut_args(|flag| if flag.is_positional() { flag } else { flag.global(true) }))]
+pub struct Arguments {
+    /// A kind, such as WORKFLOW/TASK [default: list them all]
+    kind: Option<String>,
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Learn from the records of Nextflow, Snakemake, Slurm, Spark or WfCommons, or from an export
+    Import(import::Arguments),
+    /// Write the history as CSV
+    Export(export::Arguments),
+    /// Remove a kind's history
+    Forget(forget::Arguments),
+}
+
+pub async fn execute(Arguments { kind, action, client }: Arguments) -> Result<ExitCode, Failure> {
+    match (kind, action) {
+        (kind, None) => show::execute(kind, &client).await,
+        (Some(kind), Some(_)) => Err(Failure::BadInput(format!("`{kind}` must come after the subcommand"))),
+        (None, Some(Action::Import(arguments))) => import::execute(arguments, &client).await,
+        (None, Some(Action::Export(arguments))) => export::execute(arguments, &client).await,
+        (None, Some(Action::Forget(arguments))) => forget::execute(arguments, &client).await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
