@@ -75,13 +75,17 @@ fn row(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<(), Fault
     let origin = match line.cell(columns.status).parse(|text, _| status(text))? {
         Some(Ok(origin)) => origin,
         Some(Err(reason)) => return rows.skip(reason),
-        None if columns.status.is_some() && columns.exit.is_none() => return rows.skip(Skip::Unfinished),
+        None if columns.status.is_some() => {
+            return Err(Fault::new("the row has no status. Remove it if it is not a task's"));
+        }
         None => Origin::Run,
     };
     if line.cell(columns.exit).present().is_some_and(|exit| !exit.chars().all(|c| "0.,".contains(c))) {
         return rows.skip(Skip::Unsuccessful);
     }
-    let realtime = line.cell(columns.realtime).parse(cell::spelt)?;
+    let realtime = line.cell(columns.realtime);
+    // It is negative where a node's clock was set back.
+    let realtime = if realtime.text.starts_with('-') { None } else { realtime.parse(cell::spelt)? };
     let load =
         line.cell(columns.cpu).parse(|text, locale| cell::number(text.trim_end_matches(['%', ' ']), locale));
     let cpu_time = realtime.zip(rows.or_unknown("cpu time", load));

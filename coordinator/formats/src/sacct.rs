@@ -8,7 +8,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, Time};
 
-use crate::cell::{self, Cause};
+use crate::cell::{self, Cause, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::Fault;
 use crate::table::{Header, Line, Table, heading_key};
@@ -136,9 +136,7 @@ impl Jobs {
             return Err(written
                 .fault("is not the id of a job or a step. A spreadsheet must keep this column as text"));
         }
-        // Some versions of Slurm print 16?, or 16 EiB, for a figure that they lack.
-        let peak = line.cell(columns.peak);
-        let peak = if peak.text.ends_with('?') { None } else { peak.bytes()? };
+        let peak = line.cell(columns.peak).parse(max_rss)?.flatten();
         let known = self.by_id.get(id).copied();
         let has_own_row = known.is_some_and(|known| !self.all[known].lacks_own_row());
         // A spreadsheet turns the step 12.0 into 12, but only a step has a MaxRSS.
@@ -159,6 +157,14 @@ impl Jobs {
             };
         }
         limits::check_rows(self.all.len())
+    }
+}
+
+/// For a figure that it lacks, Slurm may print one near 2^64, or one with a question mark for its unit.
+fn max_rss(text: &str, locale: Locale) -> Result<Option<Bytes>, Cause> {
+    match cell::size(text, Bytes(1), locale) {
+        Err(cause) if cause == cell::TOO_LARGE || text.ends_with('?') => Ok(None),
+        size => size.map(Some),
     }
 }
 
@@ -193,7 +199,7 @@ fn summary(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<Summa
     let mut time =
         |column| -> Option<Time> { rows.or_unknown("time of ending", line.cell(column).parse(cell::date)) };
     let (end, start) = (time(columns.end), time(columns.start));
-    let duration = match line.cell(columns.seconds).parse(cell::seconds)? {
+    let duration = match line.cell(columns.seconds).parse(cell::whole_seconds)? {
         Some(seconds) => Some(seconds),
         None => {
             line.cell(columns.elapsed).parse(cell::clock)?.or(end.zip(start).map(|(end, start)| end - start))

@@ -88,7 +88,8 @@ fn total_size(text: &str, locale: Locale) -> Result<Bytes, Cause> {
         return mebibytes(text, locale);
     }
     let values = text.split("':").flat_map(|part| part.split("\":")).skip(1);
-    let sizes = values.map(|rest| rest.split([',', '}']).next()?.trim().parse::<f64>().ok());
+    let sizes =
+        values.map(|rest| rest.split([',', '}']).next()?.trim_matches([' ', '"']).parse::<f64>().ok());
     cell::scaled(sizes.sum::<Option<f64>>().ok_or("is not a map of files to sizes")?, MIB)
 }
 

@@ -25,6 +25,11 @@ pub fn seconds(text: &str, locale: Locale) -> Result<Duration, Cause> {
     if has_units(text) { with_units(text) } else { checked(number(text, locale)?) }
 }
 
+/// Like [`seconds`], from a tool that writes no fractions.
+pub fn whole_seconds(text: &str, locale: Locale) -> Result<Duration, Cause> {
+    if has_units(text) { with_units(text) } else { checked(count(text, locale)?) }
+}
+
 /// Nextflow's `1h 2m 3.5s`, or a number of milliseconds.
 pub fn spelt(text: &str, locale: Locale) -> Result<Duration, Cause> {
     if has_units(text) { with_units(text) } else { checked(count(text, locale)? / 1000.0) }

@@ -4,6 +4,7 @@ use highwater_common::units::Bytes;
 
 use super::{Cause, Locale};
 
+pub const TOO_LARGE: Cause = "is too large a size";
 const NOT_A_NUMBER: Cause = "is not a number of zero or more";
 /// Above any real memory or input. Tools write values near 2^64 for "unknown".
 const LARGEST: Bytes = Bytes(1 << 60);
@@ -79,7 +80,7 @@ pub(super) fn count(text: &str, locale: Locale) -> Result<f64, Cause> {
 /// To the nearest byte.
 pub fn scaled(value: f64, unit: Bytes) -> Result<Bytes, Cause> {
     let bytes = Bytes::from_f64((value * unit.as_f64()).round());
-    if bytes > LARGEST { Err("is too large a size") } else { Ok(bytes) }
+    if bytes > LARGEST { Err(TOO_LARGE) } else { Ok(bytes) }
 }
 
 /// A number of `bare` units, or one with a unit of its own. Every tool read here means powers of 1024.

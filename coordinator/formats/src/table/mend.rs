@@ -10,6 +10,7 @@ pub struct FreeText {
     widest: Option<usize>,
     /// The first column that may hold line ends.
     script: Option<usize>,
+    scripts: usize,
     trails: bool,
 }
 
@@ -25,6 +26,7 @@ impl FreeText {
         Self {
             widest,
             script,
+            scripts: scripts().count(),
             trails: script.is_some_and(|first| first + scripts().count() == header.width()),
         }
     }
@@ -32,6 +34,11 @@ impl FreeText {
     /// Whether rows end in a script, so that a short line is more of the script above.
     pub fn trails(&self) -> bool {
         self.trails
+    }
+
+    /// Whether a line's separators only indent a script, while its row still lacks `missing` cells.
+    pub fn is_indented_script(&self, line: &[String], missing: usize) -> bool {
+        self.scripts == 1 && line.iter().skip_while(|cell| cell.trim().is_empty()).count() < missing
     }
 
     /// Whether a short row has reached a script, and so goes on in the next line.

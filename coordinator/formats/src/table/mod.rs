@@ -124,7 +124,9 @@ impl<'a> Table<'a> {
             && free.spans_lines(cells)
             && let Some(more) = self.next_record()?
         {
-            cells.extend(more.cells.into_iter().skip(1));
+            if !free.is_indented_script(&more.cells, header.width() - cells.len()) {
+                cells.extend(more.cells.into_iter().skip(1));
+            }
         }
         Ok(())
     }

@@ -44,6 +44,12 @@ fn virtual_memory_is_never_taken_for_need() {
 }
 
 #[test]
+fn a_row_of_totals_is_refused_and_a_negative_time_is_unknown() {
+    assert_refused("name,status,peak_rss\na,COMPLETED,1\nTotal,,1\n", "line 3: the row has no status");
+    assert_eq!(read("name,realtime,peak_rss\na,-2s,1\n").rows[0].observation.duration, None);
+}
+
+#[test]
 fn an_unquoted_separator_in_a_tag_stays_in_its_cell() {
     let trace = "tag,name,peak_rss\n[id:a, paired:true],trim ([id:a, paired:true]),1 MB\n";
     assert_eq!(peaks(&read(trace)), [("trim", MIB)]);

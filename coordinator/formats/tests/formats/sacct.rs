@@ -30,6 +30,15 @@ fn a_trailing_bar_and_a_step_that_lost_its_zero_change_nothing() {
 }
 
 #[test]
+fn figures_that_slurm_lacks_are_unknown_and_grouped_seconds_are_whole() {
+    for lacking in ["16?", "18014398509481984K"] {
+        assert_eq!(read(JOBS.replace("2048K", lacking)), read(JOBS));
+    }
+    let reading = read("JobID;ElapsedRaw;MaxRSS\n5;7.164;\n5.0;7.164;1K\n");
+    assert_eq!(reading.rows[0].observation.duration.unwrap().as_secs(), 7164);
+}
+
+#[test]
 fn a_bar_in_a_name_stays_in_its_cell() {
     assert_eq!(peaks(&read(JOBS.replace("scan", "zcat|wc")))[1], ("zcat|wc", 3 * MIB));
 }

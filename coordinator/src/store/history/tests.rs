@@ -105,7 +105,9 @@ fn a_forgotten_kind_can_be_imported_again_and_its_neighbours_stay() {
     with_store(|store, kind| {
         measure(store, kind, seen(1, Some(100)));
         measure(store, &shared("sort2"), seen(1, Some(100)));
-        [kind, &shared("sor"), &shared("sort2")].map(|kind| import(store, kind, [seen(2, None)]));
+        for name in ["sor", "sort", "sort2"] {
+            import(store, &shared(name), [seen(2, None)]);
+        }
         assert_eq!(store.forget(kind).unwrap(), 2);
         assert_eq!(
             store.kinds(None, "").map(|kind| kind.unwrap().name).collect::<Vec<_>>(),
