@@ -6,8 +6,8 @@ use crate::ReadError;
 use crate::error::Fault;
 
 pub const MAX_FILE_BYTES: Bytes = Bytes::gib(8);
-/// In one import.
-pub const MAX_ROWS: usize = 5_000_000;
+/// In one import. The coordinator needs about 1.2 KiB for each while it stores them.
+pub const MAX_ROWS: usize = 2_000_000;
 pub const MAX_TABLE_ROW_BYTES: Bytes = Bytes::mib(4);
 /// Spark writes a query's whole plan on one line.
 pub const MAX_JSON_LINE_BYTES: Bytes = Bytes::mib(256);
