@@ -26,7 +26,7 @@ pub fn launch(task: u32) -> Launch {
         inputs: Vec::new(),
         inputs_required: true,
         outputs: Vec::new(),
-        is_retry: false,
+        jvm: true,
         stale_outputs: Vec::new(),
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },

@@ -12,6 +12,7 @@ mod files;
 #[cfg(test)]
 mod fixtures;
 mod health;
+mod jvm;
 mod launcher;
 pub mod ledger;
 mod link;

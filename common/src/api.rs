@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use crate::attempt::{Enforcement, Outcome};
 use crate::ids::{NodeName, RunId};
+use crate::jvm::JvmUsage;
 use crate::link::Caller;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
@@ -94,6 +95,9 @@ pub struct SingleCommand {
     /// A fixed size. Without it, memory is learned.
     pub memory_bytes: Option<Bytes>,
     pub cpus: Option<Cpus>,
+    /// `false` leaves its JVMs alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<bool>,
 }
 
 /// The most that a run's attempts may take together.
@@ -242,6 +246,9 @@ pub struct Attempt {
     /// Null while it runs, and when it could not be measured.
     pub peak_bytes: Option<Bytes>,
     pub cpu_time_s: Option<f64>,
+    /// If it ran a JVM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<JvmUsage>,
     /// Under the stage policies, counted from 1.
     pub stage: Option<u32>,
     pub started_at: Time,

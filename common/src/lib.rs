@@ -4,6 +4,7 @@ pub mod api;
 pub mod attempt;
 pub mod history;
 pub mod ids;
+pub mod jvm;
 pub mod link;
 pub mod text;
 pub mod units;

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use crate::attempt::{Enforcement, Outcome};
 use crate::ids::{AttemptId, NodeName, RunId, TaskId};
+use crate::jvm::JvmUsage;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
 use crate::workflow::Secret;
@@ -113,6 +114,14 @@ pub struct AttemptResult {
     pub reserved: Bytes,
     /// Never zero: `None` when it could not be measured.
     pub peak: Option<Bytes>,
+    /// What it would have done with, where its JVMs make that differ from its peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub need: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<JvmUsage>,
+    /// What it ran out of was a JVM's heap, and not its cap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_out_of_heap: bool,
     /// Its own cap at the end, loans included. After an OOM kill, its need is above this.
     pub cap: Option<Bytes>,
     #[serde(with = "duration::seconds")]
@@ -144,6 +153,9 @@ impl AttemptResult {
             reason: Some(reason.into()),
             reserved: Bytes::ZERO,
             peak: None,
+            need: None,
+            jvm: None,
+            ran_out_of_heap: false,
             cap: None,
             duration: Duration::ZERO,
             cpu_time: None,
@@ -206,8 +218,8 @@ pub struct Launch {
     pub inputs_required: bool,
     /// A trailing `/` marks a directory.
     pub outputs: Vec<String>,
-    /// Outputs that an earlier, failed attempt at this task created are removed before this one starts.
-    pub is_retry: bool,
+    /// Whether to size and watch its JVMs.
+    pub jvm: bool,
     /// The outputs to remove: the [`AttemptResult::created_outputs`] of the task's last attempt that ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_outputs: Vec<String>,

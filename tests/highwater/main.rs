@@ -11,6 +11,7 @@ mod exec;
 mod harness;
 mod helper;
 mod history;
+mod jvm;
 mod local;
 mod measuring;
 mod processes;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         example::trials,
         exec::trials,
         history::trials,
+        jvm::trials,
         local::trials,
         measuring::trials,
         processes::trials,

@@ -9,6 +9,8 @@ use highwater_common::ids::NodeName;
 use highwater_common::link::{Caller, Launch};
 use highwater_common::units::Bytes;
 
+use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
+
 /// What the node adds.
 pub struct Additions<'a> {
     pub node: &'a NodeName,
@@ -17,6 +19,7 @@ pub struct Additions<'a> {
     pub workdir: &'a Path,
     pub scratch: Option<&'a Path>,
     pub secrets: &'a [(String, Vec<u8>)],
+    pub jvms: Option<&'a Jvms>,
 }
 
 pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
@@ -34,15 +37,25 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_MEMORY_BYTES", additions.memory.0.to_string()),
         ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
     ];
-    let folders = [("PWD", Some(additions.workdir)), ("TMPDIR", additions.scratch)];
+    let paths = [
+        ("PWD", Some(additions.workdir)),
+        ("TMPDIR", additions.scratch),
+        (MARK_VARIABLE, additions.jvms.map(Jvms::mark)),
+    ];
     let mut variables = BTreeMap::<&[u8], &[u8]>::new();
     variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(launch.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(additions.secrets.iter().map(|(name, value)| (name.as_bytes(), value.as_slice())));
     variables.extend(facts.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(
-        folders.iter().filter_map(|(name, path)| Some((name.as_bytes(), (*path)?.as_os_str().as_bytes()))),
+        paths.iter().filter_map(|(name, path)| Some((name.as_bytes(), (*path)?.as_os_str().as_bytes()))),
     );
+    let jvm_options = additions.jvms.map(|jvms| {
+        let own = variables.get(OPTIONS_VARIABLE.as_bytes()).copied();
+        let ours = jvms.options();
+        [ours.as_bytes()].into_iter().chain(own).collect::<Vec<_>>().join(&b' ')
+    });
+    variables.extend(jvm_options.as_deref().map(|value| (OPTIONS_VARIABLE.as_bytes(), value)));
     let entry = |(name, value): (&[u8], &[u8])| {
         // With room for the NUL that ends it as a C string.
         let mut entry = Vec::with_capacity(name.len() + value.len() + 2);
@@ -68,6 +81,7 @@ mod tests {
             memory: Bytes(7),
             workdir: Path::new("/w"),
             scratch: None,
+            jvms: None,
             secrets: &[("C".into(), b"secret".into())],
         };
         let built = build(&caller, &Launch { env: env.into(), ..launch(1) }, &additions);

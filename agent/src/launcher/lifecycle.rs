@@ -20,6 +20,7 @@ use super::spawn::{self, Plan};
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
 use super::{Accepted, Launcher, environment, scratch, watchdog};
+use crate::jvm::Jvms;
 use crate::ledger::GroupId;
 use crate::logs::LogWriter;
 use crate::protocol::Event;
@@ -98,12 +99,16 @@ impl Launcher {
         let cgroup = cgroup.transpose().map_err(NotStarted::node_trouble)?;
         let own_tmpdir = connection.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
         let scratch = (!own_tmpdir).then(|| scratch::create(environment::find(caller, "TMPDIR"))).flatten();
+        // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
+        let is_shared = matches!(launch.cap, Cap::Shared { max: None });
+        let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
         let additions = environment::Additions {
             node: &self.settings.node,
             memory: sure_of,
             workdir: &workdir,
             scratch: scratch.as_deref(),
             secrets: &secrets,
+            jvms: jvms.as_ref(),
         };
         let started = Instant::now();
         let spawned = self.spawner.spawn(Plan {
@@ -134,7 +139,7 @@ impl Launcher {
             Remains { log: LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt), found };
         let mut running =
             Running::new(serial, leader, started, Meter::new(cgroup, leader), footprint, remains);
-        (running.output, running.caller) = (Some(output), connection);
+        (running.output, running.caller, running.jvms) = (Some(output), connection, jvms);
         self.running.insert(launch.attempt, running);
         self.plan_glance(started);
         Ok(())
@@ -198,6 +203,14 @@ impl Launcher {
         let launch = accepted.launch.clone();
         running.drain_to_end(&mut self.buffer);
         let mut result = running.result(entry.cap, matches!(launch.cap, Cap::Shared { .. }));
+        if let Some(jvms) = running.jvms.take() {
+            jvms.complete(
+                &mut result,
+                &launch,
+                &running.remains.log.tail().unwrap_or_default(),
+                Instant::now(),
+            );
+        }
         self.monitor.expect_residue(attempt, running.meter.shmem_left());
         if let Some(tree) = &mut self.tree {
             tree.release(GroupId::of(&launch), running.meter.into_cgroup());

@@ -11,6 +11,7 @@ use super::running::Running;
 use super::verdict::Stop;
 use super::{Launcher, pace};
 use crate::cgroup::Tree;
+use crate::jvm::Jvms;
 use crate::ledger::{Caps, Entry, GroupId, crowds};
 use crate::protocol::Event;
 
@@ -123,12 +124,18 @@ impl Launcher {
         let alarm_age = running.alarmed_at.map(|at| now - at);
         let watched_headroom = self.tree.is_none().then(|| entry.headroom());
         let interval = pace::sample_interval(now - running.started, cost, watched_headroom, alarm_age);
+        let has_jvm = running.jvms.as_ref().is_some_and(Jvms::any_running);
+        let interval = if has_jvm { interval.min(pace::jvm_interval(cost)) } else { interval };
         running.sample_at = self.monitor.origin + pace::align(now - self.monitor.origin, interval);
         if alarm_age.is_none() && running.meter.skip_if_steady(entry.cap) {
             let need = running.meter.need();
             self.ledger.observe(attempt, need, &mut Kernel::new(self.tree.as_ref(), &mut self.running));
         } else {
             self.sample(attempt, now);
+        }
+        // As after a kill by the kernel, the script that started it may be waiting for it, or going on without it.
+        if self.running.get_mut(&attempt).is_some_and(|running| running.sample_jvms(now)) {
+            self.stop(attempt, Stop::OutOfMemory);
         }
     }
 

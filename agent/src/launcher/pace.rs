@@ -33,6 +33,11 @@ pub fn sample_interval(
     alarm_age.map_or(interval, |age| interval.min(age.max(Duration::from_millis(1))))
 }
 
+/// A heap is sampled often, to see its low points.
+pub fn jvm_interval(cost: usize) -> Duration {
+    crate::jvm::SAMPLE.max(times(PER_READ, cost))
+}
+
 /// A time about `interval` after `now`, on a grid, so that one waking serves many attempts.
 pub fn align(now: Duration, interval: Duration) -> Duration {
     let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);

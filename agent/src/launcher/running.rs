@@ -16,7 +16,9 @@ use super::pace;
 use super::spawn::Exit;
 use super::trail::Footprint;
 use super::verdict::{Evidence, Stop, judge};
+use crate::jvm::Jvms;
 use crate::logs::LogWriter;
+use crate::proc;
 
 /// Enough reads to empty the largest pipe that an ordinary user can make.
 const MOST_FINAL_READS: usize = 32;
@@ -54,6 +56,7 @@ pub struct Running {
     pub output: Option<PipeReader>,
     /// The connection to an attached caller.
     pub caller: Option<UnixStream>,
+    pub jvms: Option<Jvms>,
     pub footprint: Footprint,
     pub remains: Remains,
     /// When the kernel last said that it was about to kill.
@@ -82,6 +85,7 @@ impl Running {
             sample_at: started + pace::FIRST_SAMPLE,
             output: None,
             caller: None,
+            jvms: None,
             footprint,
             remains,
             alarmed_at: None,
@@ -125,6 +129,14 @@ impl Running {
     pub fn drain_to_end(&mut self, buffer: &mut [u8]) {
         let _ = (0..MOST_FINAL_READS).all(|_| self.drain(buffer));
         self.output = None;
+    }
+
+    /// Says whether a JVM has just ended for want of heap.
+    pub fn sample_jvms(&mut self, now: Instant) -> bool {
+        let (need, leader) = (self.meter.need(), self.leader);
+        let processes =
+            || self.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
+        self.jvms.as_mut().is_some_and(|jvms| jvms.sample(need, processes, now))
     }
 
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.

@@ -84,6 +84,8 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<When>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
@@ -279,6 +281,11 @@ impl<'a> TaskView<'a> {
 
     pub fn rerun(self) -> bool {
         self.get(|settings| settings.rerun).unwrap_or(true)
+    }
+
+    /// Whether its JVMs are sized and watched.
+    pub fn jvm(self) -> bool {
+        self.get(|settings| settings.jvm).unwrap_or(true)
     }
 
     pub fn when(self) -> When {

@@ -12,7 +12,7 @@ use super::params::Params;
 use crate::ids::NodeName;
 use crate::text::OsText;
 
-pub(super) const TASK_KEYS: [&str; 21] = [
+pub(super) const TASK_KEYS: [&str; 22] = [
     "run",
     "after",
     "inputs",
@@ -29,6 +29,7 @@ pub(super) const TASK_KEYS: [&str; 21] = [
     "retries",
     "retry_delay",
     "rerun",
+    "jvm",
     "when",
     "env",
     "secrets",
@@ -114,6 +115,7 @@ impl SettingsReader<'_> {
             "grace" => settings.grace = Some(value.duration()?),
             "retries" => settings.retries = Some(value.count()?),
             "retry_delay" => settings.retry_delay = Some(value.duration()?),
+            "jvm" => settings.jvm = Some(value.flag()?),
             "rerun" => settings.rerun = Some(value.flag()?),
             "when" => {
                 let words =

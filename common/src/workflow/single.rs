@@ -20,6 +20,7 @@ pub fn single_command(command: &SingleCommand) -> Result<Workflow, WorkflowError
         memory: command.memory_bytes.map(Memory::Fixed),
         cpus: command.cpus,
         rerun: Some(false),
+        jvm: command.jvm,
         ..Settings::default()
     };
     let task = Task { name: into_task(&command.task), parents: Vec::new(), settings };

@@ -9,6 +9,7 @@ use super::{assert_says, first};
 
 fn command() -> SingleCommand {
     SingleCommand {
+        jvm: None,
         name: "/home/ann/project".into(),
         task: "sort".into(),
         argv: vec!["sort".into(), "{{ params.x }}".into(), OsText::Raw(vec![0xff])],

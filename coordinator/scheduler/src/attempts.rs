@@ -158,6 +158,7 @@ pub(crate) fn new_record(
         reserved_bytes: need.reservation,
         peak_bytes: None,
         cpu_time_s: None,
+        jvm: None,
         stage,
         started_at,
         ended_at: None,

@@ -60,7 +60,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         inputs: task.inputs().to_vec(),
         inputs_required: task.when() == When::Success,
         outputs: task.outputs().to_vec(),
-        is_retry: attempt.id.number > 1,
+        jvm: task.jvm(),
         stale_outputs: run.task(attempt.id.task).record.stale_outputs.iter().cloned().collect(),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,

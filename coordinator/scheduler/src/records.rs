@@ -126,6 +126,9 @@ pub struct TaskRecord {
     pub losses: u32,
     /// The largest cap that it has outgrown.
     pub exceeded: Option<Bytes>,
+    /// The size of a heap that it set itself, and ran out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_heap: Option<Bytes>,
     /// The end of its `retry_delay`.
     pub not_before: Option<Time>,
     /// Declared outputs that its failed attempts made, to be removed before the next.
@@ -144,6 +147,7 @@ impl TaskRecord {
             failures: 0,
             losses: 0,
             exceeded: None,
+            own_heap: None,
             not_before: None,
             stale_outputs: BTreeSet::new(),
         }

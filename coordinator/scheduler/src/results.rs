@@ -125,7 +125,7 @@ fn complete(record: &mut AttemptRecord, result: &AttemptResult, now: Time) {
     let shown = &mut record.shown;
     (shown.outcome, shown.exit_code, shown.signal) = (Some(result.outcome), result.exit_code, result.signal);
     (shown.reason, shown.log_tail) = (result.reason.clone(), result.log_tail.clone());
-    shown.peak_bytes = result.peak;
+    (shown.peak_bytes, shown.jvm) = (result.peak, result.jvm);
     shown.cpu_time_s = result.cpu_time.map(|time| time.as_secs_f64());
     // Only durations come from the node, so its clock does not matter, nor how late its result arrives.
     shown.ended_at =
@@ -141,6 +141,7 @@ fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -> Ob
         input_bytes: result.input_size,
         features: task.features(),
         peak_bytes: result.peak.max(outgrown),
+        need_bytes: result.need,
         duration: Some(result.duration).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
         requested_bytes: task.memory().requested(),

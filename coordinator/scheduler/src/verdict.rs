@@ -1,6 +1,7 @@
 //! What follows an attempt: the task's end, or another try.
 
 use highwater_common::attempt::Outcome;
+use highwater_common::jvm;
 use highwater_common::link::{AttemptResult, Cap};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::TaskView;
@@ -48,6 +49,12 @@ pub fn judge(
             }
             Verdict::Again
         }
+        (Outcome::OutOfMemory, Cap::Learned { max } | Cap::Shared { max }) if result.ran_out_of_heap => {
+            if let Some(advice) = enlarge_heap(record, result, max, ceiling) {
+                return Verdict::Failed(advice);
+            }
+            Verdict::Again
+        }
         (Outcome::OutOfMemory, Cap::Shared { .. }) => {
             record.exceeded = record.exceeded.max(result.peak);
             Verdict::Again
@@ -74,6 +81,26 @@ pub fn judge(
 fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {
     record.failures += 1;
     if task.rerun() && record.failures <= task.retries() { Verdict::Retry } else { Verdict::Failed(reason) }
+}
+
+/// Has the next attempt get twice the memory and twice the heap, or gives advice if that cannot help.
+fn enlarge_heap(
+    record: &mut TaskRecord,
+    result: &AttemptResult,
+    max: Option<Bytes>,
+    ceiling: Ceiling,
+) -> Option<String> {
+    let had = result.cap.unwrap_or_default();
+    // A script may work its heap out from the task's memory. Only a second try shows that it does not.
+    let own_heap = result.jvm.filter(|jvm| !jvm.heap_is_learned).map(|jvm| jvm.heap_max_bytes);
+    if let Some(heap) = own_heap.filter(|heap| record.own_heap.replace(*heap) >= Some(*heap)) {
+        return Some(format!(
+            "ran out of the Java heap of {heap} that it sets itself. Raise its -Xmx, or remove that to have it learned"
+        ));
+    }
+    let doubled = had.times(2.0).max(jvm::reservation_for(jvm::heap_for(had).times(2.0)));
+    record.exceeded = record.exceeded.max(Some(doubled - Bytes(1)));
+    nothing_larger(had, max, ceiling)
 }
 
 /// Advice, if a task that outgrew `had` cannot be given more.

@@ -41,6 +41,9 @@ pub struct Arguments {
     /// The cpus to count. The default is small, since the caller, such as `make -j`, decides how much runs at once
     #[arg(long, value_name = "N", default_value = "0.25")]
     cpus: Cpus,
+    /// Do not size or watch the heap of a JVM that it starts
+    #[arg(long)]
+    no_jvm: bool,
     #[command(flatten)]
     client: ClientArgs,
     /// The program and its arguments
@@ -52,13 +55,22 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     if std::env::var_os("HIGHWATER_TASK_RUN").is_some() {
         return Ok(run_in_place(&arguments.command));
     }
-    let Arguments { kind, input: inputs, memory: memory_bytes, cpus, client: options, command } = arguments;
+    let Arguments { kind, input: inputs, memory: memory_bytes, cpus, no_jvm, client: options, command } =
+        arguments;
     let directory = std::env::current_dir().map_err(Failure::bad_input)?;
     let (name, task) =
         (directory.to_string_lossy().into_owned(), kind::task_name(&command, |path| path.exists()));
     let argv = command.into_iter().map(Into::into).collect();
-    let work =
-        Work::Command(SingleCommand { name, task, argv, kind, inputs, memory_bytes, cpus: Some(cpus) });
+    let work = Work::Command(SingleCommand {
+        name,
+        task,
+        argv,
+        kind,
+        inputs,
+        memory_bytes,
+        cpus: Some(cpus),
+        jvm: no_jvm.then_some(false),
+    });
 
     let mut client = Client::connect(&options.target)?;
     let mut caller = args::caller();

@@ -1,0 +1,58 @@
+//! What is seen of a task's JVMs, and how a heap and a reservation go together.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::units::Bytes;
+
+/// What a JVM takes beside its heap whatever the heap's size: classes, compiled code and stacks.
+const FIXED_OVERHEAD: Bytes = Bytes::mib(64);
+/// The part of a reservation that goes to the collector's tables and to native buffers.
+const OVERHEAD_SHARE: f64 = 0.2;
+/// With less, a JVM may fail to start, and could not say that it wants more.
+const SMALLEST_HEAP: Bytes = Bytes::mib(16);
+
+/// The figures of the largest JVM that an attempt ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JvmUsage {
+    /// The most that its heap could be.
+    pub heap_max_bytes: Bytes,
+    /// The most of the heap that was in use, garbage included.
+    pub heap_peak_bytes: Bytes,
+    /// An estimate of the most that was in use without garbage.
+    pub live_bytes: Bytes,
+    pub metaspace_bytes: Bytes,
+    /// The pauses of all the attempt's JVMs.
+    pub gc_time_s: f64,
+    /// Whether Highwater chose the heap's size, and not the task.
+    pub heap_is_learned: bool,
+}
+
+/// The heap for a JVM that has this much memory.
+pub fn heap_for(reservation: Bytes) -> Bytes {
+    (reservation.times(1.0 - OVERHEAD_SHARE) - FIXED_OVERHEAD).max(reservation.times(0.25)).max(SMALLEST_HEAP)
+}
+
+/// The least reservation that gives this heap, and leaves the fixed overhead beside it.
+pub fn reservation_for(heap: Bytes) -> Bytes {
+    (heap + FIXED_OVERHEAD).times(1.0 / (1.0 - OVERHEAD_SHARE))
+}
+
+/// The least reservation that leaves this much beside its heap.
+pub fn reservation_leaving(beside: Bytes) -> Bytes {
+    (beside - FIXED_OVERHEAD).times(1.0 / OVERHEAD_SHARE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reservation_gives_the_heap_and_the_room_that_it_was_worked_out_for() {
+        for size in [32, 100, 700, 64_000].map(Bytes::mib) {
+            assert!(heap_for(reservation_for(size)) >= size);
+            let reservation = reservation_leaving(size).max(reservation_for(Bytes::mib(32)));
+            assert!(reservation - heap_for(reservation) + Bytes(8) >= size);
+        }
+    }
+}
