@@ -15,6 +15,7 @@ mod jvm;
 mod local;
 mod measuring;
 mod processes;
+mod stages;
 mod workflows;
 
 use std::process::ExitCode;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         local::trials,
         measuring::trials,
         processes::trials,
+        stages::trials,
         workflows::trials,
     ];
     libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()
