@@ -14,6 +14,7 @@ use highwater_common::workflow::{self, MAX_WORKFLOW_BYTES, Policy, Workflow};
 use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Failure;
+use crate::remote::Trust;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -21,25 +22,27 @@ struct TargetFlags {
     /// The local state directory [default: under XDG_STATE_HOME]
     #[arg(long, env = "HIGHWATER_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// A cluster's coordinator, such as http://127.0.0.1:7420
+    /// A cluster's coordinator, such as https://head:7420
     #[arg(long, env = "HIGHWATER_COORDINATOR", value_name = "URL")]
     coordinator: Option<String>,
     /// The file with the token for --coordinator
     #[arg(long, env = "HIGHWATER_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 /// Which coordinator a client talks to.
 #[derive(Clone, Debug)]
 pub enum Target {
     Local { state_dir: Option<PathBuf> },
-    Remote { url: String, token_file: PathBuf },
+    Remote { url: String, token_file: PathBuf, trust: Trust },
 }
 
 impl FromArgMatches for Target {
     /// Where both a directory and a URL are set, a flag beats a variable, and that beats the settings file.
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let TargetFlags { state_dir, coordinator, token_file } = TargetFlags::from_arg_matches(matches)?;
+        let TargetFlags { state_dir, coordinator, token_file, trust } = TargetFlags::from_arg_matches(matches)?;
         let (local, remote) = (matches.value_source("state_dir"), matches.value_source("coordinator"));
         let refuse = |kind, message| Err(clap::Error::raw(kind, message));
         match (coordinator.filter(|url| remote >= local && !url.is_empty()), token_file) {
@@ -47,7 +50,7 @@ impl FromArgMatches for Target {
                 ErrorKind::ArgumentConflict,
                 "give --state-dir for this machine or --coordinator for a cluster, not both\n",
             ),
-            (Some(url), Some(token_file)) => Ok(Self::Remote { url, token_file }),
+            (Some(url), Some(token_file)) => Ok(Self::Remote { url, token_file, trust }),
             (Some(_), None) => refuse(
                 ErrorKind::MissingRequiredArgument,
                 "--coordinator needs --token-file. The first token is admin.token in the coordinator's state directory\n",
@@ -78,6 +81,18 @@ pub struct ClientArgs {
     pub json: bool,
     #[command(flatten)]
     pub target: Target,
+}
+
+impl ClientArgs {
+    /// Prints a result as JSON, or else in words.
+    pub fn show<T: serde::Serialize>(&self, result: &T, in_words: impl FnOnce(&T)) {
+        if self.json { crate::print::json(result) } else { in_words(result) }
+    }
+}
+
+/// Lets a command's flags come before its subcommand as well as after it.
+pub fn global_flags(flag: clap::Arg) -> clap::Arg {
+    if flag.is_positional() { flag } else { flag.global(true) }
 }
 
 #[derive(Args)]
@@ -185,17 +200,6 @@ pub fn read_text(path: &Path) -> Result<String, Failure> {
         }
         Err(error) => Err(Failure::file(path, error)),
     }
-}
-
-pub fn read_token(path: &Path) -> Result<String, Failure> {
-    let token = read_text(path)?.trim().to_owned();
-    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Failure::BadInput(format!(
-            "{} does not hold a token, which is one word on one line",
-            path.display()
-        )));
-    }
-    Ok(token)
 }
 
 /// This process's environment and umask, for its tasks.

@@ -4,14 +4,15 @@ use std::error::Error;
 use std::time::Duration;
 
 use highwater_common::api::{Problem, Run, Submission};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::args::{Target, read_token};
+use crate::args::Target;
 use crate::failure::Failure;
 use crate::local::LocalServer;
+use crate::remote::Remote;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For an answer, or for its next part. A submission of a million tasks takes some seconds to read.
@@ -23,8 +24,7 @@ pub type Query<'a> = &'a [(&'a str, String)];
 
 pub struct Client {
     http: reqwest::Client,
-    url: Url,
-    token: String,
+    remote: Remote,
     local: Option<LocalServer>,
 }
 
@@ -35,14 +35,14 @@ impl Client {
 
     /// `detached`: a local server that this starts should outlive the user's login.
     pub fn connect_for(target: &Target, detached: bool) -> Result<Self, Failure> {
-        let ((url, token), local) = match target {
-            Target::Remote { url, token_file } => ((parse_url(url)?, read_token(token_file)?), None),
+        let (remote, local) = match target {
+            Target::Remote { url, token_file, trust } => (Remote::new(url, token_file, trust)?, None),
             Target::Local { state_dir } => {
                 let server = LocalServer::new(state_dir.as_deref(), detached)?;
                 (server.find_or_start()?, Some(server))
             }
         };
-        Ok(Self { http: http_client(Some(READ_TIMEOUT))?, url, token, local })
+        Ok(Self { http: http_client(&remote, Some(READ_TIMEOUT))?, remote, local })
     }
 
     /// Whether tasks run beside this process, under a server of this user's.
@@ -62,6 +62,10 @@ impl Client {
         self.json(Method::POST, path, |request| request.json(body)).await
     }
 
+    pub async fn delete<T: DeserializeOwned>(&mut self, path: &[&str]) -> Result<T, Failure> {
+        self.json(Method::DELETE, path, |request| request).await
+    }
+
     pub async fn submit(&mut self, submission: &Submission) -> Result<Run, Failure> {
         let key = Uuid::new_v4().to_string();
         self.json(Method::POST, &["submissions"], |request| {
@@ -72,7 +76,7 @@ impl Client {
 
     /// For a body that may rightly be silent for hours.
     pub async fn stream(&mut self, path: &[&str], query: Query<'_>) -> Result<Response, Failure> {
-        let timed = std::mem::replace(&mut self.http, http_client(None)?);
+        let timed = std::mem::replace(&mut self.http, http_client(&self.remote, None)?);
         let response = self.send(Method::GET, path, |request| request.query(query)).await;
         self.http = timed;
         response
@@ -93,7 +97,7 @@ impl Client {
         serde_json::from_slice(&body).map_err(|error| {
             Failure::Unreachable(format!(
                 "{} did not answer as a coordinator of this version does: {error}",
-                self.url
+                self.remote.url
             ))
         })
     }
@@ -107,11 +111,11 @@ impl Client {
     ) -> Result<Response, Failure> {
         let mut tries = 0;
         loop {
-            let mut url = self.url.clone();
+            let mut url = self.remote.url.clone();
             _ = url
                 .path_segments_mut()
                 .map(|mut segments| _ = segments.pop_if_empty().extend(["api", "v1"]).extend(path));
-            let outcome = match complete(self.http.request(method.clone(), url).bearer_auth(&self.token))
+            let outcome = match complete(self.http.request(method.clone(), url).bearer_auth(&self.remote.token))
                 .send()
                 .await
             {
@@ -123,7 +127,7 @@ impl Client {
             match (&outcome, &self.local) {
                 (Err(Failure::Unreachable(_)), Some(server)) if tries < LOCAL_TRIES => {
                     tokio::time::sleep(Duration::from_millis(10) * tries).await;
-                    (self.url, self.token) = server.find_or_start()?;
+                    self.remote = server.find_or_start()?;
                 }
                 _ => return outcome,
             }
@@ -137,33 +141,29 @@ impl Client {
             Ok(problem) if status == StatusCode::INTERNAL_SERVER_ERROR => Failure::Internal(problem.detail),
             Ok(problem) => Failure::Unreachable(problem.detail),
             Err(_) => {
-                Failure::Unreachable(format!("{} answered {status}, and not as a coordinator does", self.url))
+                Failure::Unreachable(format!("{} answered {status}, and not as a coordinator does", self.remote.url))
             }
         }
     }
 
     pub fn unreachable(&self, error: &reqwest::Error) -> Failure {
-        let root = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
-        let cause = root.map(ToString::to_string).unwrap_or_default();
-        Failure::Unreachable(format!("cannot reach the coordinator at {}: {cause}", self.url))
+        let mut cause = root_cause(error);
+        if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
+            cause += ". Give --ca-file the ca.crt of its state directory";
+        }
+        Failure::Unreachable(format!("cannot reach the coordinator at {}: {cause}", self.remote.url))
     }
 }
 
-fn http_client(read_timeout: Option<Duration>) -> Result<reqwest::Client, Failure> {
-    // reqwest would send even a loopback request, and its token, to a proxy named in the environment.
-    let builder = reqwest::Client::builder().no_proxy().tcp_nodelay(true).connect_timeout(CONNECT_TIMEOUT);
-    read_timeout
-        .into_iter()
-        .fold(builder, reqwest::ClientBuilder::read_timeout)
-        .build()
-        .map_err(Failure::internal)
+fn http_client(remote: &Remote, read_timeout: Option<Duration>) -> Result<reqwest::Client, Failure> {
+    let builder = remote.http().connect_timeout(CONNECT_TIMEOUT);
+    read_timeout.into_iter().fold(builder, reqwest::ClientBuilder::read_timeout).build().map_err(|error| {
+        Failure::BadInput(format!("cannot set up TLS: {}. Name the coordinator's CA with --ca-file", root_cause(&error)))
+    })
 }
 
-pub fn parse_url(text: &str) -> Result<Url, Failure> {
-    let url = Url::parse(text).ok().filter(|url| url.scheme() == "http" && url.has_host());
-    url.ok_or_else(|| {
-        Failure::BadInput(format!(
-            "`{text}` is not a coordinator's URL. Write one like http://127.0.0.1:7420"
-        ))
-    })
+/// reqwest's own message says only that a request failed.
+fn root_cause(error: &reqwest::Error) -> String {
+    let root = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
+    root.map(ToString::to_string).unwrap_or_default()
 }

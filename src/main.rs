@@ -8,6 +8,7 @@ mod failure;
 mod follow;
 mod local;
 mod print;
+mod remote;
 mod settings;
 
 use std::process::ExitCode;

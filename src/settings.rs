@@ -11,7 +11,7 @@ use crate::failure::Failure;
 use crate::local;
 
 const SYSTEM_FILE: &str = "/etc/highwater/config.toml";
-const CLIENT_KEYS: [&str; 3] = ["state_dir", "coordinator", "token_file"];
+const CLIENT_KEYS: [&str; 5] = ["state_dir", "coordinator", "token_file", "ca_file", "plain_http"];
 /// Each table but `client` sets the flags of one command.
 const DAEMON_TABLES: [(&str, &str); 3] =
     [("coordinator", "coordinator"), ("agent", "agent"), ("local", local::SERVER_COMMAND)];

@@ -6,9 +6,13 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use highwater_common::ids::NodeName;
 use highwater_common::units::{Bytes, Cpus};
+
+use crate::AgentError;
+use crate::account::Account;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -20,7 +24,11 @@ pub struct Config {
     pub cpus: Option<Cpus>,
     pub resources: BTreeMap<String, u64>,
     pub enforcement: EnforcementChoice,
-    /// Where to answer `/health` and `/ready`.
+    /// The user for tasks whose run names none. `None` is the agent's own.
+    pub task_user: Option<String>,
+    /// How long a run's logs stay after the last of them was written.
+    pub keep_logs: Duration,
+    /// Where to answer `/health`, `/ready` and `/metrics`.
     pub listen: Option<SocketAddr>,
     /// A command that passes one further argument to [`launcher_main`](crate::launcher_main).
     pub launcher_command: Vec<OsString>,
@@ -28,6 +36,13 @@ pub struct Config {
     pub attach: bool,
     /// Prefer the watchdog to a systemd scope that would end with the user's last login.
     pub outlive_logout: bool,
+}
+
+impl Config {
+    /// Refuses what is sure to fail on this machine, and changes nothing.
+    pub fn check(&self) -> Result<(), AgentError> {
+        Ok(self.task_user.as_deref().map(Account::find).transpose().map(drop)?)
+    }
 }
 
 /// How the user wants caps to be enforced.

@@ -8,7 +8,7 @@ use std::process::{self, Child, Stdio};
 use std::time::Duration;
 
 use highwater_common::attempt::Enforcement;
-use nix::unistd::{User, geteuid};
+use nix::unistd::{Pid, User, geteuid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -16,6 +16,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::config::{Config, EnforcementChoice};
+use crate::proc;
 use crate::protocol::{Greeting, Hello, Inbox, Outbox, Settings, Snapshot, VERSION};
 use crate::state_dir::{StateDir, StateDirError};
 
@@ -41,9 +42,11 @@ pub enum ConnectionError {
     NoCgroup(String),
 }
 
-/// Whether a setting of this name is Highwater's own, which may be a token, and is kept from tasks.
+/// Whether a variable is meant for the agent alone, as a setting or by systemd, and is kept from tasks.
 pub fn is_own_setting(name: &std::ffi::OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b"HIGHWATER_")
+    const STARTS: [&str; 6] =
+        ["HIGHWATER_", "NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY", "STATE_DIRECTORY", "JOURNAL_STREAM"];
+    STARTS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
 #[derive(Debug)]
@@ -52,6 +55,8 @@ pub struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     child: Option<Child>,
+    /// Of a launcher that an earlier agent started.
+    program: Option<(u64, u64)>,
 }
 
 impl Connection {
@@ -70,6 +75,7 @@ impl Connection {
                         let reason = "tasks of an earlier agent are still running under the watchdog";
                         return Err(ConnectionError::NoCgroup(reason.into()));
                     }
+                    connection.program = snapshot.program;
                     return Ok((connection, snapshot));
                 }
                 Ok(Greeting::WrongVersion(version)) => return Err(ConnectionError::WrongVersion(version)),
@@ -158,7 +164,7 @@ impl Connection {
     }
 
     fn new(stream: UnixStream, child: Option<Child>) -> Self {
-        Self { stream, inbox: Inbox::default(), outbox: Outbox::default(), child }
+        Self { stream, inbox: Inbox::default(), outbox: Outbox::default(), child, program: None }
     }
 
     async fn greet(&mut self, settings: &Settings) -> io::Result<Greeting> {
@@ -202,8 +208,13 @@ impl Connection {
         }
     }
 
+    /// Whether the launcher was started from another file than this agent, as before an upgrade.
+    pub fn is_outdated(&self) -> bool {
+        self.program.is_some_and(|program| Some(program) != proc::program(Pid::this()))
+    }
+
     /// Hangs up, and waits for a launcher that has nothing running to clear up and exit.
-    pub async fn close(mut self) {
+    pub async fn close(&mut self) {
         self.flush();
         let _ = self.stream.shutdown().await;
         let _ = timeout(EXIT_TIMEOUT, self.stream.read_to_end(self.inbox.space())).await;

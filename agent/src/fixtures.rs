@@ -20,6 +20,7 @@ pub fn launch(task: u32) -> Launch {
         task_name: format!("t{task}"),
         argv: vec!["true".into()],
         workdir: Workdir::At("/".into()),
+        user: None,
         caller: None,
         env: Vec::new(),
         secrets: BTreeMap::new(),

@@ -1,4 +1,6 @@
-//! The agent's `/health` and `/ready`.
+//! The agent's `/health`, `/ready` and `/metrics`.
+
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -6,25 +8,83 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use highwater_common::api::{Health, Problem};
+use highwater_common::metrics::{CONTENT_TYPE, Metrics};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-/// Why the agent is not in touch with the coordinator, if it is not.
-pub type Trouble = Option<String>;
+use crate::reconcile::Load;
 
-pub async fn serve(listener: TcpListener, trouble: watch::Receiver<Trouble>) {
-    let routes = Router::new()
-        .route("/health", get(async || Json(Health::ok())))
-        .route("/ready", get(ready))
-        .with_state(trouble);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!("no longer answering /health: {error}");
+/// Each connection serves one small request, so strangers can hold neither many nor any for long.
+const MOST_CONNECTIONS: usize = 64;
+const CONNECTION_LIFE: Duration = Duration::from_secs(5);
+
+/// How the agent is, as its event loop says.
+#[derive(Clone, Debug)]
+pub struct Status {
+    /// Why it is not in touch with the coordinator, if it is not.
+    pub trouble: Option<String>,
+    pub load: Load,
+}
+
+pub type Questions = mpsc::Sender<oneshot::Sender<Status>>;
+
+pub async fn serve(listener: TcpListener, questions: Questions) {
+    let routes = Router::new().route("/health", get(health)).route("/ready", get(ready));
+    let service = TowerToHyperService::new(routes.route("/metrics", get(metrics)).with_state(questions));
+    let mut connections = JoinSet::new();
+    loop {
+        while connections.try_join_next().is_some() {}
+        match listener.accept().await {
+            Ok((stream, _)) if connections.len() < MOST_CONNECTIONS => {
+                let mut http = hyper::server::conn::http1::Builder::new();
+                let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service.clone());
+                connections.spawn(timeout(CONNECTION_LIFE, connection));
+            }
+            Ok(_) => {}
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
     }
 }
 
-async fn ready(State(trouble): State<watch::Receiver<Trouble>>) -> Response {
-    let Some(detail) = trouble.borrow().clone() else { return Json(Health::ok()).into_response() };
-    let status = StatusCode::SERVICE_UNAVAILABLE;
-    let problem = Problem { title: "Not ready".into(), status: status.as_u16(), detail };
-    (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+struct Unavailable(String);
+
+impl IntoResponse for Unavailable {
+    fn into_response(self) -> Response {
+        let status = StatusCode::SERVICE_UNAVAILABLE;
+        let problem = Problem { title: "Service Unavailable".into(), status: status.as_u16(), detail: self.0 };
+        (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+    }
+}
+
+async fn ask(questions: &Questions) -> Result<Status, Unavailable> {
+    let (reply, answer) = oneshot::channel();
+    let status = timeout(CONNECTION_LIFE / 2, async { questions.send(reply).await.ok().and(answer.await.ok()) });
+    status.await.ok().flatten().ok_or(Unavailable("the agent is shutting down, or waits for its launcher".into()))
+}
+
+async fn health(State(questions): State<Questions>) -> Result<Json<Health>, Unavailable> {
+    ask(&questions).await.map(|_| Json(Health::ok()))
+}
+
+async fn ready(State(questions): State<Questions>) -> Result<Json<Health>, Unavailable> {
+    ask(&questions).await?.trouble.map_or(Ok(Json(Health::ok())), |trouble| Err(Unavailable(trouble)))
+}
+
+async fn metrics(State(questions): State<Questions>) -> Result<Response, Unavailable> {
+    let Status { trouble, load } = ask(&questions).await?;
+    let text = Metrics::new("highwater_agent")
+        .gauge("connected", "1 while the coordinator answers", f64::from(trouble.is_none()))
+        .gauges("enforcement", "Always 1, with what holds the caps", "mode", [(load.offer.enforcement, 1)])
+        .gauge("memory_capacity_bytes", "The memory on offer", load.offer.memory.as_f64())
+        .gauge("memory_reserved_bytes", "Reserved by running attempts", load.reserved.as_f64())
+        .gauge("memory_used_bytes", "Used by running attempts", load.used.as_f64())
+        .gauge("cpus", "The cpus on offer", load.offer.cpus.as_f64())
+        .gauge("attempts_running", "Attempts that have not ended", load.running as f64)
+        .gauge("results_unacknowledged", "Results that are not yet on the coordinator's disk", load.unacknowledged as f64)
+        .text();
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
 }

@@ -1,8 +1,9 @@
 //! Starts, measures and caps the attempts on one node.
 //!
-//! It is two processes. The agent ([`run`]) talks to the coordinator and holds next to no state. The
+//! It is two processes. The agent ([`Agent`]) talks to the coordinator and holds next to no state. The
 //! launcher ([`launcher_main`]) owns all that is tied to a live attempt, and outlives a crash of the agent.
 
+mod account;
 pub mod attach;
 mod capacity;
 mod cgroup;
@@ -24,11 +25,12 @@ pub mod reconcile;
 mod service;
 mod state_dir;
 
+pub use account::AccountError;
 pub use capacity::{CapacityError, machine_capacity};
 pub use config::{Config, EnforcementChoice, UnknownEnforcement};
 pub use connection::ConnectionError;
 pub use files::facts as file_facts;
 pub use launcher::launcher_main;
 pub use link::{HttpLink, Link, LinkError};
-pub use service::{AgentError, run};
+pub use service::{Agent, AgentError};
 pub use state_dir::StateDirError;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use highwater_common::api::Problem;
 use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE, LONGEST_POLL, LogChunk, Orders, Report};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// On top of the time for which the coordinator may hold an answer back.
@@ -43,7 +43,8 @@ pub struct HttpLink {
 }
 
 impl HttpLink {
-    pub fn new(url: &str, token: &str) -> Result<Self, LinkError> {
+    /// `client` has the certificates to trust.
+    pub fn new(client: ClientBuilder, url: &str, token: &str) -> Result<Self, LinkError> {
         let route = |route: &str| {
             Url::parse(&format!("{}{route}", url.trim_end_matches('/')))
                 .ok()
@@ -58,11 +59,8 @@ impl HttpLink {
             LinkError::Unusable("the token is not one line of text. Use the coordinator's agent.token".into())
         })?;
         bearer.set_sensitive(true);
-        let client = Client::builder()
+        let client = client
             .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .tcp_nodelay(true)
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(LONGEST_POLL + ANSWER_TIMEOUT)
             .build()

@@ -3,13 +3,16 @@
 //! A log is cut into segments. The first is a plain file that stays. Later ones take turns in two more
 //! files, each of which opens with the offset of its first byte, as eight bytes, little-endian.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{LOG_CHUNK_BYTES, LOG_TAIL_BYTES};
+
+use crate::state_dir::create_private;
 
 const SEGMENT_BYTES: u64 = 4 << 20;
 const HEADER_BYTES: u64 = 8;
@@ -65,14 +68,14 @@ impl LogWriter {
     fn open_segment(&self) -> io::Result<File> {
         let path = segment_path(&self.folder, self.attempt, self.length / SEGMENT_BYTES);
         if self.length == 0 {
-            return File::create(&path).or_else(|_| {
-                fs::create_dir_all(&self.folder)?;
-                File::create(&path)
+            return create_private(&path).or_else(|_| {
+                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+                create_private(&path)
             });
         }
         // A new file in place of the old, so that a reader who has that one open is not misled.
         let _ = fs::remove_file(&path);
-        let mut file = File::create(&path)?;
+        let mut file = create_private(&path)?;
         file.write_all(&self.length.to_le_bytes())?;
         Ok(file)
     }
@@ -115,6 +118,17 @@ pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
     }
 }
 
+/// Removes each run's folder of logs in which nothing was written since `cutoff`, but for those `in_use`.
+pub fn remove_old(all_logs: &Path, cutoff: SystemTime, in_use: &[PathBuf]) {
+    let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    let is_old = |entry: &fs::DirEntry| entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at < cutoff);
+    for run in entries(all_logs).filter(is_old).map(|entry| entry.path()) {
+        if !in_use.contains(&run) && entries(&run).all(|log| is_old(&log)) {
+            _ = fs::remove_dir_all(run);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,5 +161,15 @@ mod tests {
         log.append(b"\xff end");
         assert_eq!(log.length(), 5005);
         assert_eq!(log.tail().unwrap(), "x".repeat(LOG_TAIL_BYTES - 5) + "\u{fffd} end");
+    }
+
+    #[test]
+    fn only_logs_that_are_all_old_and_not_in_use_are_removed() {
+        let root = crate::fixtures::tree(&[("old/a", ""), ("mixed/a", ""), ("mixed/new", ""), ("busy/a", "")]);
+        for name in ["old/a", "mixed/a", "busy/a", "old", "mixed", "busy"] {
+            File::open(root.path().join(name)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        }
+        remove_old(root.path(), SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(9), &[root.path().join("busy")]);
+        assert_eq!(["old", "mixed/a", "busy/a"].map(|name| root.path().join(name).exists()), [false, true, true]);
     }
 }

@@ -63,6 +63,16 @@ pub fn own_umask() -> Option<u32> {
     Process::myself().ok()?.status().ok()?.umask
 }
 
+/// A bit for each capability in effect.
+pub fn own_capabilities() -> u64 {
+    Process::myself().and_then(|own| own.status()).map_or(0, |status| status.capeff)
+}
+
+/// The file that a process runs, by device and inode.
+pub fn program(pid: Pid) -> Option<(u64, u64)> {
+    fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()))
+}
+
 /// Whether the OOM killer has been told to spare this process, which its children would inherit.
 pub fn is_oom_protected() -> bool {
     Process::myself().and_then(|own| own.oom_score_adj()).is_ok_and(|adjustment| adjustment < 0)
@@ -70,7 +80,6 @@ pub fn is_oom_protected() -> bool {
 
 /// Whether a process runs the same file as this one.
 pub fn is_own_program(pid: Pid) -> bool {
-    let program = |pid| fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()));
     pid == nix::unistd::getppid() || program(pid) == program(Pid::this())
 }
 

@@ -1,6 +1,7 @@
 //! What the agent and its launcher say to each other: one line of JSON for each message.
 
 use std::io;
+use std::time::Duration;
 
 use highwater_common::attempt::Enforcement;
 use highwater_common::ids::{AttemptId, NodeName};
@@ -26,6 +27,8 @@ pub(crate) struct Settings {
     pub agent: Uuid,
     pub memory: Bytes,
     pub attach: bool,
+    pub task_user: Option<String>,
+    pub keep_logs: Duration,
     /// The environment and umask of tasks that bring none.
     pub inherited: Caller,
     /// This and `notice` count only for a new launcher. One that is running keeps what it has.
@@ -49,6 +52,8 @@ pub(crate) enum Greeting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub launcher: Uuid,
+    /// The file that it runs, by device and inode.
+    pub program: Option<(u64, u64)>,
     pub memory: Bytes,
     pub enforcement: Enforcement,
     pub notice: Option<String>,

@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Probe, Probed, Stamp};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::account::{Account, AccountError, acting_as};
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
-use crate::health::{self, Trouble};
+use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
@@ -32,6 +33,8 @@ const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
+    #[error("--run-as: {0}")]
+    Account(#[from] AccountError),
     #[error(transparent)]
     StateDir(#[from] StateDirError),
     #[error(transparent)]
@@ -42,62 +45,6 @@ pub enum AgentError {
     Link(#[from] LinkError),
     #[error("cannot listen on {address}: {cause}. Choose another address with --listen")]
     Listen { address: SocketAddr, cause: io::Error },
-}
-
-/// Runs an agent until `shutdown` completes, and then ends its attempts as lost.
-///
-/// If the future is dropped instead, or the process dies, the attempts go on for the next agent to adopt.
-pub async fn run(
-    config: Config,
-    link: impl Link,
-    shutdown: impl Future<Output = ()> + Send,
-) -> Result<(), AgentError> {
-    let state = Arc::new(StateDir::create(&config.state_dir)?);
-    let (registration, _lock) = state.register()?;
-    let (trouble, readiness) = watch::channel(Some("the coordinator has not answered yet".to_owned()));
-    let mut background = JoinSet::new();
-    if let Some(address) = config.listen {
-        let listener =
-            TcpListener::bind(address).await.map_err(|cause| AgentError::Listen { address, cause })?;
-        background.spawn(health::serve(listener, readiness));
-    }
-
-    let allowance = Allowance::read()?;
-    let (memory, memory_notice) = allowance.memory_to_offer(config.memory);
-    let settings = Settings {
-        node: config.name.clone(),
-        agent: registration.agent,
-        memory,
-        attach: config.attach,
-        inherited: own_surroundings(),
-        use_cgroup: config.enforcement != EnforcementChoice::Watchdog,
-        notice: None,
-    };
-    let identity = Identity {
-        node: config.name.clone(),
-        agent: registration.agent,
-        epoch: registration.epoch,
-        cpus: config.cpus.unwrap_or(allowance.cpus),
-        resources: config.resources.clone(),
-    };
-    let origin = Origin { config, state, settings, memory_notice };
-    let (launcher, snapshot) = origin.connect().await?;
-    let mut service = Service {
-        origin,
-        link: Arc::new(link),
-        launcher,
-        reconciler: Reconciler::new(identity, snapshot),
-        exchanges: JoinSet::new(),
-        probes: JoinSet::new(),
-        background,
-        trouble,
-        accepted: false,
-        pause: FIRST_PAUSE,
-        paused_until: None,
-    };
-    let served = service.serve(shutdown).await;
-    service.leave(served.is_ok()).await;
-    served
 }
 
 fn own_surroundings() -> Caller {
@@ -130,7 +77,9 @@ impl Origin {
     }
 }
 
-struct Service<L> {
+/// An agent that has its launcher and its port, and has yet to dial the coordinator.
+pub struct Agent<L> {
+    _lock: std::fs::File,
     origin: Origin,
     link: Arc<L>,
     launcher: Connection,
@@ -138,7 +87,9 @@ struct Service<L> {
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
     probes: JoinSet<Vec<Probed>>,
     background: JoinSet<()>,
-    trouble: watch::Sender<Trouble>,
+    /// Why it is not in touch with the coordinator, if it is not.
+    trouble: Option<String>,
+    questions: mpsc::Receiver<oneshot::Sender<Status>>,
     /// The coordinator has answered at least once.
     accepted: bool,
     /// How long to wait after the next failed exchange.
@@ -146,10 +97,81 @@ struct Service<L> {
     paused_until: Option<Instant>,
 }
 
-impl<L: Link> Service<L> {
+impl<L: Link> Agent<L> {
+    pub async fn start(config: Config, link: L) -> Result<Self, AgentError> {
+        config.check()?;
+        let state = Arc::new(StateDir::create(&config.state_dir)?);
+        let (registration, lock) = state.register()?;
+        let ((ask, questions), mut background) = (mpsc::channel(1), JoinSet::new());
+        if let Some(address) = config.listen {
+            let listener = TcpListener::bind(address).await.map_err(|cause| AgentError::Listen { address, cause })?;
+            background.spawn(health::serve(listener, ask));
+        }
+        let allowance = Allowance::read()?;
+        let (memory, memory_notice) = allowance.memory_to_offer(config.memory);
+        let settings = Settings {
+            node: config.name.clone(),
+            agent: registration.agent,
+            memory,
+            attach: config.attach,
+            task_user: config.task_user.clone(),
+            keep_logs: config.keep_logs,
+            inherited: own_surroundings(),
+            use_cgroup: config.enforcement != EnforcementChoice::Watchdog,
+            notice: None,
+        };
+        let identity = Identity {
+            node: config.name.clone(),
+            agent: registration.agent,
+            epoch: registration.epoch,
+            cpus: config.cpus.unwrap_or(allowance.cpus),
+            resources: config.resources.clone(),
+        };
+        let origin = Origin { config, state, settings, memory_notice };
+        let (launcher, snapshot) = origin.connect().await?;
+        Ok(Self {
+            _lock: lock,
+            origin,
+            link: Arc::new(link),
+            launcher,
+            reconciler: Reconciler::new(identity, snapshot),
+            exchanges: JoinSet::new(),
+            probes: JoinSet::new(),
+            background,
+            trouble: Some("the coordinator has not answered yet".into()),
+            questions,
+            accepted: false,
+            pause: FIRST_PAUSE,
+            paused_until: None,
+        })
+    }
+
+    /// Runs until `shutdown` completes, and then ends its attempts as lost.
+    ///
+    /// If the future is dropped instead, or the process dies, the attempts go on for the next agent to adopt.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()> + Send) -> Result<(), AgentError> {
+        let served = self.serve(shutdown).await;
+        self.leave(served.is_ok()).await;
+        served
+    }
+
+    async fn reconnect(&mut self) -> Result<(), ConnectionError> {
+        let (launcher, snapshot) = self.origin.connect().await?;
+        self.launcher = launcher;
+        self.reconciler.on_launcher(snapshot);
+        // A launcher from before a reload is still this process's child.
+        _ = nix::sys::wait::waitpid(None, Some(nix::sys::wait::WaitPidFlag::WNOHANG));
+        Ok(())
+    }
+
     async fn serve(&mut self, shutdown: impl Future<Output = ()>) -> Result<(), AgentError> {
         let mut shutdown = pin!(shutdown);
         loop {
+            if self.reconciler.is_idle() && self.launcher.is_outdated() {
+                tracing::info!("replacing the launcher of the version before, which has nothing left to run");
+                self.launcher.close().await;
+                self.reconnect().await?;
+            }
             self.report_if_due();
             let paused_until = self.paused_until;
             tokio::select! {
@@ -157,9 +179,7 @@ impl<L: Link> Service<L> {
                 event = self.launcher.receive() => {
                     if let Err(error) = event.and_then(|event| self.on_events(event)) {
                         tracing::warn!("lost the launcher ({error}); starting another");
-                        let (launcher, snapshot) = self.origin.connect().await?;
-                        self.launcher = launcher;
-                        self.reconciler.on_launcher(snapshot);
+                        self.reconnect().await?;
                     }
                 }
                 Some(exchange) = self.exchanges.join_next() => match exchange {
@@ -168,6 +188,9 @@ impl<L: Link> Service<L> {
                     Err(error) => self.on_failure(LinkError::Unreachable(error.to_string()))?,
                 },
                 Some(probed) = self.probes.join_next() => self.reconciler.on_probed(probed.unwrap_or_default()),
+                Some(reply) = self.questions.recv() => {
+                    _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
+                }
                 Some(_) = self.background.join_next() => {}
                 () = async { sleep_until(paused_until.unwrap_or_else(Instant::now)).await },
                     if paused_until.is_some() => self.paused_until = None,
@@ -198,17 +221,16 @@ impl<L: Link> Service<L> {
     }
 
     fn on_orders(&mut self, answered: Stamp, orders: Orders) {
-        if self.trouble.borrow().is_some() {
+        if self.trouble.take().is_some() {
             tracing::info!("in touch with the coordinator");
-            self.trouble.send_replace(None);
         }
         (self.accepted, self.pause, self.paused_until) = (true, FIRST_PAUSE, None);
         let work = self.reconciler.on_orders(answered, orders);
         self.command(work.commands);
         if !work.probes.is_empty() {
-            let state = self.origin.state.clone();
+            let (state, user) = (self.origin.state.clone(), self.origin.config.task_user.clone());
             self.probes
-                .spawn_blocking(move || work.probes.iter().map(|probe| answer(&state, probe)).collect());
+                .spawn_blocking(move || work.probes.iter().map(|probe| answer(&state, probe, user.as_deref())).collect());
         }
         for request in work.logs {
             self.background.spawn(send_log(self.link.clone(), self.origin.state.clone(), request));
@@ -229,8 +251,7 @@ impl<L: Link> Service<L> {
         if hopeless && !self.accepted && self.reconciler.is_idle() {
             return Err(error);
         }
-        let trouble = Some(error.to_string());
-        if self.trouble.send_replace(trouble.clone()) != trouble {
+        if self.trouble.replace(error.to_string()) != self.trouble {
             tracing::warn!("{error}; trying again");
         }
         self.reconciler.on_failure();
@@ -241,7 +262,7 @@ impl<L: Link> Service<L> {
 
     /// After an error the attempts are left running, for another agent to adopt.
     async fn leave(mut self, on_request: bool) {
-        self.trouble.send_replace(Some("the agent is shutting down".into()));
+        self.questions.close();
         if on_request {
             self.command([Command::Leave]);
             let _ = timeout(LEAVE_TIMEOUT, self.await_ends()).await;
@@ -264,9 +285,12 @@ impl<L: Link> Service<L> {
     }
 }
 
-fn answer(state: &StateDir, probe: &Probe) -> Probed {
+fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed {
     let workdir = state.workdir(probe.run, &probe.workdir);
-    let files = probe.paths.iter().map(|path| files::facts(&workdir.join(path)).ok()).collect();
+    let look = || probe.paths.iter().map(|path| files::facts(&workdir.join(path)).ok()).collect();
+    let account = probe.user.as_deref().or(default_user).map_or(Ok(None), Account::find);
+    let files = account.ok().and_then(|account| acting_as(account.as_ref(), look).ok());
+    let files = files.unwrap_or_else(|| vec![None; probe.paths.len()]);
     Probed { run: probe.run, task: probe.task, files }
 }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::RunId;
@@ -12,6 +12,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::account::Account;
+
+const PASSABLE: u32 = 0o711;
 const REGISTRATION: &str = "agent.json";
 
 #[derive(Debug, thiserror::Error)]
@@ -41,12 +44,16 @@ fn unusable(path: &Path) -> impl FnOnce(io::Error) -> StateDirError {
     move |cause| StateDirError::Unusable { path: path.into(), cause }
 }
 
+pub fn create_private(path: &Path) -> io::Result<File> {
+    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
+}
+
 impl StateDir {
-    /// Makes the directory if need be, and closes it to other users: whoever reaches the launcher's
-    /// socket can run commands.
+    /// Makes the directory if need be. Other users can at most pass through it, to their runs' fresh folders.
     pub fn create(path: &Path) -> Result<Self, StateDirError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
-        fs::set_permissions(path, Permissions::from_mode(0o700)).map_err(unusable(path))?;
+        let mode = if crate::account::can_switch_users() { PASSABLE } else { 0o700 };
+        fs::set_permissions(path, Permissions::from_mode(mode)).map_err(unusable(path))?;
         Self::open(path)
     }
 
@@ -64,9 +71,14 @@ impl StateDir {
         format!("/proc/self/fd/{}/launcher.sock", self.handle.as_raw_fd()).into()
     }
 
+    /// The folder that has a folder of logs for each run.
+    pub fn all_logs(&self) -> PathBuf {
+        self.path.join("logs")
+    }
+
     /// The folder with the logs of a run's attempts.
     pub fn logs(&self, run: RunId) -> PathBuf {
-        self.path.join(format!("logs/{run}"))
+        self.all_logs().join(run.to_string())
     }
 
     pub fn workdir(&self, run: RunId, workdir: &Workdir) -> PathBuf {
@@ -76,10 +88,19 @@ impl StateDir {
         }
     }
 
+    /// Makes a run's fresh folder if need be, for its user alone.
+    pub fn make_fresh_folder(&self, run: RunId, account: Option<&Account>) -> io::Result<()> {
+        let folder = self.workdir(run, &Workdir::Fresh(PathBuf::new()));
+        DirBuilder::new().recursive(true).mode(PASSABLE).create(self.path.join("work"))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let owner = |account: &Account| std::os::unix::fs::lchown(&folder, Some(account.uid.into()), Some(account.gid.into()));
+        account.map_or(Ok(()), owner)
+    }
+
     /// Opens a file for appending, and makes it if it is missing.
     pub fn append_to(&self, name: &str) -> Result<File, StateDirError> {
         let path = self.path.join(name);
-        File::options().create(true).read(true).append(true).open(&path).map_err(unusable(&path))
+        File::options().create(true).read(true).append(true).mode(0o600).open(&path).map_err(unusable(&path))
     }
 
     /// Waits for a lock, which lasts until the file is closed.
@@ -120,7 +141,7 @@ impl StateDir {
         let path = self.path.join(name);
         let draft = path.with_extension("new");
         let write = || {
-            let mut file = File::create(&draft)?;
+            let mut file = create_private(&draft)?;
             file.write_all(&serde_json::to_vec(value)?)?;
             file.sync_data()?;
             fs::rename(&draft, &path)?;

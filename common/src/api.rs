@@ -1,6 +1,7 @@
 //! The JSON of the REST API, which `--json` prints too.
 
 mod history;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,6 +20,7 @@ use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::Policy;
 
 pub use history::*;
+pub use tokens::*;
 
 /// An error, as `application/problem+json` (RFC 9457).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// How an attempt ended. This list may grow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
@@ -15,6 +15,10 @@ pub enum Outcome {
     TimedOut,
     Cancelled,
     Lost,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [Self::Succeeded, Self::Failed, Self::OutOfMemory, Self::TimedOut, Self::Cancelled, Self::Lost];
 }
 
 impl fmt::Display for Outcome {

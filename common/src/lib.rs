@@ -6,6 +6,7 @@ pub mod history;
 pub mod ids;
 pub mod jvm;
 pub mod link;
+pub mod metrics;
 pub mod text;
 pub mod units;
 pub mod workflow;

@@ -207,6 +207,9 @@ pub struct Launch {
     /// Never empty. The program is looked up on the task's own `PATH`.
     pub argv: Vec<OsText>,
     pub workdir: Workdir,
+    /// The user to run as. `None` leaves that to the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// `None`: the agent's own environment, without its secrets, and its umask.
     pub caller: Option<Arc<Caller>>,
     /// Set on top of the caller's environment. Later entries win.
@@ -285,6 +288,9 @@ pub struct Probe {
     pub task: TaskId,
     pub workdir: Workdir,
     pub paths: Vec<String>,
+    /// As in [`Launch::user`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

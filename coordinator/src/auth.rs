@@ -1,9 +1,13 @@
 //! Tokens. The store keeps only their hashes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+pub use highwater_common::api::{Role, Token as Identity};
+use highwater_common::api::TokenRequest;
+use highwater_common::ids::NodeName;
+use highwater_common::units::Time;
+use highwater_common::workflow::check_name;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -12,57 +16,133 @@ use crate::{StartError, private_file};
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 const AGENT_TOKEN_FILE: &str = "agent.token";
+const MOST_TOKENS: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// May use every route but the agents'.
-    Admin,
-    /// May use only the agents' routes.
-    Agent,
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("there is a token `{0}` already. Revoke it, or replace it")]
+    Taken(String),
+    #[error("there is no token `{0}` in force")]
+    Unknown(String),
+    #[error("`{0}` is the last admin token. Create another one first")]
+    LastAdmin(String),
 }
 
-/// Whose a token is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub name: String,
-    pub role: Role,
-}
+/// New and changed tokens, each after its hash.
+pub type Changed = Vec<(String, Identity)>;
 
-/// By hash. Timing a look-up tells an attacker about hashes only, which do not lead back to tokens.
-pub struct Tokens(HashMap<String, Identity>);
+#[derive(Default)]
+pub struct Tokens {
+    /// Timing a look-up tells an attacker about hashes only, which do not lead back to tokens.
+    by_hash: HashMap<String, Identity>,
+    /// The nodes that have tokens of their own, revoked ones too: revoking one must not open its node to others.
+    nodes: HashSet<NodeName>,
+}
 
 pub fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+pub fn writes(changed: &Changed) -> Vec<Write> {
+    changed.iter().cloned().map(|(hash, identity)| Write::Token { hash, identity }).collect()
+}
+
+fn identity_for(request: TokenRequest, now: Time) -> Result<Identity, TokenError> {
+    let TokenRequest { name, role, owner, run_as, node, any_node, replace: _ } = request;
+    for word in [Some(&*name), owner.as_deref(), run_as.as_deref(), node.as_ref().map(NodeName::as_str)] {
+        word.map_or(Ok(()), check_name).map_err(|error| TokenError::Invalid(error.to_string()))?;
+    }
+    let refuse = |cause: &str| Err(TokenError::Invalid(cause.into()));
+    if role != Role::Agent && (node.is_some() || any_node) {
+        return refuse("only an agent's token is for a node");
+    } else if node.is_some() && any_node {
+        return refuse("a token is for one node or for any, not both");
+    } else if !role.includes(Role::Submit) && run_as.is_some() {
+        return refuse("only a token that starts runs has a user to run as");
+    }
+    let node = (role == Role::Agent && !any_node).then(|| node.unwrap_or_else(|| name.as_str().into()));
+    Ok(Identity { owner: owner.unwrap_or_else(|| name.clone()), name, role, run_as, node, created_at: now, revoked_at: None })
+}
+
 impl Tokens {
-    /// Makes the two first tokens if the store is new, or if `replace_missing` and their files have gone.
-    pub fn load(store: &Store, state_dir: &Path, replace_missing: bool) -> Result<Self, StartError> {
-        let mut tokens: HashMap<String, Identity> = store.tokens()?.into_iter().collect();
-        let mut writes = Vec::new();
-        for (name, role, file) in
-            [("admin", Role::Admin, ADMIN_TOKEN_FILE), ("agent", Role::Agent, AGENT_TOKEN_FILE)]
-        {
-            let (identity, path) = (Identity { name: name.into(), role }, state_dir.join(file));
-            if tokens.values().any(|known| *known == identity) && (!replace_missing || path.exists()) {
-                continue;
-            }
-            // Each version 4 id has 122 bits from the kernel's random source.
-            let token = format!("hw_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-            private_file::write(&path, format!("{token}\n").as_bytes())
+    /// Makes the two first tokens if the store is new, and with `new_admin` replaces the one named `admin`.
+    pub fn load(store: &Store, state_dir: &Path, new_admin: bool, now: Time) -> Result<Self, StartError> {
+        let mut tokens = Self::default();
+        tokens.apply(store.tokens()?);
+        let (is_new, mut changed) = (tokens.by_hash.is_empty(), Changed::new());
+        let first = [(Role::Admin, ADMIN_TOKEN_FILE, new_admin), (Role::Agent, AGENT_TOKEN_FILE, false)];
+        for (role, file, _) in first.into_iter().filter(|(.., renew)| is_new || *renew) {
+            let (name, any_node) = (role.to_string(), role == Role::Agent);
+            let request = TokenRequest { name, role, owner: None, run_as: None, node: None, any_node, replace: true };
+            let (secret, made) = tokens.create(request, now)?;
+            let path = state_dir.join(file);
+            private_file::write(&path, format!("{secret}\n").as_bytes())
                 .map_err(|source| StartError::File { path, source })?;
-            let hash = digest(token.as_bytes());
-            writes.push(Write::Token { hash: hash.clone(), identity: identity.clone() });
-            tokens.insert(hash, identity);
+            changed.extend(made);
         }
-        if !writes.is_empty() {
-            store.commit(&writes)?;
+        if !changed.is_empty() {
+            store.commit(&writes(&changed))?;
         }
-        Ok(Self(tokens))
+        tokens.apply(changed);
+        Ok(tokens)
+    }
+
+    pub fn apply(&mut self, changed: Changed) {
+        self.nodes.extend(changed.iter().filter_map(|(_, identity)| identity.node.clone()));
+        self.by_hash.extend(changed);
     }
 
     pub fn identify(&self, token: &str) -> Option<&Identity> {
-        self.0.get(&digest(token.as_bytes()))
+        self.by_hash.get(&digest(token.as_bytes()))
+    }
+
+    pub fn may_speak_for(&self, agent: &Identity, node: &NodeName) -> bool {
+        agent.node.as_ref().map_or(!self.nodes.contains(node), |own| own == node)
+    }
+
+    pub fn list(&self) -> Vec<Identity> {
+        let mut all: Vec<Identity> = self.by_hash.values().cloned().collect();
+        all.sort_by(|a, b| (&a.name, a.created_at).cmp(&(&b.name, b.created_at)));
+        all
+    }
+
+    fn in_force(&self) -> impl Iterator<Item = (&String, &Identity)> {
+        self.by_hash.iter().filter(|(_, identity)| identity.revoked_at.is_none())
+    }
+
+    fn revoked(&self, name: &str, now: Time) -> Changed {
+        let named = self.in_force().filter(|(_, identity)| identity.name == name);
+        named.map(|(hash, identity)| (hash.clone(), Identity { revoked_at: Some(now), ..identity.clone() })).collect()
+    }
+
+    /// Gives the changes back if they leave an admin.
+    fn keeping_an_admin(&self, name: &str, changed: Changed) -> Result<Changed, TokenError> {
+        let is_admin = |identity: &Identity| identity.role == Role::Admin && identity.revoked_at.is_none();
+        let stays = self.in_force().any(|(_, identity)| identity.name != name && is_admin(identity));
+        let leaves_none = !stays && !changed.iter().any(|(_, identity)| is_admin(identity));
+        if leaves_none && !self.by_hash.is_empty() { Err(TokenError::LastAdmin(name.into())) } else { Ok(changed) }
+    }
+
+    /// The token itself, and what there is to store, with the new token last.
+    pub fn create(&self, request: TokenRequest, now: Time) -> Result<(String, Changed), TokenError> {
+        let (name, mut changed) = (request.name.clone(), self.revoked(&request.name, now));
+        if !changed.is_empty() && !request.replace {
+            return Err(TokenError::Taken(name));
+        } else if changed.is_empty() && self.in_force().count() >= MOST_TOKENS {
+            return Err(TokenError::Invalid(format!("there are {MOST_TOKENS} tokens already. Revoke some")));
+        }
+        // Each version 4 id has 122 bits from the kernel's random source.
+        let secret = format!("hw_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+        changed.push((digest(secret.as_bytes()), identity_for(request, now)?));
+        Ok((secret, self.keeping_an_admin(&name, changed)?))
+    }
+
+    pub fn revoke(&self, name: &str, now: Time) -> Result<Changed, TokenError> {
+        match self.revoked(name, now) {
+            changed if changed.is_empty() => Err(TokenError::Unknown(name.into())),
+            changed => self.keeping_an_admin(name, changed),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use highwater_common::api::Change;
+use highwater_common::attempt::Outcome;
 use highwater_common::ids::RunId;
 use tokio::sync::watch;
 
@@ -22,12 +23,14 @@ pub struct Feeds {
     runs: HashMap<RunId, RunFeed>,
     ended: VecDeque<RunId>,
     next: u64,
+    /// How many attempts have ended in each way.
+    outcomes: HashMap<Outcome, u64>,
 }
 
 impl Feeds {
     pub fn new(epoch: u32) -> Self {
         // A cursor from before a restart then lies before every change, and still fits a JSON number.
-        Self { runs: HashMap::new(), ended: VecDeque::new(), next: u64::from(epoch % (1 << 16)) << 36 }
+        Self { runs: HashMap::new(), ended: VecDeque::new(), outcomes: HashMap::new(), next: u64::from(epoch % (1 << 16)) << 36 }
     }
 
     pub fn open(&mut self, run: RunId) {
@@ -36,6 +39,9 @@ impl Feeds {
     }
 
     pub fn push(&mut self, run: RunId, change: Change) {
+        if let Some(outcome) = change.attempt.as_ref().and_then(|attempt| attempt.outcome) {
+            *self.outcomes.entry(outcome).or_default() += 1;
+        }
         let Some(feed) = self.runs.get_mut(&run) else { return };
         if feed.changes.len() == CHANGES_PER_RUN {
             feed.changes.pop_front();
@@ -50,6 +56,16 @@ impl Feeds {
         if self.ended.len() > ENDED_RUNS {
             self.ended.pop_front().map(|oldest| self.runs.remove(&oldest));
         }
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = RunId> {
+        self.runs.iter().filter(|(_, feed)| feed.alive.is_some()).map(|(run, _)| *run)
+    }
+
+    /// By their names in JSON.
+    pub fn outcomes(&self) -> Vec<(String, u64)> {
+        let count = |outcome: Outcome| self.outcomes.get(&outcome).copied().unwrap_or(0);
+        Outcome::ALL.map(|outcome| (outcome.to_string().replace(' ', "_"), count(outcome))).into()
     }
 
     /// Closes when the run ends. `None` if it is not live.

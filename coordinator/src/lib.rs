@@ -6,7 +6,9 @@ mod clock;
 mod event_loop;
 mod feed;
 mod private_file;
+mod server;
 mod store;
+mod tls;
 mod writer;
 
 use std::fs::{DirBuilder, File};
@@ -18,7 +20,6 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use highwater_common::link::{LogChunk, Orders, Report};
 use highwater_scheduler::Scheduler;
 use tokio::net::TcpListener;
@@ -27,13 +28,16 @@ use crate::api::App;
 use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::Core;
+use crate::server::Server;
 use crate::store::{Store, StoreError};
 use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
-pub use auth::ADMIN_TOKEN_FILE;
+pub use auth::{ADMIN_TOKEN_FILE, TokenError};
+pub use tls::{CA_FILE, Tls, TlsError};
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+pub const DEFAULT_CONNECTIONS: u32 = 32_768;
 /// How long requests get to finish at a shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
 
@@ -43,6 +47,25 @@ pub struct Config {
     pub lease: Duration,
     /// It serves one user on one machine, whose runs may have more cpus than the machine.
     pub local: bool,
+    pub tls: Tls,
+    pub max_connections: u32,
+    /// Replaces the token named `admin`, and its file.
+    pub new_admin_token: bool,
+}
+
+impl Config {
+    /// For a cluster, without TLS.
+    pub fn new(state_dir: PathBuf, listen: SocketAddr) -> Self {
+        Self {
+            state_dir,
+            listen,
+            lease: DEFAULT_LEASE,
+            local: false,
+            tls: Tls::Off,
+            max_connections: DEFAULT_CONNECTIONS,
+            new_admin_token: false,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,12 +80,16 @@ pub enum StartError {
     Thread(io::Error),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
 }
 
 /// A coordinator that has opened its store and its port, and dispatches, but does not yet answer.
 pub struct Coordinator {
     app: Arc<App>,
-    listener: TcpListener,
+    server: Server,
     address: SocketAddr,
     writer: (Arc<Writer>, JoinHandle<()>),
     _lock: File,
@@ -75,9 +102,11 @@ impl Coordinator {
         let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let store = Arc::new(Store::open(&config.state_dir)?);
-        let tokens = Tokens::load(&store, &config.state_dir, config.local)?;
+        let tls = config.tls.acceptor(&config.state_dir)?;
+        let server = Server { listener, tls, most_connections: config.max_connections as usize };
 
         let (epoch, lease, clock) = (store.epoch(), config.lease, Clock::start());
+        let tokens = Tokens::load(&store, &config.state_dir, config.new_admin_token, clock.now())?;
         let scheduler =
             Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
         let (mut core, handle, events) = Core::new(scheduler, epoch, lease);
@@ -97,11 +126,15 @@ impl Coordinator {
         thread.spawn(move || runtime.block_on(event_loop)).map_err(StartError::Thread)?;
 
         let app = Arc::new(App::new(handle, store, writer.0.clone(), tokens, clock, config.local));
-        Ok(Self { app, listener, address, writer, _lock: lock })
+        Ok(Self { app, server, address, writer, _lock: lock })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.server.tls.is_some() { "https" } else { "http" }
     }
 
     pub fn handle(&self) -> Handle {
@@ -110,11 +143,7 @@ impl Coordinator {
 
     /// Answers until `shutdown`, and then returns when all is on disk. Running attempts are not disturbed.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
-        let closing = self.app.closing.clone();
-        let server = axum::serve(listener, api::router(self.app.clone()))
-            .with_graceful_shutdown(closing.cancelled_owned());
-        let server = tokio::spawn(server.into_future());
+        let server = tokio::spawn(self.server.run(api::router(self.app.clone()), self.app.closing.clone()));
         shutdown.await;
         self.app.closing.cancel();
         _ = tokio::time::timeout(DRAIN, server).await;
@@ -132,6 +161,11 @@ pub struct Handle(Arc<App>);
 impl Handle {
     pub async fn exchange(&self, report: Report) -> Result<Orders, ApiError> {
         self.0.exchange(report).await
+    }
+
+    /// Completes when the event loop has had its turn.
+    pub async fn answers(self) {
+        _ = self.0.core.ask(|_, _| ()).await;
     }
 
     pub fn send_log(&self, chunk: LogChunk) {

@@ -5,43 +5,67 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
-use highwater_agent::{Config, HttpLink};
+use highwater_agent::{Agent, Config, HttpLink};
+use tokio::sync::oneshot;
 
-use crate::daemon::{self, NodeArgs, Signals};
+use crate::daemon::{self, NodeArgs, Request, Supervisor};
 use crate::failure::Failure;
-use crate::{args, client};
+use crate::remote::{Remote, Trust};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The coordinator, such as http://127.0.0.1:7420
+    /// The coordinator, such as https://head:7420 or http://127.0.0.1:7420
     #[arg(long, env = "HIGHWATER_COORDINATOR", value_name = "URL")]
     coordinator: String,
     /// The file with an agent's token, such as the coordinator's agent.token
     #[arg(long, env = "HIGHWATER_TOKEN_FILE", value_name = "FILE")]
     token_file: PathBuf,
+    #[command(flatten)]
+    trust: Trust,
     /// Where the node's identity and its tasks' logs are kept
     #[arg(long, env = "HIGHWATER_STATE_DIR", value_name = "DIR")]
     state_dir: PathBuf,
     #[command(flatten)]
     node: NodeArgs,
-    /// Where to answer /health and /ready. Each agent on a host needs its own
+    /// The user for tasks whose submitter's token names none [default: the agent's own]
+    #[arg(long, env = "HIGHWATER_RUN_AS", value_name = "USER")]
+    run_as: Option<String>,
+    /// Where to answer /health, /ready and /metrics. Each agent on a host needs its own
     #[arg(long, env = "HIGHWATER_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7421")]
     listen: SocketAddr,
+    /// Check the settings, the token's file and the CA's, and exit
+    #[arg(long)]
+    check: bool,
 }
 
-pub async fn execute(
-    Arguments { coordinator, token_file, state_dir, node, listen }: Arguments,
-) -> Result<ExitCode, Failure> {
-    let mut signals = Signals::stop()?;
-    client::parse_url(&coordinator)?;
-    let link = HttpLink::new(&coordinator, &args::read_token(&token_file)?).map_err(Failure::bad_input)?;
-    let config = Config {
-        listen: Some(listen),
-        ..node.config(std::path::absolute(state_dir).map_err(Failure::bad_input)?)?
-    };
+pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { coordinator, token_file, trust, state_dir, node, run_as, listen, check } = arguments;
+    let mut supervisor = Supervisor::new()?;
+    let remote = Remote::new(&coordinator, &token_file, &trust)?;
+    let link = HttpLink::new(remote.http(), &coordinator, &remote.token).map_err(Failure::bad_input)?;
+    let state_dir = std::path::absolute(state_dir).map_err(Failure::bad_input)?;
+    let config = Config { listen: Some(listen), task_user: run_as, ..node.config(state_dir)? };
+    if check {
+        return config.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
+    }
     daemon::start_logging();
-    highwater_agent::run(config, link, async move { _ = signals.next().await })
-        .await
-        .map_err(Failure::bad_input)?;
-    Ok(ExitCode::SUCCESS)
+    if config.task_user.is_none() && nix::unistd::geteuid().is_root() {
+        tracing::warn!("tasks run as root unless their token names a user. --run-as changes that");
+    }
+    let agent = Agent::start(config, link).await.map_err(Failure::bad_input)?;
+    // The agent has one thread, so whatever runs on it shows that it is not stuck.
+    supervisor.ready(|| async {});
+    let (stop, stopped) = oneshot::channel();
+    let reload = async {
+        if supervisor.next().await == Request::Stop {
+            _ = stop.send(());
+            std::future::pending().await
+        }
+    };
+    let mut running = std::pin::pin!(agent.run(async { _ = stopped.await }));
+    tokio::select! {
+        ended = &mut running => return ended.map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input),
+        () = reload => {}
+    }
+    Err(supervisor.reload())
 }

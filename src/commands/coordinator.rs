@@ -6,18 +6,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use highwater_common::units::duration;
-use highwater_coordinator::{Config, Coordinator, DEFAULT_LEASE};
+use highwater_coordinator::{Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LEASE, Tls};
 
-use crate::daemon::{self, Signals};
+use crate::daemon::{self, Request, Supervisor};
 use crate::failure::Failure;
-use crate::local::Announcement;
+use crate::local::{Announcement, Note};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Where the store and the first tokens are kept
+    /// Where the store, the first tokens and the CA are kept
     #[arg(long, env = "HIGHWATER_STATE_DIR", value_name = "DIR")]
     state_dir: PathBuf,
     /// The address of the API. Port 0 takes a free one, which server.json in the state directory gives
@@ -26,6 +27,51 @@ pub struct Arguments {
     /// How long a node may be silent before its tasks are run elsewhere
     #[arg(long, env = "HIGHWATER_LEASE", value_name = "TIME", value_parser = lease, default_value = duration::human(DEFAULT_LEASE))]
     lease: Duration,
+    /// The most connections at a time. An agent keeps up to three
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// Revoke the token named admin, and write a new admin.token
+    #[arg(long)]
+    new_admin_token: bool,
+    /// Check the settings and the certificate's files, and exit
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    tls: TlsArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TLS, which is on by default unless --listen is a loopback address")]
+struct TlsArgs {
+    /// Use TLS on loopback too
+    #[arg(long)]
+    tls: bool,
+    /// A further name or address for the generated certificate, besides the host's own
+    #[arg(long, value_name = "NAME")]
+    tls_name: Vec<String>,
+    /// Your own certificate chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Use no TLS, as behind a proxy. Whoever can read the network can read the tokens
+    #[arg(long, env = "HIGHWATER_PLAIN_HTTP", value_parser = BoolishValueParser::new())]
+    plain_http: bool,
+}
+
+impl TlsArgs {
+    /// Checked here and not by clap, which passes over values from the settings file.
+    fn choice(self, listen: SocketAddr) -> Result<Tls, &'static str> {
+        let is_asked = self.tls || !self.tls_name.is_empty() || self.tls_cert.is_some();
+        match (self.tls_cert, self.tls_key) {
+            _ if is_asked && self.plain_http => Err("--plain-http cannot go with the flags for TLS"),
+            (Some(certificate), Some(key)) => Ok(Tls::Own { certificate, key }),
+            (Some(_), None) | (None, Some(_)) => Err("--tls-cert and --tls-key go together"),
+            _ if !is_asked && (self.plain_http || listen.ip().is_loopback()) => Ok(Tls::Off),
+            _ => Ok(Tls::Generated { names: self.tls_name.into_iter().chain([listen.ip().to_string()]).collect() }),
+        }
+    }
 }
 
 fn lease(text: &str) -> Result<Duration, String> {
@@ -33,17 +79,23 @@ fn lease(text: &str) -> Result<Duration, String> {
     if lease < SHORTEST_LEASE { Err("a lease must last at least 1s".into()) } else { Ok(lease) }
 }
 
-pub async fn execute(Arguments { state_dir, listen, lease }: Arguments) -> Result<ExitCode, Failure> {
-    let mut signals = Signals::stop()?;
-    daemon::start_logging();
-    let config = Config { state_dir: state_dir.clone(), listen, lease, local: false };
-    let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;
-    let announcement = Announcement::publish(&state_dir, coordinator.address(), false)?;
-    tracing::info!("listening on http://{}, with tokens in {}", coordinator.address(), state_dir.display());
-    if !listen.ip().is_loopback() {
-        tracing::warn!("this is plain HTTP: whoever can read the network can read the tokens");
+pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, tls } = arguments;
+    let mut supervisor = Supervisor::new()?;
+    let tls = tls.choice(listen).map_err(Failure::bad_input)?;
+    if check {
+        return tls.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
     }
-    coordinator.serve(async { _ = signals.next().await }).await;
+    daemon::start_logging();
+    daemon::allow_many_files();
+    let config = Config { lease, tls, max_connections, new_admin_token, ..Config::new(state_dir.clone(), listen) };
+    let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;
+    let announcement = Announcement::publish(&state_dir, &Note::of(&coordinator, false))?;
+    tracing::info!("listening on {}://{}, with tokens in {}", coordinator.scheme(), coordinator.address(), state_dir.display());
+    let handle = coordinator.handle();
+    supervisor.ready(move || handle.clone().answers());
+    let mut request = Request::Stop;
+    coordinator.serve(async { request = supervisor.next().await }).await;
     drop(announcement);
-    Ok(ExitCode::SUCCESS)
+    if request == Request::Reload { Err(supervisor.reload()) } else { Ok(ExitCode::SUCCESS) }
 }

@@ -14,6 +14,7 @@ mod retry;
 mod run;
 mod status;
 mod submit;
+mod tokens;
 
 use std::process::ExitCode;
 
@@ -60,6 +61,8 @@ enum Command {
     Nodes(nodes::Arguments),
     /// Show what has been measured and learned
     History(history::Arguments),
+    /// List, create and revoke tokens
+    Tokens(tokens::Arguments),
     /// Serve a cluster's API, keep its store, and schedule its runs
     Coordinator(coordinator::Arguments),
     /// Run a coordinator's tasks on this node
@@ -97,6 +100,7 @@ impl Command {
             Self::Retry(arguments) => retry::execute(arguments).await,
             Self::Nodes(arguments) => nodes::execute(arguments).await,
             Self::History(arguments) => history::execute(arguments).await,
+            Self::Tokens(arguments) => tokens::execute(arguments).await,
             Self::Coordinator(arguments) => coordinator::execute(arguments).await,
             Self::Agent(arguments) => agent::execute(arguments).await,
             Self::Completions(arguments) => Ok(completions::execute(&arguments)),

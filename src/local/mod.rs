@@ -4,7 +4,6 @@ pub mod server;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,13 +11,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use highwater_common::VERSION;
-use highwater_coordinator::ADMIN_TOKEN_FILE;
-use reqwest::Url;
+use highwater_coordinator::{ADMIN_TOKEN_FILE, Coordinator};
 use serde::{Deserialize, Serialize};
 
-use crate::args::read_token;
-use crate::client::parse_url;
 use crate::failure::Failure;
+use crate::remote::{Remote, Trust};
 use crate::{daemon, settings};
 
 pub const SERVER_COMMAND: &str = "local-server";
@@ -31,12 +28,22 @@ const VERSION_PATIENCE: Duration = Duration::from_secs(5);
 /// Where a state directory's coordinator listens. It holds a lock on the file for as long as that is true,
 /// so a client never sends its token to a port that has passed to someone else.
 #[derive(Serialize, Deserialize)]
-struct Note {
+pub struct Note {
     url: String,
     pid: u32,
     version: String,
     /// It is a local server, with an agent of its own, and not a cluster's coordinator.
     local: bool,
+}
+
+impl Note {
+    pub fn of(coordinator: &Coordinator, local: bool) -> Self {
+        let mut address = coordinator.address();
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        Self { url: format!("{}://{address}", coordinator.scheme()), pid: std::process::id(), version: VERSION.into(), local }
+    }
 }
 
 /// A published [`Note`], which is withdrawn when this is dropped.
@@ -46,21 +53,12 @@ pub struct Announcement {
 }
 
 impl Announcement {
-    pub fn publish(state_dir: &Path, mut address: SocketAddr, local: bool) -> Result<Self, Failure> {
-        if address.ip().is_unspecified() {
-            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
-        }
-        let note = Note {
-            url: format!("http://{address}"),
-            pid: std::process::id(),
-            version: VERSION.into(),
-            local,
-        };
+    pub fn publish(state_dir: &Path, note: &Note) -> Result<Self, Failure> {
         let (path, draft) = (state_dir.join(NOTE_FILE), state_dir.join("server.json.new"));
         let write = || {
             let mut file = File::create(&draft)?;
             file.lock()?;
-            file.write_all(&serde_json::to_vec(&note)?)?;
+            file.write_all(&serde_json::to_vec(note)?)?;
             std::fs::rename(&draft, &path).map(|()| file)
         };
         let file = write().map_err(|error: io::Error| {
@@ -103,8 +101,7 @@ impl LocalServer {
         self.note().is_none_or(|note| note.local)
     }
 
-    /// Its URL and its token.
-    pub fn find_or_start(&self) -> Result<(Url, String), Failure> {
+    pub fn find_or_start(&self) -> Result<Remote, Failure> {
         let began = Instant::now();
         let note = loop {
             match self.note().map_or_else(|| self.start(), Ok)? {
@@ -119,7 +116,7 @@ impl LocalServer {
                 _ => std::thread::sleep(Duration::from_millis(100)),
             }
         };
-        Ok((parse_url(&note.url)?, read_token(&self.state_dir.join(ADMIN_TOKEN_FILE))?))
+        Remote::new(&note.url, &self.state_dir.join(ADMIN_TOKEN_FILE), &Trust::default())
     }
 
     fn note(&self) -> Option<Note> {

@@ -7,12 +7,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use highwater_agent::{Link, LinkError};
+use highwater_agent::{Agent, Link, LinkError};
 use highwater_common::link::{LogChunk, Orders, Report};
-use highwater_coordinator::{Coordinator, DEFAULT_LEASE, Handle, StartError};
+use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, Handle, StartError};
 use tokio::sync::{oneshot, watch};
 
-use super::Announcement;
+use super::{Announcement, Note};
 use crate::daemon::{self, NodeArgs, Signals};
 use crate::failure::Failure;
 
@@ -66,15 +66,18 @@ async fn serve(Arguments { state_dir, outlive_logout, node }: Arguments) -> Resu
     let agent_config =
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
     let coordinator = start_coordinator(&state_dir).await?;
-    let (handle, address) = (coordinator.handle(), coordinator.address());
+    let (handle, note) = (coordinator.handle(), Note::of(&coordinator, true));
     let ((joined, mut has_joined), (stop_agent, agent_stopped)) = (watch::channel(false), oneshot::channel());
     let link = DirectLink { coordinator: handle.clone(), joined };
-    let mut agent = tokio::spawn(highwater_agent::run(agent_config, link, async { _ = agent_stopped.await }));
+    let agent = Agent::start(agent_config, link).await.map_err(Failure::internal)?;
+    // Only now, so that the launcher and its tasks have the user's own limit.
+    daemon::allow_many_files();
+    let mut agent = tokio::spawn(agent.run(async { _ = agent_stopped.await }));
 
     let mut outcome = Ok(ExitCode::SUCCESS);
     let life = async {
         let announcement = match has_joined.wait_for(|joined| *joined).await {
-            Ok(_) => Announcement::publish(&state_dir, address, true)?,
+            Ok(_) => Announcement::publish(&state_dir, &note)?,
             Err(_) => return std::future::pending().await,
         };
         nix::unistd::dup2_stdout(File::create("/dev/null").map_err(Failure::internal)?)
@@ -115,12 +118,8 @@ async fn start_coordinator(state_dir: &std::path::Path) -> Result<Coordinator, F
     let began = Instant::now();
     loop {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
-        let config = highwater_coordinator::Config {
-            state_dir: state_dir.into(),
-            listen,
-            lease: DEFAULT_LEASE,
-            local: true,
-        };
+        let new_admin_token = !state_dir.join(ADMIN_TOKEN_FILE).exists();
+        let config = Config { local: true, new_admin_token, ..Config::new(state_dir.into(), listen) };
         match Coordinator::start(config).await {
             Err(StartError::InUse(_)) if began.elapsed() < HANDOVER => {
                 tokio::time::sleep(Duration::from_millis(5)).await

@@ -11,13 +11,15 @@ use std::thread;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::{AttemptResult, FileFacts, Launch};
+use highwater_common::link::{AttemptResult, FileFacts, Launch, Workdir};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::Secret;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::own_process;
 use super::verdict::{NotStarted, Stop};
+use crate::account::{Account, acting_as};
+use crate::state_dir::StateDir;
 use crate::{attach, files};
 
 /// The kernel takes no longer variable.
@@ -30,6 +32,7 @@ pub enum Done {
 
 #[derive(Default)]
 pub struct Prepared {
+    pub account: Option<Account>,
     pub secrets: Vec<(String, Vec<u8>)>,
     pub found: Found,
     pub attached: Option<(UnixStream, attach::Files)>,
@@ -80,7 +83,8 @@ impl Workers {
 }
 
 pub fn has_files(launch: &Launch) -> bool {
-    !(launch.inputs.is_empty() && launch.outputs.is_empty() && launch.secrets.is_empty())
+    matches!(launch.workdir, Workdir::Fresh(_))
+        || !(launch.inputs.is_empty() && launch.outputs.is_empty() && launch.secrets.is_empty())
 }
 
 /// Without a trailing slash, which would lead through a link to what it points at.
@@ -104,12 +108,32 @@ pub fn unusable_workdir(workdir: &Path, error: &io::Error) -> NotStarted {
     NotStarted::because(trouble("working directory", workdir.display(), error))
 }
 
+/// `user` is who the task is to run as, if that is not left to the launcher.
 pub fn prepare(
     launch: &Launch,
-    workdir: &Path,
+    state: &StateDir,
+    user: Option<&str>,
     umask: u32,
     attach: Option<&str>,
 ) -> Result<Prepared, NotStarted> {
+    let account = user.map(Account::find).transpose().map_err(NotStarted::because)?.flatten();
+    let workdir = state.workdir(launch.attempt.run, &launch.workdir);
+    let is_fresh = matches!(launch.workdir, Workdir::Fresh(_));
+    if is_fresh {
+        state.make_fresh_folder(launch.attempt.run, account.as_ref()).map_err(NotStarted::node_trouble)?;
+    }
+    let prepared = acting_as(account.as_ref(), || {
+        if is_fresh {
+            create_folders(&workdir, umask).map_err(|error| unusable_workdir(&workdir, &error))?;
+        }
+        prepare_files(launch, &workdir, umask)
+    });
+    let prepared = prepared.map_err(NotStarted::node_trouble)??;
+    let attached = attach.map(attach::fetch).transpose().map_err(|_| Stop::CallerGone)?;
+    Ok(Prepared { account, attached, ..prepared })
+}
+
+fn prepare_files(launch: &Launch, workdir: &Path, umask: u32) -> Result<Prepared, NotStarted> {
     let refuse = |role, name: &str, error| NotStarted::because(trouble(role, name, &error));
     fs::metadata(workdir).map_err(|error| unusable_workdir(workdir, &error))?;
     let mut prepared = Prepared::default();
@@ -138,7 +162,6 @@ pub fn prepare(
             create_folders(parent, umask).map_err(|error| refuse("folder for the output", output, error))?;
         }
     }
-    prepared.attached = attach.map(attach::fetch).transpose().map_err(|_| Stop::CallerGone)?;
     Ok(prepared)
 }
 
@@ -161,7 +184,7 @@ fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// Makes the missing folders of a path as the task itself would, under its umask.
-pub fn create_folders(path: &Path, umask: u32) -> io::Result<()> {
+fn create_folders(path: &Path, umask: u32) -> io::Result<()> {
     let mode = 0o777 & !umask;
     let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
     DirBuilder::new().recursive(true).mode(mode).create(path)?;
@@ -204,7 +227,7 @@ mod tests {
         let root = tree(&[("old", ""), ("precious/data", "")]);
         let at = |name| root.path().join(name);
         let first = Launch { outputs: names(&["old", "deep/new", "link/", "never"]), ..launch(1) };
-        let prepared = prepare(&first, root.path(), 0o022, None).unwrap();
+        let prepared = prepare_files(&first, root.path(), 0o022).unwrap();
         fs::write(at("deep/new"), "half").unwrap();
         std::os::unix::fs::symlink("precious", at("link")).unwrap();
         let mut result = AttemptResult::unmeasured(Outcome::Succeeded, "");
@@ -213,7 +236,7 @@ mod tests {
         assert_eq!(result.created_outputs, ["deep/new", "link/"]);
 
         let stale_outputs = [result.created_outputs, names(&["precious"])].concat();
-        prepare(&Launch { stale_outputs, ..first }, root.path(), 0o022, None).unwrap();
+        prepare_files(&Launch { stale_outputs, ..first }, root.path(), 0o022).unwrap();
         assert_eq!(
             ["old", "precious/data", "deep/new", "link"].map(|name| at(name).exists()),
             [true, true, false, false]
@@ -224,9 +247,9 @@ mod tests {
     fn a_missing_input_stops_only_a_task_that_requires_it() {
         let root = tree(&[("here", "12345")]);
         let required = Launch { inputs: names(&["here", "gone"]), ..launch(1) };
-        let failure = prepare(&required, root.path(), 0, None).err().unwrap();
+        let failure = prepare_files(&required, root.path(), 0).err().unwrap();
         assert_eq!(failure.reason, "could not start: its input gone is missing");
-        let prepared = prepare(&Launch { inputs_required: false, ..required }, root.path(), 0, None).unwrap();
+        let prepared = prepare_files(&Launch { inputs_required: false, ..required }, root.path(), 0).unwrap();
         assert_eq!(prepared.found.input_size, Some(Bytes(5)));
     }
 

@@ -9,6 +9,7 @@ use highwater_common::ids::NodeName;
 use highwater_common::link::{Caller, Launch};
 use highwater_common::units::Bytes;
 
+use crate::account::Account;
 use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
 
 /// What the node adds.
@@ -20,6 +21,7 @@ pub struct Additions<'a> {
     pub scratch: Option<&'a Path>,
     pub secrets: &'a [(String, Vec<u8>)],
     pub jvms: Option<&'a Jvms>,
+    pub account: Option<&'a Account>,
 }
 
 pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
@@ -44,6 +46,11 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     ];
     let mut variables = BTreeMap::<&[u8], &[u8]>::new();
     variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    // The agent's own environment describes the agent's user.
+    if let Some(Account { name, home, .. }) = additions.account.filter(|_| launch.caller.is_none()) {
+        let own = [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
+        variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
+    }
     variables.extend(launch.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(additions.secrets.iter().map(|(name, value)| (name.as_bytes(), value.as_slice())));
     variables.extend(facts.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
@@ -82,6 +89,7 @@ mod tests {
             workdir: Path::new("/w"),
             scratch: None,
             jvms: None,
+            account: None,
             secrets: &[("C".into(), b"secret".into())],
         };
         let built = build(&caller, &Launch { env: env.into(), ..launch(1) }, &additions);

@@ -1,7 +1,7 @@
 //! Waits for the agent, signals, output, workers and timers, and passes each on.
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::attempt::Enforcement;
 use highwater_common::link::Usage;
@@ -17,7 +17,8 @@ use crate::ledger::Entry;
 use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
 
 const HOUSEKEEPING_BUSY: Duration = Duration::from_millis(500);
-const HOUSEKEEPING_IDLE: Duration = Duration::from_secs(1);
+const LOG_SWEEP: Duration = Duration::from_secs(3600);
+pub const HOUSEKEEPING_IDLE: Duration = Duration::from_secs(1);
 /// The longest that tasks have between TERM and KILL when the launcher leaves.
 pub const DEPARTURE_GRACE: Duration = Duration::from_secs(10);
 const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(14);
@@ -188,6 +189,7 @@ impl Launcher {
         let now = Instant::now();
         let snapshot = Snapshot {
             launcher: self.id,
+            program: crate::proc::program(nix::unistd::Pid::this()),
             memory: self.memory_on_offer(),
             enforcement: match self.tree.as_ref().map(Tree::version) {
                 Some(Version::V1) => Enforcement::CgroupV1,
@@ -232,6 +234,7 @@ impl Launcher {
             self.depart(true);
         }
         self.survey_residue();
+        self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {
             tree.tidy(now);
         }
@@ -240,6 +243,16 @@ impl Launcher {
         if !self.accepted.is_empty() && !self.peer.has_backlog() {
             let usages = self.ledger.entries().iter().filter_map(|entry| self.usage(entry, now)).collect();
             self.peer.send(&Event::Usage(usages));
+        }
+    }
+
+    fn sweep_logs(&mut self, now: Instant) {
+        let keep = self.settings.keep_logs;
+        if let Some(cutoff) = SystemTime::now().checked_sub(keep).filter(|_| self.log_sweep_at <= now) {
+            self.log_sweep_at = now + LOG_SWEEP.min(keep);
+            let in_use: Vec<_> = self.accepted.keys().map(|attempt| self.state.logs(attempt.run)).collect();
+            let folder = self.state.all_logs();
+            _ = std::thread::Builder::new().spawn(move || crate::logs::remove_old(&folder, cutoff, &in_use));
         }
     }
 

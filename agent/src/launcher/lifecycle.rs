@@ -1,12 +1,13 @@
 //! An attempt's way through the launcher: admitted, prepared, spawned, reaped, cleared and concluded.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::{AttemptResult, Cap, End, Ended, Launch, Workdir};
+use highwater_common::link::{AttemptResult, Cap, End, Ended, Launch};
 use highwater_common::units::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::Pid;
@@ -20,6 +21,7 @@ use super::spawn::{self, Plan};
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
 use super::{Accepted, Launcher, environment, scratch, watchdog};
+use crate::account::acting_as;
 use crate::jvm::Jvms;
 use crate::ledger::GroupId;
 use crate::logs::LogWriter;
@@ -47,16 +49,13 @@ impl Launcher {
         };
         self.accepted.insert(attempt, accepted);
 
-        let workdir = self.state.workdir(attempt.run, &launch.workdir);
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let (umask, attach) = (caller.umask, caller.attach.clone().filter(|_| self.settings.attach));
-        if matches!(launch.workdir, Workdir::Fresh(_)) {
-            // If this fails, so does the task's move into it, with the reason.
-            let _ = chores::create_folders(&workdir, umask);
-        }
-        if attach.is_some() || chores::has_files(&launch) {
+        let user = launch.user.clone().or_else(|| self.settings.task_user.clone());
+        if attach.is_some() || user.is_some() || chores::has_files(&launch) {
+            let state = self.state.clone();
             self.workers.run(move || {
-                Done::Prepared(attempt, chores::prepare(&launch, &workdir, umask, attach.as_deref()))
+                Done::Prepared(attempt, chores::prepare(&launch, &state, user.as_deref(), umask, attach.as_deref()))
             });
         } else {
             self.on_chore(Done::Prepared(attempt, Ok(Prepared::default())));
@@ -79,7 +78,7 @@ impl Launcher {
     }
 
     fn spawn(&mut self, launch: &Launch, prepared: Prepared) -> Result<(), NotStarted> {
-        let Prepared { secrets, found, attached } = prepared;
+        let Prepared { account, secrets, found, attached } = prepared;
         let Some(entry) = self.ledger.entry(launch.attempt) else { return Ok(()) };
         let (cap, group, sure_of) = (entry.cap, entry.group, entry.committed);
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
@@ -87,7 +86,8 @@ impl Launcher {
         self.spawned += 1;
         let serial = self.spawned;
 
-        let (output, output_writer) = io::pipe().map_err(NotStarted::node_trouble)?;
+        // A program that opens /dev/stdout by name must own the pipe.
+        let (output, output_writer) = acting_as(account.as_ref(), io::pipe).flatten().map_err(NotStarted::node_trouble)?;
         let (connection, files) = attached.unzip();
         fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
             .and_then(|_| Source::Output(serial).watch(&self.epoll, &output))
@@ -98,7 +98,8 @@ impl Launcher {
         let cgroup = tree.map(|tree| tree.add(launch.attempt, cap, group, self.ledger.group_cap(group)));
         let cgroup = cgroup.transpose().map_err(NotStarted::node_trouble)?;
         let own_tmpdir = connection.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
-        let scratch = (!own_tmpdir).then(|| scratch::create(environment::find(caller, "TMPDIR"))).flatten();
+        let make_scratch = || scratch::create(environment::find(caller, "TMPDIR"));
+        let scratch = if own_tmpdir { None } else { acting_as(account.as_ref(), make_scratch).unwrap_or_default() };
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
         let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
@@ -108,6 +109,7 @@ impl Launcher {
             workdir: &workdir,
             scratch: scratch.as_deref(),
             secrets: &secrets,
+            account: account.as_ref(),
             jvms: jvms.as_ref(),
         };
         let started = Instant::now();
@@ -119,6 +121,7 @@ impl Launcher {
             output: output_writer.into(),
             files: files.unwrap_or_default(),
             cgroup: cgroup.as_ref(),
+            account: account.as_ref(),
         });
         let leader = match spawned {
             Ok(leader) => leader,
@@ -127,16 +130,16 @@ impl Launcher {
                 if cgroup.is_some() && cap < Bytes::mib(1) {
                     failure.reason += &format!(". Its cap of {cap} may be too small to start any program");
                 }
-                scratch.iter().for_each(|folder| scratch::remove(folder));
+                scratch.iter().for_each(|folder| _ = acting_as(account.as_ref(), || scratch::remove(folder)));
                 self.tree.iter_mut().zip([cgroup]).for_each(|(tree, cgroup)| tree.release(group, cgroup));
                 return Err(failure);
             }
         };
 
-        let footprint = Footprint::new(scratch, cgroup.is_none().then_some(leader));
+        let footprint = Footprint::new(scratch, account.as_ref(), cgroup.is_none().then_some(leader));
         self.trail.note(&footprint);
         let remains =
-            Remains { log: LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt), found };
+            Remains { log: LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt), found, account };
         let mut running =
             Running::new(serial, leader, started, Meter::new(cgroup, leader), footprint, remains);
         (running.output, running.caller, running.jvms) = (Some(output), connection, jvms);
@@ -203,19 +206,17 @@ impl Launcher {
         let launch = accepted.launch.clone();
         running.drain_to_end(&mut self.buffer);
         let mut result = running.result(entry.cap, matches!(launch.cap, Cap::Shared { .. }));
+        let account = running.remains.account.as_ref();
         if let Some(jvms) = running.jvms.take() {
-            jvms.complete(
-                &mut result,
-                &launch,
-                &running.remains.log.tail().unwrap_or_default(),
-                Instant::now(),
-            );
+            let log = running.remains.log.tail().unwrap_or_default();
+            _ = acting_as(account, || jvms.complete(&mut result, &launch, &log, Instant::now()));
         }
         self.monitor.expect_residue(attempt, running.meter.shmem_left());
         if let Some(tree) = &mut self.tree {
             tree.release(GroupId::of(&launch), running.meter.into_cgroup());
         }
-        let scratch = running.footprint.scratch.filter(|folder| std::fs::remove_dir(folder).is_err());
+        let is_not_empty = |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();
+        let scratch = running.footprint.scratch.filter(is_not_empty);
         if scratch.is_none() && launch.outputs.is_empty() {
             running.remains.complete(&mut result);
             return self.finish(attempt, result);
@@ -223,9 +224,14 @@ impl Launcher {
         let workdir = self.state.workdir(attempt.run, &launch.workdir);
         let remains = running.remains;
         self.workers.run(move || {
-            scratch.iter().for_each(|folder| scratch::remove(folder));
             let mut result = result.clone();
-            chores::inspect_outputs(&launch, &workdir, &remains.found, &mut result);
+            let inspected = acting_as(remains.account.as_ref(), || {
+                scratch.iter().for_each(|folder| scratch::remove(folder));
+                chores::inspect_outputs(&launch, &workdir, &remains.found, &mut result);
+            });
+            if let Err(error) = inspected {
+                (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
+            }
             remains.complete(&mut result);
             Done::Concluded(attempt, Box::new(result))
         });

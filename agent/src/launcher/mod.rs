@@ -85,7 +85,7 @@ struct Accepted {
 
 struct Launcher {
     id: Uuid,
-    state: StateDir,
+    state: Arc<StateDir>,
     lock: File,
     settings: Settings,
     /// `None` under the watchdog.
@@ -108,6 +108,7 @@ struct Launcher {
     trail: Trail,
     buffer: Vec<u8>,
     housekeeping_at: Instant,
+    log_sweep_at: Instant,
     departure: Option<Departure>,
 }
 
@@ -161,7 +162,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     let now = Instant::now();
     let mut launcher = Launcher {
         id: handover.launcher,
-        state,
+        state: Arc::new(state),
         lock,
         tree,
         ledger: Ledger::new(settings.memory),
@@ -181,6 +182,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         trail,
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,
+        log_sweep_at: now + event_loop::HOUSEKEEPING_IDLE,
         departure: None,
     };
     launcher.run()?;

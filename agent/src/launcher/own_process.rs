@@ -30,6 +30,8 @@ pub struct Inheritance {
     /// The limit on open files before the launcher raised its own.
     pub open_files: libc::rlimit,
     pub oom_protected: bool,
+    /// It has capabilities although it is not root, which programs that it starts would keep.
+    pub capabilities: bool,
 }
 
 impl OwnProcess {
@@ -46,7 +48,8 @@ impl OwnProcess {
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         let open_files = libc::rlimit { rlim_cur: soft, rlim_max: hard };
-        let inheritance = Inheritance { open_files, oom_protected: proc::is_oom_protected() };
+        let capabilities = !nix::unistd::geteuid().is_root() && proc::own_capabilities() != 0;
+        let inheritance = Inheritance { open_files, oom_protected: proc::is_oom_protected(), capabilities };
         Ok(Self { agent, signals: take_signals()?, inheritance })
     }
 }

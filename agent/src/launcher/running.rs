@@ -16,6 +16,7 @@ use super::pace;
 use super::spawn::Exit;
 use super::trail::Footprint;
 use super::verdict::{Evidence, Stop, judge};
+use crate::account::{Account, acting_as};
 use crate::jvm::Jvms;
 use crate::logs::LogWriter;
 use crate::proc;
@@ -28,6 +29,7 @@ const MOST_FINAL_READS: usize = 32;
 pub struct Remains {
     pub log: LogWriter,
     pub found: Found,
+    pub account: Option<Account>,
 }
 
 impl Remains {
@@ -136,7 +138,8 @@ impl Running {
         let (need, leader) = (self.meter.need(), self.leader);
         let processes =
             || self.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
-        self.jvms.as_mut().is_some_and(|jvms| jvms.sample(need, processes, now))
+        let Some(jvms) = &mut self.jvms else { return false };
+        acting_as(self.remains.account.as_ref(), || jvms.sample(need, processes, now)).unwrap_or(false)
     }
 
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.

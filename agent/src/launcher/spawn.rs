@@ -24,6 +24,7 @@ use nix::unistd::Pid;
 use super::chores::unusable_workdir;
 use super::own_process::Inheritance;
 use super::verdict::NotStarted;
+use crate::account::{Account, set_thread_groups};
 use crate::attach::Files;
 use crate::cgroup::{Cgroup, Version};
 
@@ -41,6 +42,7 @@ pub struct Plan<'a> {
     pub output: OwnedFd,
     pub files: Files,
     pub cgroup: Option<&'a Cgroup>,
+    pub account: Option<&'a Account>,
 }
 
 /// What the child was doing when it failed.
@@ -71,6 +73,7 @@ struct Child<'a> {
     /// Pairs of a descriptor and the number that it is to have.
     files: &'a [(RawFd, RawFd)],
     entrance: Option<&'a CStr>,
+    account: Option<&'a Account>,
     subreaper: bool,
     inheritance: Inheritance,
     no_signals: SigSet,
@@ -157,6 +160,7 @@ impl Spawner {
             umask: plan.umask,
             files: &files,
             entrance: None,
+            account: plan.account,
             subreaper: plan.cgroup.is_none(),
             inheritance: self.inheritance,
             no_signals: SigSet::empty(),
@@ -167,7 +171,7 @@ impl Spawner {
             Some(pid) => pid,
             None => {
                 child.entrance = entrance.as_deref();
-                self.clone_sharing_memory(&child).map_err(NotStarted::node_trouble)?
+                self.clone_and_wait(&child).map_err(NotStarted::node_trouble)?
             }
         };
         match self.failure.step.swap(0, Ordering::Acquire) {
@@ -184,14 +188,16 @@ impl Spawner {
         }
     }
 
-    /// As `vfork`, which copies no page tables.
-    fn clone_sharing_memory(&mut self, child: &Child) -> nix::Result<Pid> {
+    /// As `vfork`, which copies no page tables. A child that becomes another user gets a copy all the same,
+    /// since that user may be able to reach into it.
+    fn clone_and_wait(&mut self, child: &Child) -> nix::Result<Pid> {
         extern "C" fn entry(child: *mut c_void) -> c_int {
             // SAFETY: it is the `Child` below, which the suspended parent keeps alive.
             unsafe { &*child.cast::<Child>() }.become_task()
         }
         let top = self.stack.as_mut_ptr_range().end.cast();
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let shared = if child.account.is_none() { libc::CLONE_VM } else { 0 };
+        let flags = shared | libc::CLONE_VFORK | libc::SIGCHLD;
         // SAFETY: this thread sleeps until the child calls execve or exits, so the child has the stack,
         // this thread's errno and the spare slot of `argv` to itself. No signal has a handler.
         let pid = unsafe { libc::clone(entry, top, flags, ptr::from_ref(child).cast_mut().cast()) };
@@ -232,7 +238,9 @@ impl Child<'_> {
         if self.entrance.is_some_and(|entrance| !write_zero(entrance)) {
             return Err(Step::Enter);
         }
-        if self.inheritance.oom_protected && !write_zero(c"/proc/self/oom_score_adj") {
+        // Acting as another user has handed the launcher's files in /proc to root, unless that is undone.
+        let unprotect = || nix::sys::prctl::set_dumpable(true).is_ok() && write_zero(c"/proc/self/oom_score_adj");
+        if self.inheritance.oom_protected && !unprotect() {
             return Err(Step::SetUp);
         }
         // SAFETY: these are plain system calls, on pointers that live as long as `self`. They change only
@@ -247,6 +255,9 @@ impl Child<'_> {
             }
             libc::umask(self.umask);
             check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?;
+            if !self.account.is_none_or(become_user) || (self.inheritance.capabilities && !drop_capabilities()) {
+                return Err(Step::SetUp);
+            }
             check(libc::chdir(self.workdir.as_ptr()), Step::ChangeFolder)?;
             check(
                 libc::sigprocmask(libc::SIG_SETMASK, self.no_signals.as_ref(), ptr::null_mut()),
@@ -278,6 +289,25 @@ impl Child<'_> {
         }
         error
     }
+}
+
+/// By raw calls: those of the C library would try to change the launcher's other threads too.
+fn become_user(account: &Account) -> bool {
+    let (uid, gid) = (libc::c_ulong::from(account.uid.as_raw()), libc::c_ulong::from(account.gid.as_raw()));
+    // SAFETY: the calls take only numbers.
+    set_thread_groups(&account.groups)
+        && unsafe {
+            libc::syscall(libc::SYS_setresgid, gid, gid, gid) == 0
+                && libc::syscall(libc::SYS_setresuid, uid, uid, uid) == 0
+        }
+}
+
+/// Changing from one ordinary user to another drops none. Emptying these sets empties the ambient one too.
+fn drop_capabilities() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (header, empty_sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: these have the layouts of the header, for this thread, and of the two halves of three sets.
+    unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), empty_sets.as_ptr()) == 0 }
 }
 
 /// To a cgroup's list, 0 means the writer.

@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::scratch;
+use crate::account::{Account, acting_as};
 use crate::proc;
 use crate::state_dir::{StateDir, StateDirError};
 
@@ -61,13 +62,21 @@ impl Identity {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Footprint {
     pub scratch: Option<PathBuf>,
+    /// Whose that is, if not the launcher's.
+    user: Option<String>,
     /// Only under the watchdog.
     leader: Option<Identity>,
 }
 
 impl Footprint {
-    pub fn new(scratch: Option<PathBuf>, leader: Option<Pid>) -> Self {
-        Self { scratch, leader: leader.and_then(Identity::of) }
+    pub fn new(scratch: Option<PathBuf>, account: Option<&Account>, leader: Option<Pid>) -> Self {
+        Self { scratch, user: account.map(|account| account.name.clone()), leader: leader.and_then(Identity::of) }
+    }
+
+    fn remove_scratch(&self) {
+        if let (Some(folder), Ok(account)) = (&self.scratch, self.user.as_deref().map_or(Ok(None), Account::find)) {
+            _ = acting_as(account.as_ref(), || scratch::remove(folder));
+        }
     }
 }
 
@@ -85,7 +94,7 @@ impl Trail {
         let left: Vec<Footprint> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
         let deadline = Instant::now() + KILL_TIMEOUT;
         left.iter().flat_map(|footprint| &footprint.leader).for_each(|leader| leader.end_family(deadline));
-        left.iter().flat_map(|footprint| &footprint.scratch).for_each(|folder| scratch::remove(folder));
+        left.iter().for_each(Footprint::remove_scratch);
         let mut trail = Self { file, lines: 0 };
         trail.clear();
         Ok(trail)
@@ -128,9 +137,9 @@ mod tests {
             .map(|child| Identity::of(Pid::from_raw(child.id().cast_signed())).unwrap());
         let mut trail = Trail::take_over(&state).unwrap();
         let scratch = scratch::create(Some(folder.path().as_os_str())).unwrap();
-        trail.note(&Footprint { scratch: Some(scratch.clone()), leader: Some(found.clone()) });
+        trail.note(&Footprint { scratch: Some(scratch.clone()), user: None, leader: Some(found.clone()) });
         let earlier = Identity { start_time: other.start_time - 1, ..other.clone() };
-        trail.note(&Footprint { scratch: None, leader: Some(earlier) });
+        trail.note(&Footprint { scratch: None, user: None, leader: Some(earlier) });
 
         Trail::take_over(&state).unwrap();
         let alive = (found.is_alive(), other.is_alive());

@@ -33,6 +33,16 @@ pub struct Identity {
     pub resources: BTreeMap<String, u64>,
 }
 
+/// What a node has, and what is on it.
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub offer: Offer,
+    pub running: usize,
+    pub reserved: Bytes,
+    pub used: Bytes,
+    pub unacknowledged: usize,
+}
+
 /// What a set of orders leaves to be done.
 #[derive(Debug, Default, PartialEq)]
 pub struct Work {
@@ -196,6 +206,17 @@ impl Reconciler {
     /// Whether a report is due although another is still unanswered.
     pub fn has_news(&self) -> bool {
         self.changed || !self.unsent.is_empty() || !self.probed.is_empty()
+    }
+
+    pub fn load(&self) -> Load {
+        let total = |figure: fn(&Usage) -> Bytes| self.running.values().map(|it| figure(&it.usage)).sum();
+        Load {
+            offer: self.offer.clone(),
+            running: self.running.len(),
+            reserved: total(|usage| usage.reserved),
+            used: total(|usage| usage.used),
+            unacknowledged: self.unacknowledged.len(),
+        }
     }
 
     pub fn is_idle(&self) -> bool {

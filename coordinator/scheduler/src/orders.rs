@@ -54,6 +54,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         task_name: task.name().into(),
         argv: argv(task),
         workdir: run.workdir(attempt.id.task),
+        user: run.record.user.clone(),
         caller: run.caller.clone(),
         env: params.chain(task.env()).collect(),
         secrets: task.secrets(),

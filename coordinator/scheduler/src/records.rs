@@ -31,6 +31,9 @@ pub struct RunRecord {
     pub id: RunId,
     pub name: String,
     pub owner: String,
+    /// The user that its tasks run as. `None` leaves that to each node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub policy: Policy,
     pub bounds: Bounds,
     pub fail_fast: bool,
@@ -56,6 +59,7 @@ impl RunRecord {
             id,
             name: workflow.name.clone(),
             owner: owner.into(),
+            user: None,
             policy: workflow.policy,
             bounds: Bounds::default(),
             fail_fast: false,

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Json;
+use axum::{Extension, Json};
 use axum::body::Bytes;
 use axum::extract::{Query, State};
 use highwater_common::link::{LogChunk, LogPosition, Orders, Report};
 use highwater_common::workflow::check_name;
 
 use super::{ApiError, App, extract};
+use crate::auth::Identity;
 use crate::event_loop::Stopped;
 
 impl App {
@@ -19,10 +20,20 @@ impl App {
     }
 }
 
-pub async fn exchange(State(app): State<Arc<App>>, body: Bytes) -> Result<Json<Orders>, ApiError> {
-    app.exchange(extract::json(&body)?).await.map(Json)
+pub async fn exchange(
+    State(app): State<Arc<App>>,
+    Extension(agent): Extension<Identity>,
+    body: Bytes,
+) -> Result<Json<Orders>, ApiError> {
+    let report: Report = extract::json(&body)?;
+    if !app.tokens().may_speak_for(&agent, &report.node) {
+        let (token, node) = (agent.name, report.node);
+        return Err(ApiError::forbidden(format!("the token `{token}` is not for the node {node}, which needs its own")));
+    }
+    app.exchange(report).await.map(Json)
 }
 
+/// Only the node that was asked knows a request's id.
 pub async fn receive_log(State(app): State<Arc<App>>, Query(position): Query<LogPosition>, body: Bytes) {
     app.log_relay.deliver(LogChunk { position, bytes: body.into() });
 }

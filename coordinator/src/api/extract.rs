@@ -44,7 +44,7 @@ pub async fn run_id(app: &App, caller: &Identity, text: String) -> Result<RunId,
     if let Ok(id) = text.parse() {
         return Ok(RunId(id));
     }
-    let owner = caller.name.clone();
+    let owner = caller.owner.clone();
     app.blocking(move |store| {
         if text.eq_ignore_ascii_case("last") {
             let own =

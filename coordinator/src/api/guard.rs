@@ -1,4 +1,4 @@
-//! Checks each request's token before its body is read.
+//! Who may do what. A request's token is checked before its body is read.
 
 use std::sync::Arc;
 
@@ -6,53 +6,66 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use highwater_common::history::Kind;
 
 use super::{ApiError, App};
 use crate::auth::{Identity, Role};
 use crate::event_loop::Stopped;
 
-fn identify(app: &App, request: &Request, role: Role) -> Result<Identity, ApiError> {
+fn identify(app: &App, request: &Request) -> Result<Identity, ApiError> {
     let unauthorized = |detail| ApiError::new(StatusCode::UNAUTHORIZED, detail);
     let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let bearer = header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let (_, token) = bearer.ok_or_else(|| {
-        unauthorized("a token is needed. Send `Authorization: Bearer TOKEN`, with admin.token from the coordinator's state directory")
+        unauthorized("a token is needed. Send `Authorization: Bearer TOKEN`. The first is admin.token in the coordinator's state directory")
     })?;
-    let identity = app
-        .tokens
-        .identify(token.trim())
-        .ok_or_else(|| unauthorized("the token is not one of this coordinator's"))?;
-    match identity.role {
-        own if own == role => Ok(identity.clone()),
-        Role::Agent => {
-            Err(ApiError::new(StatusCode::FORBIDDEN, "this token is for agents only. Use admin.token"))
-        }
-        Role::Admin => {
-            Err(ApiError::new(StatusCode::FORBIDDEN, "an agent needs an agent's token. Use agent.token"))
-        }
+    match app.tokens().identify(token.trim()) {
+        None => Err(unauthorized("the token is not one of this coordinator's")),
+        Some(identity) if identity.revoked_at.is_some() => Err(unauthorized("the token has been revoked")),
+        Some(identity) => Ok(identity.clone()),
     }
 }
 
-pub async fn agents_only(
-    State(app): State<Arc<App>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    identify(&app, &request, Role::Agent)?;
+async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) -> Result<Response, ApiError> {
+    let identity = identify(&app, &request)?;
+    if !identity.role.includes(needed) {
+        let Identity { name, role, .. } = identity;
+        return Err(ApiError::forbidden(format!("the token `{name}` has the role {role}, and this needs {needed}")));
+    }
+    request.extensions_mut().insert(identity);
+    let _in_progress = (needed != Role::Agent).then(|| InProgress::new(&app)).transpose()?;
     Ok(next.run(request).await)
 }
 
-pub async fn clients_only(
-    State(app): State<Arc<App>>,
-    mut request: Request,
+pub async fn with_role(
+    State((app, role)): State<(Arc<App>, Role)>,
+    request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let identity = identify(&app, &request, Role::Admin)?;
-    request.extensions_mut().insert(identity);
-    let _in_progress = InProgress::new(&app)?;
-    Ok(next.run(request).await)
+    admit(app, request, next, role).await
+}
+
+/// Looking needs the role `read`, and all else `submit`.
+pub async fn by_method(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let needed = if request.method().is_safe() { Role::Read } else { Role::Submit };
+    admit(app, request, next, needed).await
+}
+
+pub fn may_change_run(caller: &Identity, owner: &str) -> Result<(), ApiError> {
+    if caller.role == Role::Admin || caller.owner == owner {
+        return Ok(());
+    }
+    Err(ApiError::forbidden(format!("the run is {owner}'s. Only its owner or an admin can change it")))
+}
+
+pub fn may_change_kind(caller: &Identity, kind: &Kind) -> Result<(), ApiError> {
+    if caller.role == Role::Admin || kind.owner.as_ref() == Some(&caller.owner) {
+        return Ok(());
+    }
+    Err(ApiError::forbidden(format!(
+        "the kind `{}` is shared, so only an admin can import or forget it. An import with --workflow makes kinds of your own",
+        kind.name
+    )))
 }
 
 /// Keeps a local server from leaving while a client is being served.

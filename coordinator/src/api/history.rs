@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
@@ -10,7 +10,6 @@ use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use highwater_common::api::{Export, ExportedObservation, Forgotten, ImportReport, ROW_COUNT_HEADER};
 use highwater_common::history::Kind;
-use highwater_common::units::Bytes;
 use highwater_formats::{CsvWriter, KindName, Naming, Row};
 use highwater_predictor::Predictor;
 use serde::Deserialize;
@@ -19,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::guard::InProgress;
 use super::problem::Refusal;
-use super::{ApiError, App, kinds};
+use super::{ApiError, App, guard, kinds};
 use crate::auth::Identity;
 use crate::store::{Store, StoreError};
 
@@ -71,16 +70,16 @@ pub async fn import(
     body: Body,
 ) -> Result<Json<ImportReport>, ApiError> {
     let naming = Naming { file, kind, workflow };
-    highwater_formats::check_size(naming.file_label(), Bytes(body.size_hint().lower()))
-        .map_err(ApiError::bad_request)?;
     let input = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
     let reading =
         app.blocking(move |_| highwater_formats::read(input, &naming).map_err(ApiError::bad_request)).await?;
+    let shared = reading.rows.iter().find(|row| row.kind.shared);
+    shared.map_or(Ok(()), |row| guard::may_change_kind(&caller, &row.kind.for_owner(&caller.owner)))?;
     let now = app.clock.now();
     change(app, move |store| {
         let mut report = ImportReport { notices: reading.notices, ..ImportReport::default() };
         reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
-        let changed = store.import(&caller.name, reading.rows, now, &mut report)?;
+        let changed = store.import(&caller.owner, reading.rows, now, &mut report)?;
         Ok((changed, report))
     })
     .await
@@ -96,7 +95,8 @@ pub async fn forget(
     Path(name): Path<String>,
 ) -> Result<Json<Forgotten>, ApiError> {
     change(app, move |store| {
-        let kind = kinds::find(store, &caller.name, &name)?;
+        let kind = kinds::find(store, &caller.owner, &name)?;
+        guard::may_change_kind(&caller, &kind)?;
         let forgotten =
             Forgotten { kind: name, shared: kind.owner.is_none(), forgotten: store.forget(&kind)? };
         Ok((vec![kind], forgotten))
@@ -164,9 +164,9 @@ pub async fn export(
 ) -> Result<Response, ApiError> {
     app.read(move |store| {
         let kinds = match options.kind {
-            Some(name) => vec![kinds::find(store, &caller.name, &name)?],
+            Some(name) => vec![kinds::find(store, &caller.owner, &name)?],
             None => {
-                store.kinds(None, "").chain(store.kinds(Some(&caller.name), "")).collect::<Result<_, _>>()?
+                store.kinds(None, "").chain(store.kinds(Some(&caller.owner), "")).collect::<Result<_, _>>()?
             }
         };
         let (count, body) = match options.format {

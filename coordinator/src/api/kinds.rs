@@ -85,7 +85,7 @@ pub async fn list(
 ) -> Result<Json<KindPage>, ApiError> {
     let limit = extract::page_size(paging.limit)?;
     app.read(move |store| {
-        let kinds = visible(store, &caller.name, &paging.after.unwrap_or_default(), limit + 1)?;
+        let kinds = visible(store, &caller.owner, &paging.after.unwrap_or_default(), limit + 1)?;
         let next = (kinds.len() > limit).then(|| kinds[limit - 1].name.clone());
         let kinds = kinds.iter().take(limit).map(|kind| summarise(store, kind)).collect::<Result<_, _>>()?;
         Ok(Json(KindPage { kinds, next }))
@@ -103,7 +103,7 @@ pub async fn show(
     Path(name): Path<String>,
 ) -> Result<Json<KindHistory>, ApiError> {
     app.read(move |store| {
-        let kind = find(store, &caller.name, &name)?;
+        let kind = find(store, &caller.owner, &name)?;
         let observations = store.latest_observations(&kind, OBSERVATIONS_SHOWN)?;
         Ok(Json(KindHistory { summary: summarise(store, &kind)?, observations }))
     })

@@ -1,26 +1,31 @@
 //! The REST API: one file for each resource. Its OpenAPI document is generated from the handlers.
 
 mod agents;
+mod body_limits;
 mod extract;
 mod guard;
 mod health;
 mod history;
 mod kinds;
 mod logs;
+mod metrics;
 mod nodes;
 mod plans;
 mod problem;
 mod runs;
 mod submissions;
 mod tasks;
+mod tokens;
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE};
+use highwater_common::units::Bytes;
 use highwater_common::workflow::MAX_WORKFLOW_BYTES;
+use highwater_formats::MAX_FILE_BYTES;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use utoipa::OpenApi;
@@ -30,14 +35,15 @@ use utoipa_axum::routes;
 
 pub use problem::ApiError;
 
-use crate::auth::Tokens;
+use crate::auth::{Role, Tokens};
 use crate::clock::Clock;
 use crate::event_loop::CoreHandle;
 use crate::store::Store;
 use crate::writer::Writer;
 
-const SMALL_BODY_BYTES: usize = 4 << 20;
-const REPORT_BYTES: usize = 64 << 20;
+const SMALL_BODY: Bytes = Bytes::mib(4);
+const WORKFLOW_BODY: Bytes = Bytes(MAX_WORKFLOW_BYTES as u64 + SMALL_BODY.0);
+const REPORT_BODY: Bytes = Bytes::mib(64);
 
 /// What the handlers share.
 pub struct App {
@@ -49,7 +55,7 @@ pub struct App {
     pub closing: CancellationToken,
     store: Arc<Store>,
     writer: Arc<Writer>,
-    tokens: Tokens,
+    tokens: RwLock<Tokens>,
     clock: Clock,
     local: bool,
     /// Idempotency keys in use, and runs being retried, so that two requests never start the same thing.
@@ -68,7 +74,7 @@ impl App {
         let (log_relay, requests, closing) =
             (logs::Relay::default(), watch::Sender::new(Some(0)), CancellationToken::new());
         let starting = std::array::from_fn(|_| Mutex::new(()));
-        Self { core, log_relay, requests, closing, store, writer, tokens, clock, local, starting }
+        Self { core, log_relay, requests, closing, store, writer, tokens: tokens.into(), clock, local, starting }
     }
 
     /// Runs work that reads the store, or grows with a workflow, off the threads that answer requests.
@@ -103,13 +109,17 @@ impl App {
 )]
 struct Document;
 
-fn client_routes() -> OpenApiRouter<Arc<App>> {
-    let with_workflows = OpenApiRouter::new()
-        .routes(routes!(runs::list, submissions::submit_file))
-        .routes(routes!(submissions::submit))
-        .routes(routes!(plans::plan))
-        .layer(DefaultBodyLimit::max(MAX_WORKFLOW_BYTES + SMALL_BODY_BYTES));
-    OpenApiRouter::new()
+type Routes = OpenApiRouter<Arc<App>>;
+
+fn taking(most: Bytes, routes: Routes) -> Routes {
+    routes.layer(middleware::from_fn_with_state(most, body_limits::at_most))
+}
+
+/// For readers where the method changes nothing, and else for submitters.
+fn client_routes() -> Routes {
+    let with_workflows = Routes::new().routes(routes!(runs::list, submissions::submit_file)).routes(routes!(submissions::submit));
+    let with_history = Routes::new().routes(routes!(history::export, history::import));
+    let others = Routes::new()
         .routes(routes!(runs::show))
         .routes(routes!(runs::progress))
         .routes(routes!(runs::cancel))
@@ -119,20 +129,33 @@ fn client_routes() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(logs::show))
         .routes(routes!(nodes::list))
         .routes(routes!(kinds::list))
-        .routes(routes!(kinds::show, history::forget))
-        .routes(routes!(history::export, history::import))
-        .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES))
-        .merge(with_workflows)
+        .routes(routes!(kinds::show, history::forget));
+    taking(SMALL_BODY, others).merge(taking(WORKFLOW_BODY, with_workflows)).merge(taking(MAX_FILE_BYTES, with_history))
 }
 
-fn open_routes() -> OpenApiRouter<Arc<App>> {
-    OpenApiRouter::new().routes(routes!(health::health)).routes(routes!(health::ready))
+/// For readers, whatever the method.
+fn question_routes() -> Routes {
+    taking(WORKFLOW_BODY, Routes::new().routes(routes!(plans::plan)))
+}
+
+fn admin_routes() -> Routes {
+    taking(SMALL_BODY, Routes::new().routes(routes!(tokens::list, tokens::create)).routes(routes!(tokens::revoke)))
+}
+
+fn agent_routes() -> Routes {
+    taking(REPORT_BODY, Routes::new().route(EXCHANGE_ROUTE, post(agents::exchange)).route(LOG_ROUTE, post(agents::receive_log)))
+}
+
+fn open_routes() -> Routes {
+    Routes::new().routes(routes!(health::health)).routes(routes!(health::ready)).routes(routes!(metrics::metrics))
 }
 
 /// The OpenAPI document. The agents' routes are between Highwater's own parts, and are not in it.
 pub fn openapi() -> utoipa::openapi::OpenApi {
     let mut document = OpenApiRouter::with_openapi(Document::openapi())
         .merge(client_routes())
+        .merge(question_routes())
+        .merge(admin_routes())
         .merge(open_routes())
         .into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -141,16 +164,15 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
 }
 
 pub fn router(app: Arc<App>) -> Router {
-    let agent_routes = Router::new()
-        .route(EXCHANGE_ROUTE, post(agents::exchange))
-        .route(LOG_ROUTE, post(agents::receive_log))
-        .layer(DefaultBodyLimit::max(REPORT_BYTES))
-        .route_layer(middleware::from_fn_with_state(app.clone(), guard::agents_only));
+    let needing = |role| middleware::from_fn_with_state((app.clone(), role), guard::with_role);
     Router::from(client_routes())
-        .route_layer(middleware::from_fn_with_state(app.clone(), guard::clients_only))
-        .merge(agent_routes)
+        .route_layer(middleware::from_fn_with_state(app.clone(), guard::by_method))
+        .merge(question_routes().route_layer(needing(Role::Read)))
+        .merge(admin_routes().route_layer(needing(Role::Admin)))
+        .merge(agent_routes().route_layer(needing(Role::Agent)))
         .merge(open_routes())
         .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
+        .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
         .with_state(app)
 }

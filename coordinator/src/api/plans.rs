@@ -29,8 +29,8 @@ pub async fn plan(
             bounds: submission.bounds,
             oversubscribe: local && nodes.is_none(),
             nodes: &nodes.unwrap_or(own_nodes),
-            owner: &caller.name,
-            history: store.history_for(&workflow, &caller.name)?,
+            owner: &caller.owner,
+            history: store.history_for(&workflow, &caller.owner)?,
             input_sizes: input_bytes,
             workflow,
         })?))

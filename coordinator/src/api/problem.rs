@@ -27,6 +27,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
+    pub(super) fn forbidden(detail: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
+    }
+
     pub(super) fn not_found(detail: impl ToString) -> Self {
         Self::new(StatusCode::NOT_FOUND, detail)
     }
@@ -96,14 +100,10 @@ pub async fn from_plain_errors(response: Response) -> Response {
     }
     let (parts, body) = response.into_parts();
     let text = axum::body::to_bytes(body, 4096).await.unwrap_or_default();
-    let detail = match parts.status {
-        StatusCode::PAYLOAD_TOO_LARGE => {
-            "the body is too large. A workflow may have 256 MiB, and other bodies 4 MiB".into()
-        }
-        _ if text.is_empty() => {
-            "there is no such route, or not for this method. See /api/v1/openapi.json".into()
-        }
-        _ => String::from_utf8_lossy(&text),
+    let detail = if text.is_empty() {
+        "there is no such route, or not for this method. See /api/v1/openapi.json".into()
+    } else {
+        String::from_utf8_lossy(&text)
     };
     let mut problem = ApiError::new(parts.status, detail).into_response();
     problem

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::problem::Refusal;
-use super::{ApiError, App, extract};
+use super::{ApiError, App, extract, guard};
 use crate::auth::Identity;
 
 const MOST_RUNNING_SHOWN: usize = 20;
@@ -153,6 +153,7 @@ pub async fn cancel(
     Path(id): Path<String>,
 ) -> Result<Json<Run>, ApiError> {
     let id = extract::run_id(&app, &caller, id).await?;
+    guard::may_change_run(&caller, &app.summary(id).await?.owner)?;
     app.core.change(move |core, _| core.scheduler.on_cancel(id)).await?;
     app.summary(id).await.map(Json)
 }

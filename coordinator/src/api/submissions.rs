@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use super::guard::InProgress;
 use super::problem::Refusal;
-use super::{ApiError, App, extract};
+use super::{ApiError, App, extract, guard};
 use crate::auth::{self, Identity};
 use crate::store::{Request, Write};
 
@@ -129,7 +129,7 @@ async fn create(
             )));
         }
     };
-    let run = app.summary(to_the_end(&app, app.clone().start(caller.name, key, submission)).await?).await?;
+    let run = app.summary(to_the_end(&app, app.clone().start(caller, key, submission)).await?).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/runs/{}", run.id))], Json(run))
         .into_response())
 }
@@ -157,10 +157,11 @@ impl App {
 
     async fn start(
         self: Arc<Self>,
-        owner: String,
+        caller: Identity,
         key: Option<String>,
         submission: Submission,
     ) -> Result<RunId, ApiError> {
+        let Identity { owner, run_as: user, .. } = caller;
         self.require_writable()?;
         let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock, self.fixed_nodes().await?);
         let _alone = match &key {
@@ -197,7 +198,7 @@ impl App {
             store.put_workflow(id, &workflow, caller.as_ref())?;
             let record = RunRecord::new(id, &workflow, &owner, clock.now());
             let record =
-                RunRecord { policy: policy.unwrap_or(workflow.policy), workdir, bounds, fail_fast, ..record };
+                RunRecord { policy: policy.unwrap_or(workflow.policy), user, workdir, bounds, fail_fast, ..record };
             let source =
                 RunSource { caller: caller.map(Arc::new), history, ..RunSource::new(record, workflow) };
             Ok((id, Some((source.prepare(), writes))))
@@ -213,11 +214,17 @@ impl App {
         Ok(id)
     }
 
-    async fn restart(self: Arc<Self>, id: RunId, retry: Retry) -> Result<RunId, ApiError> {
+    async fn restart(self: Arc<Self>, id: RunId, caller: Identity, mut retry: Retry) -> Result<RunId, ApiError> {
         self.require_writable()?;
         let (_alone, clock) = (self.exclusively(id).await, self.clock);
         let run = (self.read(move |store| {
             let mut record = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
+            guard::may_change_run(&caller, &record.owner)?;
+            match caller.owner == record.owner {
+                true => record.user = caller.run_as,
+                // An admin's environment is not for somebody else's tasks to see.
+                false => retry.caller = None,
+            }
             match record.state {
                 RunState::Failed | RunState::Cancelled => {}
                 RunState::Succeeded => {
@@ -260,5 +267,5 @@ pub async fn retry(
 ) -> Result<Json<Run>, ApiError> {
     let id = extract::run_id(&app, &caller, id).await?;
     let retry = if body.is_empty() { Retry::default() } else { extract::json(&body)? };
-    app.summary(to_the_end(&app, app.clone().restart(id, retry)).await?).await.map(Json)
+    app.summary(to_the_end(&app, app.clone().restart(id, caller, retry)).await?).await.map(Json)
 }

@@ -9,12 +9,11 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use crate::args::ClientArgs;
+use crate::args::{ClientArgs, global_flags};
 use crate::failure::Failure;
 
 #[derive(Args)]
-// Global flags may come before a subcommand as well as after it.
-#[command(disable_help_subcommand = true, mut_args(|flag| if flag.is_positional() { flag } else { flag.global(true) }))]
+#[command(disable_help_subcommand = true, mut_args(global_flags))]
 pub struct Arguments {
     /// A kind, such as WORKFLOW/TASK [default: list them all]
     kind: Option<String>,

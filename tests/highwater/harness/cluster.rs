@@ -49,7 +49,8 @@ impl Daemon {
 
     /// Sends a request, and gives the status and the body. The status is 0 where nothing answered.
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only(self.authority()).build().unwrap();
         let request =
             client.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_owned());
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));

@@ -1,17 +1,22 @@
 //! What the long-running commands share: logging, signals, and how a node is set up.
 
+mod supervisor;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use highwater_agent::EnforcementChoice;
 use highwater_common::ids::NodeName;
-use highwater_common::units::{Bytes, Cpus};
+use highwater_common::units::{Bytes, Cpus, duration};
 use highwater_common::workflow::check_name;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+pub use self::supervisor::{Request, Supervisor};
 use crate::args::assignment;
 use crate::failure::Failure;
 
@@ -35,6 +40,9 @@ pub struct NodeArgs {
     /// auto, cgroup (refuse to start without one) or watchdog
     #[arg(long, env = "HIGHWATER_ENFORCEMENT", value_name = "HOW", default_value_t)]
     enforcement: EnforcementChoice,
+    /// How long a run's logs stay on the node after the last of them was written
+    #[arg(long, env = "HIGHWATER_KEEP_LOGS", value_name = "TIME", value_parser = duration::parse, default_value = "30d")]
+    keep_logs: Duration,
 }
 
 fn node_name(text: &str) -> Result<NodeName, String> {
@@ -67,6 +75,8 @@ impl NodeArgs {
             cpus: self.cpus,
             resources: BTreeMap::from_iter(self.resource),
             enforcement: self.enforcement,
+            task_user: None,
+            keep_logs: self.keep_logs,
             listen: None,
             launcher_command: vec![program.into(), OsString::from(LAUNCHER)],
             attach: false,
@@ -85,6 +95,11 @@ pub fn start_logging() {
     if std::io::stderr().is_terminal() {
         tracing::info!("press Ctrl-C to stop");
     }
+}
+
+/// Each connection is an open file, and the usual soft limit is 1,024.
+pub fn allow_many_files() {
+    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
 /// Signals that are caught from the moment this is made.

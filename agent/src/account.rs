@@ -1,0 +1,82 @@
+//! The user that a task runs as, where that is not the agent's own.
+//!
+//! Whatever the node does to a path that a task names, it does with that user's rights and not its own.
+
+use std::ffi::CString;
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgrouplist, getgroups, setfsgid, setfsuid};
+
+use crate::proc;
+
+/// CAP_CHOWN, CAP_KILL, CAP_SETGID and CAP_SETUID.
+const NEEDED_CAPABILITIES: u64 = 1 | 1 << 5 | 1 << 6 | 1 << 7;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccountError {
+    #[error("this node has no user `{0}`")]
+    Unknown(String),
+    #[error("the user `{0}` cannot be looked up: {1}")]
+    Lookup(String, Errno),
+    #[error("`{0}` is root, and tasks are never raised to that")]
+    Root(String),
+    #[error(
+        "the agent may not become the user `{0}`. Start it as root, or with CAP_SETUID, CAP_SETGID, CAP_KILL and CAP_CHOWN"
+    )]
+    Unprivileged(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub name: String,
+    pub home: PathBuf,
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<libc::gid_t>,
+}
+
+pub fn can_switch_users() -> bool {
+    proc::own_capabilities() & NEEDED_CAPABILITIES == NEEDED_CAPABILITIES
+}
+
+impl Account {
+    /// `None` for the agent's own user. It may wait for a directory service.
+    pub fn find(name: &str) -> Result<Option<Self>, AccountError> {
+        let failed = |errno| AccountError::Lookup(name.into(), errno);
+        let user = User::from_name(name).map_err(failed)?.ok_or_else(|| AccountError::Unknown(name.into()))?;
+        if user.uid == geteuid() {
+            return Ok(None);
+        } else if user.uid.is_root() {
+            return Err(AccountError::Root(name.into()));
+        } else if !can_switch_users() {
+            return Err(AccountError::Unprivileged(name.into()));
+        }
+        let groups = getgrouplist(&CString::new(name).unwrap_or_default(), user.gid).map_err(failed)?;
+        let groups = groups.into_iter().map(Gid::as_raw).collect();
+        Ok(Some(Self { name: user.name, home: user.dir, uid: user.uid, gid: user.gid, groups }))
+    }
+}
+
+/// For this thread alone: the C library's `setgroups` would change every thread.
+pub fn set_thread_groups(groups: &[libc::gid_t]) -> bool {
+    // SAFETY: the call only reads so many ids from the slice.
+    unsafe { libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) == 0 }
+}
+
+fn set_file_identity(uid: Uid, gid: Gid, groups: &[libc::gid_t]) -> bool {
+    let has_groups = set_thread_groups(groups);
+    _ = (setfsgid(gid), setfsuid(uid));
+    // These two report no failure, but each gives the value that it found.
+    has_groups && setfsgid(gid) == gid && setfsuid(uid) == uid
+}
+
+/// Does `work` with the account's rights to files, or with the node's own if there is none.
+pub fn acting_as<T>(account: Option<&Account>, work: impl FnOnce() -> T) -> io::Result<T> {
+    let Some(account) = account else { return Ok(work()) };
+    let own_groups: Vec<_> = getgroups()?.into_iter().map(Gid::as_raw).collect();
+    let result = set_file_identity(account.uid, account.gid, &account.groups).then(work);
+    set_file_identity(geteuid(), getegid(), &own_groups);
+    result.ok_or_else(|| io::Error::other(format!("the node cannot act as `{}`", account.name)))
+}

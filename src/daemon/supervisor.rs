@@ -1,0 +1,83 @@
+//! A daemon's life under systemd or an operator: readiness, the watchdog, stopping and reloading.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use sd_notify::NotifyState;
+
+use super::Signals;
+use crate::failure::Failure;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    Stop,
+    /// The program that is now at this one's path has accepted the settings, and is to take over.
+    Reload,
+}
+
+pub struct Supervisor {
+    signals: Signals,
+    /// Noted at the start: once the file is replaced, the kernel no longer tells its path.
+    program: PathBuf,
+}
+
+/// Without systemd it does nothing.
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+impl Supervisor {
+    pub fn new() -> Result<Self, Failure> {
+        let signals = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP])?;
+        Ok(Self { signals, program: std::env::current_exe().map_err(Failure::internal)? })
+    }
+
+    /// Says that the daemon is ready, and from then on that it is alive whenever `answers` completes.
+    pub fn ready<F: Future + Send>(&self, answers: impl Fn() -> F + Send + 'static) {
+        notify(&[NotifyState::Ready]);
+        if let Some(limit) = sd_notify::watchdog_enabled() {
+            tokio::spawn(async move {
+                loop {
+                    answers().await;
+                    notify(&[NotifyState::Watchdog]);
+                    tokio::time::sleep(limit / 3).await;
+                }
+            });
+        }
+    }
+
+    fn successor(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(std::env::args_os().skip(1));
+        command
+    }
+
+    pub async fn next(&mut self) -> Request {
+        while self.signals.next().await == libc::SIGHUP {
+            let mut check = self.successor();
+            let checked = tokio::task::spawn_blocking(move || check.arg("--check").output()).await;
+            match checked.map_err(std::io::Error::other).flatten() {
+                Ok(output) if output.status.success() => {
+                    tracing::info!("reloading");
+                    notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now().unwrap_or(NotifyState::Reloading)]);
+                    return Request::Reload;
+                }
+                Ok(output) => tracing::error!("not reloading: {}", String::from_utf8_lossy(&output.stderr).trim()),
+                Err(error) => tracing::error!("not reloading: cannot run {}: {error}", self.program.display()),
+            }
+        }
+        notify(&[NotifyState::Stopping]);
+        Request::Stop
+    }
+
+    /// Becomes the new program, in this process and so in this cgroup. It returns only if that fails.
+    pub fn reload(self) -> Failure {
+        // SAFETY: ignoring runs no code. It lasts until the new program catches the signal, which must not end it.
+        _ = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
+        Failure::Internal(format!("cannot run {}: {}", self.program.display(), self.successor().exec()))
+    }
+}

@@ -1,0 +1,79 @@
+//! How clients and agents reach a coordinator: its URL, its certificate, and their token.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use highwater_coordinator::CA_FILE;
+use reqwest::{Certificate, ClientBuilder, Url};
+
+use crate::args::read_text;
+use crate::failure::Failure;
+
+/// Below the time for which a coordinator keeps an idle connection.
+const IDLE_CONNECTION: Duration = Duration::from_secs(5);
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct Trust {
+    /// The CA of the coordinator's certificate [default: ca.crt beside the token's file, or else the system's CAs]
+    #[arg(long, env = "HIGHWATER_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Allow http:// to another host, where whoever can read the network can read the token
+    #[arg(long, env = "HIGHWATER_PLAIN_HTTP", value_parser = clap::builder::BoolishValueParser::new())]
+    plain_http: bool,
+}
+
+pub struct Remote {
+    pub url: Url,
+    pub token: String,
+    /// `None` stands for the system's.
+    authorities: Option<Vec<Certificate>>,
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+impl Remote {
+    pub fn new(text: &str, token_file: &Path, trust: &Trust) -> Result<Self, Failure> {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+        let url = url.ok_or_else(|| {
+            Failure::BadInput(format!("`{text}` is not a coordinator's URL. Write one like https://head:7420 or http://127.0.0.1:7420"))
+        })?;
+        let beside = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
+        let authorities = match url.scheme() {
+            "https" => trust.ca_file.as_ref().or(beside.as_ref()).map(|path| read_authorities(path)).transpose()?,
+            // With none to trust, the system's are not even read.
+            _ if is_loopback(&url) || trust.plain_http => Some(Vec::new()),
+            _ => {
+                return Err(Failure::BadInput(format!(
+                    "{text} would send the token over the network in the clear. Use https://, or give --plain-http"
+                )));
+            }
+        };
+        Ok(Self { url, token: read_token(token_file)?, authorities })
+    }
+
+    pub fn http(&self) -> ClientBuilder {
+        _ = rustls::crypto::ring::default_provider().install_default();
+        // reqwest would send even a loopback request, and its token, to a proxy named in the environment.
+        let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let builder = builder.tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION);
+        self.authorities.clone().into_iter().fold(builder, ClientBuilder::tls_certs_only)
+    }
+}
+
+fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Failure> {
+    let found = Certificate::from_pem_bundle(read_text(path)?.as_bytes()).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| Failure::file(path, "it holds no PEM certificate. Copy ca.crt from the coordinator's state directory"))
+}
+
+fn read_token(path: &Path) -> Result<String, Failure> {
+    let token = read_text(path)?.trim_start_matches('\u{feff}').trim().to_owned();
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Failure::BadInput(format!("{} does not hold a token, which is one word on one line", path.display())));
+    }
+    Ok(token)
+}
