@@ -30,7 +30,9 @@ fn programs() {
         ("java", r#"java Churn $(($(stat -c %s "${inputs[0]}") / 100000)) 5"#),
     ];
     let mut workflow = String::from("tasks:\n");
-    for ((kind, command), size) in programs.iter().flat_map(|program| THOUSANDS_OF_LINES.map(|size| (program, size))) {
+    for ((kind, command), size) in
+        programs.iter().flat_map(|program| THOUSANDS_OF_LINES.map(|size| (program, size)))
+    {
         workflow += &format!("  {kind}-{size}: {{ kind: {kind}, inputs: [in{size}], run: '{command}' }}\n");
     }
     bench.write("flow.yaml", workflow);
@@ -43,8 +45,11 @@ fn programs() {
         assert_eq!(run["state"], "succeeded");
         for (kind, _) in programs {
             let tries = THOUSANDS_OF_LINES.map(|size| attempts(&run, &format!("{kind}-{size}")));
-            let pairs = tries.map(|all| (mebibytes(&all[0]["reserved_bytes"]), mebibytes(&all[all.len() - 1]["peak_bytes"])));
-            let (reserved, peak) = pairs.iter().fold((0.0, 0.0), |sum, pair| (sum.0 + pair.0, sum.1 + pair.1));
+            let pairs = tries.map(|all| {
+                (mebibytes(&all[0]["reserved_bytes"]), mebibytes(&all[all.len() - 1]["peak_bytes"]))
+            });
+            let (reserved, peak) =
+                pairs.iter().fold((0.0, 0.0), |sum, pair| (sum.0 + pair.0, sum.1 + pair.1));
             let worst = pairs.iter().map(|(reserved, peak)| reserved / peak).fold(0.0, f64::max);
             let reruns: usize = tries.iter().map(|all| all.len() - 1).sum();
             println!(
@@ -86,7 +91,9 @@ fn heap() {
         let sizes = (0..10).map(|_| {
             let run = bench.json(&["run", "flow.yaml"]);
             assert_eq!(run["state"], "succeeded");
-            let sizes = attempts(&run, "t").iter().map(|attempt| format!("{:.0}", mebibytes(&attempt["reserved_bytes"])));
+            let sizes = attempts(&run, "t")
+                .iter()
+                .map(|attempt| format!("{:.0}", mebibytes(&attempt["reserved_bytes"])));
             sizes.collect::<Vec<_>>().join("+")
         });
         println!("from {start:<6} {}", sizes.collect::<Vec<_>>().join("  "));

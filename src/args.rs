@@ -42,7 +42,8 @@ pub enum Target {
 impl FromArgMatches for Target {
     /// Where both a directory and a URL are set, a flag beats a variable, and that beats the settings file.
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let TargetFlags { state_dir, coordinator, token_file, trust } = TargetFlags::from_arg_matches(matches)?;
+        let TargetFlags { state_dir, coordinator, token_file, trust } =
+            TargetFlags::from_arg_matches(matches)?;
         let (local, remote) = (matches.value_source("state_dir"), matches.value_source("coordinator"));
         let refuse = |kind, message| Err(clap::Error::raw(kind, message));
         match (coordinator.filter(|url| remote >= local && !url.is_empty()), token_file) {

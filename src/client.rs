@@ -76,8 +76,18 @@ impl Client {
 
     /// For a body that may rightly be silent for hours.
     pub async fn stream(&mut self, path: &[&str], query: Query<'_>) -> Result<Response, Failure> {
+        self.send_patiently(Method::GET, path, |request| request.query(query)).await
+    }
+
+    /// Like [`Self::send`], for an answer that takes as long as its request is large.
+    pub async fn send_patiently(
+        &mut self,
+        method: Method,
+        path: &[&str],
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response, Failure> {
         let timed = std::mem::replace(&mut self.http, http_client(&self.remote, None)?);
-        let response = self.send(Method::GET, path, |request| request.query(query)).await;
+        let response = self.send(method, path, complete).await;
         self.http = timed;
         response
     }
@@ -115,14 +125,15 @@ impl Client {
             _ = url
                 .path_segments_mut()
                 .map(|mut segments| _ = segments.pop_if_empty().extend(["api", "v1"]).extend(path));
-            let outcome = match complete(self.http.request(method.clone(), url).bearer_auth(&self.remote.token))
-                .send()
-                .await
-            {
-                Ok(response) if response.status().is_success() => Ok(response),
-                Ok(response) => Err(self.refusal(response).await),
-                Err(error) => Err(self.unreachable(&error)),
-            };
+            let outcome =
+                match complete(self.http.request(method.clone(), url).bearer_auth(&self.remote.token))
+                    .send()
+                    .await
+                {
+                    Ok(response) if response.status().is_success() => Ok(response),
+                    Ok(response) => Err(self.refusal(response).await),
+                    Err(error) => Err(self.unreachable(&error)),
+                };
             tries += 1;
             match (&outcome, &self.local) {
                 (Err(Failure::Unreachable(_)), Some(server)) if tries < LOCAL_TRIES => {
@@ -140,9 +151,10 @@ impl Client {
             Ok(problem) if status.is_client_error() => Failure::BadInput(problem.detail),
             Ok(problem) if status == StatusCode::INTERNAL_SERVER_ERROR => Failure::Internal(problem.detail),
             Ok(problem) => Failure::Unreachable(problem.detail),
-            Err(_) => {
-                Failure::Unreachable(format!("{} answered {status}, and not as a coordinator does", self.remote.url))
-            }
+            Err(_) => Failure::Unreachable(format!(
+                "{} answered {status}, and not as a coordinator does",
+                self.remote.url
+            )),
         }
     }
 
@@ -158,7 +170,10 @@ impl Client {
 fn http_client(remote: &Remote, read_timeout: Option<Duration>) -> Result<reqwest::Client, Failure> {
     let builder = remote.http().connect_timeout(CONNECT_TIMEOUT);
     read_timeout.into_iter().fold(builder, reqwest::ClientBuilder::read_timeout).build().map_err(|error| {
-        Failure::BadInput(format!("cannot set up TLS: {}. Name the coordinator's CA with --ca-file", root_cause(&error)))
+        Failure::BadInput(format!(
+            "cannot set up TLS: {}. Name the coordinator's CA with --ca-file",
+            root_cause(&error)
+        ))
     })
 }
 

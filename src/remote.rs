@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use highwater_coordinator::CA_FILE;
+use highwater_coordinator::{CA_FILE, install_tls_provider};
 use reqwest::{Certificate, ClientBuilder, Url};
 
 use crate::args::read_text;
@@ -38,13 +38,16 @@ fn is_loopback(url: &Url) -> bool {
 
 impl Remote {
     pub fn new(text: &str, token_file: &Path, trust: &Trust) -> Result<Self, Failure> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+        let url =
+            Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
         let url = url.ok_or_else(|| {
             Failure::BadInput(format!("`{text}` is not a coordinator's URL. Write one like https://head:7420 or http://127.0.0.1:7420"))
         })?;
         let beside = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
         let authorities = match url.scheme() {
-            "https" => trust.ca_file.as_ref().or(beside.as_ref()).map(|path| read_authorities(path)).transpose()?,
+            "https" => {
+                trust.ca_file.as_ref().or(beside.as_ref()).map(|path| read_authorities(path)).transpose()?
+            }
             // With none to trust, the system's are not even read.
             _ if is_loopback(&url) || trust.plain_http => Some(Vec::new()),
             _ => {
@@ -57,7 +60,7 @@ impl Remote {
     }
 
     pub fn http(&self) -> ClientBuilder {
-        _ = rustls::crypto::ring::default_provider().install_default();
+        install_tls_provider();
         // reqwest would send even a loopback request, and its token, to a proxy named in the environment.
         let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let builder = builder.tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION);
@@ -66,14 +69,20 @@ impl Remote {
 }
 
 fn read_authorities(path: &Path) -> Result<Vec<Certificate>, Failure> {
-    let found = Certificate::from_pem_bundle(read_text(path)?.as_bytes()).ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| Failure::file(path, "it holds no PEM certificate. Copy ca.crt from the coordinator's state directory"))
+    let found =
+        Certificate::from_pem_bundle(read_text(path)?.as_bytes()).ok().filter(|found| !found.is_empty());
+    found.ok_or_else(|| {
+        Failure::file(path, "it holds no PEM certificate. Copy ca.crt from the coordinator's state directory")
+    })
 }
 
 fn read_token(path: &Path) -> Result<String, Failure> {
     let token = read_text(path)?.trim_start_matches('\u{feff}').trim().to_owned();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Failure::BadInput(format!("{} does not hold a token, which is one word on one line", path.display())));
+        return Err(Failure::BadInput(format!(
+            "{} does not hold a token, which is one word on one line",
+            path.display()
+        )));
     }
     Ok(token)
 }

@@ -20,7 +20,7 @@ pub enum AccountError {
     Unknown(String),
     #[error("the user `{0}` cannot be looked up: {1}")]
     Lookup(String, Errno),
-    #[error("`{0}` is root, and tasks are never raised to that")]
+    #[error("`{0}` is root, which is never chosen for a task by name")]
     Root(String),
     #[error(
         "the agent may not become the user `{0}`. Start it as root, or with CAP_SETUID, CAP_SETGID, CAP_KILL and CAP_CHOWN"
@@ -45,11 +45,12 @@ impl Account {
     /// `None` for the agent's own user. It may wait for a directory service.
     pub fn find(name: &str) -> Result<Option<Self>, AccountError> {
         let failed = |errno| AccountError::Lookup(name.into(), errno);
-        let user = User::from_name(name).map_err(failed)?.ok_or_else(|| AccountError::Unknown(name.into()))?;
-        if user.uid == geteuid() {
-            return Ok(None);
-        } else if user.uid.is_root() {
+        let user =
+            User::from_name(name).map_err(failed)?.ok_or_else(|| AccountError::Unknown(name.into()))?;
+        if user.uid.is_root() {
             return Err(AccountError::Root(name.into()));
+        } else if user.uid == geteuid() {
+            return Ok(None);
         } else if !can_switch_users() {
             return Err(AccountError::Unprivileged(name.into()));
         }

@@ -44,8 +44,14 @@ pub enum ConnectionError {
 
 /// Whether a variable is meant for the agent alone, as a setting or by systemd, and is kept from tasks.
 pub fn is_own_setting(name: &std::ffi::OsStr) -> bool {
-    const STARTS: [&str; 6] =
-        ["HIGHWATER_", "NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY", "STATE_DIRECTORY", "JOURNAL_STREAM"];
+    const STARTS: [&str; 6] = [
+        "HIGHWATER_",
+        "NOTIFY_SOCKET",
+        "WATCHDOG_",
+        "CREDENTIALS_DIRECTORY",
+        "STATE_DIRECTORY",
+        "JOURNAL_STREAM",
+    ];
     STARTS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 

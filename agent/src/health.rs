@@ -41,7 +41,8 @@ pub async fn serve(listener: TcpListener, questions: Questions) {
         match listener.accept().await {
             Ok((stream, _)) if connections.len() < MOST_CONNECTIONS => {
                 let mut http = hyper::server::conn::http1::Builder::new();
-                let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service.clone());
+                let connection =
+                    http.keep_alive(false).serve_connection(TokioIo::new(stream), service.clone());
                 connections.spawn(timeout(CONNECTION_LIFE, connection));
             }
             Ok(_) => {}
@@ -55,15 +56,21 @@ struct Unavailable(String);
 impl IntoResponse for Unavailable {
     fn into_response(self) -> Response {
         let status = StatusCode::SERVICE_UNAVAILABLE;
-        let problem = Problem { title: "Service Unavailable".into(), status: status.as_u16(), detail: self.0 };
+        let problem =
+            Problem { title: "Service Unavailable".into(), status: status.as_u16(), detail: self.0 };
         (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
     }
 }
 
 async fn ask(questions: &Questions) -> Result<Status, Unavailable> {
     let (reply, answer) = oneshot::channel();
-    let status = timeout(CONNECTION_LIFE / 2, async { questions.send(reply).await.ok().and(answer.await.ok()) });
-    status.await.ok().flatten().ok_or(Unavailable("the agent is shutting down, or waits for its launcher".into()))
+    let status =
+        timeout(CONNECTION_LIFE / 2, async { questions.send(reply).await.ok().and(answer.await.ok()) });
+    status
+        .await
+        .ok()
+        .flatten()
+        .ok_or(Unavailable("the agent is shutting down, or waits for its launcher".into()))
 }
 
 async fn health(State(questions): State<Questions>) -> Result<Json<Health>, Unavailable> {
@@ -84,7 +91,11 @@ async fn metrics(State(questions): State<Questions>) -> Result<Response, Unavail
         .gauge("memory_used_bytes", "Used by running attempts", load.used.as_f64())
         .gauge("cpus", "The cpus on offer", load.offer.cpus.as_f64())
         .gauge("attempts_running", "Attempts that have not ended", load.running as f64)
-        .gauge("results_unacknowledged", "Results that are not yet on the coordinator's disk", load.unacknowledged as f64)
+        .gauge(
+            "results_unacknowledged",
+            "Results that are not yet on the coordinator's disk",
+            load.unacknowledged as f64,
+        )
         .text();
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())
 }

@@ -121,7 +121,8 @@ pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
 /// Removes each run's folder of logs in which nothing was written since `cutoff`, but for those `in_use`.
 pub fn remove_old(all_logs: &Path, cutoff: SystemTime, in_use: &[PathBuf]) {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let is_old = |entry: &fs::DirEntry| entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at < cutoff);
+    let is_old =
+        |entry: &fs::DirEntry| entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at < cutoff);
     for run in entries(all_logs).filter(is_old).map(|entry| entry.path()) {
         if !in_use.contains(&run) && entries(&run).all(|log| is_old(&log)) {
             _ = fs::remove_dir_all(run);
@@ -165,11 +166,19 @@ mod tests {
 
     #[test]
     fn only_logs_that_are_all_old_and_not_in_use_are_removed() {
-        let root = crate::fixtures::tree(&[("old/a", ""), ("mixed/a", ""), ("mixed/new", ""), ("busy/a", "")]);
+        let root =
+            crate::fixtures::tree(&[("old/a", ""), ("mixed/a", ""), ("mixed/new", ""), ("busy/a", "")]);
         for name in ["old/a", "mixed/a", "busy/a", "old", "mixed", "busy"] {
             File::open(root.path().join(name)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
-        remove_old(root.path(), SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(9), &[root.path().join("busy")]);
-        assert_eq!(["old", "mixed/a", "busy/a"].map(|name| root.path().join(name).exists()), [false, true, true]);
+        remove_old(
+            root.path(),
+            SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(9),
+            &[root.path().join("busy")],
+        );
+        assert_eq!(
+            ["old", "mixed/a", "busy/a"].map(|name| root.path().join(name).exists()),
+            [false, true, true]
+        );
     }
 }

@@ -104,7 +104,8 @@ impl<L: Link> Agent<L> {
         let (registration, lock) = state.register()?;
         let ((ask, questions), mut background) = (mpsc::channel(1), JoinSet::new());
         if let Some(address) = config.listen {
-            let listener = TcpListener::bind(address).await.map_err(|cause| AgentError::Listen { address, cause })?;
+            let listener =
+                TcpListener::bind(address).await.map_err(|cause| AgentError::Listen { address, cause })?;
             background.spawn(health::serve(listener, ask));
         }
         let allowance = Allowance::read()?;
@@ -229,8 +230,9 @@ impl<L: Link> Agent<L> {
         self.command(work.commands);
         if !work.probes.is_empty() {
             let (state, user) = (self.origin.state.clone(), self.origin.config.task_user.clone());
-            self.probes
-                .spawn_blocking(move || work.probes.iter().map(|probe| answer(&state, probe, user.as_deref())).collect());
+            self.probes.spawn_blocking(move || {
+                work.probes.iter().map(|probe| answer(&state, probe, user.as_deref())).collect()
+            });
         }
         for request in work.logs {
             self.background.spawn(send_log(self.link.clone(), self.origin.state.clone(), request));

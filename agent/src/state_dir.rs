@@ -93,7 +93,9 @@ impl StateDir {
         let folder = self.workdir(run, &Workdir::Fresh(PathBuf::new()));
         DirBuilder::new().recursive(true).mode(PASSABLE).create(self.path.join("work"))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let owner = |account: &Account| std::os::unix::fs::lchown(&folder, Some(account.uid.into()), Some(account.gid.into()));
+        let owner = |account: &Account| {
+            std::os::unix::fs::lchown(&folder, Some(account.uid.into()), Some(account.gid.into()))
+        };
         account.map_or(Ok(()), owner)
     }
 

@@ -18,7 +18,8 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 6] = [Self::Succeeded, Self::Failed, Self::OutOfMemory, Self::TimedOut, Self::Cancelled, Self::Lost];
+    pub const ALL: [Self; 6] =
+        [Self::Succeeded, Self::Failed, Self::OutOfMemory, Self::TimedOut, Self::Cancelled, Self::Lost];
 }
 
 impl fmt::Display for Outcome {

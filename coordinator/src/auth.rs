@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-pub use highwater_common::api::{Role, Token as Identity};
 use highwater_common::api::TokenRequest;
+pub use highwater_common::api::{Role, Token as Identity};
 use highwater_common::ids::NodeName;
 use highwater_common::units::Time;
 use highwater_common::workflow::check_name;
@@ -63,7 +63,15 @@ fn identity_for(request: TokenRequest, now: Time) -> Result<Identity, TokenError
         return refuse("only a token that starts runs has a user to run as");
     }
     let node = (role == Role::Agent && !any_node).then(|| node.unwrap_or_else(|| name.as_str().into()));
-    Ok(Identity { owner: owner.unwrap_or_else(|| name.clone()), name, role, run_as, node, created_at: now, revoked_at: None })
+    Ok(Identity {
+        owner: owner.unwrap_or_else(|| name.clone()),
+        name,
+        role,
+        run_as,
+        node,
+        created_at: now,
+        revoked_at: None,
+    })
 }
 
 impl Tokens {
@@ -75,7 +83,8 @@ impl Tokens {
         let first = [(Role::Admin, ADMIN_TOKEN_FILE, new_admin), (Role::Agent, AGENT_TOKEN_FILE, false)];
         for (role, file, _) in first.into_iter().filter(|(.., renew)| is_new || *renew) {
             let (name, any_node) = (role.to_string(), role == Role::Agent);
-            let request = TokenRequest { name, role, owner: None, run_as: None, node: None, any_node, replace: true };
+            let request =
+                TokenRequest { name, role, owner: None, run_as: None, node: None, any_node, replace: true };
             let (secret, made) = tokens.create(request, now)?;
             let path = state_dir.join(file);
             private_file::write(&path, format!("{secret}\n").as_bytes())
@@ -114,7 +123,9 @@ impl Tokens {
 
     fn revoked(&self, name: &str, now: Time) -> Changed {
         let named = self.in_force().filter(|(_, identity)| identity.name == name);
-        named.map(|(hash, identity)| (hash.clone(), Identity { revoked_at: Some(now), ..identity.clone() })).collect()
+        named
+            .map(|(hash, identity)| (hash.clone(), Identity { revoked_at: Some(now), ..identity.clone() }))
+            .collect()
     }
 
     /// Gives the changes back if they leave an admin.
@@ -122,7 +133,11 @@ impl Tokens {
         let is_admin = |identity: &Identity| identity.role == Role::Admin && identity.revoked_at.is_none();
         let stays = self.in_force().any(|(_, identity)| identity.name != name && is_admin(identity));
         let leaves_none = !stays && !changed.iter().any(|(_, identity)| is_admin(identity));
-        if leaves_none && !self.by_hash.is_empty() { Err(TokenError::LastAdmin(name.into())) } else { Ok(changed) }
+        if leaves_none && !self.by_hash.is_empty() {
+            Err(TokenError::LastAdmin(name.into()))
+        } else {
+            Ok(changed)
+        }
     }
 
     /// The token itself, and what there is to store, with the new token last.

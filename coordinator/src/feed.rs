@@ -30,7 +30,12 @@ pub struct Feeds {
 impl Feeds {
     pub fn new(epoch: u32) -> Self {
         // A cursor from before a restart then lies before every change, and still fits a JSON number.
-        Self { runs: HashMap::new(), ended: VecDeque::new(), outcomes: HashMap::new(), next: u64::from(epoch % (1 << 16)) << 36 }
+        Self {
+            runs: HashMap::new(),
+            ended: VecDeque::new(),
+            outcomes: HashMap::new(),
+            next: u64::from(epoch % (1 << 16)) << 36,
+        }
     }
 
     pub fn open(&mut self, run: RunId) {

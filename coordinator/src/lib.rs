@@ -34,7 +34,7 @@ use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
 pub use auth::{ADMIN_TOKEN_FILE, TokenError};
-pub use tls::{CA_FILE, Tls, TlsError};
+pub use tls::{CA_FILE, Tls, TlsError, install_tls_provider};
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_CONNECTIONS: u32 = 32_768;

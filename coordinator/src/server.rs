@@ -49,7 +49,10 @@ impl Census {
     fn admit(&mut self, address: IpAddr) -> Result<(), String> {
         let (own, share) = (self.by_address.get(&address).copied().unwrap_or(0), self.most.div_ceil(4));
         if self.total >= self.most {
-            return Err(format!("the coordinator has the {} connections that it may have. Try again", self.most));
+            return Err(format!(
+                "the coordinator has the {} connections that it may have. Try again",
+                self.most
+            ));
         } else if own >= share && !address.is_loopback() {
             return Err(format!("this address has the {share} connections that one may have. Close some"));
         }
@@ -69,7 +72,8 @@ impl Census {
 impl Server {
     /// Returns once `closing` is cancelled and the requests in progress are answered.
     pub async fn run(self, router: Router, closing: CancellationToken) {
-        let files = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft.saturating_sub(SPARE_FILES).max(soft / 4));
+        let files = getrlimit(Resource::RLIMIT_NOFILE)
+            .map_or(u64::MAX, |(soft, _)| soft.saturating_sub(SPARE_FILES).max(soft / 4));
         let most = self.most_connections.min(usize::try_from(files).unwrap_or(usize::MAX));
         let mut census = Census { most, total: 0, by_address: HashMap::new() };
         let (mut admitted, mut addresses, mut refused) = (JoinSet::new(), HashMap::new(), JoinSet::new());
@@ -85,13 +89,20 @@ impl Server {
                 Some(_) = refused.join_next() => continue,
                 accepted = self.listener.accept() => accepted,
             };
-            let Ok((stream, peer)) = accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}")) else {
+            let Ok((stream, peer)) =
+                accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+            else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let (address, tls) = (peer.ip().to_canonical(), self.tls.clone());
             match census.admit(address) {
-                Ok(()) => _ = addresses.insert(admitted.spawn(serve(stream, tls, router.clone(), closing.clone())).id(), address),
+                Ok(()) => {
+                    _ = addresses.insert(
+                        admitted.spawn(serve(stream, tls, router.clone(), closing.clone())).id(),
+                        address,
+                    )
+                }
                 Err(detail) if refused.len() < MOST_REFUSALS => {
                     refused.spawn(timeout(REFUSAL_TIMEOUT, async move {
                         refuse(open(stream, tls).await?, StatusCode::SERVICE_UNAVAILABLE, &detail).await
@@ -122,10 +133,14 @@ async fn open(stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<Box<dyn Str
 
 /// Answers before, or without, a request.
 async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Option<()> {
-    let problem = Problem { title: status.canonical_reason()?.into(), status: status.as_u16(), detail: detail.into() };
+    let problem =
+        Problem { title: status.canonical_reason()?.into(), status: status.as_u16(), detail: detail.into() };
     let body = serde_json::to_string(&problem).ok()?;
     let head = "content-type: application/problem+json\r\nconnection: close\r\ncontent-length";
-    stream.write_all(format!("HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}", body.len()).as_bytes()).await.ok()?;
+    stream
+        .write_all(format!("HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await
+        .ok()?;
     stream.shutdown().await.ok()?;
     // Closing with a request unread would reset the connection, and the answer with it.
     timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok().map(drop)
@@ -135,7 +150,8 @@ async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, clos
     let Ok(Some(mut stream)) = timeout(HEAD_TIMEOUT, open(stream, tls)).await else { return };
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
-    let mut connection = Box::pin(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
+    let mut connection =
+        Box::pin(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
     let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await else {
         connection.as_mut().graceful_shutdown();
         return drop(connection.await);
@@ -155,7 +171,10 @@ mod tests {
     fn one_host_cannot_take_every_connection() {
         let mut census = Census { most: 8, total: 0, by_address: HashMap::new() };
         let [greedy, other] = [1, 2].map(|host| IpAddr::from([192, 0, 2, host]));
-        assert_eq!([greedy, greedy, greedy, other].map(|address| census.admit(address).is_ok()), [true, true, false, true]);
+        assert_eq!(
+            [greedy, greedy, greedy, other].map(|address| census.admit(address).is_ok()),
+            [true, true, false, true]
+        );
         census.release(greedy);
         assert!(census.admit(greedy).is_ok());
     }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -39,6 +40,16 @@ pub enum TlsError {
     Unusable(#[from] rustls::Error),
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Has this process's HTTP clients use the same cryptography as the coordinator.
+pub fn install_tls_provider() {
+    _ = provider().install_default();
+}
+
 fn in_file<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
     move |cause| TlsError::File { path: path.into(), cause: cause.to_string() }
 }
@@ -59,11 +70,15 @@ impl Tls {
             Self::Generated { names } => issue(&authority(state_dir)?, names)?,
             Self::Own { certificate, key } => {
                 let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-                (chain.map_err(in_file(certificate))?, PrivateKeyDer::from_pem_file(key).map_err(in_file(key))?)
+                (
+                    chain.map_err(in_file(certificate))?,
+                    PrivateKeyDer::from_pem_file(key).map_err(in_file(key))?,
+                )
             }
         };
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+        let builder =
+            ServerConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        let config = builder.with_no_client_auth().with_single_cert(chain, key)?;
         Ok(Some(Arc::new(config).into()))
     }
 }
@@ -75,7 +90,8 @@ fn authority(state_dir: &Path) -> Result<Issuer<'static, KeyPair>, TlsError> {
     let is_new = !key_path.try_exists().map_err(in_file(&key_path))?;
     if is_new {
         _ = std::fs::remove_file(&path);
-        private_file::write(&key_path, KeyPair::generate()?.serialize_pem().as_bytes()).map_err(in_file(&key_path))?;
+        private_file::write(&key_path, KeyPair::generate()?.serialize_pem().as_bytes())
+            .map_err(in_file(&key_path))?;
     }
     let pem = std::fs::read_to_string(&key_path).map_err(in_file(&key_path))?;
     let key = KeyPair::from_pem(&pem).map_err(in_file(&key_path))?;
@@ -99,8 +115,12 @@ fn issue(
         let v4 = address.as_sockaddr_in().map(|address| IpAddr::from(address.ip()));
         Some(v4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))?.to_string())
     });
-    let host = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok()).filter(|name| name.is_ascii());
-    let all: BTreeSet<String> = names.iter().cloned().chain(host).chain(["localhost".into()]).chain(addresses).collect();
+    let host = nix::unistd::gethostname()
+        .ok()
+        .and_then(|name| name.into_string().ok())
+        .filter(|name| name.is_ascii());
+    let all: BTreeSet<String> =
+        names.iter().cloned().chain(host).chain(["localhost".into()]).chain(addresses).collect();
     let (mut params, key) = (CertificateParams::new(Vec::from_iter(all))?, KeyPair::generate()?);
     params.distinguished_name.push(DnType::CommonName, "Highwater coordinator");
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

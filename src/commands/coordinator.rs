@@ -69,7 +69,9 @@ impl TlsArgs {
             (Some(certificate), Some(key)) => Ok(Tls::Own { certificate, key }),
             (Some(_), None) | (None, Some(_)) => Err("--tls-cert and --tls-key go together"),
             _ if !is_asked && (self.plain_http || listen.ip().is_loopback()) => Ok(Tls::Off),
-            _ => Ok(Tls::Generated { names: self.tls_name.into_iter().chain([listen.ip().to_string()]).collect() }),
+            _ => Ok(Tls::Generated {
+                names: self.tls_name.into_iter().chain([listen.ip().to_string()]).collect(),
+            }),
         }
     }
 }
@@ -88,10 +90,16 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     daemon::start_logging();
     daemon::allow_many_files();
-    let config = Config { lease, tls, max_connections, new_admin_token, ..Config::new(state_dir.clone(), listen) };
+    let config =
+        Config { lease, tls, max_connections, new_admin_token, ..Config::new(state_dir.clone(), listen) };
     let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;
     let announcement = Announcement::publish(&state_dir, &Note::of(&coordinator, false))?;
-    tracing::info!("listening on {}://{}, with tokens in {}", coordinator.scheme(), coordinator.address(), state_dir.display());
+    tracing::info!(
+        "listening on {}://{}, with tokens in {}",
+        coordinator.scheme(),
+        coordinator.address(),
+        state_dir.display()
+    );
     let handle = coordinator.handle();
     supervisor.ready(move || handle.clone().answers());
     let mut request = Request::Stop;

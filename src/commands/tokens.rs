@@ -83,5 +83,8 @@ fn table(tokens: &[Token]) {
             or_dash(token.revoked_at.map(ago)),
         ]
     };
-    print::table(["TOKEN", "ROLE", "OWNER", "RUNS AS", "NODE", ">CREATED", ">REVOKED"], tokens.iter().map(row));
+    print::table(
+        ["TOKEN", "ROLE", "OWNER", "RUNS AS", "NODE", ">CREATED", ">REVOKED"],
+        tokens.iter().map(row),
+    );
 }

@@ -99,7 +99,8 @@ pub fn start_logging() {
 
 /// Each connection is an open file, and the usual soft limit is 1,024.
 pub fn allow_many_files() {
-    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }
 
 /// Signals that are caught from the moment this is made.

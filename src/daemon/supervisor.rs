@@ -63,11 +63,18 @@ impl Supervisor {
             match checked.map_err(std::io::Error::other).flatten() {
                 Ok(output) if output.status.success() => {
                     tracing::info!("reloading");
-                    notify(&[NotifyState::Reloading, NotifyState::monotonic_usec_now().unwrap_or(NotifyState::Reloading)]);
+                    notify(&[
+                        NotifyState::Reloading,
+                        NotifyState::monotonic_usec_now().unwrap_or(NotifyState::Reloading),
+                    ]);
                     return Request::Reload;
                 }
-                Ok(output) => tracing::error!("not reloading: {}", String::from_utf8_lossy(&output.stderr).trim()),
-                Err(error) => tracing::error!("not reloading: cannot run {}: {error}", self.program.display()),
+                Ok(output) => {
+                    tracing::error!("not reloading: {}", String::from_utf8_lossy(&output.stderr).trim())
+                }
+                Err(error) => {
+                    tracing::error!("not reloading: cannot run {}: {error}", self.program.display())
+                }
             }
         }
         notify(&[NotifyState::Stopping]);

@@ -42,7 +42,12 @@ impl Note {
         if address.ip().is_unspecified() {
             address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
         }
-        Self { url: format!("{}://{address}", coordinator.scheme()), pid: std::process::id(), version: VERSION.into(), local }
+        Self {
+            url: format!("{}://{address}", coordinator.scheme()),
+            pid: std::process::id(),
+            version: VERSION.into(),
+            local,
+        }
     }
 }
 

@@ -14,8 +14,12 @@ mod history;
 mod jvm;
 mod local;
 mod measuring;
+mod network;
 mod processes;
+mod reloading;
+mod roles;
 mod stages;
+mod users;
 mod workflows;
 
 use std::process::ExitCode;
@@ -42,6 +46,10 @@ fn main() -> ExitCode {
         measuring::trials,
         processes::trials,
         stages::trials,
+        network::trials,
+        reloading::trials,
+        roles::trials,
+        users::trials,
         workflows::trials,
     ];
     libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()

@@ -15,11 +15,18 @@ macro_rules! data {
 }
 
 macro_rules! example {
-    ($name:literal) => { ($name, data!($name, ".yaml"), data!($name, ".cluster.json")) };
+    ($name:literal) => {
+        ($name, data!($name, ".yaml"), data!($name, ".cluster.json"))
+    };
 }
 
 fn sets(stages: &Value) -> Vec<BTreeSet<&str>> {
-    stages.as_array().unwrap().iter().map(|stage| stage.as_array().unwrap().iter().map(text).collect()).collect()
+    stages
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|stage| stage.as_array().unwrap().iter().map(text).collect())
+        .collect()
 }
 
 /// The same text with every size a twelfth as large, which any machine has.
@@ -46,9 +53,11 @@ fn plans_and_real_runs_follow_all_nine_tables(machine: &mut Machine) {
             assert_eq!(sets(&plan["stages"]), stages, "the plan of {name} under {policy}");
 
             // Each under a name of its own, so that it has no history and starts from the file's figures.
-            let real = shrunk(workflow).replace("name: ", &format!("name: {policy}-")).replace("true", "sleep 0.1");
+            let real =
+                shrunk(workflow).replace("name: ", &format!("name: {policy}-")).replace("true", "sleep 0.1");
             let node: Value = serde_json::from_str(&shrunk(cluster)).unwrap();
-            let run = machine.run(&real, &["--policy", policy, "--memory", text(&node["nodes"][0]["memory"])]);
+            let run =
+                machine.run(&real, &["--policy", policy, "--memory", text(&node["nodes"][0]["memory"])]);
             let times = |stage: &BTreeSet<&str>, key| -> BTreeSet<String> {
                 stage.iter().map(|task| text(&last(&run["tasks"][*task])[key]).into()).collect()
             };
@@ -57,7 +66,10 @@ fn plans_and_real_runs_follow_all_nine_tables(machine: &mut Machine) {
                 let (starts, ends) = (times(stage, "started_at"), times(stage, "ended_at"));
                 assert!(starts.last() < ends.first(), "{stage:?} did not run together: {run:#}");
                 let next = stages.get(index + 1).map(|next| times(next, "started_at"));
-                assert!(next.is_none_or(|next| ends.last() <= next.first()), "{stage:?} was not waited for: {run:#}");
+                assert!(
+                    next.is_none_or(|next| ends.last() <= next.first()),
+                    "{stage:?} was not waited for: {run:#}"
+                );
             }
         }
     }

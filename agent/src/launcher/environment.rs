@@ -48,7 +48,8 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     // The agent's own environment describes the agent's user.
     if let Some(Account { name, home, .. }) = additions.account.filter(|_| launch.caller.is_none()) {
-        let own = [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
+        let own =
+            [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
         variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
     }
     variables.extend(launch.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));

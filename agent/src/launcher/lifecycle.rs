@@ -55,7 +55,10 @@ impl Launcher {
         if attach.is_some() || user.is_some() || chores::has_files(&launch) {
             let state = self.state.clone();
             self.workers.run(move || {
-                Done::Prepared(attempt, chores::prepare(&launch, &state, user.as_deref(), umask, attach.as_deref()))
+                Done::Prepared(
+                    attempt,
+                    chores::prepare(&launch, &state, user.as_deref(), umask, attach.as_deref()),
+                )
             });
         } else {
             self.on_chore(Done::Prepared(attempt, Ok(Prepared::default())));
@@ -87,7 +90,8 @@ impl Launcher {
         let serial = self.spawned;
 
         // A program that opens /dev/stdout by name must own the pipe.
-        let (output, output_writer) = acting_as(account.as_ref(), io::pipe).flatten().map_err(NotStarted::node_trouble)?;
+        let (output, output_writer) =
+            acting_as(account.as_ref(), io::pipe).flatten().map_err(NotStarted::node_trouble)?;
         let (connection, files) = attached.unzip();
         fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
             .and_then(|_| Source::Output(serial).watch(&self.epoll, &output))
@@ -99,7 +103,8 @@ impl Launcher {
         let cgroup = cgroup.transpose().map_err(NotStarted::node_trouble)?;
         let own_tmpdir = connection.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
         let make_scratch = || scratch::create(environment::find(caller, "TMPDIR"));
-        let scratch = if own_tmpdir { None } else { acting_as(account.as_ref(), make_scratch).unwrap_or_default() };
+        let scratch =
+            if own_tmpdir { None } else { acting_as(account.as_ref(), make_scratch).unwrap_or_default() };
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
         let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
@@ -138,8 +143,11 @@ impl Launcher {
 
         let footprint = Footprint::new(scratch, account.as_ref(), cgroup.is_none().then_some(leader));
         self.trail.note(&footprint);
-        let remains =
-            Remains { log: LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt), found, account };
+        let remains = Remains {
+            log: LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt),
+            found,
+            account,
+        };
         let mut running =
             Running::new(serial, leader, started, Meter::new(cgroup, leader), footprint, remains);
         (running.output, running.caller, running.jvms) = (Some(output), connection, jvms);
@@ -215,7 +223,8 @@ impl Launcher {
         if let Some(tree) = &mut self.tree {
             tree.release(GroupId::of(&launch), running.meter.into_cgroup());
         }
-        let is_not_empty = |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();
+        let is_not_empty =
+            |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();
         let scratch = running.footprint.scratch.filter(is_not_empty);
         if scratch.is_none() && launch.outputs.is_empty() {
             running.remains.complete(&mut result);

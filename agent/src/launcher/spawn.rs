@@ -239,7 +239,8 @@ impl Child<'_> {
             return Err(Step::Enter);
         }
         // Acting as another user has handed the launcher's files in /proc to root, unless that is undone.
-        let unprotect = || nix::sys::prctl::set_dumpable(true).is_ok() && write_zero(c"/proc/self/oom_score_adj");
+        let unprotect =
+            || nix::sys::prctl::set_dumpable(true).is_ok() && write_zero(c"/proc/self/oom_score_adj");
         if self.inheritance.oom_protected && !unprotect() {
             return Err(Step::SetUp);
         }
@@ -255,7 +256,9 @@ impl Child<'_> {
             }
             libc::umask(self.umask);
             check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?;
-            if !self.account.is_none_or(become_user) || (self.inheritance.capabilities && !drop_capabilities()) {
+            if !self.account.is_none_or(become_user)
+                || (self.inheritance.capabilities && !drop_capabilities())
+            {
                 return Err(Step::SetUp);
             }
             check(libc::chdir(self.workdir.as_ptr()), Step::ChangeFolder)?;

@@ -70,11 +70,17 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn new(scratch: Option<PathBuf>, account: Option<&Account>, leader: Option<Pid>) -> Self {
-        Self { scratch, user: account.map(|account| account.name.clone()), leader: leader.and_then(Identity::of) }
+        Self {
+            scratch,
+            user: account.map(|account| account.name.clone()),
+            leader: leader.and_then(Identity::of),
+        }
     }
 
     fn remove_scratch(&self) {
-        if let (Some(folder), Ok(account)) = (&self.scratch, self.user.as_deref().map_or(Ok(None), Account::find)) {
+        if let (Some(folder), Ok(account)) =
+            (&self.scratch, self.user.as_deref().map_or(Ok(None), Account::find))
+        {
             _ = acting_as(account.as_ref(), || scratch::remove(folder));
         }
     }

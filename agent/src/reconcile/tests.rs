@@ -9,6 +9,7 @@ use crate::fixtures::{attempt, launch};
 
 fn snapshot(launcher: u128) -> Snapshot {
     Snapshot {
+        program: None,
         launcher: Uuid::from_u128(launcher),
         memory: Bytes::gib(1),
         enforcement: Enforcement::Watchdog,
@@ -146,7 +147,7 @@ fn a_grown_reservation_is_news_and_a_change_of_use_is_not() {
 fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
     let mut agent = agent();
     let AttemptId { run, task, .. } = attempt(1);
-    let probes = vec![Probe { run, task, workdir: launch(1).workdir, paths: Vec::new() }];
+    let probes = vec![Probe { run, task, workdir: launch(1).workdir, paths: Vec::new(), user: None }];
     let asked =
         |agent: &mut _| exchange(agent, Orders { probes: probes.clone(), ..Orders::default() }).probes.len();
     assert_eq!((asked(&mut agent), asked(&mut agent)), (1, 0));

@@ -27,7 +27,8 @@ impl Role {
     pub const ALL: [Self; 4] = [Self::Read, Self::Submit, Self::Admin, Self::Agent];
 
     pub fn includes(self, other: Self) -> bool {
-        self == other || matches!((self, other), (Self::Admin, Self::Submit) | (Self::Admin | Self::Submit, Self::Read))
+        self == other
+            || matches!((self, other), (Self::Admin, Self::Submit) | (Self::Admin | Self::Submit, Self::Read))
     }
 }
 

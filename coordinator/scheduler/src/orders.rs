@@ -11,7 +11,8 @@ use crate::node::Delivery;
 use crate::records::AttemptRecord;
 use crate::run::Run;
 
-const DEFAULT_SHELL: [&str; 4] = ["bash", "-euo", "pipefail", "-c"];
+/// Without `--norc`, bash reads start-up files whenever its environment looks like that of an ssh command.
+const DEFAULT_SHELL: [&str; 5] = ["bash", "--norc", "-euo", "pipefail", "-c"];
 
 impl Scheduler {
     /// Orders with a new stamp and nothing else.

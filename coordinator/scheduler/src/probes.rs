@@ -43,7 +43,13 @@ impl Scheduler {
                 if asked.is_none_or(|asked| asked + PATIENCE <= now) {
                     *asked = Some(now);
                     let paths = run.workflow.task(task).inputs().to_vec();
-                    due.push(Probe { run: id, task, workdir: run.workdir(task), paths, user: run.record.user.clone() });
+                    due.push(Probe {
+                        run: id,
+                        task,
+                        workdir: run.workdir(task),
+                        paths,
+                        user: run.record.user.clone(),
+                    });
                 }
                 open += 1;
                 if open == BATCH {

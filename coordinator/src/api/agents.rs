@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json};
 use axum::body::Bytes;
 use axum::extract::{Query, State};
+use axum::{Extension, Json};
 use highwater_common::link::{LogChunk, LogPosition, Orders, Report};
 use highwater_common::workflow::check_name;
 
@@ -28,7 +28,9 @@ pub async fn exchange(
     let report: Report = extract::json(&body)?;
     if !app.tokens().may_speak_for(&agent, &report.node) {
         let (token, node) = (agent.name, report.node);
-        return Err(ApiError::forbidden(format!("the token `{token}` is not for the node {node}, which needs its own")));
+        return Err(ApiError::forbidden(format!(
+            "the token `{token}` is not for the node {node}, which needs its own"
+        )));
     }
     app.exchange(report).await.map(Json)
 }

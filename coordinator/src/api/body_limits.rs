@@ -21,7 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const SLOWEST_PER_SECOND: Bytes = Bytes::kib(16);
 
 fn too_large(most: Bytes) -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than the {most} that this route takes"))
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("the body is larger than the {most} that this route takes"),
+    )
 }
 
 struct Limited {
@@ -55,7 +58,8 @@ impl HttpBody for Limited {
             let detail = format!("the body came slower than {SLOWEST_PER_SECOND} a second, or stopped");
             return self.refuse(ApiError::new(StatusCode::REQUEST_TIMEOUT, detail));
         };
-        self.received += Bytes(frame.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum());
+        self.received +=
+            Bytes(frame.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum());
         if self.received > self.most {
             return self.refuse(too_large(self.most));
         }

@@ -15,7 +15,9 @@ use crate::event_loop::Stopped;
 fn identify(app: &App, request: &Request) -> Result<Identity, ApiError> {
     let unauthorized = |detail| ApiError::new(StatusCode::UNAUTHORIZED, detail);
     let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let bearer = header
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let (_, token) = bearer.ok_or_else(|| {
         unauthorized("a token is needed. Send `Authorization: Bearer TOKEN`. The first is admin.token in the coordinator's state directory")
     })?;
@@ -30,7 +32,9 @@ async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) ->
     let identity = identify(&app, &request)?;
     if !identity.role.includes(needed) {
         let Identity { name, role, .. } = identity;
-        return Err(ApiError::forbidden(format!("the token `{name}` has the role {role}, and this needs {needed}")));
+        return Err(ApiError::forbidden(format!(
+            "the token `{name}` has the role {role}, and this needs {needed}"
+        )));
     }
     request.extensions_mut().insert(identity);
     let _in_progress = (needed != Role::Agent).then(|| InProgress::new(&app)).transpose()?;
@@ -46,7 +50,11 @@ pub async fn with_role(
 }
 
 /// Looking needs the role `read`, and all else `submit`.
-pub async fn by_method(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, ApiError> {
+pub async fn by_method(
+    State(app): State<Arc<App>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
     let needed = if request.method().is_safe() { Role::Read } else { Role::Submit };
     admit(app, request, next, needed).await
 }

@@ -23,15 +23,27 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
     let up = || nodes.iter().filter(|node| node.state == NodeState::Up);
     let total = |figure: fn(&Node) -> f64| up().map(figure).fold(0.0, |sum, part| sum + part);
     let tasks = |state: fn(&Counts) -> u64| runs.iter().map(state).sum();
-    let states = [("waiting", tasks(|it| it.waiting)), ("queued", tasks(|it| it.queued)), ("running", tasks(|it| it.running))];
+    let states = [
+        ("waiting", tasks(|it| it.waiting)),
+        ("queued", tasks(|it| it.queued)),
+        ("running", tasks(|it| it.running)),
+    ];
     let no_nodes = [(NodeState::Up, 0), (NodeState::Down, 0)];
     let text = Metrics::new("highwater")
-        .gauge("store_writable", "1 while the store takes new work", f64::from(app.require_writable().is_ok()))
+        .gauge(
+            "store_writable",
+            "1 while the store takes new work",
+            f64::from(app.require_writable().is_ok()),
+        )
         .gauge("runs_live", "Runs that have not ended", runs.len() as f64)
         .gauges("tasks", "Tasks that have not ended", "state", states)
         .counters("attempts", "Attempts that have ended since the coordinator started", "outcome", outcomes)
         .gauges("nodes", "Nodes", "state", nodes.iter().map(|node| (node.state, 1)).chain(no_nodes))
-        .gauge("memory_capacity_bytes", "The memory of the nodes that are up", total(|node| node.memory_bytes.as_f64()))
+        .gauge(
+            "memory_capacity_bytes",
+            "The memory of the nodes that are up",
+            total(|node| node.memory_bytes.as_f64()),
+        )
         .gauge("memory_reserved_bytes", "Reserved on them", total(|node| node.reserved_bytes.as_f64()))
         .gauge("memory_used_bytes", "Used on them", total(|node| node.used_bytes.as_f64()))
         .gauge("cpus", "Their cpus", total(|node| node.cpus.as_f64()))

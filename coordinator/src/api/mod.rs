@@ -74,7 +74,18 @@ impl App {
         let (log_relay, requests, closing) =
             (logs::Relay::default(), watch::Sender::new(Some(0)), CancellationToken::new());
         let starting = std::array::from_fn(|_| Mutex::new(()));
-        Self { core, log_relay, requests, closing, store, writer, tokens: tokens.into(), clock, local, starting }
+        Self {
+            core,
+            log_relay,
+            requests,
+            closing,
+            store,
+            writer,
+            tokens: tokens.into(),
+            clock,
+            local,
+            starting,
+        }
     }
 
     /// Runs work that reads the store, or grows with a workflow, off the threads that answer requests.
@@ -117,7 +128,9 @@ fn taking(most: Bytes, routes: Routes) -> Routes {
 
 /// For readers where the method changes nothing, and else for submitters.
 fn client_routes() -> Routes {
-    let with_workflows = Routes::new().routes(routes!(runs::list, submissions::submit_file)).routes(routes!(submissions::submit));
+    let with_workflows = Routes::new()
+        .routes(routes!(runs::list, submissions::submit_file))
+        .routes(routes!(submissions::submit));
     let with_history = Routes::new().routes(routes!(history::export, history::import));
     let others = Routes::new()
         .routes(routes!(runs::show))
@@ -130,7 +143,9 @@ fn client_routes() -> Routes {
         .routes(routes!(nodes::list))
         .routes(routes!(kinds::list))
         .routes(routes!(kinds::show, history::forget));
-    taking(SMALL_BODY, others).merge(taking(WORKFLOW_BODY, with_workflows)).merge(taking(MAX_FILE_BYTES, with_history))
+    taking(SMALL_BODY, others)
+        .merge(taking(WORKFLOW_BODY, with_workflows))
+        .merge(taking(MAX_FILE_BYTES, with_history))
 }
 
 /// For readers, whatever the method.
@@ -139,15 +154,26 @@ fn question_routes() -> Routes {
 }
 
 fn admin_routes() -> Routes {
-    taking(SMALL_BODY, Routes::new().routes(routes!(tokens::list, tokens::create)).routes(routes!(tokens::revoke)))
+    taking(
+        SMALL_BODY,
+        Routes::new().routes(routes!(tokens::list, tokens::create)).routes(routes!(tokens::revoke)),
+    )
 }
 
 fn agent_routes() -> Routes {
-    taking(REPORT_BODY, Routes::new().route(EXCHANGE_ROUTE, post(agents::exchange)).route(LOG_ROUTE, post(agents::receive_log)))
+    taking(
+        REPORT_BODY,
+        Routes::new()
+            .route(EXCHANGE_ROUTE, post(agents::exchange))
+            .route(LOG_ROUTE, post(agents::receive_log)),
+    )
 }
 
 fn open_routes() -> Routes {
-    Routes::new().routes(routes!(health::health)).routes(routes!(health::ready)).routes(routes!(metrics::metrics))
+    Routes::new()
+        .routes(routes!(health::health))
+        .routes(routes!(health::ready))
+        .routes(routes!(metrics::metrics))
 }
 
 /// The OpenAPI document. The agents' routes are between Highwater's own parts, and are not in it.

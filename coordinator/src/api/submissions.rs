@@ -197,8 +197,14 @@ impl App {
             let history = store.history_for(&workflow, &owner)?;
             store.put_workflow(id, &workflow, caller.as_ref())?;
             let record = RunRecord::new(id, &workflow, &owner, clock.now());
-            let record =
-                RunRecord { policy: policy.unwrap_or(workflow.policy), user, workdir, bounds, fail_fast, ..record };
+            let record = RunRecord {
+                policy: policy.unwrap_or(workflow.policy),
+                user,
+                workdir,
+                bounds,
+                fail_fast,
+                ..record
+            };
             let source =
                 RunSource { caller: caller.map(Arc::new), history, ..RunSource::new(record, workflow) };
             Ok((id, Some((source.prepare(), writes))))
@@ -214,7 +220,12 @@ impl App {
         Ok(id)
     }
 
-    async fn restart(self: Arc<Self>, id: RunId, caller: Identity, mut retry: Retry) -> Result<RunId, ApiError> {
+    async fn restart(
+        self: Arc<Self>,
+        id: RunId,
+        caller: Identity,
+        mut retry: Retry,
+    ) -> Result<RunId, ApiError> {
         self.require_writable()?;
         let (_alone, clock) = (self.exclusively(id).await, self.clock);
         let run = (self.read(move |store| {

@@ -59,7 +59,10 @@ pub async fn list(State(app): State<Arc<App>>) -> Json<TokenList> {
 /// Makes a token. For admins.
 #[utoipa::path(post, path = "/api/v1/tokens", operation_id = "create_token", request_body = TokenRequest,
     responses((status = 201, description = "The token, which is never shown again", body = NewToken), Refusal))]
-pub async fn create(State(app): State<Arc<App>>, body: Bytes) -> Result<(StatusCode, Json<NewToken>), ApiError> {
+pub async fn create(
+    State(app): State<Arc<App>>,
+    body: Bytes,
+) -> Result<(StatusCode, Json<NewToken>), ApiError> {
     let (request, now) = (extract::json(&body)?, app.clock.now());
     let (token, details) = app.change_tokens(move |tokens| tokens.create(request, now)).await?;
     Ok((StatusCode::CREATED, Json(NewToken { details, token })))

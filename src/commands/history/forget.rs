@@ -2,7 +2,6 @@
 
 use clap::Args;
 use highwater_common::api::Forgotten;
-use reqwest::Method;
 
 use crate::args::ClientArgs;
 use crate::client::Client;
@@ -17,8 +16,7 @@ pub struct Arguments {
 
 pub async fn execute(Arguments { kind }: Arguments, options: &ClientArgs) -> Result<(), Failure> {
     let mut client = Client::connect(&options.target)?;
-    let response = client.send(Method::DELETE, &["kinds", &kind], |request| request).await?;
-    let gone: Forgotten = response.json().await.map_err(|error| client.unreachable(&error))?;
+    let gone: Forgotten = client.delete(&["kinds", &kind]).await?;
     if options.json {
         print::json(&gone);
     } else {

@@ -32,7 +32,8 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments, options: &ClientArgs) -> Result<(), Failure> {
     let (csv, local) = gather(&arguments)?;
     let mut client = Client::connect(&options.target)?;
-    let response = client.send(Method::POST, &["history"], |request| request.body(csv.clone())).await?;
+    let response =
+        client.send_patiently(Method::POST, &["history"], |request| request.body(csv.clone())).await?;
     let mut report: ImportReport = response.json().await.map_err(|error| client.unreachable(&error))?;
     local.skipped_by_reason.into_iter().for_each(|(reason, count)| report.skip(reason, count));
     report.notices.extend(local.notices);

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -14,6 +15,7 @@ use super::{Machine, Printed, eventually, signal};
 pub struct Daemon {
     command: Command,
     child: Child,
+    ca_file: PathBuf,
     /// Where it listens.
     pub url: String,
 }
@@ -32,7 +34,8 @@ impl Daemon {
         let log =
             File::options().create(true).append(true).open(machine.path(&format!("{name}.log"))).unwrap();
         command.arg("--state-dir").arg(machine.path(name)).args(["--listen", &address]).stderr(log);
-        Self { child: command.spawn().unwrap(), command, url: format!("http://{address}") }
+        let url = format!("{}://{address}", if arguments.contains(&"--tls") { "https" } else { "http" });
+        Self { child: command.spawn().unwrap(), command, ca_file: machine.path(name).join("ca.crt"), url }
     }
 
     pub fn signal(&self, number: Signal) {
@@ -49,8 +52,9 @@ impl Daemon {
 
     /// Sends a request, and gives the status and the body. The status is 0 where nothing answered.
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
-        _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only(self.authority()).build().unwrap();
+        highwater_coordinator::install_tls_provider();
+        let authority = std::fs::read(&self.ca_file).map(|pem| reqwest::Certificate::from_pem(&pem).unwrap());
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only(authority).build().unwrap();
         let request =
             client.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_owned());
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));

@@ -12,6 +12,7 @@ pub enum Need {
     /// It runs once, under whatever enforcement there is.
     Nothing,
     Cgroup,
+    Root,
     /// It runs twice: under a cgroup, and under the watchdog.
     EachEnforcement,
     Program(&'static str),
@@ -25,6 +26,9 @@ fn lack(need: &Need) -> Option<String> {
         |name| std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(name).exists());
     match *need {
         Need::Cgroup if !*HAS_CGROUP => Some("this user can have no cgroup here".into()),
+        Need::Root if !nix::unistd::geteuid().is_root() => {
+            Some("it takes root to become another user".into())
+        }
         Need::Program(name) if !on_path(name) => Some(format!("{name} is not installed")),
         _ => None,
     }

@@ -40,8 +40,7 @@ integration_tests() {
     local skips
     skips=$(guest ssh highwater-tests --list | sed -n 's/: test$//p' |
         grep -vxFf <(printf '%s::cgroup\n' "$@") | sed 's/^/--skip=/' | xargs)
-    # With SSH_CLIENT set, Debian's bash reads its start-up files even for a script.
-    guest ssh env -u SSH_CLIENT CI=1 HIGHWATER_TEST_BINARY=/usr/local/bin/highwater \
+    guest ssh env CI=1 HIGHWATER_TEST_BINARY=/usr/local/bin/highwater \
         highwater-tests --test-threads 2 --exact "$skips" | tee "$GUEST_DIR/tests.log"
     grep -q "^test result: ok\. $# passed" "$GUEST_DIR/tests.log" || fail "not all of these tests exist: $*"
 }

@@ -69,6 +69,7 @@ impl Launcher {
         let ended =
             self.unacknowledged.iter().map(|(attempt, end)| Ended { attempt: *attempt, end: end.clone() });
         Snapshot {
+            program: None,
             launcher: self.id,
             memory: self.ledger.capacity(),
             enforcement: Enforcement::CgroupV2,
