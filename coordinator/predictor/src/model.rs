@@ -1,67 +1,108 @@
-//! One kind's model: the largest recent peak, scaled up for a larger input.
+//! All that is known of one kind, and the answers that have been worked out from it.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
+use std::hash::Hash;
 
-use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
-use highwater_common::units::{Bytes, duration};
+use highwater_common::units::Bytes;
 
-use crate::{DurationEstimate, MemoryEstimate, Query};
+use crate::duration::{DurationModel, NodeSpeeds, Outlook};
+use crate::forecast::{FeatureNames, Place, PlaceKey};
+use crate::memory::{MemoryModel, Price};
+use crate::{MemoryEstimate, Query, stack};
 
-/// How many of a kind's latest observations count.
-pub const WINDOW: usize = 8;
-const MARGIN: f64 = 1.1;
+/// The most answers of each sort that are kept for a kind.
+const MOST_ANSWERS: usize = 1024;
+/// The stack is fitted again when the runs have grown by a quarter, or by this many.
+const LONGEST_STACK_WAIT: u64 = 2000;
+
+/// The answers given since the last revision.
+#[derive(Clone, Debug, Default)]
+struct Answers {
+    memory: HashMap<(PlaceKey, [Option<Bytes>; 3]), Option<MemoryEstimate>>,
+    duration: HashMap<PlaceKey, Option<Outlook>>,
+}
+
+fn keep<K: Eq + Hash, V>(answers: &mut HashMap<K, V>, question: K, answer: V) {
+    if answers.len() >= MOST_ANSWERS {
+        answers.clear();
+    }
+    answers.insert(question, answer);
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
-    successes: VecDeque<Observation>,
-    /// A cap that was outgrown since the last success.
-    exceeded: Option<Bytes>,
+    pub names: FeatureNames,
+    pub memory: MemoryModel,
+    pub duration: DurationModel,
     revision: u64,
+    answers: Option<Box<Answers>>,
+    /// Names the latest fit that was handed out, and the number of runs that there had been by then.
+    pub fit_ticket: u64,
+    runs_at_fit: u64,
 }
 
 impl Model {
-    pub fn observe(&mut self, observation: &Observation) {
-        match observation.outcome {
-            Outcome::Succeeded => {
-                if self.successes.len() == WINDOW {
-                    self.successes.pop_front();
-                }
-                self.successes.push_back(observation.clone());
-                self.exceeded = None;
-            }
-            Outcome::OutOfMemory => self.exceeded = self.exceeded.max(observation.peak_bytes),
-            _ => return,
-        }
-        self.revision += 1;
+    /// Returns whether the model must be revised.
+    pub fn observe(&mut self, observation: &Observation, speeds: &mut NodeSpeeds) -> bool {
+        self.names.extend(&observation.features);
+        let place = self.names.place(observation.input_bytes, &observation.features);
+        self.memory.observe(&place, observation) | self.duration.observe(&place, observation, speeds)
+    }
+
+    pub fn revise(&mut self, revision: u64, price: Price) {
+        self.revision = revision;
+        self.answers = None;
+        self.memory.renew_terms(price);
     }
 
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    pub fn memory(&self, query: &Query) -> Option<MemoryEstimate> {
-        let growth = |seen: &Observation| match (query.input, seen.input_bytes) {
-            (Some(now), Some(then)) if then > Bytes::ZERO => (now.as_f64() / then.as_f64()).max(1.0),
-            _ => 1.0,
-        };
-        let peaks =
-            self.successes.iter().filter_map(|seen| Some(seen.peak_bytes?.times(growth(seen) * MARGIN)));
-        let first = peaks.chain(self.exceeded.max(query.exceeded).map(|cap| cap.times(2.0))).max()?;
-        let doubled = |last: &Bytes| (*last < query.largest).then(|| last.times(2.0).min(query.largest));
-        let ladder = std::iter::successors(Some(first.max(Bytes(1))), doubled).collect();
-        Some(MemoryEstimate { ladder, observations: self.successes.len() })
+    fn runs(&self) -> u64 {
+        self.memory.forecaster.first_serial() + self.memory.forecaster.window().len() as u64
     }
 
-    pub fn duration(&self, _query: &Query) -> Option<DurationEstimate> {
-        let seconds: Vec<f64> =
-            self.successes.iter().filter_map(|seen| Some(seen.duration?.as_secs_f64())).collect();
-        let count = seconds.len() as f64;
-        let mean = seconds.iter().sum::<f64>() / count;
-        let variance = seconds.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / count;
-        (!seconds.is_empty()).then(|| DurationEstimate {
-            mean: duration::from_seconds(mean),
-            deviation: duration::from_seconds(variance.sqrt()),
-        })
+    pub fn wants_fit(&self) -> bool {
+        let window = self.memory.forecaster.window();
+        window.len() >= stack::LEAST_RUNS
+            && self.runs() >= self.runs_at_fit + (self.runs_at_fit / 4).min(LONGEST_STACK_WAIT)
+            && window.iter().any(|sample| sample.place.features != window[0].place.features)
+    }
+
+    pub fn await_fit(&mut self, ticket: u64) {
+        (self.fit_ticket, self.runs_at_fit) = (ticket, self.runs());
+    }
+
+    pub fn memory(&mut self, query: &Query) -> Option<MemoryEstimate> {
+        let place = self.memory.forecaster.round(self.names.place(query.input, query.features));
+        let question = (place.key(), [query.requested, query.exceeded, Some(query.largest)]);
+        if let Some(answer) = self.answers.as_ref().and_then(|answers| answers.memory.get(&question)) {
+            return answer.clone();
+        }
+        let seconds = self.outlook(place.clone()).map(|outlook| outlook.anywhere().mean.as_secs_f64());
+        let answer = self.memory.estimate(&place, query, seconds);
+        if self.memory.forecaster.is_ripe() {
+            keep(&mut self.answers.get_or_insert_default().memory, question, answer.clone());
+        }
+        answer
+    }
+
+    pub fn duration(&mut self, query: &Query) -> Option<Outlook> {
+        self.outlook(self.names.place(query.input, query.features))
+    }
+
+    fn outlook(&mut self, place: Place) -> Option<Outlook> {
+        let place = self.duration.forecaster.round(place);
+        let question = place.key();
+        if let Some(answer) = self.answers.as_ref().and_then(|answers| answers.duration.get(&question)) {
+            return *answer;
+        }
+        let answer = self.duration.outlook(&place);
+        if self.duration.forecaster.is_ripe() {
+            keep(&mut self.answers.get_or_insert_default().duration, question, answer);
+        }
+        answer
     }
 }

@@ -1,0 +1,225 @@
+//! Forecasts the logarithm of one quantity of one kind, by a mixture of experts.
+//!
+//! New samples wait, and forecasts stay as they are, until there are enough of them or one is a surprise.
+
+mod distribution;
+mod mixture;
+mod panel;
+mod place;
+mod product;
+mod trend;
+
+use std::sync::Arc;
+
+pub use distribution::Atom;
+pub use mixture::Mixture;
+pub use panel::Trend;
+pub use place::{FeatureNames, Place, PlaceKey};
+pub use product::Product;
+
+use crate::WINDOW;
+use crate::stack::Stack;
+use mixture::Losses;
+use panel::{Fitted, Panel};
+
+/// Up to this many samples, a fit is cheap to repeat and is not kept: such kinds come by the million.
+const FEW_SAMPLES: usize = 8;
+/// New samples wait until they are this fraction of all so far, or [`LONGEST_WAIT`].
+const WAIT_DIVISOR: u64 = 32;
+const LONGEST_WAIT: u64 = 1024;
+/// The experts are judged on about this many of the samples that wait together.
+const JUDGED_PER_WAIT: u64 = 8;
+/// Once the window is full, inputs are rounded to this share of their range, or [`COARSEST_STEP`].
+const STEP_SHARE: f64 = 1.0 / 48.0;
+const COARSEST_STEP: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quantity {
+    /// In bytes. Its upper quantiles matter.
+    Memory,
+    /// In seconds. Its middle matters.
+    Duration,
+}
+
+impl Quantity {
+    /// Whether two log values are far enough apart to matter, both in ratio and in amount.
+    fn differs(self, low: f64, high: f64) -> bool {
+        let (log_ratio, amount) = match self {
+            Self::Memory => (0.1, f64::from(1 << 20)),
+            Self::Duration => (0.5, 0.5),
+        };
+        high - low > log_ratio && high.exp() - low.exp() > amount
+    }
+}
+
+/// One run.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub place: Place,
+    /// The logarithm of the quantity.
+    pub value: f64,
+    /// How much it counts in a distribution.
+    pub weight: f64,
+    /// How much an error on it counts against an expert.
+    pub stake: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Forecaster {
+    quantity: Quantity,
+    /// Oldest first: the window that forecasts rest on, then those that wait.
+    samples: Vec<Sample>,
+    waiting: usize,
+    /// How many samples there have ever been.
+    count: u64,
+    since_surprise: u64,
+    losses: Losses,
+    ripe: Option<Box<Ripe>>,
+}
+
+/// What is kept only for a kind with more than a few samples.
+#[derive(Clone, Debug, Default)]
+struct Ripe {
+    panel: Option<Panel>,
+    stack: Option<Arc<Stack>>,
+    /// The losses with those of the waiting samples, which must not affect forecasts yet.
+    next_losses: Losses,
+}
+
+impl Forecaster {
+    pub fn new(quantity: Quantity) -> Self {
+        let (samples, losses) = (Vec::new(), Losses::default());
+        Self { quantity, samples, waiting: 0, count: 0, since_surprise: 0, losses, ripe: None }
+    }
+
+    /// The samples that forecasts rest on.
+    pub fn window(&self) -> &[Sample] {
+        &self.samples[..self.samples.len() - self.waiting]
+    }
+
+    /// The number of the window's first sample, among all that there have been.
+    pub fn first_serial(&self) -> u64 {
+        self.count - self.samples.len() as u64
+    }
+
+    /// Whether answers are worth keeping.
+    pub fn is_ripe(&self) -> bool {
+        self.ripe.is_some()
+    }
+
+    fn wait(&self) -> u64 {
+        (self.count / WAIT_DIVISOR).min(self.since_surprise / 2).clamp(1, LONGEST_WAIT)
+    }
+
+    /// Judges the experts on a sample, and returns what they had forecast. In a flood most are passed over.
+    pub fn judge(&mut self, sample: &Sample) -> Option<f64> {
+        if !(self.waiting as u64).is_multiple_of(self.wait().div_ceil(JUDGED_PER_WAIT)) {
+            return None;
+        }
+        let opinions =
+            self.with_panel(|this, panel| panel.opinions(this.window(), &sample.place, |_, _| true))?;
+        let beliefs = self.losses.beliefs(opinions.iter().map(|opinion| opinion.rank), self.window().len());
+        let losses = self.ripe.as_mut().map_or(&mut self.losses, |ripe| &mut ripe.next_losses);
+        losses.charge(&opinions, sample, self.quantity);
+        Some(Mixture::of(opinions, &beliefs).centre())
+    }
+
+    /// Returns whether forecasts have changed.
+    pub fn add(&mut self, sample: Sample) -> bool {
+        self.since_surprise = if self.is_surprise(&sample) { 0 } else { self.since_surprise + 1 };
+        if !self.is_ripe() {
+            self.samples.reserve_exact(1);
+        }
+        self.samples.push(sample);
+        self.count += 1;
+        self.waiting += 1;
+        let is_due = self.waiting as u64 >= self.wait();
+        if is_due {
+            self.settle();
+        }
+        is_due
+    }
+
+    /// Whether the sample lies outside all that the best trend has seen.
+    fn is_surprise(&mut self, sample: &Sample) -> bool {
+        if self.count < WAIT_DIVISOR {
+            return false;
+        }
+        let range = self.with_panel(|this, panel| this.best_at(panel, &sample.place).range_at(&sample.place));
+        range.flatten().is_some_and(|(low, high)| {
+            self.quantity.differs(high, sample.value) || self.quantity.differs(sample.value, low)
+        })
+    }
+
+    /// Takes the waiting samples into the window.
+    pub fn settle(&mut self) {
+        self.waiting = 0;
+        self.samples.drain(..self.samples.len().saturating_sub(WINDOW));
+        if let Some(ripe) = &mut self.ripe {
+            ripe.panel = None;
+            self.losses = ripe.next_losses.clone();
+        } else if self.samples.len() > FEW_SAMPLES {
+            self.ripe = Some(Box::new(Ripe { next_losses: self.losses.clone(), ..Ripe::default() }));
+        }
+    }
+
+    pub fn install(&mut self, stack: Stack) {
+        if let Some(ripe) = &mut self.ripe {
+            (ripe.stack, ripe.panel) = (Some(Arc::new(stack)), None);
+        }
+    }
+
+    /// `None` without samples.
+    pub fn forecast(&mut self, place: &Place) -> Option<Mixture> {
+        self.with_panel(|this, panel| {
+            let ranks = panel.levels(place).map(|(fitted, _)| fitted.trend.rank());
+            let beliefs = this.losses.beliefs(ranks, this.window().len());
+            let is_believed = |rank, focus| beliefs.of(rank, focus).is_some();
+            Mixture::of(panel.opinions(this.window(), place, is_believed), &beliefs)
+        })
+    }
+
+    /// In a flood, rounds the input, so that like tasks share one answer.
+    pub fn round(&mut self, mut place: Place) -> Place {
+        if self.count > WINDOW as u64
+            && let Some(input) = &mut place.input
+            && let Some(Some(seen)) = self.with_panel(|_, panel| panel.inputs)
+            && seen.range() > 0.0
+        {
+            let step = (seen.range() * STEP_SHARE).min(COARSEST_STEP);
+            *input = (*input / step).round() * step;
+        }
+        place
+    }
+
+    /// The trend that has done best, and the ratio of the 95th percentile around it to the median.
+    pub fn best_trend(&mut self) -> Option<(Trend, f64)> {
+        let latest = self.window().last()?.place.clone();
+        self.with_panel(|this, panel| {
+            let best = this.best_at(panel, &latest);
+            (best.trend.clone(), (best.all.quantiles[2] - best.all.quantiles[0]).exp())
+        })
+    }
+
+    fn best_at<'a>(&self, panel: &'a Panel, place: &Place) -> &'a Fitted {
+        let loss = |fitted: &Fitted| self.losses.least_of(fitted.trend.rank());
+        let trends = panel.levels(place).map(|(fitted, _)| fitted);
+        trends.min_by(|a, b| loss(a).total_cmp(&loss(b))).unwrap_or(&panel.trends[0])
+    }
+
+    /// Fits the panel if need be. `None` without samples.
+    fn with_panel<T>(&mut self, action: impl FnOnce(&Self, &Panel) -> T) -> Option<T> {
+        if self.window().is_empty() {
+            return None;
+        }
+        if self.ripe.as_ref().is_none_or(|ripe| ripe.panel.is_none()) {
+            let stack = self.ripe.as_ref().and_then(|ripe| ripe.stack.as_ref());
+            let panel = Panel::fit(self.window(), self.first_serial(), stack);
+            match &mut self.ripe {
+                Some(ripe) => ripe.panel = Some(panel),
+                None => return Some(action(self, &panel)),
+            }
+        }
+        Some(action(self, self.ripe.as_ref()?.panel.as_ref()?))
+    }
+}

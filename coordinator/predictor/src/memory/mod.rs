@@ -1,0 +1,150 @@
+//! One kind's memory: what its successes, its failures and its requests say of the next task's need.
+
+mod budget;
+mod ladder;
+
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Observation;
+use highwater_common::units::Bytes;
+
+pub use budget::{Budget, Price};
+
+use crate::forecast::{Forecaster, Place, Quantity, Sample};
+use crate::{MemoryEstimate, Query, WINDOW};
+use ladder::{Problem, log};
+
+/// Wastage is bytes × time, so a run counts as this power of its duration.
+const DURATION_POWER: f64 = 0.3;
+/// A repeat of earlier runs is first given at most this many times the most that they needed.
+const REPEAT_MARGIN: f64 = 1.2;
+/// After a repeat has needed more than that, so many must keep within it before the rule holds again.
+const REPEATS_TO_TRUST: u8 = 8;
+/// A lower bound holds for tasks that are no more than this far below it on any axis.
+const BOUND_TOLERANCE: f64 = 0.1;
+/// A lower bound that nothing has confirmed or refuted lapses after this many successes.
+const BOUND_SUCCESSES: u8 = 16;
+
+/// An attempt ran out of memory, and it is not yet known how much it needs.
+#[derive(Clone, Debug)]
+struct LowerBound {
+    bytes: Bytes,
+    place: Place,
+    successes_since: u8,
+}
+
+impl LowerBound {
+    fn covers(&self, place: &Place) -> bool {
+        let gap = |axis| Some(self.place.along(axis)? - place.along(axis)?);
+        (0..place.axes()).filter_map(gap).all(|gap| gap <= BOUND_TOLERANCE)
+    }
+}
+
+/// What estimates depend on besides the forecast. It is renewed only with the kind's revision.
+#[derive(Clone, Copy, Debug, Default)]
+struct Terms {
+    price: Price,
+    trusts_request: bool,
+    trusts_repeats: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct MemoryModel {
+    pub forecaster: Forecaster,
+    bound: Option<Box<LowerBound>>,
+    /// How many more runs must keep within their request, or within the runs that they repeat, for trust.
+    request_doubt: usize,
+    repeat_doubt: u8,
+    terms: Terms,
+}
+
+impl Default for MemoryModel {
+    fn default() -> Self {
+        let forecaster = Forecaster::new(Quantity::Memory);
+        Self { forecaster, bound: None, request_doubt: 0, repeat_doubt: 0, terms: Terms::default() }
+    }
+}
+
+impl MemoryModel {
+    /// Returns whether estimates have changed.
+    pub fn observe(&mut self, place: &Place, observation: &Observation) -> bool {
+        let Some(need) = observation.need().filter(|need| *need > Bytes::ZERO) else { return false };
+        match observation.outcome {
+            Outcome::Succeeded => self.learn(place, need, observation),
+            Outcome::OutOfMemory => self.raise_bound(place, need),
+            _ => false,
+        }
+    }
+
+    fn learn(&mut self, place: &Place, need: Bytes, observation: &Observation) -> bool {
+        let was_over_request = observation.requested_bytes.is_some_and(|requested| need > requested);
+        self.request_doubt = if was_over_request { WINDOW } else { self.request_doubt.saturating_sub(1) };
+        if let Some(most) = self.most_for_repeat(place) {
+            let was_over = log(need) > most;
+            self.repeat_doubt = if was_over { REPEATS_TO_TRUST } else { self.repeat_doubt.saturating_sub(1) };
+        }
+        let seconds = 1.0 + observation.duration.unwrap_or_default().as_secs_f64();
+        let (weight, stake) = (seconds.powf(DURATION_POWER), seconds.sqrt());
+        let sample = Sample { place: place.clone(), value: log(need), weight, stake };
+        self.forecaster.judge(&sample);
+        let has_changed = self.forecaster.add(sample);
+
+        let lifted = self.bound.take_if(|bound| {
+            bound.successes_since += 1;
+            need >= bound.bytes || bound.covers(place) || bound.successes_since >= BOUND_SUCCESSES
+        });
+        if lifted.is_some() {
+            self.forecaster.settle();
+        }
+        has_changed || lifted.is_some()
+    }
+
+    fn raise_bound(&mut self, place: &Place, bytes: Bytes) -> bool {
+        let is_news = self.bound.as_ref().is_none_or(|bound| bytes > bound.bytes);
+        if is_news {
+            self.bound = Some(Box::new(LowerBound { bytes, place: place.clone(), successes_since: 0 }));
+        }
+        is_news
+    }
+
+    pub fn renew_terms(&mut self, price: Price) {
+        self.terms =
+            Terms { price, trusts_request: self.request_doubt == 0, trusts_repeats: self.repeat_doubt == 0 };
+    }
+
+    pub fn lower_bound(&self) -> Option<Bytes> {
+        self.bound.as_ref().map(|bound| bound.bytes)
+    }
+
+    /// `None` unless the window has runs at this very place.
+    fn most_for_repeat(&self, place: &Place) -> Option<f64> {
+        let repeated = self.forecaster.window().iter().filter(|sample| sample.place == *place);
+        repeated.map(|sample| sample.value).reduce(f64::max).map(|most| most + REPEAT_MARGIN.ln())
+    }
+
+    /// `seconds` is how long the task is expected to take.
+    pub fn estimate(&mut self, place: &Place, query: &Query, seconds: Option<f64>) -> Option<MemoryEstimate> {
+        // Another task's failure must not put this one beyond what it can be given.
+        let bound = self.bound.as_ref().filter(|bound| bound.covers(place));
+        let bound = bound.map(|bound| bound.bytes.min(Bytes(query.largest.0.saturating_sub(1))));
+        let exceeded = query.exceeded.max(bound);
+        let Some(need) = self.forecaster.forecast(place) else {
+            let ladder = ladder::blind(exceeded?, query.requested, query.largest);
+            return Some(MemoryEstimate { typical: ladder[0], ladder, observations: 0 });
+        };
+        let typical = need.centre().exp();
+        let problem = Problem {
+            need: &need,
+            requested: query.requested,
+            trusts_request: self.terms.trusts_request && exceeded < query.requested,
+            exceeded,
+            most_at_first: self.most_for_repeat(place).filter(|_| self.terms.trusts_repeats),
+            largest: query.largest,
+            failure_price: self.terms.price.for_task(typical, seconds),
+        };
+        Some(MemoryEstimate {
+            ladder: problem.solve(),
+            typical: Bytes::from_f64(typical.round()).max(exceeded.unwrap_or_default()),
+            observations: self.forecaster.window().len(),
+        })
+    }
+}

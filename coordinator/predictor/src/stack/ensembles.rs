@@ -1,0 +1,75 @@
+//! The stack's first level: gradient boosting, AdaBoost and extra trees.
+
+use fastrand::Rng;
+
+use super::tree::{Row, Shape, Tree};
+
+const TREES: usize = 12;
+const BOOSTED: Shape = Shape { depth: 3, least_leaf_rows: 3 };
+const EXTRA: Shape = Shape { depth: 6, least_leaf_rows: 2 };
+const LEARNING_RATE: f64 = 0.3;
+
+#[derive(Clone, Debug)]
+pub struct Ensembles {
+    gradient: Vec<Tree>,
+    /// Each with its say in the vote.
+    adaptive: Vec<(Tree, f64)>,
+    extra: Vec<Tree>,
+}
+
+impl Ensembles {
+    pub fn fit(rows: &[Row], random: &mut Rng) -> Self {
+        let extra = (0..TREES).map(|_| Tree::grow(&mut rows.to_vec(), EXTRA, Some(random))).collect();
+        Self { gradient: gradient_boost(rows.to_vec()), adaptive: ada_boost(rows.to_vec()), extra }
+    }
+
+    pub fn predict(&self, inputs: &[f64]) -> [f64; 3] {
+        let sum = |trees: &[Tree]| trees.iter().map(|tree| tree.predict(inputs)).sum::<f64>();
+        [LEARNING_RATE * sum(&self.gradient), self.vote(inputs), sum(&self.extra) / TREES as f64]
+    }
+
+    /// The weighted median of the AdaBoost trees.
+    fn vote(&self, inputs: &[f64]) -> f64 {
+        let mut votes: Vec<_> =
+            self.adaptive.iter().map(|(tree, say)| (tree.predict(inputs), *say)).collect();
+        votes.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let mut to_half = votes.iter().map(|vote| vote.1).sum::<f64>() / 2.0;
+        let median = votes.iter().find(|vote| {
+            to_half -= vote.1;
+            to_half <= 0.0
+        });
+        median.map_or(0.0, |vote| vote.0)
+    }
+}
+
+/// Each tree is fitted to what those before it left over.
+fn gradient_boost(mut rows: Vec<Row>) -> Vec<Tree> {
+    let next = |_| {
+        let tree = Tree::grow(&mut rows, BOOSTED, None);
+        rows.iter_mut().for_each(|row| row.target -= LEARNING_RATE * tree.predict(row.inputs));
+        tree
+    };
+    (0..TREES).map(next).collect()
+}
+
+/// AdaBoost.R2 with a linear loss: each tree gives more weight to the rows that the last one missed.
+fn ada_boost(mut rows: Vec<Row>) -> Vec<(Tree, f64)> {
+    let mut trees = Vec::new();
+    while trees.len() < TREES {
+        let tree = Tree::grow(&mut rows, BOOSTED, None);
+        let error = |row: &Row| (row.target - tree.predict(row.inputs)).abs();
+        let worst = rows.iter().map(error).fold(f64::MIN_POSITIVE, f64::max);
+        let total: f64 = rows.iter().map(|row| row.weight).sum();
+        let loss = rows.iter().map(|row| row.weight / total * error(row) / worst).sum::<f64>();
+        if loss <= 0.0 || loss >= 0.5 {
+            if trees.is_empty() {
+                trees.push((tree, 1.0));
+            }
+            break;
+        }
+        let odds = loss / (1.0 - loss);
+        rows.iter_mut().for_each(|row| row.weight *= odds.powf(1.0 - error(row) / worst) / total);
+        trees.push((tree, -odds.ln()));
+    }
+    trees
+}
