@@ -45,9 +45,11 @@ pub struct Model {
 impl Model {
     /// Returns whether the model must be revised.
     pub fn observe(&mut self, observation: &Observation, speeds: &mut NodeSpeeds) -> bool {
-        self.names.extend(&observation.features);
+        let has_new_names = self.names.extend(&observation.features);
         let place = self.names.place(observation.input_bytes, &observation.features);
-        self.memory.observe(&place, observation) | self.duration.observe(&place, observation, speeds)
+        has_new_names
+            | self.memory.observe(&place, observation)
+            | self.duration.observe(&place, observation, speeds)
     }
 
     pub fn revise(&mut self, revision: u64, price: Price) {

@@ -10,8 +10,10 @@ const LOSS_KEPT: f64 = 0.98;
 const LEAST_LOSS: f64 = 0.002;
 /// One run's error counts up to this many e-folds.
 const LARGEST_ERROR: f64 = 1.5;
+/// A reservation that is too small costs a whole attempt, however narrowly it missed.
+const MISS_LOSS: f64 = 0.03;
 /// Belief goes by loss to the power of minus this × √runs.
-const SHARPNESS: f64 = 1.3;
+const SHARPNESS: f64 = 2.0;
 const MOST_RUNS: f64 = 50.0;
 /// An expert with less belief than this, relative to the best, is not asked.
 const LEAST_BELIEF: f64 = 0.02;
@@ -62,11 +64,11 @@ fn loss(distribution: &Distribution, value: f64, quantity: Quantity) -> f64 {
     let error = |forecast: f64| (value - forecast).clamp(-LARGEST_ERROR, LARGEST_ERROR);
     match quantity {
         Quantity::Duration => error(distribution.histogram.centre).abs(),
-        // The pinball loss, at quantiles that allow for the smoothing.
+        // The pinball loss at quantiles that allow for the smoothing, plus a sum for missing a high one.
         Quantity::Memory => (LEVELS.into_iter().zip(distribution.histogram.quantiles).zip([0.0, 1.0, 2.0]))
             .map(|((level, quantile), widths)| {
                 let error = error(quantile + widths * distribution.width);
-                (level * error).max((level - 1.0) * error)
+                if error > 0.0 { level * error + MISS_LOSS * widths } else { (level - 1.0) * error }
             })
             .sum(),
     }

@@ -16,6 +16,7 @@ pub use mixture::Mixture;
 pub use panel::Trend;
 pub use place::{FeatureNames, Place, PlaceKey};
 pub use product::Product;
+pub use trend::weighted_median;
 
 use crate::WINDOW;
 use crate::stack::Stack;
@@ -181,7 +182,7 @@ impl Forecaster {
 
     /// In a flood, rounds the input, so that like tasks share one answer.
     pub fn round(&mut self, mut place: Place) -> Place {
-        if self.count > WINDOW as u64
+        if self.first_serial() > 0
             && let Some(input) = &mut place.input
             && let Some(Some(seen)) = self.with_panel(|_, panel| panel.inputs)
             && seen.range() > 0.0

@@ -54,12 +54,15 @@ pub struct PlaceKey(Option<u64>, Box<[Option<u64>]>);
 pub struct FeatureNames(Vec<String>);
 
 impl FeatureNames {
-    pub fn extend(&mut self, features: &Features) {
+    /// Returns whether any was new.
+    pub fn extend(&mut self, features: &Features) -> bool {
+        let known = self.0.len();
         for name in features.keys() {
             if self.0.len() < MOST_FEATURES && !self.0.contains(name) {
                 self.0.push(name.clone());
             }
         }
+        self.0.len() > known
     }
 
     pub fn of_axis(&self, axis: usize) -> Option<&str> {

@@ -7,7 +7,7 @@ use super::{Place, Sample};
 const FIXED_SHARES: [f64; 6] = [0.0, 0.5, 0.75, 0.9, 0.97, 0.995];
 /// Keeps the powers small where axes move together, or hardly move.
 const RIDGE: f64 = 0.002;
-/// A sample counts half when its error is this many times the median error.
+/// A sample counts half when its error, or its distance from the centre, is this many times the median.
 const OUTLYING: f64 = 4.0;
 /// The trend stays within this many e-folds of the values seen.
 const REACH: f64 = 9.0;
@@ -31,10 +31,11 @@ impl Product {
             return None;
         }
         let table = Table::of(samples)?;
-        let rough = table.best_fit(&vec![1.0; samples.len()])?;
+        let mut trust = table.trust_by_place();
+        let rough = table.best_fit(&trust)?;
         let errors: Vec<f64> = table.errors(&rough).collect();
         let usual = median(errors.clone())?.max(0.01) * OUTLYING;
-        let trust: Vec<f64> = errors.iter().map(|error| 1.0 / (1.0 + (error / usual).powi(2))).collect();
+        trust.iter_mut().zip(errors).for_each(|(trust, error)| *trust /= 1.0 + (error / usual).powi(2));
         table.best_fit(&trust)
     }
 
@@ -89,6 +90,14 @@ impl<'a> Table<'a> {
 
     fn rows(&self) -> impl Iterator<Item = &[f64]> {
         self.cells.chunks_exact(self.centre.len() + 1)
+    }
+
+    /// A fit would bend to a sample that lies far from the rest, and its error would not give it away.
+    fn trust_by_place(&self) -> Vec<f64> {
+        let furthest = |row: &[f64]| row.iter().fold(0.0, |most, cell| cell.abs().max(most));
+        let distances: Vec<f64> = self.rows().map(furthest).collect();
+        let far = median(distances.clone()).unwrap_or(1.0) * OUTLYING;
+        distances.iter().map(|distance| 1.0 / (1.0 + (distance / far).powi(6))).collect()
     }
 
     fn errors(&self, product: &Product) -> impl Iterator<Item = f64> {

@@ -12,7 +12,9 @@ const ASSUMPTION_WEIGHT: f64 = 0.003;
 const REACH: f64 = 8.0;
 const LEAST_REACH: f64 = 3.0;
 /// Up to this many points, a slope is taken from every pair of them.
-const FEW_POINTS: usize = 8;
+const FEW_POINTS: usize = 16;
+/// A pair counts at most this many times as much as the median pair.
+const MOST_PAIR_WEIGHT: f64 = 3.0;
 
 /// The samples that have an input, as (log input, log value) in order of input. Never empty.
 pub struct Points(Vec<(f64, f64)>);
@@ -109,12 +111,29 @@ impl Power {
     }
 }
 
-/// Theil and Sen's estimator. Of many points it pairs only those half the list apart, in linear time.
+/// Theil and Sen's estimator, with each pair weighted by how far apart it is. Of many points it pairs only
+/// those half the list apart.
 fn median_slope(points: &[(f64, f64)]) -> Option<f64> {
     let count = points.len();
     let gaps = if count <= FEW_POINTS { 1..count } else { count / 2..count / 2 + 1 };
     let pairs = gaps.flat_map(|gap| points.iter().zip(&points[gap..]));
-    median(pairs.filter(|(a, b)| b.0 > a.0).map(|(a, b)| (b.1 - a.1) / (b.0 - a.0)).collect())
+    let slopes = pairs.filter(|(a, b)| b.0 > a.0).map(|(a, b)| ((b.1 - a.1) / (b.0 - a.0), b.0 - a.0));
+    let mut slopes: Vec<_> = slopes.collect();
+    // The pairs of one wild point must not outweigh all the others.
+    let most_weight = MOST_PAIR_WEIGHT * median(slopes.iter().map(|slope| slope.1).collect())?;
+    slopes.iter_mut().for_each(|slope| slope.1 = slope.1.min(most_weight));
+    weighted_median(slopes)
+}
+
+/// Of (value, weight).
+pub fn weighted_median(mut values: Vec<(f64, f64)>) -> Option<f64> {
+    values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let mut to_half = values.iter().map(|value| value.1).sum::<f64>() / 2.0;
+    let middle = values.iter().find(|value| {
+        to_half -= value.1;
+        to_half < 0.0
+    });
+    middle.map(|value| value.0)
 }
 
 /// The upper one, of an even number.

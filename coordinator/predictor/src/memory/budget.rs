@@ -8,9 +8,11 @@ use highwater_common::history::Observation;
 /// The reservations that may be too small, for each task.
 const FAILURES_PER_TASK: f64 = 0.0375;
 /// The price while failures are on budget, as a share of the mean task's byte-seconds.
-const BASE_PRICE: f64 = 0.1;
+const BASE_PRICE: f64 = 0.3;
 /// The e-folds by which the price rises for each standard deviation of failures over budget.
-const GAIN: f64 = 1.3;
+const GAIN: f64 = 1.5;
+/// The deviation counts as no more than this, or a long history could stay over budget for good.
+const MOST_DEVIATION: f64 = 3.0;
 const LEAST_STEER: f64 = -2.0;
 const MOST_STEER: f64 = 8.0;
 /// The price is at most this many times the task's own need, so that small tasks get sensible sizes too.
@@ -61,8 +63,8 @@ impl Budget {
 
     pub fn price(&self) -> Price {
         let allowed = FAILURES_PER_TASK * self.tasks;
-        let steer =
-            (GAIN * (self.failures - allowed) / (1.0 + allowed).sqrt()).clamp(LEAST_STEER, MOST_STEER);
+        let steer = (GAIN * (self.failures - allowed) / (1.0 + allowed).sqrt().min(MOST_DEVIATION))
+            .clamp(LEAST_STEER, MOST_STEER);
         Price { share: BASE_PRICE * steer.exp(), mean_byte_seconds: self.mean_byte_seconds }
     }
 }

@@ -14,6 +14,9 @@ const LONG_STEP: f64 = 2.0 * std::f64::consts::LN_2;
 const HORIZON: f64 = 2.0;
 /// A reservation is also an estimate, so the first is not a gamble at worse odds than this.
 const MOST_FIRST_RISK: f64 = 0.4;
+/// Nor, whatever the price of failure, does it have a margin wider than this to avoid so small a risk.
+const WIDE_MARGIN: f64 = 0.18;
+const SMALL_RISK: f64 = 0.015;
 /// The share of its chance that a need above the request keeps, while the kind has never exceeded one.
 const ABOVE_REQUEST_SHARE: f64 = 0.03;
 /// Rungs are tried this many kernel widths above an atom.
@@ -71,8 +74,10 @@ impl Problem<'_> {
             let (next, cost) = self.cheapest(&candidates, from..=last, risk);
             (candidates[index].next, candidates[index].later_cost) = (Some(next), cost);
         }
-        let to = candidates.partition_point(|first| first.size <= most_at_first).saturating_sub(1);
         let chance_of_trying = exceeded.map_or(1.0, &risk);
+        let up_to = |size: f64| candidates.partition_point(|first| first.size <= size).saturating_sub(1);
+        let safe_enough = candidates.partition_point(|first| first.risk > SMALL_RISK * chance_of_trying);
+        let to = safe_enough.max(up_to(self.need.centre() + WIDE_MARGIN)).min(up_to(most_at_first));
         let from = candidates.partition_point(|first| first.risk > MOST_FIRST_RISK * chance_of_trying);
         let (first, _) = self.cheapest(&candidates, from.min(to)..=to, chance_of_trying);
 

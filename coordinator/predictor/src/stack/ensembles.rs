@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::tree::{Row, Shape, Tree};
+use crate::forecast::weighted_median;
 
 const TREES: usize = 12;
 const BOOSTED: Shape = Shape { depth: 3, least_leaf_rows: 3 };
@@ -30,15 +31,8 @@ impl Ensembles {
 
     /// The weighted median of the AdaBoost trees.
     fn vote(&self, inputs: &[f64]) -> f64 {
-        let mut votes: Vec<_> =
-            self.adaptive.iter().map(|(tree, say)| (tree.predict(inputs), *say)).collect();
-        votes.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let mut to_half = votes.iter().map(|vote| vote.1).sum::<f64>() / 2.0;
-        let median = votes.iter().find(|vote| {
-            to_half -= vote.1;
-            to_half <= 0.0
-        });
-        median.map_or(0.0, |vote| vote.0)
+        let votes = self.adaptive.iter().map(|(tree, say)| (tree.predict(inputs), *say));
+        weighted_median(votes.collect()).unwrap_or(0.0)
     }
 }
 

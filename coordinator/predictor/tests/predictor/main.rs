@@ -1,0 +1,10 @@
+//! The predictor, through its public interface, on generated histories.
+
+mod backtest;
+mod duration;
+mod explanation;
+mod features;
+mod memory;
+mod properties;
+mod revisions;
+mod support;
