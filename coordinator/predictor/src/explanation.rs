@@ -97,6 +97,7 @@ pub fn explain<'a>(observations: impl IntoIterator<Item = &'a Observation>) -> E
         predictor.fit_now();
     }
     let Some(model) = predictor.models.get_mut(&kind) else { return Explanation::default() };
+    model.settle();
     let ratio = |part: f64, whole: f64| (whole > 0.0).then(|| part / whole);
     Explanation {
         memory: learned(&mut model.memory.forecaster, &model.names),
@@ -112,7 +113,6 @@ pub fn explain<'a>(observations: impl IntoIterator<Item = &'a Observation>) -> E
 }
 
 fn learned(forecaster: &mut Forecaster, names: &FeatureNames) -> Option<Learned> {
-    forecaster.settle();
     let latest = forecaster.window().last()?.place.clone();
     let (trend, spread) = forecaster.best_trend()?;
     let trend = match trend {

@@ -62,6 +62,7 @@ impl Predictor {
         let price = self.budget.price();
         for (kind, mut model) in other.models {
             if !self.models.contains_key(&kind) {
+                model.settle();
                 model.revise(self.serial, price);
                 if model.wants_fit() {
                     self.wanting_fit.insert(kind.clone());

@@ -52,6 +52,12 @@ impl Model {
             | self.duration.observe(&place, observation, speeds)
     }
 
+    /// Takes in the runs that wait. A revision must follow.
+    pub fn settle(&mut self) {
+        self.memory.forecaster.settle();
+        self.duration.settle();
+    }
+
     pub fn revise(&mut self, revision: u64, price: Price) {
         self.revision = revision;
         self.answers = None;

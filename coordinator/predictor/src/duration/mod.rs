@@ -135,11 +135,16 @@ impl DurationModel {
         if error.is_some() || self.tally.runs == 0.0 {
             self.tally.add(setting, crowding, error.unwrap_or(0.0));
         }
-        let has_changed = self.forecaster.add(sample);
+        let has_changed = self.forecaster.add(sample, Some(seconds));
         if has_changed {
             self.settled_tally = None;
         }
         has_changed
+    }
+
+    pub fn settle(&mut self) {
+        self.forecaster.settle();
+        self.settled_tally = None;
     }
 
     pub fn outlook(&mut self, place: &Place) -> Option<Outlook> {

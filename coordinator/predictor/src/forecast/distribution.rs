@@ -3,12 +3,10 @@
 /// The quantiles by which an opinion is summarised and judged.
 pub const LEVELS: [f64; 3] = [0.5, 0.8, 0.95];
 
-/// The kernel's width: a least value, a part for a short history, a share of the upper spread of the
-/// values, and a part for each e-fold by which the input lies beyond those seen.
+/// The kernel's width: a least value, a part for a short history, and a share of the upper spread of the values.
 const LEAST_WIDTH: f64 = 0.002;
 const WIDTH_WHEN_NEW: f64 = 0.012;
-const WIDTH_PER_SPREAD: f64 = 0.25;
-const WIDTH_PER_BEYOND: f64 = 0.01;
+const WIDTH_PER_SPREAD: f64 = 0.2;
 /// The chance, after one run, that the next is unlike it. It falls with the number of runs.
 const STRAY_CHANCE: f64 = 0.12;
 const STRAY_WIDTH: f64 = 0.12;
@@ -85,14 +83,12 @@ pub struct Distribution {
 }
 
 impl Distribution {
-    /// `beyond` is how far the task's log input lies above all those of the kind's `runs`.
-    pub fn smooth(histogram: Histogram, runs: usize, beyond: f64) -> Self {
+    pub fn smooth(histogram: Histogram, runs: usize) -> Self {
         let [_, high, highest] = histogram.quantiles;
         let spread = (highest - (histogram.centre + 3.0 * high) / 4.0).clamp(0.0, 0.5);
         let width = LEAST_WIDTH
             + WIDTH_WHEN_NEW / (runs as f64).sqrt()
-            + WIDTH_PER_SPREAD * spread / histogram.effective_count.sqrt()
-            + WIDTH_PER_BEYOND * beyond.min(3.0);
+            + WIDTH_PER_SPREAD * spread / histogram.effective_count.sqrt();
         Self { width, stray_chance: STRAY_CHANCE / histogram.effective_count, histogram }
     }
 

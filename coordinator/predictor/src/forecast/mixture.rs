@@ -13,7 +13,7 @@ const LARGEST_ERROR: f64 = 1.5;
 /// A reservation that is too small costs a whole attempt, however narrowly it missed.
 const MISS_LOSS: f64 = 0.03;
 /// Belief goes by loss to the power of minus this × √runs.
-const SHARPNESS: f64 = 2.0;
+const SHARPNESS: f64 = 1.6;
 const MOST_RUNS: f64 = 50.0;
 /// An expert with less belief than this, relative to the best, is not asked.
 const LEAST_BELIEF: f64 = 0.02;

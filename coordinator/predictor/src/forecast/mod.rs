@@ -4,6 +4,7 @@
 
 mod distribution;
 mod mixture;
+mod pace;
 mod panel;
 mod place;
 mod product;
@@ -21,18 +22,14 @@ pub use trend::weighted_median;
 use crate::WINDOW;
 use crate::stack::Stack;
 use mixture::Losses;
+use pace::Pace;
 use panel::{Fitted, Panel};
 
 /// Up to this many samples, a fit is cheap to repeat and is not kept: such kinds come by the million.
 const FEW_SAMPLES: usize = 8;
-/// New samples wait until they are this fraction of all so far, or [`LONGEST_WAIT`].
-const WAIT_DIVISOR: u64 = 32;
-const LONGEST_WAIT: u64 = 1024;
-/// The experts are judged on about this many of the samples that wait together.
-const JUDGED_PER_WAIT: u64 = 8;
-/// Once the window is full, inputs are rounded to this share of their range, or [`COARSEST_STEP`].
-const STEP_SHARE: f64 = 1.0 / 48.0;
-const COARSEST_STEP: f64 = 0.01;
+/// Once the window is full, the log of an input is rounded to a share of their range, up to a limit.
+const ROUNDING: (f64, f64) = (1.0 / 48.0, 0.01);
+const BRIEF_ROUNDING: (f64, f64) = (1.0 / 12.0, 0.08);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quantity {
@@ -70,10 +67,7 @@ pub struct Forecaster {
     quantity: Quantity,
     /// Oldest first: the window that forecasts rest on, then those that wait.
     samples: Vec<Sample>,
-    waiting: usize,
-    /// How many samples there have ever been.
-    count: u64,
-    since_surprise: u64,
+    pace: Pace,
     losses: Losses,
     ripe: Option<Box<Ripe>>,
 }
@@ -90,17 +84,17 @@ struct Ripe {
 impl Forecaster {
     pub fn new(quantity: Quantity) -> Self {
         let (samples, losses) = (Vec::new(), Losses::default());
-        Self { quantity, samples, waiting: 0, count: 0, since_surprise: 0, losses, ripe: None }
+        Self { quantity, samples, pace: Pace::default(), losses, ripe: None }
     }
 
     /// The samples that forecasts rest on.
     pub fn window(&self) -> &[Sample] {
-        &self.samples[..self.samples.len() - self.waiting]
+        &self.samples[..self.samples.len() - self.pace.waiting()]
     }
 
     /// The number of the window's first sample, among all that there have been.
     pub fn first_serial(&self) -> u64 {
-        self.count - self.samples.len() as u64
+        self.pace.count() - self.samples.len() as u64
     }
 
     /// Whether answers are worth keeping.
@@ -108,17 +102,14 @@ impl Forecaster {
         self.ripe.is_some()
     }
 
-    fn wait(&self) -> u64 {
-        (self.count / WAIT_DIVISOR).min(self.since_surprise / 2).clamp(1, LONGEST_WAIT)
-    }
-
     /// Judges the experts on a sample, and returns what they had forecast. In a flood most are passed over.
     pub fn judge(&mut self, sample: &Sample) -> Option<f64> {
-        if !(self.waiting as u64).is_multiple_of(self.wait().div_ceil(JUDGED_PER_WAIT)) {
+        if !self.pace.judges_next() {
             return None;
         }
-        let opinions =
-            self.with_panel(|this, panel| panel.opinions(this.window(), &sample.place, |_, _| true))?;
+        let opinions = self.with_panel_for(&sample.place, |this, panel| {
+            panel.opinions(this.window(), &sample.place, |_, _| true)
+        })?;
         let beliefs = self.losses.beliefs(opinions.iter().map(|opinion| opinion.rank), self.window().len());
         let losses = self.ripe.as_mut().map_or(&mut self.losses, |ripe| &mut ripe.next_losses);
         losses.charge(&opinions, sample, self.quantity);
@@ -126,15 +117,13 @@ impl Forecaster {
     }
 
     /// Returns whether forecasts have changed.
-    pub fn add(&mut self, sample: Sample) -> bool {
-        self.since_surprise = if self.is_surprise(&sample) { 0 } else { self.since_surprise + 1 };
+    pub fn add(&mut self, sample: Sample, seconds: Option<f64>) -> bool {
+        let is_surprise = !self.pace.is_eager() && self.is_surprise(&sample);
         if !self.is_ripe() {
             self.samples.reserve_exact(1);
         }
         self.samples.push(sample);
-        self.count += 1;
-        self.waiting += 1;
-        let is_due = self.waiting as u64 >= self.wait();
+        let is_due = self.pace.add(seconds, is_surprise);
         if is_due {
             self.settle();
         }
@@ -143,9 +132,6 @@ impl Forecaster {
 
     /// Whether the sample lies outside all that the best trend has seen.
     fn is_surprise(&mut self, sample: &Sample) -> bool {
-        if self.count < WAIT_DIVISOR {
-            return false;
-        }
         let range = self.with_panel(|this, panel| this.best_at(panel, &sample.place).range_at(&sample.place));
         range.flatten().is_some_and(|(low, high)| {
             self.quantity.differs(high, sample.value) || self.quantity.differs(sample.value, low)
@@ -154,7 +140,7 @@ impl Forecaster {
 
     /// Takes the waiting samples into the window.
     pub fn settle(&mut self) {
-        self.waiting = 0;
+        self.pace.settle();
         self.samples.drain(..self.samples.len().saturating_sub(WINDOW));
         if let Some(ripe) = &mut self.ripe {
             ripe.panel = None;
@@ -172,7 +158,7 @@ impl Forecaster {
 
     /// `None` without samples.
     pub fn forecast(&mut self, place: &Place) -> Option<Mixture> {
-        self.with_panel(|this, panel| {
+        self.with_panel_for(place, |this, panel| {
             let ranks = panel.levels(place).map(|(fitted, _)| fitted.trend.rank());
             let beliefs = this.losses.beliefs(ranks, this.window().len());
             let is_believed = |rank, focus| beliefs.of(rank, focus).is_some();
@@ -180,15 +166,16 @@ impl Forecaster {
         })
     }
 
-    /// In a flood, rounds the input, so that like tasks share one answer.
+    /// In a flood, rounds the input up, so that like tasks share one answer.
     pub fn round(&mut self, mut place: Place) -> Place {
         if self.first_serial() > 0
             && let Some(input) = &mut place.input
             && let Some(Some(seen)) = self.with_panel(|_, panel| panel.inputs)
             && seen.range() > 0.0
         {
-            let step = (seen.range() * STEP_SHARE).min(COARSEST_STEP);
-            *input = (*input / step).round() * step;
+            let (share, limit) = if self.pace.is_brief() { BRIEF_ROUNDING } else { ROUNDING };
+            let step = (seen.range() * share).min(limit);
+            *input = (*input / step).ceil() * step;
         }
         place
     }
@@ -206,6 +193,15 @@ impl Forecaster {
         let loss = |fitted: &Fitted| self.losses.least_of(fitted.trend.rank());
         let trends = panel.levels(place).map(|(fitted, _)| fitted);
         trends.min_by(|a, b| loss(a).total_cmp(&loss(b))).unwrap_or(&panel.trends[0])
+    }
+
+    /// Spares a full fit in the commonest case: a few runs of the very task that is asked about.
+    fn with_panel_for<T>(&mut self, place: &Place, action: impl FnOnce(&Self, &Panel) -> T) -> Option<T> {
+        let window = self.window();
+        match !self.is_ripe() && !window.is_empty() && window.iter().all(|sample| sample.place == *place) {
+            true => Some(action(self, &Panel::flat(window))),
+            false => self.with_panel(action),
+        }
     }
 
     /// Fits the panel if need be. `None` without samples.

@@ -150,11 +150,17 @@ impl Panel {
             Product::fit(samples).map(Trend::Product),
             stack.cloned().map(Trend::Stack),
         ];
-        // A feature that is missing stands for the usual value.
-        let usual = Place { input: inputs.map(|inputs| inputs.middle), features: usual_features(&trends) };
+        // For a sample that lacks what a trend goes by: the middle input, and features that are all missing.
+        let usual = Place { input: inputs.map(|inputs| inputs.middle), features: Box::new([None]) };
         let fit = |trend| Fitted::new(trend, samples, first_serial, &usual);
         let trends: Vec<Fitted> = trends.into_iter().flatten().map(fit).collect();
         Self { highest: trends[0].extremes.1, trends, inputs, only_place }
+    }
+
+    /// Is cheaper than a fit, and as good for a place where all the samples are.
+    pub fn flat(samples: &[Sample]) -> Self {
+        let flat = Fitted::new(Trend::Flat, samples, 0, &Place::default());
+        Self { highest: flat.extremes.1, trends: vec![flat], inputs: None, only_place: None }
     }
 
     /// The trends that have something to say of the place, with their levels there.
@@ -170,12 +176,12 @@ impl Panel {
         place: &Place,
         wanted: impl Fn(usize, Focus) -> bool,
     ) -> Vec<Opinion> {
-        let beyond = place.input.zip(self.inputs).map_or(0.0, |(input, seen)| (input - seen.most).max(0.0));
+        let is_beyond = place.input.zip(self.inputs).is_some_and(|(input, seen)| input > seen.most);
         let near_decay = 1.0 - 1.0 / (1.0 + NEAR_SHARE * (samples.len() as f64).sqrt());
         let (mut opinions, mut nearest) = (Vec::with_capacity(self.trends.len() * FOCUSES.len()), None);
         for (fitted, level) in self.levels(place) {
             let (rank, expected) = (fitted.trend.rank(), level + fitted.all.quantiles[0]);
-            let is_new_ground = beyond > 0.0 || matches!(fitted.trend, Trend::Product(_) | Trend::Stack(_));
+            let is_new_ground = is_beyond || matches!(fitted.trend, Trend::Product(_) | Trend::Stack(_));
             let share = if is_new_ground { 1.0 } else { OVERSHOOT_SHARE };
             let ceiling = self.highest.max(expected) + MOST_OVERSHOOT;
             let carry = |residual: f64| {
@@ -191,17 +197,12 @@ impl Panel {
                         histogram(samples, &fitted.residuals, order.iter().map(|near| near.1), near_decay)
                     }
                 };
-                let distribution = Distribution::smooth(residuals.map(carry), samples.len(), beyond);
+                let distribution = Distribution::smooth(residuals.map(carry), samples.len());
                 opinions.push(Opinion { rank, focus, distribution });
             }
         }
         opinions
     }
-}
-
-fn usual_features(trends: &[Option<Trend>]) -> Box<[Option<f64>]> {
-    let goes_by_features = trends.iter().flatten().any(|t| matches!(t, Trend::Product(_) | Trend::Stack(_)));
-    if goes_by_features { Box::new([None]) } else { Box::default() }
 }
 
 /// The distances and indices of the samples nearest to the place. Among equals, the newest comes first.

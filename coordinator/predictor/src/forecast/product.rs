@@ -4,7 +4,9 @@ use super::trend::{STEEPEST, median};
 use super::{Place, Sample};
 
 /// The fixed parts that are tried, as shares of a low value among the samples.
-const FIXED_SHARES: [f64; 6] = [0.0, 0.5, 0.75, 0.9, 0.97, 0.995];
+const FIXED_SHARES: [f64; 5] = [0.0, 0.5, 0.75, 0.9, 0.98];
+/// Those of the first fit, which only has to show up the odd samples.
+const ROUGH_SHARES: [f64; 1] = [0.5];
 /// Keeps the powers small where axes move together, or hardly move.
 const RIDGE: f64 = 0.002;
 /// A sample counts half when its error, or its distance from the centre, is this many times the median.
@@ -32,11 +34,11 @@ impl Product {
         }
         let table = Table::of(samples)?;
         let mut trust = table.trust_by_place();
-        let rough = table.best_fit(&trust)?;
+        let rough = table.best_fit(&ROUGH_SHARES, &trust)?;
         let errors: Vec<f64> = table.errors(&rough).collect();
         let usual = median(errors.clone())?.max(0.01) * OUTLYING;
         trust.iter_mut().zip(errors).for_each(|(trust, error)| *trust /= 1.0 + (error / usual).powi(2));
-        table.best_fit(&trust)
+        table.best_fit(&FIXED_SHARES, &trust)
     }
 
     /// The place on every axis, from the centre.
@@ -105,8 +107,8 @@ impl<'a> Table<'a> {
         fitted.zip(self.samples).map(|(fitted, sample)| (sample.value - fitted).abs())
     }
 
-    fn best_fit(&self, trust: &[f64]) -> Option<Product> {
-        let fits = FIXED_SHARES.iter().map(|share| self.fit_above(share * self.low_value, trust));
+    fn best_fit(&self, shares: &[f64], trust: &[f64]) -> Option<Product> {
+        let fits = shares.iter().map(|share| self.fit_above(share * self.low_value, trust));
         let scored = fits.map(|fit| (self.errors(&fit).zip(trust).map(|(e, t)| e * t).sum::<f64>(), fit));
         scored.filter(|fit| fit.0.is_finite()).min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
     }

@@ -4,6 +4,8 @@ use super::Sample;
 
 /// No trend grows faster than this power of the input.
 pub const STEEPEST: f64 = 2.0;
+/// Growth faster than in proportion is rare, and takes more points to be believed.
+const STEEPER_PER_POINT: f64 = 0.05;
 /// The power that is assumed until inputs have differed enough to show one.
 const ASSUMED_POWER: f64 = 0.5;
 /// The sum of squares of log inputs at which the measured power counts as much as the assumed one.
@@ -101,7 +103,8 @@ impl Power {
     pub fn fit(points: &Points) -> Self {
         let inputs = points.inputs();
         let evidence: f64 = points.0.iter().map(|point| (point.0 - inputs.middle).powi(2)).sum();
-        let measured = median_slope(&points.0).unwrap_or(0.0).clamp(0.0, STEEPEST);
+        let steepest = (1.0 + STEEPER_PER_POINT * points.0.len() as f64).min(STEEPEST);
+        let measured = median_slope(&points.0).unwrap_or(0.0).clamp(0.0, steepest);
         let trust = evidence / (evidence + ASSUMPTION_WEIGHT);
         Self { power: trust * measured + (1.0 - trust) * ASSUMED_POWER, inputs }
     }

@@ -8,7 +8,7 @@ use highwater_common::history::Observation;
 /// The reservations that may be too small, for each task.
 const FAILURES_PER_TASK: f64 = 0.0375;
 /// The price while failures are on budget, as a share of the mean task's byte-seconds.
-const BASE_PRICE: f64 = 0.3;
+const BASE_PRICE: f64 = 0.2;
 /// The e-folds by which the price rises for each standard deviation of failures over budget.
 const GAIN: f64 = 1.5;
 /// The deviation counts as no more than this, or a long history could stay over budget for good.

@@ -2,6 +2,8 @@
 //!
 //! Sizes are logarithms of bytes, unless their type is `Bytes`.
 
+use std::ops::RangeInclusive;
+
 use highwater_common::units::Bytes;
 
 use crate::forecast::{Atom, Mixture};
@@ -18,7 +20,7 @@ const MOST_FIRST_RISK: f64 = 0.4;
 const WIDE_MARGIN: f64 = 0.18;
 const SMALL_RISK: f64 = 0.015;
 /// The share of its chance that a need above the request keeps, while the kind has never exceeded one.
-const ABOVE_REQUEST_SHARE: f64 = 0.03;
+const ABOVE_REQUEST_SHARE: f64 = 0.01;
 /// Rungs are tried this many kernel widths above an atom.
 const MARGINS: [f64; 3] = [0.7, 2.0, 4.0];
 
@@ -54,12 +56,12 @@ impl Problem<'_> {
         let step_from = |size: f64| size + (LEAST_STEP + (size - top).max(0.0)).min(LONG_STEP);
         let lowest = exceeded.map_or(f64::MIN, step_from);
         let highest = (top.max(lowest) + HORIZON).min(log(self.largest));
-        let most_at_first = self.most_at_first.filter(|_| exceeded.is_none()).unwrap_or(f64::MAX);
+
         let risk = self.risk();
 
         let mut sizes = self.sizes(&atoms, highest);
-        sizes.extend([lowest, most_at_first]);
-        sizes.retain(|size| *size > f64::MIN && (lowest..highest).contains(size));
+        sizes.extend(exceeded.map(step_from).into_iter().chain(self.most_at_first));
+        sizes.retain(|size| (lowest..highest).contains(size));
         sizes.sort_unstable_by(f64::total_cmp);
         sizes.dedup();
         let candidate =
@@ -74,25 +76,28 @@ impl Problem<'_> {
             let (next, cost) = self.cheapest(&candidates, from..=last, risk);
             (candidates[index].next, candidates[index].later_cost) = (Some(next), cost);
         }
-        let chance_of_trying = exceeded.map_or(1.0, &risk);
-        let up_to = |size: f64| candidates.partition_point(|first| first.size <= size).saturating_sub(1);
-        let safe_enough = candidates.partition_point(|first| first.risk > SMALL_RISK * chance_of_trying);
-        let to = safe_enough.max(up_to(self.need.centre() + WIDE_MARGIN)).min(up_to(most_at_first));
-        let from = candidates.partition_point(|first| first.risk > MOST_FIRST_RISK * chance_of_trying);
-        let (first, _) = self.cheapest(&candidates, from.min(to)..=to, chance_of_trying);
+        let (first, _) = match exceeded {
+            Some(exceeded) => self.cheapest(&candidates, 0..=last, risk(exceeded)),
+            None => self.cheapest(&candidates, self.fit_to_be_first(&candidates), 1.0),
+        };
 
         let chosen = std::iter::successors(Some(first), |index| candidates[*index].next);
         let rungs = chosen.map(|index| self.exact(&candidates[index]));
         complete(rungs, self.exceeded, self.largest)
     }
 
+    fn fit_to_be_first(&self, candidates: &[Candidate]) -> RangeInclusive<usize> {
+        let up_to = |size: f64| candidates.partition_point(|first| first.size <= size).saturating_sub(1);
+        let within = |risk: f64| candidates.partition_point(|first| first.risk > risk);
+        let most = within(SMALL_RISK).max(up_to(self.need.centre() + WIDE_MARGIN));
+        let most = self.most_at_first.map_or(most, |size| most.min(up_to(size)));
+        // A request that has always been enough is worth a try, whatever a trend says.
+        let request = self.requested.filter(|_| self.trusts_request).map_or(most, |size| up_to(log(size)));
+        within(MOST_FIRST_RISK).min(request).min(most)..=most
+    }
+
     /// The best of some candidates for an attempt that has this chance of being made, and its cost.
-    fn cheapest(
-        &self,
-        all: &[Candidate],
-        among: std::ops::RangeInclusive<usize>,
-        chance: f64,
-    ) -> (usize, f64) {
+    fn cheapest(&self, all: &[Candidate], among: RangeInclusive<usize>, chance: f64) -> (usize, f64) {
         let cost = |index: usize| chance * (all[index].bytes + self.failure_price) + all[index].later_cost;
         let start = (*among.start(), f64::MAX);
         among

@@ -82,11 +82,12 @@ impl MemoryModel {
             let was_over = log(need) > most;
             self.repeat_doubt = if was_over { REPEATS_TO_TRUST } else { self.repeat_doubt.saturating_sub(1) };
         }
-        let seconds = 1.0 + observation.duration.unwrap_or_default().as_secs_f64();
-        let (weight, stake) = (seconds.powf(DURATION_POWER), seconds.sqrt());
+        let seconds = observation.duration.map(|duration| duration.as_secs_f64());
+        let length = 1.0 + seconds.unwrap_or(0.0);
+        let (weight, stake) = (length.powf(DURATION_POWER), length.sqrt());
         let sample = Sample { place: place.clone(), value: log(need), weight, stake };
         self.forecaster.judge(&sample);
-        let has_changed = self.forecaster.add(sample);
+        let has_changed = self.forecaster.add(sample, seconds);
 
         let lifted = self.bound.take_if(|bound| {
             bound.successes_since += 1;
