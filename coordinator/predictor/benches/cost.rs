@@ -16,8 +16,8 @@ const FLOOD: usize = 50_000;
 /// The best round is reported.
 const ROUNDS: usize = 3;
 
-/// Runs whose inputs lie within a ratio of each other.
-fn runs(count: usize, input_ratio: f64, features: &[&str]) -> Vec<Observation> {
+/// Runs whose inputs lie within a ratio of each other, and of which the smallest takes about `seconds`.
+fn runs(count: usize, input_ratio: f64, seconds: f64, features: &[&str]) -> Vec<Observation> {
     let mut random = Rng::with_seed(1);
     let run = |_| {
         let scale = input_ratio.powf(random.f64());
@@ -27,7 +27,7 @@ fn runs(count: usize, input_ratio: f64, features: &[&str]) -> Vec<Observation> {
             features: features.iter().map(|name| (name.to_string(), 100.0 * random.f64())).collect(),
             peak_bytes: Some(peak),
             reserved_bytes: Some(peak),
-            duration: Some(Duration::from_secs_f64(scale * (0.01 + 0.01 * random.f64()))),
+            duration: Some(Duration::from_secs_f64(seconds * scale * (1.0 + random.f64()))),
             node: Some("n1".into()),
             co_running: Some(3.0),
             ..Observation::of(Outcome::Succeeded)
@@ -60,6 +60,12 @@ fn cpu_time() -> Duration {
     Duration::from_nanos(nanos.expect("schedstat starts with nanoseconds"))
 }
 
+fn resident_kib() -> usize {
+    let text = std::fs::read_to_string("/proc/self/status").expect("Linux has status");
+    let figure = text.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+    figure.expect("status has RssAnon")
+}
+
 /// Each round works on its own copy of `start`.
 fn report(name: &str, count: usize, start: &Predictor, work: impl Fn(&mut Predictor)) {
     let round = |_| {
@@ -72,7 +78,7 @@ fn report(name: &str, count: usize, start: &Predictor, work: impl Fn(&mut Predic
 }
 
 fn full_window(name: &str, features: &[&str]) {
-    let (kinds, runs, empty) = ([kind(0)], runs(2 * WINDOW, 100.0, features), Predictor::default());
+    let (kinds, runs, empty) = ([kind(0)], runs(2 * WINDOW, 100.0, 10.0, features), Predictor::default());
     let (history, tasks) = runs.split_at(WINDOW);
     report(&format!("{name}: replaying a full window"), 1, &empty, |fresh| *fresh = learned(&kinds, history));
     let mut predictor = learned(&kinds, history);
@@ -88,8 +94,8 @@ fn full_window(name: &str, features: &[&str]) {
     });
 }
 
-fn flood(name: &str, input_ratio: f64) {
-    let (kind, tasks) = (kind(0), runs(FLOOD + QUEUED, input_ratio, &[]));
+fn flood(name: &str, input_ratio: f64, seconds: f64) {
+    let (kind, tasks) = (kind(0), runs(FLOOD + QUEUED, input_ratio, seconds, &[]));
     report(name, FLOOD, &Predictor::default(), |predictor| {
         for queue in tasks.windows(QUEUED + 1) {
             let revision = predictor.revision(&kind);
@@ -101,21 +107,27 @@ fn flood(name: &str, input_ratio: f64) {
 }
 
 fn small_kinds() {
-    let (kinds, history): (Vec<_>, _) = ((0..5000).map(kind).collect(), runs(4, 1.0, &[]));
+    let (kinds, history): (Vec<_>, _) = ((0..5000).map(kind).collect(), runs(4, 1.0, 10.0, &[]));
+    let before = resident_kib();
+    let predictor = learned(&kinds, &history);
+    let bytes = (resident_kib() - before) * 1024 / kinds.len();
+    println!("{:58} {bytes:9} bytes", "a kind of four runs: its size");
     report("a kind of four runs: replaying it", kinds.len(), &Predictor::default(), |fresh| {
         *fresh = learned(&kinds, &history);
     });
-    report("a kind of four runs: a prediction", kinds.len(), &learned(&kinds, &history), |predictor| {
+    report("a kind of four runs: a prediction", kinds.len(), &predictor, |predictor| {
         kinds.iter().for_each(|kind| ask(predictor, kind, &history[0]));
     });
 }
 
 fn main() {
     println!("A prediction is memory and duration. A task in a flood is observed, predicted and requeued.");
+    small_kinds();
     full_window("by input", &[]);
     full_window("by three features", &["rows", "columns", "categories"]);
-    flood("a task in a flood: equal inputs", 1.0);
-    flood("a task in a flood: inputs within 20%", 1.2);
-    flood("a task in a flood: inputs within 100 times", 100.0);
-    small_kinds();
+    flood("a flood of brief tasks: equal inputs", 1.0, 0.005);
+    flood("a flood of brief tasks: inputs within 20%", 1.2, 0.005);
+    flood("a flood of brief tasks: inputs within 100 times", 100.0, 0.005);
+    flood("a flood of long tasks: equal inputs", 1.0, 10.0);
+    flood("a flood of long tasks: inputs within 100 times", 100.0, 10.0);
 }

@@ -8,7 +8,7 @@ const LEAST_WIDTH: f64 = 0.002;
 const WIDTH_WHEN_NEW: f64 = 0.012;
 const WIDTH_PER_SPREAD: f64 = 0.2;
 /// The chance, after one run, that the next is unlike it. It falls with the number of runs.
-const STRAY_CHANCE: f64 = 0.12;
+const STRAY_CHANCE: f64 = 0.15;
 const STRAY_WIDTH: f64 = 0.12;
 
 #[derive(Clone, Copy, Debug)]

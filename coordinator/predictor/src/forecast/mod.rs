@@ -23,7 +23,7 @@ use crate::WINDOW;
 use crate::stack::Stack;
 use mixture::Losses;
 use pace::Pace;
-use panel::{Fitted, Panel};
+use panel::{Curve, Panel};
 
 /// Up to this many samples, a fit is cheap to repeat and is not kept: such kinds come by the million.
 const FEW_SAMPLES: usize = 8;
@@ -159,7 +159,7 @@ impl Forecaster {
     /// `None` without samples.
     pub fn forecast(&mut self, place: &Place) -> Option<Mixture> {
         self.with_panel_for(place, |this, panel| {
-            let ranks = panel.levels(place).map(|(fitted, _)| fitted.trend.rank());
+            let ranks = panel.levels(place).map(|(curve, _)| curve.trend.rank());
             let beliefs = this.losses.beliefs(ranks, this.window().len());
             let is_believed = |rank, focus| beliefs.of(rank, focus).is_some();
             Mixture::of(panel.opinions(this.window(), place, is_believed), &beliefs)
@@ -189,9 +189,9 @@ impl Forecaster {
         })
     }
 
-    fn best_at<'a>(&self, panel: &'a Panel, place: &Place) -> &'a Fitted {
-        let loss = |fitted: &Fitted| self.losses.least_of(fitted.trend.rank());
-        let trends = panel.levels(place).map(|(fitted, _)| fitted);
+    fn best_at<'a>(&self, panel: &'a Panel, place: &Place) -> &'a Curve {
+        let loss = |curve: &Curve| self.losses.least_of(curve.trend.rank());
+        let trends = panel.levels(place).map(|(curve, _)| curve);
         trends.min_by(|a, b| loss(a).total_cmp(&loss(b))).unwrap_or(&panel.trends[0])
     }
 

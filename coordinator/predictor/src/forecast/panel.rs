@@ -66,7 +66,7 @@ impl Trend {
 
 /// A trend, and how the samples lie around it.
 #[derive(Clone, Debug)]
-pub struct Fitted {
+pub struct Curve {
     pub trend: Trend,
     residuals: Vec<f64>,
     pub all: Histogram,
@@ -75,7 +75,7 @@ pub struct Fitted {
     extremes: (f64, f64),
 }
 
-impl Fitted {
+impl Curve {
     fn new(trend: Trend, samples: &[Sample], first_serial: u64, usual: &Place) -> Self {
         let residual = |(sample, serial): (&Sample, u64)| {
             let held_out = if let Trend::Stack(stack) = &trend { stack.held_out(serial) } else { None };
@@ -128,7 +128,7 @@ pub struct Opinion {
 #[derive(Clone, Debug)]
 pub struct Panel {
     /// In order of rank. The flat trend is always there.
-    pub trends: Vec<Fitted>,
+    pub trends: Vec<Curve>,
     pub inputs: Option<Inputs>,
     /// The highest log value seen.
     pub highest: f64,
@@ -152,21 +152,21 @@ impl Panel {
         ];
         // For a sample that lacks what a trend goes by: the middle input, and features that are all missing.
         let usual = Place { input: inputs.map(|inputs| inputs.middle), features: Box::new([None]) };
-        let fit = |trend| Fitted::new(trend, samples, first_serial, &usual);
-        let trends: Vec<Fitted> = trends.into_iter().flatten().map(fit).collect();
+        let fit = |trend| Curve::new(trend, samples, first_serial, &usual);
+        let trends: Vec<Curve> = trends.into_iter().flatten().map(fit).collect();
         Self { highest: trends[0].extremes.1, trends, inputs, only_place }
     }
 
     /// Is cheaper than a fit, and as good for a place where all the samples are.
     pub fn flat(samples: &[Sample]) -> Self {
-        let flat = Fitted::new(Trend::Flat, samples, 0, &Place::default());
+        let flat = Curve::new(Trend::Flat, samples, 0, &Place::default());
         Self { highest: flat.extremes.1, trends: vec![flat], inputs: None, only_place: None }
     }
 
     /// The trends that have something to say of the place, with their levels there.
-    pub fn levels(&self, place: &Place) -> impl Iterator<Item = (&Fitted, f64)> {
+    pub fn levels(&self, place: &Place) -> impl Iterator<Item = (&Curve, f64)> {
         let count = if self.only_place.as_ref() == Some(place) { 1 } else { TRENDS };
-        self.trends.iter().take(count).filter_map(|fitted| Some((fitted, fitted.trend.at(place)?)))
+        self.trends.iter().take(count).filter_map(|curve| Some((curve, curve.trend.at(place)?)))
     }
 
     /// The opinions of the experts that are `wanted`, by rank and focus.
@@ -179,9 +179,9 @@ impl Panel {
         let is_beyond = place.input.zip(self.inputs).is_some_and(|(input, seen)| input > seen.most);
         let near_decay = 1.0 - 1.0 / (1.0 + NEAR_SHARE * (samples.len() as f64).sqrt());
         let (mut opinions, mut nearest) = (Vec::with_capacity(self.trends.len() * FOCUSES.len()), None);
-        for (fitted, level) in self.levels(place) {
-            let (rank, expected) = (fitted.trend.rank(), level + fitted.all.quantiles[0]);
-            let is_new_ground = is_beyond || matches!(fitted.trend, Trend::Product(_) | Trend::Stack(_));
+        for (curve, level) in self.levels(place) {
+            let (rank, expected) = (curve.trend.rank(), level + curve.all.quantiles[0]);
+            let is_new_ground = is_beyond || matches!(curve.trend, Trend::Product(_) | Trend::Stack(_));
             let share = if is_new_ground { 1.0 } else { OVERSHOOT_SHARE };
             let ceiling = self.highest.max(expected) + MOST_OVERSHOOT;
             let carry = |residual: f64| {
@@ -190,11 +190,11 @@ impl Panel {
             };
             for focus in FOCUSES.into_iter().filter(|focus| wanted(rank, *focus)) {
                 let residuals = match focus {
-                    Focus::All => fitted.all.clone(),
-                    Focus::Recent => fitted.recent.clone(),
+                    Focus::All => curve.all.clone(),
+                    Focus::Recent => curve.recent.clone(),
                     Focus::Near => {
                         let order = nearest.get_or_insert_with(|| nearest_first(samples, place));
-                        histogram(samples, &fitted.residuals, order.iter().map(|near| near.1), near_decay)
+                        histogram(samples, &curve.residuals, order.iter().map(|near| near.1), near_decay)
                     }
                 };
                 let distribution = Distribution::smooth(residuals.map(carry), samples.len());

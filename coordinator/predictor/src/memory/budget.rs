@@ -4,6 +4,7 @@
 
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
+use highwater_common::units::Bytes;
 
 /// The reservations that may be too small, for each task.
 const FAILURES_PER_TASK: f64 = 0.0375;
@@ -15,7 +16,7 @@ const GAIN: f64 = 1.5;
 const MOST_DEVIATION: f64 = 3.0;
 const LEAST_STEER: f64 = -2.0;
 const MOST_STEER: f64 = 8.0;
-/// The price is at most this many times the task's own need, so that small tasks get sensible sizes too.
+/// The price is at most this many times the task's need or request, so that small tasks get sensible sizes.
 const MOST_NEEDS: f64 = 100.0;
 /// The tallies cover about this many of the latest tasks.
 const MEMORY_TASKS: f64 = 2000.0;
@@ -78,9 +79,9 @@ pub struct Price {
 
 impl Price {
     /// In bytes held for the task's duration. A task of unknown duration counts as a mean one.
-    pub fn for_task(self, need_bytes: f64, seconds: Option<f64>) -> f64 {
+    pub fn for_task(self, need_bytes: f64, requested: Option<Bytes>, seconds: Option<f64>) -> f64 {
         let bytes =
             seconds.map_or(need_bytes, |seconds| self.mean_byte_seconds / (seconds + OVERHEAD_SECONDS));
-        (self.share * bytes).min(MOST_NEEDS * need_bytes)
+        (self.share * bytes).min(MOST_NEEDS * need_bytes.max(requested.unwrap_or_default().as_f64()))
     }
 }

@@ -16,9 +16,10 @@ const LONG_STEP: f64 = 2.0 * std::f64::consts::LN_2;
 const HORIZON: f64 = 2.0;
 /// A reservation is also an estimate, so the first is not a gamble at worse odds than this.
 const MOST_FIRST_RISK: f64 = 0.4;
-/// Nor, whatever the price of failure, does it have a margin wider than this to avoid so small a risk.
+/// Nor, whatever the price of failure, does it take a margin wider than this to avoid so small a risk,
+/// unless the user asked for that much.
 const WIDE_MARGIN: f64 = 0.18;
-const SMALL_RISK: f64 = 0.015;
+const SMALL_RISK: f64 = 0.02;
 /// The share of its chance that a need above the request keeps, while the kind has never exceeded one.
 const ABOVE_REQUEST_SHARE: f64 = 0.01;
 /// Rungs are tried this many kernel widths above an atom.
@@ -89,11 +90,12 @@ impl Problem<'_> {
     fn fit_to_be_first(&self, candidates: &[Candidate]) -> RangeInclusive<usize> {
         let up_to = |size: f64| candidates.partition_point(|first| first.size <= size).saturating_sub(1);
         let within = |risk: f64| candidates.partition_point(|first| first.risk > risk);
-        let most = within(SMALL_RISK).max(up_to(self.need.centre() + WIDE_MARGIN));
+        let request = self.requested.map(|size| up_to(log(size)));
+        let most = within(SMALL_RISK).max(up_to(self.need.centre() + WIDE_MARGIN)).max(request.unwrap_or(0));
         let most = self.most_at_first.map_or(most, |size| most.min(up_to(size)));
         // A request that has always been enough is worth a try, whatever a trend says.
-        let request = self.requested.filter(|_| self.trusts_request).map_or(most, |size| up_to(log(size)));
-        within(MOST_FIRST_RISK).min(request).min(most)..=most
+        let trusted = request.filter(|_| self.trusts_request).unwrap_or(most);
+        within(MOST_FIRST_RISK).min(trusted).min(most)..=most
     }
 
     /// The best of some candidates for an attempt that has this chance of being made, and its cost.

@@ -140,7 +140,7 @@ impl MemoryModel {
             exceeded,
             most_at_first: self.most_for_repeat(place).filter(|_| self.terms.trusts_repeats),
             largest: query.largest,
-            failure_price: self.terms.price.for_task(typical, seconds),
+            failure_price: self.terms.price.for_task(typical, query.requested, seconds),
         };
         Some(MemoryEstimate {
             ladder: problem.solve(),

@@ -56,7 +56,7 @@ fn unseen_shapes_of_a_noisy_table_are_predicted_better_than_aspide_did() {
         let unseen: Vec<_> = (0..200).map(|_| noisy_table(&mut random)).collect();
         let [typical, first] = scores(&mut learner, &unseen);
         println!("R² and MAPE: typical {typical:.3?}, first reservation {first:.3?}");
-        assert!(typical.0 > 0.906 && typical.1 < 0.27 && first.1 < 0.4);
+        assert!(typical.0 > 0.906 && typical.1 < 0.27 && first.0 > 0.85 && first.1 < 0.4);
     }
 }
 

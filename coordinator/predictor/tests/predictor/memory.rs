@@ -75,11 +75,13 @@ fn a_need_that_ignores_the_input_is_not_scaled_with_it() {
 
 #[test]
 fn one_large_run_does_not_hold_the_estimate_up() {
-    let mut learner = Learner::after(repeat_n(peak(20.0).seconds(0.1), 10));
-    [24.0, 96.0].into_iter().for_each(|cap| learner.see(peak(cap).outcome(Outcome::OutOfMemory)));
-    learner.see(peak(300.0).seconds(2.0));
-    repeat_n(peak(20.0).seconds(0.1), 3).for_each(|run| learner.see(run));
-    assert_within(learner.first(&task()), 20.0, 40.0);
+    for (mut learner, runs_to_recover) in [(Learner::after([]), 1), (wary(), 6)] {
+        repeat_n(peak(20.0).seconds(0.1), 10).for_each(|run| learner.see(run));
+        [24.0, 96.0].into_iter().for_each(|cap| learner.see(peak(cap).outcome(Outcome::OutOfMemory)));
+        learner.see(peak(300.0).seconds(2.0));
+        repeat_n(peak(20.0).seconds(0.1), runs_to_recover).for_each(|run| learner.see(run));
+        assert_within(learner.first(&task()), 20.0, 40.0);
+    }
 }
 
 #[test]
