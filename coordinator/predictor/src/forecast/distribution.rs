@@ -3,7 +3,7 @@
 /// The quantiles by which an opinion is summarised and judged.
 pub const LEVELS: [f64; 3] = [0.5, 0.8, 0.95];
 
-/// The kernel's width: a least value, a part for a short history, and a share of the upper spread of the values.
+/// The kernel's width: a least value, a part for a short history, and a share of the values' spread.
 const LEAST_WIDTH: f64 = 0.002;
 const WIDTH_WHEN_NEW: f64 = 0.012;
 const WIDTH_PER_SPREAD: f64 = 0.2;

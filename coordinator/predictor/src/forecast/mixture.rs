@@ -15,6 +15,8 @@ const MISS_LOSS: f64 = 0.03;
 /// Belief goes by loss to the power of minus this × √runs.
 const SHARPNESS: f64 = 1.6;
 const MOST_RUNS: f64 = 50.0;
+/// Many programs' memory ignores their input, so the flat trend starts with this many times the belief.
+const FLAT_MEMORY_PRIOR: f64 = 2.5;
 /// An expert with less belief than this, relative to the best, is not asked.
 const LEAST_BELIEF: f64 = 0.02;
 
@@ -47,16 +49,17 @@ impl Losses {
     }
 
     /// The belief in each expert of these ranks, relative to the best of them.
-    pub fn beliefs(&self, ranks: impl Iterator<Item = usize>, runs: usize) -> Beliefs {
-        let mut is_present = [false; TRENDS];
-        let present = ranks.inspect(|rank| is_present[*rank] = true);
-        let least = present.map(|rank| self.least_of(rank)).fold(f64::MAX, f64::min);
+    pub fn beliefs(&self, ranks: impl Iterator<Item = usize>, runs: usize, quantity: Quantity) -> Beliefs {
         let sharpness = SHARPNESS * (runs as f64).min(MOST_RUNS).sqrt();
-        let belief = |rank: usize, focus| match is_present[rank] {
-            true => Some((least / self.of(rank, focus)).powf(sharpness)).filter(|b| *b >= LEAST_BELIEF),
-            false => None,
-        };
-        Beliefs(std::array::from_fn(|rank| FOCUSES.map(|focus| belief(rank, focus))))
+        let mut beliefs = [[0.0; FOCUSES.len()]; TRENDS];
+        for rank in ranks {
+            let prior = if rank == 0 && quantity == Quantity::Memory { FLAT_MEMORY_PRIOR } else { 1.0 };
+            beliefs[rank] = FOCUSES.map(|focus| prior * self.of(rank, focus).powf(-sharpness));
+        }
+        let best = beliefs.as_flattened().iter().copied().fold(0.0, f64::max);
+        Beliefs(
+            beliefs.map(|of_rank| of_rank.map(|belief| Some(belief / best).filter(|b| *b >= LEAST_BELIEF))),
+        )
     }
 }
 

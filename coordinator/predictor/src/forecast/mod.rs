@@ -110,7 +110,11 @@ impl Forecaster {
         let opinions = self.with_panel_for(&sample.place, |this, panel| {
             panel.opinions(this.window(), &sample.place, |_, _| true)
         })?;
-        let beliefs = self.losses.beliefs(opinions.iter().map(|opinion| opinion.rank), self.window().len());
+        let beliefs = self.losses.beliefs(
+            opinions.iter().map(|opinion| opinion.rank),
+            self.window().len(),
+            self.quantity,
+        );
         let losses = self.ripe.as_mut().map_or(&mut self.losses, |ripe| &mut ripe.next_losses);
         losses.charge(&opinions, sample, self.quantity);
         Some(Mixture::of(opinions, &beliefs).centre())
@@ -160,7 +164,7 @@ impl Forecaster {
     pub fn forecast(&mut self, place: &Place) -> Option<Mixture> {
         self.with_panel_for(place, |this, panel| {
             let ranks = panel.levels(place).map(|(curve, _)| curve.trend.rank());
-            let beliefs = this.losses.beliefs(ranks, this.window().len());
+            let beliefs = this.losses.beliefs(ranks, this.window().len(), this.quantity);
             let is_believed = |rank, focus| beliefs.of(rank, focus).is_some();
             Mixture::of(panel.opinions(this.window(), place, is_believed), &beliefs)
         })

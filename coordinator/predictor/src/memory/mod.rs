@@ -13,8 +13,9 @@ use crate::forecast::{Forecaster, Place, Quantity, Sample};
 use crate::{MemoryEstimate, Query, WINDOW};
 use ladder::{Problem, log};
 
-/// Wastage is bytes × time, so a run counts as this power of its duration.
-const DURATION_POWER: f64 = 0.3;
+/// Wastage is bytes × time, so a run's weight and its stake are these powers of its duration.
+const WEIGHT_POWER: f64 = 0.3;
+const STAKE_POWER: f64 = 0.8;
 /// A repeat of earlier runs is first given at most this many times the most that they needed.
 const REPEAT_MARGIN: f64 = 1.2;
 /// After a repeat has needed more than that, so many must keep within it before the rule holds again.
@@ -84,7 +85,7 @@ impl MemoryModel {
         }
         let seconds = observation.duration.map(|duration| duration.as_secs_f64());
         let length = 1.0 + seconds.unwrap_or(0.0);
-        let (weight, stake) = (length.powf(DURATION_POWER), length.sqrt());
+        let (weight, stake) = (length.powf(WEIGHT_POWER), length.powf(STAKE_POWER));
         let sample = Sample { place: place.clone(), value: log(need), weight, stake };
         self.forecaster.judge(&sample);
         let has_changed = self.forecaster.add(sample, seconds);
