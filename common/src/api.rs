@@ -1,5 +1,6 @@
 //! The JSON of the REST API, which `--json` prints too.
 
+mod explanation;
 mod history;
 mod tokens;
 
@@ -19,6 +20,7 @@ use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::Policy;
 
+pub use explanation::*;
 pub use history::*;
 pub use tokens::*;
 

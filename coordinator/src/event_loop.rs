@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use highwater_common::link::{Orders, Report};
 use highwater_common::units::Time;
+use highwater_predictor::Fit;
 use highwater_scheduler::{Links, NameTaken, PreparedRun, Reply, Scheduler};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -29,6 +30,7 @@ pub struct Core {
     group: Group,
     events: mpsc::WeakSender<Event>,
     live_runs: watch::Sender<usize>,
+    is_fitting: bool,
 }
 
 /// An agent's request, which waits for its answer.
@@ -108,7 +110,8 @@ impl Core {
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
         let (links, feeds, events) = (Links::new(lease), Feeds::new(epoch), sender.downgrade());
-        let core = Self { scheduler, links, feeds, group: Group::default(), events, live_runs };
+        let core =
+            Self { scheduler, links, feeds, group: Group::default(), events, live_runs, is_fitting: false };
         (core, CoreHandle { events: sender, live_runs: watched }, receiver)
     }
 
@@ -144,7 +147,26 @@ impl Core {
         }
     }
 
+    /// Has the predictor's trees that are due fitted on another thread, one lot at a time.
+    fn start_fits(&mut self) {
+        let fits = if self.is_fitting { Vec::new() } else { self.scheduler.predictor().take_fits() };
+        if fits.is_empty() {
+            return;
+        }
+        let events = self.events.clone();
+        let fit = move || {
+            let fitted: Vec<_> = fits.into_iter().map(Fit::run).collect();
+            let install = |core: &mut Core, _| {
+                fitted.into_iter().for_each(|fitted| core.scheduler.predictor().install(fitted));
+                core.is_fitting = false;
+            };
+            _ = events.upgrade().map(|events| events.blocking_send(Box::new(install)));
+        };
+        self.is_fitting = std::thread::Builder::new().name("fitter".into()).spawn(fit).is_ok();
+    }
+
     fn finish_batch(&mut self, now: Time, writer: &Writer) {
+        self.start_fits();
         let changes = self.links.finish_batch(now, &mut self.scheduler);
         self.write(changes.records.into_iter().map(Write::Record));
         self.group.urgent |= changes.is_urgent;

@@ -149,7 +149,7 @@ async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Op
 async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, closing: CancellationToken) {
     let Ok(Some(mut stream)) = timeout(HEAD_TIMEOUT, open(stream, tls)).await else { return };
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(LARGEST_HEAD);
     let mut connection =
         Box::pin(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
     let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await else {

@@ -1,10 +1,10 @@
 //! What has been measured and learned.
 
-use highwater_common::api::{ImportReport, KindHistory, KindSummary};
+use highwater_common::api::{Explanation, ImportReport, KindHistory, KindSummary, Learned, Trend};
 use highwater_common::history::Observation;
-use highwater_common::units::duration;
+use highwater_common::units::{Bytes, duration};
 
-use super::{ago, counted, harmless, line, note, or_dash, seconds, table};
+use super::{ago, counted, harmless, line, note, or_dash, percent, seconds, table};
 
 pub fn list(kinds: &[KindSummary]) {
     if kinds.is_empty() {
@@ -33,6 +33,7 @@ pub fn one(kind: &KindHistory) {
             seen.outcome.to_string(),
             or_dash(seen.input_bytes),
             or_dash(seen.peak_bytes),
+            or_dash(seen.need()),
             or_dash(seen.reserved_bytes),
             or_dash(seen.duration.map(duration::human)),
             or_dash(seen.cpu_time.map(duration::human)),
@@ -40,11 +41,68 @@ pub fn one(kind: &KindHistory) {
         ]
     };
     table(
-        [">ENDED", "OUTCOME", ">INPUT", ">PEAK", ">RESERVED", ">TIME", ">CPU TIME", "NODE"],
+        [">ENDED", "OUTCOME", ">INPUT", ">PEAK", ">NEED", ">RESERVED", ">TIME", ">CPU TIME", "NODE"],
         kind.observations.iter().map(row),
     );
     line("");
     list(std::slice::from_ref(&kind.summary));
+    line("");
+    let Explanation { memory, duration, lower_bound_bytes, accuracy } = &kind.learned;
+    memory
+        .iter()
+        .for_each(|learned| line(in_words("Memory", learned, |bytes| Bytes::from_f64(bytes).to_string())));
+    duration.iter().for_each(|learned| line(in_words("Time", learned, seconds)));
+    if let Some(bound) = lower_bound_bytes {
+        line(format_args!(
+            "An attempt ran out of memory at {bound}, so tasks like it get more until one succeeds."
+        ));
+    }
+    if let Some(enough) = accuracy.enough {
+        let spare =
+            accuracy.over_reservation.map(|over| format!(", with {} to spare on average", percent(over)));
+        let predictions = counted(accuracy.predictions as u64, "prediction");
+        line(format_args!("Of {predictions}, {} were enough{}.", percent(enough), spare.unwrap_or_default()));
+    }
+    accuracy
+        .duration_error
+        .iter()
+        .for_each(|error| line(format_args!("Predicted times were off by {}.", percent(*error))));
+}
+
+fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -> String {
+    let trend = match &learned.trend {
+        Trend::Flat => "does not follow the input".into(),
+        Trend::Line { fixed, per_input_byte } => {
+            let sign = if *fixed < 0.0 { "less" } else { "plus" };
+            format!(
+                "is {} for each GiB of input, {sign} {}",
+                amount(per_input_byte * Bytes::gib(1).as_f64()),
+                amount(fixed.abs())
+            )
+        }
+        Trend::Power { power } => format!("grows as input^{power:.2}"),
+        Trend::Product { input_power, feature_powers, .. } => {
+            let all = feature_powers
+                .iter()
+                .map(|(name, power)| (name.as_str(), power))
+                .chain([("input", input_power)]);
+            let factors = all
+                .filter(|(_, power)| power.abs() >= 0.005)
+                .map(|(name, power)| format!("{}^{power:.2}", harmless(name)));
+            format!(
+                "grows as {}",
+                factors
+                    .reduce(|all, next| format!("{all} × {next}"))
+                    .unwrap_or("nothing that is known".into())
+            )
+        }
+    };
+    format!(
+        "{quantity} {trend}, from {}. It is typically {} for a task like the latest, and 19 runs in 20 were within {:.2} times the trend.",
+        counted(learned.runs as u64, "run"),
+        amount(learned.typical),
+        learned.spread
+    )
 }
 
 pub fn imported(report: &ImportReport) {

@@ -1,5 +1,6 @@
 //! All that the commands print. Results go to stdout, and progress to stderr.
 
+pub mod backtest;
 pub mod history;
 pub mod nodes;
 pub mod plan;
@@ -63,6 +64,10 @@ pub fn harmless(text: &str) -> String {
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
 }
 
 pub fn seconds(seconds: f64) -> String {

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Explanation;
 use crate::history::Observation;
 use crate::units::Bytes;
 
@@ -24,6 +25,8 @@ pub struct KindSummary {
     /// For a task like the latest.
     pub next_reservation_bytes: Option<Bytes>,
     pub expected_duration_s: Option<f64>,
+    /// The standard deviation of that.
+    pub duration_deviation_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -37,6 +40,7 @@ pub struct KindPage {
 pub struct KindHistory {
     #[serde(flatten)]
     pub summary: KindSummary,
+    pub learned: Explanation,
     /// The latest attempts, oldest first.
     pub observations: Vec<Observation>,
 }

@@ -1,11 +1,9 @@
 //! What has been learned of a kind, and how well it was predicted, for people to read.
 
-use std::collections::BTreeMap;
-
+pub use highwater_common::api::{Accuracy, Explanation, Learned, Trend};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::units::Bytes;
-use serde::Serialize;
 
 use crate::backtest::{expected_duration, measured_need};
 use crate::forecast::{self, FeatureNames, Forecaster, Product};
@@ -13,57 +11,6 @@ use crate::{Predictor, Query};
 
 /// A trend of a lower power than this is reported as flat.
 const LEAST_POWER: f64 = 0.02;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Explanation {
-    /// In bytes. `None` until a success has been measured.
-    pub memory: Option<Learned>,
-    /// In seconds.
-    pub duration: Option<Learned>,
-    /// An attempt outgrew this, and tasks like it get more until one succeeds.
-    pub lower_bound_bytes: Option<Bytes>,
-    pub accuracy: Accuracy,
-}
-
-/// What is known of one quantity.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Learned {
-    /// The successes that it rests on.
-    pub runs: usize,
-    /// The trend that has predicted best. Estimates mix it with the others.
-    pub trend: Trend,
-    /// What is expected of a task like the latest.
-    pub typical: f64,
-    /// 19 runs in 20 were within this many times the trend.
-    pub spread: f64,
-}
-
-/// Amounts are in the quantity's unit.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "shape", rename_all = "snake_case")]
-pub enum Trend {
-    /// It does not depend on input or features.
-    Flat,
-    /// fixed + per_input_byte × input.
-    Line { fixed: f64, per_input_byte: f64 },
-    /// In proportion to input ^ power.
-    Power { power: f64 },
-    /// fixed + a part in proportion to the product of the input and each feature, raised to their powers.
-    Product { fixed: f64, input_power: f64, feature_powers: BTreeMap<String, f64>, corrected_by_trees: bool },
-}
-
-/// How each success would have been predicted from the attempts before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Accuracy {
-    /// The successes whose memory there was an estimate for.
-    pub predictions: usize,
-    /// The share of first reservations that were enough.
-    pub enough: Option<f64>,
-    /// The mean of reservation / need − 1, over those that were enough.
-    pub over_reservation: Option<f64>,
-    /// The sum of the errors over the sum of the durations.
-    pub duration_error: Option<f64>,
-}
 
 /// Replays one kind's observations, oldest first. Give it the latest [`WINDOW`](crate::WINDOW) of them.
 pub fn explain<'a>(observations: impl IntoIterator<Item = &'a Observation>) -> Explanation {

@@ -28,7 +28,7 @@ impl Scheduler {
         if candidate.brings_stage {
             starts = stage_on(node, &self.runs[&id], &starts[0].1.amount, &mut self.predictor);
         }
-        for (task, need) in starts {
+        for (task, mut need) in starts {
             let serial = self.next_number();
             let Some(run) = self.runs.get_mut(&id) else { return };
             let number = run.task(task).record.attempts + 1;
@@ -41,6 +41,9 @@ impl Scheduler {
                 let timer = run.enter_trial(task, &need);
                 self.timers.extend(timer.map(|(key, patience)| (now + patience, Timer::Trial(id, key))));
             }
+            let (name, others) = (self.cluster[node].name(), self.cluster[node].attempts.len());
+            need.duration =
+                run.subject(task).duration_on(name, others, &mut self.predictor).or(need.duration);
             let record = new_record(attempt, run, &self.cluster[node], need, now);
             let delivery = if self.must_withhold(&self.runs[&id], task, node, record.cap) {
                 self.defer(node, attempt, Delivery::Unconfirmed);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use highwater_common::history::Kind;
+use highwater_common::ids::NodeName;
 use highwater_common::link::{Cap, LEARNED_FLOOR};
 use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::{Memory, TaskView};
@@ -83,6 +84,13 @@ impl Subject<'_> {
         let learned = self.ask(Bytes::MAX, |query| predictor.duration(self.kind, query));
         let expected = learned.map(|estimate| estimate.mean).or(self.task.duration())?;
         Some(expected.min(self.task.timeout().unwrap_or(Duration::MAX)))
+    }
+
+    /// On one node, beside so many attempts. `None` without history.
+    pub fn duration_on(&self, node: &NodeName, others: usize, predictor: &mut Predictor) -> Option<Duration> {
+        let learned =
+            self.ask(Bytes::MAX, |query| predictor.duration_on(self.kind, query, node, others as f64))?;
+        Some(learned.mean.min(self.task.timeout().unwrap_or(Duration::MAX)))
     }
 
     pub fn is_learned(&self, predictor: &mut Predictor) -> bool {

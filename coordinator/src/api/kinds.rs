@@ -9,7 +9,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::Kind;
 use highwater_common::text::did_you_mean;
 use highwater_common::units::Bytes;
-use highwater_predictor::Predictor;
+use highwater_predictor::{Predictor, WINDOW, explain};
 
 use super::problem::Refusal;
 use super::runs::Paging;
@@ -55,13 +55,8 @@ fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
     })?;
     let mut predictor = Predictor::default();
     store.learn(kind, &mut predictor)?;
-    let query = latest.as_ref().map(|latest| highwater_predictor::Query {
-        input: latest.input_bytes,
-        features: &latest.features,
-        requested: latest.requested_bytes,
-        exceeded: None,
-        largest: Bytes::MAX,
-    });
+    let query = latest.as_ref().map(|latest| highwater_predictor::Query::before(latest, Bytes::MAX));
+    let duration = query.and_then(|query| predictor.duration(kind, &query));
     Ok(KindSummary {
         name: kind.name.clone(),
         shared: kind.owner.is_none(),
@@ -70,8 +65,8 @@ fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
         largest_peak_bytes,
         next_reservation_bytes: query
             .and_then(|query| predictor.memory(kind, &query)?.ladder.first().copied()),
-        expected_duration_s: query
-            .and_then(|query| Some(predictor.duration(kind, &query)?.mean.as_secs_f64())),
+        expected_duration_s: duration.map(|it| it.mean.as_secs_f64()),
+        duration_deviation_s: duration.map(|it| it.deviation.as_secs_f64()),
     })
 }
 
@@ -93,7 +88,7 @@ pub async fn list(
     .await
 }
 
-/// One kind, with its latest attempts.
+/// One kind: what was learned, how well that predicted, and its latest attempts.
 #[utoipa::path(get, path = "/api/v1/kinds/{kind}", operation_id = "show_kind",
     params(("kind" = String, Path, description = "The kind's name, with a slash in it written as %2F")),
     responses((status = 200, description = "The kind", body = KindHistory), Refusal))]
@@ -104,8 +99,10 @@ pub async fn show(
 ) -> Result<Json<KindHistory>, ApiError> {
     app.read(move |store| {
         let kind = find(store, &caller.owner, &name)?;
-        let observations = store.latest_observations(&kind, OBSERVATIONS_SHOWN)?;
-        Ok(Json(KindHistory { summary: summarise(store, &kind)?, observations }))
+        let mut observations = store.latest_observations(&kind, WINDOW)?;
+        let learned = explain(&observations);
+        observations.drain(..observations.len().saturating_sub(OBSERVATIONS_SHOWN));
+        Ok(Json(KindHistory { summary: summarise(store, &kind)?, learned, observations }))
     })
     .await
 }

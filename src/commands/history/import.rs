@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use highwater_common::api::{ImportReport, Skip};
 use highwater_common::units::Bytes;
-use highwater_formats::{CsvWriter, MAX_ROWS, Naming, ReadError, Reading};
+use highwater_formats::{CsvWriter, MAX_ROWS, Naming};
 use reqwest::Method;
 
 use crate::args::ClientArgs;
@@ -58,7 +58,9 @@ fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
     for path in &arguments.files {
         let naming =
             Naming { file: None, kind: arguments.kind.clone(), workflow: arguments.workflow.clone() };
-        let reading = read(path, naming)?;
+        let (input, naming) = open(path, naming)?;
+        let reading = highwater_formats::read(input, &naming)
+            .map_err(|error| Failure::BadInput(format!("{error}. Nothing was imported")))?;
         reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
         report.notices.extend(reading.notices);
         for row in reading.rows {
@@ -77,8 +79,8 @@ fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
     Ok((csv.finish(), report))
 }
 
-fn read(path: &Path, mut naming: Naming) -> Result<Reading, Failure> {
-    let refusal = |error: ReadError| Failure::BadInput(format!("{error}. Nothing was imported"));
+/// A file, or standard input for `-`, and the naming with its path filled in.
+pub fn open(path: &Path, mut naming: Naming) -> Result<(Box<dyn Read>, Naming), Failure> {
     let input: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin().lock())
     } else {
@@ -92,8 +94,9 @@ fn read(path: &Path, mut naming: Naming) -> Result<Reading, Failure> {
         // That of a pipe, such as /dev/fd/63, names nothing.
         let whole = std::path::absolute(path).map_err(unreadable)?;
         naming.file = metadata.is_file().then(|| whole.display().to_string());
-        highwater_formats::check_size(naming.file_label(), Bytes(metadata.len())).map_err(refusal)?;
+        highwater_formats::check_size(naming.file_label(), Bytes(metadata.len()))
+            .map_err(Failure::bad_input)?;
         Box::new(file)
     };
-    highwater_formats::read(input, &naming).map_err(refusal)
+    Ok((input, naming))
 }

@@ -1,5 +1,6 @@
 //! `highwater history` and its subcommands.
 
+mod backtest;
 mod export;
 mod forget;
 mod import;
@@ -31,6 +32,8 @@ enum Action {
     Export(export::Arguments),
     /// Remove a kind's history
     Forget(forget::Arguments),
+    /// Replay a history through the predictor from nothing, and count what it and the requests would waste
+    Backtest(backtest::Arguments),
 }
 
 pub async fn execute(Arguments { kind, action, client }: Arguments) -> Result<ExitCode, Failure> {
@@ -40,6 +43,7 @@ pub async fn execute(Arguments { kind, action, client }: Arguments) -> Result<Ex
         (None, Some(Action::Import(arguments))) => import::execute(arguments, &client).await,
         (None, Some(Action::Export(arguments))) => export::execute(arguments, &client).await,
         (None, Some(Action::Forget(arguments))) => forget::execute(arguments, &client).await,
+        (None, Some(Action::Backtest(arguments))) => backtest::execute(arguments, &client),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -154,6 +154,21 @@ impl Forecaster {
         }
     }
 
+    /// The number that the next sample will have.
+    pub fn next_serial(&self) -> u64 {
+        self.pace.count()
+    }
+
+    /// Lowers an earlier sample to `value`, if it is still there and `applies` to its place.
+    pub fn correct(&mut self, serial: u64, value: f64, applies: impl Fn(&Place) -> bool) -> bool {
+        let index = serial.checked_sub(self.first_serial()).and_then(|index| usize::try_from(index).ok());
+        let sample = index.and_then(|index| self.samples.get_mut(index));
+        sample
+            .filter(|sample| sample.value > value && applies(&sample.place))
+            .map(|sample| sample.value = value)
+            .is_some()
+    }
+
     pub fn install(&mut self, stack: Stack) {
         if let Some(ripe) = &mut self.ripe {
             (ripe.stack, ripe.panel) = (Some(Arc::new(stack)), None);

@@ -24,6 +24,9 @@ const REPEATS_TO_TRUST: u8 = 8;
 const BOUND_TOLERANCE: f64 = 0.1;
 /// A lower bound that nothing has confirmed or refuted lapses after this many successes.
 const BOUND_SUCCESSES: u8 = 16;
+/// A JVM's need is a loose bound if it had this many times as much, since garbage then counts as live.
+const LOOSE: f64 = 1.5;
+const MOST_LOOSE: usize = 16;
 
 /// An attempt ran out of memory, and it is not yet known how much it needs.
 #[derive(Clone, Debug)]
@@ -35,9 +38,14 @@ struct LowerBound {
 
 impl LowerBound {
     fn covers(&self, place: &Place) -> bool {
-        let gap = |axis| Some(self.place.along(axis)? - place.along(axis)?);
-        (0..place.axes()).filter_map(gap).all(|gap| gap <= BOUND_TOLERANCE)
+        is_about_as_large(place, &self.place)
     }
+}
+
+/// Or larger, on every axis.
+fn is_about_as_large(place: &Place, other: &Place) -> bool {
+    let gap = |axis| Some(other.along(axis)? - place.along(axis)?);
+    (0..place.axes()).filter_map(gap).all(|gap| gap <= BOUND_TOLERANCE)
 }
 
 /// What estimates depend on besides the forecast. It is renewed only with the kind's revision.
@@ -52,6 +60,8 @@ struct Terms {
 pub struct MemoryModel {
     pub forecaster: Forecaster,
     bound: Option<Box<LowerBound>>,
+    /// The latest samples that are loose bounds, by number, with the reservations that they had.
+    loose: Vec<(u64, Bytes)>,
     /// How many more runs must keep within their request, or within the runs that they repeat, for trust.
     request_doubt: usize,
     repeat_doubt: u8,
@@ -61,7 +71,14 @@ pub struct MemoryModel {
 impl Default for MemoryModel {
     fn default() -> Self {
         let forecaster = Forecaster::new(Quantity::Memory);
-        Self { forecaster, bound: None, request_doubt: 0, repeat_doubt: 0, terms: Terms::default() }
+        Self {
+            forecaster,
+            bound: None,
+            loose: Vec::new(),
+            request_doubt: 0,
+            repeat_doubt: 0,
+            terms: Terms::default(),
+        }
     }
 }
 
@@ -87,6 +104,7 @@ impl MemoryModel {
         let length = 1.0 + seconds.unwrap_or(0.0);
         let (weight, stake) = (length.powf(WEIGHT_POWER), length.powf(STAKE_POWER));
         let sample = Sample { place: place.clone(), value: log(need), weight, stake };
+        let has_tightened = self.tighten(place, observation);
         self.forecaster.judge(&sample);
         let has_changed = self.forecaster.add(sample, seconds);
 
@@ -94,10 +112,28 @@ impl MemoryModel {
             bound.successes_since += 1;
             need >= bound.bytes || bound.covers(place) || bound.successes_since >= BOUND_SUCCESSES
         });
-        if lifted.is_some() {
+        let is_urgent = lifted.is_some() || has_tightened;
+        if is_urgent {
             self.forecaster.settle();
         }
-        has_changed || lifted.is_some()
+        has_changed || is_urgent
+    }
+
+    /// Replaces loose bounds by what a like task has needed in less memory. Returns whether any was.
+    fn tighten(&mut self, place: &Place, observation: &Observation) -> bool {
+        let (Some(need), Some(reserved)) = (observation.need_bytes, observation.reserved_bytes) else {
+            return false;
+        };
+        let mut has_tightened = false;
+        for (serial, _) in self.loose.iter().filter(|(_, earlier)| *earlier > reserved) {
+            has_tightened |=
+                self.forecaster.correct(*serial, log(need), |earlier| is_about_as_large(place, earlier));
+        }
+        if reserved > need.times(LOOSE) {
+            self.loose.drain(..self.loose.len().saturating_sub(MOST_LOOSE - 1));
+            self.loose.push((self.forecaster.next_serial(), reserved));
+        }
+        has_tightened
     }
 
     fn raise_bound(&mut self, place: &Place, bytes: Bytes) -> bool {

@@ -87,7 +87,7 @@ impl Run {
         self.task(id).sized.as_deref().map(|(_, _, need)| need)
     }
 
-    pub(super) fn subject(&self, id: TaskId) -> Subject<'_> {
+    pub fn subject(&self, id: TaskId) -> Subject<'_> {
         let task = self.task(id);
         Subject {
             task: self.workflow.task(id),
