@@ -7,8 +7,9 @@ mod location;
 mod tree;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use counters::Gauge;
@@ -44,11 +45,13 @@ pub struct Cgroup {
     version: Version,
     /// As last written. `None` is no limit.
     limit: Option<Bytes>,
+    /// Its attempt has ended by itself, and was charged next to nothing. Another can have it.
+    pub is_reusable: bool,
 }
 
 impl Cgroup {
     fn at(path: PathBuf, version: Version) -> Self {
-        Self { path, version, limit: None }
+        Self { path, version, limit: None, is_reusable: false }
     }
 
     fn child(&self, name: &str) -> Self {
@@ -120,6 +123,15 @@ impl Cgroup {
             .filter(|pid| *pid > 0)
             .map(Pid::from_raw)
             .collect()
+    }
+
+    /// Whether it has neither a process nor a child, for less than it costs to list them.
+    pub fn is_vacant(&self) -> bool {
+        let is_leaf = fs::metadata(&self.path).is_ok_and(|folder| folder.nlink() == 2);
+        is_leaf
+            && File::open(self.entrance())
+                .and_then(|mut list| list.read(&mut [0]))
+                .is_ok_and(|length| length == 0)
     }
 
     /// Those in it, and in any cgroups that its task has made.

@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use highwater_common::ids::AttemptId;
+use highwater_common::link::LEARNED_FLOOR;
 use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use uuid::Uuid;
@@ -24,6 +25,8 @@ struct Group {
     /// The shmem that ended attempts left charged to it, for which its limit makes room.
     residue: Bytes,
     attempts: usize,
+    /// Empty cgroups for its next attempts. Making and removing one costs as much as running `true`.
+    spares: Vec<Cgroup>,
     last_used: Instant,
 }
 
@@ -102,12 +105,21 @@ impl Tree {
                     cap: None,
                     residue: Bytes::ZERO,
                     attempts: 0,
+                    spares: Vec::new(),
                     last_used: Instant::now(),
                 })
             }
         };
         group.cap = group_cap;
         group.apply_limit(self.with_swap)?;
+        if let Some(mut spare) = group.spares.pop_if(|_| cap >= LEARNED_FLOOR) {
+            if spare.set_limit(Some(cap), self.with_swap).is_ok() {
+                spare.reset_high_water_mark();
+                group.attempts += 1;
+                return Ok(spare);
+            }
+            self.stuck.push(spare);
+        }
         let mut cgroup = group.cgroup.child(&attempt.to_string());
         cgroup.create()?;
         let prepared = cgroup.set_limit(Some(cap), self.with_swap).and_then(|()| match cgroup.version {
@@ -123,9 +135,11 @@ impl Tree {
     }
 
     /// An attempt has no process left. `remains` is its cgroup, if that has not been removed.
-    pub fn release(&mut self, id: GroupId, remains: Option<Cgroup>) {
+    pub fn release(&mut self, id: GroupId, mut remains: Option<Cgroup>) {
+        let spare = remains.take_if(|cgroup| std::mem::take(&mut cgroup.is_reusable));
         self.stuck.extend(remains.filter(|cgroup| !cgroup.remove_all()));
         if let Some(group) = self.groups.get_mut(&id) {
+            group.spares.extend(spare);
             group.attempts -= 1;
             group.last_used = Instant::now();
         }
@@ -133,6 +147,7 @@ impl Tree {
 
     /// Removes what is no longer needed.
     pub fn tidy(&mut self, now: Instant) {
+        self.stuck.extend(self.groups.values_mut().flat_map(|group| group.spares.drain(..)));
         self.stuck.retain(|cgroup| !cgroup.remove_all());
         self.groups.retain(|_, group| {
             group.attempts > 0 || now < group.last_used + LINGER || !group.cgroup.remove_all()

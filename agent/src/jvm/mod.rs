@@ -22,7 +22,7 @@ use crate::proc;
 /// A JVM refreshes its counters this often.
 pub const SAMPLE: Duration = Duration::from_millis(50);
 /// Even the smallest JVM needs more, so one cannot start without a change of this much.
-const SMALLEST: Bytes = Bytes::mib(4);
+pub const SMALLEST: Bytes = Bytes::mib(4);
 /// Any more of one attempt's JVMs at a time count only by their pages.
 const MOST_WATCHED: usize = 16;
 

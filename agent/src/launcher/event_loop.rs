@@ -238,6 +238,7 @@ impl Launcher {
         if let Some(tree) = &mut self.tree {
             tree.tidy(now);
         }
+        self.spares.clear();
         self.trail.compact(self.running.values().map(|running| &running.footprint));
         // Figures for an agent that is not reading would only pile up.
         if !self.accepted.is_empty() && !self.peer.has_backlog() {

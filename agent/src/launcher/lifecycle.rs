@@ -22,7 +22,7 @@ use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
 use super::{Accepted, Launcher, environment, scratch, watchdog};
 use crate::account::acting_as;
-use crate::jvm::Jvms;
+use crate::jvm::{self, Jvms};
 use crate::ledger::GroupId;
 use crate::logs::LogWriter;
 use crate::protocol::Event;
@@ -102,9 +102,12 @@ impl Launcher {
         let cgroup = tree.map(|tree| tree.add(launch.attempt, cap, group, self.ledger.group_cap(group)));
         let cgroup = cgroup.transpose().map_err(NotStarted::node_trouble)?;
         let own_tmpdir = connection.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
-        let make_scratch = || scratch::create(environment::find(caller, "TMPDIR"));
-        let scratch =
-            if own_tmpdir { None } else { acting_as(account.as_ref(), make_scratch).unwrap_or_default() };
+        let inherited = environment::find(caller, "TMPDIR");
+        let scratch = match &account {
+            _ if own_tmpdir => None,
+            None => self.spares.take_or_create(inherited),
+            Some(account) => acting_as(Some(account), || scratch::create(inherited)).unwrap_or_default(),
+        };
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
         let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
@@ -215,13 +218,20 @@ impl Launcher {
         running.drain_to_end(&mut self.buffer);
         let mut result = running.result(entry.cap, matches!(launch.cap, Cap::Shared { .. }));
         let account = running.remains.account.as_ref();
-        if let Some(jvms) = running.jvms.take() {
+        if let Some(jvms) =
+            running.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST))
+        {
             let log = running.remains.log.tail().unwrap_or_default();
             _ = acting_as(account, || jvms.complete(&mut result, &launch, &log, Instant::now()));
         }
         self.monitor.expect_residue(attempt, running.meter.shmem_left());
         if let Some(tree) = &mut self.tree {
             tree.release(GroupId::of(&launch), running.meter.into_cgroup());
+        }
+        let reusable = running.footprint.scratch.as_deref().filter(|_| account.is_none());
+        if let Some(spare) = reusable.and_then(|folder| self.spares.keep(folder)) {
+            self.trail.note(&Footprint::new(Some(spare), None, None));
+            running.footprint.scratch = None;
         }
         let is_not_empty =
             |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();

@@ -10,6 +10,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use super::spawn::Exit;
+use super::verdict::Stop;
 use super::watchdog::Watched;
 use crate::cgroup::{Cgroup, Gauge};
 use crate::peak::{self, Charge, Peak, Sample};
@@ -187,7 +188,7 @@ impl Meter {
     }
 
     /// Takes a last sample after the leader's exit, and gives the peak.
-    pub fn finish(&mut self, exit: Exit, out_of_memory: bool) -> Option<Bytes> {
+    pub fn finish(&mut self, exit: Exit, stop: Option<Stop>) -> Option<Bytes> {
         match &mut self.hold {
             Hold::Cgroup(held) => {
                 let mark = held.cgroup.high_water_mark();
@@ -195,6 +196,8 @@ impl Meter {
                 if let (Some(mark), None) = (small, held.charge) {
                     // Unread, so taken to be enough for the next survey to look, but not for one at once.
                     held.shmem = Bytes::kib(512).min(mark);
+                    held.cgroup.is_reusable =
+                        stop.is_none() && held.alarm.is_none() && held.cgroup.is_vacant();
                     return Some(mark);
                 }
                 held.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));
@@ -206,7 +209,7 @@ impl Meter {
             faults: exit.faults,
             launcher_size: proc::resident(Pid::this()).map_or(Bytes::MAX, |own| own.high_water_mark),
             huge_pages: *HUGE_PAGES,
-            out_of_memory,
+            out_of_memory: stop == Some(Stop::OutOfMemory),
         })
     }
 
@@ -229,6 +232,7 @@ impl Meter {
     /// After the leader's exit. The cheapest proof that a cgroup is empty is to remove it.
     pub fn is_empty(&mut self) -> bool {
         match &mut self.hold {
+            Hold::Cgroup(held) if held.cgroup.is_reusable => true,
             Hold::Cgroup(held) => {
                 held.removed = held.cgroup.remove_if_empty();
                 held.removed || held.cgroup.processes().is_empty()

@@ -106,6 +106,7 @@ struct Launcher {
     spawner: Spawner,
     workers: Workers,
     trail: Trail,
+    spares: scratch::Spares,
     buffer: Vec<u8>,
     housekeeping_at: Instant,
     log_sweep_at: Instant,
@@ -180,6 +181,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         spawner: Spawner::new(inheritance)?,
         workers: Workers::new()?,
         trail,
+        spares: scratch::Spares::default(),
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,
         log_sweep_at: now + event_loop::HOUSEKEEPING_IDLE,
@@ -205,6 +207,7 @@ impl Launcher {
 
     /// The agent's connection closes last, which tells it that all is cleared up.
     fn exit(mut self) -> Result<(), LauncherError> {
+        self.spares.clear();
         if let Some(tree) = self.tree.take() {
             tree.remove();
         }

@@ -178,7 +178,7 @@ impl Running {
         if self.stop.is_none() && self.meter.saw_oom_kill() {
             self.stop = Some(Stop::OutOfMemory);
         }
-        self.exited = Some(Exited { exit, at: now, peak: self.meter.finish(exit, self.is_out_of_memory()) });
+        self.exited = Some(Exited { exit, at: now, peak: self.meter.finish(exit, self.stop) });
         self.kill_from.get_or_insert(now);
         self.press_at = Some(now);
     }
