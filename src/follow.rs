@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use highwater_common::api::{Progress, Run, RunState, TaskPage};
 use highwater_common::ids::RunId;
+use serde::de::DeserializeOwned;
 
-use crate::client::Client;
+use crate::client::{Client, Query};
 use crate::daemon::Signals;
 use crate::failure::Failure;
 use crate::print::progress::Display;
@@ -20,12 +21,21 @@ const MOST_TASKS_SHOWN: u64 = 50;
 /// The run's progress after `wait`, or at its end if that comes first.
 pub async fn poll(client: &mut Client, id: RunId, after: u64, wait: Duration) -> Result<Progress, Failure> {
     let query = [("after", after.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
+    get_across_restarts(client, &["runs", &id.to_string(), "progress"], &query).await
+}
+
+/// Asks again while the coordinator is away.
+pub async fn get_across_restarts<T: DeserializeOwned>(
+    client: &mut Client,
+    path: &[&str],
+    query: Query<'_>,
+) -> Result<T, Failure> {
     let mut lost_at = None;
     loop {
-        match client.get(&["runs", &id.to_string(), "progress"], &query).await {
+        match client.get(path, query).await {
             Err(Failure::Unreachable(cause)) => {
                 if lost_at.is_none() {
-                    note(format_args!("{cause}. The run goes on; trying again"));
+                    note(format_args!("{cause}. Tasks go on; trying again"));
                 }
                 if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                     return Err(Failure::Unreachable(cause));
@@ -84,7 +94,7 @@ pub async fn to_the_end(
 pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failure> {
     let id = run.id.to_string();
     if json {
-        print::json(&client.get::<Run>(&["runs", &id], &[("tasks", "all".into())]).await?);
+        print::json(&get_across_restarts::<Run>(client, &["runs", &id], &[("tasks", "all".into())]).await?);
         return Ok(());
     }
     let filters = match run.counts {
@@ -101,7 +111,7 @@ pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failu
             .into_iter()
             .chain(state.map(|state| ("state", state.into())))
             .collect();
-        tasks.extend(client.get::<TaskPage>(&["runs", &id, "tasks"], &query).await?.tasks);
+        tasks.extend(get_across_restarts::<TaskPage>(client, &["runs", &id, "tasks"], &query).await?.tasks);
     }
     print::runs::one(&run, &tasks);
     Ok(())

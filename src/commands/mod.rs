@@ -57,7 +57,7 @@ enum Command {
     Cancel(cancel::Arguments),
     /// Run again the tasks of a run that did not succeed
     Retry(retry::Arguments),
-    /// List the nodes, with their memory
+    /// List the nodes with their memory, or drain one
     Nodes(nodes::Arguments),
     /// Show what has been measured and learned
     History(history::Arguments),

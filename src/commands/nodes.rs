@@ -1,27 +1,78 @@
 //! `highwater nodes`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::Args;
-use highwater_common::api::NodeList;
+use clap::{Args, Subcommand};
+use highwater_common::api::{Node, NodeList};
 
-use crate::args::ClientArgs;
+use crate::args::{ClientArgs, global_flags};
 use crate::client::Client;
 use crate::failure::Failure;
-use crate::print;
+use crate::follow::get_across_restarts;
+use crate::print::nodes::{is_drained, sentence};
+use crate::print::{self, note};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
+#[command(disable_help_subcommand = true, mut_args(global_flags))]
 pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
     #[command(flatten)]
     client: ClientArgs,
 }
 
-pub async fn execute(Arguments { client: options }: Arguments) -> Result<ExitCode, Failure> {
-    let list: NodeList = Client::connect(&options.target)?.get(&["nodes"], &[]).await?;
-    if options.json {
-        print::json(&list)
-    } else {
-        print::nodes::list(&list.nodes)
+#[derive(Subcommand)]
+enum Action {
+    /// List the nodes, which is the default
+    List,
+    /// Give a node no new work until it is resumed. Its running tasks finish
+    Drain {
+        name: String,
+        /// Return only when no task is left on it
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Give a drained node work again
+    Resume { name: String },
+}
+
+pub async fn execute(Arguments { action, client: options }: Arguments) -> Result<ExitCode, Failure> {
+    let mut client = Client::connect(&options.target)?;
+    let (name, verb, wait) = match action.unwrap_or(Action::List) {
+        Action::List => {
+            let list: NodeList = client.get(&["nodes"], &[]).await?;
+            options.show(&list, |list| print::nodes::list(&list.nodes));
+            return Ok(ExitCode::SUCCESS);
+        }
+        Action::Drain { name, wait } => (name, "drain", wait),
+        Action::Resume { name } => (name, "resume", false),
+    };
+    let mut node: Node = client.post(&["nodes", &name, verb], &()).await?;
+    if wait {
+        node = while_draining(&mut client, node).await?;
+    }
+    options.show(&node, |node| print::line(sentence(node)));
+    if wait && !node.draining {
+        note(format_args!("{name} was resumed before it had drained"));
+        return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the node once it has drained, or has been resumed.
+async fn while_draining(client: &mut Client, mut node: Node) -> Result<Node, Failure> {
+    let mut told = None;
+    while node.draining && !is_drained(&node) {
+        if told.replace(node.running) != Some(node.running) {
+            note(sentence(&node));
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let list: NodeList = get_across_restarts(client, &["nodes"], &[]).await?;
+        let found = list.nodes.into_iter().find(|listed| listed.name == node.name);
+        node = found.ok_or_else(|| Failure::BadInput(format!("there is no longer a node {}", node.name)))?;
+    }
+    Ok(node)
 }

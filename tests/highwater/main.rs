@@ -6,6 +6,7 @@
 
 mod caps;
 mod cluster;
+mod draining;
 mod example;
 mod exec;
 mod harness;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     let suites = [
         caps::trials,
         cluster::trials,
+        draining::trials,
         example::trials,
         exec::trials,
         history::trials,

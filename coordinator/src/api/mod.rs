@@ -154,10 +154,12 @@ fn question_routes() -> Routes {
 }
 
 fn admin_routes() -> Routes {
-    taking(
-        SMALL_BODY,
-        Routes::new().routes(routes!(tokens::list, tokens::create)).routes(routes!(tokens::revoke)),
-    )
+    let routes = Routes::new()
+        .routes(routes!(nodes::drain))
+        .routes(routes!(nodes::resume))
+        .routes(routes!(tokens::list, tokens::create))
+        .routes(routes!(tokens::revoke));
+    taking(SMALL_BODY, routes)
 }
 
 fn agent_routes() -> Routes {

@@ -75,6 +75,12 @@ impl Daemon {
     pub fn start_again(&mut self) {
         self.child = self.command.spawn().unwrap();
     }
+
+    /// Kills it, and gives no sign of whether its successor is ready yet.
+    pub fn crash_and_restart(&mut self) {
+        self.stop(Signal::SIGKILL);
+        self.start_again();
+    }
 }
 
 impl Drop for Daemon {
@@ -121,6 +127,23 @@ impl<'a> Cluster<'a> {
             &[&[("Authorization", bearer.as_str())], headers].concat(),
             body,
         )
+    }
+
+    /// Null while the coordinator does not answer.
+    pub fn node(&self, name: &str) -> Value {
+        let (_, list) = self.request("GET", "/api/v1/nodes", &[], "");
+        list["nodes"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|it| it["name"] == name)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_node(&self, name: &str, state: &str) {
+        eventually(&format!("{name} is {state}"), || self.node(name)["state"] == state);
     }
 
     pub fn curl(&self, arguments: &[&str]) -> Printed {
