@@ -45,7 +45,7 @@ pub struct Report {
     /// Every attempt that has been started and has not ended.
     pub running: Vec<Usage>,
     /// Attempts that have ended. Each is sent once, and again after a failed exchange, a restart of the
-    /// agent or a new epoch, until it is acknowledged.
+    /// agent, a new epoch or a long wait, until it is acknowledged.
     pub ended: Vec<Ended>,
     /// The epoch of the last orders heard. The first reports in an epoch have every unacknowledged result, as
     /// have those with `None`, from an agent that has heard no orders or is leaving. A coordinator answers with

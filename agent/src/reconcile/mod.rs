@@ -22,6 +22,10 @@ use crate::protocol::{Command, Event, Snapshot};
 /// How many acknowledged attempts are remembered, in case later orders still name them.
 const REMEMBERED: usize = 4096;
 
+/// After so many reports without a result, those still unacknowledged are sent again. An acknowledgement can
+/// go astray with no exchange failing, in the answer to a report that arrived late.
+const QUIET_REPORTS: u32 = 8;
+
 /// What stays the same for as long as an agent runs.
 #[derive(Clone, Debug)]
 pub struct Identity {
@@ -77,6 +81,7 @@ pub struct Reconciler {
     running: BTreeMap<AttemptId, Running>,
     unacknowledged: BTreeMap<AttemptId, End>,
     unsent: BTreeSet<AttemptId>,
+    quiet_reports: u32,
     acknowledged: HashSet<AttemptId>,
     acknowledged_order: VecDeque<AttemptId>,
     probing: BTreeSet<(RunId, TaskId)>,
@@ -108,6 +113,7 @@ impl Reconciler {
             running: BTreeMap::new(),
             unacknowledged: BTreeMap::new(),
             unsent: BTreeSet::new(),
+            quiet_reports: 0,
             acknowledged: HashSet::new(),
             acknowledged_order: VecDeque::new(),
             probing: BTreeSet::new(),
@@ -224,9 +230,11 @@ impl Reconciler {
     }
 
     pub fn report(&mut self) -> Report {
-        if self.owes_all_results {
+        if self.owes_all_results || self.quiet_reports >= QUIET_REPORTS {
             self.send_results_again();
         }
+        let is_quiet = self.unsent.is_empty() && !self.unacknowledged.is_empty();
+        self.quiet_reports = if is_quiet { self.quiet_reports + 1 } else { 0 };
         self.changed = false;
         self.stamp.sequence += 1;
         let ended = mem::take(&mut self.unsent)

@@ -83,6 +83,14 @@ fn a_result_is_sent_once_and_again_after_a_failure_until_it_is_acknowledged() {
 }
 
 #[test]
+fn a_result_whose_acknowledgement_went_astray_is_sent_again_in_time() {
+    let mut agent = agent();
+    exchange(&mut agent, orders(1, 1, &[1]));
+    agent.on_event(declined(1));
+    assert_eq!((0..12).map(|_| agent.report().ended.len()).sum::<usize>(), 2);
+}
+
+#[test]
 fn a_restarted_coordinator_gets_every_result_and_its_empty_orders_stop_nothing() {
     let mut agent = agent();
     exchange(&mut agent, orders(1, 9, &[1, 2]));

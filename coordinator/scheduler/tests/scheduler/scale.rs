@@ -1,7 +1,7 @@
 //! Large queues and clusters. The cost of an event is printed, not asserted:
 //! `cargo test --release -p highwater-scheduler -- --ignored --nocapture cost`.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use highwater_common::api::RunState;
 use highwater_common::attempt::Outcome;
@@ -24,6 +24,12 @@ const LOADS: [(&str, Policy, &str); 9] = [
     ("full-parallel", Policy::FullParallel, "memory: 100MiB"),
 ];
 
+/// Of this thread, so that other work on the machine counts for little.
+fn cpu_time() -> Duration {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    Duration::from_nanos(figures.split(' ').next().and_then(|first| first.parse().ok()).unwrap_or(0))
+}
+
 /// Runs like tasks to their end. Gives the seconds that the submission took, and those for each result.
 fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize) -> (f64, f64) {
     let mut rig = Rig::new([]);
@@ -41,9 +47,9 @@ fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize)
         task
     };
     workflow.tasks = (0..count).map(like).collect();
-    let clock = Instant::now();
+    let before = cpu_time();
     let run = rig.submit_with(workflow, |record| record.policy = policy);
-    let submitted = clock.elapsed();
+    let submitted = cpu_time();
     for position in 0..count {
         let started = rig.started[position].clone();
         rig.now = rig.now.max(started.at + seconds(1));
@@ -51,7 +57,7 @@ fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize)
         rig.end_attempt(&started, End::Ran(Box::new(result)));
     }
     assert_eq!(rig.state(run), RunState::Succeeded, "{load}");
-    (submitted.as_secs_f64(), (clock.elapsed() - submitted).as_secs_f64() / count as f64)
+    ((submitted - before).as_secs_f64(), (cpu_time() - submitted).as_secs_f64() / count as f64)
 }
 
 #[test]
