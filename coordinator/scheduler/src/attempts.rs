@@ -93,7 +93,11 @@ impl Scheduler {
         run.running.insert(id.task, (index, id));
         self.cluster.update(index, |node| {
             let is_shared = |record: &AttemptRecord| matches!(record.cap, Cap::Shared { .. });
-            let is_mate = |other: &&Placed| other.record.id.run == id.run && is_shared(&other.record);
+            // After a restart stages are planned anew, and may differ from those that still run.
+            let is_mate = |Placed { record: other, .. }: &&Placed| {
+                (other.id.run, other.group, &other.claim) == (id.run, record.group, &record.claim)
+                    && is_shared(other)
+            };
             let mate = if is_shared(&record) { node.attempts.values().find(is_mate) } else { None };
             let claim_id = mate.map_or(fresh_claim, |mate| mate.claim);
             let claim = node.claims.entry(claim_id).or_insert_with(|| {

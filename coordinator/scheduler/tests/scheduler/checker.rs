@@ -50,7 +50,7 @@ fn total<'a>(disk: &Disk, attempts: impl Iterator<Item = &'a Started>) -> [u64; 
         let cpus = disk.attempts.get(&(id.run, id.task, id.number)).map_or(0, |it| it.claim.cpus.millis());
         let gpus = disk.workflows[&id.run].task(id.task).resources().get("gpu").copied().unwrap_or(0);
         let parts = match started.launch.cap {
-            Cap::Shared { .. } if !stages.insert((id.run, &started.node)) => continue,
+            Cap::Shared { .. } if !stages.insert((id.run, &started.node, group.stage, group.cap)) => continue,
             Cap::Shared { .. } => [group.cap.unwrap().0, cpus, gpus],
             _ => [started.reserved.0, cpus, gpus],
         };

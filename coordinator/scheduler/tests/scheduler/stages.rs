@@ -116,6 +116,23 @@ fn a_task_killed_under_a_shared_cap_runs_again_under_its_own() {
 }
 
 #[test]
+fn a_stage_that_is_planned_anew_after_a_restart_does_not_join_the_claim_of_a_running_one() {
+    let mut rig = Rig::new([node("a", 1000, 8), node("b", 1000, 8)]);
+    let lines = "slow: { memory: 100MiB, nodes: [a] }
+        quick: { memory: 300MiB, nodes: [b] }
+        next: { memory: 100MiB, nodes: [a], after: [quick] }
+        other: { memory: 200MiB, nodes: [b], after: [quick] }";
+    rig.submit_with(tasks(lines), |record| {
+        (record.policy, record.bounds.memory_bytes) = (Policy::FullParallel, Some(Bytes::mib(400)));
+    });
+    rig.succeed("quick");
+    rig.restart();
+    let caps = ["slow", "next"].map(|task| rig.last(task).launch.group.cap.unwrap());
+    assert_eq!(caps, [Bytes::mib(100), Bytes::mib(200)]);
+    assert_eq!(rig.scheduler.nodes()[0].reserved_bytes, Bytes::mib(300));
+}
+
+#[test]
 fn full_parallel_puts_no_task_on_a_node_too_small_for_it_alone() {
     let mut rig = Rig::new([node("large", 100, 4), node("small", 50, 4)]);
     rig.submit_with(tasks(&many("t", 4, "memory: 80MiB")), |record| record.policy = Policy::FullParallel);

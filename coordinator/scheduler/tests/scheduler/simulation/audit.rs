@@ -120,7 +120,10 @@ impl Audit {
             let grown =
                 report.running.iter().find(|usage| usage.attempt == live.id).map(|usage| usage.reserved);
             match live.cap {
-                Cap::Shared { .. } => _ = shared.insert(live.id.run, live.group.cap.unwrap()),
+                Cap::Shared { .. } => {
+                    _ = shared
+                        .insert((live.id.run, live.group.stage, live.group.cap), live.group.cap.unwrap())
+                }
                 _ => own += live.shown.reserved_bytes.max(grown.unwrap_or_default()),
             }
         }
