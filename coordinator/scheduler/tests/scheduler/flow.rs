@@ -88,6 +88,17 @@ fn two_runs_take_turns_on_one_node() {
 }
 
 #[test]
+fn a_run_cannot_keep_a_node_by_holding_it_for_one_task_after_another() {
+    let mut rig = Rig::new([node("a", 256, 8)]);
+    rig.submit("head: { memory: 10MiB }\nlate: { memory: 200MiB, after: [head] }");
+    rig.submit(&many("x", 10, "memory: 200MiB"));
+    for task in ["head", "x0", "x1"] {
+        rig.succeed(task);
+    }
+    assert_eq!(rig.running(), ["late"]);
+}
+
+#[test]
 fn a_run_with_a_cpu_bound_leaves_the_rest_to_others() {
     let mut rig = Rig::new([node("a", 1024, 4)]);
     rig.submit_with(tasks(&many("x", 4, "memory: 10MiB")), |it| it.bounds.cpus = Some(Cpus::ONE));

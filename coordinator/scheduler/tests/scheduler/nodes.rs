@@ -2,8 +2,9 @@
 
 use highwater_common::api::{NodeState, RunState, TaskState};
 use highwater_common::attempt::Outcome;
-use highwater_common::link::End;
+use highwater_common::link::{End, Orders, Report};
 use highwater_common::units::Bytes;
+use highwater_scheduler::{Links, Reply};
 
 use crate::rig::{Rig, assert_says, many, node, result, seconds};
 
@@ -94,6 +95,33 @@ fn a_child_never_runs_before_the_result_that_counts_when_its_parents_node_is_gon
         rig.started.iter().map(|it| format!("{} {}", it.launch.task_name, it.node)).collect();
     assert_eq!(order, ["parent a", "parent b", "child b"]);
     assert_eq!(rig.state(run), RunState::Succeeded);
+}
+
+struct Answer<'a>(&'a mut Orders);
+
+impl Reply for Answer<'_> {
+    fn is_closed(&self) -> bool {
+        false
+    }
+
+    fn send(self, orders: Orders) -> bool {
+        *self.0 = orders;
+        true
+    }
+}
+
+#[test]
+fn a_report_that_may_be_from_before_a_restart_does_not_end_the_wait_for_its_node() {
+    for epoch in [None, Some(1)] {
+        let mut rig = pair();
+        silence(&mut rig, "a", true);
+        rig.restart();
+        let (report, mut orders) =
+            (Report { epoch, ..rig.next_report(&"a".into(), Vec::new()) }, Orders::default());
+        Links::new(seconds(30)).on_report(rig.now, &mut rig.scheduler, report, Answer(&mut orders)).unwrap();
+        assert!(orders.resend && orders.stamp.epoch == 2);
+        assert_eq!(rig.scheduler.nodes()[0].state, NodeState::Awaited);
+    }
 }
 
 #[test]

@@ -148,6 +148,11 @@ impl Rig {
     }
 
     pub fn report(&mut self, name: &NodeName, ended: Vec<Ended>) {
+        let report = self.next_report(name, ended);
+        self.scheduler.on_report(self.now, report).unwrap();
+    }
+
+    pub fn next_report(&mut self, name: &NodeName, ended: Vec<Ended>) -> Report {
         let agent = self.agents.get_mut(name).unwrap();
         let NodeSpec { memory_bytes: memory, cpus, resources, .. } = agent.spec.clone();
         let usage = |it: &Started| Usage {
@@ -157,7 +162,7 @@ impl Rig {
             age: self.now - it.at,
         };
         self.reports += 1;
-        let report = Report {
+        Report {
             node: name.clone(),
             agent: Uuid::nil(),
             launcher: Uuid::nil(),
@@ -168,8 +173,7 @@ impl Rig {
             epoch: Some(self.config.epoch),
             probed: std::mem::take(&mut agent.probed),
             leaving: false,
-        };
-        self.scheduler.on_report(self.now, report).unwrap();
+        }
     }
 
     pub fn report_all(&mut self) {
