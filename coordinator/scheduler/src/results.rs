@@ -70,7 +70,8 @@ impl Scheduler {
         attempt: AttemptId,
         mut result: AttemptResult,
     ) {
-        let witness = Some(index).filter(|_| result.outcome != Outcome::Lost);
+        // What follows an OOM kill depends on the largest node, so it may be judged otherwise after a crash.
+        let witness = Some(index).filter(|_| !matches!(result.outcome, Outcome::Lost | Outcome::OutOfMemory));
         let Some(Placed { mut record, delivery, .. }) = self.release(index, attempt, witness) else { return };
         let Some(run) = self.runs.get_mut(&attempt.run) else { return };
         let (task, workflow) = (attempt.task, run.workflow.clone());

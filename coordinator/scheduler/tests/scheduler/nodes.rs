@@ -125,6 +125,18 @@ fn a_report_that_may_be_from_before_a_restart_does_not_end_the_wait_for_its_node
 }
 
 #[test]
+fn a_handler_waits_until_a_failure_for_want_of_a_larger_node_is_stored() {
+    let mut rig = Rig::new([node("a", 256, 2)]);
+    rig.submit("t: { memory: { start: 256MiB } }\nalert: { after: [t], when: failure }");
+    rig.is_disk_stalled = true;
+    rig.end("t", Outcome::OutOfMemory);
+    assert_eq!(rig.starts_of("alert"), 0);
+    rig.is_disk_stalled = false;
+    rig.step();
+    assert_eq!(rig.running(), ["alert"]);
+}
+
+#[test]
 fn a_cancel_that_a_crash_undoes_has_ended_nothing() {
     let mut rig = pair();
     let run = rig.submit("t: {}");
