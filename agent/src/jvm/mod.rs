@@ -88,9 +88,7 @@ impl Jvms {
             let resident = proc::resident(jvm.pid).map(|resident| resident.need);
             if self.tally.is_ours(&jvm.heap) {
                 // One that is exiting no longer shows its pages, but `need` has them until they are freed.
-                let outside = jvm.heap.last.metaspace;
-                in_heap =
-                    in_heap.max(Some(resident.map_or(need, |it| jvm.heap.last.committed.min(it - outside))));
+                in_heap = in_heap.max(Some(resident.map_or(need, |resident| jvm.heap.part_of(resident))));
             }
             let is_gone = resident.is_none() && !Path::new(&format!("/proc/{}", jvm.pid)).exists();
             if is_gone {

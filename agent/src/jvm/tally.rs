@@ -13,6 +13,8 @@ use super::options;
 
 /// A heap whose collector paused the program for less of its life than this was large enough.
 const EASY_GC_SHARE: f64 = 0.05;
+/// A collector's tables grow with its heap, to about this many times its size in all.
+const WITH_TABLES: f64 = 1.06;
 
 /// One JVM's samples.
 #[derive(Debug, Default)]
@@ -20,13 +22,21 @@ pub struct Heap {
     pub last: Counters,
     live: LiveSet,
     peak: Bytes,
+    most_committed: Bytes,
 }
 
 impl Heap {
     pub fn add(&mut self, counters: Counters) {
         self.live.add(&counters);
         self.peak = self.peak.max(counters.used);
+        self.most_committed = self.most_committed.max(counters.committed);
         self.last = counters;
+    }
+
+    /// How much of its process's memory would shrink with the heap. Pages that a collector has given up may
+    /// stay resident for a while, so the most that it ever had counts.
+    pub fn part_of(&self, resident: Bytes) -> Bytes {
+        self.most_committed.times(WITH_TABLES).min(resident - self.last.metaspace)
     }
 }
 

@@ -25,7 +25,7 @@ const BOUND_TOLERANCE: f64 = 0.1;
 /// A lower bound that nothing has confirmed or refuted lapses after this many successes.
 const BOUND_SUCCESSES: u8 = 16;
 /// A JVM's need is a loose bound if it had this many times as much, since garbage then counts as live.
-const LOOSE: f64 = 1.5;
+const LOOSE: f64 = 1.3;
 const MOST_LOOSE: usize = 16;
 
 /// An attempt ran out of memory, and it is not yet known how much it needs.
