@@ -16,7 +16,9 @@ mod jvm;
 mod local;
 mod measuring;
 mod network;
+mod partition;
 mod processes;
+mod recovery;
 mod reloading;
 mod roles;
 mod stages;
@@ -49,6 +51,10 @@ fn main() -> ExitCode {
         processes::trials,
         stages::trials,
         network::trials,
+        partition::trials,
+        recovery::trials,
+        recovery::kills::trials,
+        recovery::reports::trials,
         reloading::trials,
         roles::trials,
         users::trials,

@@ -1,4 +1,4 @@
-//! A coordinator and its agents as processes on loopback.
+//! A coordinator and its agents as processes, on loopback unless `--listen=ADDRESS` is among their flags.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use super::{Machine, Printed, eventually, signal};
+use super::{Machine, Printed, eventually, eventually_some, is_alive, signal};
 
 /// It is stopped when this is dropped.
 pub struct Daemon {
@@ -30,10 +30,15 @@ fn free_address() -> String {
 
 impl Daemon {
     fn start(machine: &Machine, name: &str, arguments: &[&str]) -> Self {
-        let (address, mut command) = (free_address(), machine.command(arguments));
+        let mut command = machine.command(arguments);
+        let given = arguments.iter().find_map(|argument| argument.strip_prefix("--listen="));
+        let address = given.map_or_else(free_address, Into::into);
+        if given.is_none() {
+            command.args(["--listen", &address]);
+        }
         let log =
             File::options().create(true).append(true).open(machine.path(&format!("{name}.log"))).unwrap();
-        command.arg("--state-dir").arg(machine.path(name)).args(["--listen", &address]).stderr(log);
+        command.arg("--state-dir").arg(machine.path(name)).stderr(log);
         let url = format!("{}://{address}", if arguments.contains(&"--tls") { "https" } else { "http" });
         Self { child: command.spawn().unwrap(), command, ca_file: machine.path(name).join("ca.crt"), url }
     }
@@ -76,7 +81,7 @@ impl Daemon {
         self.child = self.command.spawn().unwrap();
     }
 
-    /// Kills it, and gives no sign of whether its successor is ready yet.
+    /// Does not wait until the next one is ready.
     pub fn crash_and_restart(&mut self) {
         self.stop(Signal::SIGKILL);
         self.start_again();
@@ -144,6 +149,21 @@ impl<'a> Cluster<'a> {
     #[track_caller]
     pub fn await_node(&self, name: &str, state: &str) {
         eventually(&format!("{name} is {state}"), || self.node(name)["state"] == state);
+    }
+
+    /// Kills an agent's launcher, and returns when it is dead.
+    pub fn kill_launcher(&self, node: &str) {
+        let state_dir = self.machine.path(node);
+        let is_it = |pid: &u32| {
+            let line = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            line.contains("\0launcher\0") && line.contains(state_dir.to_str().unwrap())
+        };
+        // A launcher's child has the same command line until it has become the task.
+        let pid = eventually_some("there is one launcher", || {
+            <[u32; 1]>::try_from(self.machine.daemons().into_iter().filter(is_it).collect::<Vec<_>>()).ok()
+        })[0];
+        signal(pid, Signal::SIGKILL);
+        eventually("the launcher is dead", || !is_alive(pid));
     }
 
     pub fn curl(&self, arguments: &[&str]) -> Printed {
