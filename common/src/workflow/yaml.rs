@@ -204,7 +204,9 @@ fn syntax_fault(source: &str, error: &ScanError) -> Fault {
         _ if before.lines().rev().take(2).any(|line| line.contains('\u{a0}')) => {
             "Replace the no-break space here or on the line above with an ordinary one"
         }
-        _ if before.lines().rev().take(2).any(|line| line.trim_start().starts_with("//")) => {
+        _ if after.starts_with("```") => "Remove the lines with ``` from around the text",
+        // A comment above JSON is taken for a text, which goes on until the first key.
+        _ if before.lines().rev().take(2).chain([before]).any(|line| line.trim_start().starts_with("//")) => {
             "Start comments with #"
         }
         ErrorKind::UnknownAnchor => {

@@ -5,6 +5,7 @@ mod dependencies;
 mod keys;
 mod limits;
 mod messages;
+mod mutation;
 mod params;
 mod single;
 mod syntax;

@@ -1,11 +1,7 @@
 //! YAML and JSON as people write and save them.
 
 use highwater_common::ids::TaskId;
-use highwater_common::workflow::{self, Command};
-use proptest::collection::vec;
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
+use highwater_common::workflow::Command;
 
 use super::keys::EVERY_KEY;
 use super::*;
@@ -69,51 +65,13 @@ fn broken_text_is_refused_with_a_way_out() {
         ("tasks:\n  a:\n    inputs: [in/{{ params.x }}.csv]", "{{ … }} in quotes"),
         ("tasks:\n  a:\n    inputs: *.csv", "starts with * in quotes"),
         ("tasks: { a: { run: x }", "not valid YAML or JSON"),
+        ("// Nightly\n{\n  \"tasks\": {}\n}", "Start comments with #"),
+        ("```yaml\ntasks: { a: { run: x } }\n```", "Remove the lines with ```"),
         ("tasks: &t { a: *t }", "inside the value that it stands for"),
         ("tasks: { a: { <<: 1 } }", "a map for `<<` to merge"),
         ("tasks: { a: { run: x } }\n---\ntasks: {}", "3:1: a second document"),
         ("tasks: { a: { run: x } }\n\0", "2:1: the file holds a NUL byte"),
     ] {
         assert_refused(text, expected);
-    }
-}
-
-const PIECES: [&str; 24] = [
-    "", "\n", "\r", "\t", "  ", ": ", "- ", "? ", "{", "}", "[", "]", "{{", "\"", "'", "\\", "#", "é",
-    "\u{feff}", "*small", "&small ", "<<: ", "!!str ", "../",
-];
-
-/// Whatever the text, reading ends in a workflow that can run or in a message that names the file.
-fn check_outcome(text: &str) {
-    match workflow::read(&source(text), None) {
-        Ok(workflow) => assert!(workflow.task_ids().all(|id| workflow.task(id).command().is_some())),
-        Err(error) => assert!(error.to_string().starts_with("flows/w.yaml:"), "{error}"),
-    }
-    if let Err(error) = workflow::read_cluster(text, "c.json") {
-        assert!(error.to_string().starts_with("c.json:"), "{error}");
-    }
-}
-
-fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn mutated_text_never_panics(edits in vec((any::<Index>(), 0..6usize, select(&PIECES)), 1..4)) {
-        let mut text: Vec<char> = EVERY_KEY.chars().collect();
-        for (place, removed, piece) in edits {
-            let start = place.index(text.len());
-            text.splice(start..text.len().min(start + removed), piece.chars());
-        }
-        check_outcome(&String::from_iter(text));
-    }
-
-    #[test]
-    fn arbitrary_text_never_panics(text in any::<String>(), pieces in vec(select(&PIECES), 0..20)) {
-        check_outcome(&text);
-        check_outcome(&pieces.concat());
     }
 }
