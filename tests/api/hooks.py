@@ -1,0 +1,86 @@
+"""Steers half of schemathesis's requests to things that exist, so that they get past the first check."""
+
+import itertools
+import json
+from collections import defaultdict
+
+import schemathesis
+from coordinator import Node, call
+
+WORKFLOW = {"name": "known", "tasks": {"first": {"run": "true"}, "second": {"run": "true", "after": ["first"]}}}
+HISTORY = "kind,input_bytes,peak_bytes,duration_s,requested_bytes\nknown,1000,50000000,2,\n"
+TURNS = defaultdict(itertools.count)
+
+
+def run_with_an_attempt():
+    run, node = call("POST", "runs", json=WORKFLOW)["id"], Node("known")
+    while not node.report()["start"]:
+        pass
+    node.report(leaving=True)
+    return run
+
+
+RUN = run_with_an_attempt()
+
+
+def ended_run():
+    call("POST", f"runs/{RUN}/cancel")
+    return RUN
+
+
+def known_kind():
+    assert call("POST", "history", data=HISTORY)
+    return "known"
+
+
+def known_token():
+    return call("POST", "tokens", json={"name": "known", "role": "read", "replace": True})["name"]
+
+
+# Put right each time, since the request before may have retried, forgotten or revoked it.
+PATH_VALUES = {
+    ("runs", "id"): ended_run,
+    ("runs", "task"): lambda: "first",
+    ("kinds", "kind"): known_kind,
+    ("tokens", "name"): known_token,
+    ("nodes", "name"): lambda: "known",
+}
+
+
+def give_a_sound_body(case):
+    label = case.operation.label
+    if label == "POST /api/v1/runs":
+        case.body = WORKFLOW
+    elif label == "POST /api/v1/history":
+        case.body = HISTORY
+    elif isinstance(case.body, dict):
+        submission = case.body.get("submission", case.body)
+        if isinstance(submission, dict) and "work" in submission:
+            submission.update(work={"workflow": {"text": json.dumps(WORKFLOW)}}, workdir=None)
+        if label == "POST /api/v1/plans" and not case.body.get("nodes"):
+            case.body["nodes"] = [{"name": "n1", "memory_bytes": 1 << 30, "cpus": 1}]
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    path_values, query = case.path_parameters or {}, case.query or {}
+    turn = next(TURNS[case.operation.label])
+    if turn % 8 == 0:
+        query.clear()
+    if turn % 2 == 0:
+        for name in path_values:
+            path_values[name] = PATH_VALUES[case.operation.path.split("/")[3], name]()
+        give_a_sound_body(case)
+    elif "id" in path_values and ("wait" in query or "follow" in query):
+        # With no agent a live run never ends, and these wait until it does.
+        path_values["id"] = ended_run()
+    if "/tokens" in case.operation.path:
+        for named in (path_values, case.body):
+            if isinstance(named, dict) and named.get("name") in ("admin", "agent"):
+                named["name"] = "spare"
+
+
+@schemathesis.hook
+def after_call(context, case, response):
+    with open("answers", "a") as answers:
+        print(response.status_code, case.operation.label, file=answers)
