@@ -5,7 +5,9 @@ mod auth;
 mod clock;
 mod event_loop;
 mod feed;
+mod housekeeping;
 mod private_file;
+mod restore;
 mod server;
 mod store;
 mod tls;
@@ -28,16 +30,21 @@ use crate::api::App;
 use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::Core;
+use crate::housekeeping::{Chores, Housekeeper};
 use crate::server::Server;
 use crate::store::{Store, StoreError};
 use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
 pub use auth::{ADMIN_TOKEN_FILE, TokenError};
+pub use restore::{RestoreError, accept_loss, restore};
+pub use store::{BackupError, Contents, INSPECT_COMMAND, Loss, inspect, verify_backup};
 pub use tls::{CA_FILE, Tls, TlsError, install_tls_provider};
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_CONNECTIONS: u32 = 32_768;
+pub const DEFAULT_KEEP_RUNS: Duration = Duration::from_secs(30 * 24 * 3600);
+const LOCK_FILE: &str = "coordinator.lock";
 /// How long requests get to finish at a shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
 
@@ -45,6 +52,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub listen: SocketAddr,
     pub lease: Duration,
+    /// How long a run stays in the store after its end.
+    pub keep_runs: Duration,
     /// It serves one user on one machine, whose runs may have more cpus than the machine.
     pub local: bool,
     pub tls: Tls,
@@ -60,6 +69,7 @@ impl Config {
             state_dir,
             listen,
             lease: DEFAULT_LEASE,
+            keep_runs: DEFAULT_KEEP_RUNS,
             local: false,
             tls: Tls::Off,
             max_connections: DEFAULT_CONNECTIONS,
@@ -92,6 +102,8 @@ pub struct Coordinator {
     server: Server,
     address: SocketAddr,
     writer: (Arc<Writer>, JoinHandle<()>),
+    store: Arc<Store>,
+    housekeeper: Housekeeper,
     _lock: File,
 }
 
@@ -114,7 +126,12 @@ impl Coordinator {
             core.scheduler.restore_node(clock.now(), node);
         }
         for run in store.recover_runs()? {
-            core.add_run(store.source(run)?.prepare());
+            let run = run?;
+            let id = run.source.record.id;
+            core.add_run(run.source.prepare());
+            if run.must_be_cancelled {
+                core.scheduler.on_cancel(id);
+            }
         }
         let writer = Writer::spawn(store.clone()).map_err(StartError::Thread)?;
         let event_loop = core.run(events, clock, writer.0.clone());
@@ -125,8 +142,12 @@ impl Coordinator {
         let thread = std::thread::Builder::new().name("scheduler".into());
         thread.spawn(move || runtime.block_on(event_loop)).map_err(StartError::Thread)?;
 
-        let app = Arc::new(App::new(handle, store, writer.0.clone(), tokens, clock, config.local));
-        Ok(Self { app, server, address, writer, _lock: lock })
+        // A local server starts too often to read its whole store each time.
+        let chores =
+            Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
+        let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
+        let app = Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local));
+        Ok(Self { app, server, address, writer, store, housekeeper, _lock: lock })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -143,14 +164,21 @@ impl Coordinator {
 
     /// Answers until `shutdown`, and then returns when all is on disk. Running attempts are not disturbed.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let server = tokio::spawn(self.server.run(api::router(self.app.clone()), self.app.closing.clone()));
+        let routes = self.app.minding_the_disk(api::router(self.app.clone()));
+        let server = tokio::spawn(self.server.run(routes, self.app.closing.clone()));
         shutdown.await;
         self.app.closing.cancel();
         _ = tokio::time::timeout(DRAIN, server).await;
         _ = tokio::time::timeout(DRAIN, self.app.core.synced()).await;
         let (writer, thread) = self.writer;
         writer.close();
-        _ = tokio::task::spawn_blocking(|| thread.join()).await;
+        let close = move || {
+            self.housekeeper.stop();
+            _ = thread.join();
+            // Without a seal, the next start only takes longer.
+            _ = self.store.seal();
+        };
+        _ = tokio::task::spawn_blocking(close).await;
     }
 }
 
@@ -196,7 +224,7 @@ impl Handle {
 }
 
 fn lock_state_dir(directory: &Path) -> Result<File, StartError> {
-    let path = directory.join("coordinator.lock");
+    let path = directory.join(LOCK_FILE);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
     let lock = made
         .and_then(|()| File::create(&path))

@@ -4,11 +4,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use crate::store::{Store, Write};
 
 /// How long writes that nobody waits for are left to gather.
 const GATHER: Duration = Duration::from_millis(50);
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(250);
 
 /// Called once the writes before it are on disk.
 pub type OnStored = Box<dyn FnOnce() + Send>;
@@ -31,14 +33,14 @@ impl Group {
 struct Inbox {
     group: Group,
     closed: bool,
-    /// Why the last commit failed.
-    failure: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Writer {
     inbox: Mutex<Inbox>,
     news: Condvar,
+    /// Why the last commit failed. It is tried again until it succeeds.
+    failure: watch::Sender<Option<String>>,
 }
 
 impl Writer {
@@ -67,7 +69,20 @@ impl Writer {
     }
 
     pub fn failure(&self) -> Option<String> {
-        self.inbox().failure.clone()
+        self.failure.borrow().clone()
+    }
+
+    /// Gives the cause when commits next begin to fail, counting from this call.
+    pub fn next_failure(&self) -> impl Future<Output = Option<String>> + use<> {
+        let mut failure = self.failure.subscribe();
+        async move {
+            loop {
+                failure.changed().await.ok()?;
+                if let Some(cause) = failure.borrow_and_update().clone() {
+                    return Some(cause);
+                }
+            }
+        }
     }
 
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
@@ -79,15 +94,18 @@ impl Writer {
             while !group.writes.is_empty()
                 && let Err(error) = store.commit(&group.writes)
             {
-                tracing::error!("{error}");
-                let mut inbox = self.inbox();
-                inbox.failure = Some(error.to_string());
+                if self.failure.send_if_modified(|failure| failure.replace(error.to_string()).is_none()) {
+                    tracing::error!("{error}");
+                }
+                let inbox = self.inbox();
                 if inbox.closed {
                     return;
                 }
                 drop(self.news.wait_timeout_while(inbox, RETRY, |inbox| !inbox.closed));
             }
-            self.inbox().failure = None;
+            if self.failure.send_if_modified(|failure| failure.take().is_some()) {
+                tracing::info!("the store takes writes again");
+            }
             group.then.into_iter().for_each(|then| then());
         }
     }

@@ -12,6 +12,7 @@ use highwater_coordinator::{Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LE
 
 use crate::daemon::{self, Request, Supervisor};
 use crate::failure::Failure;
+use crate::local::server::StoreArgs;
 use crate::local::{Announcement, Note};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
@@ -36,6 +37,8 @@ pub struct Arguments {
     /// Check the settings and the certificate's files, and exit
     #[arg(long)]
     check: bool,
+    #[command(flatten)]
+    store: StoreArgs,
     #[command(flatten)]
     tls: TlsArgs,
 }
@@ -82,7 +85,8 @@ fn lease(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, tls } = arguments;
+    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, store, tls } =
+        arguments;
     let mut supervisor = Supervisor::new()?;
     let tls = tls.choice(listen).map_err(Failure::bad_input)?;
     if check {
@@ -90,8 +94,14 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     daemon::start_logging();
     daemon::allow_many_files();
-    let config =
-        Config { lease, tls, max_connections, new_admin_token, ..Config::new(state_dir.clone(), listen) };
+    let config = Config {
+        lease,
+        keep_runs: store.keep_runs,
+        tls,
+        max_connections,
+        new_admin_token,
+        ..Config::new(state_dir.clone(), listen)
+    };
     let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;
     let announcement = Announcement::publish(&state_dir, &Note::of(&coordinator, false))?;
     tracing::info!(

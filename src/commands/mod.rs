@@ -1,6 +1,7 @@
 //! The commands, one in each file.
 
 mod agent;
+mod backup;
 mod cancel;
 mod check;
 mod completions;
@@ -10,6 +11,7 @@ mod history;
 mod logs;
 mod nodes;
 mod plan;
+mod restore;
 mod retry;
 mod run;
 mod status;
@@ -63,6 +65,10 @@ enum Command {
     History(history::Arguments),
     /// List, create and revoke tokens
     Tokens(tokens::Arguments),
+    /// Copy the coordinator's store to a file, while runs go on
+    Backup(backup::Arguments),
+    /// Make a store from a backup, or from what is left of a damaged one
+    Restore(restore::Arguments),
     /// Serve a cluster's API, keep its store, and schedule its runs
     Coordinator(coordinator::Arguments),
     /// Run a coordinator's tasks on this node
@@ -71,6 +77,8 @@ enum Command {
     Completions(completions::Arguments),
     #[command(name = local::SERVER_COMMAND, hide = true)]
     LocalServer(local::server::Arguments),
+    #[command(name = highwater_coordinator::INSPECT_COMMAND, hide = true)]
+    InspectStore { copy: std::path::PathBuf },
 }
 
 impl Cli {
@@ -101,6 +109,9 @@ impl Command {
             Self::Nodes(arguments) => nodes::execute(arguments).await,
             Self::History(arguments) => history::execute(arguments).await,
             Self::Tokens(arguments) => tokens::execute(arguments).await,
+            Self::Backup(arguments) => backup::execute(arguments).await,
+            Self::Restore(arguments) => restore::execute(arguments),
+            Self::InspectStore { copy } => Ok(restore::inspect(&copy)),
             Self::Coordinator(arguments) => coordinator::execute(arguments).await,
             Self::Agent(arguments) => agent::execute(arguments).await,
             Self::Completions(arguments) => Ok(completions::execute(&arguments)),

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use highwater_agent::{Agent, Link, LinkError};
 use highwater_common::link::{LogChunk, Orders, Report};
-use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, Handle, StartError};
+use highwater_common::units::duration;
+use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, DEFAULT_KEEP_RUNS, Handle, StartError};
 use tokio::sync::{oneshot, watch};
 
 use super::{Announcement, Note};
@@ -28,6 +29,25 @@ pub struct Arguments {
     outlive_logout: bool,
     #[command(flatten)]
     node: NodeArgs,
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+/// What a cluster's coordinator takes as well.
+#[derive(Args)]
+pub struct StoreArgs {
+    /// How long a run is kept after its end. What was learned from it stays
+    #[arg(long, env = "HIGHWATER_KEEP_RUNS", value_name = "TIME", value_parser = keep_runs, default_value = duration::human(DEFAULT_KEEP_RUNS))]
+    pub keep_runs: Duration,
+}
+
+fn keep_runs(text: &str) -> Result<Duration, String> {
+    match duration::parse(text).map_err(|error| error.to_string())? {
+        time if time.as_secs() == 0 => {
+            Err("runs are kept for at least 1s. To keep them all, write 36500d".into())
+        }
+        time => Ok(time),
+    }
 }
 
 /// The agent's messages, handed over in memory.
@@ -60,12 +80,12 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     serve(arguments).await.inspect_err(|failure| crate::print::line(failure))
 }
 
-async fn serve(Arguments { state_dir, outlive_logout, node }: Arguments) -> Result<ExitCode, Failure> {
+async fn serve(Arguments { state_dir, outlive_logout, node, store }: Arguments) -> Result<ExitCode, Failure> {
     let mut signals = Signals::stop()?;
     std::env::set_current_dir("/").map_err(Failure::internal)?;
     let agent_config =
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
-    let coordinator = start_coordinator(&state_dir).await?;
+    let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;
     let (handle, note) = (coordinator.handle(), Note::of(&coordinator, true));
     let ((joined, mut has_joined), (stop_agent, agent_stopped)) = (watch::channel(false), oneshot::channel());
     let link = DirectLink { coordinator: handle.clone(), joined };
@@ -114,12 +134,13 @@ async fn serve(Arguments { state_dir, outlive_logout, node }: Arguments) -> Resu
     outcome
 }
 
-async fn start_coordinator(state_dir: &std::path::Path) -> Result<Coordinator, Failure> {
+async fn start_coordinator(state_dir: &std::path::Path, keep_runs: Duration) -> Result<Coordinator, Failure> {
     let began = Instant::now();
     loop {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
         let new_admin_token = !state_dir.join(ADMIN_TOKEN_FILE).exists();
-        let config = Config { local: true, new_admin_token, ..Config::new(state_dir.into(), listen) };
+        let config =
+            Config { local: true, new_admin_token, keep_runs, ..Config::new(state_dir.into(), listen) };
         match Coordinator::start(config).await {
             Err(StartError::InUse(_)) if began.elapsed() < HANDOVER => {
                 tokio::time::sleep(Duration::from_millis(5)).await

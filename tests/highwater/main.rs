@@ -22,6 +22,7 @@ mod recovery;
 mod reloading;
 mod roles;
 mod stages;
+mod store;
 mod users;
 mod workflows;
 
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         recovery::reports::trials,
         reloading::trials,
         roles::trials,
+        store::trials,
         users::trials,
         workflows::trials,
     ];

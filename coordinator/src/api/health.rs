@@ -1,20 +1,25 @@
-//! `/health` and `/ready`, which need no token.
+//! `/health` and `/ready`, which need no token, and what other requests are told while the store cannot write.
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::extract::State;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::{Json, Router};
 use highwater_common::api::{Health, Problem};
+use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE};
 
 use super::{ApiError, App};
 
-/// Whether the scheduler answers and the store takes writes.
+/// Whether the scheduler answers and the store takes writes, with room for new work.
 #[utoipa::path(get, path = "/health", security(()), responses(
     (status = 200, description = "Healthy", body = Health),
     (status = 503, description = "Not healthy, and why", body = Problem, content_type = "application/problem+json"),
 ))]
 pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiError> {
     app.require_writable()?;
+    app.store.require_room().map_err(ApiError::unavailable)?;
     app.core.ask(|_, _| ()).await?;
     Ok(Json(Health::ok()))
 }
@@ -29,4 +34,39 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiError
         return Err(crate::event_loop::Stopped.into());
     }
     health(State(app)).await
+}
+
+impl App {
+    /// Keeps the routes' clients from waiting for a disk that takes no writes.
+    pub fn minding_the_disk(self: &Arc<Self>, routes: Router) -> Router {
+        routes.layer(middleware::from_fn_with_state(self.clone(), mind_the_disk))
+    }
+}
+
+async fn mind_the_disk(
+    State(app): State<Arc<App>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    // Agents keep their leases, and their results until those are stored.
+    if [EXCHANGE_ROUTE, LOG_ROUTE].contains(&request.uri().path()) {
+        return Ok(next.run(request).await);
+    }
+    let (failure, is_change) = (app.writer.next_failure(), !request.method().is_safe());
+    if is_change {
+        app.require_writable()?;
+    }
+    let response = tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        Some(cause) = failure => {
+            let doubt = if is_change { ". This request may yet take effect" } else { "" };
+            return Err(ApiError::unavailable(format!("{cause}{doubt}")));
+        }
+    };
+    // The store's refusal of new work is no fault of the coordinator's, and will pass.
+    if is_change && response.status() == StatusCode::INTERNAL_SERVER_ERROR {
+        app.store.require_room().map_err(ApiError::unavailable)?;
+    }
+    Ok(response)
 }

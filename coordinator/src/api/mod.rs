@@ -1,6 +1,7 @@
 //! The REST API: one file for each resource. Its OpenAPI document is generated from the handlers.
 
 mod agents;
+mod backup;
 mod body_limits;
 mod extract;
 mod guard;
@@ -155,6 +156,7 @@ fn question_routes() -> Routes {
 
 fn admin_routes() -> Routes {
     let routes = Routes::new()
+        .routes(routes!(backup::take))
         .routes(routes!(nodes::drain))
         .routes(routes!(nodes::resume))
         .routes(routes!(tokens::list, tokens::create))

@@ -53,6 +53,6 @@ impl Callers {
     }
 
     fn attempt<T>(&self, result: io::Result<T>) -> Result<T, StoreError> {
-        result.map_err(|error| StoreError::Io { path: self.0.clone(), cause: error.to_string() })
+        result.map_err(|error| StoreError::io(&self.0, error))
     }
 }

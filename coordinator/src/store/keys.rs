@@ -5,11 +5,15 @@ use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 
 pub const FORMAT: &[u8] = b"#format";
 pub const EPOCH: &[u8] = b"#epoch";
+/// The store has gone back in time since it was last opened.
+pub const REWOUND: &[u8] = b"#rewound";
 pub const RUNS: &[u8] = b"r";
 /// Runs that have not ended, or whose submission has not.
 pub const LIVE: &[u8] = b"l";
 /// Runs in order of submission.
 pub const ORDER: &[u8] = b"o";
+/// Runs that are gone, but whose workflows, tasks or attempts are not yet.
+pub const EXPIRED: &[u8] = b"x";
 pub const NODES: &[u8] = b"n";
 pub const TOKENS: &[u8] = b"k";
 /// Observations that were made here, one under each key.
@@ -33,6 +37,14 @@ pub fn run(id: RunId) -> Vec<u8> {
 
 pub fn live(id: RunId) -> Vec<u8> {
     [LIVE, id.0.as_bytes()].concat()
+}
+
+pub fn caveat(id: RunId) -> Vec<u8> {
+    [b"c".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn expired(id: RunId) -> Vec<u8> {
+    [EXPIRED, id.0.as_bytes()].concat()
 }
 
 pub fn order(sequence: &[u8]) -> Vec<u8> {
@@ -78,6 +90,11 @@ pub fn token(hash: &str) -> Vec<u8> {
 
 pub fn idempotency(owner: &str, key: &str) -> Vec<u8> {
     [b"i", owner.as_bytes(), b"\0", key.as_bytes()].concat()
+}
+
+/// Leads from a run back to its [`idempotency`] key.
+pub fn started_by(id: RunId) -> Vec<u8> {
+    [b"I".as_slice(), id.0.as_bytes()].concat()
 }
 
 /// One owner's default kinds, or the shared kinds, in [`MEASURED`] or [`IMPORTED`]. No name holds a NUL.

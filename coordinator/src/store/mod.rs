@@ -1,13 +1,25 @@
 //! All that the coordinator keeps: current records, not a log to replay, under a format version.
 
+mod backup;
 mod callers;
+mod error;
+mod files;
 mod history;
+mod inspection;
 mod keys;
 mod kv;
+mod opening;
+mod recovery;
+mod restore;
+mod retention;
 mod runs;
+mod space;
+#[cfg(test)]
+mod tests;
+mod witness;
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use highwater_common::ids::RunId;
@@ -18,28 +30,17 @@ use self::callers::Callers;
 use self::kv::{Batch, Kv};
 use crate::auth::Identity;
 
+pub use backup::{BackupError, Contents, verify_backup};
+pub use error::StoreError;
+pub use inspection::{INSPECT_COMMAND, inspect};
+pub use opening::{Loss, accept_loss};
+pub use restore::{exists, restore};
 pub use runs::RunLookup;
 
 /// Rises whenever an older version could not read what this one writes.
 pub const FORMAT: u32 = 1;
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("cannot use {path}: {cause}")]
-    Io { path: PathBuf, cause: String },
-    #[error("the store in {path} is damaged at the key {key}: {source}")]
-    Damaged { path: PathBuf, key: String, source: serde_json::Error },
-    #[error("the store has no workflow for the run {0}")]
-    NoWorkflow(RunId),
-    #[error("a record cannot be written as JSON: {0}")]
-    Encode(serde_json::Error),
-    #[error(
-        "the store in {path} has format {found}, but this Highwater reads only up to {FORMAT}. Use a newer Highwater"
-    )]
-    Newer { path: PathBuf, found: u32 },
-    #[error("{0} holds a database that is not Highwater's. Choose another state directory")]
-    Foreign(PathBuf),
-}
+/// In the state directory.
+const FOLDER: &str = "store";
 
 /// One change to the store.
 #[derive(Clone, Debug)]
@@ -69,29 +70,13 @@ pub struct Store {
     kv: Kv,
     callers: Callers,
     history_locks: history::Locks,
+    /// Keeps the expiry of a run and its retry apart.
+    expiring: Mutex<()>,
     epoch: u32,
     count: AtomicU64,
 }
 
 impl Store {
-    /// Opens the store, or makes it, and starts a new epoch.
-    pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
-        let path = state_dir.join("store");
-        let kv = Kv::open(&path)?;
-        match kv.get::<u32>(keys::FORMAT)? {
-            Some(found) if found > FORMAT => return Err(StoreError::Newer { path, found }),
-            None if !kv.is_empty() => return Err(StoreError::Foreign(path)),
-            _ => {}
-        }
-        let epoch = kv.get::<u32>(keys::EPOCH)?.unwrap_or(0) + 1;
-        let mut batch = Batch::default();
-        batch.put(keys::FORMAT.into(), &FORMAT)?;
-        batch.put(keys::EPOCH.into(), &epoch)?;
-        kv.commit(batch)?;
-        let (callers, history_locks) = (Callers::open(state_dir.join("callers"))?, history::Locks::default());
-        Ok(Self { kv, callers, history_locks, epoch, count: AtomicU64::new(0) })
-    }
-
     pub fn epoch(&self) -> u32 {
         self.epoch
     }
@@ -110,7 +95,7 @@ impl Store {
             match write {
                 Write::Record(Record::Run(run)) => {
                     if run.state.has_ended() {
-                        self.kv.remove_all(&mut batch, &keys::live(run.id))?;
+                        recovery::unmark_live(&mut batch, run.id);
                         ended.push(run.id);
                     }
                     batch.put(key, run)?;
@@ -121,12 +106,46 @@ impl Store {
                 Write::Record(Record::Node(node)) => batch.put(key, node)?,
                 Write::Record(Record::Observation(_, observation)) => batch.put(key, observation)?,
                 Write::Listed(run) => batch.put(key, run)?,
-                Write::Idempotency { request, .. } => batch.put(key, request)?,
+                Write::Idempotency { owner, key: name, request } => {
+                    batch.put(key, request)?;
+                    batch.put(keys::started_by(request.run), &(owner, name))?;
+                }
                 Write::Token { identity, .. } => batch.put(key, identity)?,
             }
         }
         self.kv.commit(batch)?;
-        ended.into_iter().try_for_each(|run| self.callers.remove(run))
+        // No failure of the commit, which would be made again. The next start removes what is left.
+        for error in ended.into_iter().filter_map(|run| self.callers.remove(run).err()) {
+            tracing::warn!("{error}");
+        }
+        Ok(())
+    }
+
+    /// Whether it takes new work.
+    pub fn require_room(&self) -> Result<(), StoreError> {
+        self.kv.require_unbroken()?;
+        self.kv.space.for_new_work(0)
+    }
+
+    pub fn hold_spare_room(&self) {
+        self.kv.space.hold_spare();
+    }
+
+    pub fn sync_witness(&self) -> Result<(), StoreError> {
+        self.kv.sync_witness()
+    }
+
+    /// Reads all records, for as long as `goes_on` says. Damage ends all writing, and the next start refuses it.
+    pub fn audit(&self, goes_on: impl FnMut() -> bool) -> Result<(), StoreError> {
+        self.require_sum(self.kv.snapshot().adds_up(goes_on).map_err(|error| self.kv.break_down(error))?)
+    }
+
+    fn require_sum(&self, adds_up: bool) -> Result<(), StoreError> {
+        if adds_up {
+            Ok(())
+        } else {
+            Err(self.kv.break_down("some of its records are missing or out of date"))
+        }
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeRecord>, StoreError> {
@@ -155,40 +174,5 @@ fn key_of(write: &Write, sequence: keys::Sequence) -> Vec<u8> {
         Write::Listed(_) => keys::order(&sequence),
         Write::Idempotency { owner, key, .. } => keys::idempotency(owner, key),
         Write::Token { hash, .. } => keys::token(hash),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_opening_starts_a_new_epoch() {
-        let directory = tempfile::tempdir().unwrap();
-        let epochs = [(); 3].map(|()| Store::open(directory.path()).unwrap().epoch());
-        assert_eq!(epochs, [1, 2, 3]);
-    }
-
-    #[test]
-    fn a_store_of_a_newer_format_is_refused() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(directory.path()).unwrap();
-        store.kv.put(keys::FORMAT.into(), &(FORMAT + 1)).unwrap();
-        store.commit(&[]).unwrap();
-        drop(store);
-        let refusal = Store::open(directory.path()).err().unwrap().to_string();
-        assert!(refusal.contains("Use a newer Highwater"), "{refusal}");
-    }
-
-    #[test]
-    fn a_large_value_comes_back_whole_and_makes_no_unsynced_blob() {
-        let directory = tempfile::tempdir().unwrap();
-        let value: Vec<u32> = (0..400_000).collect();
-        let store = Store::open(directory.path()).unwrap();
-        store.kv.put(b"large".into(), &value).unwrap();
-        store.commit(&[]).unwrap();
-        drop(store);
-        assert_eq!(Store::open(directory.path()).unwrap().kv.get(b"large").unwrap(), Some(value));
-        assert_eq!(std::fs::read_dir(directory.path().join("store/blobs")).unwrap().count(), 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use highwater_common::api::{self, TaskState};
 use highwater_common::ids::{RunId, TaskId};
@@ -12,6 +12,7 @@ use highwater_scheduler::RunSource;
 use highwater_scheduler::records::{AttemptRecord, RunRecord, TaskRecord};
 
 use super::kv::Batch;
+use super::recovery::Caveat;
 use super::{Store, StoreError, keys};
 
 pub enum RunLookup {
@@ -28,13 +29,26 @@ impl Store {
         workflow: &Workflow,
         caller: Option<&Caller>,
     ) -> Result<(), StoreError> {
-        self.mark_live(run, caller)?;
+        self.enliven(run, caller)?;
         self.kv.put(keys::workflow(run), workflow)
     }
 
+    /// The first step of a retry. From here on the run does not expire.
     pub fn mark_live(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
-        self.kv.put(keys::live(run), &run)?;
-        caller.map_or(Ok(()), |caller| self.callers.put(run, caller))
+        let _no_expiry = self.expiring.lock().unwrap_or_else(PoisonError::into_inner);
+        self.require_run(run)?;
+        self.enliven(run, caller)
+    }
+
+    fn enliven(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
+        self.require_room()?;
+        let mut batch = Batch::default();
+        batch.put(keys::live(run), &run)?;
+        if let Some(caller) = caller {
+            self.callers.put(run, caller)?;
+            batch.put(keys::caveat(run), &Caveat::NeedsCaller)?;
+        }
+        self.kv.apply(batch).map(drop)
     }
 
     pub fn run(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
@@ -106,7 +120,8 @@ impl Store {
                 break;
             }
         }
-        Ok(found)
+        // The tasks of a run that was purged meanwhile would look untouched.
+        self.require_run(run.id).map(|()| found)
     }
 
     /// All that the scheduler needs to take up a stored run.
@@ -122,26 +137,5 @@ impl Store {
         let (history, caller) =
             (self.history_for(&workflow, &record.owner)?, self.callers.get(id)?.map(Arc::new));
         Ok(RunSource { tasks, running, history, caller, ..RunSource::new(record, workflow) })
-    }
-
-    /// The runs that have not ended, oldest first. Clears away submissions that a crash cut short.
-    pub fn recover_runs(&self) -> Result<Vec<RunRecord>, StoreError> {
-        let (mut live, mut debris) = (Vec::new(), None);
-        for entry in self.kv.scan(keys::LIVE) {
-            let (key, id) = entry?;
-            match self.run(id)? {
-                Some(run) if !run.state.has_ended() => live.push(run),
-                Some(_) => self.kv.remove_all(debris.get_or_insert_with(Batch::default), &key)?,
-                None => {
-                    let batch = debris.get_or_insert_with(Batch::default);
-                    self.kv.remove_all(batch, &key)?;
-                    self.kv.remove_all(batch, &keys::workflow(id))?;
-                }
-            }
-        }
-        debris.map_or(Ok(()), |batch| self.kv.commit(batch))?;
-        self.callers.keep_only(live.iter().map(|run| run.id))?;
-        live.sort_by_key(|run| run.submitted_at);
-        Ok(live)
     }
 }

@@ -36,6 +36,7 @@ impl Store {
                 changed.push(kind);
             }
         }
+        self.kv.space.for_new_work(batch.length())?;
         self.commit_chunks(batch)?;
         Ok(changed)
     }

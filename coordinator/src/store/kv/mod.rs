@@ -1,19 +1,29 @@
 //! Ordered keys and JSON values on sled, with commits that really reach the disk.
 
+mod snapshot;
+mod writing;
+
+use std::borrow::Cow;
 use std::fs::File;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::writing::Batch;
+use self::writing::{Head, TALLY};
 use super::StoreError;
+use super::space::Space;
+use super::witness::Witness;
 
 /// sled moves a page of more than about 128 KiB to a blob file, which it never syncs. A page holds some
 /// sixteen values, so larger values than this are stored in parts.
 const PART_BYTES: usize = 3 << 10;
 /// Starts a value that stands for its parts, and is followed by their number. No JSON starts with it.
 const IN_PARTS: u8 = 0;
+/// Starts the keys of parts.
+const PARTS: &[u8] = b"~";
 const CACHE_BYTES: u64 = 32 << 20;
 
 pub struct Kv {
@@ -21,44 +31,57 @@ pub struct Kv {
     /// sled's `flush` hands its log to the kernel, but does not wait for the disk.
     log: File,
     path: PathBuf,
+    pub space: Space,
+    head: Mutex<Head>,
+    witness: Option<Witness>,
+    /// Why it takes no more writes.
+    broken: OnceLock<String>,
 }
-
-/// Changes that take effect together or not at all.
-#[derive(Default)]
-pub struct Batch(sled::Batch);
 
 type RawEntry = (Vec<u8>, Vec<u8>);
 pub type Entry<T> = Result<(Vec<u8>, T), StoreError>;
 
 fn part_key(key: &[u8], part: usize) -> Vec<u8> {
-    [b"~", key, &(part as u64).to_be_bytes()].concat()
+    [PARTS, key, &(part as u64).to_be_bytes()].concat()
 }
 
-/// The keys and values that hold `value`, with the one under `key` itself last.
-fn entries(key: Vec<u8>, value: &impl Serialize) -> Result<Vec<RawEntry>, StoreError> {
-    let json = serde_json::to_vec(value).map_err(StoreError::Encode)?;
+/// The keys and values that hold `json`, with the one under `key` itself last.
+fn entries(key: Vec<u8>, json: Vec<u8>) -> Vec<RawEntry> {
     if json.len() <= PART_BYTES {
-        return Ok(vec![(key, json)]);
+        return vec![(key, json)];
     }
     let parts = json.chunks(PART_BYTES).enumerate();
     let mut entries: Vec<_> = parts.map(|(part, bytes)| (part_key(&key, part), bytes.to_vec())).collect();
     entries.push((key, [&[IN_PARTS], entries.len().to_string().as_bytes()].concat()));
-    Ok(entries)
+    entries
 }
 
-impl Batch {
-    pub fn put(&mut self, key: Vec<u8>, value: &impl Serialize) -> Result<(), StoreError> {
-        entries(key, value)?.into_iter().for_each(|(key, bytes)| self.0.insert(key, bytes));
-        Ok(())
-    }
+/// sled takes a snapshot that a crash left half written for its latest, and then finds it corrupt.
+fn remove_unfinished_snapshots(path: &Path) {
+    let files = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    files
+        .filter(|file| file.extension().is_some_and(|end| end == "generating"))
+        .for_each(|file| _ = std::fs::remove_file(file));
 }
 
 impl Kv {
+    /// `path` is a folder in a state directory. Opening changes its files, and cuts off all after any damage.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
+        remove_unfinished_snapshots(path);
         let opened = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
-        let db = opened.map_err(|error| failure(path, error))?;
-        let log = File::open(path.join("db")).map_err(|error| failure(path, error))?;
-        Ok(Self { db, log, path: path.into() })
+        let db = opened.map_err(|error| StoreError::io(path, error))?;
+        let log = File::open(path.join("db")).map_err(|error| StoreError::io(path, error))?;
+        let (space, (head, witness, broken)) = (Space::of(path.parent().unwrap_or(path)), Default::default());
+        let mut kv = Self { db, log, path: path.into(), space, head, witness, broken };
+        match kv.get(TALLY)? {
+            Some(tally) => kv.head().tally = tally,
+            None => kv.recount()?,
+        }
+        Ok(kv)
+    }
+
+    pub fn witnessed_by(self, witness: Witness) -> Self {
+        Self { witness: Some(witness), ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,53 +133,31 @@ impl Kv {
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &[u8], bytes: &[u8]) -> Result<T, StoreError> {
-        let damaged = |source| StoreError::Damaged {
-            path: self.path.clone(),
-            key: key.escape_ascii().to_string(),
-            source,
-        };
-        let Some(count) = bytes.strip_prefix(&[IN_PARTS]) else {
-            return serde_json::from_slice(bytes).map_err(damaged);
-        };
+        let json = self.join(key, bytes, |part| self.db.get(part))?;
+        serde_json::from_slice(&json).map_err(|source| self.damage(key, source))
+    }
+
+    /// The JSON that the bytes under a key stand for.
+    fn join<'a>(
+        &self,
+        key: &[u8],
+        bytes: &'a [u8],
+        get: impl Fn(&[u8]) -> sled::Result<Option<sled::IVec>>,
+    ) -> Result<Cow<'a, [u8]>, StoreError> {
+        let Some(count) = bytes.strip_prefix(&[IN_PARTS]) else { return Ok(bytes.into()) };
         let mut whole = Vec::new();
-        for part in 0..serde_json::from_slice(count).map_err(damaged)? {
-            let bytes = self.db.get(part_key(key, part)).map_err(|error| self.failure(error))?;
+        for part in 0..serde_json::from_slice(count).map_err(|source| self.damage(key, source))? {
+            let bytes = get(&part_key(key, part)).map_err(|error| self.failure(error))?;
             whole.extend_from_slice(&bytes.unwrap_or_default());
         }
-        serde_json::from_slice(&whole).map_err(damaged)
+        Ok(whole.into())
     }
 
-    /// Writes a value of any size part by part, without holding up other writers. It reads as absent until
-    /// all of it is there, and is on disk after the next commit.
-    pub fn put(&self, key: Vec<u8>, value: &impl Serialize) -> Result<(), StoreError> {
-        let written = entries(key, value)?
-            .into_iter()
-            .try_for_each(|(key, bytes)| self.db.insert(key, bytes).map(drop));
-        written.map_err(|error| self.failure(error))
-    }
-
-    /// Adds to `batch` the removal of all that is under `prefix`.
-    pub fn remove_all(&self, batch: &mut Batch, prefix: &[u8]) -> Result<(), StoreError> {
-        batch.0.remove(prefix);
-        for key in
-            self.db.scan_prefix(prefix).keys().chain(self.db.scan_prefix([b"~", prefix].concat()).keys())
-        {
-            batch.0.remove(key.map_err(|error| self.failure(error))?);
-        }
-        Ok(())
-    }
-
-    /// Returns when the batch, and all that was written before it, is on disk.
-    pub fn commit(&self, batch: Batch) -> Result<(), StoreError> {
-        self.db.apply_batch(batch.0).and_then(|()| self.db.flush()).map_err(|error| self.failure(error))?;
-        self.log.sync_data().map_err(|error| self.failure(error))
+    fn damage(&self, key: &[u8], source: serde_json::Error) -> StoreError {
+        StoreError::Damaged { path: self.path.clone(), key: key.escape_ascii().to_string(), source }
     }
 
     fn failure(&self, error: impl ToString) -> StoreError {
-        failure(&self.path, error)
+        StoreError::io(&self.path, error)
     }
-}
-
-fn failure(path: &Path, error: impl ToString) -> StoreError {
-    StoreError::Io { path: path.into(), cause: error.to_string() }
 }
