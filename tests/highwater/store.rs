@@ -16,6 +16,8 @@ crate::trials! {
         a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried,
         restore_refuses_a_bad_backup_or_an_occupied_directory_and_leaves_nothing,
         old_runs_are_removed_and_what_they_taught_stays,
+        a_store_of_format_1_is_read_whole,
+        a_backup_of_format_1_is_restored_whole,
     ],
     [Root, Program("unshare"), Program("nsenter"), Program("curl")] => [a_full_disk_refuses_new_work_and_loses_nothing],
 }
@@ -288,4 +290,55 @@ fn a_full_disk_refuses_new_work_and_loses_nothing(machine: &mut Machine) {
     assert_eq!(outcomes(&machine.await_run(&third)["tasks"]["t"]), ["succeeded"]);
     assert_eq!(["first", "second", "third"].map(|name| machine.read(name)), ["\n"; 3]);
     assert_state(&machine.await_run(&post(&cluster, HELLO)), "succeeded");
+}
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-1");
+
+/// Later versions may print more. What is not stored, but worked out from the live cluster, may differ.
+#[track_caller]
+fn assert_includes(found: &Value, expected: &Value, place: &str) {
+    let is_node = expected.get("enforcement").is_some() && expected.get("name").is_some();
+    let is_live = matches!(expected["state"].as_str(), Some("queued" | "running"));
+    let is_stored = |key: &str| match key {
+        "name" | "enforcement" | "memory_bytes" | "cpus" | "resources" => true,
+        "notices" | "reason" | "used_bytes" if is_live => false,
+        _ => !is_node,
+    };
+    match (found, expected) {
+        (_, Value::Object(fields)) => (fields.iter().filter(|(key, _)| is_stored(key)))
+            .for_each(|(key, value)| assert_includes(&found[key], value, &format!("{place}.{key}"))),
+        (Value::Array(found), Value::Array(expected)) if found.len() == expected.len() => {
+            found.iter().zip(expected).for_each(|(found, expected)| assert_includes(found, expected, place));
+        }
+        // jq, which wrote them, spells 2.0 as 2.
+        (_, Value::Number(number)) => assert_eq!(found.as_f64(), number.as_f64(), "{place}"),
+        _ => assert_eq!(found, expected, "{place}"),
+    }
+}
+
+/// Starts a coordinator, and compares what it shows with the answers that `applies` picks.
+fn assert_holds_format_1(machine: &mut Machine, applies: fn(&Value) -> bool) {
+    let (_cluster, machine) = Cluster::start(machine, 0, &["--keep-runs", "36500d", "--lease", "1h"]);
+    for line in fs::read_to_string(format!("{FORMAT_1}/expected.jsonl")).unwrap().lines() {
+        let expected: Value = line.parse().unwrap();
+        let (command, printed) = (text(&expected["command"]), &expected["printed"]);
+        if applies(printed) {
+            assert_includes(&machine.json(&Vec::from_iter(command.split(' '))), printed, command);
+        }
+    }
+    assert_eq!(listed(machine).len(), 5);
+    let in_parts = Vec::from_iter((1..=2000).map(|number| number.to_string())).join(",");
+    assert!(records(machine).iter().any(|(_, value)| value.to_string().contains(&in_parts)));
+}
+
+fn a_store_of_format_1_is_read_whole(machine: &mut Machine) {
+    shell(machine, &format!("tar -xf '{FORMAT_1}/state.tar.gz' --no-same-owner"));
+    assert_holds_format_1(machine, |_| true);
+}
+
+fn a_backup_of_format_1_is_restored_whole(machine: &mut Machine) {
+    shell(machine, &format!("highwater restore '{FORMAT_1}/backup.jsonl' --state-dir coordinator"));
+    shell(machine, &format!("tar -xf '{FORMAT_1}/state.tar.gz' --no-same-owner coordinator/admin.token"));
+    // The running task is queued again, until its node reports it.
+    assert_holds_format_1(machine, |printed| printed["state"] != "running" && printed.get("runs").is_none());
 }
