@@ -318,7 +318,7 @@ fn assert_includes(found: &Value, expected: &Value, place: &str) {
 
 /// Starts a coordinator, and compares what it shows with the answers that `applies` picks.
 fn assert_holds_format_1(machine: &mut Machine, applies: fn(&Value) -> bool) {
-    let (_cluster, machine) = Cluster::start(machine, 0, &["--keep-runs", "36500d", "--lease", "1h"]);
+    let (_cluster, machine) = Cluster::start(machine, 0, &["--keep-runs", "forever", "--lease", "1h"]);
     for line in fs::read_to_string(format!("{FORMAT_1}/expected.jsonl")).unwrap().lines() {
         let expected: Value = line.parse().unwrap();
         let (command, printed) = (text(&expected["command"]), &expected["printed"]);
