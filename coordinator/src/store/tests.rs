@@ -113,3 +113,15 @@ fn a_store_without_its_witness_opens_in_an_epoch_beyond_all_that_it_may_have_los
     std::fs::write(directory.path().join("store.witness"), "").unwrap();
     assert!(Store::open(directory.path()).unwrap().epoch() > 1_000_000);
 }
+
+#[test]
+fn a_sealed_store_of_a_newer_format_is_refused_without_being_opened() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    store.kv.testify(|testimony| testimony.format = FORMAT + 1).unwrap();
+    store.seal().unwrap();
+    drop(store);
+    let before = files::checksum(directory.path()).unwrap();
+    assert!(matches!(Store::open(directory.path()), Err(StoreError::Newer { .. })));
+    assert_eq!(files::checksum(directory.path()).unwrap(), before);
+}

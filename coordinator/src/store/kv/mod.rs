@@ -64,12 +64,21 @@ fn remove_unfinished_snapshots(path: &Path) {
         .for_each(|file| _ = std::fs::remove_file(file));
 }
 
+/// sled's own messages are in their debugging form.
+fn in_words(error: sled::Error) -> String {
+    match error {
+        sled::Error::Io(error) => error.to_string(),
+        sled::Error::Corruption { .. } => "a part of its files fails its checksum, or is missing".into(),
+        other => other.to_string(),
+    }
+}
+
 impl Kv {
     /// `path` is a folder in a state directory. Opening changes its files, and cuts off all after any damage.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         remove_unfinished_snapshots(path);
         let opened = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
-        let db = opened.map_err(|error| StoreError::io(path, error))?;
+        let db = opened.map_err(|error| StoreError::io(path, in_words(error)))?;
         let log = File::open(path.join("db")).map_err(|error| StoreError::io(path, error))?;
         let (space, (head, witness, broken)) = (Space::of(path.parent().unwrap_or(path)), Default::default());
         let mut kv = Self { db, log, path: path.into(), space, head, witness, broken };
@@ -157,7 +166,7 @@ impl Kv {
         StoreError::Damaged { path: self.path.clone(), key: key.escape_ascii().to_string(), source }
     }
 
-    fn failure(&self, error: impl ToString) -> StoreError {
-        StoreError::io(&self.path, error)
+    fn failure(&self, error: sled::Error) -> StoreError {
+        StoreError::io(&self.path, in_words(error))
     }
 }

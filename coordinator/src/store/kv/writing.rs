@@ -6,7 +6,7 @@ use std::sync::{MutexGuard, PoisonError, Weak};
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Originals;
-use super::{Kv, PARTS, entries};
+use super::{Kv, PARTS, entries, in_words};
 use crate::store::witness::Testimony;
 use crate::store::{StoreError, files};
 
@@ -160,7 +160,7 @@ impl Kv {
         self.require_unbroken()?;
         let _still = self.head();
         self.flush()?;
-        let seal = files::checksum(&self.path).map_err(|error| self.failure(error))?;
+        let seal = files::checksum(&self.path).map_err(|error| StoreError::io(&self.path, error))?;
         self.testify(|testimony| testimony.seal = Some(seal))
     }
 
@@ -171,11 +171,7 @@ impl Kv {
     }
 
     fn write_failed(&self, error: sled::Error) -> StoreError {
-        match error {
-            // sled would print it in its debugging form.
-            sled::Error::Io(error) => self.break_down(error),
-            other => self.break_down(other),
-        }
+        self.break_down(in_words(error))
     }
 
     pub fn require_unbroken(&self) -> Result<(), StoreError> {
