@@ -71,7 +71,7 @@ fn learned(forecaster: &mut Forecaster, names: &FeatureNames) -> Option<Learned>
         forecast::Trend::Stack(stack) => describe(&stack.trend, names, true),
         _ => Trend::Flat,
     };
-    let typical = forecaster.forecast(&latest)?.centre().exp();
+    let typical = forecaster.forecast(&latest)?.typical().exp();
     Some(Learned { runs: forecaster.window().len(), trend, typical, spread })
 }
 

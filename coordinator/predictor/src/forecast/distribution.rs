@@ -4,12 +4,13 @@
 pub const LEVELS: [f64; 3] = [0.5, 0.8, 0.95];
 
 /// The kernel's width: a least value, a part for a short history, and a share of the values' spread.
-const LEAST_WIDTH: f64 = 0.002;
-const WIDTH_WHEN_NEW: f64 = 0.012;
-const WIDTH_PER_SPREAD: f64 = 0.2;
+const LEAST_WIDTH: f64 = 0.003;
+const WIDTH_WHEN_NEW: f64 = 0.015;
+const WIDTH_PER_SPREAD: f64 = 0.17;
 /// The chance, after one run, that the next is unlike it. It falls with the number of runs.
-const STRAY_CHANCE: f64 = 0.15;
-const STRAY_WIDTH: f64 = 0.12;
+const STRAY_CHANCE: f64 = 0.25;
+/// Such a run is scattered by this, plus the values' whole spread.
+const STRAY_WIDTH: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Atom {
@@ -80,6 +81,7 @@ pub struct Distribution {
     /// Of the kernel around each atom.
     pub width: f64,
     stray_chance: f64,
+    stray_width: f64,
 }
 
 impl Distribution {
@@ -89,7 +91,8 @@ impl Distribution {
         let width = LEAST_WIDTH
             + WIDTH_WHEN_NEW / (runs as f64).sqrt()
             + WIDTH_PER_SPREAD * spread / histogram.effective_count.sqrt();
-        Self { width, stray_chance: STRAY_CHANCE / histogram.effective_count, histogram }
+        let stray_chance = STRAY_CHANCE / histogram.effective_count;
+        Self { width, stray_chance, stray_width: STRAY_WIDTH + spread + width, histogram }
     }
 
     pub fn chance_above(&self, value: f64) -> f64 {
@@ -100,7 +103,7 @@ impl Distribution {
             atom.weight * chance * (2.0 * chance).min(1.0)
         };
         let usual: f64 = self.histogram.atoms.iter().map(above_atom).sum();
-        let stray = student_tail((value - self.histogram.quantiles[1]) / (STRAY_WIDTH + self.width));
+        let stray = student_tail((value - self.histogram.quantiles[1]) / self.stray_width);
         usual + self.stray_chance * (stray - usual)
     }
 }

@@ -21,7 +21,7 @@ pub use trend::weighted_median;
 
 use crate::WINDOW;
 use crate::stack::Stack;
-use mixture::Losses;
+use mixture::{Beliefs, Losses};
 use pace::Pace;
 use panel::{Curve, Panel};
 
@@ -107,14 +107,9 @@ impl Forecaster {
         if !self.pace.judges_next() {
             return None;
         }
-        let opinions = self.with_panel_for(&sample.place, |this, panel| {
-            panel.opinions(this.window(), &sample.place, |_, _| true)
+        let (opinions, beliefs) = self.with_panel_for(&sample.place, |this, panel| {
+            (panel.opinions(this.window(), &sample.place, |_, _| true), this.beliefs(panel, &sample.place))
         })?;
-        let beliefs = self.losses.beliefs(
-            opinions.iter().map(|opinion| opinion.rank),
-            self.window().len(),
-            self.quantity,
-        );
         let losses = self.ripe.as_mut().map_or(&mut self.losses, |ripe| &mut ripe.next_losses);
         losses.charge(&opinions, sample, self.quantity);
         Some(Mixture::of(opinions, &beliefs).centre())
@@ -178,8 +173,7 @@ impl Forecaster {
     /// `None` without samples.
     pub fn forecast(&mut self, place: &Place) -> Option<Mixture> {
         self.with_panel_for(place, |this, panel| {
-            let ranks = panel.levels(place).map(|(curve, _)| curve.trend.rank());
-            let beliefs = this.losses.beliefs(ranks, this.window().len(), this.quantity);
+            let beliefs = this.beliefs(panel, place);
             let is_believed = |rank, focus| beliefs.of(rank, focus).is_some();
             Mixture::of(panel.opinions(this.window(), place, is_believed), &beliefs)
         })
@@ -206,6 +200,10 @@ impl Forecaster {
             let best = this.best_at(panel, &latest);
             (best.trend.clone(), (best.all.quantiles[2] - best.all.quantiles[0]).exp())
         })
+    }
+
+    fn beliefs(&self, panel: &Panel, place: &Place) -> Beliefs {
+        self.losses.beliefs(panel, place, self.window().len(), self.quantity)
     }
 
     fn best_at<'a>(&self, panel: &'a Panel, place: &Place) -> &'a Curve {

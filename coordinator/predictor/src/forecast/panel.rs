@@ -9,12 +9,16 @@ use super::{Place, Sample};
 use crate::stack::Stack;
 
 pub const TRENDS: usize = 5;
+/// The rank of [`Trend::Flat`].
+pub const FLAT: usize = 0;
 pub const FOCUSES: [Focus; 3] = [Focus::All, Focus::Recent, Focus::Near];
 
 /// The weight of a run, relative to the one after it.
-const RECENT_DECAY: f64 = 0.7;
+const RECENT_DECAY: f64 = 0.8;
 /// The near runs are about this many times the square root of all.
 const NEAR_SHARE: f64 = 0.28;
+/// A near run also counts by one over the square root of its distance plus this.
+const LEAST_DISTANCE: f64 = 0.05;
 /// Runs of less relative weight are left out.
 const NEGLIGIBLE: f64 = 0.001;
 /// Needs often level off, so within the inputs seen a trend gets only this share of its rise above the
@@ -43,7 +47,7 @@ impl Trend {
     /// Below [`TRENDS`]. A trend that cannot be fitted yet is judged as the last one before it that can.
     pub fn rank(&self) -> usize {
         match self {
-            Self::Flat => 0,
+            Self::Flat => FLAT,
             Self::Power(_) => 1,
             Self::Line(_) => 2,
             Self::Product(_) => 3,
@@ -83,7 +87,7 @@ impl Curve {
                 - held_out.or_else(|| trend.at(&sample.place)).or_else(|| trend.at(usual)).unwrap_or(0.0)
         };
         let residuals: Vec<f64> = samples.iter().zip(first_serial..).map(residual).collect();
-        let newest_first = || (0..samples.len()).rev();
+        let newest_first = || (0..samples.len()).rev().map(|index| (index, 1.0));
         Self {
             all: histogram(samples, &residuals, newest_first(), 1.0),
             recent: histogram(samples, &residuals, newest_first(), RECENT_DECAY),
@@ -101,18 +105,19 @@ impl Curve {
     }
 }
 
-/// The residuals in the given order, each counting `decay` times as much as the one before.
+/// The residuals in the given order of (index, weight), each also counting `decay` times as much as the one
+/// before.
 fn histogram(
     samples: &[Sample],
     residuals: &[f64],
-    order: impl ExactSizeIterator<Item = usize>,
+    order: impl ExactSizeIterator<Item = (usize, f64)>,
     decay: f64,
 ) -> Histogram {
     let mut atoms = Vec::with_capacity(order.len());
     let shares = std::iter::successors(Some(1.0), |share| Some(share * decay).filter(|s| *s >= NEGLIGIBLE));
-    let atom = |(index, share): (usize, f64)| Atom {
+    let atom = |((index, weight), share): ((usize, f64), f64)| Atom {
         value: residuals[index],
-        weight: share * samples[index].weight,
+        weight: share * weight * samples[index].weight,
     };
     atoms.extend(order.zip(shares).map(atom));
     Histogram::of(atoms)
@@ -160,13 +165,23 @@ impl Panel {
     /// Is cheaper than a fit, and as good for a place where all the samples are.
     pub fn flat(samples: &[Sample]) -> Self {
         let flat = Curve::new(Trend::Flat, samples, 0, &Place::default());
-        Self { highest: flat.extremes.1, trends: vec![flat], inputs: None, only_place: None }
+        let only_place = Some(samples[0].place.clone());
+        Self { highest: flat.extremes.1, trends: vec![flat], inputs: None, only_place }
+    }
+
+    pub fn is_all_at(&self, place: &Place) -> bool {
+        self.only_place.as_ref() == Some(place)
     }
 
     /// The trends that have something to say of the place, with their levels there.
     pub fn levels(&self, place: &Place) -> impl Iterator<Item = (&Curve, f64)> {
-        let count = if self.only_place.as_ref() == Some(place) { 1 } else { TRENDS };
+        let count = if self.is_all_at(place) { 1 } else { TRENDS };
         self.trends.iter().take(count).filter_map(|curve| Some((curve, curve.trend.at(place)?)))
+    }
+
+    /// By how many e-folds the place's input exceeds all those seen.
+    pub fn beyond(&self, place: &Place) -> f64 {
+        place.input.zip(self.inputs).map_or(0.0, |(input, seen)| (input - seen.most).max(0.0))
     }
 
     /// The opinions of the experts that are `wanted`, by rank and focus.
@@ -176,7 +191,7 @@ impl Panel {
         place: &Place,
         wanted: impl Fn(usize, Focus) -> bool,
     ) -> Vec<Opinion> {
-        let is_beyond = place.input.zip(self.inputs).is_some_and(|(input, seen)| input > seen.most);
+        let is_beyond = self.beyond(place) > 0.0;
         let near_decay = 1.0 - 1.0 / (1.0 + NEAR_SHARE * (samples.len() as f64).sqrt());
         let (mut opinions, mut nearest) = (Vec::with_capacity(self.trends.len() * FOCUSES.len()), None);
         for (curve, level) in self.levels(place) {
@@ -194,7 +209,7 @@ impl Panel {
                     Focus::Recent => curve.recent.clone(),
                     Focus::Near => {
                         let order = nearest.get_or_insert_with(|| nearest_first(samples, place));
-                        histogram(samples, &curve.residuals, order.iter().map(|near| near.1), near_decay)
+                        histogram(samples, &curve.residuals, order.iter().copied(), near_decay)
                     }
                 };
                 let distribution = Distribution::smooth(residuals.map(carry), samples.len());
@@ -205,8 +220,8 @@ impl Panel {
     }
 }
 
-/// The distances and indices of the samples nearest to the place. Among equals, the newest comes first.
-fn nearest_first(samples: &[Sample], place: &Place) -> Vec<(u64, usize)> {
+/// The indices and weights of the samples nearest to the place. Among equals, the newest comes first.
+fn nearest_first(samples: &[Sample], place: &Place) -> Vec<(usize, f64)> {
     const ENOUGH: usize = 32;
     // The bits of a positive float are in the same order as its value.
     let distance = |sample: &Sample| sample.place.squared_distance(place).to_bits();
@@ -217,5 +232,6 @@ fn nearest_first(samples: &[Sample], place: &Place) -> Vec<(u64, usize)> {
         order.truncate(ENOUGH);
     }
     order.sort_unstable_by(nearer);
-    order
+    let weight = |squared: u64| (LEAST_DISTANCE + f64::from_bits(squared).sqrt()).sqrt().recip();
+    order.into_iter().map(|(squared, index)| (index, weight(squared))).collect()
 }

@@ -9,7 +9,7 @@ const STEEPER_PER_POINT: f64 = 0.05;
 /// The power that is assumed until inputs have differed enough to show one.
 const ASSUMED_POWER: f64 = 0.5;
 /// The sum of squares of log inputs at which the measured power counts as much as the assumed one.
-const ASSUMPTION_WEIGHT: f64 = 0.003;
+const ASSUMPTION_WEIGHT: f64 = 0.015;
 /// A power is followed for this many times the range of the inputs seen, plus [`LEAST_REACH`].
 const REACH: f64 = 8.0;
 const LEAST_REACH: f64 = 3.0;

@@ -54,7 +54,12 @@ impl Problem<'_> {
     pub fn solve(&self) -> Vec<Bytes> {
         let atoms = self.atoms();
         let (top, exceeded) = (atoms[0].value, self.exceeded.map(log));
-        let step_from = |size: f64| size + (LEAST_STEP + (size - top).max(0.0)).min(LONG_STEP);
+        let trusted = self.requested.filter(|_| self.trusts_request).map(log);
+        let step_from = |size: f64| {
+            let next = size + (LEAST_STEP + (size - top).max(0.0)).min(LONG_STEP);
+            // A request that has always been enough may be the next rung, however short the step.
+            trusted.filter(|request| *request > size).map_or(next, |request| next.min(request))
+        };
         let lowest = exceeded.map_or(f64::MIN, step_from);
         let highest = (top.max(lowest) + HORIZON).min(log(self.largest));
 
@@ -91,7 +96,7 @@ impl Problem<'_> {
         let up_to = |size: f64| candidates.partition_point(|first| first.size <= size).saturating_sub(1);
         let within = |risk: f64| candidates.partition_point(|first| first.risk > risk);
         let request = self.requested.map(|size| up_to(log(size)));
-        let most = within(SMALL_RISK).max(up_to(self.need.centre() + WIDE_MARGIN)).max(request.unwrap_or(0));
+        let most = within(SMALL_RISK).max(up_to(self.need.typical() + WIDE_MARGIN)).max(request.unwrap_or(0));
         let most = self.most_at_first.map_or(most, |size| most.min(up_to(size)));
         // A request that has always been enough is worth a try, whatever a trend says.
         let trusted = request.filter(|_| self.trusts_request).unwrap_or(most);

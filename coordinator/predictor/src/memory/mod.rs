@@ -13,9 +13,8 @@ use crate::forecast::{Forecaster, Place, Quantity, Sample};
 use crate::{MemoryEstimate, Query, WINDOW};
 use ladder::{Problem, log};
 
-/// Wastage is bytes × time, so a run's weight and its stake are these powers of its duration.
-const WEIGHT_POWER: f64 = 0.3;
-const STAKE_POWER: f64 = 0.8;
+/// Wastage is bytes × time, so a run's stake is its duration, and its weight is this power of that.
+const WEIGHT_POWER: f64 = 0.4;
 /// A repeat of earlier runs is first given at most this many times the most that they needed.
 const REPEAT_MARGIN: f64 = 1.2;
 /// After a repeat has needed more than that, so many must keep within it before the rule holds again.
@@ -101,9 +100,9 @@ impl MemoryModel {
             self.repeat_doubt = if was_over { REPEATS_TO_TRUST } else { self.repeat_doubt.saturating_sub(1) };
         }
         let seconds = observation.duration.map(|duration| duration.as_secs_f64());
-        let length = 1.0 + seconds.unwrap_or(0.0);
-        let (weight, stake) = (length.powf(WEIGHT_POWER), length.powf(STAKE_POWER));
-        let sample = Sample { place: place.clone(), value: log(need), weight, stake };
+        let stake = 1.0 + seconds.unwrap_or(0.0);
+        let sample =
+            Sample { place: place.clone(), value: log(need), weight: stake.powf(WEIGHT_POWER), stake };
         let has_tightened = self.tighten(place, observation);
         self.forecaster.judge(&sample);
         let has_changed = self.forecaster.add(sample, seconds);
@@ -169,7 +168,7 @@ impl MemoryModel {
             let ladder = ladder::blind(exceeded?, query.requested, query.largest);
             return Some(MemoryEstimate { typical: ladder[0], ladder, observations: 0 });
         };
-        let typical = need.centre().exp();
+        let typical = need.typical().exp();
         let problem = Problem {
             need: &need,
             requested: query.requested,
