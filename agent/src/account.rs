@@ -76,6 +76,9 @@ fn set_file_identity(uid: Uid, gid: Gid, groups: &[libc::gid_t]) -> bool {
 /// Does `work` with the account's rights to files, or with the node's own if there is none.
 pub fn acting_as<T>(account: Option<&Account>, work: impl FnOnce() -> T) -> io::Result<T> {
     let Some(account) = account else { return Ok(work()) };
+    // A change of identity hands /proc/self/auxv to root for good. Before Linux 6.4 rustix reads that file
+    // when it is first asked for the page size or the clock's rate, and panics if it cannot.
+    proc::page_size();
     let own_groups: Vec<_> = getgroups()?.into_iter().map(Gid::as_raw).collect();
     let result = set_file_identity(account.uid, account.gid, &account.groups).then(work);
     set_file_identity(geteuid(), getegid(), &own_groups);
