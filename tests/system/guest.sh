@@ -4,6 +4,7 @@
 #   guest.sh start IMAGE       boot what build-image.sh made, and wait until ssh answers
 #   guest.sh ssh [COMMAND]     run a command as root, or as GUEST_USER
 #   guest.sh copy FROM... TO   scp -r; write the guest's paths as guest:/path
+#   guest.sh reboot            shut down in order, and wait until ssh answers again
 #   guest.sh stop
 #
 # GUEST_DIR names a directory for the running guest: its console.log, and an ssh_config with the
@@ -63,17 +64,29 @@ start() {
     port=$(free_port)
     write_ssh_config "$image" "$port"
     # QEMU keeps the writes to a snapshot in TMPDIR. It caches translated code by address, so without
-    # `norandmaps` it would translate each program afresh at every start.
+    # `norandmaps` it would translate each program afresh at every start. On a busy machine the guest would
+    # give up its TSC for a clock that is far slower to read, but for `tsc=reliable`.
     TMPDIR=$dir qemu-system-x86_64 -accel tcg -machine q35 -cpu Nehalem \
         -m "$memory_mib" -nodefaults -display none \
         -kernel "$image/vmlinuz" -initrd "$image/initrd.img" \
-        -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off norandmaps no_timer_check quiet systemd.default_timeout_start_sec=$boot_seconds" \
+        -append "root=/dev/vda rw console=ttyS0 net.ifnames=0 mitigations=off norandmaps no_timer_check tsc=reliable quiet systemd.default_timeout_start_sec=$boot_seconds" \
         -drive "file=$image/disk.img,format=raw,if=virtio,snapshot=on" \
         -drive "file=$image/swap.img,format=raw,if=virtio,snapshot=on" \
         -netdev "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:$port-10.0.2.15:22" \
         -device virtio-net-pci,netdev=net,romfile= -device virtio-rng-pci \
         -serial "file:$dir/console.log" -pidfile "$dir/qemu.pid" -daemonize
-    until ssh -n -F "$dir/ssh_config" -o ConnectTimeout=30 guest true &>"$dir/ssh.log"; do
+    await_boot
+}
+
+boot_id() {
+    ssh -n -F "$dir/ssh_config" -o ConnectTimeout=30 "$@" guest cat /proc/sys/kernel/random/boot_id
+}
+
+# Waits until ssh answers, from another boot than the one given. It leaves no shared login, which could
+# be one with a guest that is going down.
+await_boot() {
+    local id
+    until id=$(boot_id -o ControlPath=none 2>"$dir/ssh.log") && [[ $id != "${1:-}" ]]; do
         is_running || die "QEMU exited. See $dir/console.log"
         if ((SECONDS > boot_seconds)); then
             stop
@@ -81,6 +94,16 @@ start() {
         fi
         sleep 1
     done
+}
+
+reboot_guest() {
+    local id
+    id=$(boot_id)
+    # The delay lets this command end before its connection does.
+    ssh -n -F "$dir/ssh_config" guest systemd-run --quiet --on-active=2 --timer-property=AccuracySec=1ms \
+        systemctl reboot
+    ssh -F "$dir/ssh_config" -O exit guest 2>"$dir/ssh.log" || true
+    await_boot "$id"
 }
 
 stop() {
@@ -96,6 +119,7 @@ case ${1:-} in
 start) start "${2:?name the image}" ;;
 ssh) exec ssh -F "$dir/ssh_config" -l "${GUEST_USER:-root}" guest "${@:2}" ;;
 copy) exec scp -q -r -p -F "$dir/ssh_config" -- "${@:2}" ;;
+reboot) reboot_guest ;;
 stop) stop ;;
-*) die "give start, ssh, copy or stop" ;;
+*) die "give start, ssh, copy, reboot or stop" ;;
 esac

@@ -21,20 +21,6 @@ suite() {
 
 as_alice() { GUEST_USER=alice guest ssh "$@"; }
 
-# Waits in the guest until shell text succeeds.
-eventually() {
-    guest ssh timeout 180 bash <<<"until $1; do sleep 0.5; done" || fail "waited in vain for: $1"
-}
-
-# Holds JSON to a jq condition.
-expect() {
-    [[ $(jq "$2" <<<"$1") == true ]] || fail "not $2 in: $1"
-}
-
-expect_text() {
-    [[ $1 == *"$2"* ]] || fail "no \"$2\" in: $1"
-}
-
 # Runs these integration tests under a cgroup. The program takes one filter, so the others are skipped.
 integration_tests() {
     local skips
