@@ -1,0 +1,4 @@
+---
+highwater_agents:
+  hosts:
+    head:

@@ -1,0 +1,3 @@
+name: overrun
+tasks:
+  hog: { run: helper touch 200, memory: 64MiB }

@@ -1,0 +1,5 @@
+---
+highwater_agents:
+  hosts:
+    first:
+    second:
