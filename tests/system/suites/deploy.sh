@@ -8,9 +8,9 @@ packages=(python3-venv openssl)
 readonly fixtures=$project/tests/system/suites/deploy
 readonly program=/usr/local/bin/highwater services='highwater-coordinator highwater-agent'
 readonly admin="env HIGHWATER_CONFIG=/etc/highwater/coordinator.toml $program"
-readonly log=$GUEST_DIR/ansible.log
 
 suite() {
+    log=$GUEST_DIR/ansible.log
     install_ansible
     guest copy "$fixtures" guest:/root/deploy
     guest ssh "rm $program && echo 10.0.2.15 head.test >>/etc/hosts"
