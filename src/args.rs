@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
-use highwater_common::api::{Bounds, Submission, Work, WorkflowText};
+use highwater_common::api::{Bounds, Queueing, Submission, Work, WorkflowText};
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::{self, MAX_WORKFLOW_BYTES, Policy, Workflow};
@@ -100,10 +100,10 @@ pub fn global_flags(flag: clap::Arg) -> clap::Arg {
 pub struct BoundArgs {
     /// The most memory that the run's tasks may have together, such as 8GiB
     #[arg(long, value_name = "SIZE")]
-    memory: Option<Bytes>,
+    pub memory: Option<Bytes>,
     /// The most cpus that they may have together. Locally it may be more than the machine has
     #[arg(long, value_name = "N")]
-    cpus: Option<Cpus>,
+    pub cpus: Option<Cpus>,
 }
 
 impl BoundArgs {
@@ -118,10 +118,10 @@ pub struct FileArgs {
     pub file: PathBuf,
     /// Sets one of the workflow's params
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
-    set: Vec<(String, String)>,
+    pub set: Vec<(String, String)>,
     /// Where the tasks run [default: the file's folder]
     #[arg(long, value_name = "DIR")]
-    workdir: Option<PathBuf>,
+    pub workdir: Option<PathBuf>,
 }
 
 pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -156,6 +156,19 @@ impl FileArgs {
     }
 }
 
+#[derive(Args, Default)]
+pub struct QueueArgs {
+    /// From -10 to 10. Higher goes first, and above 0 needs an admin's token [default: the file's own, or 0]
+    #[arg(long, value_name = "N", value_parser = workflow::parse_priority, allow_negative_numbers = true)]
+    priority: Option<i8>,
+    /// Wait for your earlier runs of the same name, and have later ones wait for this
+    #[arg(long)]
+    no_overlap: bool,
+    /// Wait for this booking to open, and use its room
+    #[arg(long, value_name = "ID")]
+    booking: Option<String>,
+}
+
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
@@ -165,6 +178,8 @@ pub struct RunArgs {
     /// flow, c-idm, idm or full-parallel [default: the file's own, or flow]
     #[arg(long)]
     pub policy: Option<Policy>,
+    #[command(flatten)]
+    pub queueing: QueueArgs,
 }
 
 impl RunArgs {
@@ -176,14 +191,16 @@ impl RunArgs {
         Ok(file)
     }
 
-    pub fn submission(&self, file: WorkflowFile) -> Submission {
-        let (work, workdir) = (Work::Workflow(file.source), Some(file.directory));
+    pub fn submission(&self, file: &WorkflowFile) -> Submission {
+        let QueueArgs { priority, no_overlap, ref booking } = self.queueing;
+        let (work, workdir) = (Work::Workflow(file.source.clone()), Some(file.directory.clone()));
         Submission {
             work,
             workdir,
             policy: self.policy,
             bounds: self.bounds.bounds(),
             fail_fast: false,
+            queueing: Queueing { priority, no_overlap, booking: booking.clone() },
             caller: None,
         }
     }

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use highwater_common::api::{Problem, Run, Submission};
+use highwater_common::workflow::Workflow;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -35,10 +36,20 @@ impl Client {
 
     /// `detached`: a local server that this starts should outlive the user's login.
     pub fn connect_for(target: &Target, detached: bool) -> Result<Self, Failure> {
+        Self::open(target, detached, false)
+    }
+
+    /// A local server must have this shell's GPUs if the workflow uses any.
+    pub fn connect_to_run(target: &Target, detached: bool, workflow: &Workflow) -> Result<Self, Failure> {
+        let mut settings = workflow.tasks.iter().map(|task| &task.settings).chain([&workflow.defaults]);
+        Self::open(target, detached, settings.any(|settings| settings.resources.contains_key("gpu")))
+    }
+
+    fn open(target: &Target, detached: bool, uses_gpus: bool) -> Result<Self, Failure> {
         let (remote, local) = match target {
             Target::Remote { url, token_file, trust } => (Remote::new(url, token_file, trust)?, None),
             Target::Local { state_dir } => {
-                let server = LocalServer::new(state_dir.as_deref(), detached)?;
+                let server = LocalServer::new(state_dir.as_deref(), detached, uses_gpus)?;
                 (server.find_or_start()?, Some(server))
             }
         };

@@ -23,6 +23,8 @@ pub struct Config {
     /// `None`: what the agent's affinity and quota allow.
     pub cpus: Option<Cpus>,
     pub resources: BTreeMap<String, u64>,
+    /// For those of the resources that are devices, their ids.
+    pub devices: BTreeMap<String, Vec<String>>,
     pub enforcement: EnforcementChoice,
     /// The user for tasks whose run names none. `None` is the agent's own.
     pub task_user: Option<String>,

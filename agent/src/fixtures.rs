@@ -33,6 +33,7 @@ pub fn launch(task: u32) -> Launch {
         cap: Cap::Learned { max: None },
         group: Group { stage: None, cap: None },
         threads: 1,
+        resources: BTreeMap::new(),
         timeout: None,
         grace: Duration::from_secs(1),
     }

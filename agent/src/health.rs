@@ -56,8 +56,12 @@ struct Unavailable(String);
 impl IntoResponse for Unavailable {
     fn into_response(self) -> Response {
         let status = StatusCode::SERVICE_UNAVAILABLE;
-        let problem =
-            Problem { title: "Service Unavailable".into(), status: status.as_u16(), detail: self.0 };
+        let problem = Problem {
+            title: "Service Unavailable".into(),
+            status: status.as_u16(),
+            detail: self.0,
+            alternatives: Vec::new(),
+        };
         (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
     }
 }

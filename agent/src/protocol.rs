@@ -1,5 +1,6 @@
 //! What the agent and its launcher say to each other: one line of JSON for each message.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ pub(crate) struct Settings {
     pub agent: Uuid,
     pub memory: Bytes,
     pub attach: bool,
+    #[serde(default)]
+    pub devices: BTreeMap<String, Vec<String>>,
     pub task_user: Option<String>,
     pub keep_logs: Duration,
     /// The environment and umask of tasks that bring none.

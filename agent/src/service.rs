@@ -115,6 +115,7 @@ impl<L: Link> Agent<L> {
             agent: registration.agent,
             memory,
             attach: config.attach,
+            devices: config.devices.clone(),
             task_user: config.task_user.clone(),
             keep_logs: config.keep_logs,
             inherited: own_surroundings(),

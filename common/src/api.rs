@@ -1,7 +1,9 @@
 //! The JSON of the REST API, which `--json` prints too.
 
+mod bookings;
 mod explanation;
 mod history;
+mod plans;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -20,8 +22,10 @@ use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::Policy;
 
+pub use bookings::*;
 pub use explanation::*;
 pub use history::*;
+pub use plans::*;
 pub use tokens::*;
 
 /// An error, as `application/problem+json` (RFC 9457).
@@ -31,6 +35,9 @@ pub struct Problem {
     pub status: u16,
     /// The thing, the cause and the way out.
     pub detail: String,
+    /// For a booking that was refused: the nearest windows that are free.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alternatives: Vec<Window>,
 }
 
 /// The answer of `/health` and `/ready`.
@@ -62,6 +69,8 @@ pub struct Submission {
     /// Cancel the other tasks as soon as one fails.
     #[serde(default)]
     pub fail_fast: bool,
+    #[serde(default)]
+    pub queueing: Queueing,
     /// Without it, tasks get the agent's environment.
     pub caller: Option<Caller>,
 }
@@ -102,6 +111,18 @@ pub struct SingleCommand {
     /// `false` leaves its JVMs alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<bool>,
+}
+
+/// How a run stands among others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Queueing {
+    /// Overrides the workflow's own. From -10 to 10, and above 0 only for an admin.
+    pub priority: Option<i8>,
+    /// As `overlap: false` in the workflow.
+    pub no_overlap: bool,
+    /// The id of a booking of the caller's. The run waits for it to open, and then has its room.
+    pub booking: Option<String>,
 }
 
 /// The most that a run's attempts may take together.
@@ -213,9 +234,13 @@ pub struct Run {
     pub owner: String,
     pub policy: Policy,
     pub bounds: Bounds,
+    pub priority: i8,
+    pub booking: Option<String>,
     pub submitted_at: Time,
     pub started_at: Option<Time>,
     pub ended_at: Option<Time>,
+    /// Null once it has ended, and while too little is known of its tasks' durations.
+    pub finish_estimate: Option<FinishEstimate>,
     pub counts: Counts,
     /// By its running attempts, now.
     pub used_bytes: Bytes,
@@ -247,6 +272,9 @@ pub struct Attempt {
     pub enforcement: Enforcement,
     /// The reservation at its start.
     pub reserved_bytes: Bytes,
+    /// Where that came from.
+    #[serde(default)]
+    pub basis: Basis,
     /// Null while it runs, and when it could not be measured.
     pub peak_bytes: Option<Bytes>,
     pub cpu_time_s: Option<f64>,
@@ -342,6 +370,8 @@ pub struct Node {
     pub cpus: Cpus,
     pub reserved_cpus: Cpus,
     pub resources: BTreeMap<String, u64>,
+    /// Against the mean node, as learned from the durations of tasks.
+    pub speed: f64,
     /// Its number of attempts.
     pub running: u64,
     pub heard_at: Option<Time>,
@@ -350,52 +380,4 @@ pub struct Node {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeList {
     pub nodes: Vec<Node>,
-}
-
-/// A node to plan for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NodeSpec {
-    pub name: NodeName,
-    pub memory_bytes: Bytes,
-    pub cpus: Cpus,
-    #[serde(default)]
-    pub resources: BTreeMap<String, u64>,
-}
-
-/// A request for a plan that uses the coordinator's history.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct PlanRequest {
-    pub submission: Submission,
-    /// Without it, the nodes that are up.
-    pub nodes: Option<Vec<NodeSpec>>,
-    /// The total size of each task's inputs, where it is known.
-    #[serde(default)]
-    pub input_bytes: BTreeMap<String, Bytes>,
-}
-
-/// When and where each task would run, if every estimate held and every task succeeded.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Plan {
-    pub policy: Policy,
-    pub makespan_s: f64,
-    /// No plan for these tasks on these nodes is shorter.
-    pub lower_bound_s: f64,
-    /// The longest chain of dependencies.
-    pub critical_path: Vec<String>,
-    /// Only under the stage policies.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stages: Option<Vec<Vec<String>>>,
-    /// Without the tasks that run only after a failure.
-    pub tasks: IndexMap<String, PlannedTask>,
-    pub notices: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct PlannedTask {
-    pub node: NodeName,
-    pub start_s: f64,
-    pub end_s: f64,
-    pub memory_bytes: Bytes,
 }

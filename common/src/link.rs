@@ -230,6 +230,9 @@ pub struct Launch {
     pub cap: Cap,
     pub group: Group,
     pub threads: u64,
+    /// How many of each of the node's resources it has.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, u64>,
     #[serde(default, with = "duration::optional_seconds")]
     pub timeout: Option<Duration>,
     /// How long the processes have between TERM and KILL.

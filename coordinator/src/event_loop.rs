@@ -31,6 +31,7 @@ pub struct Core {
     events: mpsc::WeakSender<Event>,
     live_runs: watch::Sender<usize>,
     is_fitting: bool,
+    is_reviewing: bool,
 }
 
 /// An agent's request, which waits for its answer.
@@ -110,8 +111,16 @@ impl Core {
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
         let (links, feeds, events) = (Links::new(lease), Feeds::new(epoch), sender.downgrade());
-        let core =
-            Self { scheduler, links, feeds, group: Group::default(), events, live_runs, is_fitting: false };
+        let core = Self {
+            scheduler,
+            links,
+            feeds,
+            group: Group::default(),
+            events,
+            live_runs,
+            is_fitting: false,
+            is_reviewing: false,
+        };
         (core, CoreHandle { events: sender, live_runs: watched }, receiver)
     }
 
@@ -139,6 +148,7 @@ impl Core {
             let now = clock.now();
             batch.drain(..).for_each(|event: Event| event(&mut self, now));
             self.finish_batch(now, &writer);
+            self.start_thinking(now);
             let deadline = self.links.next_timer(&self.scheduler);
             let patience = deadline.map_or(Duration::MAX, |deadline| deadline - now);
             if tokio::time::timeout(patience, events.recv_many(&mut batch, BATCH)).await == Ok(0) {
@@ -147,26 +157,46 @@ impl Core {
         }
     }
 
-    /// Has the predictor's trees that are due fitted on another thread, one lot at a time.
-    fn start_fits(&mut self) {
-        let fits = if self.is_fitting { Vec::new() } else { self.scheduler.predictor().take_fits() };
-        if fits.is_empty() {
-            return;
-        }
+    /// Does `work` on another thread, and comes back to the loop with its result. Says whether it could.
+    fn off_loop<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+        then: impl FnOnce(&mut Core, Time, T) + Send + 'static,
+    ) -> bool {
         let events = self.events.clone();
-        let fit = move || {
-            let fitted: Vec<_> = fits.into_iter().map(Fit::run).collect();
-            let install = |core: &mut Core, _| {
-                fitted.into_iter().for_each(|fitted| core.scheduler.predictor().install(fitted));
-                core.is_fitting = false;
-            };
-            _ = events.upgrade().map(|events| events.blocking_send(Box::new(install)));
+        let job = move || {
+            let result = work();
+            _ = events
+                .upgrade()
+                .map(|events| events.blocking_send(Box::new(|core, now| then(core, now, result))));
         };
-        self.is_fitting = std::thread::Builder::new().name("fitter".into()).spawn(fit).is_ok();
+        std::thread::Builder::new().name("thinker".into()).spawn(job).is_ok()
+    }
+
+    /// Starts the fits of the predictor's trees and the review of a run that are due, one lot of each at a time.
+    fn start_thinking(&mut self, now: Time) {
+        let fits = if self.is_fitting { Vec::new() } else { self.scheduler.predictor().take_fits() };
+        if !fits.is_empty() {
+            self.is_fitting = self.off_loop(
+                || fits.into_iter().map(Fit::run).collect::<Vec<_>>(),
+                |core, _, fitted| {
+                    fitted.into_iter().for_each(|fitted| core.scheduler.predictor().install(fitted));
+                    core.is_fitting = false;
+                },
+            );
+        }
+        if let Some(review) = (!self.is_reviewing).then(|| self.scheduler.take_review(now)).flatten() {
+            self.is_reviewing = self.off_loop(
+                || review.run(),
+                |core, now, reviewed| {
+                    core.scheduler.on_reviewed(now, &reviewed);
+                    core.is_reviewing = false;
+                },
+            );
+        }
     }
 
     fn finish_batch(&mut self, now: Time, writer: &Writer) {
-        self.start_fits();
         let changes = self.links.finish_batch(now, &mut self.scheduler);
         self.write(changes.records.into_iter().map(Write::Record));
         self.group.urgent |= changes.is_urgent;

@@ -125,6 +125,9 @@ impl Coordinator {
         for node in store.nodes()? {
             core.scheduler.restore_node(clock.now(), node);
         }
+        for booking in store.bookings()? {
+            core.scheduler.restore_booking(booking);
+        }
         for run in store.recover_runs()? {
             let run = run?;
             let id = run.source.record.id;

@@ -133,8 +133,12 @@ async fn open(stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<Box<dyn Str
 
 /// Answers before, or without, a request.
 async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Option<()> {
-    let problem =
-        Problem { title: status.canonical_reason()?.into(), status: status.as_u16(), detail: detail.into() };
+    let problem = Problem {
+        title: status.canonical_reason()?.into(),
+        status: status.as_u16(),
+        detail: detail.into(),
+        alternatives: Vec::new(),
+    };
     let body = serde_json::to_string(&problem).ok()?;
     let head = "content-type: application/problem+json\r\nconnection: close\r\ncontent-length";
     stream

@@ -2,11 +2,13 @@
 
 mod agent;
 mod backup;
+mod book;
 mod cancel;
 mod check;
 mod completions;
 mod coordinator;
 mod exec;
+mod explain;
 mod history;
 mod logs;
 mod nodes;
@@ -55,6 +57,10 @@ enum Command {
     Status(status::Arguments),
     /// Print a task's output
     Logs(logs::Arguments),
+    /// Say why a task waits, when it should start, and where its memory figure came from
+    Explain(explain::Arguments),
+    /// Book memory and cpus in advance, or list the bookings
+    Book(book::Arguments),
     /// End a run and all its processes
     Cancel(cancel::Arguments),
     /// Run again the tasks of a run that did not succeed
@@ -104,6 +110,8 @@ impl Command {
             Self::Check(arguments) => check::execute(&arguments),
             Self::Status(arguments) => status::execute(arguments).await,
             Self::Logs(arguments) => logs::execute(arguments).await,
+            Self::Explain(arguments) => explain::execute(arguments).await,
+            Self::Book(arguments) => book::execute(arguments).await,
             Self::Cancel(arguments) => cancel::execute(arguments).await,
             Self::Retry(arguments) => retry::execute(arguments).await,
             Self::Nodes(arguments) => nodes::execute(arguments).await,

@@ -28,8 +28,10 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { run, fail_fast, detach, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
-    let submission = Submission { fail_fast, caller: Some(args::caller()), ..run.submission(run.read()?) };
-    let mut client = Client::connect_for(&options.target, detach)?;
+    let file = run.read()?;
+    let submission = Submission { fail_fast, caller: Some(args::caller()), ..run.submission(&file) };
+    let mut client = Client::connect_to_run(&options.target, detach, &file.workflow)?;
+    drop(file);
     // From here on there may be a run to cancel.
     let signals = Signals::stop()?;
     let run = client.submit(&submission).await?;

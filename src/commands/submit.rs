@@ -27,8 +27,10 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { run, fail_fast, wait, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
-    let submission = Submission { fail_fast, ..run.submission(run.read()?) };
-    let mut client = Client::connect_for(&options.target, !wait)?;
+    let file = run.read()?;
+    let submission = Submission { fail_fast, ..run.submission(&file) };
+    let mut client = Client::connect_to_run(&options.target, !wait, &file.workflow)?;
+    drop(file);
     let run = client.submit(&submission).await?;
     if wait {
         follow::to_the_end(&mut client, run.id, None, options.json).await

@@ -2,7 +2,6 @@
 
 mod supervisor;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -13,7 +12,7 @@ use highwater_agent::EnforcementChoice;
 use highwater_common::ids::NodeName;
 use highwater_common::units::{Bytes, Cpus, duration};
 use highwater_common::workflow::check_name;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use self::supervisor::{Request, Supervisor};
@@ -22,6 +21,8 @@ use crate::failure::Failure;
 
 /// The hidden first argument with which this program is the agent's launcher.
 pub const LAUNCHER: &str = "launcher";
+/// Up to this many, a count of GPUs stands for those with the ids from 0.
+const MOST_GPUS: u64 = 1024;
 
 #[derive(Args)]
 pub struct NodeArgs {
@@ -36,7 +37,7 @@ pub struct NodeArgs {
     cpus: Option<Cpus>,
     /// A countable thing that the node has: a count (licence=4), or a list of ids (gpu=0,1 or gpu=0,)
     #[arg(long, env = "HIGHWATER_NODE_RESOURCES", value_name = "NAME=WHAT", value_parser = resource, value_delimiter = ' ')]
-    resource: Vec<(String, u64)>,
+    resource: Vec<Resource>,
     /// auto, cgroup (refuse to start without one) or watchdog
     #[arg(long, env = "HIGHWATER_ENFORCEMENT", value_name = "HOW", default_value_t)]
     enforcement: EnforcementChoice,
@@ -49,15 +50,25 @@ fn node_name(text: &str) -> Result<NodeName, String> {
     check_name(text).map(|()| text.into()).map_err(|error| error.to_string())
 }
 
-fn resource(text: &str) -> Result<(String, u64), String> {
+/// A resource's name, its count, and the ids of its devices if it has any.
+type Resource = (String, u64, Vec<String>);
+
+fn ids_in(list: &str) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    list.split(',').map(str::trim).filter(|id| !id.is_empty() && seen.insert(*id)).map(String::from).collect()
+}
+
+fn resource(text: &str) -> Result<Resource, String> {
     let (name, what) = assignment(text)?;
     check_name(&name).map_err(|error| error.to_string())?;
-    let ids: std::collections::BTreeSet<&str> =
-        what.split(',').map(str::trim).filter(|id| !id.is_empty()).collect();
     // A count of none would say nothing, so a lone 0 is the id of one device.
-    match what.parse().ok().filter(|count| *count > 0).unwrap_or(ids.len() as u64) {
-        0 => Err("give a count, or a list of ids".into()),
-        count => Ok((name, count)),
+    match (what.trim().parse().ok().filter(|count| *count > 0), ids_in(&what)) {
+        (Some(count @ ..=MOST_GPUS), _) if name == "gpu" => {
+            Ok((name, count, (0..count).map(|id| id.to_string()).collect()))
+        }
+        (Some(count), _) => Ok((name, count, Vec::new())),
+        (None, ids) if ids.is_empty() => Err("give a count, or a list of ids".into()),
+        (None, ids) => Ok((name, ids.len() as u64, ids)),
     }
 }
 
@@ -66,6 +77,14 @@ pub fn host_name() -> String {
 }
 
 impl NodeArgs {
+    /// Takes the GPUs from a `CUDA_VISIBLE_DEVICES`, unless it has some. As in CUDA, the list ends at a negative id.
+    pub fn default_gpus(&mut self, visible: &str) {
+        let ids: Vec<String> = ids_in(visible).into_iter().take_while(|id| !id.starts_with('-')).collect();
+        if !ids.is_empty() && self.resource.iter().all(|(name, ..)| name != "gpu") {
+            self.resource.push(("gpu".into(), ids.len() as u64, ids));
+        }
+    }
+
     pub fn config(self, state_dir: PathBuf) -> Result<highwater_agent::Config, Failure> {
         let program = std::env::current_exe().map_err(Failure::internal)?;
         Ok(highwater_agent::Config {
@@ -73,7 +92,13 @@ impl NodeArgs {
             state_dir,
             memory: self.memory,
             cpus: self.cpus,
-            resources: BTreeMap::from_iter(self.resource),
+            resources: self.resource.iter().map(|(name, count, _)| (name.clone(), *count)).collect(),
+            devices: self
+                .resource
+                .into_iter()
+                .filter(|(.., ids)| !ids.is_empty())
+                .map(|(name, _, ids)| (name, ids))
+                .collect(),
             enforcement: self.enforcement,
             task_user: None,
             keep_logs: self.keep_logs,
@@ -91,7 +116,12 @@ pub fn start_logging() {
         .ok()
         .and_then(|level| level.parse().ok())
         .unwrap_or(tracing::Level::INFO);
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(std::io::stderr)
+        .init();
     if std::io::stderr().is_terminal() {
         tracing::info!("press Ctrl-C to stop");
     }
@@ -99,8 +129,7 @@ pub fn start_logging() {
 
 /// Each connection is an open file, and the usual soft limit is 1,024.
 pub fn allow_many_files() {
-    _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
 }
 
 /// Signals that are caught from the moment this is made.

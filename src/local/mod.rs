@@ -22,8 +22,8 @@ pub const SERVER_COMMAND: &str = "local-server";
 const NOTE_FILE: &str = "server.json";
 const LOG_FILE: &str = "server.log";
 const LONGEST_LOG: u64 = 1 << 20;
-/// How long a server of another version gets to fall idle and leave.
-const VERSION_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a server that will not do gets to fall idle and leave.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Where a state directory's coordinator listens. It holds a lock on the file for as long as that is true,
 /// so a client never sends its token to a port that has passed to someone else.
@@ -34,6 +34,9 @@ pub struct Note {
     version: String,
     /// It is a local server, with an agent of its own, and not a cluster's coordinator.
     local: bool,
+    /// The `CUDA_VISIBLE_DEVICES` that it was started with.
+    #[serde(default)]
+    gpus: Option<String>,
 }
 
 impl Note {
@@ -47,6 +50,7 @@ impl Note {
             pid: std::process::id(),
             version: VERSION.into(),
             local,
+            gpus: visible_gpus(),
         }
     }
 }
@@ -89,17 +93,22 @@ impl Drop for Announcement {
 pub struct LocalServer {
     state_dir: PathBuf,
     detached: bool,
+    uses_gpus: bool,
 }
 
 impl LocalServer {
-    pub fn new(state_dir: Option<&Path>, detached: bool) -> Result<Self, Failure> {
+    pub fn new(state_dir: Option<&Path>, detached: bool, uses_gpus: bool) -> Result<Self, Failure> {
         // Hosts may share a home directory, and each needs its own server.
         let default =
             || Some(settings::user_directory("XDG_STATE_HOME", ".local/state")?.join(daemon::host_name()));
         let state_dir = state_dir.map(Path::to_owned).or_else(default);
         let state_dir =
             state_dir.ok_or_else(|| Failure::bad_input("there is no home directory. Give --state-dir"))?;
-        Ok(Self { state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?, detached })
+        Ok(Self {
+            state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?,
+            detached,
+            uses_gpus,
+        })
     }
 
     pub fn runs_tasks(&self) -> bool {
@@ -110,18 +119,28 @@ impl LocalServer {
         let began = Instant::now();
         let note = loop {
             match self.note().map_or_else(|| self.start(), Ok)? {
-                note if note.version == VERSION || !note.local => break note,
-                note if began.elapsed() > VERSION_PATIENCE => {
+                note if !note.local || self.objection(&note).is_none() => break note,
+                note if began.elapsed() > LEAVING_PATIENCE => {
+                    let (pid, objection) = (note.pid, self.objection(&note).unwrap_or_default());
                     return Err(Failure::Unreachable(format!(
-                        "a local server of version {} (process {}) is still at work, and this is version {VERSION}. \
-                         It leaves when its runs have ended",
-                        note.version, note.pid
+                        "a local server (process {pid}) is still at work, and {objection}. It leaves when its runs have ended"
                     )));
                 }
                 _ => std::thread::sleep(Duration::from_millis(100)),
             }
         };
         Remote::new(&note.url, &self.state_dir.join(ADMIN_TOKEN_FILE), &Trust::default())
+    }
+
+    fn objection(&self, note: &Note) -> Option<String> {
+        let gpus = visible_gpus().filter(|gpus| self.uses_gpus && note.gpus.as_ref() != Some(gpus));
+        let others = note.gpus.as_deref().unwrap_or("unset");
+        match gpus {
+            _ if note.version != VERSION => {
+                Some(format!("has version {}, where this is {VERSION}", note.version))
+            }
+            gpus => Some(format!("has CUDA_VISIBLE_DEVICES {others}, where this shell has {}", gpus?)),
+        }
     }
 
     fn note(&self) -> Option<Note> {
@@ -170,6 +189,10 @@ impl LocalServer {
         server.stdout.take().map_or(Ok(0), |mut stdout| stdout.read_to_string(&mut complaint))?;
         Ok(complaint)
     }
+}
+
+pub fn visible_gpus() -> Option<String> {
+    std::env::var("CUDA_VISIBLE_DEVICES").ok()
 }
 
 /// The descriptors above stderr that this process was started with.

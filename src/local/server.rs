@@ -83,9 +83,12 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     serve(arguments).await.inspect_err(|failure| crate::print::line(failure))
 }
 
-async fn serve(Arguments { state_dir, outlive_logout, node, store }: Arguments) -> Result<ExitCode, Failure> {
+async fn serve(
+    Arguments { state_dir, outlive_logout, mut node, store }: Arguments,
+) -> Result<ExitCode, Failure> {
     let mut signals = Signals::stop()?;
     std::env::set_current_dir("/").map_err(Failure::internal)?;
+    node.default_gpus(&super::visible_gpus().unwrap_or_default());
     let agent_config =
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;

@@ -79,6 +79,10 @@ pub fn elapsed(start: Time, end: Option<Time>) -> String {
     duration::human(end.unwrap_or_else(|| SystemTime::now().into()) - start)
 }
 
+pub fn from_now(time: Time) -> String {
+    elapsed(SystemTime::now().into(), Some(time))
+}
+
 pub fn ago(time: Time) -> String {
     format!("{} ago", elapsed(time, None))
 }

@@ -1,26 +1,53 @@
-//! A plan.
+//! A plan with its timeline, and plans side by side.
 
-use highwater_common::api::Plan;
+use std::collections::HashSet;
 
-use super::{line, seconds, table};
+use highwater_common::api::{Plan, PlannedTask};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::Policy;
+use serde::Serialize;
+
+use super::{line, or_dash, seconds, table};
 
 const MOST_SHOWN: usize = 100;
+const TIMELINE_CELLS: u32 = 32;
+
+fn bar(task: &PlannedTask, makespan_s: f64, mark: char) -> String {
+    let edge = |cell: u32| makespan_s * f64::from(cell) / f64::from(TIMELINE_CELLS);
+    (0..TIMELINE_CELLS)
+        .map(|cell| if task.start_s < edge(cell + 1) && task.end_s > edge(cell) { mark } else { '·' })
+        .collect()
+}
+
+fn chance(confidence: f64) -> String {
+    format!("{}%", (confidence * 1e4).round() / 100.0)
+}
 
 pub fn one(plan: &Plan) {
+    let critical: HashSet<&String> = plan.critical_path.iter().collect();
     let mut tasks: Vec<_> = plan.tasks.iter().collect();
     tasks.sort_by(|a, b| a.1.start_s.total_cmp(&b.1.start_s));
-    let rows = tasks.iter().take(MOST_SHOWN).map(|(name, task)| {
+    // Of a large plan, tasks from all along it.
+    let stride = tasks.len().div_ceil(MOST_SHOWN).max(1);
+    let is_shown = |index: usize, name: &String| {
+        index.is_multiple_of(stride) || (critical.len() <= MOST_SHOWN && critical.contains(name))
+    };
+    let shown: Vec<_> =
+        tasks.iter().enumerate().filter(|(index, (name, _))| is_shown(*index, name)).collect();
+    let rows = shown.iter().map(|(_, (name, task))| {
         [
             (*name).clone(),
             task.node.to_string(),
             seconds(task.start_s),
             seconds(task.end_s),
+            seconds(task.slack_s),
             task.memory_bytes.to_string(),
+            bar(task, plan.makespan_s, if critical.contains(name) { '█' } else { '▒' }),
         ]
     });
-    table(["TASK", "NODE", ">START", ">END", ">MEMORY"], rows);
-    if tasks.len() > MOST_SHOWN {
-        line(format_args!("… and {} more. --json has them all.", tasks.len() - MOST_SHOWN));
+    table(["TASK", "NODE", ">START", ">END", ">SLACK", ">MEMORY", "TIMELINE (█ critical path)"], rows);
+    if shown.len() < tasks.len() {
+        line(format_args!("These are {} of {} tasks. --json has them all.", shown.len(), tasks.len()));
     }
     line("");
     for (number, stage) in plan.stages.iter().flatten().enumerate().take(MOST_SHOWN) {
@@ -30,6 +57,58 @@ pub fn one(plan: &Plan) {
     plan.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
     let (makespan, bound) = (seconds(plan.makespan_s), seconds(plan.lower_bound_s));
     line(format_args!("Under {} it takes {makespan}. No plan takes less than {bound}.", plan.policy));
+    line(format_args!(
+        "As durations vary, it is done within {} with a chance of {}.",
+        seconds(plan.finish_s),
+        chance(plan.confidence)
+    ));
+}
+
+#[derive(Serialize)]
+pub struct Compared {
+    policy: Policy,
+    /// Null for the nodes as they are.
+    node_memory_bytes: Option<Bytes>,
+    makespan_s: Option<f64>,
+    finish_s: Option<f64>,
+    lower_bound_s: Option<f64>,
+    /// Why there is no plan.
+    reason: Option<String>,
+}
+
+impl Compared {
+    pub fn new(policy: Policy, node_memory_bytes: Option<Bytes>, plan: Result<Plan, String>) -> Self {
+        let figure = |of: fn(&Plan) -> f64| plan.as_ref().ok().map(of);
+        let (makespan_s, finish_s, lower_bound_s) =
+            (figure(|it| it.makespan_s), figure(|it| it.finish_s), figure(|it| it.lower_bound_s));
+        Self { policy, node_memory_bytes, makespan_s, finish_s, lower_bound_s, reason: plan.err() }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    pub confidence: f64,
+    pub plans: Vec<Compared>,
+}
+
+impl Comparison {
+    pub fn print(&self) {
+        let first = self.plans.iter().find_map(|plan| plan.makespan_s);
+        let row = |plan: &Compared| {
+            let warning =
+                (plan.policy == Policy::FullParallel).then(|| "if no task runs out of memory".into());
+            [
+                plan.node_memory_bytes.map_or("as it is".into(), |size| size.to_string()),
+                plan.policy.to_string(),
+                or_dash(plan.makespan_s.map(seconds)),
+                or_dash(plan.makespan_s.zip(first).map(|(own, first)| format!("{:.2}", own / first))),
+                or_dash(plan.finish_s.map(seconds)),
+                plan.reason.clone().or(warning).unwrap_or_default(),
+            ]
+        };
+        let likely = format!(">{} WITHIN", chance(self.confidence));
+        table(["NODE MEMORY", "POLICY", ">TAKES", ">RELATIVE", &likely, ""], self.plans.iter().map(row));
+    }
 }
 
 fn some_of(names: &[String], separator: &str) -> String {

@@ -2,21 +2,25 @@
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use highwater_common::api::{Change, Progress, TaskState};
 use highwater_common::attempt::Outcome;
 use highwater_common::units::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::runs::time_left;
 use super::{elapsed, harmless, note, or_dash, seconds};
 
 const MOST_RUNNING_SHOWN: usize = 8;
+const ESTIMATE_INTERVAL: Duration = Duration::from_secs(60);
 const GAUGE_WIDTH: u64 = 20;
 
 pub struct Display {
     panel: Option<ProgressBar>,
     notices: HashSet<String>,
+    /// When a plain line last gave the time left.
+    estimated_at: Option<Instant>,
 }
 
 impl Display {
@@ -25,7 +29,7 @@ impl Display {
         let panel = style
             .filter(|_| std::io::stderr().is_terminal())
             .map(|style| ProgressBar::new(0).with_style(style));
-        Self { panel: panel.filter(|panel| !panel.is_hidden()), notices: HashSet::new() }
+        Self { panel: panel.filter(|panel| !panel.is_hidden()), notices: HashSet::new(), estimated_at: None }
     }
 
     pub fn interval(&self) -> Duration {
@@ -46,6 +50,12 @@ impl Display {
         if !progress.run.state.has_ended() {
             let fresh = progress.run.notices.iter().filter(|notice| self.notices.insert((*notice).clone()));
             lines.extend(fresh.map(|notice| format!("Note: {notice}")));
+        }
+        let is_due =
+            self.panel.is_none() && self.estimated_at.is_none_or(|at| at.elapsed() >= ESTIMATE_INTERVAL);
+        if let Some(left) = time_left(&progress.run).filter(|_| is_due) {
+            lines.push(format!("{:<10} {left}", "estimate"));
+            self.estimated_at = Some(Instant::now());
         }
         if !lines.is_empty() {
             self.say(&lines.join("\n"));
@@ -95,6 +105,7 @@ fn panel_text(Progress { run, running, .. }: &Progress) -> String {
         format!("{} running, {}", run.counts.running, elapsed(run.submitted_at, None)),
         format!("memory: {} used, {} reserved{bound}", run.used_bytes, run.reserved_bytes),
     ];
+    lines.extend(time_left(run));
     let shown = &running[..running.len().min(MOST_RUNNING_SHOWN)];
     let width = shown.iter().map(|attempt| attempt.task.chars().count()).max().unwrap_or(0).min(32);
     lines.extend(shown.iter().map(|attempt| {

@@ -1,8 +1,8 @@
 //! Runs, one or many.
 
-use highwater_common::api::{Counts, Run, RunState, Task, TaskState};
+use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskState};
 
-use super::{ago, counted, elapsed, harmless, line, or_dash, table};
+use super::{ago, counted, elapsed, from_now, harmless, line, or_dash, table};
 
 const TAIL_LINES: usize = 15;
 
@@ -19,11 +19,12 @@ pub fn list(runs: &[Run]) {
             done,
             or_dash(memory),
             time,
+            or_dash(run.finish_estimate.map(|estimate| from_now(estimate.expected_at))),
             ago(run.submitted_at),
         ]
     };
     table(
-        ["RUN", "NAME", "STATE", ">DONE", ">USED OF RESERVED", ">TIME", ">SUBMITTED"],
+        ["RUN", "NAME", "STATE", ">DONE", ">USED OF RESERVED", ">TIME", ">LEFT", ">SUBMITTED"],
         runs.iter().map(row),
     );
 }
@@ -40,6 +41,7 @@ pub fn one(run: &Run, tasks: &[Task]) {
     tasks.iter().filter(|task| task.state == TaskState::Failed).for_each(|task| failure(run, task));
     run.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
     line(headline(run));
+    time_left(run).into_iter().for_each(|left| line(format_args!("There is {left}.")));
 }
 
 fn task_row(task: &Task) -> [String; 8] {
@@ -67,6 +69,11 @@ fn failure(run: &Run, task: &Task) {
         line(format_args!("  All of it: highwater logs {} {}", run.id.short(), task.name));
     }
     line("");
+}
+
+pub fn time_left(run: &Run) -> Option<String> {
+    let FinishEstimate { expected_at, likely_by } = run.finish_estimate?;
+    Some(format!("about {} left, and likely under {}", from_now(expected_at), from_now(likely_by)))
 }
 
 pub fn headline(run: &Run) -> String {

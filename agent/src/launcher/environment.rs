@@ -20,6 +20,7 @@ pub struct Additions<'a> {
     pub workdir: &'a Path,
     pub scratch: Option<&'a Path>,
     pub secrets: &'a [(String, Vec<u8>)],
+    pub devices: &'a [(String, String)],
     pub jvms: Option<&'a Jvms>,
     pub account: Option<&'a Account>,
 }
@@ -52,7 +53,9 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
             [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
         variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
     }
-    variables.extend(launch.env.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    variables.extend(
+        additions.devices.iter().chain(&launch.env).map(|(name, value)| (name.as_bytes(), value.as_bytes())),
+    );
     variables.extend(additions.secrets.iter().map(|(name, value)| (name.as_bytes(), value.as_slice())));
     variables.extend(facts.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(
@@ -89,6 +92,7 @@ mod tests {
             memory: Bytes(7),
             workdir: Path::new("/w"),
             scratch: None,
+            devices: &[],
             jvms: None,
             account: None,
             secrets: &[("C".into(), b"secret".into())],

@@ -20,7 +20,7 @@ use super::running::{Remains, Running};
 use super::spawn::{self, Plan};
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, environment, scratch, watchdog};
+use super::{Accepted, Launcher, devices, environment, scratch, watchdog};
 use crate::account::acting_as;
 use crate::jvm::{self, Jvms};
 use crate::ledger::GroupId;
@@ -111,12 +111,16 @@ impl Launcher {
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
         let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
+        let given = self.devices.assign(launch.attempt, &launch.resources, &self.settings.devices);
+        // On a user's own machine, a task that declares no GPU keeps those of its caller.
+        let devices = devices::variables(given, &self.settings.devices, !self.settings.attach);
         let additions = environment::Additions {
             node: &self.settings.node,
             memory: sure_of,
             workdir: &workdir,
             scratch: scratch.as_deref(),
             secrets: &secrets,
+            devices: &devices,
             account: account.as_ref(),
             jvms: jvms.as_ref(),
         };
@@ -269,6 +273,7 @@ impl Launcher {
             self.peer.send(&Event::Warning(format!("{} {reason}", accepted.launch.task_name)));
         }
         self.ledger.release(attempt);
+        self.devices.release(attempt);
         self.on_release(attempt, now);
         self.publish(attempt, End::Ran(Box::new(result)));
     }

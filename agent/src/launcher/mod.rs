@@ -3,6 +3,7 @@
 //! One thread waits on epoll and does everything but the file chores that might hang.
 
 mod chores;
+mod devices;
 mod environment;
 mod event_loop;
 mod lifecycle;
@@ -106,6 +107,7 @@ struct Launcher {
     spawner: Spawner,
     workers: Workers,
     trail: Trail,
+    devices: devices::Devices,
     spares: scratch::Spares,
     buffer: Vec<u8>,
     housekeeping_at: Instant,
@@ -181,6 +183,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         spawner: Spawner::new(inheritance)?,
         workers: Workers::new()?,
         trail,
+        devices: devices::Devices::default(),
         spares: scratch::Spares::default(),
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,

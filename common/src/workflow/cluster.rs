@@ -8,7 +8,7 @@ use super::names::check_name;
 use super::yaml;
 use crate::api::NodeSpec;
 
-const NODE_KEYS: [&str; 4] = ["name", "memory", "cpus", "resources"];
+const NODE_KEYS: [&str; 5] = ["name", "memory", "cpus", "resources", "speed"];
 
 const EXAMPLE: &str = r#"{"name": "n1", "memory": "16GiB", "cpus": 8}"#;
 
@@ -41,6 +41,13 @@ pub fn read_cluster(text: &str, file: &str) -> Result<Vec<NodeSpec>, WorkflowErr
     })
 }
 
+fn speed(text: &str) -> Result<f64, String> {
+    let speed = text.trim().parse().ok().filter(|speed| (0.001..=1000.0).contains(speed));
+    speed.ok_or_else(|| {
+        format!("`{text}` is not a speed. Write a number from 0.001 to 1000, where 2 halves durations")
+    })
+}
+
 fn read_node<'a>(item: Value<'a>, names: &mut HashMap<&'a str, Value<'a>>) -> Result<NodeSpec, Fault> {
     let entries = item.entries("a node, with `name`, `memory` and `cpus`")?;
     if let Some(entry) = entries.iter().find(|entry| !NODE_KEYS.contains(&entry.name)) {
@@ -68,5 +75,9 @@ fn read_node<'a>(item: Value<'a>, names: &mut HashMap<&'a str, Value<'a>>) -> Re
         resources: get("resources")
             .map_or(Ok(BTreeMap::new()), Value::resources)
             .map_err(within("resources"))?,
+        speed: get("speed")
+            .map(|value| value.parsed("a speed", speed))
+            .transpose()
+            .map_err(within("speed"))?,
     })
 }

@@ -21,5 +21,5 @@ pub use files::resolve;
 pub use limits::*;
 pub use model::*;
 pub use names::{NameError, check_name};
-pub use read::read;
+pub use read::{parse_priority, read};
 pub use single::single_command;

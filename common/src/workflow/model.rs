@@ -13,6 +13,7 @@ use crate::ids::{NodeName, TaskId};
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
 
+pub const PRIORITIES: std::ops::RangeInclusive<i8> = -10..=10;
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
 /// A DAG of tasks, with every `{{ … }}` filled in.
@@ -20,6 +21,11 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 pub struct Workflow {
     pub name: String,
     pub policy: Policy,
+    #[serde(default)]
+    pub priority: i8,
+    /// It waits for its owner's earlier runs of the same name, and they for it.
+    #[serde(default)]
+    pub no_overlap: bool,
     pub params: BTreeMap<String, String>,
     #[serde(default, with = "duration::optional_seconds")]
     pub timeout: Option<Duration>,

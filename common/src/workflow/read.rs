@@ -7,14 +7,14 @@ use super::error::{Fault, Faults, WorkflowError};
 use super::files::RunDirectory;
 use super::graph::{Linker, Written};
 use super::limits::MAX_TASKS;
-use super::model::{Settings, Task, Workflow};
+use super::model::{PRIORITIES, Settings, Task, Workflow};
 use super::names::{check_label, check_task, into_label};
 use super::params::Params;
 use super::settings::{Owner, SettingsReader, TASK_KEYS, Ties};
 use super::yaml;
 use crate::api::WorkflowText;
 
-const KEYS: [&str; 6] = ["name", "policy", "params", "timeout", "defaults", "tasks"];
+const KEYS: [&str; 8] = ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
 
 /// Reads and checks a workflow.
 ///
@@ -25,6 +25,11 @@ pub fn read(source: &WorkflowText, directory: Option<&Path>) -> Result<Workflow,
         let document = yaml::parse(text)?;
         read_workflow(document.root(), source, directory, faults)
     })
+}
+
+pub fn parse_priority(text: &str) -> Result<i8, String> {
+    let priority = text.trim().parse().ok().filter(|priority| PRIORITIES.contains(priority));
+    priority.ok_or_else(|| format!("`{text}` is not a priority. Write a whole number from -10 to 10"))
 }
 
 fn read_workflow(
@@ -99,6 +104,11 @@ fn read_sections<'a>(
             "policy" => {
                 workflow.policy = faults.keep(value.parsed("a policy", str::parse)).unwrap_or_default()
             }
+            "priority" => {
+                workflow.priority =
+                    faults.keep(value.parsed("a priority", parse_priority)).unwrap_or_default()
+            }
+            "overlap" => workflow.no_overlap = faults.keep(value.flag().map_err(within)) == Some(false),
             "timeout" => workflow.timeout = faults.keep(value.timeout().map_err(within)),
             "params" => {
                 sections.params = value.entries("a map of values, such as { size: 10 }").map_err(within)?

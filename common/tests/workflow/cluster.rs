@@ -9,6 +9,7 @@ use super::assert_says;
 #[test]
 fn cluster_reads_from_json_or_yaml() {
     let expected = [NodeSpec {
+        speed: None,
         name: "01".into(),
         memory_bytes: Bytes::gib(16),
         cpus: Cpus::whole(8),

@@ -8,10 +8,12 @@ use crate::{Problem, scaled};
 /// take, or because only so many of them fit on a site. To that come the shortest paths before and after them.
 pub fn lower_bound(problem: &Problem) -> u64 {
     let fastest = problem.sites.iter().map(|site| site.pace).fold(f64::INFINITY, f64::min);
-    let at_best = |task: &crate::Task| if task.age.is_some() { task.length } else { scaled(task.length, fastest) };
+    let at_best =
+        |task: &crate::Task| if task.age.is_some() { task.length } else { scaled(task.length, fastest) };
     let lengths: Vec<u64> = problem.tasks.iter().map(at_best).collect();
     let (heads, tails) = problem.heads_and_tails(&lengths);
-    let mut bound = (0..lengths.len()).map(|task| heads[task] + lengths[task] + tails[task]).max().unwrap_or(0);
+    let mut bound =
+        (0..lengths.len()).map(|task| heads[task] + lengths[task] + tails[task]).max().unwrap_or(0);
     for dimension in 0..problem.sites.first().map_or(0, |site| site.capacity.len()) {
         let size = |task: usize| problem.tasks[task].amount[dimension];
         // A running task may be larger than its site has become.
@@ -20,8 +22,11 @@ pub fn lower_bound(problem: &Problem) -> u64 {
         by_size.sort_unstable_by_key(|task| Reverse(size(*task)));
         // How much of what `holds` counts can go on at once, in sites as fast as the fastest.
         let rate = |holds: &dyn Fn(i64) -> i64| {
-            let sites = problem.sites.iter().map(|site| holds(site.capacity[dimension]) as f64 * fastest / site.pace);
-            sites.sum::<f64>().min(problem.bound.as_ref().map_or(f64::INFINITY, |bound| holds(bound[dimension]) as f64))
+            let sites =
+                problem.sites.iter().map(|site| holds(site.capacity[dimension]) as f64 * fastest / site.pace);
+            sites
+                .sum::<f64>()
+                .min(problem.bound.as_ref().map_or(f64::INFINITY, |bound| holds(bound[dimension]) as f64))
         };
         let (room, mut places, mut counted_for) = (rate(&|capacity| capacity), 0.0, i64::MAX);
         let (mut area, mut time, mut head, mut tail) = (0.0, 0.0, u64::MAX, u64::MAX);
@@ -31,7 +36,8 @@ pub fn lower_bound(problem: &Problem) -> u64 {
             // Counting again for each of many sizes on many sites would take long. The count for a slightly
             // smaller size is no lower, so the bound stays true.
             if size(task) < counted_for {
-                counted_for = size(task) - if lengths.len() * problem.sites.len() > 1 << 20 { size(task) / 64 } else { 0 };
+                counted_for = size(task)
+                    - if lengths.len() * problem.sites.len() > 1 << 20 { size(task) / 64 } else { 0 };
                 places = rate(&|capacity| capacity / counted_for);
             }
             #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]

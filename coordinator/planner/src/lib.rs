@@ -90,7 +90,8 @@ impl Problem {
     fn heads_and_tails(&self, lengths: &[u64]) -> (Vec<u64>, Vec<u64>) {
         let (mut heads, mut tails) = (vec![0; lengths.len()], vec![0; lengths.len()]);
         for (index, task) in self.tasks.iter().enumerate() {
-            heads[index] = task.parents.iter().map(|parent| heads[*parent] + lengths[*parent]).max().unwrap_or(0);
+            heads[index] =
+                task.parents.iter().map(|parent| heads[*parent] + lengths[*parent]).max().unwrap_or(0);
         }
         for (index, task) in self.tasks.iter().enumerate().rev() {
             let through = tails[index] + lengths[index];

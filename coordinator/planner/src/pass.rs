@@ -33,12 +33,22 @@ impl<'a> Passes<'a> {
             site.busy.iter().for_each(|(from, until, amount)| profile.take(*from, *until, amount, &mut 0));
         }
         let lengths = problem.tasks.iter().map(|task| task.length).collect();
-        Self { problem, children: problem.children(), lengths, steps: 0, sites: idle.clone(), idle, loaded, bound: None }
+        Self {
+            problem,
+            children: problem.children(),
+            lengths,
+            steps: 0,
+            sites: idle.clone(),
+            idle,
+            loaded,
+            bound: None,
+        }
     }
 
     /// The earliest start on a site, if the task then ends by `deadline`.
     fn try_site(&mut self, task: usize, site: usize, mut start: u64, deadline: u64) -> Option<Slot> {
-        let (amount, length) = (&self.problem.tasks[task].amount, scaled(self.lengths[task], self.problem.sites[site].pace));
+        let (amount, length) =
+            (&self.problem.tasks[task].amount, scaled(self.lengths[task], self.problem.sites[site].pace));
         let latest = deadline.checked_sub(length).filter(|latest| *latest >= start)?;
         if amount.iter().zip(&self.problem.sites[site].capacity).any(|(wanted, capacity)| wanted > capacity) {
             return None;
@@ -56,13 +66,19 @@ impl<'a> Passes<'a> {
     }
 
     /// `order` has each task after those that it waits for. `liked` gives the site that wins a tie.
-    pub fn run(&mut self, order: &[usize], liked: impl Fn(usize) -> Option<usize>, direction: Direction) -> Schedule {
+    pub fn run(
+        &mut self,
+        order: &[usize],
+        liked: impl Fn(usize) -> Option<usize>,
+        direction: Direction,
+    ) -> Schedule {
         let (problem, is_forwards) = (self.problem, direction == Direction::Forwards);
         let blank = if is_forwards { &self.loaded } else { &self.idle };
         self.sites.iter_mut().zip(blank).for_each(|(site, blank)| site.reset_to(blank));
         self.bound = problem.bound.as_deref().map(Profile::new);
         let mut slots = vec![Slot::default(); problem.tasks.len()];
-        let running = (0..problem.tasks.len()).take_while(|task| is_forwards && problem.tasks[*task].age.is_some());
+        let running =
+            (0..problem.tasks.len()).take_while(|task| is_forwards && problem.tasks[*task].age.is_some());
         let others = order.iter().copied().filter(|task| !is_forwards || problem.tasks[*task].age.is_none());
         for index in running.chain(others) {
             let task = &problem.tasks[index];
@@ -70,17 +86,31 @@ impl<'a> Passes<'a> {
             let ready = before.iter().map(|other| slots[*other].end).max().unwrap_or(0);
             let choices = if task.age.is_some() { &[] } else { &problem.reaches[task.reach][..] };
             self.steps += STEPS_PER_TASK + (before.len() + 2 * choices.len()) as u64;
-            let first = if task.age.is_some() { task.site } else { liked(index).filter(|site| choices.contains(site)) };
+            let first = if task.age.is_some() {
+                task.site
+            } else {
+                liked(index).filter(|site| choices.contains(site))
+            };
             let mut best: Option<Slot> = None;
             if task.age.is_none() || !is_forwards {
-                for site in first.into_iter().chain(choices.iter().copied().filter(|site| Some(*site) != first)) {
-                    let Some(deadline) = best.map_or(Some(u64::MAX), |best| best.end.checked_sub(1)) else { break };
+                for site in
+                    first.into_iter().chain(choices.iter().copied().filter(|site| Some(*site) != first))
+                {
+                    let Some(deadline) = best.map_or(Some(u64::MAX), |best| best.end.checked_sub(1)) else {
+                        break;
+                    };
                     best = self.try_site(index, site, ready, deadline).or(best);
                 }
             }
-            let slot = best.unwrap_or(Slot { start: ready, end: ready + self.lengths[index], site: first.unwrap_or(0) });
+            let slot = best.unwrap_or(Slot {
+                start: ready,
+                end: ready + self.lengths[index],
+                site: first.unwrap_or(0),
+            });
             self.sites[slot.site].take(slot.start, slot.end, &task.amount, &mut self.steps);
-            self.bound.iter_mut().for_each(|bound| bound.take(slot.start, slot.end, &task.amount, &mut self.steps));
+            self.bound
+                .iter_mut()
+                .for_each(|bound| bound.take(slot.start, slot.end, &task.amount, &mut self.steps));
             slots[index] = slot;
         }
         Schedule(slots)

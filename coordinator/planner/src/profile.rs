@@ -23,7 +23,14 @@ impl Profile {
     }
 
     /// The first time from `from` to `latest` at which `amount` is free for `length`. `steps` counts the work.
-    pub fn earliest(&self, from: u64, latest: u64, length: u64, amount: &[i64], steps: &mut u64) -> Option<u64> {
+    pub fn earliest(
+        &self,
+        from: u64,
+        latest: u64,
+        length: u64,
+        amount: &[i64],
+        steps: &mut u64,
+    ) -> Option<u64> {
         let (first, mut start) = (self.step_at(from), from);
         for (step, free) in (first..).zip(self.free[first * amount.len()..].chunks_exact(amount.len())) {
             *steps += 1;

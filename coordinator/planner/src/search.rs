@@ -37,19 +37,22 @@ struct Search<'a> {
 pub fn search(problem: &Problem, steps: u64) -> Schedule {
     let mut search = Search::new(problem);
     let bound = lower_bound(problem);
-    let first_come: Vec<f64> = (0..problem.tasks.len()).map(|task| problem.tasks[task].length as f64 - search.heads[task]).collect();
+    let first_come: Vec<f64> =
+        (0..problem.tasks.len()).map(|task| problem.tasks[task].length as f64 - search.heads[task]).collect();
     let mut starts = vec![first_come, search.tails.clone()];
     let rounds = ROUNDS_PER_TASK * problem.tasks.len();
     for round in 0..rounds {
         if search.best.end() <= bound || search.passes.steps >= steps {
             break;
         }
-        let is_drawing = search.passes.steps < steps / DRAWING_PART && (round as u64) < rounds as u64 / DRAWING_PART;
+        let is_drawing =
+            search.passes.steps < steps / DRAWING_PART && (round as u64) < rounds as u64 / DRAWING_PART;
         let (schedule, replaces) = match starts.pop() {
             Some(priorities) => (search.build(&priorities, |_| None, Direction::Forwards), None),
             None if is_drawing => (search.draw(), None),
             None => {
-                let index = search.random.usize(..search.kept.len()).min(search.random.usize(..search.kept.len()));
+                let index =
+                    search.random.usize(..search.kept.len()).min(search.random.usize(..search.kept.len()));
                 (search.shake(index), Some(index))
             }
         };
@@ -62,26 +65,40 @@ impl<'a> Search<'a> {
     fn new(problem: &'a Problem) -> Self {
         let passes = Passes::new(problem);
         let (heads, tails) = problem.heads_and_tails(&passes.lengths);
-        let through = |paths: Vec<u64>| paths.iter().zip(&passes.lengths).map(|(path, own)| (path + own) as f64).collect();
+        let through = |paths: Vec<u64>| {
+            paths.iter().zip(&passes.lengths).map(|(path, own)| (path + own) as f64).collect()
+        };
         let largest = |dimension: usize| {
             let on_a_site = problem.sites.iter().map(|site| site.capacity[dimension]).max().unwrap_or(1);
             problem.bound.as_ref().map_or(on_a_site, |bound| bound[dimension].min(on_a_site)).max(1) as f64
         };
-        let largest: Vec<f64> = (0..problem.sites.first().map_or(0, |site| site.capacity.len())).map(largest).collect();
-        let share = |amount: &[i64]| amount.iter().zip(&largest).map(|(part, whole)| *part as f64 / whole).fold(0.0, f64::max);
+        let largest: Vec<f64> =
+            (0..problem.sites.first().map_or(0, |site| site.capacity.len())).map(largest).collect();
+        let share = |amount: &[i64]| {
+            amount.iter().zip(&largest).map(|(part, whole)| *part as f64 / whole).fold(0.0, f64::max)
+        };
         let shares = problem.tasks.iter().map(|task| share(&task.amount)).collect();
         let (heads, tails, best) = (through(heads), through(tails), follow(problem));
-        let mut search = Self { passes, random: Rng::with_seed(SEED), heads, tails, shares, kept: vec![best.clone()], best };
+        let mut search = Self {
+            passes,
+            random: Rng::with_seed(SEED),
+            heads,
+            tails,
+            shares,
+            kept: vec![best.clone()],
+            best,
+        };
         search.best = search.settle(search.best.clone());
         search
     }
 
     /// The highest priority first, among the tasks whose turn has come.
     fn order(&self, priorities: &[f64], direction: Direction) -> Vec<usize> {
-        let links = |task: usize| match (&self.passes.problem.tasks[task].parents, &self.passes.children[task]) {
-            (parents, children) if direction == Direction::Forwards => (parents, children),
-            (parents, children) => (children, parents),
-        };
+        let links =
+            |task: usize| match (&self.passes.problem.tasks[task].parents, &self.passes.children[task]) {
+                (parents, children) if direction == Direction::Forwards => (parents, children),
+                (parents, children) => (children, parents),
+            };
         #[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
         let entry = |task: usize| ((priorities[task] * 64.0) as i64, Reverse(task));
         let mut waits: Vec<usize> = (0..priorities.len()).map(|task| links(task).0.len()).collect();
@@ -105,9 +122,15 @@ impl<'a> Search<'a> {
         self.passes.run(&order, |task| Some(schedule.0[task].site), direction)
     }
 
-    fn build(&mut self, priorities: &[f64], liked: impl Fn(usize) -> Option<usize>, direction: Direction) -> Schedule {
+    fn build(
+        &mut self,
+        priorities: &[f64],
+        liked: impl Fn(usize) -> Option<usize>,
+        direction: Direction,
+    ) -> Schedule {
         let first = self.passes.run(&self.order(priorities, direction), liked, direction);
-        let mut best = if direction == Direction::Forwards { first } else { self.turn(&first, Direction::Forwards) };
+        let mut best =
+            if direction == Direction::Forwards { first } else { self.turn(&first, Direction::Forwards) };
         loop {
             let backwards = self.turn(&best, Direction::Backwards);
             match self.turn(&backwards, Direction::Forwards) {
@@ -142,7 +165,8 @@ impl<'a> Search<'a> {
         let distance = self.best.end() as f64 * self.between(0.01, 1.0 / (1.0 + 4.0 * chance));
         let mut priorities = Vec::with_capacity(slots.len());
         for slot in &mut slots {
-            let mut priority = if direction == Direction::Forwards { -(slot.start as f64) } else { slot.end as f64 };
+            let mut priority =
+                if direction == Direction::Forwards { -(slot.start as f64) } else { slot.end as f64 };
             if self.random.f64() < chance {
                 priority += distance * (2.0 * self.random.f64() - 1.0);
                 slot.site = self.random.usize(..self.passes.problem.sites.len());

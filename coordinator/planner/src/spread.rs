@@ -24,7 +24,8 @@ pub fn possible_ends(problem: &Problem, schedule: &Schedule, steps: u64) -> Vec<
     while ends.len() < FEWEST_DRAWS || (ends.len() < MOST_DRAWS && passes.steps < steps) {
         for (task, length) in problem.tasks.iter().zip(&mut passes.lengths) {
             let age = task.age.unwrap_or(0);
-            let mut draws = (0..MOST_REDRAWS).map(|_| scaled(task.length + age, factor(&mut random, task.doubt)));
+            let mut draws =
+                (0..MOST_REDRAWS).map(|_| scaled(task.length + age, factor(&mut random, task.doubt)));
             *length = draws.find(|whole| *whole >= age).map_or(task.length, |whole| whole - age);
         }
         ends.push(passes.repeat(schedule).end());

@@ -8,7 +8,9 @@ fn random_problem(random: &mut Rng) -> Problem {
     let site = |_| Site {
         capacity: vec![random.i64(8..16), random.i64(2..5)],
         pace: [1.0, 1.0, 2.0][random.usize(..3)],
-        busy: (0..random.usize(..2)).map(|_| (random.u64(..9), random.u64(9..20), vec![random.i64(..8).max(0), 1])).collect(),
+        busy: (0..random.usize(..2))
+            .map(|_| (random.u64(..9), random.u64(9..20), vec![random.i64(..8).max(0), 1]))
+            .collect(),
     };
     let sites: Vec<Site> = (0..3).map(site).collect();
     let task = |index| Task {
@@ -20,7 +22,12 @@ fn random_problem(random: &mut Rng) -> Problem {
         ..Task::default()
     };
     let tasks = (0..14).map(task).collect();
-    Problem { tasks, sites, reaches: vec![vec![0, 1, 2], vec![0, 1], vec![2]], bound: random.bool().then(|| vec![14, 99]) }
+    Problem {
+        tasks,
+        sites,
+        reaches: vec![vec![0, 1, 2], vec![0, 1], vec![2]],
+        bound: random.bool().then(|| vec![14, 99]),
+    }
 }
 
 fn assert_feasible(problem: &Problem, schedule: &Schedule) {
@@ -32,11 +39,13 @@ fn assert_feasible(problem: &Problem, schedule: &Schedule) {
     }
     for (time, dimension) in (0..schedule.end()).flat_map(|time| [(time, 0), (time, 1)]) {
         let taken = |on: &dyn Fn(usize) -> bool| -> i64 {
-            let running = placed().filter(|(_, slot)| on(slot.site) && (slot.start..slot.end).contains(&time));
+            let running =
+                placed().filter(|(_, slot)| on(slot.site) && (slot.start..slot.end).contains(&time));
             running.map(|(task, _)| task.amount[dimension]).sum()
         };
         for (index, site) in problem.sites.iter().enumerate() {
-            let busy: i64 = site.busy.iter().filter(|it| (it.0..it.1).contains(&time)).map(|it| it.2[dimension]).sum();
+            let busy: i64 =
+                site.busy.iter().filter(|it| (it.0..it.1).contains(&time)).map(|it| it.2[dimension]).sum();
             assert!(taken(&|site| site == index) + busy <= site.capacity[dimension]);
         }
         assert!(problem.bound.as_ref().is_none_or(|bound| taken(&|_| true) <= bound[dimension]));
@@ -58,7 +67,8 @@ fn a_search_is_feasible_repeatable_above_its_bound_and_mostly_better_than_the_fi
 }
 
 fn on_one_site(capacity: i64, tasks: &[(u64, i64)]) -> Problem {
-    let tasks = tasks.iter().map(|(length, size)| Task { length: *length, amount: vec![*size], ..Task::default() });
+    let tasks =
+        tasks.iter().map(|(length, size)| Task { length: *length, amount: vec![*size], ..Task::default() });
     let site = Site { capacity: vec![capacity], pace: 1.0, busy: Vec::new() };
     Problem { tasks: tasks.collect(), sites: vec![site], reaches: vec![vec![0]], bound: None }
 }

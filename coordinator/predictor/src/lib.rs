@@ -104,6 +104,11 @@ impl Predictor {
         Some(self.models.get_mut(kind)?.duration(query)?.on(node, co_running, &self.speeds))
     }
 
+    /// How many times as long a task takes on the node as on the mean one.
+    pub fn pace(&self, node: &NodeName) -> f64 {
+        self.speeds.slowness(node).exp()
+    }
+
     /// The fits that have come due. Estimates do without the stacked trees until one is installed.
     pub fn take_fits(&mut self) -> Vec<Fit> {
         let take = |kind: Kind| {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use highwater_common::api::Bounds;
+use highwater_common::api::{BookedPart, Bounds};
+use highwater_common::ids::NodeName;
 use highwater_common::link::Offer;
 use highwater_common::units::{Bytes, Cpus};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,15 @@ impl Amount {
     /// The part that a run's bounds count.
     pub fn without_resources(&self) -> Self {
         Self { memory: self.memory, cpus: self.cpus, resources: BTreeMap::new() }
+    }
+
+    pub fn on(self, node: &NodeName) -> BookedPart {
+        BookedPart {
+            node: node.clone(),
+            memory_bytes: self.memory,
+            cpus: self.cpus,
+            resources: self.resources,
+        }
     }
 
     pub fn count(&self, resource: &str) -> u64 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use highwater_common::api::{self, RunState};
 use highwater_common::ids::{AttemptId, TaskId};
 use highwater_common::link::{Cap, Group};
-use highwater_common::units::{Bytes, Time};
+use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::{Memory, Policy};
 use highwater_predictor::Predictor;
 
@@ -42,8 +42,10 @@ impl Scheduler {
                 self.timers.extend(timer.map(|(key, patience)| (now + patience, Timer::Trial(id, key))));
             }
             let (name, others) = (self.cluster[node].name(), self.cluster[node].attempts.len());
-            need.duration =
-                run.subject(task).duration_on(name, others, &mut self.predictor).or(need.duration);
+            let paced =
+                need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * self.cluster[node].pace));
+            let paced = if self.cluster.is_even() { need.duration } else { paced };
+            need.duration = run.subject(task).duration_on(name, others, &mut self.predictor).or(paced);
             let record = new_record(attempt, run, &self.cluster[node], need, now);
             let delivery = if self.must_withhold(&self.runs[&id], task, node, record.cap) {
                 self.defer(node, attempt, Delivery::Unconfirmed);
@@ -91,6 +93,12 @@ impl Scheduler {
         let (id, fresh_claim) = (record.id, self.next_number());
         let Some(run) = self.runs.get_mut(&id.run) else { return };
         run.running.insert(id.task, (index, id));
+        let task = run.workflow.task(id.task);
+        let latest_end = record.shown.started_at + task.timeout().unwrap_or(Duration::MAX) + task.grace();
+        let firm_until = (!task.rerun()).then_some(latest_end);
+        let expected_use = self.cluster[index].weight_of(&record.claim)
+            * record.expected.unwrap_or(UNKNOWN_DURATION).as_secs_f64();
+        self.shares.charge(self.now, &run.record.owner, expected_use);
         self.cluster.update(index, |node| {
             let is_shared = |record: &AttemptRecord| matches!(record.cap, Cap::Shared { .. });
             // After a restart stages are planned anew, and may differ from those that still run.
@@ -109,11 +117,16 @@ impl Scheduler {
                     expected: Duration::ZERO,
                     went_ahead: passage == Passage::Ahead,
                     attempts: 0,
+                    booking: run.record.booking.clone(),
+                    firm_until: None,
                 }
             });
-            claim.attempts += 1;
+            (claim.attempts, claim.firm_until) = (claim.attempts + 1, claim.firm_until.max(firm_until));
             claim.expected = claim.expected.max(record.expected.unwrap_or(UNKNOWN_DURATION));
-            node.attempts.insert(id, Placed { record, claim: claim_id, delivery, used: Bytes::ZERO });
+            node.attempts.insert(
+                id,
+                Placed { record, claim: claim_id, delivery, used: Bytes::ZERO, makes_way: false },
+            );
         });
     }
 }
@@ -163,6 +176,7 @@ pub(crate) fn new_record(
         reason: None,
         enforcement: node.record.offer.enforcement,
         reserved_bytes: need.reservation,
+        basis: need.basis,
         peak_bytes: None,
         cpu_time_s: None,
         jvm: None,

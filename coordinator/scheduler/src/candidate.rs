@@ -1,18 +1,25 @@
 //! A ready task as placement sees it, and the search for a node that it can start on.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
+use highwater_common::api::Window;
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::units::Time;
+use highwater_common::units::{Time, duration};
 use highwater_common::workflow::Policy;
 
 use crate::Scheduler;
+use crate::bookings::{Admission, UNKNOWN_STAY};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::forecast::Passage;
 use crate::lane::Priority;
 use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
-use crate::sizing::Need;
+use crate::sharing::{Standing, priority_handicap};
+use crate::sizing::{Need, UNKNOWN_DURATION};
+
+/// How many nodes with the same cpus free are compared, where they differ in more than memory.
+const NODE_CHOICES: usize = 64;
 
 pub struct Candidate {
     pub run: RunId,
@@ -22,38 +29,78 @@ pub struct Candidate {
     pub pinned: Option<NodeIndex>,
     /// Its need is that of its whole stage on that node, under `full-parallel`.
     pub brings_stage: bool,
+    pub standing: Standing,
+    booking: Option<String>,
+    /// For a task that may not be started twice: the longest that it can stay.
+    firm_for: Option<Duration>,
+    /// How long it counts as staying, beside a booking: so many times its duration, or else so long.
+    caution: f64,
+    unknown_stay: Duration,
 }
 
 impl Candidate {
     /// Whether a hold is this task's own, or that of one which it goes before.
     pub fn outranks(&self, hold: &Hold) -> bool {
-        hold.run == self.run && self.priority <= hold.priority
+        if hold.run == self.run {
+            self.priority <= hold.priority
+        } else {
+            self.standing.goes_before(hold.standing)
+        }
+    }
+
+    /// What the node's bookings say to its starting at a time.
+    pub fn admission<'a>(&self, now: Time, start: Time, node: &'a Node) -> Admission<'a> {
+        if node.bookings.is_empty() {
+            return Admission::Unbooked;
+        }
+        let likely =
+            self.need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * node.pace * self.caution));
+        let stay = Window { start, end: start + self.firm_for.or(likely).unwrap_or(self.unknown_stay) };
+        node.admission(now, stay, (&self.need.amount, self.booking.as_deref()), self.firm_for.is_some())
     }
 
     pub fn passage(&self, now: Time, node: &Node) -> Option<Passage> {
-        match &node.hold {
-            _ if !node.takes_work() || !self.need.amount.fits_in(node.pool.free()) => None,
-            Some(hold) if !self.outranks(hold) => {
+        self.passage_beside(now, node, node.hold.as_ref().filter(|hold| !self.outranks(hold)))
+    }
+
+    /// For a task that its run's plan has cleared.
+    pub fn passage_ignoring_own_holds(&self, now: Time, node: &Node) -> Option<Passage> {
+        self.passage_beside(now, node, node.hold.as_ref().filter(|hold| hold.run != self.run))
+    }
+
+    fn passage_beside(&self, now: Time, node: &Node, hold: Option<&Hold>) -> Option<Passage> {
+        if !node.takes_work() || !self.need.amount.fits_in(node.pool.free()) {
+            return None;
+        }
+        match (self.admission(now, now, node), hold) {
+            (Admission::InTheWayOf(_), _) => None,
+            (Admission::Booked, _) | (_, None) => Some(Passage::Beside),
+            (Admission::Unbooked, Some(hold)) => {
                 node.forecast(now, &hold.amount).passage(now, &self.need.amount, self.need.duration)
             }
-            _ => Some(Passage::Beside),
         }
     }
 
     pub fn find_room(&self, now: Time, cluster: &Cluster, run: &Run) -> Option<(NodeIndex, Passage)> {
         let fits = |node: NodeIndex| Some((node, self.passage(now, &cluster[node])?));
         let lane = run.lane(self.priority.task);
-        // The emptiest: that spreads the load, and leaves learned tasks the most to borrow.
-        let emptiest = |(node, _): &(NodeIndex, Passage)| (Reverse(cluster[*node].pool.free().memory), *node);
+        // Its own booking, then the fastest, and then the emptiest, which leaves learned tasks the most to borrow.
+        let best = |(index, _): &(NodeIndex, Passage)| {
+            let node = &cluster[*index];
+            let is_booked =
+                self.booking.is_some() && matches!(self.admission(now, now, node), Admission::Booked);
+            (!is_booked, node.pace.to_bits(), Reverse(node.pool.free().memory), *index)
+        };
+        let choices = if cluster.is_even() && self.booking.is_none() { 1 } else { NODE_CHOICES };
         if let Some(node) = self.pinned {
             fits(node)
         } else if let Some(held) = run.holds.get(&self.priority.task).copied().and_then(fits) {
             Some(held)
         } else if lane.constraint.nodes.is_empty() {
             let groups = cluster.with_free(&self.need.amount);
-            groups.filter_map(|mut nodes| nodes.find_map(fits)).min_by_key(emptiest)
+            groups.flat_map(|nodes| nodes.filter_map(fits).take(choices)).min_by_key(best)
         } else {
-            lane.reach.nodes.iter().copied().filter_map(fits).min_by_key(emptiest)
+            lane.reach.nodes.iter().copied().filter_map(fits).min_by_key(best)
         }
     }
 }
@@ -82,7 +129,26 @@ impl Scheduler {
             need.amount.cpus = need.amount.cpus.min(run.pool.capacity().cpus);
         }
         let pinned = planned.filter(|node| need.amount.fits_in(self.cluster[*node].pool.capacity()));
-        let (priority, brings_stage) = (run.task(task).priority, stage_load.is_some());
-        Some(Candidate { run: id, priority, need, pinned, brings_stage })
+        let brings_stage = stage_load.is_some();
+        Some(Candidate { pinned, brings_stage, ..self.plain_candidate(&self.runs[&id], task, need) })
+    }
+
+    pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, need: Need) -> Candidate {
+        let (own, view) = (run.task(task), run.workflow.task(task));
+        let longest = view.timeout().unwrap_or(Duration::MAX);
+        let handicap = priority_handicap(&run.record) + self.shares.handicap(&run.record.owner);
+        Candidate {
+            run: run.record.id,
+            priority: own.priority,
+            pinned: None,
+            brings_stage: false,
+            standing: Standing { since: own.blocked_at.unwrap_or(self.now), handicap },
+            booking: run.record.booking.clone(),
+            // In a simulation every estimate holds.
+            firm_for: (self.learns && !view.rerun()).then(|| longest.saturating_add(view.grace())),
+            caution: if self.learns { 1.0 + need.doubt } else { 1.0 },
+            unknown_stay: if self.learns { UNKNOWN_STAY.min(longest) } else { UNKNOWN_DURATION },
+            need,
+        }
     }
 }

@@ -31,6 +31,8 @@ pub struct Cluster {
     awaited: usize,
     /// Rises when a node comes, goes or changes its capacity.
     shape: u64,
+    /// How many nodes have a pace other than 1.
+    uneven: usize,
     /// The nodes on which room has come free since the last dispatch.
     pub freed: BTreeSet<NodeIndex>,
 }
@@ -66,6 +68,19 @@ impl Cluster {
         if node.takes_work() && node.pool.free().cpus > Cpus::ZERO {
             self.open.entry(spare(node)).or_default().insert((node.pool.free().memory, Reverse(index)));
         }
+    }
+
+    /// Differences of less than about a tenth are taken for noise.
+    pub fn set_pace(&mut self, index: NodeIndex, pace: f64) {
+        let old = self.nodes[index.0].pace;
+        if pace.is_finite() && (pace / old).ln().abs() > 0.1 {
+            self.uneven += usize::from(old == 1.0);
+            self.nodes[index.0].pace = pace;
+        }
+    }
+
+    pub fn is_even(&self) -> bool {
+        self.uneven == 0
     }
 
     pub fn reshaped(&mut self) {

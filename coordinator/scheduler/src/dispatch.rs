@@ -1,6 +1,6 @@
 //! Placement: which ready task starts next.
 //!
-//! Runs take turns, a start each. Within a run, tasks go by upward rank. A task that does not fit has room
+//! Runs take turns, a start each. Within a run, tasks go by its plan or else by upward rank. A task that does not fit has room
 //! held for it on the node where it should fit soonest, and others start there only if they do not delay it.
 
 use std::cmp::Reverse;
@@ -13,6 +13,7 @@ use crate::Scheduler;
 use crate::cluster::NodeIndex;
 use crate::forecast::Forecast;
 use crate::run::Run;
+use crate::sharing::priority_handicap;
 
 /// How far down each lane backfill looks, so that the work per event does not grow with the queue.
 const LOOKAHEAD: usize = 128;
@@ -23,6 +24,8 @@ const KEPT_FRESH: usize = 16;
 impl Scheduler {
     /// Starts what can start, after any number of events.
     pub fn dispatch(&mut self, now: Time) {
+        self.now = now;
+        self.clear_booked_room(now);
         let touched: Vec<RunId> = self.touched.iter().copied().collect();
         touched.iter().for_each(|run| self.settle(*run));
         // After a restart, a task that looks ready may be running on a node that has not been heard yet.
@@ -31,6 +34,10 @@ impl Scheduler {
         }
         for run in std::mem::take(&mut self.touched) {
             self.publish(now, run);
+        }
+        // A run that has ended may have let its namesake go.
+        if !self.touched.is_empty() {
+            self.dispatch(now);
         }
     }
 
@@ -44,9 +51,13 @@ impl Scheduler {
                 freed.insert(node);
             }
             if !self.cluster.is_full()
-                && let Some((_, id)) = self.turns.pop_first()
+                && let Some(id) = self.shares.next()
             {
-                if self.start_one(now, id) { self.end_turn(id) } else { blocked.push(id) }
+                if self.start_planned(now, id).unwrap_or_else(|| self.start_one(now, id)) {
+                    self.end_turn(id)
+                } else {
+                    blocked.push(id)
+                }
             } else if let Some(node) = freed.pop_first() {
                 self.start_held_task(now, node);
             } else {
@@ -57,14 +68,16 @@ impl Scheduler {
 
     /// Gives a run its place in the turns, if it has anything to place.
     pub(crate) fn queue_up(&mut self, id: RunId) {
-        self.turns.extend(self.runs.get(&id).filter(|run| !run.awake.is_empty()).map(|run| (run.turn, id)));
+        let waiting = self.runs.get(&id).filter(|run| run.may_start && !run.awake.is_empty());
+        waiting.into_iter().for_each(|run| self.shares.queue(&run.record, run.turn));
     }
 
     /// Sends a run to the back.
     pub(crate) fn end_turn(&mut self, id: RunId) {
         let turn = self.next_number();
         let Some(run) = self.runs.get_mut(&id) else { return };
-        self.turns.remove(&(std::mem::replace(&mut run.turn, turn), id));
+        let since = self.now.max(run.record.queued_at) + priority_handicap(&run.record);
+        self.shares.unqueue(&run.record, std::mem::replace(&mut run.turn, (since, turn)));
         self.queue_up(id);
     }
 

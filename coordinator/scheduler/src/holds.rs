@@ -4,9 +4,10 @@ use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
 
 use crate::Scheduler;
+use crate::bookings::Admission;
 use crate::candidate::Candidate;
 use crate::cluster::NodeIndex;
-use crate::node::Hold;
+use crate::node::{Hold, Node};
 
 const MOST_HOLDS_PER_RUN: usize = 8;
 /// How many nodes are compared for a hold.
@@ -15,12 +16,22 @@ const HOLD_CHOICES: usize = 32;
 impl Scheduler {
     /// Holds the node where the task should fit soonest, unless its run holds enough for tasks before it.
     pub(crate) fn hold_room(&mut self, now: Time, candidate: &Candidate) {
-        let (run, task) = (&self.runs[&candidate.run], candidate.priority.task);
+        let task = candidate.priority.task;
+        let Some(run) = self.runs.get_mut(&candidate.run) else { return };
+        run.tasks[task.index()].blocked_at.get_or_insert(now);
+        let run = &*run;
+        // Room that a booking would keep it from is no use to it, and others may as well have it until then.
+        let is_in_time = |node: &Node| {
+            let start = || node.forecast(now, &candidate.need.amount).start;
+            node.bookings.is_empty()
+                || !matches!(candidate.admission(now, start(), node), Admission::InTheWayOf(_))
+        };
         let may_use = |node: &NodeIndex| {
             let node = &self.cluster[*node];
             node.is_in_service()
                 && candidate.need.amount.fits_in(node.pool.capacity())
                 && node.hold.as_ref().is_none_or(|hold| candidate.outranks(hold))
+                && is_in_time(node)
         };
         let kept = run.holds.get(&task).copied().filter(may_use);
         if kept
@@ -47,12 +58,21 @@ impl Scheduler {
             self.drop_hold(candidate.run, task);
         }
         let Some(node) = chosen else { return };
-        let displaced = self.cluster[node].hold.as_ref().map(|hold| hold.priority).or(ousted);
-        if let Some(other) = displaced.filter(|other| other.task != task) {
-            self.drop_hold(candidate.run, other.task);
-        }
-        let hold =
-            Hold { run: candidate.run, priority: candidate.priority, amount: candidate.need.amount.clone() };
+        let displaced = self.cluster[node].hold.as_ref().map(|hold| (hold.run, hold.priority.task));
+        let displaced = displaced.into_iter().chain(
+            ousted
+                .filter(|_| displaced.is_none_or(|it| it.0 != candidate.run))
+                .map(|last| (candidate.run, last.task)),
+        );
+        displaced
+            .filter(|other| *other != (candidate.run, task))
+            .for_each(|(run, task)| self.drop_hold(run, task));
+        let hold = Hold {
+            run: candidate.run,
+            priority: candidate.priority,
+            standing: candidate.standing,
+            amount: candidate.need.amount.clone(),
+        };
         self.cluster.update(node, |node| node.hold = Some(hold));
         self.runs.get_mut(&candidate.run).map(|run| run.holds.insert(task, node));
     }
@@ -73,6 +93,9 @@ impl Scheduler {
         else {
             return;
         };
+        if self.follows_plan(id) && !self.runs[&id].running.is_empty() {
+            return;
+        }
         let Some(candidate) = self.candidate(id, task) else { return };
         if !candidate.need.amount.without_resources().fits_in(self.runs[&id].pool.free()) {
             self.drop_hold(id, task);

@@ -6,10 +6,12 @@
 
 mod amount;
 mod attempts;
+mod bookings;
 mod candidate;
 mod cluster;
 mod dispatch;
 mod durability;
+mod explain;
 pub mod fit;
 mod forecast;
 mod graph;
@@ -21,12 +23,14 @@ mod membership;
 mod node;
 mod orders;
 pub mod plan;
+mod planning;
 mod probes;
 mod reasons;
 pub mod records;
 mod reports;
 mod results;
 mod run;
+mod sharing;
 mod sizing;
 mod stages;
 mod verdict;
@@ -35,7 +39,7 @@ mod views;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use highwater_common::api::Change;
+use highwater_common::api::{Booking, Change};
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_predictor::Predictor;
@@ -45,10 +49,12 @@ use crate::durability::Deferred;
 use crate::records::Record;
 use crate::run::{Run, TrialKey};
 
+pub use bookings::{Conflict, Wanted};
 pub use durability::Batch;
 pub use lifecycle::{PreparedRun, RunSource};
 pub use links::{Links, Reply};
 pub use membership::{NameTaken, UnknownNode};
+pub use planning::{Review, Reviewed};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -78,6 +84,7 @@ pub struct Changes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
+    Bookings,
     Lease(NodeIndex),
     Trial(RunId, TrialKey),
     RunTimeout(RunId),
@@ -91,8 +98,15 @@ pub struct Scheduler {
     learns: bool,
     cluster: Cluster,
     runs: BTreeMap<RunId, Run>,
-    /// Runs that have tasks to place, the longest unserved first.
-    turns: BTreeSet<(u64, RunId)>,
+    /// The latest time that it has been told.
+    now: Time,
+    shares: sharing::Shares,
+    bookings: BTreeMap<String, Booking>,
+    booked_nodes: BTreeSet<NodeIndex>,
+    /// When each run may next be reviewed, but for one whose review is under way.
+    reviews: BTreeSet<(Time, RunId)>,
+    /// Rises when a run or a booking comes or goes.
+    load_changes: u64,
     /// The lanes that wait for room on a node which they name.
     sleepers: BTreeMap<NodeIndex, BTreeSet<(RunId, usize)>>,
     /// Runs that have changed since they were last settled.
@@ -117,7 +131,12 @@ impl Scheduler {
             learns: true,
             cluster: Cluster::default(),
             runs: BTreeMap::new(),
-            turns: BTreeSet::new(),
+            now: Time::EPOCH,
+            shares: sharing::Shares::default(),
+            bookings: BTreeMap::new(),
+            booked_nodes: BTreeSet::new(),
+            reviews: BTreeSet::new(),
+            load_changes: 0,
             sleepers: BTreeMap::new(),
             touched: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -144,10 +163,12 @@ impl Scheduler {
     }
 
     pub fn on_time(&mut self, now: Time) {
+        self.now = now;
         self.allow_for_pause(now);
         while let Some((due, timer)) = self.timers.first().copied().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, timer));
             match timer {
+                Timer::Bookings => self.turn_calendar(now),
                 Timer::Trial(run, key) => self.widen_trial(now, run, key),
                 Timer::Lease(node) => self.check_lease(now, node),
                 Timer::RunTimeout(run) => self.time_out(run),

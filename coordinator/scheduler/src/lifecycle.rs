@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use highwater_common::api::{RunState, TaskState};
 use highwater_common::ids::{RunId, TaskId};
@@ -12,9 +13,12 @@ use highwater_predictor::Predictor;
 
 use crate::durability::Evidence;
 use crate::node::Delivery;
+use crate::planning::BRIEF;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
 use crate::run::{Phase, Run, TrialKey};
 use crate::{Scheduler, Timer};
+
+const FIRST_REVIEW: Duration = Duration::from_secs(1);
 
 /// All that a run is made from, whether it is new, restored or retried.
 pub struct RunSource {
@@ -92,7 +96,14 @@ impl Scheduler {
         self.predictor.absorb(history);
         self.timers.extend(run.record.deadline.map(|deadline| (deadline, Timer::RunTimeout(id))));
         self.timers.extend(delayed.into_iter().map(|(task, until)| (until, Timer::RetryDelay(id, task))));
+        // Brief tasks would be over before a review paid for itself.
+        let patience =
+            if run.mean_duration >= BRIEF && run.tasks.len() > 1 { Duration::ZERO } else { FIRST_REVIEW };
+        self.reviews.insert((self.now.max(run.record.queued_at) + patience, id));
+        let (owner, name) = (run.record.owner.clone(), run.record.name.clone());
         self.runs.insert(id, *run);
+        self.line_up_namesakes(&owner, &name);
+        self.load_changes += 1;
         self.end_turn(id);
         running.into_iter().for_each(|attempt| self.restore_attempt(attempt));
         self.touched.insert(id);
@@ -138,9 +149,16 @@ impl Scheduler {
         self.touched.insert(id);
     }
 
+    /// When the run's booking opens, if it has one.
+    pub(crate) fn opens_at(&self, id: RunId) -> Option<Time> {
+        Some(self.bookings.get(self.runs.get(&id)?.record.booking.as_ref()?)?.window.start)
+    }
+
     /// Brings a changed run's stages, probes, holds and turn up to date.
     pub(crate) fn settle(&mut self, id: RunId) {
+        let is_open = self.opens_at(id).is_none_or(|start| start <= self.now);
         let Some(run) = self.runs.get_mut(&id) else { return };
+        run.may_start = is_open && run.behind.is_none();
         for task in &run.passed_over {
             run.tasks[task.index()].evidence = Evidence { batch: self.batch, witness: None };
         }
@@ -150,7 +168,10 @@ impl Scheduler {
         let gone: Vec<TaskId> =
             run.holds.keys().copied().filter(|task| run.task(*task).phase != Phase::Ready).collect();
         gone.into_iter().for_each(|task| self.drop_hold(id, task));
-        self.assign_probes(id);
+        // The run that it waits for may be the one that makes its inputs.
+        if self.runs[&id].may_start {
+            self.assign_probes(id);
+        }
         self.queue_up(id);
     }
 
@@ -175,7 +196,9 @@ impl Scheduler {
 
     fn remove_run(&mut self, id: RunId) {
         let Some(run) = self.runs.remove(&id) else { return };
-        self.turns.remove(&(run.turn, id));
+        self.shares.unqueue(&run.record, run.turn);
+        self.line_up_namesakes(&run.record.owner, &run.record.name);
+        self.load_changes += 1;
         run.record.deadline.inspect(|deadline| _ = self.timers.remove(&(*deadline, Timer::RunTimeout(id))));
         // Default kinds are as many as tasks, so their models are dropped with the last run that uses them.
         let is_namesake =

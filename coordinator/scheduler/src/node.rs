@@ -9,10 +9,12 @@ use highwater_common::link::Stamp;
 use highwater_common::units::{Bytes, Time};
 
 use crate::amount::{Amount, Pool};
+use crate::bookings::Booked;
 use crate::durability::Batch;
 use crate::forecast::Forecast;
 use crate::lane::Priority;
 use crate::records::{AttemptRecord, NodeRecord};
+use crate::sharing::Standing;
 
 pub type ClaimId = u64;
 
@@ -25,6 +27,10 @@ pub struct Claim {
     /// It started ahead of a task that room is held for, on the expectation that it ends in time.
     pub went_ahead: bool,
     pub attempts: u32,
+    /// That of its run.
+    pub booking: Option<String>,
+    /// For one that may not be started twice, and so cannot make way: the latest that it can end.
+    pub firm_until: Option<Time>,
 }
 
 impl Claim {
@@ -40,6 +46,7 @@ impl Claim {
 pub struct Hold {
     pub run: RunId,
     pub priority: Priority,
+    pub standing: Standing,
     pub amount: Amount,
 }
 
@@ -59,6 +66,8 @@ pub struct Placed {
     pub claim: ClaimId,
     pub delivery: Delivery,
     pub used: Bytes,
+    /// It is being ended for a booking.
+    pub makes_way: bool,
 }
 
 #[derive(Debug)]
@@ -77,6 +86,9 @@ pub struct Node {
     /// The reservations of attempts that still run there, but no longer count and are being ended.
     pub stale: Bytes,
     pub hold: Option<Hold>,
+    pub bookings: Vec<Booked>,
+    /// How many times as long a task takes here as on the mean node.
+    pub pace: f64,
     /// It has less free than its books show, as when it declined what seemed to fit. It gets nothing more until
     /// its next report.
     pub paused: bool,
@@ -98,6 +110,8 @@ impl Node {
             attempts: BTreeMap::new(),
             stale: Bytes::ZERO,
             hold: None,
+            bookings: Vec::new(),
+            pace: 1.0,
             paused: false,
             probes: BTreeMap::new(),
         }
@@ -115,6 +129,12 @@ impl Node {
     /// Stale copies hold cpus and resources that nobody counts, and write the files of the tasks that they copy.
     pub fn takes_work(&self) -> bool {
         self.is_in_service() && !self.paused && self.stale == Bytes::ZERO
+    }
+
+    /// An amount as so many of this node's cpus, or the cpus that go with its memory if those are more.
+    pub fn weight_of(&self, amount: &Amount) -> f64 {
+        let Amount { memory, cpus, .. } = self.pool.capacity();
+        amount.cpus.as_f64().max(cpus.as_f64() * amount.memory.as_f64() / memory.as_f64().max(1.0))
     }
 
     pub fn forecast(&self, now: Time, need: &Amount) -> Forecast {

@@ -68,6 +68,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         cap: attempt.cap,
         group: attempt.group,
         threads: attempt.threads,
+        resources: task.resources(),
         timeout: task.timeout(),
         grace: task.grace(),
     }

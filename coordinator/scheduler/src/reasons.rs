@@ -25,6 +25,7 @@ impl Scheduler {
             Some(match own.phase {
                 Phase::Waiting | Phase::Running | Phase::Ended => return None,
                 Phase::Delayed => "waits for the end of its `retry_delay`".into(),
+                _ if !run.may_start => self.why_held_back(run)?,
                 _ if self.cluster.awaits_nodes() => "waits for nodes to report after a restart".into(),
                 Phase::TooLarge => self.why_stuck(run, task, &nodes),
                 _ if run.lane(task).reach.nodes.is_empty() => self.why_stuck(run, task, &nodes),
@@ -68,9 +69,19 @@ impl Scheduler {
                 "{kind} has no history, so a few of its tasks go first to show how much memory they need."
             )
         });
-        let mut notices: Vec<String> = stuck.chain(cold).collect();
+        let held_back = self.why_held_back(run).map(|reason| format!("The run {reason}."));
+        let mut notices: Vec<String> = held_back.into_iter().chain(stuck).chain(cold).collect();
         notices.dedup();
         notices
+    }
+
+    fn why_held_back(&self, run: &Run) -> Option<String> {
+        match (run.behind, self.opens_at(run.record.id).filter(|start| *start > self.now)) {
+            (Some(earlier), _) => {
+                Some(format!("waits for run {} of the same name, which it may not overlap", earlier.short()))
+            }
+            (None, start) => Some(format!("waits for its booking, which opens at {:.0}", start?)),
+        }
     }
 
     fn nodes_by_size(&self) -> Vec<NodeSpec> {

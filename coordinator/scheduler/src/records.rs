@@ -24,6 +24,9 @@ pub enum Record {
     NoAttempt(AttemptId),
     Node(Box<NodeRecord>),
     Observation(Kind, Box<Observation>),
+    Booking(Box<api::Booking>),
+    /// A booking that has ended or was cancelled, by its id.
+    NoBooking(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,15 @@ pub struct RunRecord {
     pub policy: Policy,
     pub bounds: Bounds,
     pub fail_fast: bool,
+    #[serde(default)]
+    pub priority: i8,
+    #[serde(default)]
+    pub no_overlap: bool,
+    #[serde(default)]
+    pub booking: Option<String>,
+    /// When it was submitted, or last retried.
+    #[serde(default)]
+    pub queued_at: Time,
     pub workdir: Option<PathBuf>,
     pub state: RunState,
     pub reason: Option<String>,
@@ -63,6 +75,10 @@ impl RunRecord {
             policy: workflow.policy,
             bounds: Bounds::default(),
             fail_fast: false,
+            priority: workflow.priority,
+            no_overlap: workflow.no_overlap,
+            booking: None,
+            queued_at: now,
             workdir: None,
             state: RunState::Queued,
             reason: None,
@@ -79,7 +95,7 @@ impl RunRecord {
 
     /// Makes a run that has ended ready for `retry`.
     pub fn reopen(&mut self, workflow: &Workflow, now: Time) {
-        self.state = RunState::Queued;
+        (self.state, self.queued_at) = (RunState::Queued, now);
         (self.reason, self.stop, self.ended_at) = (None, None, None);
         self.deadline = workflow.timeout.map(|timeout| now + timeout);
         self.notices.clear();
@@ -95,6 +111,9 @@ impl RunRecord {
             owner: self.owner.clone(),
             policy: self.policy,
             bounds: self.bounds,
+            priority: self.priority,
+            booking: self.booking.clone(),
+            finish_estimate: None,
             submitted_at: self.submitted_at,
             started_at: self.started_at,
             ended_at: self.ended_at,

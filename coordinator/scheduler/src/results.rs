@@ -13,6 +13,7 @@ use crate::cluster::NodeIndex;
 use crate::durability::Evidence;
 use crate::node::{Delivery, Placed};
 use crate::records::{AttemptRecord, Record, Stop};
+use crate::sizing::UNKNOWN_DURATION;
 use crate::verdict::{self, Verdict};
 use crate::{Scheduler, Timer};
 
@@ -37,6 +38,10 @@ impl Scheduler {
             Some(placed)
         })?;
         run.tasks[attempt.task.index()].evidence = Evidence { batch: self.batch, witness };
+        let (record, weight) = (&placed.record, self.cluster[index].weight_of(&placed.record.claim));
+        let seconds = (self.now - record.shown.started_at).as_secs_f64()
+            - record.expected.unwrap_or(UNKNOWN_DURATION).as_secs_f64();
+        self.shares.charge(self.now, &run.record.owner, weight * seconds);
         self.cluster.freed.insert(index);
         self.touched.insert(attempt.run);
         Some(placed)
@@ -71,8 +76,12 @@ impl Scheduler {
         mut result: AttemptResult,
     ) {
         // What follows an OOM kill depends on the largest node, so it may be judged otherwise after a crash.
+        self.now = now;
         let witness = Some(index).filter(|_| !matches!(result.outcome, Outcome::Lost | Outcome::OutOfMemory));
-        let Some(Placed { mut record, delivery, .. }) = self.release(index, attempt, witness) else { return };
+        let Some(Placed { mut record, delivery, makes_way, .. }) = self.release(index, attempt, witness)
+        else {
+            return;
+        };
         let Some(run) = self.runs.get_mut(&attempt.run) else { return };
         let (task, workflow) = (attempt.task, run.workflow.clone());
         let is_attached = run.caller.as_ref().is_some_and(|caller| caller.attach.is_some());
@@ -83,17 +92,25 @@ impl Scheduler {
                 false => result.outcome = Outcome::Lost,
             }
         }
+        let has_made_way = makes_way && result.outcome == Outcome::Cancelled;
+        if has_made_way {
+            result.reason = Some("was ended to make way for a booking".into());
+        }
         complete(&mut record, &result, now);
         if self.learns {
             let observation = observe(workflow.task(task), &record, &result);
             self.predictor.observe(run.kind(task), &observation);
             self.changes.records.push(Record::Observation(run.kind(task).clone(), Box::new(observation)));
+            self.cluster.set_pace(index, self.predictor.pace(self.cluster[index].name()));
             run.note_trial_result(task, &result, &mut self.predictor);
         }
 
         run.see(&self.cluster, self.config.oversubscribe);
         let ceiling = run.ceiling(task);
-        let verdict = verdict::judge(workflow.task(task), run.record_mut(task), &record, &result, ceiling);
+        let verdict = match has_made_way {
+            true => verdict::requeue(run.record_mut(task), &result),
+            false => verdict::judge(workflow.task(task), run.record_mut(task), &record, &result, ceiling),
+        };
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
         match verdict {
             Verdict::Succeeded => {

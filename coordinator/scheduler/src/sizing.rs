@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use highwater_common::api::Basis;
 use highwater_common::history::Kind;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Cap, LEARNED_FLOOR};
@@ -19,6 +20,11 @@ pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 /// first tasks of a new kind use.
 const LEAST_GROWTH: f64 = 1.25;
 
+/// The standard deviation, as a share of the duration: of that stand-in, of a `duration` in the file, and at least.
+pub const UNKNOWN_DOUBT: f64 = 1.0;
+const GUESS_DOUBT: f64 = 0.3;
+const LEAST_DOUBT: f64 = 0.05;
+
 /// What a task's next attempt is to have.
 #[derive(Clone, Debug)]
 pub struct Need {
@@ -28,6 +34,11 @@ pub struct Need {
     pub cap: Cap,
     pub threads: u64,
     pub duration: Option<Duration>,
+    /// The standard deviation of that, as a share of it.
+    pub doubt: f64,
+    pub basis: Basis,
+    /// The successes that a learned reservation rests on.
+    pub observations: u64,
     /// Neither the file nor history says anything of its memory.
     pub is_guess: bool,
     /// Says that it gets less than it asked for.
@@ -79,11 +90,19 @@ impl Subject<'_> {
         })
     }
 
-    /// History overrides the file's `duration`, which is only a first guess.
-    pub fn duration(&self, predictor: &mut Predictor) -> Option<Duration> {
+    /// A duration and the doubt in it. History overrides the file's `duration`, which is only a first guess.
+    pub fn expectation(&self, predictor: &mut Predictor) -> Option<(Duration, f64)> {
         let learned = self.ask(Bytes::MAX, |query| predictor.duration(self.kind, query));
-        let expected = learned.map(|estimate| estimate.mean).or(self.task.duration())?;
-        Some(expected.min(self.task.timeout().unwrap_or(Duration::MAX)))
+        let learned = learned.map(|it| {
+            (
+                it.mean,
+                it.deviation
+                    .div_duration_f64(it.mean.max(Duration::from_nanos(1)))
+                    .clamp(LEAST_DOUBT, UNKNOWN_DOUBT),
+            )
+        });
+        let (expected, doubt) = learned.or(self.task.duration().map(|guess| (guess, GUESS_DOUBT)))?;
+        Some((expected.min(self.task.timeout().unwrap_or(Duration::MAX)), doubt))
     }
 
     /// On one node, beside so many attempts. `None` without history.
@@ -103,7 +122,7 @@ impl Subject<'_> {
         let (name, ceiling) = (self.task.name(), limits.ceiling()?);
         let asked_cpus = self.task.cpus().min(limits.bound.cpus);
         let cpus = scaled(asked_cpus, limits.cpu_unit);
-        let (mut notice, mut is_guess) = (None, false);
+        let (mut notice, mut is_guess, mut basis, mut observations) = (None, false, Basis::Fixed, 0);
         let (reservation, memory, cap) = match self.task.memory() {
             Memory::Fixed(size) if size > ceiling => return None,
             Memory::Fixed(size) => (size, size, Cap::Fixed),
@@ -112,6 +131,14 @@ impl Subject<'_> {
                 let largest = ceiling.min(max_or_any);
                 let learned = self.ask(largest, |query| predictor.memory(self.kind, query));
                 is_guess = learned.is_none() && start.is_none();
+                observations = learned.as_ref().map_or(0, |estimate| estimate.observations as u64);
+                basis = match () {
+                    () if self.exceeded.is_some() => Basis::Outgrown,
+                    () if learned.is_some() => Basis::History,
+                    () if start.is_some() => Basis::FirstGuess,
+                    () if self.seen.times(LEAST_GROWTH) > fair_share(cpus, limits) => Basis::FirstOfKind,
+                    () => Basis::FairShare,
+                };
                 let wanted =
                     learned.and_then(|estimate| estimate.ladder.first().copied()).unwrap_or_else(|| {
                         let doubled = self.exceeded.unwrap_or_default().times(2.0);
@@ -132,7 +159,20 @@ impl Subject<'_> {
             notice = Some(format!("{name} asks for {asked} cpus, and gets all that there are: {given}."));
         }
         let amount = Amount { memory, cpus: given_cpus, resources: self.task.resources() };
-        Some(Need { amount, reservation, cap, threads, duration: self.duration(predictor), is_guess, notice })
+        let (duration, doubt) = self.expectation(predictor).unzip();
+        let doubt = doubt.unwrap_or(UNKNOWN_DOUBT);
+        Some(Need {
+            amount,
+            reservation,
+            cap,
+            threads,
+            duration,
+            doubt,
+            basis,
+            observations,
+            is_guess,
+            notice,
+        })
     }
 }
 

@@ -78,6 +78,12 @@ pub fn judge(
     if task.rerun() { verdict } else { Verdict::Failed(format!("{reason}, and may not be started twice")) }
 }
 
+/// For an attempt that was ended through no fault of its own or its node's.
+pub fn requeue(record: &mut TaskRecord, result: &AttemptResult) -> Verdict {
+    record.stale_outputs.extend(result.created_outputs.iter().cloned());
+    Verdict::Again
+}
+
 fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {
     record.failures += 1;
     if task.rerun() && record.failures <= task.retries() { Verdict::Retry } else { Verdict::Failed(reason) }

@@ -41,6 +41,7 @@ impl Scheduler {
         summary.reserved_bytes = run.pool.taken().memory;
         summary.used_bytes =
             run.running.values().map(|(node, attempt)| self.cluster[*node].attempts[attempt].used).sum();
+        summary.finish_estimate = self.finish_estimate(run);
         summary.notices.extend(self.waiting_notices(run));
         Some(summary)
     }
@@ -92,10 +93,19 @@ impl Scheduler {
                 cpus: node.pool.capacity().cpus,
                 reserved_cpus: node.pool.taken().cpus,
                 resources: node.pool.capacity().resources.clone(),
+                speed: 1.0 / node.pace,
                 running: node.attempts.len() as u64,
                 heard_at: node.heard_at,
             })
             .collect()
+    }
+
+    /// Without those that are draining.
+    pub fn nodes_in_service(&self) -> Vec<NodeSpec> {
+        let is_draining = |spec: &NodeSpec| {
+            self.cluster.find(&spec.name).is_some_and(|node| self.cluster[node].record.draining)
+        };
+        self.node_specs().into_iter().filter(|spec| !is_draining(spec)).collect()
     }
 
     /// The nodes that are up, or may be, as `plan` takes them.
@@ -108,6 +118,7 @@ impl Scheduler {
                     memory_bytes: offer.memory,
                     cpus: offer.cpus,
                     resources: offer.resources.clone(),
+                    speed: (node.pace != 1.0).then(|| 1.0 / node.pace),
                 }
             })
             .collect()

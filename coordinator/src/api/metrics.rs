@@ -33,7 +33,7 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
         .gauge(
             "store_writable",
             "1 while the store takes new work",
-            f64::from(app.require_writable().is_ok()),
+            f64::from(app.require_writable().is_ok() && app.store.require_room().is_ok()),
         )
         .gauge("runs_live", "Runs that have not ended", runs.len() as f64)
         .gauges("tasks", "Tasks that have not ended", "state", states)

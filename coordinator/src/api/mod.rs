@@ -3,6 +3,7 @@
 mod agents;
 mod backup;
 mod body_limits;
+mod bookings;
 mod extract;
 mod guard;
 mod health;
@@ -131,7 +132,8 @@ fn taking(most: Bytes, routes: Routes) -> Routes {
 fn client_routes() -> Routes {
     let with_workflows = Routes::new()
         .routes(routes!(runs::list, submissions::submit_file))
-        .routes(routes!(submissions::submit));
+        .routes(routes!(submissions::submit))
+        .routes(routes!(bookings::list, bookings::create));
     let with_history = Routes::new().routes(routes!(history::export, history::import));
     let others = Routes::new()
         .routes(routes!(runs::show))
@@ -140,6 +142,8 @@ fn client_routes() -> Routes {
         .routes(routes!(submissions::retry))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
+        .routes(routes!(tasks::explain))
+        .routes(routes!(bookings::cancel))
         .routes(routes!(logs::show))
         .routes(routes!(nodes::list))
         .routes(routes!(kinds::list))

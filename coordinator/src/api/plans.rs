@@ -5,12 +5,52 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::{Extension, Json};
-use highwater_common::api::{Plan, PlanRequest};
-use highwater_scheduler::plan::{self, Question};
+use highwater_common::api::{BookedPart, DEFAULT_CONFIDENCE, Plan, PlanRequest};
+use highwater_scheduler::plan::{Question, plan_with_footprint};
 
 use super::problem::Refusal;
 use super::{ApiError, App, extract, submissions};
 use crate::auth::Identity;
+
+impl App {
+    /// With the most that the plan takes of each node. `is_idle`: as if nothing were running or booked.
+    pub(super) async fn plan(
+        &self,
+        owner: String,
+        request: PlanRequest,
+        is_idle: bool,
+    ) -> Result<(Plan, Vec<BookedPart>), ApiError> {
+        let PlanRequest { submission, nodes, input_bytes, confidence, node_memory_bytes } = request;
+        let confidence = confidence.unwrap_or(DEFAULT_CONFIDENCE);
+        if !(confidence > 0.0 && confidence < 1.0) {
+            return Err(ApiError::bad_request("confidence must be above 0 and below 1"));
+        }
+        let (booking, is_own) = (submission.queueing.booking.clone(), nodes.is_none());
+        let (own_nodes, load) = (self.core.ask(move |core, now| {
+            let load =
+                if is_own && !is_idle { core.scheduler.load(now, booking.as_deref()) } else { Vec::new() };
+            (core.scheduler.nodes_in_service(), load)
+        }))
+        .await?;
+        let (mut nodes, oversubscribe) = (nodes.unwrap_or(own_nodes), self.local && is_own);
+        nodes.iter_mut().for_each(|node| node.memory_bytes = node_memory_bytes.unwrap_or(node.memory_bytes));
+        self.read(move |store| {
+            let workflow = Arc::new(submissions::read(&submission)?);
+            Ok(plan_with_footprint(Question {
+                policy: submission.policy.unwrap_or(workflow.policy),
+                bounds: submission.bounds,
+                load: &load,
+                owner: &owner,
+                history: store.history_for(&workflow, &owner)?,
+                input_sizes: input_bytes,
+                confidence,
+                oversubscribe,
+                ..Question::new(workflow, &nodes)
+            })?)
+        })
+        .await
+    }
+}
 
 /// Plans a workflow with what has been learned, and starts nothing.
 #[utoipa::path(post, path = "/api/v1/plans", request_body = PlanRequest,
@@ -20,20 +60,6 @@ pub async fn plan(
     Extension(caller): Extension<Identity>,
     body: Bytes,
 ) -> Result<Json<Plan>, ApiError> {
-    let (own_nodes, local) = (app.core.ask(|core, _| core.scheduler.node_specs()).await?, app.local);
-    app.read(move |store| {
-        let PlanRequest { submission, nodes, input_bytes } = extract::json(&body)?;
-        let workflow = Arc::new(submissions::read(&submission)?);
-        Ok(Json(plan::plan(Question {
-            policy: submission.policy.unwrap_or(workflow.policy),
-            bounds: submission.bounds,
-            oversubscribe: local && nodes.is_none(),
-            nodes: &nodes.unwrap_or(own_nodes),
-            owner: &caller.owner,
-            history: store.history_for(&workflow, &caller.owner)?,
-            input_sizes: input_bytes,
-            workflow,
-        })?))
-    })
-    .await
+    let request = app.blocking(move |_| extract::json(&body)).await?;
+    Ok(Json(app.plan(caller.owner, request, false).await?.0))
 }

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use highwater_common::api::Problem;
+use highwater_common::api::{Problem, Window};
 use highwater_common::workflow::WorkflowError;
 use highwater_scheduler::fit::Misfit;
 
@@ -16,11 +16,16 @@ const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/problem+
 pub struct ApiError {
     status: StatusCode,
     detail: String,
+    alternatives: Vec<Window>,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string() }
+        Self { status, detail: detail.to_string(), alternatives: Vec::new() }
+    }
+
+    pub(super) fn with_alternatives(self, alternatives: Vec<Window>) -> Self {
+        Self { alternatives, ..self }
     }
 
     pub(super) fn bad_request(detail: impl ToString) -> Self {
@@ -57,7 +62,11 @@ impl From<Stopped> for ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        Self::internal(error)
+        match error {
+            StoreError::Full { .. } | StoreError::Broken(_) => Self::unavailable(error),
+            StoreError::Expired(_) | StoreError::NoWorkflow(_) => Self::not_found(error.to_string()),
+            _ => Self::internal(error),
+        }
     }
 }
 
@@ -82,7 +91,12 @@ impl From<Misfit> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let title = self.status.canonical_reason().unwrap_or_default().into();
-        let problem = Problem { title, status: self.status.as_u16(), detail: self.detail };
+        let problem = Problem {
+            title,
+            status: self.status.as_u16(),
+            detail: self.detail,
+            alternatives: self.alternatives,
+        };
         let mut response =
             (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], axum::Json(problem)).into_response();
         if self.status == StatusCode::UNAUTHORIZED {

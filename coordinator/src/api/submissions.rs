@@ -9,7 +9,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use highwater_common::api::{Bounds, NodeSpec, Retry, Run, RunState, Submission, Work, WorkflowText};
+use highwater_common::api::{
+    Bounds, NodeSpec, Queueing, Retry, Run, RunState, Submission, Work, WorkflowText,
+};
 use highwater_common::ids::RunId;
 use highwater_common::text::did_you_mean;
 use highwater_common::units::{self, Cpus};
@@ -22,7 +24,7 @@ use uuid::Uuid;
 use super::guard::InProgress;
 use super::problem::Refusal;
 use super::{ApiError, App, extract, guard};
-use crate::auth::{self, Identity};
+use crate::auth::{self, Identity, Role};
 use crate::store::{Request, Write};
 
 const LONGEST_KEY: usize = 255;
@@ -38,6 +40,9 @@ const LONGEST_PATH: usize = 4096;
         ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
         ("cpus" = Option<f64>, Query, description = "Bounds the run"),
         ("fail_fast" = Option<bool>, Query, description = "Cancels the other tasks as soon as one fails"),
+        ("priority" = Option<i8>, Query, minimum = -10, maximum = 10, description = "Overrides the workflow's own"),
+        ("no_overlap" = Option<bool>, Query, description = "As `overlap: false` in the workflow"),
+        ("booking" = Option<String>, Query, description = "The id of a booking to wait for and use"),
         ("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with the same key gives the same run"),
     ),
     responses((status = 201, description = "The run, which is on disk", body = Run), Refusal))]
@@ -68,6 +73,7 @@ pub async fn submit(
 fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, ApiError> {
     let mut source = WorkflowText { text, ..WorkflowText::default() };
     let (mut workdir, mut policy, mut bounds, mut fail_fast) = (None, None, Bounds::default(), false);
+    let mut queueing = Queueing::default();
     for (name, value) in query {
         let refuse = |cause: &dyn std::fmt::Display| ApiError::bad_request(format!("{name}: {cause}"));
         match name.as_str() {
@@ -76,17 +82,45 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
             "memory" => bounds.memory_bytes = Some(value.parse().map_err(|error| refuse(&error))?),
             "cpus" => bounds.cpus = Some(value.parse().map_err(|error| refuse(&error))?),
             "fail_fast" => fail_fast = value.parse().map_err(|_| refuse(&"write true or false"))?,
+            "priority" => {
+                queueing.priority = Some(workflow::parse_priority(&value).map_err(|error| refuse(&error))?)
+            }
+            "no_overlap" => {
+                queueing.no_overlap = value.parse().map_err(|_| refuse(&"write true or false"))?
+            }
+            "booking" => queueing.booking = Some(value),
             "set" => {
                 let (param, value) = value.split_once('=').ok_or_else(|| refuse(&"write set=NAME=VALUE"))?;
                 source.set.insert(param.into(), value.into());
             }
             _ => {
-                let hint = did_you_mean(&name, ["workdir", "policy", "memory", "cpus", "fail_fast", "set"]);
+                let hint = did_you_mean(
+                    &name,
+                    [
+                        "workdir",
+                        "policy",
+                        "memory",
+                        "cpus",
+                        "fail_fast",
+                        "priority",
+                        "no_overlap",
+                        "booking",
+                        "set",
+                    ],
+                );
                 return Err(refuse(&format!("this route has no such parameter{hint}")));
             }
         }
     }
-    Ok(Submission { work: Work::Workflow(source), workdir, policy, bounds, fail_fast, caller: None })
+    Ok(Submission {
+        work: Work::Workflow(source),
+        workdir,
+        policy,
+        bounds,
+        fail_fast,
+        queueing,
+        caller: None,
+    })
 }
 
 /// Checks a submission, and gives its workflow.
@@ -161,7 +195,10 @@ impl App {
         key: Option<String>,
         submission: Submission,
     ) -> Result<RunId, ApiError> {
-        let Identity { owner, run_as: user, .. } = caller;
+        if let Some(booking) = submission.queueing.booking.clone() {
+            self.own_booking(&caller, booking).await?;
+        }
+        let Identity { owner, run_as: user, role, .. } = caller;
         self.require_writable()?;
         let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock, self.fixed_nodes().await?);
         let _alone = match &key {
@@ -172,8 +209,9 @@ impl App {
             let mut writes = vec![Write::Listed(id)];
             if let Some(key) = key {
                 // The caller's environment is left out: it differs from one shell to the next.
-                let Submission { work, workdir, policy, bounds, fail_fast, caller: _ } = &submission;
-                let content = serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast));
+                let Submission { work, workdir, policy, bounds, fail_fast, queueing, caller: _ } =
+                    &submission;
+                let content = serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast, queueing));
                 let digest = auth::digest(&content.map_err(ApiError::bad_request)?);
                 match store.request(&owner, &key)? {
                     Some(earlier) if earlier.digest == digest => return Ok((earlier.run, None)),
@@ -193,7 +231,14 @@ impl App {
             }
             let workflow = Arc::new(read(&submission)?);
             fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&workflow, &nodes))?;
-            let Submission { workdir, policy, bounds, fail_fast, caller, .. } = submission;
+            let Submission { workdir, policy, bounds, fail_fast, queueing, caller, .. } = submission;
+            let priority = queueing.priority.unwrap_or(workflow.priority);
+            workflow::parse_priority(&priority.to_string()).map_err(ApiError::bad_request)?;
+            if priority > 0 && role != Role::Admin {
+                return Err(ApiError::forbidden(
+                    "a priority above 0 needs an admin's token. Lower your other runs' instead",
+                ));
+            }
             let history = store.history_for(&workflow, &owner)?;
             store.put_workflow(id, &workflow, caller.as_ref())?;
             let record = RunRecord::new(id, &workflow, &owner, clock.now());
@@ -203,6 +248,9 @@ impl App {
                 workdir,
                 bounds,
                 fail_fast,
+                priority,
+                no_overlap: queueing.no_overlap || workflow.no_overlap,
+                booking: queueing.booking,
                 ..record
             };
             let source =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use highwater_common::api::{Task, TaskPage, TaskState};
+use highwater_common::api::{Task, TaskExplanation, TaskPage, TaskState};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::text::did_you_mean;
 use highwater_common::workflow::Workflow;
@@ -111,4 +111,40 @@ pub async fn show(
         })
         .await?;
     Ok(Json(app.explained(id, tasks).await?.swap_remove(0)))
+}
+
+/// Why a task waits, when it should start, and where its memory figure came from.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/tasks/{task}/explanation", operation_id = "explain_task",
+    params(("id" = String, Path, description = "The run's id, the start of it, or `last`"), ("task" = String, Path, description = "The task's name")),
+    responses((status = 200, description = "The explanation", body = TaskExplanation), Refusal))]
+pub async fn explain(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path((id, name)): Path<(String, String)>,
+) -> Result<Json<TaskExplanation>, ApiError> {
+    let id = extract::run_id(&app, &caller, id).await?;
+    let task = app.read_run(id, move |_, _, workflow| find(workflow, &name)).await?;
+    if let Some(waiting) = app.core.ask(move |core, now| core.scheduler.explain(now, id, task)).await? {
+        return Ok(Json(waiting));
+    }
+    app.read_run(id, move |store, run, workflow| {
+        let Task { name, kind, state, reason, .. } =
+            store.tasks(run, workflow, task.index()..task.index() + 1, None, 1)?.swap_remove(0).1;
+        let last = store.attempts(id, task)?.pop();
+        let shown = last.as_ref().map(|attempt| &attempt.shown);
+        Ok(Json(TaskExplanation {
+            task: name,
+            kind,
+            state,
+            reason,
+            waits_for: Vec::new(),
+            start: shown.map(|attempt| attempt.started_at),
+            node: shown.map(|attempt| attempt.node.clone()),
+            expected_duration_s: last.as_ref().and_then(|attempt| Some(attempt.expected?.as_secs_f64())),
+            memory_bytes: shown.map(|attempt| attempt.reserved_bytes),
+            memory_basis: shown.map(|attempt| attempt.basis),
+            observations: None,
+        }))
+    })
+    .await
 }

@@ -15,6 +15,7 @@ pub const ORDER: &[u8] = b"o";
 /// Runs that are gone, but whose workflows, tasks or attempts are not yet.
 pub const EXPIRED: &[u8] = b"x";
 pub const NODES: &[u8] = b"n";
+pub const BOOKINGS: &[u8] = b"b";
 pub const TOKENS: &[u8] = b"k";
 /// Observations that were made here, one under each key.
 pub const MEASURED: &[u8] = b"h";
@@ -82,6 +83,10 @@ pub fn attempt(id: AttemptId) -> Vec<u8> {
 
 pub fn node(name: &NodeName) -> Vec<u8> {
     [NODES, name.as_str().as_bytes()].concat()
+}
+
+pub fn booking(id: &str) -> Vec<u8> {
+    [BOOKINGS, id.as_bytes()].concat()
 }
 
 pub fn token(hash: &str) -> Vec<u8> {

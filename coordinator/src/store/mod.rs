@@ -22,6 +22,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use highwater_common::api::Booking;
 use highwater_common::ids::RunId;
 use highwater_scheduler::records::{NodeRecord, Record};
 use serde::{Deserialize, Serialize};
@@ -105,6 +106,8 @@ impl Store {
                 Write::Record(Record::NoAttempt(_)) => self.kv.remove_all(&mut batch, &key)?,
                 Write::Record(Record::Node(node)) => batch.put(key, node)?,
                 Write::Record(Record::Observation(_, observation)) => batch.put(key, observation)?,
+                Write::Record(Record::Booking(booking)) => batch.put(key, booking)?,
+                Write::Record(Record::NoBooking(_)) => self.kv.remove_all(&mut batch, &key)?,
                 Write::Listed(run) => batch.put(key, run)?,
                 Write::Idempotency { owner, key: name, request } => {
                     batch.put(key, request)?;
@@ -152,6 +155,10 @@ impl Store {
         self.kv.scan(keys::NODES).map(|entry| Ok(entry?.1)).collect()
     }
 
+    pub fn bookings(&self) -> Result<Vec<Booking>, StoreError> {
+        self.kv.scan(keys::BOOKINGS).map(|entry| Ok(entry?.1)).collect()
+    }
+
     /// Each token's hash, and whose it is.
     pub fn tokens(&self) -> Result<Vec<(String, Identity)>, StoreError> {
         let hash = |key: Vec<u8>| String::from_utf8_lossy(&key[keys::TOKENS.len()..]).into_owned();
@@ -171,6 +178,8 @@ fn key_of(write: &Write, sequence: keys::Sequence) -> Vec<u8> {
         Write::Record(Record::NoAttempt(attempt)) => keys::attempt(*attempt),
         Write::Record(Record::Node(node)) => keys::node(&node.name),
         Write::Record(Record::Observation(kind, _)) => keys::observation(kind, sequence),
+        Write::Record(Record::Booking(booking)) => keys::booking(&booking.id),
+        Write::Record(Record::NoBooking(id)) => keys::booking(id),
         Write::Listed(_) => keys::order(&sequence),
         Write::Idempotency { owner, key, .. } => keys::idempotency(owner, key),
         Write::Token { hash, .. } => keys::token(hash),

@@ -82,6 +82,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         policy: None,
         bounds: Bounds::default(),
         fail_fast: false,
+        queueing: Default::default(),
         caller: Some(caller.clone()),
     };
     let run = client.submit(&submission).await?;

@@ -5,15 +5,16 @@ mod transitions;
 mod trial;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use highwater_common::api::{Counts, TaskState};
 use highwater_common::history::Kind;
-use highwater_common::ids::{AttemptId, TaskId};
+use highwater_common::ids::{AttemptId, RunId, TaskId};
 use highwater_common::link::{Caller, Workdir};
-use highwater_common::units::{Bytes, Cpus};
+use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{Policy, Workflow};
 use highwater_predictor::Predictor;
 
@@ -25,7 +26,9 @@ use crate::cluster::NodeIndex;
 use crate::durability::{Batch, Evidence};
 use crate::graph::Graph;
 use crate::lane::{Constraint, Lane, Priority};
+use crate::planning::{Outlook, Reviews};
 use crate::records::{RunRecord, TaskRecord};
+use crate::sharing::Turn;
 use crate::sizing::{Need, Subject, UNKNOWN_DURATION};
 use crate::stages::Stages;
 
@@ -57,6 +60,8 @@ pub struct TaskRun {
     pub priority: Priority,
     pub lane: usize,
     pub evidence: Evidence,
+    /// When it first found no room, since it was last ready.
+    pub blocked_at: Option<Time>,
     kind: usize,
     /// It runs as one of the first of its kind.
     is_on_trial: bool,
@@ -89,7 +94,19 @@ pub struct Run {
     /// Under a stage policy, once they have been planned.
     pub stages: Option<Stages>,
     /// Its place in the scheduler's turns.
-    pub turn: u64,
+    pub turn: Turn,
+    /// A run of the same name that must end first.
+    pub behind: Option<RunId>,
+    /// It waits neither for that nor for its booking to open.
+    pub may_start: bool,
+    /// Its plan, if it has one: the tasks that had not ended in the order to place them, each with a node.
+    pub route: VecDeque<(TaskId, NodeIndex)>,
+    pub outlook: Outlook,
+    pub reviews: Reviews,
+    /// Every duration was known when it was ranked.
+    pub is_ranked_by_time: bool,
+    /// The mean of the durations that were known then.
+    pub mean_duration: Duration,
     /// The lanes that have ready tasks, and in which one may be able to start.
     pub awake: BTreeSet<usize>,
     /// The batch that stores its submission, or its `retry`.
@@ -126,6 +143,7 @@ impl Run {
     ) -> Self {
         let (mut kinds, mut constraints) = (indexmap::IndexSet::new(), BTreeMap::new());
         let (mut tasks, mut durations) = (Vec::with_capacity(workflow.tasks.len()), Vec::new());
+        let mut known = (0, Duration::ZERO);
         record.counts = Counts { total: workflow.tasks.len() as u64, ..Counts::default() };
         for id in workflow.task_ids() {
             let task = workflow.task(id);
@@ -135,7 +153,9 @@ impl Run {
             let kind = kinds.insert_full(task.kind(&record.owner)).0;
             let subject =
                 Subject { task, kind: &kinds[kind], input: size, exceeded: None, seen: Bytes::ZERO };
-            durations.push(subject.duration(predictor).unwrap_or(UNKNOWN_DURATION));
+            let expected = subject.expectation(predictor).map(|(duration, _)| duration);
+            known = expected.map_or(known, |duration| (known.0 + 1, duration.saturating_add(known.1)));
+            durations.push(expected.unwrap_or(UNKNOWN_DURATION));
             let next_lane = constraints.len();
             tasks.push(TaskRun {
                 phase: match task_record.state {
@@ -147,6 +167,7 @@ impl Run {
                 priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
                 lane: *constraints.entry(Constraint::of(task)).or_insert(next_lane),
                 evidence: Evidence::default(),
+                blocked_at: None,
                 kind,
                 is_on_trial: false,
                 parents_left: task.parents().len(),
@@ -177,7 +198,14 @@ impl Run {
             running: BTreeMap::new(),
             holds: BTreeMap::new(),
             stages: None,
-            turn: 0,
+            turn: Turn::default(),
+            behind: None,
+            may_start: false,
+            route: VecDeque::new(),
+            outlook: Outlook::default(),
+            reviews: Reviews::default(),
+            is_ranked_by_time: known.0 == durations.len(),
+            mean_duration: known.1 / u32::try_from(known.0).unwrap_or(u32::MAX).max(1),
             awake: BTreeSet::new(),
             arrived_in: Batch::default(),
             trials: BTreeMap::new(),
@@ -200,6 +228,15 @@ impl Run {
 
     pub fn kind(&self, task: TaskId) -> &Kind {
         &self.kinds[self.task(task).kind]
+    }
+
+    pub fn children(&self, task: TaskId) -> &[TaskId] {
+        self.graph.children(task)
+    }
+
+    /// Whether it has tasks that would start if there were room.
+    pub fn wants_room(&self) -> bool {
+        self.may_start && !(self.awake.is_empty() && self.holds.is_empty())
     }
 
     pub fn kinds(&self) -> &[Kind] {

@@ -1,5 +1,9 @@
 //! Keeps a run's queues in step with the cluster and with its stages, and sizes what is in them.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use highwater_common::ids::TaskId;
 use highwater_common::units::Cpus;
 use highwater_common::workflow::{Memory, Policy};
@@ -7,7 +11,7 @@ use highwater_predictor::Predictor;
 
 use super::{Input, Phase, Run};
 use crate::amount::Amount;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NodeIndex};
 use crate::lane::Reach;
 use crate::sizing::{self, Limits, Need, Subject};
 use crate::stages::{Item, Site, Stages};
@@ -48,6 +52,19 @@ impl Run {
                 self.set_phase(task, Phase::TooLarge);
             }
         }
+    }
+
+    /// Adopts a plan, whose order becomes that of the queues too. The run's holds must be dropped.
+    pub fn take_route(&mut self, route: VecDeque<(TaskId, NodeIndex)>) {
+        for ((task, _), place) in route.iter().rev().zip(0..) {
+            self.tasks[task.index()].priority.rank = Reverse(Duration::from_nanos(place));
+        }
+        let parked = self.trials.values_mut().map(|trial| &mut trial.parked);
+        for queue in self.lanes.iter_mut().map(|lane| &mut lane.ready).chain(parked) {
+            *queue = queue.iter().map(|old| self.tasks[old.task.index()].priority).collect();
+        }
+        (0..self.lanes.len()).for_each(|lane| self.wake(lane));
+        self.route = route;
     }
 
     /// Has placement look at a lane, if it has anything to place.

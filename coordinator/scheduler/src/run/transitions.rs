@@ -50,7 +50,7 @@ impl Run {
                 lane.unprobed.insert(id);
                 self.probing += 1;
             }
-            Phase::Running | Phase::Ended => task.sized = None,
+            Phase::Running | Phase::Ended => (task.sized, task.blocked_at) = (None, None),
             Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked => {}
         }
         self.wake(self.task(id).lane);
@@ -83,6 +83,7 @@ impl Run {
     pub fn admit(&mut self, task: TaskId) {
         if self.task(task).input == Input::Unknown {
             self.tasks[task.index()].input = self.input_from_outputs(task);
+            self.tasks[task.index()].sized = None;
         }
         let stage_is_open = self.stages.as_ref().is_some_and(|stages| stages.is_open_to(task));
         // `full-parallel` starts a stage whatever its tasks need, so it has no use for sizes.

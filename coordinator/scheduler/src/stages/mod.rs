@@ -79,6 +79,11 @@ impl Stages {
         self.places[task.index()].0 <= self.current
     }
 
+    /// How many stages must end before the task's opens.
+    pub fn ahead(&self, task: TaskId) -> usize {
+        self.places[task.index()].0.saturating_sub(self.current)
+    }
+
     pub fn planned_node(&self, task: TaskId) -> Option<NodeIndex> {
         self.places[task.index()].1
     }

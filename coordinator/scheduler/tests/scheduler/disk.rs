@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use highwater_common::api::TaskState;
+use highwater_common::api::{Booking, TaskState};
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
@@ -18,6 +18,7 @@ pub struct Disk {
     pub tasks: BTreeMap<(RunId, TaskId), TaskRecord>,
     pub attempts: BTreeMap<(RunId, TaskId, u32), AttemptRecord>,
     pub nodes: BTreeMap<NodeName, NodeRecord>,
+    pub bookings: BTreeMap<String, Booking>,
     pub observations: Vec<(Kind, Observation)>,
 }
 
@@ -31,6 +32,8 @@ impl Disk {
             }
             Record::NoAttempt(id) => _ = self.attempts.remove(&(id.run, id.task, id.number)),
             Record::Node(node) => _ = self.nodes.insert(node.name.clone(), *node),
+            Record::Booking(booking) => _ = self.bookings.insert(booking.id.clone(), *booking),
+            Record::NoBooking(id) => _ = self.bookings.remove(&id),
             Record::Observation(kind, observation) => self.observations.push((kind, *observation)),
         }
     }
@@ -60,6 +63,7 @@ impl Disk {
     pub fn restore(&self, config: Config, now: Time) -> Scheduler {
         let mut scheduler = Scheduler::new(config);
         self.nodes.values().for_each(|node| scheduler.restore_node(now, node.clone()));
+        self.bookings.values().for_each(|booking| scheduler.restore_booking(booking.clone()));
         for run in self.runs.values().filter(|run| !run.state.has_ended()) {
             scheduler.on_run(self.source(run.id).prepare());
         }

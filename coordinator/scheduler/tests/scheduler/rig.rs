@@ -23,7 +23,7 @@ pub fn seconds(count: u64) -> Duration {
 
 pub fn node(name: &str, mebibytes: u64, cpus: u32) -> NodeSpec {
     let (memory_bytes, cpus) = (Bytes::mib(mebibytes), Cpus::whole(cpus));
-    NodeSpec { name: name.into(), memory_bytes, cpus, resources: BTreeMap::new() }
+    NodeSpec { name: name.into(), memory_bytes, cpus, resources: BTreeMap::new(), speed: None }
 }
 
 pub fn read(text: &str) -> Workflow {

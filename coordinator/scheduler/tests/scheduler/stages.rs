@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use highwater_common::api::{Bounds, NodeSpec, Plan, RunState};
+use highwater_common::api::{NodeSpec, Plan, RunState};
 use highwater_common::attempt::Outcome;
 use highwater_common::link::Cap;
 use highwater_common::units::Bytes;
@@ -16,18 +16,7 @@ use crate::rig::{Rig, many, node, read, tasks};
 type Table = Vec<BTreeSet<String>>;
 
 pub fn plan(workflow: &Workflow, policy: Policy, nodes: &[NodeSpec]) -> Result<Plan, Misfit> {
-    let (workflow, bounds) = (Arc::new(workflow.clone()), Bounds::default());
-    let (history, input_sizes) = Default::default();
-    plan::plan(Question {
-        workflow,
-        policy,
-        bounds,
-        nodes,
-        owner: "",
-        history,
-        input_sizes,
-        oversubscribe: false,
-    })
+    plan::plan(Question { policy, ..Question::new(Arc::new(workflow.clone()), nodes) })
 }
 
 fn planned(workflow: &Workflow, policy: Policy, nodes: &[NodeSpec]) -> Table {

@@ -1,0 +1,145 @@
+//! `/api/v1/bookings`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use highwater_common::api::{Booking, BookingList, BookingRequest, Window};
+use highwater_common::units::{self, Cpus, duration};
+use highwater_scheduler::{Conflict, Wanted};
+use uuid::Uuid;
+
+use super::problem::Refusal;
+use super::{ApiError, App, extract};
+use crate::auth::{Identity, Role};
+
+const DAY: u64 = 24 * 3600;
+const LONGEST: Duration = Duration::from_secs(90 * DAY);
+const FURTHEST: Duration = Duration::from_secs(366 * DAY);
+const MOST_BOOKINGS: usize = 1000;
+const MOST_NAMED: usize = 3;
+/// A plan has no time for starting tasks, or for starting the run.
+const SLACK: Duration = Duration::from_secs(2);
+
+fn refusal(conflict: Conflict, wanted: &Wanted, length: Duration) -> ApiError {
+    let Conflict { alternatives, free: (memory, cpus), others } = conflict;
+    let span = |window: &Window| format!("{:.0} to {:.0}", window.start, window.end);
+    let mut detail = match wanted {
+        Wanted::Anywhere(own, count) => format!("{own} and {count} cpus are not free then"),
+        Wanted::Exactly(_) => {
+            format!("what the plan needs for {} is not free in time", duration::human(length))
+        }
+    };
+    detail += &format!(": {memory} and {cpus} cpus are, throughout and on all nodes together.");
+    for other in others.iter().take(MOST_NAMED) {
+        detail += &format!(" {} has the booking {} from {}.", other.owner, other.id, span(&other.window));
+    }
+    detail += &match alternatives.iter().map(span).reduce(|all, next| format!("{all}, or from {next}")) {
+        Some(spans) => format!(" It would be free from {spans}"),
+        None => " No other time is known to be free. Book less, or see `highwater nodes`".into(),
+    };
+    ApiError::conflict(detail).with_alternatives(alternatives)
+}
+
+impl App {
+    /// A booking that the caller may use or cancel.
+    pub(super) async fn own_booking(&self, caller: &Identity, id: String) -> Result<Booking, ApiError> {
+        let missing = ApiError::not_found(format!(
+            "there is no booking {id}, or it has ended. `highwater book` lists them"
+        ));
+        let booking =
+            self.core.ask(move |core, _| core.scheduler.booking(&id).cloned()).await?.ok_or(missing)?;
+        if caller.role != Role::Admin && caller.owner != booking.owner {
+            return Err(ApiError::forbidden(format!("the booking {} is {}'s", booking.id, booking.owner)));
+        }
+        Ok(booking)
+    }
+}
+
+/// The bookings that have not ended.
+#[utoipa::path(get, path = "/api/v1/bookings", operation_id = "list_bookings",
+    responses((status = 200, description = "The bookings", body = BookingList), Refusal))]
+pub async fn list(State(app): State<Arc<App>>) -> Result<Json<BookingList>, ApiError> {
+    Ok(Json(BookingList { bookings: app.core.ask(|core, _| core.scheduler.bookings()).await? }))
+}
+
+/// Books capacity in advance. A conflict gives 409, with the nearest free windows in `alternatives`.
+#[utoipa::path(post, path = "/api/v1/bookings", operation_id = "book", request_body = BookingRequest,
+    responses((status = 201, description = "The booking, which is on disk", body = Booking), Refusal))]
+pub async fn create(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Booking>), ApiError> {
+    app.require_writable()?;
+    let request = app.blocking(move |_| extract::json(&body)).await?;
+    let (wanted, starts, length) = match request {
+        BookingRequest::Capacity { memory_bytes, cpus, start, duration_s } => {
+            if memory_bytes == units::Bytes::ZERO || cpus == Cpus::ZERO {
+                return Err(ApiError::bad_request("a booking's memory and cpus must be above zero"));
+            }
+            let start = start.unwrap_or(app.clock.now());
+            if start + Duration::from_secs(60) < app.clock.now() {
+                return Err(ApiError::bad_request(format!(
+                    "{start:.0} is past. It is now {:.0}",
+                    app.clock.now()
+                )));
+            }
+            (
+                Wanted::Anywhere(memory_bytes, cpus),
+                Window { start, end: start },
+                duration::from_seconds(duration_s),
+            )
+        }
+        BookingRequest::Workflow { mut plan, not_before, deadline } => {
+            (plan.nodes, plan.node_memory_bytes) = (None, None);
+            let (plan, parts) = app.plan(caller.owner.clone(), *plan, true).await?;
+            let length = duration::from_seconds(plan.finish_s.max(plan.makespan_s)).saturating_add(SLACK);
+            let start = not_before.unwrap_or_default().max(app.clock.now());
+            if start + length > deadline {
+                return Err(ApiError::conflict(format!(
+                    "the plan needs {}, so it cannot end by {deadline:.0}. The earliest is {:.0}",
+                    duration::human(length),
+                    start + length
+                )));
+            }
+            (Wanted::Exactly(parts), Window { start, end: deadline - length }, length)
+        }
+    };
+    if length < Duration::from_secs(1) || length > LONGEST || starts.start > app.clock.now() + FURTHEST {
+        return Err(ApiError::bad_request("a booking lasts from 1 s to 90 days, and starts within a year"));
+    }
+    let booked = app.core.ask(move |core, now| {
+        if core.scheduler.bookings().len() >= MOST_BOOKINGS {
+            return Err(ApiError::conflict(format!(
+                "there are {MOST_BOOKINGS} bookings already. Cancel some"
+            )));
+        }
+        let mut ids = std::iter::repeat_with(|| format!("{:08x}", Uuid::new_v4().as_fields().0));
+        let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
+        core.scheduler
+            .book(now, (id, caller.owner), &wanted, starts, length)
+            .map_err(|it| refusal(it, &wanted, length))
+    });
+    let booking = booked.await??;
+    app.core.synced().await?;
+    Ok((StatusCode::CREATED, Json(booking)))
+}
+
+/// Cancels a booking. Its runs go on like any others.
+#[utoipa::path(delete, path = "/api/v1/bookings/{id}", operation_id = "cancel_booking",
+    params(("id" = String, Path, description = "The booking's id")),
+    responses((status = 200, description = "The booking as it was", body = Booking), Refusal))]
+pub async fn cancel(
+    State(app): State<Arc<App>>,
+    Extension(caller): Extension<Identity>,
+    Path(id): Path<String>,
+) -> Result<Json<Booking>, ApiError> {
+    app.require_writable()?;
+    let booking = app.own_booking(&caller, id.clone()).await?;
+    app.core.change(move |core, _| core.scheduler.remove_booking(&id)).await?;
+    Ok(Json(booking))
+}

@@ -1,0 +1,77 @@
+//! A planned workflow as a graph for Graphviz or Mermaid. Names are labels only, and never read as syntax.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use clap::ValueEnum;
+use highwater_common::api::Plan;
+use highwater_common::workflow::Workflow;
+
+use crate::print::seconds;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Dot,
+    Mermaid,
+}
+
+impl Format {
+    /// Both read numeric entities in labels, each in its own spelling.
+    fn label(self, lines: &[String]) -> String {
+        let (entity, line_break) = match self {
+            Self::Dot => ("&#", "\\n"),
+            Self::Mermaid => ("#", "<br>"),
+        };
+        let escaped = |c: char| match c {
+            _ if c.is_alphanumeric() || " _-.,:".contains(c) => c.to_string(),
+            '\\' if matches!(self, Self::Dot) => "\\\\".into(),
+            _ => format!("{entity}{};", u32::from(c)),
+        };
+        lines
+            .iter()
+            .map(|line| line.chars().map(escaped).collect::<String>())
+            .collect::<Vec<_>>()
+            .join(line_break)
+    }
+
+    /// The critical path is drawn in bold.
+    pub fn draw(self, workflow: &Workflow, plan: &Plan) -> String {
+        let critical: HashMap<&str, usize> = plan.critical_path.iter().map(String::as_str).zip(0..).collect();
+        let mut text = String::from(match self {
+            Self::Dot => "digraph {\n  rankdir=LR\n  node [shape=box]\n",
+            Self::Mermaid => "flowchart LR\n  classDef critical stroke-width:3px\n",
+        });
+        for (index, task) in workflow.tasks.iter().enumerate() {
+            let figures = plan
+                .tasks
+                .get(&task.name)
+                .map(|it| format!("{}, {}", it.memory_bytes, seconds(it.end_s - it.start_s)));
+            let label = self.label(&[task.name.clone()].into_iter().chain(figures).collect::<Vec<_>>());
+            let place = critical.get(task.name.as_str());
+            _ = match self {
+                Self::Dot => {
+                    writeln!(text, "  t{index} [label=\"{label}\"{}]", place.map_or("", |_| ", penwidth=3"))
+                }
+                Self::Mermaid => {
+                    writeln!(text, "  t{index}[\"{label}\"]{}", place.map_or("", |_| ":::critical"))
+                }
+            };
+            for parent in &task.parents {
+                let before = critical.get(workflow.task(*parent).name());
+                let (parent, is_critical) =
+                    (parent.index(), before.is_some_and(|before| place == Some(&(before + 1))));
+                _ = match self {
+                    Self::Dot => writeln!(
+                        text,
+                        "  t{parent} -> t{index}{}",
+                        if is_critical { " [penwidth=3]" } else { "" }
+                    ),
+                    Self::Mermaid => {
+                        writeln!(text, "  t{parent} {} t{index}", if is_critical { "==>" } else { "-->" })
+                    }
+                };
+            }
+        }
+        text + if matches!(self, Self::Dot) { "}\n" } else { "" }
+    }
+}

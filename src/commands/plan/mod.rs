@@ -1,0 +1,150 @@
+//! `highwater plan`.
+
+mod export;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Args;
+use highwater_common::api::{NodeSpec, Plan, PlanRequest};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::{self, Policy, Workflow};
+use highwater_scheduler::plan::{Question, plan};
+
+use crate::args::{self, ClientArgs, RunArgs, WorkflowFile};
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::print;
+use crate::print::plan::{Compared, Comparison};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    run: RunArgs,
+    /// Plan for the nodes in this file, with only the figures in the workflow
+    #[arg(long, value_name = "FILE")]
+    cluster: Option<PathBuf>,
+    /// With --cluster, use what has been learned as well
+    #[arg(long)]
+    history: bool,
+    /// The chance with which the finish time is to hold
+    #[arg(long, value_name = "PERCENT", value_parser = chance, default_value = "90%")]
+    confidence: f64,
+    /// Set the policies side by side, and with sizes also for nodes of that much memory
+    #[arg(long, value_name = "SIZE,...", num_args = 0..=1, value_delimiter = ',', conflicts_with = "export")]
+    compare: Option<Vec<Bytes>>,
+    /// Print the DAG as a graph
+    #[arg(long, value_name = "FORMAT", ignore_case = true, conflicts_with = "json")]
+    export: Option<export::Format>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+/// `90%`, `90` or `0.9`.
+pub fn chance(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
+    let chance =
+        number.map(|number| if number > 1.0 || text.contains('%') { number / 100.0 } else { number });
+    chance
+        .filter(|chance| *chance > 0.0 && *chance < 1.0)
+        .ok_or("write a chance above 0% and below 100%, such as 90%")
+}
+
+pub fn request(run: &RunArgs, file: &WorkflowFile, confidence: f64) -> PlanRequest {
+    let (submission, input_bytes) = (run.submission(file), input_sizes(file));
+    PlanRequest {
+        submission,
+        nodes: None,
+        input_bytes,
+        confidence: Some(confidence),
+        node_memory_bytes: None,
+    }
+}
+
+/// Who makes the plans.
+enum Planner {
+    OnPaper(Vec<NodeSpec>),
+    Coordinator(Box<Client>),
+}
+
+impl Planner {
+    async fn plan(&mut self, workflow: &Arc<Workflow>, request: &PlanRequest) -> Result<Plan, Failure> {
+        let mut nodes = match self {
+            Self::Coordinator(client) => return client.post(&["plans"], request).await,
+            Self::OnPaper(nodes) => nodes.clone(),
+        };
+        nodes
+            .iter_mut()
+            .for_each(|node| node.memory_bytes = request.node_memory_bytes.unwrap_or(node.memory_bytes));
+        let question = Question::new(workflow.clone(), &nodes);
+        let (policy, bounds) =
+            (request.submission.policy.unwrap_or(question.policy), request.submission.bounds);
+        let confidence = request.confidence.unwrap_or(question.confidence);
+        plan(Question { policy, bounds, confidence, ..question }).map_err(Failure::bad_input)
+    }
+
+    /// A size that some task does not fit is a result too.
+    async fn compare(
+        &mut self,
+        workflow: &Arc<Workflow>,
+        mut request: PlanRequest,
+        sizes: Vec<Bytes>,
+    ) -> Result<Comparison, Failure> {
+        let (policies, mut plans) =
+            (request.submission.policy.map_or(Policy::ALL.into(), |one| vec![one]), Vec::new());
+        for size in [None].into_iter().chain(sizes.into_iter().map(Some)) {
+            for &policy in &policies {
+                (request.node_memory_bytes, request.submission.policy) = (size, Some(policy));
+                plans.push(match self.plan(workflow, &request).await {
+                    Err(Failure::BadInput(cause)) => Compared::new(policy, size, Err(cause)),
+                    planned => Compared::new(policy, size, Ok(planned?)),
+                });
+            }
+        }
+        Ok(Comparison { confidence: request.confidence.unwrap_or_default(), plans })
+    }
+}
+
+pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { run, cluster, history, confidence, compare, export, client: options } = arguments;
+    let file = run.read()?;
+    let read_cluster = |path: PathBuf| {
+        workflow::read_cluster(&args::read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
+    };
+    let request =
+        PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request(&run, &file, confidence) };
+    let mut planner = match &request.nodes {
+        Some(nodes) if !history => Planner::OnPaper(nodes.clone()),
+        _ => Planner::Coordinator(Client::connect_to_run(&options.target, false, &file.workflow)?.into()),
+    };
+    let workflow = Arc::new(file.workflow);
+    match (compare, export) {
+        (Some(sizes), _) => {
+            options.show(&planner.compare(&workflow, request, sizes).await?, Comparison::print)
+        }
+        (None, Some(format)) => {
+            print::bytes(format.draw(&workflow, &planner.plan(&workflow, &request).await?).as_bytes())
+        }
+        (None, None) => options.show(&planner.plan(&workflow, &request).await?, print::plan::one),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// For the tasks whose inputs all exist already.
+fn input_sizes(WorkflowFile { workflow, directory, .. }: &WorkflowFile) -> BTreeMap<String, Bytes> {
+    let mut known: HashMap<PathBuf, Option<Bytes>> = HashMap::new();
+    let mut size = |path: PathBuf| {
+        *known
+            .entry(path)
+            .or_insert_with_key(|path| highwater_agent::file_facts(path).ok().map(|file| file.size))
+    };
+    let tasks = workflow.task_ids().map(|id| workflow.task(id)).filter(|task| !task.inputs().is_empty());
+    tasks
+        .filter_map(|task| {
+            let paths = task.inputs().iter().map(|input| directory.join(task.workdir()).join(input));
+            Some((task.name().to_owned(), paths.map(&mut size).sum::<Option<Bytes>>()?))
+        })
+        .collect()
+}
