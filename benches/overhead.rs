@@ -48,7 +48,7 @@ fn main() {
         bench.write("flow.yaml", shape.workflow());
         let round = |_| {
             bench.settle();
-            (bench.time("make", &["-j2"]), bench.time(HIGHWATER, &["run", "flow.yaml", "--cpus", "2"]))
+            (bench.time("make", &["-j2"]), bench.time(&HIGHWATER, &["run", "flow.yaml", "--cpus", "2"]))
         };
         let rounds: Vec<(f64, f64)> = (0..ROUNDS).map(round).collect();
         println!(

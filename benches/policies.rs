@@ -54,7 +54,7 @@ fn planned_seconds(workflow: &Value, cluster: &Value) -> f64 {
 fn run(workflow: &Value, node: &Value, policy: &str) -> (f64, Value) {
     let bench = Bench::new();
     bench.write("flow.json", workflow.to_string());
-    let mut command = bench.command(HIGHWATER, &["run", "flow.json", "--json", "--policy", policy]);
+    let mut command = bench.command(&HIGHWATER, &["run", "flow.json", "--json", "--policy", policy]);
     command.env("HIGHWATER_MEMORY", node["memory"].as_str().unwrap());
     let began = Instant::now();
     let output = command.env("HIGHWATER_CPUS", node["cpus"].to_string()).output().unwrap();

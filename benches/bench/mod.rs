@@ -4,11 +4,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-pub const HIGHWATER: &str = env!("CARGO_BIN_EXE_highwater");
+/// The one just built, unless another is named.
+pub static HIGHWATER: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("HIGHWATER_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_highwater").into())
+});
 
 pub struct Bench(tempfile::TempDir);
 
@@ -43,7 +47,7 @@ impl Bench {
     }
 
     pub fn json(&self, arguments: &[&str]) -> Value {
-        let output = self.command(HIGHWATER, arguments).arg("--json").output().unwrap();
+        let output = self.command(&HIGHWATER, arguments).arg("--json").output().unwrap();
         let complaint = String::from_utf8_lossy(&output.stderr);
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{arguments:?}: {complaint}"))
     }

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 
 import schemathesis
+
 from coordinator import Node, call
 
 WORKFLOW = {"name": "known", "tasks": {"first": {"run": "true"}, "second": {"run": "true", "after": ["first"]}}}

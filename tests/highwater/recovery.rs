@@ -23,6 +23,7 @@ crate::trials! {
         a_dead_node_costs_no_retries_and_teaches_nothing,
         a_process_that_only_has_a_lost_tasks_pid_is_left_alone,
         half_an_output_is_not_taken_for_a_success,
+        what_an_attempt_created_is_removed_though_it_was_lost_with_its_launcher,
     ],
 }
 
@@ -164,6 +165,24 @@ fn a_process_that_only_has_a_lost_tasks_pid_is_left_alone(machine: &mut Machine)
     eventually("it has left by itself", || !is_alive(stranger.id()));
     assert!(stranger.wait().unwrap().success());
     assert_eq!(outcomes(&run["tasks"]["t"]), ["lost", "succeeded"]);
+}
+
+fn what_an_attempt_created_is_removed_though_it_was_lost_with_its_launcher(machine: &mut Machine) {
+    let (cluster, machine) = Cluster::start(machine, 1, &[]);
+    machine.write("old", "kept\n");
+    let id = machine.start(
+        "tasks:
+           write:
+             run: echo half >>new; helper touch 40 mark began.$HIGHWATER_TASK_ATTEMPT await go; echo rest >>new
+             outputs: [old, new]
+             memory: 100MiB",
+    );
+    eventually("its node has reported on it", || mebibytes(&cluster.node("n1")["used_bytes"]) > 30.0);
+    cluster.kill_launcher("n1");
+    machine.await_file("began.2");
+    machine.write("go", "");
+    assert_eq!(outcomes(&machine.await_run(&id)["tasks"]["write"]), ["lost", "succeeded"]);
+    assert_eq!([machine.read("old"), machine.read("new")], ["kept\n", "half\nrest\n"]);
 }
 
 fn half_an_output_is_not_taken_for_a_success(machine: &mut Machine) {

@@ -42,7 +42,14 @@ pub struct Prepared {
 #[derive(Debug, Default)]
 pub struct Found {
     pub input_size: Option<Bytes>,
-    absent_outputs: Vec<String>,
+    /// By position among the task's outputs.
+    pub absent_outputs: Vec<usize>,
+}
+
+impl Found {
+    fn absent<'a>(&'a self, launch: &'a Launch) -> impl Iterator<Item = &'a String> {
+        self.absent_outputs.iter().filter_map(|position| launch.outputs.get(*position))
+    }
 }
 
 pub struct Workers {
@@ -148,16 +155,16 @@ fn prepare_files(launch: &Launch, workdir: &Path, umask: u32) -> Result<Prepared
         let value = read_secret(&workdir.join(file)).map_err(|error| refuse("secret file", file, error))?;
         prepared.secrets.push((name.clone(), value));
     }
-    for output in &launch.outputs {
+    for (position, output) in launch.outputs.iter().enumerate() {
         let path = itself(workdir, output);
         if launch.stale_outputs.contains(output) {
             remove(&path).map_err(|error| refuse("partial output", output, error))?;
         }
         if is_absent(&path) {
-            prepared.found.absent_outputs.push(output.clone());
+            prepared.found.absent_outputs.push(position);
         }
     }
-    for output in &prepared.found.absent_outputs {
+    for output in prepared.found.absent(launch) {
         if let Some(parent) = itself(workdir, output).parent() {
             create_folders(parent, umask).map_err(|error| refuse("folder for the output", output, error))?;
         }
@@ -209,7 +216,7 @@ pub fn inspect_outputs(launch: &Launch, workdir: &Path, found: &Found, result: &
             }
         }
     }
-    let created = found.absent_outputs.iter().filter(|name| !is_absent(&itself(workdir, name)));
+    let created = found.absent(launch).filter(|name| !is_absent(&itself(workdir, name)));
     result.created_outputs = created.cloned().collect();
 }
 

@@ -259,7 +259,15 @@ impl Launcher {
 
     fn usage(&self, entry: &Entry, now: Instant) -> Option<Usage> {
         let age = now.saturating_duration_since(self.accepted.get(&entry.attempt)?.at);
-        Some(Usage { attempt: entry.attempt, used: entry.used, reserved: entry.reservation, age })
+        let found = self.running.get(&entry.attempt).map(|running| &running.remains.found);
+        let absent_outputs = found.map(|found| found.absent_outputs.clone()).unwrap_or_default();
+        Some(Usage {
+            attempt: entry.attempt,
+            used: entry.used,
+            reserved: entry.reservation,
+            age,
+            absent_outputs,
+        })
     }
 
     pub(super) fn report_growth(&mut self) {

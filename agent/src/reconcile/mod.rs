@@ -147,7 +147,8 @@ impl Reconciler {
             Event::Usage(usages) => {
                 for usage in usages {
                     if let Some(running) = self.running.get_mut(&usage.attempt) {
-                        self.changed |= usage.reserved > running.usage.reserved;
+                        self.changed |= usage.reserved > running.usage.reserved
+                            || usage.absent_outputs.len() > running.usage.absent_outputs.len();
                         running.usage = usage;
                     }
                 }
@@ -283,8 +284,13 @@ impl Reconciler {
         for launch in start {
             let attempt = launch.attempt;
             if !self.knows(attempt) {
-                let usage =
-                    Usage { attempt, used: Bytes::ZERO, reserved: launch.reservation, age: Duration::ZERO };
+                let usage = Usage {
+                    attempt,
+                    used: Bytes::ZERO,
+                    reserved: launch.reservation,
+                    age: Duration::ZERO,
+                    absent_outputs: Vec::new(),
+                };
                 self.running.insert(attempt, usage.into());
                 commands.push(Command::Start(Box::new(launch)));
             }

@@ -154,7 +154,7 @@ pub struct TaskRecord {
     pub own_heap: Option<Bytes>,
     /// The end of its `retry_delay`.
     pub not_before: Option<Time>,
-    /// Declared outputs that its failed attempts made, to be removed before the next.
+    /// Declared outputs that its attempts made or may have made, to be removed before the next.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stale_outputs: BTreeSet<String>,
 }

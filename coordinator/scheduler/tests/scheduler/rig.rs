@@ -160,6 +160,7 @@ impl Rig {
             used: it.used,
             reserved: it.reserved,
             age: self.now - it.at,
+            absent_outputs: Vec::new(),
         };
         self.reports += 1;
         Report {

@@ -82,7 +82,13 @@ impl Launcher {
     fn usage(&self, now: Time) -> Vec<Usage> {
         let usage = |(attempt, process): (&AttemptId, &Process)| {
             let reserved = self.ledger.entry(*attempt).unwrap().reservation;
-            Usage { attempt: *attempt, used: process.used, reserved, age: now - process.since }
+            Usage {
+                attempt: *attempt,
+                used: process.used,
+                reserved,
+                age: now - process.since,
+                absent_outputs: Vec::new(),
+            }
         };
         self.kernel.0.iter().map(usage).collect()
     }
