@@ -12,11 +12,17 @@ use super::{line, or_dash, seconds, table};
 const MOST_SHOWN: usize = 100;
 const TIMELINE_CELLS: u32 = 32;
 
+/// Ends are rounded, so that tasks in a row do not seem to overlap. The briefest task still has a cell.
 fn bar(task: &PlannedTask, makespan_s: f64, mark: char) -> String {
-    let edge = |cell: u32| makespan_s * f64::from(cell) / f64::from(TIMELINE_CELLS);
-    (0..TIMELINE_CELLS)
-        .map(|cell| if task.start_s < edge(cell + 1) && task.end_s > edge(cell) { mark } else { '·' })
-        .collect()
+    let cells = f64::from(TIMELINE_CELLS);
+    let edge = |time_s: f64| (time_s * cells / makespan_s.max(f64::MIN_POSITIVE)).round();
+    let first = edge(task.start_s).min(cells - 1.0);
+    let span = first..edge(task.end_s).max(first + 1.0);
+    (0..TIMELINE_CELLS).map(|cell| if span.contains(&f64::from(cell)) { mark } else { '·' }).collect()
+}
+
+fn offset(time_s: f64) -> String {
+    if time_s > 0.0 { seconds(time_s) } else { "0".into() }
 }
 
 fn chance(confidence: f64) -> String {
@@ -38,9 +44,9 @@ pub fn one(plan: &Plan) {
         [
             (*name).clone(),
             task.node.to_string(),
-            seconds(task.start_s),
+            offset(task.start_s),
             seconds(task.end_s),
-            seconds(task.slack_s),
+            offset(task.slack_s),
             task.memory_bytes.to_string(),
             bar(task, plan.makespan_s, if critical.contains(name) { '█' } else { '▒' }),
         ]
@@ -54,6 +60,14 @@ pub fn one(plan: &Plan) {
         line(format_args!("Stage {}: {}", number + 1, some_of(stage, ", ")));
     }
     line(format_args!("Critical path: {}", some_of(&plan.critical_path, " → ")));
+    let on_path = plan.critical_path.iter().filter_map(|name| plan.tasks.get(name));
+    let path_s: f64 = on_path.map(|task| task.end_s - task.start_s).sum();
+    if path_s < plan.makespan_s * 0.99 {
+        line(format_args!(
+            "That path takes {}. The rest is spent waiting, which slack leaves out.",
+            seconds(path_s)
+        ));
+    }
     plan.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
     let (makespan, bound) = (seconds(plan.makespan_s), seconds(plan.lower_bound_s));
     line(format_args!("Under {} it takes {makespan}. No plan takes less than {bound}.", plan.policy));
@@ -99,7 +113,7 @@ impl Comparison {
                 (plan.policy == Policy::FullParallel).then(|| "if no task runs out of memory".into());
             [
                 plan.node_memory_bytes.map_or("as it is".into(), |size| size.to_string()),
-                plan.policy.to_string(),
+                or_dash(plan.makespan_s.map(|_| plan.policy)),
                 or_dash(plan.makespan_s.map(seconds)),
                 or_dash(plan.makespan_s.zip(first).map(|(own, first)| format!("{:.2}", own / first))),
                 or_dash(plan.finish_s.map(seconds)),
@@ -107,7 +121,10 @@ impl Comparison {
             ]
         };
         let likely = format!(">{} WITHIN", chance(self.confidence));
-        table(["NODE MEMORY", "POLICY", ">TAKES", ">RELATIVE", &likely, ""], self.plans.iter().map(row));
+        // A task that is too large for the nodes is so under every policy.
+        let mut plans: Vec<&Compared> = self.plans.iter().collect();
+        plans.dedup_by(|a, b| a.reason.is_some() && a.reason == b.reason);
+        table(["NODE MEMORY", "POLICY", ">TAKES", ">RELATIVE", &likely, ""], plans.into_iter().map(row));
     }
 }
 

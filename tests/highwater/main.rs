@@ -4,11 +4,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod bookings;
 mod caps;
 mod cluster;
 mod draining;
 mod example;
 mod exec;
+mod gpus;
 mod harness;
 mod helper;
 mod history;
@@ -17,10 +19,12 @@ mod local;
 mod measuring;
 mod network;
 mod partition;
+mod planning;
 mod processes;
 mod recovery;
 mod reloading;
 mod roles;
+mod sharing;
 mod stages;
 mod store;
 mod users;
@@ -40,16 +44,20 @@ fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
     let suites = [
+        bookings::trials,
         caps::trials,
         cluster::trials,
         draining::trials,
         example::trials,
         exec::trials,
+        gpus::trials,
         history::trials,
         jvm::trials,
         local::trials,
         measuring::trials,
+        planning::trials,
         processes::trials,
+        sharing::trials,
         stages::trials,
         network::trials,
         partition::trials,

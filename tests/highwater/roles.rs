@@ -16,18 +16,6 @@ crate::trials! {
     ],
 }
 
-/// Makes a token, and writes it to `NAME.token`.
-fn create(machine: &Machine, name: &str, flags: &[&str]) -> String {
-    let token = machine.highwater(&[&["tokens", "create", name], flags].concat()).stdout;
-    assert!(token.starts_with("hw_"), "{token}");
-    machine.write(&format!("{name}.token"), &token);
-    token.trim().into()
-}
-
-fn acting_as(machine: &Machine, name: &str, arguments: &[&str]) -> Printed {
-    machine.highwater(&[arguments, &["--token-file", &format!("{name}.token")]].concat())
-}
-
 /// The roles that a route is for. One that is not named here is for admins alone.
 fn allowed(method: &str, path: &str) -> &'static [&'static str] {
     let is_under = |starts: &[&str]| starts.iter().any(|start| path.starts_with(&format!("/api/v1/{start}")));
@@ -44,7 +32,7 @@ fn allowed(method: &str, path: &str) -> &'static [&'static str] {
 fn every_route_admits_exactly_the_roles_that_it_should(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 0, &[]);
     let made = ["read", "submit", "admin", "agent"]
-        .map(|role| (role, create(machine, &format!("a-{role}"), &["--role", role])));
+        .map(|role| (role, create_token(machine, &format!("a-{role}"), &["--role", role])));
     let tokens = [("none", String::new()), ("wrong", "hw_0".into())].into_iter().chain(made);
     let (_, document) = cluster.coordinator.request("GET", "/api/v1/openapi.json", &[], "");
     let mut routes = vec![("post", "/api/v1/agent/exchange"), ("post", "/api/v1/agent/logs")];
@@ -75,9 +63,9 @@ fn every_route_admits_exactly_the_roles_that_it_should(machine: &mut Machine) {
 
 fn a_submitter_changes_only_their_own_runs_and_kinds(machine: &mut Machine) {
     let (_cluster, machine) = Cluster::start(machine, 1, &[]);
-    create(machine, "one", &["--role", "submit"]);
-    create(machine, "one-again", &["--role", "submit", "--owner", "one"]);
-    create(machine, "two", &["--role", "submit"]);
+    create_token(machine, "one", &["--role", "submit"]);
+    create_token(machine, "one-again", &["--role", "submit", "--owner", "one"]);
+    create_token(machine, "two", &["--role", "submit"]);
     machine.write(
         "flow.yaml",
         "tasks: { own: { run: 'true' }, common: { run: 'true', kind: common }, bad: { run: 'false' } }",
@@ -104,8 +92,10 @@ fn a_submitter_changes_only_their_own_runs_and_kinds(machine: &mut Machine) {
 
 fn a_revoked_token_stays_revoked_and_no_token_is_stored(machine: &mut Machine) {
     let (mut cluster, machine) = Cluster::start(machine, 0, &[]);
-    let tokens =
-        [create(machine, "kept", &["--role", "read"]), create(machine, "gone", &["--role", "admin"])];
+    let tokens = [
+        create_token(machine, "kept", &["--role", "read"]),
+        create_token(machine, "gone", &["--role", "admin"]),
+    ];
     machine.highwater(&["tokens", "create", "kept", "--role", "read"]).refused(2, "already");
     ["gone", "agent"]
         .into_iter()
@@ -145,7 +135,7 @@ fn the_last_admin_cannot_be_revoked_and_a_lost_one_can_be_replaced(machine: &mut
 
 fn one_node_cannot_pose_as_another(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 0, &[]);
-    ["own", "other"].into_iter().for_each(|node| _ = create(machine, node, &["--role", "agent"]));
+    ["own", "other"].into_iter().for_each(|node| _ = create_token(machine, node, &["--role", "agent"]));
     let agent = |token| {
         ["agent", "--name", "own", "--state-dir", "node", "--listen", "127.0.0.1:0", "--token-file", token]
     };

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use highwater_common::api::{Booking, BookingList, BookingRequest, Window};
-use highwater_common::units::{self, Cpus, duration};
+use highwater_common::units::{self, Cpus, Time, duration};
 use highwater_scheduler::{Conflict, Wanted};
 use uuid::Uuid;
 
@@ -24,34 +24,46 @@ const MOST_NAMED: usize = 3;
 /// A plan has no time for starting tasks, or for starting the run.
 const SLACK: Duration = Duration::from_secs(2);
 
-fn refusal(conflict: Conflict, wanted: &Wanted, length: Duration) -> ApiError {
+/// Times are shown in whole seconds, and a window that opens where something ends is not free a moment sooner.
+fn rounded_up(time: Time) -> Time {
+    Time::EPOCH + Duration::from_secs((time - Time::EPOCH + Duration::from_micros(999_999)).as_secs())
+}
+
+fn refusal(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -> ApiError {
     let Conflict { alternatives, free: (memory, cpus), others } = conflict;
-    let span = |window: &Window| format!("{:.0} to {:.0}", window.start, window.end);
+    let amount =
+        |memory, cpus| format!("{memory} and {cpus} cpu{}", if cpus == Cpus::ONE { "" } else { "s" });
+    let (free, length) = (amount(memory, cpus), duration::human(length));
     let mut detail = match wanted {
-        Wanted::Anywhere(own, count) => format!("{own} and {count} cpus are not free then"),
+        Wanted::Anywhere(memory, cpus) => format!("there is no room for {} then.", amount(*memory, *cpus)),
         Wanted::Exactly(_) => {
-            format!("what the plan needs for {} is not free in time", duration::human(length))
+            format!("the plan needs {length}, and there is no room for it by the deadline.")
         }
     };
-    detail += &format!(": {memory} and {cpus} cpus are, throughout and on all nodes together.");
-    for other in others.iter().take(MOST_NAMED) {
-        detail += &format!(" {} has the booking {} from {}.", other.owner, other.id, span(&other.window));
+    detail += &format!(" All nodes together have {free} free throughout.");
+    for Booking { id, owner, window: Window { start, end }, .. } in others.iter().take(MOST_NAMED) {
+        detail += &format!(" {owner} has the booking {id} from {start:.0} to {end:.0}.");
     }
-    detail += &match alternatives.iter().map(span).reduce(|all, next| format!("{all}, or from {next}")) {
-        Some(spans) => format!(" It would be free from {spans}"),
+    let start =
+        |it: &Window| format!("{:.0}", if it.start > asked { rounded_up(it.start) } else { it.start });
+    detail += &match alternatives.iter().map(start).reduce(|all, next| format!("{all} or {next}")) {
+        Some(starts) => format!(" It would fit --at {starts}"),
         None => " No other time is known to be free. Book less, or see `highwater nodes`".into(),
     };
     ApiError::conflict(detail).with_alternatives(alternatives)
 }
 
 impl App {
-    /// A booking that the caller may use or cancel.
-    pub(super) async fn own_booking(&self, caller: &Identity, id: String) -> Result<Booking, ApiError> {
+    pub(super) async fn booking(&self, id: String) -> Result<Booking, ApiError> {
         let missing = ApiError::not_found(format!(
             "there is no booking {id}, or it has ended. `highwater book` lists them"
         ));
-        let booking =
-            self.core.ask(move |core, _| core.scheduler.booking(&id).cloned()).await?.ok_or(missing)?;
+        self.core.ask(move |core, _| core.scheduler.booking(&id).cloned()).await?.ok_or(missing)
+    }
+
+    /// A booking that the caller may use or cancel.
+    pub(super) async fn own_booking(&self, caller: &Identity, id: String) -> Result<Booking, ApiError> {
+        let booking = self.booking(id).await?;
         if caller.role != Role::Admin && caller.owner != booking.owner {
             return Err(ApiError::forbidden(format!("the booking {} is {}'s", booking.id, booking.owner)));
         }
@@ -122,7 +134,7 @@ pub async fn create(
         let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
         core.scheduler
             .book(now, (id, caller.owner), &wanted, starts, length)
-            .map_err(|it| refusal(it, &wanted, length))
+            .map_err(|it| refusal(it, &wanted, starts.start, length))
     });
     let booking = booked.await??;
     app.core.synced().await?;

@@ -60,6 +60,9 @@ pub async fn plan(
     Extension(caller): Extension<Identity>,
     body: Bytes,
 ) -> Result<Json<Plan>, ApiError> {
-    let request = app.blocking(move |_| extract::json(&body)).await?;
+    let request: PlanRequest = app.blocking(move |_| extract::json(&body)).await?;
+    if let Some(id) = request.submission.queueing.booking.clone() {
+        app.booking(id).await?;
+    }
     Ok(Json(app.plan(caller.owner, request, false).await?.0))
 }

@@ -33,13 +33,21 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", value_parser = chance, default_value = "90%")]
     confidence: f64,
     /// Set the policies side by side, and with sizes also for nodes of that much memory
-    #[arg(long, value_name = "SIZE,...", num_args = 0..=1, value_delimiter = ',', conflicts_with = "export")]
+    #[arg(long, value_name = "SIZE,...", num_args = 0..=1, value_delimiter = ',', value_parser = size, conflicts_with = "export")]
     compare: Option<Vec<Bytes>>,
     /// Print the DAG as a graph
     #[arg(long, value_name = "FORMAT", ignore_case = true, conflicts_with = "json")]
     export: Option<export::Format>,
     #[command(flatten)]
     client: ClientArgs,
+}
+
+/// In `plan --compare flow.yaml` the file is taken for a size.
+fn size(text: &str) -> Result<Bytes, String> {
+    text.parse::<Bytes>().map_err(|error| match std::path::Path::new(text).is_file() {
+        true => "put the workflow's file before --compare".into(),
+        false => error.to_string(),
+    })
 }
 
 /// `90%`, `90` or `0.9`.

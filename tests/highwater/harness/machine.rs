@@ -123,6 +123,7 @@ impl Machine {
         let settings =
             std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HIGHWATER_"));
         settings.for_each(|(name, _)| _ = command.env_remove(name));
+        command.env_remove("CUDA_VISIBLE_DEVICES");
         command.args(arguments).envs(&self.environment).current_dir(self.root());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

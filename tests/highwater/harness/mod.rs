@@ -4,6 +4,7 @@ mod cluster;
 mod machine;
 mod needs;
 mod results;
+mod tokens;
 
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ pub use cluster::Cluster;
 pub use machine::{Machine, Printed};
 pub use needs::{Need, trials_of};
 pub use results::*;
+pub use tokens::*;
 
 /// Far longer than anything takes, even under emulation. Only a failing test waits it out.
 const PATIENCE: Duration = Duration::from_secs(180);

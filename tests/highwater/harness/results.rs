@@ -1,5 +1,6 @@
 //! Reads the JSON of runs. It stays untyped, so that a renamed key fails a test.
 
+use highwater_common::units::Time;
 use serde_json::Value;
 
 pub fn mebibytes(bytes: &Value) -> f64 {
@@ -21,6 +22,10 @@ pub fn outcomes(task: &Value) -> Vec<&str> {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+pub fn time(value: &Value) -> Time {
+    text(value).to_owned().try_into().unwrap()
 }
 
 pub fn tasks(run: &Value) -> impl Iterator<Item = (&String, &Value)> {
