@@ -1,6 +1,7 @@
 //! `highwater explain`.
 
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use clap::Args;
 use highwater_common::api::{TaskExplanation, TaskState};
@@ -35,6 +36,9 @@ fn in_words(task: &TaskExplanation) {
         line(format_args!("Parents:   {}", task.waits_for.join(", ")));
     }
     match task.start.zip(task.node.as_ref()) {
+        Some((start, node)) if has_yet_to_start && start <= SystemTime::now().into() => {
+            line(format_args!("Start:     as soon as its way is clear, on {node}"))
+        }
         Some((start, node)) if has_yet_to_start => {
             line(format_args!("Start:     in about {}, on {node}", from_now(start)))
         }

@@ -97,6 +97,10 @@ impl Compared {
             (figure(|it| it.makespan_s), figure(|it| it.finish_s), figure(|it| it.lower_bound_s));
         Self { policy, node_memory_bytes, makespan_s, finish_s, lower_bound_s, reason: plan.err() }
     }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
 }
 
 #[derive(Serialize)]

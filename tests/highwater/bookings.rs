@@ -12,6 +12,7 @@ crate::trials! {
         a_task_that_overstays_into_a_booking_is_queued_again_at_no_cost,
         only_its_owner_or_an_admin_uses_or_cancels_a_booking,
         a_workflow_is_booked_what_its_plan_needs_if_the_deadline_allows,
+        a_workflow_is_planned_for_what_is_left_if_its_first_choice_is_taken,
         senseless_bookings_are_refused,
     ],
 }
@@ -32,8 +33,8 @@ fn a_conflict_is_refused_with_windows_that_can_be_had(machine: &mut Machine) {
         cluster.request("POST", "/api/v1/bookings", &[], &json!({ "capacity": wanted }).to_string());
     let (before, after) = (&problem["alternatives"][0], &problem["alternatives"][1]);
     assert_eq!((status, &before["end"], &after["start"]), (409, &first["start"], &first["end"]), "{problem}");
-    let (_, starts) = refusal.stderr.trim().split_once("--at ").unwrap();
-    starts.split(" or ").for_each(|start| _ = book(machine, "800MiB", start));
+    let (_, starts) = refusal.stderr.trim().split_once("would fit from ").unwrap();
+    starts.split(", or from ").for_each(|start| _ = book(machine, "800MiB", start));
     assert_eq!(machine.json(&["book"])["bookings"].as_array().unwrap().len(), 3);
 }
 
@@ -115,6 +116,17 @@ fn a_workflow_is_booked_what_its_plan_needs_if_the_deadline_allows(machine: &mut
     assert_eq!((&part["memory_bytes"], part["cpus"].as_f64()), (&json!(600 << 20), Some(2.0)));
     assert!((time(&first["end"]) - time(&first["start"])).as_secs() > 7200);
     assert_eq!(machine.json(&["book", "flow.yaml", "--by", "+12h"])["start"], first["end"]);
+}
+
+fn a_workflow_is_planned_for_what_is_left_if_its_first_choice_is_taken(machine: &mut Machine) {
+    let (_cluster, machine) = Cluster::start(machine, 2, &[]);
+    machine.write("flow.yaml", "tasks: { t: { run: 'true', memory: 800MiB, duration: 1h } }");
+    let arguments = ["book", "flow.yaml", "--by", "+2h"];
+    let [one, other] = [(); 2].map(|()| machine.json(&arguments));
+    assert_ne!(one["parts"][0]["node"], other["parts"][0]["node"]);
+    machine.highwater(&arguments).refused(2, "no room for it by the deadline");
+    machine.write("flow.yaml", "tasks: { t: { run: 'true', memory: { start: 800MiB }, duration: 1h } }");
+    machine.highwater(&arguments).refused(2, "no room for it by the deadline");
 }
 
 fn senseless_bookings_are_refused(machine: &mut Machine) {

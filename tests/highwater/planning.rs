@@ -74,6 +74,8 @@ fn a_comparison_shows_what_memory_buys_and_what_does_not_fit(machine: &mut Machi
     assert_eq!(find("full-parallel", Value::Null)["makespan_s"], 80.0);
     assert_eq!(find("flow", json!(8_u64 << 30))["makespan_s"], 80.0);
     assert!(text(&find("flow", json!(1 << 30))["reason"]).contains("needs 3 GiB"));
+    on_paper(machine, DIAMOND, "{ name: n1, memory: 1GiB, cpus: 2 }", &["--compare"])
+        .refused(2, "needs 3 GiB");
 }
 
 fn a_task_goes_to_the_node_that_ends_it_first(machine: &mut Machine) {

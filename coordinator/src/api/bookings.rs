@@ -1,5 +1,6 @@
 //! `/api/v1/bookings`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use highwater_common::api::{Booking, BookingList, BookingRequest, Window};
+use highwater_common::api::{
+    BookedPart, Booking, BookingList, BookingRequest, NodeSpec, Plan, PlanRequest, Window,
+};
 use highwater_common::units::{self, Cpus, Time, duration};
 use highwater_scheduler::{Conflict, Wanted};
 use uuid::Uuid;
@@ -41,19 +44,129 @@ fn refusal(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -
         }
     };
     detail += &format!(" All nodes together have {free} free throughout.");
+    if matches!(wanted, Wanted::Anywhere(own, count) if *own <= memory && *count <= cpus) {
+        detail += " No one node has it, and it is split only by whole cpus, each with the same memory.";
+    }
     for Booking { id, owner, window: Window { start, end }, .. } in others.iter().take(MOST_NAMED) {
         detail += &format!(" {owner} has the booking {id} from {start:.0} to {end:.0}.");
     }
     let start =
         |it: &Window| format!("{:.0}", if it.start > asked { rounded_up(it.start) } else { it.start });
-    detail += &match alternatives.iter().map(start).reduce(|all, next| format!("{all} or {next}")) {
-        Some(starts) => format!(" It would fit --at {starts}"),
+    detail += &match alternatives.iter().map(start).reduce(|all, next| format!("{all}, or from {next}")) {
+        Some(starts) => format!(" It would fit from {starts}"),
         None => " No other time is known to be free. Book less, or see `highwater nodes`".into(),
     };
     ApiError::conflict(detail).with_alternatives(alternatives)
 }
 
+/// What the node has left throughout a window, beside a load whose times count from `now`.
+fn left_of(mut node: NodeSpec, load: &[Booking], now: Time, window: Window) -> Option<NodeSpec> {
+    let (from, until) = (Time::EPOCH + (window.start - now), Time::EPOCH + (window.end - now));
+    let overlapping = load.iter().filter(|it| it.window.start < until && from < it.window.end);
+    let parts: Vec<(Window, &BookedPart)> = overlapping
+        .filter_map(|it| Some((it.window, it.parts.iter().find(|part| part.node == node.name)?)))
+        .collect();
+    let whole = node.clone();
+    // The load rises only where something starts.
+    for time in parts.iter().map(|(window, _)| window.start.max(from)).collect::<BTreeSet<_>>() {
+        let open = parts.iter().filter(|(it, _)| (it.start..it.end).contains(&time)).map(|(_, part)| part);
+        let memory = open.clone().fold(whole.memory_bytes, |left, part| left - part.memory_bytes);
+        let cpus = open.clone().fold(whole.cpus, |left, part| left - part.cpus);
+        (node.memory_bytes, node.cpus) = (node.memory_bytes.min(memory), node.cpus.min(cpus));
+        for (name, left) in &mut node.resources {
+            let taken: u64 = open.clone().filter_map(|part| part.resources.get(name)).sum();
+            *left = whole.resources[name].saturating_sub(taken).min(*left);
+        }
+    }
+    Some(node).filter(|node| node.memory_bytes > units::Bytes::ZERO && node.cpus > Cpus::ZERO)
+}
+
+/// A task that is sized by its node takes what a small one has, which may be too little.
+fn starves_a_task(plan: &Plan, nodes: &[NodeSpec], unhindered: &Plan) -> bool {
+    plan.tasks.iter().any(|(name, task)| {
+        unhindered.tasks.get(name).is_some_and(|full| task.memory_bytes < full.memory_bytes)
+            || nodes.iter().any(|node| node.name == task.node && node.cpus < task.cpus)
+    })
+}
+
 impl App {
+    async fn book(
+        &self,
+        owner: String,
+        wanted: Wanted,
+        starts: Window,
+        length: Duration,
+    ) -> Result<Booking, ApiError> {
+        if length < Duration::from_secs(1) || length > LONGEST || starts.start > self.clock.now() + FURTHEST {
+            return Err(ApiError::bad_request(
+                "a booking lasts from 1 s to 90 days, and starts within a year",
+            ));
+        }
+        let booked = self.core.ask(move |core, now| {
+            if core.scheduler.bookings().len() >= MOST_BOOKINGS {
+                return Err(ApiError::conflict(format!(
+                    "there are {MOST_BOOKINGS} bookings already. Cancel some"
+                )));
+            }
+            let mut ids = std::iter::repeat_with(|| format!("{:08x}", Uuid::new_v4().as_fields().0));
+            let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
+            core.scheduler
+                .book(now, (id, owner), &wanted, starts, length)
+                .map_err(|it| refusal(it, &wanted, starts.start, length))
+        });
+        booked.await?
+    }
+
+    async fn book_plan(
+        &self,
+        owner: &str,
+        plan: &Plan,
+        parts: Vec<BookedPart>,
+        within: Window,
+    ) -> Result<Booking, ApiError> {
+        let length = duration::from_seconds(plan.finish_s.max(plan.makespan_s)).saturating_add(SLACK);
+        let (start, deadline) = (within.start.max(self.clock.now()), within.end);
+        if start + length > deadline {
+            return Err(ApiError::conflict(format!(
+                "the plan needs {}, so it cannot end by {deadline:.0}. The earliest is {:.0}",
+                duration::human(length),
+                start + length
+            )));
+        }
+        self.book(owner.into(), Wanted::Exactly(parts), Window { start, end: deadline - length }, length)
+            .await
+    }
+
+    /// Books the plan for idle nodes, or else one for what others leave of them.
+    async fn book_workflow(
+        &self,
+        owner: &str,
+        request: PlanRequest,
+        within: Window,
+    ) -> Result<Booking, ApiError> {
+        let request = PlanRequest { nodes: None, node_memory_bytes: None, ..request };
+        let (unhindered, parts) = self.plan(owner.into(), request.clone(), true).await?;
+        let refusal = match self.book_plan(owner, &unhindered, parts, within).await {
+            Ok(booking) => return Ok(booking),
+            Err(refusal) => refusal,
+        };
+        let (now, whole, load) = (self.core)
+            .ask(|core, now| (now, core.scheduler.nodes_in_service(), core.scheduler.load(now, None)))
+            .await?;
+        let left = move |_: &_| {
+            let left: Vec<_> =
+                whole.iter().filter_map(|node| left_of(node.clone(), &load, now, within)).collect();
+            Ok(Some(left).filter(|left| *left != whole))
+        };
+        let Some(nodes) = self.blocking(left).await? else { return Err(refusal) };
+        match self.plan(owner.into(), PlanRequest { nodes: Some(nodes.clone()), ..request }, true).await {
+            Ok((plan, parts)) if !starves_a_task(&plan, &nodes, &unhindered) => {
+                self.book_plan(owner, &plan, parts, within).await.or(Err(refusal))
+            }
+            _ => Err(refusal),
+        }
+    }
+
     pub(super) async fn booking(&self, id: String) -> Result<Booking, ApiError> {
         let missing = ApiError::not_found(format!(
             "there is no booking {id}, or it has ended. `highwater book` lists them"
@@ -87,56 +200,24 @@ pub async fn create(
     body: Bytes,
 ) -> Result<(StatusCode, Json<Booking>), ApiError> {
     app.require_writable()?;
-    let request = app.blocking(move |_| extract::json(&body)).await?;
-    let (wanted, starts, length) = match request {
+    let booking = match app.blocking(move |_| extract::json(&body)).await? {
         BookingRequest::Capacity { memory_bytes, cpus, start, duration_s } => {
             if memory_bytes == units::Bytes::ZERO || cpus == Cpus::ZERO {
                 return Err(ApiError::bad_request("a booking's memory and cpus must be above zero"));
             }
-            let start = start.unwrap_or(app.clock.now());
-            if start + Duration::from_secs(60) < app.clock.now() {
-                return Err(ApiError::bad_request(format!(
-                    "{start:.0} is past. It is now {:.0}",
-                    app.clock.now()
-                )));
+            let now = app.clock.now();
+            let start = start.unwrap_or(now);
+            if start + Duration::from_secs(60) < now {
+                return Err(ApiError::bad_request(format!("{start:.0} is past. It is now {now:.0}")));
             }
-            (
-                Wanted::Anywhere(memory_bytes, cpus),
-                Window { start, end: start },
-                duration::from_seconds(duration_s),
-            )
+            let (wanted, length) = (Wanted::Anywhere(memory_bytes, cpus), duration::from_seconds(duration_s));
+            app.book(caller.owner, wanted, Window { start, end: start }, length).await?
         }
-        BookingRequest::Workflow { mut plan, not_before, deadline } => {
-            (plan.nodes, plan.node_memory_bytes) = (None, None);
-            let (plan, parts) = app.plan(caller.owner.clone(), *plan, true).await?;
-            let length = duration::from_seconds(plan.finish_s.max(plan.makespan_s)).saturating_add(SLACK);
-            let start = not_before.unwrap_or_default().max(app.clock.now());
-            if start + length > deadline {
-                return Err(ApiError::conflict(format!(
-                    "the plan needs {}, so it cannot end by {deadline:.0}. The earliest is {:.0}",
-                    duration::human(length),
-                    start + length
-                )));
-            }
-            (Wanted::Exactly(parts), Window { start, end: deadline - length }, length)
+        BookingRequest::Workflow { plan, not_before, deadline } => {
+            let within = Window { start: not_before.unwrap_or_default(), end: deadline };
+            app.book_workflow(&caller.owner, *plan, within).await?
         }
     };
-    if length < Duration::from_secs(1) || length > LONGEST || starts.start > app.clock.now() + FURTHEST {
-        return Err(ApiError::bad_request("a booking lasts from 1 s to 90 days, and starts within a year"));
-    }
-    let booked = app.core.ask(move |core, now| {
-        if core.scheduler.bookings().len() >= MOST_BOOKINGS {
-            return Err(ApiError::conflict(format!(
-                "there are {MOST_BOOKINGS} bookings already. Cancel some"
-            )));
-        }
-        let mut ids = std::iter::repeat_with(|| format!("{:08x}", Uuid::new_v4().as_fields().0));
-        let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
-        core.scheduler
-            .book(now, (id, caller.owner), &wanted, starts, length)
-            .map_err(|it| refusal(it, &wanted, starts.start, length))
-    });
-    let booking = booked.await??;
     app.core.synced().await?;
     Ok((StatusCode::CREATED, Json(booking)))
 }

@@ -93,7 +93,7 @@ impl Planner {
         plan(Question { policy, bounds, confidence, ..question }).map_err(Failure::bad_input)
     }
 
-    /// A size that some task does not fit is a result too.
+    /// A size that some task does not fit is a result too, unless there is no other.
     async fn compare(
         &mut self,
         workflow: &Arc<Workflow>,
@@ -110,6 +110,9 @@ impl Planner {
                     planned => Compared::new(policy, size, Ok(planned?)),
                 });
             }
+        }
+        if let Some(cause) = plans.iter().map(Compared::reason).collect::<Option<Vec<_>>>() {
+            return Err(Failure::bad_input(cause.last().copied().unwrap_or_default()));
         }
         Ok(Comparison { confidence: request.confidence.unwrap_or_default(), plans })
     }
