@@ -78,11 +78,14 @@ fn moment(text: &str) -> Result<Time, String> {
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { file, by, at, length, memory, cpus, set, policy, confidence, cancel, client: options } =
         arguments;
+    let mut workflow = None;
     let request = match (file.zip(by), length.zip(memory)) {
         (Some((file, deadline)), _) => {
             let (file, bounds) = (FileArgs { file, set, workdir: None }, BoundArgs { memory, cpus });
             let run = RunArgs { file, bounds, policy, queueing: QueueArgs::default() };
-            let plan = Box::new(super::plan::request(&run, &run.read()?, confidence));
+            let file = run.read()?;
+            let plan = Box::new(super::plan::request(&run, &file, confidence));
+            workflow = Some(file.workflow);
             Some(BookingRequest::Workflow { plan, not_before: at, deadline })
         }
         (None, Some((length, memory_bytes))) => Some(BookingRequest::Capacity {
@@ -94,7 +97,10 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         (None, None) if at.is_none() && memory.is_none() && cpus.is_none() => None,
         (None, None) => return Err(Failure::bad_input("give --memory and --for, or a workflow and --by")),
     };
-    let mut client = Client::connect(&options.target)?;
+    let mut client = match &workflow {
+        Some(workflow) => Client::connect_to_run(&options.target, false, workflow)?,
+        None => Client::connect(&options.target)?,
+    };
     if let Some(request) = request {
         let booking: Booking = client.post(&["bookings"], &request).await?;
         options.show(&booking, |booking| {
