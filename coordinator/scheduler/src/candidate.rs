@@ -15,7 +15,7 @@ use crate::forecast::Passage;
 use crate::lane::Priority;
 use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
-use crate::sharing::{Standing, priority_handicap};
+use crate::sharing::Standing;
 use crate::sizing::{Need, UNKNOWN_DURATION};
 
 /// How many nodes with the same cpus free are compared, where they differ in more than memory.
@@ -44,7 +44,7 @@ impl Candidate {
         if hold.run == self.run {
             self.priority <= hold.priority
         } else {
-            self.standing.goes_before(hold.standing)
+            self.standing.goes_before(&hold.standing)
         }
     }
 
@@ -136,13 +136,12 @@ impl Scheduler {
     pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, need: Need) -> Candidate {
         let (own, view) = (run.task(task), run.workflow.task(task));
         let longest = view.timeout().unwrap_or(Duration::MAX);
-        let handicap = priority_handicap(&run.record) + self.shares.handicap(&run.record.owner);
         Candidate {
             run: run.record.id,
             priority: own.priority,
             pinned: None,
             brings_stage: false,
-            standing: Standing { since: own.blocked_at.unwrap_or(self.now), handicap },
+            standing: self.shares.standing(&run.record, own.blocked_at.unwrap_or(self.now)),
             booking: run.record.booking.clone(),
             // In a simulation every estimate holds.
             firm_for: (self.learns && !view.rerun()).then(|| longest.saturating_add(view.grace())),

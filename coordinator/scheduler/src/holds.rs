@@ -70,7 +70,7 @@ impl Scheduler {
         let hold = Hold {
             run: candidate.run,
             priority: candidate.priority,
-            standing: candidate.standing,
+            standing: candidate.standing.clone(),
             amount: candidate.need.amount.clone(),
         };
         self.cluster.update(node, |node| node.hold = Some(hold));

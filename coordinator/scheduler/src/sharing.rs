@@ -23,17 +23,23 @@ const NOTABLE: Duration = Duration::from_secs(5 * 60);
 pub type Turn = (Time, u64);
 
 /// A waiting task's claim to a hold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Standing {
-    pub since: Time,
-    pub handicap: Duration,
+    since: Time,
+    owner: String,
+    /// Its handicaps, when the claim was made.
+    for_priority: Duration,
+    for_use: Duration,
 }
 
 impl Standing {
     /// Between like runs a hold stays with whoever has it, and they take turns at the next.
-    pub fn goes_before(self, other: Self) -> bool {
-        self.handicap.abs_diff(other.handicap) > NOTABLE
-            && self.since + self.handicap < other.since + other.handicap
+    pub fn goes_before(&self, other: &Self) -> bool {
+        // One owner's use at two different times is no ground to prefer either.
+        let is_one_owner = self.owner == other.owner;
+        let handicap = |it: &Self| it.for_priority + if is_one_owner { Duration::ZERO } else { it.for_use };
+        handicap(self).abs_diff(handicap(other)) > NOTABLE
+            && self.since + handicap(self) < other.since + handicap(other)
     }
 }
 
@@ -64,7 +70,12 @@ impl Shares {
         (*own, self.total) = (*own + change, self.total + change);
     }
 
-    pub fn handicap(&self, owner: &str) -> Duration {
+    pub fn standing(&self, run: &RunRecord, since: Time) -> Standing {
+        let (for_priority, for_use) = (priority_handicap(run), self.handicap(&run.owner));
+        Standing { since, owner: run.owner.clone(), for_priority, for_use }
+    }
+
+    fn handicap(&self, owner: &str) -> Duration {
         let share = self.used.get(owner).map_or(0.0, |used| used / self.total);
         FAIR_SPAN.mul_f64(if share.is_finite() { share.clamp(0.0, 1.0) } else { 0.0 })
     }

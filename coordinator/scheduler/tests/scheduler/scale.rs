@@ -1,5 +1,4 @@
-//! Large queues and clusters. The cost of an event is printed, not asserted:
-//! `cargo test --release -p highwater-scheduler -- --ignored --nocapture cost`.
+//! Large queues and clusters. The `events` benchmark prints what they cost.
 
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use highwater_common::workflow::{Policy, Task};
 use crate::rig::{Rig, node, result, seconds, tasks};
 
 /// What runs out first, the policy, and the keys of every task.
-const LOADS: [(&str, Policy, &str); 9] = [
+pub const LOADS: [(&str, Policy, &str); 9] = [
     ("cpus", Policy::Flow, "memory: 100MiB"),
     ("memory", Policy::Flow, "memory: 3GiB"),
     ("learned memory", Policy::Flow, "kind: k"),
@@ -31,7 +30,7 @@ fn cpu_time() -> Duration {
 }
 
 /// Runs like tasks to their end. Gives the seconds that the submission took, and those for each result.
-fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize) -> (f64, f64) {
+pub fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize) -> (f64, f64) {
     let mut rig = Rig::new([]);
     rig.checker = None;
     for number in 0..nodes {
@@ -63,23 +62,4 @@ fn flood((load, policy, keys): (&str, Policy, &str), count: usize, nodes: usize)
 #[test]
 fn queues_far_longer_than_the_lookahead_run_out_on_many_nodes() {
     LOADS.into_iter().for_each(|load| _ = flood(load, 1000, 50));
-}
-
-#[test]
-#[ignore = "a measurement"]
-fn cost_of_an_event_by_tasks_and_nodes() {
-    for load in LOADS {
-        for (count, nodes) in [(10_000, 10), (100_000, 10), (100_000, 1000)] {
-            // Each report would list all of a node's 10,000 tasks.
-            if load.1 == Policy::FullParallel && nodes == 10 {
-                continue;
-            }
-            let (submission, event) = flood(load, count, nodes);
-            let (milliseconds, microseconds) = (submission * 1e3, event * 1e6);
-            println!(
-                "{:14} {count:6} tasks {nodes:4} nodes: {milliseconds:5.0} ms, then {microseconds:4.0} µs each",
-                load.0
-            );
-        }
-    }
 }
