@@ -17,6 +17,7 @@ use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
 use crate::sharing::Standing;
 use crate::sizing::{Need, UNKNOWN_DURATION};
+use crate::stages::Stages;
 
 /// How many nodes with the same cpus free are compared, where they differ in more than memory.
 const NODE_CHOICES: usize = 64;
@@ -129,8 +130,23 @@ impl Scheduler {
             need.amount.cpus = need.amount.cpus.min(run.pool.capacity().cpus);
         }
         let pinned = planned.filter(|node| need.amount.fits_in(self.cluster[*node].pool.capacity()));
-        let brings_stage = stage_load.is_some();
-        Some(Candidate { pinned, brings_stage, ..self.plain_candidate(&self.runs[&id], task, need) })
+        let (stage_node, run) = (stage_load.map(|(node, _)| node), &self.runs[&id]);
+        let mut candidate =
+            Candidate { pinned, brings_stage: stage_node.is_some(), ..self.plain_candidate(run, task, need) };
+        // A stage has one claim on a node, which cannot make way if any of its tasks cannot.
+        if let Some((node, stage)) = stage_node.zip(run.stages.as_ref().and_then(Stages::current))
+            && !self.booked_nodes.is_empty()
+        {
+            candidate.firm_for = stage.tasks_on(node).filter_map(|mate| self.firm_for(run, mate)).max();
+        }
+        Some(candidate)
+    }
+
+    fn firm_for(&self, run: &Run, task: TaskId) -> Option<Duration> {
+        let view = run.workflow.task(task);
+        // In a simulation every estimate holds.
+        (self.learns && !view.rerun())
+            .then(|| view.timeout().unwrap_or(Duration::MAX).saturating_add(view.grace()))
     }
 
     pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, need: Need) -> Candidate {
@@ -141,10 +157,9 @@ impl Scheduler {
             priority: own.priority,
             pinned: None,
             brings_stage: false,
-            standing: self.shares.standing(&run.record, own.blocked_at.unwrap_or(self.now)),
+            standing: self.shares.standing(run, task),
             booking: run.record.booking.clone(),
-            // In a simulation every estimate holds.
-            firm_for: (self.learns && !view.rerun()).then(|| longest.saturating_add(view.grace())),
+            firm_for: self.firm_for(run, task),
             caution: if self.learns { 1.0 + need.doubt } else { 1.0 },
             unknown_stay: if self.learns { UNKNOWN_STAY.min(longest) } else { UNKNOWN_DURATION },
             need,

@@ -1,7 +1,8 @@
 //! Placement: which ready task starts next.
 //!
-//! Runs take turns, a start each. Within a run, tasks go by its plan or else by upward rank. A task that does not fit has room
-//! held for it on the node where it should fit soonest, and others start there only if they do not delay it.
+//! Runs take turns, a start each. Within a run, tasks go by its plan or else by upward rank. A task that does
+//! not fit has room held for it on the node where it should fit soonest, and others start there only if they
+//! do not delay it.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};

@@ -18,7 +18,7 @@ impl Scheduler {
     pub(crate) fn hold_room(&mut self, now: Time, candidate: &Candidate) {
         let task = candidate.priority.task;
         let Some(run) = self.runs.get_mut(&candidate.run) else { return };
-        run.tasks[task.index()].blocked_at.get_or_insert(now);
+        run.tasks[task.index()].waits_since.get_or_insert(candidate.standing.since);
         let run = &*run;
         // Room that a booking would keep it from is no use to it, and others may as well have it until then.
         let is_in_time = |node: &Node| {

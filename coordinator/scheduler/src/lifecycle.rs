@@ -164,7 +164,7 @@ impl Scheduler {
         }
         run.see(&self.cluster, self.config.oversubscribe);
         run.advance_stages(&self.cluster, &mut self.predictor);
-        run.set_aside_misfits();
+        run.check_newly_ready(self.now);
         let gone: Vec<TaskId> =
             run.holds.keys().copied().filter(|task| run.task(*task).phase != Phase::Ready).collect();
         gone.into_iter().for_each(|task| self.drop_hold(id, task));

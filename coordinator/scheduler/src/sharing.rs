@@ -4,12 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use highwater_common::ids::RunId;
+use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow::PRIORITIES;
 
 use crate::Scheduler;
 use crate::records::RunRecord;
+use crate::run::Run;
 
 /// What one step of priority is worth.
 const PRIORITY_STEP: Duration = Duration::from_secs(15 * 60);
@@ -25,7 +26,7 @@ pub type Turn = (Time, u64);
 /// A waiting task's claim to a hold.
 #[derive(Clone, Debug)]
 pub struct Standing {
-    since: Time,
+    pub since: Time,
     owner: String,
     /// Its handicaps, when the claim was made.
     for_priority: Duration,
@@ -70,9 +71,12 @@ impl Shares {
         (*own, self.total) = (*own + change, self.total + change);
     }
 
-    pub fn standing(&self, run: &RunRecord, since: Time) -> Standing {
-        let (for_priority, for_use) = (priority_handicap(run), self.handicap(&run.owner));
-        Standing { since, owner: run.owner.clone(), for_priority, for_use }
+    /// The wait for its run's turn counts, or a task would have to outwait the same head start twice.
+    pub fn standing(&self, run: &Run, task: TaskId) -> Standing {
+        let (own, owner) = (run.task(task), run.record.owner.clone());
+        let (for_priority, for_use) = (priority_handicap(&run.record), self.handicap(&owner));
+        let since = own.waits_since.unwrap_or(own.ready_at.max(run.turn.0 - for_priority));
+        Standing { since, owner, for_priority, for_use }
     }
 
     fn handicap(&self, owner: &str) -> Duration {

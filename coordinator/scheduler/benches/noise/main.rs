@@ -39,10 +39,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut all = Vec::new();
     for name in &names {
         let read = |kind| fs::read_to_string(Path::new(&folder).join(format!("{name}.{kind}.json")));
-        let source = WorkflowText { text: read("workflow")?, file: Some(name.clone()), set: Default::default() };
-        let (workflow, nodes) = (Arc::new(workflow::read(&source, None)?), read_cluster(&read("cluster")?, name)?);
+        let source =
+            WorkflowText { text: read("workflow")?, file: Some(name.clone()), set: Default::default() };
+        let (workflow, nodes) =
+            (Arc::new(workflow::read(&source, None)?), read_cluster(&read("cluster")?, name)?);
         // A workflow gets the same draws whatever else is in the folder.
-        let mut rng = Rng::with_seed(name.bytes().fold(0, |seed: u64, byte| seed.rotate_left(7) ^ u64::from(byte)));
+        let mut rng =
+            Rng::with_seed(name.bytes().fold(0, |seed: u64, byte| seed.rotate_left(7) ^ u64::from(byte)));
         let trials: Vec<Trial> = (0..seeds).map(|_| trial(&workflow, &nodes, &mut rng)).collect();
         print(name, &trials);
         all.extend(trials);

@@ -114,6 +114,7 @@ impl Run {
 impl Scheduler {
     /// The next review that is due. The run gets no other until [`Self::on_reviewed`] has had this one.
     pub fn take_review(&mut self, now: Time) -> Option<Review> {
+        self.now = now;
         while self.reviews.first().is_some_and(|(due, _)| *due <= now) && !self.cluster.awaits_nodes() {
             let (_, id) = self.reviews.pop_first()?;
             let seen = (self.cluster.shape(), self.load_changes);
@@ -163,10 +164,13 @@ impl Scheduler {
         run.reviews.count += 1;
         self.reviews.insert((now + rest, *id));
         if reviewed.is_searched {
-            let holders: Vec<TaskId> = run.holds.keys().copied().collect();
             let placed = |index: usize| Some((picture.tasks[index]?, picture.nodes[schedule.0[index].site]));
             run.take_route(schedule.order().into_iter().filter_map(placed).collect());
-            holders.into_iter().for_each(|task| self.drop_hold(*id, task));
+            // A hold that was given up here could go to another run, as often as plans change.
+            for (task, node) in &run.holds {
+                let priority = run.task(*task).priority;
+                self.cluster.update(*node, |node| node.hold.iter_mut().for_each(|it| it.priority = priority));
+            }
             self.touched.insert(*id);
         }
     }

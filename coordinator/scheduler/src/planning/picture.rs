@@ -55,7 +55,8 @@ impl Dimensions {
         counts.map(|count| i64::try_from(count).map_or(LARGEST, |count| count.min(LARGEST))).collect()
     }
 
-    fn site(&self, now: Time, node: &Node, run: &Run) -> Site {
+    /// The node from `now` on, which is after `present` for a run whose booking has yet to open.
+    fn site(&self, present: Time, now: Time, node: &Node, run: &Run) -> Site {
         let bookings = node.bookings.iter().filter(|it| Some(&it.id) != run.record.booking.as_ref());
         let booked = bookings
             .clone()
@@ -67,8 +68,10 @@ impl Dimensions {
                 .clone()
                 .any(|booked| claim.booking.as_ref() == Some(&booked.id) && booked.is_open_at(now))
         });
-        let running =
-            unbooked.map(|claim| (0, millis(claim.expected_end(now) - now).max(1), self.of(&claim.amount)));
+        let running = unbooked
+            .map(|claim| (claim.expected_end(present), claim))
+            .filter(|(end, _)| *end >= now)
+            .map(|(end, claim)| (0, millis(end - now).max(1), self.of(&claim.amount)));
         Site {
             capacity: self.of(node.pool.capacity()),
             pace: node.pace,
@@ -102,7 +105,10 @@ impl Scheduler {
         };
         let problem = Problem {
             tasks: Vec::new(),
-            sites: nodes.iter().map(|node| dimensions.site(now, &self.cluster[*node], run)).collect(),
+            sites: nodes
+                .iter()
+                .map(|node| dimensions.site(self.now, now, &self.cluster[*node], run))
+                .collect(),
             reaches: run.lanes.iter().map(reach).collect(),
             bound,
         };

@@ -60,8 +60,10 @@ pub struct TaskRun {
     pub priority: Priority,
     pub lane: usize,
     pub evidence: Evidence,
-    /// When it first found no room, since it was last ready.
-    pub blocked_at: Option<Time>,
+    /// When it last became ready.
+    pub ready_at: Time,
+    /// What its wait counts from, once it has found no room. Other starts of its run then no longer put that off.
+    pub waits_since: Option<Time>,
     kind: usize,
     /// It runs as one of the first of its kind.
     is_on_trial: bool,
@@ -167,7 +169,8 @@ impl Run {
                 priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
                 lane: *constraints.entry(Constraint::of(task)).or_insert(next_lane),
                 evidence: Evidence::default(),
-                blocked_at: None,
+                ready_at: Time::EPOCH,
+                waits_since: None,
                 kind,
                 is_on_trial: false,
                 parents_left: task.parents().len(),

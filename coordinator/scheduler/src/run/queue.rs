@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use highwater_common::ids::TaskId;
-use highwater_common::units::Cpus;
+use highwater_common::units::{Cpus, Time};
 use highwater_common::workflow::{Memory, Policy};
 use highwater_predictor::Predictor;
 
@@ -41,9 +41,10 @@ impl Run {
         too_large.into_iter().for_each(|task| self.admit(task));
     }
 
-    /// Sets aside the newly ready tasks that no node is large enough for.
-    pub fn set_aside_misfits(&mut self) {
+    /// Dates the newly ready tasks, and sets aside those that no node is large enough for.
+    pub fn check_newly_ready(&mut self, now: Time) {
         for task in std::mem::take(&mut self.unchecked) {
+            self.tasks[task.index()].ready_at = now;
             if let (Memory::Fixed(size), Some(most)) =
                 (self.workflow.task(task).memory(), self.lane(task).reach.most_memory())
                 && size > most
@@ -54,7 +55,7 @@ impl Run {
         }
     }
 
-    /// Adopts a plan, whose order becomes that of the queues too. The run's holds must be dropped.
+    /// Adopts a plan, whose order becomes that of the queues too. The run's holds must be given that order.
     pub fn take_route(&mut self, route: VecDeque<(TaskId, NodeIndex)>) {
         for ((task, _), place) in route.iter().rev().zip(0..) {
             self.tasks[task.index()].priority.rank = Reverse(Duration::from_nanos(place));

@@ -50,7 +50,7 @@ impl Run {
                 lane.unprobed.insert(id);
                 self.probing += 1;
             }
-            Phase::Running | Phase::Ended => (task.sized, task.blocked_at) = (None, None),
+            Phase::Running | Phase::Ended => (task.sized, task.waits_since) = (None, None),
             Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked => {}
         }
         self.wake(self.task(id).lane);

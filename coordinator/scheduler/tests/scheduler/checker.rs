@@ -43,7 +43,7 @@ impl Checker {
 
 /// The bytes, thousandths of a cpu and gpus that attempts take together. Those of a `full-parallel` stage on
 /// one node count once, for its cap.
-fn total<'a>(disk: &Disk, attempts: impl Iterator<Item = &'a Started>) -> [u64; 3] {
+pub fn total<'a>(disk: &Disk, attempts: impl Iterator<Item = &'a Started>) -> [u64; 3] {
     let (mut sums, mut stages) = ([0; 3], BTreeSet::new());
     for started in attempts {
         let (id, group) = (started.launch.attempt, started.launch.group);

@@ -2,16 +2,21 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bookings;
 mod checker;
 mod cold_start;
 mod disk;
 mod endings;
+mod explain;
 mod flow;
 mod generate;
 mod memory;
 mod nodes;
+mod noise;
+mod plans;
 mod properties;
 mod rig;
 mod scale;
+mod sharing;
 mod simulation;
 mod stages;

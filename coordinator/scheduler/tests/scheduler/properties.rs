@@ -6,6 +6,7 @@ use fastrand::Rng;
 use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Cap, End};
 use highwater_common::units::Bytes;
+use highwater_scheduler::Review;
 
 use crate::checker::check_end;
 use crate::generate::{self, one_in, seeds};
@@ -13,43 +14,70 @@ use crate::rig::{Rig, Started, result};
 
 #[test]
 fn random_runs_keep_their_order_never_overfill_a_node_and_end() {
-    for seed in seeds(400) {
-        let rng = &mut Rng::with_seed(seed.0);
-        let nodes = generate::cluster(rng);
-        let mut absent = nodes.clone();
-        let mut rig = Rig::new(absent.split_off(rng.usize(..nodes.len())));
-        let (mut unsubmitted, mut runs) = (rng.usize(1..=4), Vec::new());
-        while unsubmitted > 0 || rig.scheduler.live_runs() > 0 {
-            let attempts: Vec<Started> = rig.attempts().cloned().collect();
-            if unsubmitted > 0 && (attempts.is_empty() || one_in(rng, 4)) {
-                let workflow = generate::workflow(rng, &nodes, 30);
-                runs.push(rig.submit_with(workflow, |record| generate::options(rng, record)));
-                unsubmitted -= 1;
-            } else if let Some(spec) = absent.pop_if(|_| attempts.is_empty() || one_in(rng, 6)) {
-                rig.join(spec);
-            } else if attempts.is_empty() {
-                // Only a retry's delay, or the next report of a node that declined, is worth waiting for.
-                let before = rig.started.len();
-                rig.pass(Duration::from_secs(4));
-                assert!(rig.started.len() > before || rig.scheduler.live_runs() == 0, "idle with work to do");
-            } else if one_in(rng, 150) {
-                rig.cancel(runs[rng.usize(..runs.len())]);
-            } else if one_in(rng, 60) {
-                rig.restart();
-            } else {
-                rig.pass(Duration::from_millis(rng.u64(..3000)));
-                act_on(&mut rig, &attempts[rng.usize(..attempts.len())], rng);
+    seeds(400).for_each(|seed| random_runs(&mut Rng::with_seed(seed.0), false));
+}
+
+#[test]
+fn so_do_runs_that_follow_plans_which_arrive_late_while_nodes_come_and_go() {
+    seeds(60).for_each(|seed| random_runs(&mut Rng::with_seed(seed.0), true));
+}
+
+fn random_runs(rng: &mut Rng, is_planned: bool) {
+    let nodes = generate::cluster(rng);
+    let mut absent = nodes.clone();
+    let mut rig = Rig::new(absent.split_off(rng.usize(..nodes.len())));
+    let (mut unsubmitted, mut runs, mut under_way) = (rng.usize(1..=4), Vec::new(), Vec::new());
+    while unsubmitted > 0 || rig.scheduler.live_runs() > 0 {
+        if is_planned {
+            exchange_reviews(&mut rig, &mut under_way, rng);
+        }
+        let attempts: Vec<Started> = rig.attempts().cloned().collect();
+        // A plan is followed only while no other run waits.
+        if unsubmitted > 0 && (attempts.is_empty() || one_in(rng, if is_planned { 20 } else { 4 })) {
+            let mut workflow = generate::workflow(rng, &nodes, if is_planned { 16 } else { 30 });
+            for task in workflow.tasks.iter_mut().filter(|_| is_planned) {
+                task.settings.duration = Some(Duration::from_millis(rng.u64(20..400)));
             }
-            assert!(rig.started.len() < 2000, "it goes on without end");
+            runs.push(rig.submit_with(workflow, |record| generate::options(rng, record)));
+            unsubmitted -= 1;
+        } else if let Some(spec) = absent.pop_if(|_| attempts.is_empty() || one_in(rng, 6)) {
+            rig.join(spec);
+        } else if attempts.is_empty() {
+            // Only a retry's delay, or the next report of a node that declined, is worth waiting for.
+            let before = rig.started.len();
+            rig.pass(Duration::from_secs(4));
+            assert!(rig.started.len() > before || rig.scheduler.live_runs() == 0, "idle with work to do");
+        } else if one_in(rng, 150) {
+            rig.cancel(runs[rng.usize(..runs.len())]);
+        } else if one_in(rng, 60) {
+            under_way.clear();
+            rig.restart();
+        } else if is_planned && one_in(rng, 15) {
+            let name = rng.choice(rig.agents.keys()).unwrap().clone();
+            absent.push(rig.leave(&name));
+        } else {
+            rig.pass(Duration::from_millis(rng.u64(..if is_planned { 400 } else { 3000 })));
+            act_on(&mut rig, &attempts[rng.usize(..attempts.len())], rng);
         }
-        runs.iter().for_each(|run| check_end(&rig.disk, *run));
-        for node in rig.scheduler.nodes() {
-            assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
-        }
+        assert!(rig.started.len() < 2000, "it goes on without end");
+    }
+    runs.iter().for_each(|run| check_end(&rig.disk, *run));
+    for node in rig.scheduler.nodes() {
+        assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
     }
 }
 
-fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
+/// Takes the reviews that are due, and hands back some, in any order.
+fn exchange_reviews(rig: &mut Rig, under_way: &mut Vec<Review>, rng: &mut Rng) {
+    under_way.extend(std::iter::from_fn(|| rig.scheduler.take_review(rig.now)));
+    while !under_way.is_empty() && rng.bool() {
+        let review = under_way.swap_remove(rng.usize(..under_way.len()));
+        rig.scheduler.on_reviewed(rig.now, &review.run());
+        rig.step();
+    }
+}
+
+pub fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
     let outcome = match rng.u8(..24) {
         _ if started.is_stopping && rng.bool() => Outcome::Cancelled,
         0 | 1 => return rig.end_attempt(started, End::Declined),

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_common::api::{NodeSpec, RunState, TaskState, WorkflowText};
+use highwater_common::api::{Booking, NodeSpec, RunState, TaskState, Window, WorkflowText};
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{AttemptResult, End, Ended, Launch, Offer, Probed, Report, Stamp, Usage};
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{self, Workflow};
 use highwater_scheduler::records::{RunRecord, TaskRecord};
-use highwater_scheduler::{Changes, Config, RunSource, Scheduler};
+use highwater_scheduler::{Changes, Config, Conflict, RunSource, Scheduler, Wanted};
 use uuid::Uuid;
 
 use crate::checker::Checker;
@@ -19,6 +19,10 @@ use crate::disk::Disk;
 
 pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+pub fn at(second: u64) -> Time {
+    Time::EPOCH + seconds(second)
 }
 
 pub fn node(name: &str, mebibytes: u64, cpus: u32) -> NodeSpec {
@@ -76,6 +80,8 @@ pub struct Rig {
     pub checker: Option<Checker>,
     /// Records pile up unsynced, and a restart loses them.
     pub is_disk_stalled: bool,
+    /// [`Self::play`] runs each review as it comes due.
+    pub reviews: bool,
     unsynced: Vec<Changes>,
     config: Config,
     reports: u64,
@@ -98,6 +104,7 @@ impl Rig {
             started,
             checker,
             is_disk_stalled: false,
+            reviews: false,
             unsynced: Vec::new(),
             config,
             reports: 0,
@@ -137,6 +144,38 @@ impl Rig {
 
     pub fn cancel(&mut self, run: RunId) {
         self.scheduler.on_cancel(run);
+        self.step();
+    }
+
+    /// Has a node's agent stop, with all that runs there.
+    pub fn leave(&mut self, name: &NodeName) -> NodeSpec {
+        let report = Report { leaving: true, ..self.next_report(name, Vec::new()) };
+        let agent = self.agents.remove(name).unwrap();
+        self.scheduler.on_report(self.now, report).unwrap();
+        self.step();
+        agent.spec
+    }
+
+    /// Books so much for ann, from exactly `start`.
+    pub fn book(
+        &mut self,
+        mebibytes: u64,
+        cpus: u32,
+        start: Time,
+        length: Duration,
+    ) -> Result<Booking, Conflict> {
+        self.reports += 1;
+        let names = (format!("b{}", self.reports), "ann".into());
+        let wanted = Wanted::Anywhere(Bytes::mib(mebibytes), Cpus::whole(cpus));
+        let booking = self.scheduler.book(self.now, names, &wanted, Window { start, end: start }, length);
+        self.step();
+        booking
+    }
+
+    pub fn review(&mut self) {
+        while let Some(review) = self.scheduler.take_review(self.now) {
+            self.scheduler.on_reviewed(self.now, &review.run());
+        }
         self.step();
     }
 
@@ -311,6 +350,36 @@ impl Rig {
             let Some(next) = self.attempts().min_by_key(|it| end(it)).cloned() else { return };
             self.pass(end(&next) - self.now);
             self.end_attempt(&next, End::Ran(Box::new(result(Outcome::Succeeded))));
+        }
+    }
+
+    /// Ends the attempts that their nodes have been told to end.
+    pub fn obey(&mut self) {
+        loop {
+            let Some(stopping) = self.attempts().find(|it| it.is_stopping).cloned() else { return };
+            self.end_attempt(&stopping, End::Ran(Box::new(result(Outcome::Cancelled))));
+        }
+    }
+
+    /// Goes on to `until`. Each attempt succeeds after its `length`, unless it is told to end.
+    pub fn play(&mut self, until: Time, length: impl Fn(&Started) -> Duration) {
+        loop {
+            if self.reviews {
+                self.review();
+            }
+            self.obey();
+            let end = |it: &Started| it.at + length(it);
+            let next = self.attempts().min_by_key(|it| end(it)).cloned();
+            match next {
+                Some(next) if end(&next) <= self.now => {
+                    self.end_attempt(&next, End::Ran(Box::new(result(Outcome::Succeeded))));
+                }
+                _ if self.now >= until => return,
+                next => {
+                    let events = next.iter().map(end).chain(self.scheduler.next_timer());
+                    self.pass(events.fold(until, Time::min) - self.now);
+                }
+            }
         }
     }
 

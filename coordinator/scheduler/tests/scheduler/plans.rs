@@ -1,0 +1,51 @@
+//! Searched plans, on paper and in live runs.
+
+use highwater_common::api::NodeSpec;
+use highwater_common::workflow::Policy;
+
+use crate::rig::{Rig, at, many, node, seconds, tasks};
+use crate::stages::plan;
+
+#[test]
+fn a_task_goes_to_the_node_where_it_ends_first() {
+    let nodes = [node("a", 512, 1), NodeSpec { speed: Some(4.0), ..node("fast", 256, 1) }];
+    let on_fast = |count| {
+        let planned =
+            plan(&tasks(&many("t", count, "memory: 10MiB, duration: 40s")), Policy::Flow, &nodes).unwrap();
+        (planned.tasks.values().filter(|task| task.node.as_str() == "fast").count(), planned.makespan_s)
+    };
+    // The third waits for the fast node, while the other stands idle.
+    assert_eq!([1, 3, 5].map(on_fast), [(1, 10.0), (3, 30.0), (4, 40.0)]);
+}
+
+#[test]
+fn a_live_run_that_follows_its_plan_ends_sooner_than_by_rank() {
+    // Longest first puts 3 + 2 + 2 on one cpu, where 3 + 3 and 2 + 2 + 2 would do.
+    let keys = |duration| format!("memory: 10MiB, duration: {duration}s, after: [head]");
+    let lines =
+        many("long", 2, &keys(3)) + &many("short", 3, &keys(2)) + "head: { memory: 10MiB, duration: 1s }";
+    let end = |is_reviewed| {
+        let mut rig = Rig::new([node("a", 256, 2)]);
+        let run = rig.submit(&lines);
+        if is_reviewed {
+            rig.review();
+        }
+        rig.run_out();
+        rig.disk.runs[&run].ended_at.unwrap()
+    };
+    assert_eq!([false, true].map(end), [at(8), at(7)]);
+}
+
+#[test]
+fn a_plan_waits_for_a_booking_that_is_in_the_way() {
+    let mut rig = Rig::new([node("a", 256, 2)]);
+    rig.book(256, 2, at(15), seconds(100)).unwrap();
+    let run = rig.submit(
+        "first: { memory: 10MiB, duration: 10s }\nsecond: { memory: 10MiB, duration: 10s, after: [first] }",
+    );
+    rig.reviews = true;
+    rig.review();
+    assert!(rig.scheduler.summary(run).unwrap().finish_estimate.unwrap().expected_at > at(115));
+    rig.play(at(200), |_| seconds(10));
+    assert_eq!(rig.last("second").at, at(115));
+}
