@@ -210,12 +210,24 @@ impl Scheduler {
                 if delivery == Delivery::Withheld {
                     self.on_declined(index, attempt, None);
                 } else {
-                    self.cluster.update(index, |node| {
-                        node.attempts.entry(attempt).and_modify(|it| it.makes_way = true).key().task
-                    });
-                    self.defer(index, attempt, Delivery::Stopping);
+                    self.make_way(index, attempt);
                 }
             }
         }
+    }
+
+    fn make_way(&mut self, index: NodeIndex, attempt: AttemptId) {
+        let grown = self.cluster.update(index, |node| {
+            let placed = node.attempts.get_mut(&attempt)?;
+            placed.makes_way = true;
+            Some(node.claims[&placed.claim].amount.memory).filter(|has| *has > placed.record.claim.memory)
+        });
+        // At its first size it would fit beside the booking again, and grow again, for as long as that is open.
+        if let Some(run) = self.runs.get_mut(&attempt.run).filter(|_| grown.is_some()) {
+            let record = run.record_mut(attempt.task);
+            record.exceeded = record.exceeded.max(grown);
+            self.touched.insert(attempt.run);
+        }
+        self.defer(index, attempt, Delivery::Stopping);
     }
 }

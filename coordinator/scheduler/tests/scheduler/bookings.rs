@@ -6,6 +6,7 @@ use fastrand::Rng;
 use highwater_common::api::{Booking, RunState, Window};
 use highwater_common::ids::RunId;
 use highwater_common::units::{Bytes, Cpus, Time};
+use highwater_common::workflow::Policy;
 
 use crate::checker::{check_end, total};
 use crate::generate::{self, one_in, seeds};
@@ -182,4 +183,27 @@ fn a_booked_runs_estimate_leaves_out_work_that_ends_before_the_booking_opens() {
     rig.review();
     let expected = rig.scheduler.summary(run).unwrap().finish_estimate.unwrap().expected_at;
     assert!((at(1015)..at(1025)).contains(&expected), "{expected}");
+}
+
+#[test]
+fn a_task_that_grew_into_a_booking_does_not_start_again_as_small() {
+    let mut rig = Rig::new([node("a", 1000, 4)]);
+    rig.book(700, 2, at(0), seconds(100)).unwrap();
+    rig.submit("grows: { memory: { start: 100MiB } }");
+    rig.set_use(&rig.last("grows"), Bytes::mib(400));
+    rig.play(at(100), |_| seconds(1000));
+    let again = rig.last("grows");
+    assert_eq!(again.at, at(100));
+    assert!(again.reserved >= Bytes::mib(400));
+}
+
+#[test]
+fn a_full_parallel_stage_with_a_task_that_cannot_make_way_waits_for_the_booking() {
+    let mut rig = Rig::new([node("a", 1000, 4)]);
+    rig.book(700, 2, at(100), seconds(100)).unwrap();
+    let lines =
+        "first: { memory: 300MiB, duration: 9s }\nonce: { memory: 300MiB, duration: 1s, rerun: false }";
+    rig.submit_with(tasks(lines), |record| record.policy = Policy::FullParallel);
+    rig.play(at(200), |_| seconds(1000));
+    assert_eq!(rig.last("once").at, at(200));
 }

@@ -16,7 +16,7 @@ fn with_wrong_durations_flow_beats_first_come_first_fit_and_its_estimate_holds_n
     for _ in 0..40 {
         let line = |task: usize| {
             let parent =
-                (task > 0 && rng.bool()).then(|| format!("t{}", rng.usize(..task))).unwrap_or_default();
+                if task > 0 && rng.bool() { format!("t{}", rng.usize(..task)) } else { String::new() };
             let (memory, duration) = (rng.u32(10..160), rng.u32(20..100));
             format!("t{task}: {{ memory: {memory}MiB, duration: {duration}ms, after: [{parent}] }}\n")
         };
