@@ -13,8 +13,10 @@ use bench::{Bench, HIGHWATER};
 use highwater_common::units::Bytes;
 use serde_json::{Value, json};
 
-/// Durations are scaled so that `flow` plans about this many seconds.
+/// Durations are scaled so that `flow` plans at least this many seconds,
 const PLANNED_SECONDS: f64 = 30.0;
+/// and this many for each GiB of all tasks, since the time to allocate does not scale.
+const SECONDS_PER_GIB: f64 = 3.0;
 const AS_TASK: &str = "as-task";
 /// What the task's process needs besides its allocation.
 const OWN_NEED: u64 = 2 << 20;
@@ -30,12 +32,15 @@ fn read(path: &str) -> Value {
     serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 
+fn memory(task: &Value) -> Bytes {
+    task["memory"].as_str().unwrap().parse().unwrap()
+}
+
 fn scaled(mut workflow: Value, scale: f64) -> Value {
     for task in workflow["tasks"].as_object_mut().unwrap().values_mut() {
         let seconds: f64 = task["duration"].as_str().unwrap().trim_end_matches('s').parse().unwrap();
         let millis = (seconds * scale * 1000.0).ceil();
-        let memory: Bytes = task["memory"].as_str().unwrap().parse().unwrap();
-        let bytes = (memory.0 / 20 * 19).saturating_sub(OWN_NEED);
+        let bytes = (memory(task).0 / 20 * 19).saturating_sub(OWN_NEED);
         task["duration"] = format!("{millis}ms").into();
         task["run"] =
             json!([std::env::current_exe().unwrap(), AS_TASK, bytes.to_string(), millis.to_string()]);
@@ -74,12 +79,14 @@ fn compare(path: &str) -> f64 {
     let [node] = cluster["nodes"].as_array().unwrap().as_slice() else {
         panic!("{path} is not for one node")
     };
-    let scale = PLANNED_SECONDS / planned_seconds(&workflow, &cluster);
+    let total: Bytes = workflow["tasks"].as_object().unwrap().values().map(memory).sum();
+    let wanted = PLANNED_SECONDS.max(total.0 as f64 / f64::from(1 << 30) * SECONDS_PER_GIB);
+    let scale = wanted / planned_seconds(&workflow, &cluster);
     let workflow = scaled(workflow, scale);
     let planned = planned_seconds(&workflow, &cluster);
     println!(
         "\n{}: {} tasks, planned {planned:.1} s",
-        workflow["name"],
+        workflow["name"].as_str().unwrap_or(path),
         workflow["tasks"].as_object().unwrap().len()
     );
     let [flow, stages, _] = ["flow", "c-idm", "full-parallel"].map(|policy| {

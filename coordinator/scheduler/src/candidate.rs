@@ -9,7 +9,7 @@ use highwater_common::units::{Time, duration};
 use highwater_common::workflow::Policy;
 
 use crate::Scheduler;
-use crate::bookings::{Admission, UNKNOWN_STAY};
+use crate::bookings::{Admission, UNKNOWN_STAY, UNLIMITED_STAY};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::forecast::Passage;
 use crate::lane::Priority;
@@ -32,7 +32,7 @@ pub struct Candidate {
     pub brings_stage: bool,
     pub standing: Standing,
     booking: Option<String>,
-    /// For a task that may not be started twice: the longest that it can stay.
+    /// For a task that may not be started twice: the longest that it counts as staying.
     firm_for: Option<Duration>,
     /// How long it counts as staying, beside a booking: so many times its duration, or else so long.
     caution: f64,
@@ -56,7 +56,7 @@ impl Candidate {
         }
         let likely =
             self.need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * node.pace * self.caution));
-        let stay = Window { start, end: start + self.firm_for.or(likely).unwrap_or(self.unknown_stay) };
+        let stay = Window { start, end: start + self.firm_for.max(likely).unwrap_or(self.unknown_stay) };
         node.admission(now, stay, (&self.need.amount, self.booking.as_deref()), self.firm_for.is_some())
     }
 
@@ -146,7 +146,7 @@ impl Scheduler {
         let view = run.workflow.task(task);
         // In a simulation every estimate holds.
         (self.learns && !view.rerun())
-            .then(|| view.timeout().unwrap_or(Duration::MAX).saturating_add(view.grace()))
+            .then(|| view.timeout().unwrap_or(UNLIMITED_STAY).saturating_add(view.grace()))
     }
 
     pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, need: Need) -> Candidate {

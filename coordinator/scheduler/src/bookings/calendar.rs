@@ -9,11 +9,13 @@ use highwater_common::units::{Bytes, Cpus, Time};
 
 use crate::Scheduler;
 use crate::amount::Amount;
-use crate::node::Node;
+use crate::node::{Claim, Node};
 use crate::records::Record;
 
 /// How many starts are tried on each side of the one that was asked for.
 const MOST_TRIES: usize = 256;
+/// An overdue attempt's expected end recedes, so an offer must leave time to be taken up.
+const OVERDUE_MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub enum Wanted {
@@ -104,9 +106,9 @@ impl Scheduler {
     /// The starts at which a window can first be free: now, and wherever something ends or it just ends before one.
     fn edges(&self, now: Time, length: Duration) -> BTreeSet<Time> {
         let claims = self.cluster.usable().flat_map(|(_, node)| node.claims.values());
-        // An overdue attempt's expected end recedes, so those are given a little longer.
-        let ends =
-            claims.map(|claim| claim.firm_until.unwrap_or(claim.expected_end(now + Duration::from_secs(60))));
+        let seen_from =
+            |claim: &Claim| if claim.since + claim.expected > now { now } else { now + OVERDUE_MARGIN };
+        let ends = claims.map(|claim| claim.firm_until.unwrap_or(claim.expected_end(seen_from(claim))));
         let around = self.bookings.values().flat_map(|it| [it.window.end, it.window.start - length]);
         ends.chain(around)
             .chain([now])

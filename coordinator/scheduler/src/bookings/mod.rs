@@ -19,6 +19,8 @@ use crate::{Scheduler, Timer};
 
 /// A task of unknown duration may start this long before a booking that needs its room.
 pub const UNKNOWN_STAY: Duration = Duration::from_secs(3600);
+/// The same for one that cannot be requeued and has no timeout. Without a bound, any booking would keep it out.
+pub const UNLIMITED_STAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A booking's part of one node.
 #[derive(Clone, Debug)]
