@@ -16,9 +16,9 @@ use highwater_common::units::Bytes;
 pub fn facts(path: &Path) -> io::Result<FileFacts> {
     let top = fs::metadata(path)?;
     if !top.is_dir() {
-        return Ok(FileFacts { size: Bytes(top.len()), modified_ns: modified_ns(&top) });
+        return Ok(FileFacts { size: Bytes(top.len()), modified_ns: modified_ns(&top), digest: 0 });
     }
-    let mut total = FileFacts { size: Bytes::ZERO, modified_ns: modified_ns(&top) };
+    let mut total = FileFacts { size: Bytes::ZERO, modified_ns: modified_ns(&top), digest: 0 };
     // Bind mounts can make a circle without any link.
     let mut seen = HashSet::from([(top.dev(), top.ino())]);
     let mut folders = vec![path.to_owned()];

@@ -290,11 +290,11 @@ impl<L: Link> Agent<L> {
 
 fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed {
     let workdir = state.workdir(probe.run, &probe.workdir);
-    let look = || probe.paths.iter().map(|path| files::facts(&workdir.join(path)).ok()).collect();
+    let look = || probe.paths.iter().map(|path| files::facts(&workdir.join(path.text())).ok()).collect();
     let account = probe.user.as_deref().or(default_user).map_or(Ok(None), Account::find);
     let files = account.ok().and_then(|account| acting_as(account.as_ref(), look).ok());
     let files = files.unwrap_or_else(|| vec![None; probe.paths.len()]);
-    Probed { run: probe.run, task: probe.task, files }
+    Probed { run: probe.run, task: probe.task, files, listings: Vec::new() }
 }
 
 async fn send_log(link: Arc<impl Link>, state: Arc<StateDir>, asked: LogRequest) {

@@ -144,7 +144,7 @@ fn prepare_files(launch: &Launch, workdir: &Path, umask: u32) -> Result<Prepared
     let refuse = |role, name: &str, error| NotStarted::because(trouble(role, name, &error));
     fs::metadata(workdir).map_err(|error| unusable_workdir(workdir, &error))?;
     let mut prepared = Prepared::default();
-    for input in &launch.inputs {
+    for input in launch.inputs.iter().map(highwater_common::workflow::Input::text) {
         match files::facts(&workdir.join(input)) {
             Ok(facts) => *prepared.found.input_size.get_or_insert_default() += facts.size,
             Err(error) if launch.inputs_required => return Err(refuse("input", input, error)),
@@ -253,7 +253,7 @@ mod tests {
     #[test]
     fn a_missing_input_stops_only_a_task_that_requires_it() {
         let root = tree(&[("here", "12345")]);
-        let required = Launch { inputs: names(&["here", "gone"]), ..launch(1) };
+        let required = Launch { inputs: vec!["here".into(), "gone".into()], ..launch(1) };
         let failure = prepare_files(&required, root.path(), 0).err().unwrap();
         assert_eq!(failure.reason, "could not start: its input gone is missing");
         let prepared = prepare_files(&Launch { inputs_required: false, ..required }, root.path(), 0).unwrap();

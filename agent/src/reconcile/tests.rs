@@ -155,11 +155,18 @@ fn a_grown_reservation_is_news_and_a_change_of_use_is_not() {
 fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
     let mut agent = agent();
     let AttemptId { run, task, .. } = attempt(1);
-    let probes = vec![Probe { run, task, workdir: launch(1).workdir, paths: Vec::new(), user: None }];
+    let probes = vec![Probe {
+        run,
+        task,
+        workdir: launch(1).workdir,
+        paths: Vec::new(),
+        sources: Vec::new(),
+        user: None,
+    }];
     let asked =
         |agent: &mut _| exchange(agent, Orders { probes: probes.clone(), ..Orders::default() }).probes.len();
     assert_eq!((asked(&mut agent), asked(&mut agent)), (1, 0));
-    agent.on_probed(vec![Probed { run, task, files: Vec::new() }]);
+    agent.on_probed(vec![Probed { run, task, files: Vec::new(), listings: Vec::new() }]);
     assert_eq!(asked(&mut agent), 1);
 }
 

@@ -38,7 +38,7 @@ impl<'a> Linker<'a> {
             let inputs = if outputs.is_empty() { &[] } else { self.workflow.task(id).inputs() };
             for input in inputs {
                 let known = parents.len();
-                parents.extend(outputs.writers(self.key(id, input)).filter(|writer| *writer != id));
+                parents.extend(outputs.writers(self.key(id, input.text())).filter(|writer| *writer != id));
                 self.count_edges(id, parents.len() - known, &mut edges)?;
             }
             parents.sort_unstable();
@@ -73,7 +73,8 @@ impl<'a> Linker<'a> {
         let mut bytes = 0;
         for id in self.workflow.task_ids() {
             let task = self.workflow.task(id);
-            let paths = task.inputs().iter().chain(task.outputs());
+            let paths =
+                task.inputs().iter().map(super::Input::text).chain(task.outputs().iter().map(String::as_str));
             bytes += paths.map(|path| size_of::<String>() + task.workdir().len() + path.len()).sum::<usize>();
             if bytes > MAX_EXPANSION_BYTES {
                 let limit = Bytes(MAX_EXPANSION_BYTES as u64);
@@ -205,7 +206,13 @@ impl<'a> Linker<'a> {
         for (&id, &parent) in cycle.iter().zip(cycle.iter().cycle().skip(1)).take(CYCLE_SHOWN) {
             path += &format!(" -> `{}`", self.name(parent));
             let named = self.tie(id, |ties| ties.after).find(|item| item.scalar() == Some(self.name(parent)));
-            let mut inputs = self.workflow.task(id).inputs().iter().zip(self.tie(id, |ties| ties.inputs));
+            let mut inputs = self
+                .workflow
+                .task(id)
+                .inputs()
+                .iter()
+                .map(super::Input::text)
+                .zip(self.tie(id, |ties| ties.inputs));
             let read =
                 inputs.find(|(input, _)| outputs.writers(self.key(id, input)).any(|task| task == parent));
             if let Some((input, _)) = read {

@@ -29,3 +29,15 @@ pub const MAX_FEATURES: usize = 64;
 
 /// The faults that one error lists.
 pub const MAX_FAULTS: usize = 20;
+
+/// The items of one `foreach`, with its axes multiplied, and the matches of one glob.
+pub const MAX_ITEMS: usize = 1_000_000;
+
+/// A file of lines or a sheet, and the paths that one glob matches.
+pub const MAX_LISTING_BYTES: usize = 32 << 20;
+
+/// The parts of one `split`.
+pub const MAX_PARTS: u32 = 10_000;
+
+/// The steps of one `pipe`.
+pub const MAX_STEPS: usize = 32;

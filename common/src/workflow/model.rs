@@ -66,7 +66,7 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workdir: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub inputs: Option<Box<[String]>>,
+    pub inputs: Option<Box<[Input]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Box<[String]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +109,57 @@ pub enum Command {
     Shell(String),
     /// Never empty.
     Argv(Vec<OsText>),
+}
+
+/// A file or folder that a task reads, or all those that match a pattern.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Input {
+    Path(String),
+    /// With `*`, `?`, `[…]` and `**`. One of those characters in brackets stands for itself.
+    Glob {
+        glob: String,
+    },
+}
+
+impl Input {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Path(text) | Self::Glob { glob: text } => text,
+        }
+    }
+}
+
+impl From<&str> for Input {
+    fn from(path: &str) -> Self {
+        Self::Path(path.into())
+    }
+}
+
+/// Where a file may be cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cut {
+    Bytes,
+    /// After every so many lines, counted from the file's start.
+    Lines(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Container {
+    pub root: Root,
+    /// Further paths of the node that it sees, at the same place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub binds: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    /// For Apptainer: a path or a URI.
+    Image(String),
+    /// For bubblewrap.
+    Folder(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -236,7 +287,7 @@ impl<'a> TaskView<'a> {
         self.get(|settings| settings.workdir.as_deref()).unwrap_or_default()
     }
 
-    pub fn inputs(self) -> &'a [String] {
+    pub fn inputs(self) -> &'a [Input] {
         self.get(|settings| settings.inputs.as_deref()).unwrap_or_default()
     }
 

@@ -98,7 +98,10 @@ impl SettingsReader<'_> {
         match entry.name {
             "run" => settings.run = Some(self.command(value)?),
             "after" => ties.after = Some(value),
-            "inputs" => (settings.inputs, ties.inputs) = (Some(self.paths(value)?), Some(value)),
+            "inputs" => {
+                (settings.inputs, ties.inputs) =
+                    (Some(self.paths(value)?.into_iter().map(super::Input::Path).collect()), Some(value))
+            }
             "outputs" => (settings.outputs, ties.outputs) = (Some(self.paths(value)?), Some(value)),
             "memory" => settings.memory = Some(memory(value)?),
             "cpus" => settings.cpus = Some(value.cpus()?),

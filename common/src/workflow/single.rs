@@ -15,7 +15,8 @@ pub fn single_command(command: &SingleCommand) -> Result<Workflow, WorkflowError
     check(command).map_err(WorkflowError::plain)?;
     let settings = Settings {
         run: Some(Command::Argv(command.argv.clone())),
-        inputs: (!command.inputs.is_empty()).then(|| command.inputs.as_slice().into()),
+        inputs: (!command.inputs.is_empty())
+            .then(|| command.inputs.iter().map(|path| path.as_str().into()).collect()),
         kind: command.kind.as_deref().map(Box::from),
         memory: command.memory_bytes.map(Memory::Fixed),
         cpus: command.cpus,

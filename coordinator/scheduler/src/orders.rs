@@ -54,6 +54,10 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
         argv: argv(task),
+        passes_inputs: false,
+        wrap: Default::default(),
+        pipe: Vec::new(),
+        scratch: None,
         workdir: run.workdir(attempt.id.task),
         user: run.record.user.clone(),
         caller: run.caller.clone(),
@@ -83,7 +87,11 @@ fn argv(task: TaskView) -> Vec<OsText> {
         (Some(Command::Shell(text)), None) => {
             let script = format!(
                 "{}{}{text}",
-                bash_array("inputs", task.inputs(), text),
+                bash_array(
+                    "inputs",
+                    &task.inputs().iter().map(|it| it.text().to_owned()).collect::<Vec<_>>(),
+                    text
+                ),
                 bash_array("outputs", task.outputs(), text)
             );
             // The word after the script is its `$0`, which bash names in its messages.

@@ -48,6 +48,7 @@ impl Scheduler {
                         task,
                         workdir: run.workdir(task),
                         paths,
+                        sources: Vec::new(),
                         user: run.record.user.clone(),
                     });
                 }

@@ -154,7 +154,7 @@ fn input_sizes(WorkflowFile { workflow, directory, .. }: &WorkflowFile) -> BTree
     let tasks = workflow.task_ids().map(|id| workflow.task(id)).filter(|task| !task.inputs().is_empty());
     tasks
         .filter_map(|task| {
-            let paths = task.inputs().iter().map(|input| directory.join(task.workdir()).join(input));
+            let paths = task.inputs().iter().map(|input| directory.join(task.workdir()).join(input.text()));
             Some((task.name().to_owned(), paths.map(&mut size).sum::<Option<Bytes>>()?))
         })
         .collect()

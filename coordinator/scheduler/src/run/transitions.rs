@@ -107,7 +107,7 @@ impl Run {
         let sizes = task
             .inputs()
             .iter()
-            .map(|path| self.outputs.get(&workflow::resolve(task.workdir(), path)).copied());
+            .map(|path| self.outputs.get(&workflow::resolve(task.workdir(), path.text())).copied());
         sizes.sum::<Option<Bytes>>().map_or(Input::Unknown, |total| Input::Known(Some(total)))
     }
 

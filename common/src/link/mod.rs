@@ -4,6 +4,8 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod wrap;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +19,9 @@ use crate::ids::{AttemptId, NodeName, RunId, TaskId};
 use crate::jvm::JvmUsage;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
-use crate::workflow::Secret;
+use crate::workflow::{Input, Listing, Secret, Source};
+
+pub use wrap::*;
 
 /// POST a [`Report`]; the answer is [`Orders`].
 pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
@@ -135,6 +139,13 @@ pub struct AttemptResult {
     pub co_running: f64,
     /// The total size of [`Launch::inputs`] at the start. `None` when there are none.
     pub input_size: Option<Bytes>,
+    /// After a success, one for each of [`Launch::inputs`] as it was at the start. `None` where it was missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Option<FileFacts>>,
+    /// One for each of [`Launch::pipe`], without files or logs. The step that made the whole fail has its outcome.
+    /// Those that were only ended with it are `cancelled`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<AttemptResult>,
     /// After a success, one for each of [`Launch::outputs`].
     pub outputs: Vec<FileFacts>,
     /// After anything but a success, those of [`Launch::outputs`] that it left and that were absent before it.
@@ -164,6 +175,8 @@ impl AttemptResult {
             cpu_time: None,
             co_running: 0.0,
             input_size: None,
+            inputs: Vec::new(),
+            steps: Vec::new(),
             outputs: Vec::new(),
             created_outputs: Vec::new(),
             log_length: 0,
@@ -172,12 +185,15 @@ impl AttemptResult {
     }
 }
 
-/// A file, or a directory with all that is in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A file, a directory with all that is in it, or all that a glob matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileFacts {
     pub size: Bytes,
     /// Nanoseconds since the Unix epoch, by the file system's clock.
     pub modified_ns: i64,
+    /// Changes with the name, size or time of any file of a directory or a glob. It is 0 for one file.
+    #[serde(default)]
+    pub digest: u64,
 }
 
 /// All that a node should be doing.
@@ -196,6 +212,9 @@ pub struct Orders {
     pub acknowledged: Vec<AttemptId>,
     /// Questions to answer in [`Report::probed`]. They are asked again if no answer comes.
     pub probes: Vec<Probe>,
+    /// The runs whose scratch the node keeps. That of any other run is removed, before anything starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scratch: Vec<RunId>,
     /// Parts of logs to send to [`LOG_ROUTE`].
     pub logs: Vec<LogRequest>,
     /// These orders carry only a stamp: report again, in its epoch and with every unacknowledged result.
@@ -207,8 +226,21 @@ pub struct Orders {
 pub struct Launch {
     pub attempt: AttemptId,
     pub task_name: String,
-    /// Never empty. The program is looked up on the task's own `PATH`.
+    /// The program is looked up on the task's own `PATH`. Empty only for a `pipe`, and for a plain [`Feed::Parts`].
     pub argv: Vec<OsText>,
+    /// The paths of `inputs`, with globs expanded, follow `argv` as further arguments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passes_inputs: bool,
+    /// For a `pipe`: its stdin is the first step's and its stdout the last's, and all share one sandbox.
+    #[serde(default, skip_serializing_if = "Wrap::is_empty")]
+    pub wrap: Wrap,
+    /// Commands that start together, each reading what the one before writes. `reservation` is the sum of theirs,
+    /// with their floors, and `cap` and `threads` do not apply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pipe: Vec<Step>,
+    /// It uses its run's folder in memory, which has this reservation of its own from its first use on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<Bytes>,
     pub workdir: Workdir,
     /// The user to run as. `None` leaves that to the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -219,8 +251,8 @@ pub struct Launch {
     pub env: Vec<(String, String)>,
     pub secrets: BTreeMap<String, Secret>,
     /// Relative to the working directory, like `outputs`.
-    pub inputs: Vec<String>,
-    /// Whether a missing input fails the attempt before it starts.
+    pub inputs: Vec<Input>,
+    /// Whether a missing input, or a glob that matches nothing, fails the attempt before it starts.
     pub inputs_required: bool,
     /// A trailing `/` marks a directory.
     pub outputs: Vec<String>,
@@ -241,6 +273,18 @@ pub struct Launch {
     /// How long the processes have between TERM and KILL.
     #[serde(with = "duration::seconds")]
     pub grace: Duration,
+}
+
+/// One command of a `pipe`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub argv: Vec<OsText>,
+    pub passes_inputs: bool,
+    /// Set on top of [`Launch::env`].
+    pub env: Vec<(String, String)>,
+    pub reservation: Bytes,
+    pub cap: Cap,
+    pub threads: u64,
 }
 
 /// Where a task runs.
@@ -287,13 +331,15 @@ pub struct Group {
     pub cap: Option<Bytes>,
 }
 
-/// Asks for the facts of a task's inputs.
+/// Asks for the facts of a task's files, and for the items of its `foreach`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     pub run: RunId,
     pub task: TaskId,
     pub workdir: Workdir,
-    pub paths: Vec<String>,
+    pub paths: Vec<Input>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Source>,
     /// As in [`Launch::user`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
@@ -305,6 +351,9 @@ pub struct Probed {
     pub task: TaskId,
     /// One for each path; `None` where it is missing.
     pub files: Vec<Option<FileFacts>>,
+    /// One for each source, or a phrase such as `samples.csv has no column `bam``.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listings: Vec<Result<Listing, String>>,
 }
 
 /// Asks for part of an attempt's log.

@@ -1,0 +1,62 @@
+//! What is put around a task's command, inside its attempt and as its user.
+//!
+//! Paths are relative to the task's working directory.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Bytes;
+use crate::workflow::{Container, Cut};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wrap {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<Feed>,
+    /// A file that is emptied, and then takes the command's stdout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<Sandbox>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
+}
+
+impl Wrap {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feed {
+    /// One of the `parts` segments of a file, counted from 0. In order they are the whole file, which must still
+    /// have this size.
+    Segment { path: String, size: Bytes, part: u32, parts: u32, by: Cut },
+    /// The files [`part_file`] of a folder, in order. After a success they are removed, and so is the folder.
+    /// With no command, they are copied to [`Wrap::stdout`].
+    Parts { folder: String, parts: u32 },
+}
+
+/// Where the stdout of a part, counted from 0, is kept until the join. The names sort in order.
+pub fn part_file(folder: &str, part: u32) -> String {
+    format!("{folder}/{:06}", part + 1)
+}
+
+/// A stand-in for the working directory, in the attempt's `TMPDIR`. It has links to all that the real one holds,
+/// except that the outputs are absent, and the inputs that are sampled are shorter.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sandbox {
+    /// Each lies inside the working directory, and must exist in the stand-in after a success.
+    pub outputs: Vec<String>,
+    pub sample: Option<Sample>,
+}
+
+/// The start of each of some files, which lie inside the working directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub paths: Vec<String>,
+    /// How much of each, in millionths. It is rounded up to the next cut.
+    pub millionths: u32,
+    pub by: Cut,
+}
