@@ -20,7 +20,7 @@ use crate::jvm::JvmUsage;
 use crate::link::Caller;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
-use crate::workflow::Policy;
+use crate::workflow::{Listing, Listings, Policy};
 
 pub use bookings::*;
 pub use explanation::*;
@@ -38,6 +38,9 @@ pub struct Problem {
     /// For a booking that was refused: the nearest windows that are free.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub alternatives: Vec<Window>,
+    /// For a `resume` that was refused: the earlier run that has not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
 }
 
 /// The answer of `/health` and `/ready`.
@@ -69,6 +72,9 @@ pub struct Submission {
     /// Cancel the other tasks as soon as one fails.
     #[serde(default)]
     pub fail_fast: bool,
+    /// Leave out the tasks that earlier runs of the same owner, name and directory have done.
+    #[serde(default)]
+    pub resume: bool,
     #[serde(default)]
     pub queueing: Queueing,
     /// Without it, tasks get the agent's environment.
@@ -80,6 +86,22 @@ pub struct Submission {
 pub enum Work {
     Workflow(WorkflowText),
     Command(SingleCommand),
+    Tuning(Tuning),
+}
+
+/// Runs one task once with each of some settings, one at a time, and leaves its real outputs alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tuning {
+    pub workflow: WorkflowText,
+    /// As in a request for a plan.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Vec<Listing>>)]
+    pub listings: Listings,
+    /// One that has `tune`. For a `foreach`, its first item is taken.
+    pub task: String,
+    /// Each has one value for each parameter, in the file's order.
+    pub settings: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -92,6 +114,9 @@ pub struct WorkflowText {
     /// Values for `params`.
     #[serde(default)]
     pub set: BTreeMap<String, String>,
+    /// The text of each file that it `use`s, by its path from the workflow's folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
 }
 
 /// A run of one task, as `exec` starts it.
@@ -192,7 +217,7 @@ impl fmt::Display for TaskState {
     }
 }
 
-/// How many of a run's tasks are in each state.
+/// How many of a run's tasks are in each state. A group counts as one task until it is expanded, and then as none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Counts {
     pub total: u64,
@@ -258,6 +283,17 @@ pub struct Task {
     pub state: TaskState,
     /// Why it is in this state, where that is not plain.
     pub reason: Option<String>,
+    /// The task that it was expanded from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// For a group that has been expanded, which has no attempts: how many members it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<u64>,
+    /// Under `resume`: the earlier run whose success stands for it, or else why it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused_from: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_because: Option<String>,
     pub attempts: Vec<Attempt>,
 }
 
@@ -281,6 +317,9 @@ pub struct Attempt {
     /// If it ran a JVM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<JvmUsage>,
+    /// Of a `pipe`, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
     /// Under the stage policies, counted from 1.
     pub stage: Option<u32>,
     pub started_at: Time,
@@ -288,6 +327,18 @@ pub struct Attempt {
     /// The end of the log, if it did not succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<String>,
+}
+
+/// One command of a `pipe`, in one attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    /// `cancelled` where it was ended because another step failed.
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub reserved_bytes: Bytes,
+    pub peak_bytes: Option<Bytes>,
+    pub cpu_time_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -333,6 +384,9 @@ pub struct Change {
     pub task: String,
     pub state: TaskState,
     pub reason: Option<String>,
+    /// Under `resume`, at the start of an attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_because: Option<String>,
     pub attempt: Option<Attempt>,
 }
 

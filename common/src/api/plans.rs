@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::{Submission, TaskState};
 use crate::ids::NodeName;
 use crate::units::{Bytes, Cpus, Time};
-use crate::workflow::Policy;
+use crate::workflow::{Listing, Listings, Policy};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.9;
 
@@ -38,6 +38,10 @@ pub struct PlanRequest {
     /// The total size of each task's inputs, where it is known.
     #[serde(default)]
     pub input_bytes: BTreeMap<String, Bytes>,
+    /// For each `foreach` that reads files, what each of its sources holds. A group that is not here has one item.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Vec<Listing>>)]
+    pub listings: Listings,
     /// The chance, above 0 and below 1, with which `finish_s` is to hold. The default is 0.9.
     pub confidence: Option<f64>,
     /// Plans as if every node had this much.
@@ -95,6 +99,7 @@ pub enum Basis {
     FairShare,
     FirstOfKind,
     Outgrown,
+    Samples,
 }
 
 impl fmt::Display for Basis {
@@ -105,6 +110,7 @@ impl fmt::Display for Basis {
             Self::FirstGuess => "the `start` in its file, since its kind has no history",
             Self::FairShare => "a fair share of a node for its cpus, since its kind has no history",
             Self::FirstOfKind => "a quarter above what the first tasks of its kind are using",
+            Self::Samples => "extrapolated from runs on samples of its input, since its kind has no history",
             Self::Outgrown => "more than an earlier attempt ran out of",
         })
     }

@@ -28,20 +28,26 @@ pub(super) struct Fault {
     /// A byte offset, unless the fault is of the file as a whole.
     at: Option<usize>,
     cause: String,
+    /// The faults of a file that is used here.
+    nested: Option<WorkflowError>,
 }
 
 impl Fault {
     pub fn at(offset: usize, cause: impl Display) -> Self {
-        Self { at: Some(offset), cause: cause.to_string() }
+        Self { at: Some(offset), cause: cause.to_string(), nested: None }
     }
 
     pub fn of_file(cause: impl Display) -> Self {
-        Self { at: None, cause: cause.to_string() }
+        Self { at: None, cause: cause.to_string(), nested: None }
     }
 
     /// Names the thing that the fault is in.
     pub fn within(self, thing: impl Display) -> Self {
-        Self { at: self.at, cause: format!("{thing}: {}", self.cause) }
+        Self { cause: format!("{thing}: {}", self.cause), ..self }
+    }
+
+    pub fn because_of(self, nested: WorkflowError) -> Self {
+        Self { nested: Some(nested), ..self }
     }
 
     fn show(&self, file: &str, source: &str) -> String {
@@ -63,7 +69,8 @@ impl Fault {
         };
         let gutter = " ".repeat(line.to_string().len());
         let indent = " ".repeat(before.chars().count());
-        format!("{file}:{line}:{column}: {cause}\n  {line} | {before}{after}\n  {gutter} | {indent}^")
+        let nested = self.nested.as_ref().map(|faults| format!("\n{faults}")).unwrap_or_default();
+        format!("{file}:{line}:{column}: {cause}\n  {line} | {before}{after}\n  {gutter} | {indent}^{nested}")
     }
 }
 

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use super::document::Value;
 use super::error::{Fault, Faults, nearest};
 use super::files::{Output, Outputs, RunDirectory};
+use super::holes::has_holes;
+use super::likely;
 use super::limits::{MAX_EDGES, MAX_EXPANSION_BYTES};
-use super::model::{When, Workflow};
+use super::model::{Input, When, Workflow};
 use super::settings::{Owner, Ties};
 use crate::ids::TaskId;
 use crate::units::Bytes;
@@ -28,31 +30,38 @@ pub(super) struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    /// The parents of each task.
-    pub fn link(&self, faults: &mut Faults) -> Result<Vec<Vec<TaskId>>, Fault> {
+    /// The parents of each task, and the tasks that wait for all of the group that they follow.
+    pub fn link(&self, faults: &mut Faults) -> Result<(Vec<Vec<TaskId>>, Vec<TaskId>), Fault> {
         self.check_path_bytes()?;
         let mut edges = 0;
         let mut parents = self.named_parents(&mut edges, faults)?;
-        let outputs = self.outputs(faults);
+        let (outputs, mut wait_for_all) = (self.outputs(faults), Vec::new());
         for (id, parents) in self.workflow.task_ids().zip(&mut parents) {
             let inputs = if outputs.is_empty() { &[] } else { self.workflow.task(id).inputs() };
-            for input in inputs {
+            for input in inputs.iter().filter(|input| matches!(input, Input::Path(_))) {
                 let known = parents.len();
                 parents.extend(outputs.writers(self.key(id, input.text())).filter(|writer| *writer != id));
                 self.count_edges(id, parents.len() - known, &mut edges)?;
             }
+            let leader = self.workflow.task(id).leader();
+            wait_for_all.extend(leader.filter(|leader| parents.contains(leader)).map(|_| id));
+            parents.extend(leader);
             parents.sort_unstable();
             parents.dedup();
             parents.shrink_to_fit();
         }
         // After another fault, edges may be missing or wrong.
         if faults.count() == 0 {
-            self.check_handlers(&parents, faults);
             if let Some(cycle) = find_cycle(&parents) {
-                faults.push(self.cycle_fault(&cycle, &outputs));
+                return Err(self.cycle_fault(&cycle, &outputs));
             }
+            let likely = likely::link(self.workflow, &self.directory, &mut parents);
+            wait_for_all.extend(likely.map_err(|id| {
+                self.written[id.index()].key.fault("too many paths with wildcards or items could match. Start them with their folders")
+            })?);
+            self.check_handlers(&parents, faults);
         }
-        Ok(parents)
+        Ok((parents, wait_for_all))
     }
 
     fn name(&self, id: TaskId) -> &'a str {
@@ -74,7 +83,7 @@ impl<'a> Linker<'a> {
         for id in self.workflow.task_ids() {
             let task = self.workflow.task(id);
             let paths =
-                task.inputs().iter().map(super::Input::text).chain(task.outputs().iter().map(String::as_str));
+                task.inputs().iter().map(Input::text).chain(task.outputs().iter().map(String::as_str));
             bytes += paths.map(|path| size_of::<String>() + task.workdir().len() + path.len()).sum::<usize>();
             if bytes > MAX_EXPANSION_BYTES {
                 let limit = Bytes(MAX_EXPANSION_BYTES as u64);
@@ -160,7 +169,11 @@ impl<'a> Linker<'a> {
             let paths = self.workflow.task(task).outputs().iter().enumerate();
             paths.map(move |(position, path)| Output { key: self.key(task, path), task, position })
         });
-        Outputs::new(declared.collect(), |outer, inner| {
+        let is_exact = |output: &Output| {
+            let task = self.workflow.task(output.task);
+            !has_holes(task.workdir()) && !has_holes(&task.outputs()[output.position])
+        };
+        Outputs::new(declared.filter(is_exact).collect(), |outer, inner| {
             if !faults.is_full() {
                 faults.push(self.clash_fault(outer, inner));
             }
@@ -211,7 +224,7 @@ impl<'a> Linker<'a> {
                 .task(id)
                 .inputs()
                 .iter()
-                .map(super::Input::text)
+                .map(Input::text)
                 .zip(self.tie(id, |ties| ties.inputs));
             let read =
                 inputs.find(|(input, _)| outputs.writers(self.key(id, input)).any(|task| task == parent));

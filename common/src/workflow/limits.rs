@@ -41,3 +41,14 @@ pub const MAX_PARTS: u32 = 10_000;
 
 /// The steps of one `pipe`.
 pub const MAX_STEPS: usize = 32;
+
+/// The groups in one chain of `each`.
+pub const MAX_CHAIN: usize = 256;
+
+/// Files that `use` one another, and all the uses of one workflow.
+pub const MAX_USE_DEPTH: usize = 16;
+pub const MAX_USES: usize = 10_000;
+
+/// The parameters of one `tune`, and their combinations.
+pub const MAX_PARAMETERS: usize = 8;
+pub const MAX_SETTINGS: usize = 1_000_000;

@@ -1,22 +1,25 @@
 //! A workflow that has been read and checked. This is also its form in the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::history::{Features, Kind};
+use super::patterns::{Member, Patterns};
+use super::view::TaskView;
+use crate::history::Features;
 use crate::ids::{NodeName, TaskId};
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
 
 pub const PRIORITIES: std::ops::RangeInclusive<i8> = -10..=10;
-const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
-/// A DAG of tasks, with every `{{ … }}` filled in.
+/// A DAG of tasks. Every `{{ … }}` is filled in, except in groups, which never run themselves.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Workflow {
     pub name: String,
@@ -27,17 +30,20 @@ pub struct Workflow {
     #[serde(default)]
     pub no_overlap: bool,
     pub params: BTreeMap<String, String>,
+    /// Those of them that the file names somewhere, as `{{ params.NAME }}` or `$param_NAME`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub named_params: BTreeSet<String>,
     #[serde(default, with = "duration::optional_seconds")]
     pub timeout: Option<Duration>,
     /// Kept once, and looked through by [`TaskView`].
     pub defaults: Settings,
-    /// In the file's order.
+    /// In the file's order, and then the members of groups in order of expansion.
     pub tasks: Vec<Task>,
 }
 
 impl Workflow {
     pub fn task(&self, id: TaskId) -> TaskView<'_> {
-        TaskView { workflow: self, task: &self.tasks[id.index()] }
+        TaskView::new(self, id)
     }
 
     pub fn task_ids(&self) -> impl ExactSizeIterator<Item = TaskId> + DoubleEndedIterator + use<> {
@@ -49,9 +55,17 @@ impl Workflow {
 pub struct Task {
     pub name: String,
     /// From `after`, and from inputs that are other tasks' outputs. Sorted, with no repeats and no cycle.
+    /// Once a group has been expanded, they are its members.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parents: Vec<TaskId>,
     pub settings: Settings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patterns: Option<Arc<Patterns>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Box<Member>>,
+    /// The ids of what it has been expanded into.
+    #[serde(skip)]
+    pub members: Option<Range<u32>>,
 }
 
 /// The keys of a task or of `defaults`, as far as they were given.
@@ -101,14 +115,33 @@ pub struct Settings {
     pub resources: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<Box<[NodeName]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_failure: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Box<Contained>>,
+    /// Numbers that have holes in them: features by name, and `cpus` under the empty name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub late: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// `None` opts out of a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contained {
+    pub within: Option<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     Shell(String),
-    /// Never empty.
+    /// Empty only for a plain join of parts.
     Argv(Vec<OsText>),
+    /// Each step has a `run` that is no pipe.
+    Pipe(Vec<Settings>),
 }
 
 /// A file or folder that a task reads, or all those that match a pattern.
@@ -241,131 +274,5 @@ impl FromStr for Policy {
     fn from_str(text: &str) -> Result<Self, UnknownPolicy> {
         let spelt = text.trim().to_lowercase().replace('_', "-");
         Self::ALL.into_iter().find(|policy| policy.name() == spelt).ok_or_else(|| UnknownPolicy(text.into()))
-    }
-}
-
-/// A task's own settings over the workflow's `defaults` over ours. Maps are merged.
-#[derive(Clone, Copy, Debug)]
-pub struct TaskView<'a> {
-    workflow: &'a Workflow,
-    task: &'a Task,
-}
-
-impl<'a> TaskView<'a> {
-    fn get<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
-        key(&self.task.settings).or_else(|| key(&self.workflow.defaults))
-    }
-
-    fn merged<T: Clone + 'a>(
-        self,
-        key: impl Fn(&'a Settings) -> &'a BTreeMap<String, T>,
-    ) -> BTreeMap<String, T> {
-        let entries = key(&self.workflow.defaults).iter().chain(key(&self.task.settings));
-        entries.map(|(name, value)| (name.clone(), value.clone())).collect()
-    }
-
-    pub fn name(self) -> &'a str {
-        &self.task.name
-    }
-
-    pub fn parents(self) -> &'a [TaskId] {
-        &self.task.parents
-    }
-
-    /// Only a workflow that was not checked can lack one.
-    pub fn command(self) -> Option<&'a Command> {
-        self.get(|settings| settings.run.as_ref())
-    }
-
-    /// `None` stands for `bash -euo pipefail -c`.
-    pub fn shell(self) -> Option<&'a [String]> {
-        self.get(|settings| settings.shell.as_deref())
-    }
-
-    /// Absolute, or relative to the run's directory; perhaps empty.
-    pub fn workdir(self) -> &'a str {
-        self.get(|settings| settings.workdir.as_deref()).unwrap_or_default()
-    }
-
-    pub fn inputs(self) -> &'a [Input] {
-        self.get(|settings| settings.inputs.as_deref()).unwrap_or_default()
-    }
-
-    pub fn outputs(self) -> &'a [String] {
-        self.get(|settings| settings.outputs.as_deref()).unwrap_or_default()
-    }
-
-    pub fn kind(self, owner: &str) -> Kind {
-        match self.get(|settings| settings.kind.as_deref()) {
-            Some(name) => Kind { owner: None, name: name.into() },
-            None => {
-                Kind { owner: Some(owner.into()), name: format!("{}/{}", self.workflow.name, self.name()) }
-            }
-        }
-    }
-
-    pub fn features(self) -> Features {
-        self.merged(|settings| &settings.features)
-    }
-
-    pub fn memory(self) -> Memory {
-        self.get(|settings| settings.memory).unwrap_or(Memory::AUTO)
-    }
-
-    pub fn cpus(self) -> Cpus {
-        self.get(|settings| settings.cpus).unwrap_or(Cpus::ONE)
-    }
-
-    pub fn duration(self) -> Option<Duration> {
-        self.get(|settings| settings.duration)
-    }
-
-    pub fn timeout(self) -> Option<Duration> {
-        self.get(|settings| settings.timeout)
-    }
-
-    pub fn grace(self) -> Duration {
-        self.get(|settings| settings.grace).unwrap_or(DEFAULT_GRACE)
-    }
-
-    pub fn retries(self) -> u32 {
-        self.get(|settings| settings.retries).unwrap_or(0)
-    }
-
-    pub fn retry_delay(self) -> Duration {
-        self.get(|settings| settings.retry_delay).unwrap_or_default()
-    }
-
-    pub fn rerun(self) -> bool {
-        self.get(|settings| settings.rerun).unwrap_or(true)
-    }
-
-    /// Whether its JVMs are sized and watched.
-    pub fn jvm(self) -> bool {
-        self.get(|settings| settings.jvm).unwrap_or(true)
-    }
-
-    pub fn when(self) -> When {
-        self.get(|settings| settings.when).unwrap_or_default()
-    }
-
-    pub fn env(self) -> BTreeMap<String, String> {
-        self.merged(|settings| &settings.env)
-    }
-
-    pub fn secrets(self) -> BTreeMap<String, Secret> {
-        self.merged(|settings| &settings.secrets)
-    }
-
-    /// Without those set to zero, which is how a task opts out of a default.
-    pub fn resources(self) -> BTreeMap<String, u64> {
-        let mut resources = self.merged(|settings| &settings.resources);
-        resources.retain(|_, count| *count > 0);
-        resources
-    }
-
-    /// Empty where any node will do.
-    pub fn nodes(self) -> &'a [NodeName] {
-        self.get(|settings| settings.nodes.as_deref()).unwrap_or_default()
     }
 }

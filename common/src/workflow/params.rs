@@ -1,17 +1,22 @@
-//! A workflow's params, and filling `{{ params.NAME }}` with them.
+//! A workflow's params, and reading `{{ … }}`: a param is filled in at once, and an item leaves a hole.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::document::{Entry, Value};
 use super::error::{Fault, Faults, nearest};
+use super::holes;
 use super::limits::MAX_EXPANSION_BYTES;
+use super::listing::column_name;
 use super::names::check_param;
+use super::patterns::ITEM;
 use crate::units::Bytes;
 
 #[derive(Debug, Default)]
 pub(super) struct Params {
     pub values: BTreeMap<String, String>,
+    pub named: RefCell<BTreeSet<String>>,
     filled_bytes: Cell<usize>,
 }
 
@@ -24,7 +29,7 @@ impl Params {
             // A faulty param stays known, so that its uses are not faults too.
             params.values.insert(entry.name.into(), faults.keep(value).unwrap_or("0").into());
         }
-        for (name, value) in set {
+        for name in set.keys() {
             if faults.is_full() {
                 break;
             }
@@ -35,51 +40,110 @@ impl Params {
                 );
                 faults
                     .push(Fault::of_file(format!("cannot set `{name}`: there is no such param. {way_out}")));
-            } else if value.contains('\0') {
-                faults
-                    .push(Fault::of_file(format!("the value set for `{name}` holds a NUL byte. Remove it")));
             }
         }
         params
     }
 
+    fn note_named(&self, name: &str) {
+        if self.values.contains_key(name) && !self.named.borrow().contains(name) {
+            self.named.borrow_mut().insert(name.into());
+        }
+    }
+
     fn nearest(&self, name: &str) -> Option<&str> {
         nearest(name, self.values.keys().map(String::as_str))
     }
+}
 
-    fn lookup(&self, name: &str) -> Option<(&String, &String)> {
-        self.values.get_key_value(name.strip_prefix("params.")?)
+/// The name of a task's items or settings, and what may follow it after a dot.
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub name: String,
+    pub fields: Fields,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Fields {
+    None,
+    /// A sheet's columns are not known until it is read.
+    Columns,
+    Only(Vec<String>),
+}
+
+/// The names that one task may use.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub params: &'a Params,
+    pub names: &'a [Name],
+    /// Of its file, under `use`.
+    pub depth: usize,
+}
+
+impl Scope<'_> {
+    fn param(&self, name: &str) -> Option<(&String, &String)> {
+        self.params.values.get_key_value(name.strip_prefix("params.")?)
+    }
+
+    /// As a member's values name it.
+    fn item(&self, name: &str) -> Option<String> {
+        let (first, field) = name.split_once('.').map_or((name, None), |(first, field)| (first, Some(field)));
+        match (&self.names.iter().find(|known| known.name == first)?.fields, field) {
+            (Fields::None | Fields::Columns, None) => Some(name.into()),
+            (Fields::Columns, Some(column)) => Some(format!("{first}.{}", column_name(column))),
+            (Fields::Only(fields), Some(field)) if fields.iter().any(|it| it == field) => Some(name.into()),
+            _ => None,
+        }
     }
 
     pub fn fill(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
         let filled = substitute(value.text(wanted)?, |name| {
-            let (_, text) = self.lookup(name).ok_or_else(|| self.unknown(name))?;
-            self.filled_bytes.set(self.filled_bytes.get() + text.len());
-            if self.filled_bytes.get() > MAX_EXPANSION_BYTES {
+            if let Some(item) = self.item(name) {
+                return Ok(Some(holes::hole(self.depth, &item).into()));
+            }
+            let (param, text) = self.param(name).ok_or_else(|| self.unknown(name))?;
+            self.params.note_named(param);
+            self.params.filled_bytes.set(self.params.filled_bytes.get() + text.len());
+            if self.params.filled_bytes.get() > MAX_EXPANSION_BYTES {
                 let limit = Bytes(MAX_EXPANSION_BYTES as u64);
                 return Err(format!("params expand to more than {limit}. Pass long values in files"));
             }
-            Ok(Some(text))
+            Ok(Some(text.into()))
         });
         filled.map_err(|cause| value.fault(cause))
     }
 
     /// No value is ever pasted into shell text, where it would be read as code.
     pub fn shell_text(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
-        let text = substitute(value.text(wanted)?, |name| match self.lookup(name) {
-            Some((param, _)) => Err(format!(
-                "`{{{{ {name} }}}}` is not filled in shell text, where its value would be read as code. \
-                 Write \"$param_{param}\""
-            )),
-            None => Ok(None),
+        let text = substitute(value.text(wanted)?, |name| {
+            let variable = self.param(name).map(|(param, _)| format!("param_{param}"));
+            match variable.or_else(|| Some(self.item(name)?.replace('.', "_"))) {
+                Some(variable) => Err(format!(
+                    "`{{{{ {name} }}}}` is not filled in shell text, where its value would be read as code. \
+                     Write \"${variable}\""
+                )),
+                None => Ok(None),
+            }
         });
-        text.map_err(|cause| value.fault(cause))
+        let text = text.map_err(|cause| value.fault(cause))?;
+        for after in text.split("param_").skip(1) {
+            let name = after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
+            self.params.note_named(name);
+        }
+        Ok(text)
     }
 
     fn unknown(&self, name: &str) -> String {
-        let way_out = match self.nearest(name.rsplit('.').next().unwrap_or(name)) {
+        let spellings = self.names.iter().flat_map(|known| match &known.fields {
+            Fields::Only(fields) => fields.iter().map(|field| format!("{}.{field}", known.name)).collect(),
+            _ => vec![known.name.clone()],
+        });
+        let items: Vec<String> = spellings.map(|known| format!("`{{{{ {known} }}}}`")).collect();
+        let way_out = match self.params.nearest(name.rsplit('.').next().unwrap_or(name)) {
             Some(known) => format!("Did you mean `{{{{ params.{known} }}}}`?"),
             None if name.starts_with("params.") => "Declare it under `params`".into(),
+            None if !items.is_empty() => format!("This task has {}", items.join(", ")),
+            None if name == ITEM => "Only a task with `foreach` has items".into(),
             None => r#"Write {{ params.NAME }} for a param, or {{ "{{" }} for the braces themselves"#.into(),
         };
         format!("unknown name `{{{{ {name} }}}}`. {way_out}")
@@ -101,7 +165,7 @@ fn read_param<'a>(entry: Entry<'a>, set: &'a BTreeMap<String, String>) -> Result
 /// Replaces each `{{ name }}` for which `lookup` has a value, in one pass.
 fn substitute<'a>(
     text: &str,
-    lookup: impl Fn(&str) -> Result<Option<&'a String>, String>,
+    lookup: impl Fn(&str) -> Result<Option<Cow<'a, str>>, String>,
 ) -> Result<String, String> {
     let mut filled = String::with_capacity(text.len());
     let mut rest = text;
@@ -109,12 +173,12 @@ fn substitute<'a>(
         filled.push_str(&rest[..start]);
         rest = &rest[start..];
         let replacement = match placeholder(rest) {
-            Some((LITERAL_BRACES, after)) => Some(("{{", after)),
-            Some((name, after)) => lookup(name)?.map(|value| (value.as_str(), after)),
+            Some((LITERAL_BRACES, after)) => Some(("{{".into(), after)),
+            Some((name, after)) => lookup(name)?.map(|value| (value, after)),
             None => None,
         };
-        let (piece, after) = replacement.unwrap_or_else(|| rest.split_at(1));
-        filled.push_str(piece);
+        let (piece, after) = replacement.unwrap_or_else(|| (rest[..1].into(), &rest[1..]));
+        filled.push_str(&piece);
         rest = after;
     }
     filled.push_str(rest);

@@ -1,29 +1,59 @@
 //! Reading a workflow file, from its top-level keys down.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::document::{Entry, Value};
 use super::error::{Fault, Faults, WorkflowError};
 use super::files::RunDirectory;
-use super::graph::{Linker, Written};
+use super::graph::Linker;
 use super::limits::MAX_TASKS;
-use super::model::{PRIORITIES, Settings, Task, Workflow};
-use super::names::{check_label, check_task, into_label};
-use super::params::Params;
+use super::model::{PRIORITIES, Settings, Workflow};
+use super::names::{check_label, into_label};
+use super::params::{Params, Scope};
 use super::settings::{Owner, SettingsReader, TASK_KEYS, Ties};
+use super::tasks::{TASK, TasksReader};
+use super::used::Library;
 use super::yaml;
 use crate::api::WorkflowText;
 
-const KEYS: [&str; 8] = ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
+pub const KEYS: [&str; 8] = ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
 
-/// Reads and checks a workflow.
+/// Reads and checks a workflow, which has the files that it uses with it.
 ///
 /// `directory` is the absolute run directory, if known. It serves only to match the absolute and the
 /// relative spelling of a path.
 pub fn read(source: &WorkflowText, directory: Option<&Path>) -> Result<Workflow, WorkflowError> {
-    Faults::gather(source.file.as_deref().unwrap_or("workflow"), &source.text, |text, faults| {
+    let missing = "it did not come with the workflow. Use the command line, or send it in `files` to /api/v1/submissions";
+    read_with(source, directory, &mut |path| source.files.get(path).cloned().ok_or_else(|| missing.into()))
+}
+
+/// `load` gives the text of each file that is used, by its path from the workflow's folder.
+pub fn read_with(
+    source: &WorkflowText,
+    directory: Option<&Path>,
+    load: &mut dyn FnMut(&str) -> Result<String, String>,
+) -> Result<Workflow, WorkflowError> {
+    if let Some((name, _)) = source.set.iter().find(|(_, value)| value.contains('\0')) {
+        return Err(WorkflowError::plain(format!("the value set for `{name}` holds a NUL byte. Remove it")));
+    }
+    let name = source.file.as_deref();
+    let mut library = Library::new(Path::new(name.unwrap_or_default()), load);
+    read_file(File { name, text: &source.text, set: &source.set, directory }, &mut library)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct File<'a> {
+    pub name: Option<&'a str>,
+    pub text: &'a str,
+    pub set: &'a BTreeMap<String, String>,
+    pub directory: Option<&'a Path>,
+}
+
+pub(super) fn read_file(file: File, library: &mut Library) -> Result<Workflow, WorkflowError> {
+    Faults::gather(file.name.unwrap_or("workflow"), file.text, |text, faults| {
         let document = yaml::parse(text)?;
-        read_workflow(document.root(), source, directory, faults)
+        read_workflow(document.root(), file, library, faults)
     })
 }
 
@@ -34,14 +64,14 @@ pub fn parse_priority(text: &str) -> Result<i8, String> {
 
 fn read_workflow(
     root: Value<'_>,
-    source: &WorkflowText,
-    directory: Option<&Path>,
+    file: File,
+    library: &mut Library,
     faults: &mut Faults,
 ) -> Result<Workflow, Fault> {
     let mut workflow = Workflow::default();
     let sections = read_sections(root, &mut workflow, faults)?;
     let is_sound = faults.count() == 0;
-    match source.file.as_deref().and_then(|file| Path::new(file).file_stem()) {
+    match file.name.and_then(|file| Path::new(file).file_stem()) {
         _ if !workflow.name.is_empty() => {}
         Some(stem) => workflow.name = into_label(&stem.to_string_lossy()),
         None if is_sound => {
@@ -55,22 +85,29 @@ fn read_workflow(
         );
     }
 
-    let params = Params::read(&sections.params, &source.set, faults);
+    let params = Params::read(&sections.params, file.set, faults);
+    let scope = Scope { params: &params, names: &[], depth: library.depth() };
     let (mut defaults, known_faults) = (Ties::default(), faults.count());
     if let Some(body) = sections.defaults {
-        let reader = SettingsReader { params: &params, defaults: &Settings::default() };
-        (workflow.defaults, defaults) = reader.read(Owner::Defaults, body, faults);
+        let reader = SettingsReader { scope, defaults: &Settings::default() };
+        let entries = faults.keep(body.entries(TASK).map_err(|fault| fault.within(Owner::Defaults)));
+        (workflow.defaults, defaults) = reader.read(Owner::Defaults, &entries.unwrap_or_default(), faults);
     }
     // Faulty defaults may have been meant to give the command.
     let needs_run = workflow.defaults.run.is_none() && is_sound && faults.count() == known_faults;
-    let reader = SettingsReader { params: &params, defaults: &workflow.defaults };
+    let reader = SettingsReader { scope, defaults: &workflow.defaults };
     let written;
-    (workflow.tasks, written) = read_tasks(sections.tasks, &reader, needs_run, faults);
-    workflow.params = params.values;
+    (workflow.tasks, written) = TasksReader::new(&sections.tasks, &reader, library).read(needs_run, faults);
+    (workflow.params, workflow.named_params) = (params.values, params.named.into_inner());
 
     let linker =
-        Linker { workflow: &workflow, written: &written, defaults, directory: RunDirectory::new(directory) };
-    let parents = linker.link(faults)?;
+        Linker { workflow: &workflow, written: &written, defaults, directory: RunDirectory::new(file.directory) };
+    let (parents, wait_for_all) = linker.link(faults)?;
+    for id in wait_for_all {
+        let patterns = workflow.tasks[id.index()].patterns.as_mut().map(std::sync::Arc::make_mut);
+        let each = patterns.and_then(|patterns| patterns.foreach.as_mut()?.each.as_mut());
+        each.into_iter().for_each(|each| each.waits_for_all = true);
+    }
     for (task, parents) in workflow.tasks.iter_mut().zip(parents) {
         task.parents = parents;
     }
@@ -130,27 +167,4 @@ fn read_sections<'a>(
         }
         None => Ok(sections),
     }
-}
-
-fn read_tasks<'a>(
-    entries: Vec<Entry<'a>>,
-    reader: &SettingsReader<'_>,
-    needs_run: bool,
-    faults: &mut Faults,
-) -> (Vec<Task>, Vec<Written<'a>>) {
-    let (mut tasks, mut written) = (Vec::with_capacity(entries.len()), Vec::with_capacity(entries.len()));
-    for Entry { name, key, value } in entries {
-        if faults.is_full() {
-            break;
-        }
-        let known_faults = faults.count();
-        faults.keep(check_task(name).map_err(|error| key.fault(error).within("`tasks`")));
-        let (settings, ties) = reader.read(Owner::Task(name), value, faults);
-        if needs_run && settings.run.is_none() && faults.count() == known_faults {
-            faults.push(key.fault(format!("task `{name}` has no command. Give it one in `run`")));
-        }
-        tasks.push(Task { name: name.into(), parents: Vec::new(), settings });
-        written.push(Written { key, ties });
-    }
-    (tasks, written)
 }

@@ -5,14 +5,17 @@ use std::fmt;
 use super::document::{Entry, Value};
 use super::error::{Fault, Faults};
 use super::files::check_path;
-use super::limits::MAX_FEATURES;
-use super::model::{Command, Memory, Secret, Settings, When};
+use super::filling::feature;
+use super::holes::{self, has_holes};
+use super::limits::{MAX_FEATURES, MAX_STEPS};
+use super::model::{Command, Contained, Container, Input, Memory, Root, Secret, Settings, When};
 use super::names::{check_label, check_name, check_variable};
-use super::params::Params;
+use super::params::Scope;
 use crate::ids::NodeName;
 use crate::text::OsText;
+use crate::units::Bytes;
 
-pub(super) const TASK_KEYS: [&str; 22] = [
+pub const TASK_KEYS: [&str; 34] = [
     "run",
     "after",
     "inputs",
@@ -34,8 +37,12 @@ pub(super) const TASK_KEYS: [&str; 22] = [
     "env",
     "secrets",
     "shell",
-    "workdir",
+    "workdir", "pipe", "container", "scratch", "max_parallel", "allow_failure",
+    "foreach", "allow_empty", "tune", "split", "use", "params", "sample",
 ];
+/// The last of those, which `pattern_keys` reads, and which `defaults` cannot have.
+const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(27).1;
+const STEP_KEYS: [&str; 7] = ["run", "shell", "memory", "cpus", "kind", "features", "env"];
 
 /// Shells that take their text after `-c`, whatever other options they are given.
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
@@ -64,21 +71,25 @@ pub(super) struct Ties<'a> {
     pub outputs: Option<Value<'a>>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct SettingsReader<'a> {
-    pub params: &'a Params,
+    pub scope: Scope<'a>,
     pub defaults: &'a Settings,
 }
 
 impl SettingsReader<'_> {
-    pub fn read<'a>(&self, owner: Owner<'_>, body: Value<'a>, faults: &mut Faults) -> (Settings, Ties<'a>) {
+    pub fn read<'a>(&self, owner: Owner<'_>, entries: &[Entry<'a>], faults: &mut Faults) -> (Settings, Ties<'a>) {
         let (mut settings, mut ties) = (Settings::default(), Ties::default());
-        let entries = body.entries("a map of keys, such as { run: COMMAND }");
-        for entry in faults.keep(entries.map_err(|fault| fault.within(owner))).unwrap_or_default() {
+        for &entry in entries {
             if faults.is_full() {
                 break;
             }
             if !TASK_KEYS.contains(&entry.name) {
                 faults.push(entry.unknown(&TASK_KEYS).within(owner));
+            } else if PATTERN_KEYS.contains(&entry.name) {
+                if matches!(owner, Owner::Defaults) {
+                    faults.push(entry.key.fault(format!("`{}` cannot be a default. Move it into a task", entry.name)));
+                }
             } else if entry.value.is_given()
                 && let Err(fault) = self.read_key(entry, &mut settings, &mut ties)
             {
@@ -96,21 +107,38 @@ impl SettingsReader<'_> {
     ) -> Result<(), Fault> {
         let value = entry.value;
         match entry.name {
+            "run" | "pipe" if settings.run.is_some() => {
+                return Err(entry.key.fault("a task has either `run` or `pipe`. Keep one"));
+            }
             "run" => settings.run = Some(self.command(value)?),
+            "pipe" => settings.run = Some(self.pipe(value)?),
+            "container" => settings.container = Some(Box::new(Contained { within: self.container(value)? })),
+            "scratch" if value.is_off() => settings.scratch = Some(Bytes::ZERO),
+            "scratch" => settings.scratch = Some(value.memory()?),
+            "max_parallel" => settings.max_parallel = Some(value.positive()?),
+            "allow_failure" => settings.allow_failure = Some(value.flag()?),
             "after" => ties.after = Some(value),
             "inputs" => {
                 (settings.inputs, ties.inputs) =
-                    (Some(self.paths(value)?.into_iter().map(super::Input::Path).collect()), Some(value))
+                    (Some(self.paths(value)?.into_iter().map(input).collect()), Some(value))
             }
             "outputs" => (settings.outputs, ties.outputs) = (Some(self.paths(value)?), Some(value)),
             "memory" => settings.memory = Some(memory(value)?),
-            "cpus" => settings.cpus = Some(value.cpus()?),
+            "cpus" => match self.scope.fill(value, "a number of cpus")? {
+                text if has_holes(&text) => _ = settings.late.insert(String::new(), text),
+                text => settings.cpus = Some(text.parse().map_err(|error| value.fault(error))?),
+            },
             "resources" => settings.resources = value.resources()?,
             "nodes" => settings.nodes = Some(nodes(value)?),
             "kind" => settings.kind = Some(self.kind(value)?),
             "features" => {
                 let wanted = "a map of numbers, such as { rows: 1000 }";
-                settings.features = value.named(wanted, check_label, |v| v.if_given(|v| self.feature(v)))?;
+                for (name, number) in value.named(wanted, check_label, |v| v.if_given(|v| self.feature(v)))? {
+                    match number {
+                        Ok(number) => _ = settings.features.insert(name, number),
+                        Err(late) => _ = settings.late.insert(name, late),
+                    }
+                }
                 self.check_feature_count(value, settings)?;
             }
             "duration" => settings.duration = Some(value.duration()?),
@@ -126,7 +154,7 @@ impl SettingsReader<'_> {
                 settings.when = Some(value.choice("success, failure or always", &words)?);
             }
             "env" => {
-                let fill = |v: Value<'_>| (!v.is_null()).then(|| self.params.fill(v, "text")).transpose();
+                let fill = |v: Value<'_>| (!v.is_null()).then(|| self.scope.fill(v, "text")).transpose();
                 settings.env =
                     value.named("a map of variables, such as { SEED: 7 }", check_variable, fill)?;
                 self.check_no_clash(value, settings, settings.env.keys())?;
@@ -143,11 +171,11 @@ impl SettingsReader<'_> {
         Ok(())
     }
 
-    fn command(&self, value: Value<'_>) -> Result<Command, Fault> {
+    pub fn command(&self, value: Value<'_>) -> Result<Command, Fault> {
         if value.is_list() {
             return Ok(Command::Argv(self.words(value)?.into_iter().map(OsText::from).collect()));
         }
-        let text = self.params.shell_text(value, "shell text or a list of arguments")?;
+        let text = self.scope.shell_text(value, "shell text or a list of arguments")?;
         if text.trim().is_empty() {
             return Err(value.fault("the command is empty. Write one, or `true` to do nothing"));
         }
@@ -160,7 +188,7 @@ impl SettingsReader<'_> {
             if item.is_null() && item.scalar() == Some("") {
                 return Err(list.fault("an item is missing. Write \"\" for an empty argument"));
             }
-            self.params.fill(item, "an argument (in quotes, if it holds `: ` or brackets)")
+            self.scope.fill(item, "an argument (in quotes, if it holds `: ` or brackets)")
         };
         let words = list.items().map(word).collect::<Result<Vec<_>, _>>()?;
         if words.first().is_none_or(|program| program.trim().is_empty()) {
@@ -173,7 +201,7 @@ impl SettingsReader<'_> {
         let mut words = if value.is_list() {
             self.words(value)?
         } else {
-            let text = self.params.fill(value, "a program, or a list of words")?;
+            let text = self.scope.fill(value, "a program, or a list of words")?;
             if text.contains(['"', '\'']) {
                 return Err(value.fault("quotes are not read here. Write the words as a list"));
             }
@@ -188,32 +216,79 @@ impl SettingsReader<'_> {
         Ok(words.into())
     }
 
-    fn path(&self, value: Value<'_>) -> Result<String, Fault> {
-        let path = self.params.fill(value, "a path")?;
+    pub fn path(&self, value: Value<'_>) -> Result<String, Fault> {
+        let path = self.scope.fill(value, "a path")?;
         check_path(&path).map_err(|cause| value.fault(cause))?;
         Ok(path)
     }
 
-    fn paths(&self, list: Value<'_>) -> Result<Box<[String]>, Fault> {
+    pub fn paths(&self, list: Value<'_>) -> Result<Box<[String]>, Fault> {
         list.given_items().map(|item| self.path(item)).collect()
     }
 
     fn kind(&self, value: Value<'_>) -> Result<Box<str>, Fault> {
-        let kind = self.params.fill(value, "a name")?;
-        check_label(&kind).map_err(|error| value.fault(error))?;
+        let kind = self.scope.fill(value, "a name")?;
+        check_label(&holes::shown(&kind)).map_err(|error| value.fault(error))?;
         Ok(kind.into())
     }
 
-    fn feature(&self, value: Value<'_>) -> Result<f64, Fault> {
-        let text = self.params.fill(value, "a number")?;
-        let number = text.trim().parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
-        number.ok_or_else(|| value.fault(format!("expected a finite number, 0 or more, but found `{text}`")))
+    /// A number, or else text with holes.
+    fn feature(&self, value: Value<'_>) -> Result<Result<f64, String>, Fault> {
+        match self.scope.fill(value, "a number")? {
+            text if has_holes(&text) => Ok(Err(text)),
+            text => feature(&text).map(Ok).map_err(|cause| value.fault(cause)),
+        }
+    }
+
+    fn pipe(&self, list: Value<'_>) -> Result<Command, Fault> {
+        let step = |(value, number): (Value<'_>, usize)| self.step(value).map_err(|it| it.within(format_args!("step {number}")));
+        let steps = list.items().zip(1..).take(MAX_STEPS + 1).map(step).collect::<Result<Vec<_>, _>>()?;
+        if !(1..=MAX_STEPS).contains(&steps.len()) {
+            return Err(list.fault(format!("a pipe has 1 to {MAX_STEPS} steps, as in [{{ run: zcat a.gz }}, {{ run: sort }}]")));
+        }
+        Ok(Command::Pipe(steps))
+    }
+
+    /// A command alone stands for a step that has only `run`.
+    fn step(&self, value: Value<'_>) -> Result<Settings, Fault> {
+        let mut step = Settings::default();
+        if !value.is_map() {
+            return Ok(Settings { run: Some(self.command(value)?), ..step });
+        }
+        for entry in value.entries("a step")?.into_iter().filter(|entry| entry.value.is_given()) {
+            match entry.name {
+                name if STEP_KEYS.contains(&name) => self.read_key(entry, &mut step, &mut Ties::default())?,
+                name if TASK_KEYS.contains(&name) => {
+                    return Err(entry.key.fault(format!("`{name}` is a key of the whole task. Move it beside `pipe`")));
+                }
+                _ => return Err(entry.unknown(&STEP_KEYS)),
+            }
+        }
+        step.run.is_some().then_some(step).ok_or_else(|| value.fault("it has no command. Give it one in `run`"))
+    }
+
+    fn container(&self, value: Value<'_>) -> Result<Option<Container>, Fault> {
+        if value.is_off() {
+            return Ok(None);
+        }
+        if !value.is_map() {
+            let path = self.path(value)?;
+            let root = if path.ends_with('/') { Root::Folder(path) } else { Root::Image(path) };
+            return Ok(Some(Container { root, binds: Vec::new() }));
+        }
+        let [image, root, binds] = value.fields(["image", "root", "binds"])?;
+        let root = match (image, root) {
+            (Some(image), None) => Root::Image(self.path(image)?),
+            (None, Some(root)) => Root::Folder(self.path(root)?),
+            _ => return Err(value.fault("give either `image`, for Apptainer, or `root`, for bubblewrap")),
+        };
+        Ok(Some(Container { root, binds: binds.map(|it| self.paths(it)).transpose()?.unwrap_or_default().into() }))
     }
 
     fn check_feature_count(&self, value: Value<'_>, settings: &Settings) -> Result<(), Fault> {
         let inherited = &self.defaults.features;
         let count =
-            inherited.len() + settings.features.keys().filter(|name| !inherited.contains_key(*name)).count();
+            inherited.len() + settings.features.keys().chain(settings.late.keys()).filter(|name| !inherited.contains_key(*name)).count();
         if count > MAX_FEATURES {
             let cause =
                 format!("{count} features are over the limit of {MAX_FEATURES}. Keep those that matter");
@@ -249,6 +324,10 @@ impl SettingsReader<'_> {
             Err(value.fault(format!("`{name}` is in both `env` and `secrets`. Keep one")))
         })
     }
+}
+
+fn input(path: String) -> Input {
+    if path.contains(['*', '?']) { Input::Glob { glob: path } } else { Input::Path(path) }
 }
 
 fn nodes(list: Value<'_>) -> Result<Box<[NodeName]>, Fault> {

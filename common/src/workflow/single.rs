@@ -24,7 +24,7 @@ pub fn single_command(command: &SingleCommand) -> Result<Workflow, WorkflowError
         jvm: command.jvm,
         ..Settings::default()
     };
-    let task = Task { name: into_task(&command.task), parents: Vec::new(), settings };
+    let task = Task { name: into_task(&command.task), settings, ..Task::default() };
     Ok(Workflow { name: into_label(&command.name), tasks: vec![task], ..Workflow::default() })
 }
 

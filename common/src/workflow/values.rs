@@ -10,13 +10,16 @@ use super::names::{NameError, check_name};
 use crate::units::{Bytes, Cpus, duration};
 
 /// What other tools call our keys, where the spelling is too far off to be guessed.
-const SYNONYMS: [(&str, &[&str]); 6] = [
+const SYNONYMS: [(&str, &[&str]); 9] = [
     ("run", &["command", "cmd", "script"]),
     ("after", &["needs", "depends", "depends_on", "dependencies", "deps", "requires", "parents"]),
     ("memory", &["mem", "ram"]),
     ("cpus", &["cores", "threads"]),
     ("workdir", &["cwd", "dir"]),
     ("tasks", &["jobs", "steps", "rules"]),
+    ("foreach", &["matrix", "scatter", "with_items", "loop"]),
+    ("csv", &["tsv", "sheet", "table"]),
+    ("container", &["image", "singularity", "apptainer"]),
 ];
 
 impl<'a> Value<'a> {
@@ -72,6 +75,20 @@ impl<'a> Value<'a> {
                 None => Err(format!("`{text}` is not a count. Write a whole number, 0 or more")),
             }
         })
+    }
+
+    pub fn positive(self) -> Result<u32, Fault> {
+        self.count().and_then(|count| if count > 0 { Ok(count) } else { Err(self.fault("write 1 or more")) })
+    }
+
+    /// The values of a map that has no other keys than these, where they are given.
+    pub fn fields<const N: usize>(self, keys: [&str; N]) -> Result<[Option<Self>; N], Fault> {
+        let mut values = [None; N];
+        for entry in self.entries(&format!("a map with {}", keys.join(", ")))? {
+            let position = keys.iter().position(|key| *key == entry.name).ok_or_else(|| entry.unknown(&keys))?;
+            values[position] = entry.value.is_given().then_some(entry.value);
+        }
+        Ok(values)
     }
 
     /// One of `words`, in any case. `wanted` lists them for messages.

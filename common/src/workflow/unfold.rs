@@ -1,0 +1,101 @@
+//! Expands a workflow's groups ahead of any run, for `plan` and `tune`.
+
+use std::collections::BTreeMap;
+
+use super::error::nearest;
+use super::expand::Findings;
+use super::files::check_inside;
+use super::listing::{Listing, Source};
+use super::model::{Settings, Task, When, Workflow};
+use super::patterns::{Pattern, Patterns};
+use super::view::TaskView;
+use crate::ids::TaskId;
+
+/// What was read for each `foreach` that reads files, by the group's name.
+pub type Listings = BTreeMap<String, Vec<Listing>>;
+
+/// Stands for the items of a file that does not exist yet.
+const UNKNOWN_ITEM: &str = "…";
+
+impl Workflow {
+    /// Expands every `foreach` and `use`. A group for which `list` has nothing gets one item, and is named in
+    /// the result.
+    pub fn unfold(
+        &mut self,
+        mut list: impl FnMut(TaskView, &[Source]) -> Option<Vec<Listing>>,
+    ) -> Result<Vec<String>, String> {
+        let (mut unknown, mut next) = (Vec::new(), 0);
+        while next < self.tasks.len() {
+            let leaders = std::iter::successors(Some(TaskId::from_index(next)), |id| self.task(*id).leader());
+            for id in leaders.collect::<Vec<_>>().into_iter().rev() {
+                let group = self.task(id);
+                if group.is_joining() || !matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_))) {
+                    continue;
+                }
+                let sources = group.sources();
+                let listings = if sources.is_empty() { Some(Vec::new()) } else { list(group, &sources) };
+                let listings = listings.unwrap_or_else(|| {
+                    unknown.push(group.name().to_owned());
+                    sources.iter().map(stand_in).collect()
+                });
+                let parents: Vec<_> = group.parents().iter().copied().filter(|it| !group.only_follows(*it)).collect();
+                let expansion = self.expand(id, Findings::Listings(&listings), &parents);
+                self.grow(expansion.map_err(|cause| format!("{}: {cause}", group.name()))?);
+            }
+            next += 1;
+        }
+        Ok(unknown)
+    }
+
+    /// In an unfolded workflow: the task of this name, or its first item, which must have `tune`.
+    pub fn tuned(&self, name: &str) -> Result<TaskId, String> {
+        let all = || self.task_ids().map(|id| self.task(id));
+        let Some(mut task) = all().find(|task| task.name() == name) else {
+            let tunable = all().filter(|task| !task.tune().is_empty()).map(TaskView::name);
+            let hint = nearest(name, tunable).map(|known| format!(". Did you mean `{known}`?")).unwrap_or_default();
+            return Err(format!("{} has no task `{name}`{hint}", self.name));
+        };
+        if task.tune().is_empty() {
+            return Err(format!("{name} has nothing to tune. List its candidates, as in tune: {{ level: [1, 6, 9] }}"));
+        }
+        if let Some(mut items) = task.members() {
+            task = self.task(items.next().ok_or_else(|| format!("{name} has no items to tune it on"))?);
+        }
+        if task.name()[name.len()..].contains(UNKNOWN_ITEM) {
+            return Err(format!("the items of {name} cannot be read yet. Run the workflow first"));
+        }
+        check_inside(task.outputs().iter().map(String::as_str)).map_err(|cause| format!("{name}: {cause}"))?;
+        Ok(task.id())
+    }
+
+    /// A workflow that tries each of these settings on one task, one at a time, and does nothing else.
+    pub fn trials(mut self, id: TaskId, values: &[Vec<String>]) -> Result<Self, String> {
+        let tune = self.task(id).tune().to_vec();
+        let is_listed = |setting: &Vec<String>| {
+            setting.len() == tune.len() && setting.iter().zip(&tune).all(|(value, (_, all))| all.contains(value))
+        };
+        let distinct: std::collections::HashSet<_> = values.iter().collect();
+        if values.is_empty() || distinct.len() < values.len() || !values.iter().all(is_listed) {
+            return Err("give one or more settings, all different, each with a listed value for every parameter".into());
+        }
+        let task = self.task(id);
+        let mut settings = task.flattened();
+        settings.env.extend(task.variables());
+        (settings.when, settings.max_parallel, settings.retries) = (Some(When::Success), Some(1), Some(0));
+        let patterns = Some(Patterns { tune, ..Patterns::default() }.into());
+        // Under this name its default kind stays the same.
+        self.tasks = vec![Task { name: task.stem(), settings, patterns, ..Task::default() }];
+        (self.defaults, self.no_overlap) = (Settings::default(), false);
+        self.grow(self.expand(TaskId(0), Findings::Settings { values, are_trials: true }, &[])?);
+        Ok(self)
+    }
+}
+
+fn stand_in(source: &Source) -> Listing {
+    let Source::Sheet { key, columns, .. } = source else {
+        return Listing { columns: Vec::new(), rows: vec![vec![UNKNOWN_ITEM.into()]] };
+    };
+    let columns: Vec<String> = [key.clone().unwrap_or_default()].into_iter().chain(columns.clone()).collect();
+    let row = [UNKNOWN_ITEM].into_iter().chain(std::iter::repeat("1")).take(columns.len()).map(String::from);
+    Listing { rows: vec![row.collect()], columns }
+}

@@ -1,0 +1,216 @@
+//! A task's settings, looked up through its groups and the workflow's `defaults`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::model::{Command, Container, Input, Memory, Secret, Settings, Task, When, Workflow};
+use super::patterns::Role;
+use crate::history::{Features, Kind};
+use crate::ids::{NodeName, TaskId};
+use crate::units::{Bytes, Cpus};
+
+const DEFAULT_GRACE: Duration = Duration::from_secs(5);
+
+/// A task's own settings over its group's over the workflow's `defaults` over ours. Maps are merged.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskView<'a> {
+    pub(super) workflow: &'a Workflow,
+    pub(super) task: &'a Task,
+    id: TaskId,
+    /// Where this is one step of the task's `pipe`: its keys, which come first, and its number from 1.
+    step: Option<&'a Settings>,
+    step_number: usize,
+}
+
+impl<'a> TaskView<'a> {
+    pub(super) fn new(workflow: &'a Workflow, id: TaskId) -> Self {
+        Self { workflow, task: &workflow.tasks[id.index()], id, step: None, step_number: 0 }
+    }
+
+    fn layers(self) -> impl Iterator<Item = &'a Settings> {
+        let own = self.lineage().map(|task| &task.task.settings);
+        self.step.into_iter().chain(own).chain([&self.workflow.defaults])
+    }
+
+    fn get<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
+        self.layers().find_map(key)
+    }
+
+    /// For keys that mean nothing to the tasks of another file.
+    pub(super) fn local<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
+        let used = self.lineage().position(|task| task.role() == Some(&Role::Used));
+        let layers = used.map_or(usize::MAX, |used| used + 1 + usize::from(self.step.is_some()));
+        self.layers().take(layers).find_map(key)
+    }
+
+    fn merged<T: Clone + 'a>(
+        self,
+        key: impl Fn(&'a Settings) -> &'a BTreeMap<String, T>,
+    ) -> BTreeMap<String, T> {
+        let mut merged = BTreeMap::new();
+        for (name, value) in self.layers().flat_map(key) {
+            merged.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        merged
+    }
+
+    /// Settings that say the same with no group and no `defaults`.
+    pub(super) fn flattened(self) -> Settings {
+        let mut all = Settings::default();
+        self.layers().for_each(|layer| all.inherit(layer));
+        (all.inputs, all.outputs) = (Some(self.inputs().into()), Some(self.outputs().into()));
+        (all.shell, all.kind) = (self.shell().map(Box::from), self.local(|settings| settings.kind.clone()));
+        all.late.clone_from(&self.task.settings.late);
+        all
+    }
+
+    pub fn id(self) -> TaskId {
+        self.id
+    }
+
+    pub fn name(self) -> &'a str {
+        &self.task.name
+    }
+
+    pub fn parents(self) -> &'a [TaskId] {
+        &self.task.parents
+    }
+
+    /// Only a `use` lacks one.
+    pub fn command(self) -> Option<&'a Command> {
+        self.local(|settings| settings.run.as_ref())
+    }
+
+    /// Those of its `pipe`, if it has one.
+    pub fn steps(self) -> impl ExactSizeIterator<Item = Self> {
+        let steps = if let Some(Command::Pipe(steps)) = self.command() { &steps[..] } else { &[] };
+        steps.iter().enumerate().map(move |(index, step)| Self { step: Some(step), step_number: index + 1, ..self })
+    }
+
+    /// The `env` that a step adds to its task's.
+    pub fn step_env(self) -> impl Iterator<Item = (String, String)> {
+        self.step.into_iter().flat_map(|step| step.env.clone())
+    }
+
+    /// `None` stands for `bash -euo pipefail -c`.
+    pub fn shell(self) -> Option<&'a [String]> {
+        self.local(|settings| settings.shell.as_deref())
+    }
+
+    /// Absolute, or relative to the run's directory; perhaps empty.
+    pub fn workdir(self) -> &'a str {
+        self.get(|settings| settings.workdir.as_deref()).unwrap_or_default()
+    }
+
+    pub fn inputs(self) -> &'a [Input] {
+        self.local(|settings| settings.inputs.as_deref()).unwrap_or_default()
+    }
+
+    pub fn outputs(self) -> &'a [String] {
+        self.local(|settings| settings.outputs.as_deref()).unwrap_or_default()
+    }
+
+    pub fn kind(self, owner: &str) -> Kind {
+        let is_named_step = self.step.is_some_and(|step| step.kind.is_some());
+        let mut kind = match self.local(|settings| settings.kind.as_deref()) {
+            Some(name) => Kind { owner: None, name: name.into() },
+            None => Kind { owner: Some(owner.into()), name: format!("{}/{}", self.workflow.name, self.stem()) },
+        };
+        // What sets a setting or a join apart from its group is the end of its name.
+        match (self.role(), self.group()) {
+            (Some(Role::Setting { .. }), Some(group)) => kind.name += &self.name()[group.name().len()..],
+            (Some(Role::Join(_)), _) => kind.name += "/join",
+            _ => {}
+        }
+        if self.step.is_some() && !is_named_step {
+            kind.name += &format!("/{}", self.step_number);
+        }
+        kind
+    }
+
+    /// Its name without the items of its groups.
+    pub(super) fn stem(self) -> String {
+        match (self.role(), self.group()) {
+            (Some(Role::Used), Some(group)) => group.stem() + &self.name()[group.name().len()..],
+            (_, Some(group)) => group.stem(),
+            (_, None) => self.name().into(),
+        }
+    }
+
+    pub fn features(self) -> Features {
+        self.merged(|settings| &settings.features)
+    }
+
+    pub fn memory(self) -> Memory {
+        self.get(|settings| settings.memory).unwrap_or(Memory::AUTO)
+    }
+
+    pub fn cpus(self) -> Cpus {
+        let of_steps = || self.steps().filter_map(|step| step.step?.cpus).reduce(|all, next| all + next);
+        let own = self.layers().take_while(|layer| !std::ptr::eq(*layer, &self.workflow.defaults));
+        let own = own.filter_map(|layer| layer.cpus).next();
+        own.or_else(of_steps).or(self.workflow.defaults.cpus).unwrap_or(Cpus::ONE)
+    }
+
+    pub fn duration(self) -> Option<Duration> {
+        self.get(|settings| settings.duration)
+    }
+
+    pub fn timeout(self) -> Option<Duration> {
+        self.get(|settings| settings.timeout)
+    }
+
+    pub fn grace(self) -> Duration {
+        self.get(|settings| settings.grace).unwrap_or(DEFAULT_GRACE)
+    }
+
+    pub fn retries(self) -> u32 {
+        self.get(|settings| settings.retries).unwrap_or(0)
+    }
+
+    pub fn retry_delay(self) -> Duration {
+        self.get(|settings| settings.retry_delay).unwrap_or_default()
+    }
+
+    pub fn rerun(self) -> bool {
+        self.get(|settings| settings.rerun).unwrap_or(true)
+    }
+
+    /// Whether its JVMs are sized and watched.
+    pub fn jvm(self) -> bool {
+        self.get(|settings| settings.jvm).unwrap_or(true)
+    }
+
+    pub fn when(self) -> When {
+        self.local(|settings| settings.when).unwrap_or_default()
+    }
+
+    pub fn env(self) -> BTreeMap<String, String> {
+        self.merged(|settings| &settings.env)
+    }
+
+    pub fn secrets(self) -> BTreeMap<String, Secret> {
+        self.merged(|settings| &settings.secrets)
+    }
+
+    /// Without those set to zero, which is how a task opts out of a default.
+    pub fn resources(self) -> BTreeMap<String, u64> {
+        let mut resources = self.merged(|settings| &settings.resources);
+        resources.retain(|_, count| *count > 0);
+        resources
+    }
+
+    /// Empty where any node will do.
+    pub fn nodes(self) -> &'a [NodeName] {
+        self.get(|settings| settings.nodes.as_deref()).unwrap_or_default()
+    }
+
+    /// The size that it asks its run's scratch to have.
+    pub fn scratch(self) -> Option<Bytes> {
+        self.get(|settings| settings.scratch).filter(|size| *size > Bytes::ZERO)
+    }
+
+    pub fn container(self) -> Option<&'a Container> {
+        self.get(|settings| settings.container.as_deref())?.within.as_ref()
+    }
+}
