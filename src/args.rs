@@ -10,7 +10,7 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use highwater_common::api::{Bounds, Queueing, Submission, Work, WorkflowText};
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Cpus};
-use highwater_common::workflow::{self, MAX_WORKFLOW_BYTES, Policy, Workflow};
+use highwater_common::workflow::{self, Listings, MAX_WORKFLOW_BYTES, Policy, Workflow};
 use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Failure;
@@ -132,7 +132,31 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
 pub struct WorkflowFile {
     pub workflow: Workflow,
     pub directory: PathBuf,
-    source: WorkflowText,
+    pub source: WorkflowText,
+}
+
+impl WorkflowFile {
+    /// The workflow with every `foreach` and `use` expanded by the files as they are here, and what those held.
+    /// A file that does not exist may be one that a task makes.
+    pub fn unfold(&self) -> Result<(Workflow, Listings), Failure> {
+        let (mut workflow, mut listings, mut fault) = (self.workflow.clone(), Listings::new(), None);
+        let unfolded = workflow.unfold(|group, sources| {
+            let folder = self.directory.join(group.workdir());
+            let read: Result<Vec<_>, _> =
+                sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
+            let may_change = group.awaited().next().is_some() || group.follows().is_some();
+            match read {
+                Ok(read) if may_change && read.iter().any(|listing| listing.rows.is_empty()) => None,
+                Ok(read) => Some(listings.entry(group.name().into()).or_insert(read).clone()),
+                Err(_) if may_change => None,
+                Err(cause) => {
+                    fault.get_or_insert(format!("{}: {cause}", group.name()));
+                    None
+                }
+            }
+        });
+        fault.map_or(unfolded, Err).map(|_| (workflow, listings)).map_err(Failure::BadInput)
+    }
 }
 
 impl FileArgs {
@@ -150,9 +174,18 @@ impl FileArgs {
             )));
         }
         let set: BTreeMap<String, String> = self.set.iter().cloned().collect();
-        let source = WorkflowText { text, file: Some(self.file.display().to_string()), set };
-        let workflow = workflow::read(&source, Some(&directory)).map_err(Failure::bad_input)?;
-        Ok(WorkflowFile { workflow, directory, source })
+        let source =
+            WorkflowText { text, file: Some(self.file.display().to_string()), set, files: BTreeMap::new() };
+        let mut files = BTreeMap::new();
+        let mut load = |path: &str| {
+            if !files.contains_key(path) {
+                files.insert(path.to_owned(), text_of(&folder.unwrap_or(Path::new("")).join(path))?);
+            }
+            Ok(files[path].clone())
+        };
+        let workflow =
+            workflow::read_with(&source, Some(&directory), &mut load).map_err(Failure::bad_input)?;
+        Ok(WorkflowFile { workflow, directory, source: WorkflowText { files, ..source } })
     }
 }
 
@@ -200,6 +233,7 @@ impl RunArgs {
             policy: self.policy,
             bounds: self.bounds.bounds(),
             fail_fast: false,
+            resume: false,
             queueing: Queueing { priority, no_overlap, booking: booking.clone() },
             caller: None,
         }
@@ -208,15 +242,19 @@ impl RunArgs {
 
 /// Reads no more than a workflow may have, so that naming a data file by mistake costs little.
 pub fn read_text(path: &Path) -> Result<String, Failure> {
+    text_of(path).map_err(|cause| Failure::file(path, cause))
+}
+
+fn text_of(path: &Path) -> Result<String, String> {
     let mut text = String::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MAX_WORKFLOW_BYTES as u64 + 1).read_to_string(&mut text));
     match read {
         Ok(_) => Ok(text),
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            Err(Failure::file(path, "it is not UTF-8 text. Save it as UTF-8"))
+            Err("it is not UTF-8 text. Save it as UTF-8".into())
         }
-        Err(error) => Err(Failure::file(path, error)),
+        Err(error) => Err(error.to_string()),
     }
 }
 

@@ -41,8 +41,11 @@ impl Client {
 
     /// A local server must have this shell's GPUs if the workflow uses any.
     pub fn connect_to_run(target: &Target, detached: bool, workflow: &Workflow) -> Result<Self, Failure> {
-        let mut settings = workflow.tasks.iter().map(|task| &task.settings).chain([&workflow.defaults]);
-        Self::open(target, detached, settings.any(|settings| settings.resources.contains_key("gpu")))
+        Self::open(
+            target,
+            detached,
+            workflow.all_settings().any(|settings| settings.resources.contains_key("gpu")),
+        )
     }
 
     fn open(target: &Target, detached: bool, uses_gpus: bool) -> Result<Self, Failure> {
@@ -159,6 +162,7 @@ impl Client {
     async fn refusal(&self, response: Response) -> Failure {
         let status = response.status();
         match response.json::<Problem>().await {
+            Ok(Problem { run: Some(earlier), .. }) => Failure::Behind(earlier),
             Ok(problem) if status.is_client_error() => Failure::BadInput(problem.detail),
             Ok(problem) if status == StatusCode::INTERNAL_SERVER_ERROR => Failure::Internal(problem.detail),
             Ok(problem) => Failure::Unreachable(problem.detail),

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use highwater_common::ids::RunId;
+
 use crate::print::note;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +14,8 @@ pub enum Failure {
     Usage(#[from] clap::Error),
     #[error("{0}")]
     BadInput(String),
+    #[error("run {} of this workflow has not ended", .0.short())]
+    Behind(RunId),
     #[error("{0}")]
     Unreachable(String),
     #[error("{0}")]
@@ -39,7 +43,7 @@ impl Failure {
         }
         match self {
             Self::Usage(error) if !error.use_stderr() => 0,
-            Self::Internal(_) => 1,
+            Self::Internal(_) | Self::Behind(_) => 1,
             Self::Usage(_) | Self::BadInput(_) => 2,
             Self::Unreachable(_) => 3,
         }

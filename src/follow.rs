@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use highwater_common::api::{Progress, Run, RunState, TaskPage};
+use highwater_common::api::{Progress, Run, RunState, Submission, TaskPage};
 use highwater_common::ids::RunId;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +47,37 @@ pub async fn get_across_restarts<T: DeserializeOwned>(
     }
 }
 
+/// Submits, after the end of any earlier run that it is to resume from. A signal ends that wait.
+pub async fn submit_in_turn(
+    client: &mut Client,
+    submission: &Submission,
+    mut signals: Option<&mut Signals>,
+) -> Result<Run, Failure> {
+    loop {
+        let earlier = match client.submit(submission).await {
+            Err(Failure::Behind(earlier)) => earlier,
+            submitted => return submitted,
+        };
+        let short = earlier.short();
+        note(format_args!(
+            "Waiting for run {short} of this workflow to end. To end it now: highwater cancel {short}"
+        ));
+        loop {
+            tokio::select! {
+                progress = poll(client, earlier, u64::MAX, Duration::from_secs(30)) => if progress?.run.state.has_ended() { break },
+                () = signal(signals.as_deref_mut()) => return Err(Failure::Behind(earlier)),
+            }
+        }
+    }
+}
+
+async fn signal(signals: Option<&mut Signals>) {
+    match signals {
+        Some(signals) => _ = signals.next().await,
+        None => std::future::pending().await,
+    }
+}
+
 pub async fn cancel(client: &mut Client, run: &str) -> Result<Run, Failure> {
     client.post(&["runs", run, "cancel"], &()).await
 }
@@ -60,12 +91,6 @@ pub async fn to_the_end(
 ) -> Result<ExitCode, Failure> {
     let (mut display, mut after, mut is_cancelled) = (Display::new(), 0, false);
     let run = loop {
-        let signal = async {
-            match &mut signals {
-                Some(signals) => signals.next().await,
-                None => std::future::pending().await,
-            }
-        };
         tokio::select! {
             progress = poll(client, id, after, display.interval()) => {
                 let progress = progress?;
@@ -75,7 +100,7 @@ pub async fn to_the_end(
                     break progress.run;
                 }
             }
-            _ = signal => {
+            () = signal(signals.as_mut()) => {
                 if std::mem::replace(&mut is_cancelled, true) {
                     return Ok(ExitCode::FAILURE);
                 }
@@ -107,10 +132,11 @@ pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failu
     };
     let mut tasks = Vec::new();
     for state in filters {
-        let query: Vec<_> = [("limit", MOST_TASKS_SHOWN.to_string())]
-            .into_iter()
-            .chain(state.map(|state| ("state", state.into())))
-            .collect();
+        let query: Vec<_> =
+            [("limit", (if state.is_some() { MOST_TASKS_SHOWN } else { 4 * MOST_TASKS_SHOWN }).to_string())]
+                .into_iter()
+                .chain(state.map(|state| ("state", state.into())))
+                .collect();
         tasks.extend(get_across_restarts::<TaskPage>(client, &["runs", &id, "tasks"], &query).await?.tasks);
     }
     print::runs::one(&run, &tasks);

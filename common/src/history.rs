@@ -21,6 +21,13 @@ pub struct Kind {
     pub name: String,
 }
 
+impl Kind {
+    /// The rest of its name, if it has the owner of `prefix` and a name that starts as that one's does.
+    pub fn after(&self, prefix: &Self) -> Option<&str> {
+        self.name.strip_prefix(&prefix.name).filter(|_| self.owner == prefix.owner)
+    }
+}
+
 /// The measurements of one attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Observation {

@@ -84,7 +84,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             let (file, bounds) = (FileArgs { file, set, workdir: None }, BoundArgs { memory, cpus });
             let run = RunArgs { file, bounds, policy, queueing: QueueArgs::default() };
             let file = run.read()?;
-            let plan = Box::new(super::plan::request(&run, &file, confidence));
+            let plan = Box::new(super::plan::request(&run, &file, confidence)?.0);
             workflow = Some(file.workflow);
             Some(BookingRequest::Workflow { plan, not_before: at, deadline })
         }

@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Cancel the other tasks as soon as one fails
     #[arg(long)]
     fail_fast: bool,
+    /// Leave out each task that an earlier run has done, if nothing about it has changed
+    #[arg(long)]
+    resume: bool,
     /// Print the run's id and return, leaving it running
     #[arg(long)]
     detach: bool,
@@ -26,15 +29,16 @@ pub struct Arguments {
 }
 
 pub async fn execute(
-    Arguments { run, fail_fast, detach, client: options }: Arguments,
+    Arguments { run, fail_fast, resume, detach, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
     let file = run.read()?;
-    let submission = Submission { fail_fast, caller: Some(args::caller()), ..run.submission(&file) };
+    let submission = Submission { fail_fast, resume, caller: Some(args::caller()), ..run.submission(&file) };
     let mut client = Client::connect_to_run(&options.target, detach, &file.workflow)?;
+    let may_grow = file.workflow.tasks.iter().any(|task| task.patterns.is_some());
     drop(file);
     // From here on there may be a run to cancel.
-    let signals = Signals::stop()?;
-    let run = client.submit(&submission).await?;
+    let mut signals = Signals::stop()?;
+    let run = follow::submit_in_turn(&mut client, &submission, Some(&mut signals)).await?;
     if client.is_local() {
         let nodes = client.get::<NodeList>(&["nodes"], &[]).await?.nodes;
         let notices =
@@ -44,11 +48,12 @@ pub async fn execute(
     if detach {
         return Ok(started(&run, options.json));
     }
+    let tasks = print::counted(run.counts.total, "task");
     print::note(format_args!(
-        "Run {} ({}): {}",
+        "Run {} ({}): {tasks}{}",
         run.id.short(),
         run.name,
-        print::counted(run.counts.total, "task")
+        if may_grow { " so far" } else { "" }
     ));
     follow::to_the_end(&mut client, run.id, Some(signals), options.json).await
 }

@@ -17,6 +17,9 @@ pub struct Arguments {
     /// Cancel the other tasks as soon as one fails
     #[arg(long)]
     fail_fast: bool,
+    /// Leave out each task that an earlier run has done, if nothing about it has changed
+    #[arg(long)]
+    resume: bool,
     /// Watch the run until it ends. Ctrl-C only stops watching
     #[arg(long)]
     wait: bool,
@@ -25,13 +28,13 @@ pub struct Arguments {
 }
 
 pub async fn execute(
-    Arguments { run, fail_fast, wait, client: options }: Arguments,
+    Arguments { run, fail_fast, resume, wait, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
     let file = run.read()?;
-    let submission = Submission { fail_fast, ..run.submission(&file) };
+    let submission = Submission { fail_fast, resume, ..run.submission(&file) };
     let mut client = Client::connect_to_run(&options.target, !wait, &file.workflow)?;
     drop(file);
-    let run = client.submit(&submission).await?;
+    let run = follow::submit_in_turn(&mut client, &submission, None).await?;
     if wait {
         follow::to_the_end(&mut client, run.id, None, options.json).await
     } else {

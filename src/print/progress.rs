@@ -45,7 +45,9 @@ impl Display {
 
     pub fn update(&mut self, progress: &Progress) {
         // The panel shows what is running, so starts need no lines beside it.
-        let is_news = |change: &&Change| self.panel.is_none() || change.state != TaskState::Running;
+        let is_news = |change: &&Change| {
+            self.panel.is_none() || change.state != TaskState::Running || change.runs_because.is_some()
+        };
         let mut lines: Vec<String> = progress.changes.iter().filter(is_news).map(describe).collect();
         if !progress.run.state.has_ended() {
             let fresh = progress.run.notices.iter().filter(|notice| self.notices.insert((*notice).clone()));
@@ -84,7 +86,11 @@ fn describe(change: &Change) -> String {
     let (time, peak) = (elapsed(attempt.started_at, attempt.ended_at), or_dash(attempt.peak_bytes));
     match attempt.outcome {
         None => {
-            format!("{:<10} {task} on {}, with {} reserved", "started", attempt.node, attempt.reserved_bytes)
+            let why = because(change.runs_because.as_ref());
+            format!(
+                "{:<10} {task} on {}, with {} reserved{why}",
+                "started", attempt.node, attempt.reserved_bytes
+            )
         }
         Some(Outcome::Succeeded) => {
             format!("{state:<10} {task} in {time}, peak {peak} of {} reserved", attempt.reserved_bytes)

@@ -34,18 +34,58 @@ pub fn one(run: &Run, tasks: &[Task]) {
     if !tasks.is_empty() {
         table(
             ["TASK", "STATE", ">ATTEMPTS", ">PEAK", ">RESERVED", ">TIME", "NODE", ""],
-            tasks.iter().map(task_row),
+            in_groups(tasks).into_iter().flat_map(task_rows),
         );
         line("");
     }
-    tasks.iter().filter(|task| task.state == TaskState::Failed).for_each(|task| failure(run, task));
+    tasks
+        .iter()
+        .filter(|task| task.state == TaskState::Failed && task.members.is_none())
+        .for_each(|task| failure(run, task));
     run.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
     line(headline(run));
     time_left(run).into_iter().for_each(|left| line(format_args!("There is {left}.")));
 }
 
+/// Each group's members in its place.
+fn in_groups(tasks: &[Task]) -> Vec<&Task> {
+    let is_listed = |name: &String| tasks.iter().any(|task| task.name == *name);
+    let mut due: Vec<_> =
+        tasks.iter().rev().filter(|task| !task.group.as_ref().is_some_and(is_listed)).collect();
+    let mut ordered = Vec::new();
+    while let Some(task) = due.pop() {
+        ordered.extend(task.members.is_none_or(|count| count == 0).then_some(task));
+        due.extend(tasks.iter().rev().filter(|member| member.group.as_ref() == Some(&task.name)));
+    }
+    ordered
+}
+
+/// The task's own, and one for each step of a `pipe`.
+fn task_rows(task: &Task) -> impl Iterator<Item = [String; 8]> {
+    let steps =
+        task.attempts.last().into_iter().flat_map(|attempt| &attempt.steps).zip(1..).map(|(step, number)| {
+            let (state, peak, none) = (
+                step.outcome.map(|it| it.to_string()).unwrap_or_default(),
+                or_dash(step.peak_bytes),
+                String::new,
+            );
+            [
+                format!("  step {number}"),
+                state,
+                none(),
+                peak,
+                step.reserved_bytes.to_string(),
+                none(),
+                none(),
+                none(),
+            ]
+        });
+    [task_row(task)].into_iter().chain(steps)
+}
+
 fn task_row(task: &Task) -> [String; 8] {
     let last = task.attempts.last();
+    let reason = task.reason.clone().filter(|_| task.state != TaskState::Failed);
     [
         task.name.clone(),
         task.state.to_string(),
@@ -54,7 +94,7 @@ fn task_row(task: &Task) -> [String; 8] {
         or_dash(last.map(|attempt| attempt.reserved_bytes)),
         or_dash(last.map(|attempt| elapsed(attempt.started_at, attempt.ended_at))),
         or_dash(last.map(|attempt| &attempt.node)),
-        task.reason.clone().filter(|_| task.state != TaskState::Failed).unwrap_or_default(),
+        reason.or(task.runs_because.clone()).unwrap_or_default(),
     ]
 }
 
@@ -66,9 +106,15 @@ fn failure(run: &Run, task: &Task) {
             // Of a line that a progress bar has redrawn, only the last form was left to see.
             line(format_args!("  | {}", harmless(text.rsplit('\r').next().unwrap_or_default())));
         }
-        line(format_args!("  All of it: highwater logs {} {}", run.id.short(), task.name));
+        line(format_args!("  All of it: highwater logs {} {}", run.id.short(), shell_word(&task.name)));
     }
     line("");
+}
+
+/// So that it can be pasted into a shell.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 pub fn time_left(run: &Run) -> Option<String> {

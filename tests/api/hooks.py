@@ -10,6 +10,7 @@ from coordinator import Node, call
 
 WORKFLOW = {"name": "known", "tasks": {"first": {"run": "true"}, "second": {"run": "true", "after": ["first"]}}}
 HISTORY = "kind,input_bytes,peak_bytes,duration_s,requested_bytes\nknown,1000,50000000,2,\n"
+BOOKING = {"capacity": {"memory_bytes": 1 << 20, "cpus": 0.01, "duration_s": 1}}
 TURNS = defaultdict(itertools.count)
 
 
@@ -38,6 +39,13 @@ def known_token():
     return call("POST", "tokens", json={"name": "known", "role": "read", "replace": True})["name"]
 
 
+def known_booking():
+    for booking in call("GET", "bookings")["bookings"]:
+        call("DELETE", f"bookings/{booking['id']}")
+    Node("booked").report()
+    return call("POST", "bookings", json=BOOKING)["id"]
+
+
 # Put right each time, since the request before may have retried, forgotten or revoked it.
 PATH_VALUES = {
     ("runs", "id"): ended_run,
@@ -45,6 +53,7 @@ PATH_VALUES = {
     ("kinds", "kind"): known_kind,
     ("tokens", "name"): known_token,
     ("nodes", "name"): lambda: "known",
+    ("bookings", "id"): known_booking,
 }
 
 

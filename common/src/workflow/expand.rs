@@ -19,8 +19,14 @@ use crate::units::{Bytes, Cpus};
 pub enum Findings<'a> {
     /// One for each of the group's sources, and so none for a `use`.
     Listings(&'a [Listing]),
-    Parts { size: Bytes, parts: u32 },
-    Settings { values: &'a [Vec<String>], are_trials: bool },
+    Parts {
+        size: Bytes,
+        parts: u32,
+    },
+    Settings {
+        values: &'a [Vec<String>],
+        are_trials: bool,
+    },
     /// The share of the input that each takes, in millionths.
     Samples(&'a [u32]),
 }
@@ -38,31 +44,40 @@ impl Workflow {
     /// The members that wait for nothing else in the group wait for `parents`. An error is a phrase about the group.
     pub fn expand(&self, id: TaskId, findings: Findings, parents: &[TaskId]) -> Result<Expansion, String> {
         let (group, first) = (self.task(id), TaskId::from_index(self.tasks.len()));
-        let mut members = Members { group, open: group.task.settings.with_holes(), tasks: Vec::new(), bytes: 0 };
+        let mut members =
+            Members { group, open: group.task.settings.with_holes(), tasks: Vec::new(), bytes: 0 };
         match (group.pattern(), findings) {
             (Some(Pattern::Foreach(foreach)), Findings::Listings(listings)) => {
-                items::for_each(group, foreach, listings, |label, member| members.add_filled(&label, member))?;
+                items::for_each(group, foreach, listings, |label, member| {
+                    members.add_filled(&label, member)
+                })?;
                 members.check_outputs()?;
             }
             (Some(Pattern::Tune(tune)), Findings::Settings { values, are_trials }) => {
                 for setting in values {
-                    let named = tune.iter().zip(setting).map(|((name, _), it)| (format!("tune.{name}"), it.clone()));
+                    let named =
+                        tune.iter().zip(setting).map(|((name, _), it)| (format!("tune.{name}"), it.clone()));
                     let role = Role::Setting { is_trial: are_trials };
                     let member = Member { values: named.collect(), ..members.member(role) };
                     members.add_filled(&setting_name(tune, setting), member)?;
                 }
             }
-            (Some(Pattern::Use(tasks)), _) => tasks.iter().try_for_each(|task| members.add_used(task, first))?,
+            (Some(Pattern::Use(tasks)), _) => {
+                tasks.iter().try_for_each(|task| members.add_used(task, first))?
+            }
             (Some(Pattern::Split(split)), Findings::Parts { size, parts }) => {
                 members.add_parts(split, size, parts, first)?;
             }
-            (None, Findings::Samples(shares)) => members.add_samples(shares)?,
+            (None, Findings::Samples(shares)) => members.add_samples(shares, first)?,
             _ => return Err("it cannot be expanded in this way".into()),
         }
         if parents.len() * members.tasks.len() > MAX_EDGES {
-            return Err(format!("it has more than {MAX_EDGES} dependencies. Put one task between it and its parents"));
+            return Err(format!(
+                "it has more than {MAX_EDGES} dependencies. Put one task between it and its parents"
+            ));
         }
-        for task in members.tasks.iter_mut().filter(|task| task.parents.iter().all(|parent| *parent < first)) {
+        for task in members.tasks.iter_mut().filter(|task| task.parents.iter().all(|parent| *parent < first))
+        {
             task.parents.extend(parents);
             task.parents.sort_unstable();
             task.parents.dedup();
@@ -72,9 +87,9 @@ impl Workflow {
 
     /// Expansions must be added in the order in which they were made.
     pub fn grow(&mut self, Expansion { group, first, members }: Expansion) {
-        debug_assert_eq!(first.index(), self.tasks.len());
+        debug_assert!(members.is_empty() || first.index() == self.tasks.len());
+        let ids = first.0..TaskId::from_index(first.index() + members.len()).0;
         self.tasks.extend(members);
-        let ids = first.0..TaskId::from_index(self.tasks.len()).0;
         if self.task(group).pattern().is_some() {
             self.tasks[group.index()].parents = ids.clone().map(TaskId).collect();
         }
@@ -92,7 +107,8 @@ impl Members<'_> {
             Role::Used => format!("{}/{label}", self.group.name()),
             _ => format!("{}[{label}]", self.group.name()),
         };
-        self.bytes += name.len() + member.values.iter().map(|(name, it)| 48 + name.len() + it.len()).sum::<usize>();
+        self.bytes +=
+            name.len() + member.values.iter().map(|(name, it)| 48 + name.len() + it.len()).sum::<usize>();
         if self.group.workflow.tasks.len() + self.tasks.len() >= MAX_TASKS {
             return Err(format!("it takes the run past {MAX_TASKS} tasks. Give each task more to do"));
         }
@@ -111,7 +127,8 @@ impl Members<'_> {
         let followed = member.follows.map(|id| group.workflow.task(id));
         let value = |depth: usize, name: &str| {
             let own = || member.values.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str());
-            (depth == own_depth || name.starts_with("tune.")).then(|| own().or_else(|| followed?.value(depth, name)))?
+            (depth == own_depth || name.starts_with("tune."))
+                .then(|| own().or_else(|| followed?.value(depth, name)))?
         };
         self.bytes += settings.fill(&value).map_err(|cause| format!("for `{label}`, {cause}"))?;
         // All rows have the same columns, so the first shows any that is missing.
@@ -127,9 +144,13 @@ impl Members<'_> {
         for task in &self.tasks {
             let workdir = task.settings.workdir.as_deref().unwrap_or(self.group.workdir());
             for output in task.settings.outputs.as_deref().unwrap_or(self.group.outputs()) {
-                if let Some(other) = writers.insert(resolve(workdir, output), &task.name).filter(|it| **it != task.name) {
+                if let Some(other) =
+                    writers.insert(resolve(workdir, output), &task.name).filter(|it| **it != task.name)
+                {
                     let (output, name) = (holes::shown(output), &task.name);
-                    return Err(format!("{other} and {name} both have the output `{output}`. Give each its own"));
+                    return Err(format!(
+                        "{other} and {name} both have the output `{output}`. Give each its own"
+                    ));
                 }
             }
         }
@@ -160,7 +181,9 @@ impl Members<'_> {
             return Err("the `input` or `output` of its `split` is empty".into());
         };
         // Beside the output, so that the join copies within one file system.
-        let (parent, file) = output.rsplit_once('/').map_or((String::new(), output.as_str()), |(parent, file)| (format!("{parent}/"), file));
+        let (parent, file) = output
+            .rsplit_once('/')
+            .map_or((String::new(), output.as_str()), |(parent, file)| (format!("{parent}/"), file));
         let folder = format!("{parent}.{file}.{parts}-parts");
         for part in 0..parts {
             let feed = Feed::Segment { path: input.text().into(), size, part, parts, by: split.by };
@@ -191,7 +214,7 @@ impl Members<'_> {
         Ok(())
     }
 
-    fn add_samples(&mut self, shares: &[u32]) -> Result<(), String> {
+    fn add_samples(&mut self, shares: &[u32], first: TaskId) -> Result<(), String> {
         let Some(sampling) = self.group.sampling() else { return Ok(()) };
         let chosen = sampling.inputs.iter().filter_map(|position| self.group.inputs().get(*position));
         let paths: Vec<String> = chosen.map(|input| input.text().into()).collect();
@@ -199,8 +222,11 @@ impl Members<'_> {
         for (number, millionths) in (1..).zip(shares.iter().copied()) {
             let role = Role::Sample(Sample { paths: paths.clone(), millionths, by: sampling.by });
             let duration = self.group.duration().map(|whole| whole.mul_f64(f64::from(millionths) / 1e6));
-            let settings = Settings { retries: Some(0), when: Some(When::Success), duration, ..Settings::default() };
-            self.add(&format!("sample {number}"), self.member(role), settings)?;
+            let settings =
+                Settings { retries: Some(0), when: Some(When::Success), duration, ..Settings::default() };
+            // One at a time, so that none slows another.
+            let before = (number > 1).then(|| TaskId(first.0 + number - 2));
+            self.add(&format!("sample {number}"), self.member(role), settings)?.parents.extend(before);
         }
         Ok(())
     }

@@ -110,7 +110,9 @@ impl Outputs {
 
 /// For paths that must have a counterpart in a stand-in for the working directory.
 pub(super) fn check_inside<'a>(mut paths: impl Iterator<Item = &'a str>) -> Result<(), String> {
-    let is_outside = |path: &&str| path.starts_with('/') || path.split('/').any(|part| part == "..") || join(&[path]).is_empty();
+    let is_outside = |path: &&str| {
+        path.starts_with('/') || path.split('/').any(|part| part == "..") || join(&[path]).is_empty()
+    };
     paths.find(is_outside).map_or(Ok(()), |path| {
         let path = super::holes::shown(path);
         Err(format!("`{path}` is not inside its working directory, so a trial could not do without it. Change `workdir`"))

@@ -36,7 +36,11 @@ impl Settings {
         }
         let lists = [&mut self.shell, &mut self.outputs].into_iter().flatten().flatten();
         let secrets = self.secrets.values_mut().map(|Secret::File(path)| path);
-        lists.chain(secrets).chain(self.env.values_mut()).chain(self.late.values_mut()).for_each(|it| visit(it, false));
+        lists
+            .chain(secrets)
+            .chain(self.env.values_mut())
+            .chain(self.late.values_mut())
+            .for_each(|it| visit(it, false));
     }
 
     /// The depth and name of each hole.
@@ -71,7 +75,10 @@ impl Settings {
     }
 
     /// Gives the bytes that the filled texts take. A path that comes out empty is left out, as is such a feature.
-    pub(super) fn fill<'a>(&mut self, value: &dyn Fn(usize, &str) -> Option<&'a str>) -> Result<usize, String> {
+    pub(super) fn fill<'a>(
+        &mut self,
+        value: &dyn Fn(usize, &str) -> Option<&'a str>,
+    ) -> Result<usize, String> {
         let mut bytes = 0;
         self.for_each_text(&mut |text, is_glob| {
             if has_holes(text) && is_glob {
@@ -81,7 +88,8 @@ impl Settings {
             }
             bytes += size_of::<String>() + text.len();
         });
-        self.inputs = self.inputs.take().map(|all| all.into_iter().filter(|it| !it.text().is_empty()).collect());
+        self.inputs =
+            self.inputs.take().map(|all| all.into_iter().filter(|it| !it.text().is_empty()).collect());
         self.outputs = self.outputs.take().map(|all| all.into_iter().filter(|it| !it.is_empty()).collect());
         let inputs = self.inputs.iter().flatten().map(Input::text);
         inputs.chain(self.outputs.iter().flatten().map(String::as_str)).try_for_each(check_path)?;

@@ -23,7 +23,8 @@ pub(super) struct Written<'a> {
 
 impl<'a> Written<'a> {
     pub fn of(value: Value<'a>) -> Result<Self, Fault> {
-        let [glob, range, lines, csv, key, each, axes] = if value.is_map() { value.fields(KEYS)? } else { [None; 7] };
+        let [glob, range, lines, csv, key, each, axes] =
+            if value.is_map() { value.fields(KEYS)? } else { [None; 7] };
         if each.is_none() && axes.is_none() {
             return Ok(Self { each, axes: vec![(ITEM, value)] });
         }
@@ -31,9 +32,15 @@ impl<'a> Written<'a> {
             return Err(source.fault("beside `each` or `axes`, a source needs a name. Move it under `axes`"));
         }
         let mut written = Self { each, axes: Vec::new() };
-        for entry in axes.map(|axes| axes.entries("a map from names to lists or sources")).transpose()?.unwrap_or_default() {
+        for entry in axes
+            .map(|axes| axes.entries("a map from names to lists or sources"))
+            .transpose()?
+            .unwrap_or_default()
+        {
             if RESERVED.contains(&entry.key.name(check_variable)?) {
-                return Err(entry.key.fault(format!("`{}` is reserved. Give the axis another name", entry.name)));
+                return Err(entry
+                    .key
+                    .fault(format!("`{}` is reserved. Give the axis another name", entry.name)));
             }
             written.axes.push((entry.name, entry.value));
         }
@@ -45,8 +52,10 @@ impl<'a> Written<'a> {
 
     pub fn names(&self) -> impl Iterator<Item = Name> {
         self.axes.iter().map(|(name, value)| {
-            let is_sheet = value.is_map() && value.entries("").is_ok_and(|all| all.iter().any(|it| it.name == "csv"));
-            let has_columns = is_sheet || (value.is_list() && value.items().next().is_some_and(Value::is_map));
+            let is_sheet =
+                value.is_map() && value.entries("").is_ok_and(|all| all.iter().any(|it| it.name == "csv"));
+            let has_columns =
+                is_sheet || (value.is_list() && value.items().next().is_some_and(Value::is_map));
             Name { name: (*name).into(), fields: if has_columns { Fields::Columns } else { Fields::None } }
         })
     }
@@ -67,7 +76,11 @@ impl SettingsReader<'_> {
             [None, None, Some(file), None, None, None, None] => Axis::Read(Source::Lines(self.path(file)?)),
             [None, None, None, Some(file), key, None, None] => {
                 let key = key.map(|key| self.scope.fill(key, "a column's name")).transpose()?;
-                Axis::Read(Source::Sheet { path: self.path(file)?, key: key.as_deref().map(column_name), columns: Vec::new() })
+                Axis::Read(Source::Sheet {
+                    path: self.path(file)?,
+                    key: key.as_deref().map(column_name),
+                    columns: Vec::new(),
+                })
             }
             [.., Some(each), _] => return Err(each.fault("`each` is no axis. Write it beside `axes`")),
             _ => return Err(value.fault(format!("expected {wanted}"))),
@@ -79,7 +92,9 @@ impl SettingsReader<'_> {
         let mut listing = Listing::default();
         for item in list.items() {
             if listing.rows.len() == MAX_ITEMS {
-                return Err(item.fault(format!("the list has more than {MAX_ITEMS} items. Give each task several")));
+                return Err(
+                    item.fault(format!("the list has more than {MAX_ITEMS} items. Give each task several"))
+                );
             }
             if listing.columns.is_empty() && !(item.is_map() && listing.rows.is_empty()) {
                 listing.rows.push(vec![self.item(item)?]);
@@ -88,12 +103,19 @@ impl SettingsReader<'_> {
             let entries = item.entries("a map, like the first item")?;
             if listing.columns.is_empty() {
                 // Such an item is named by all its values.
-                listing.columns = [String::new()].into_iter().chain(entries.iter().map(|it| column_name(it.name))).collect();
+                listing.columns = [String::new()]
+                    .into_iter()
+                    .chain(entries.iter().map(|it| column_name(it.name)))
+                    .collect();
             }
-            let cell = |column: &String| entries.iter().find(|it| column_name(it.name) == *column).map(|it| it.value);
+            let cell = |column: &String| {
+                entries.iter().find(|it| column_name(it.name) == *column).map(|it| it.value)
+            };
             let cells: Option<Vec<_>> = listing.columns[1..].iter().map(cell).collect();
             let cells = cells.filter(|cells| cells.len() == entries.len());
-            let cells = cells.ok_or_else(|| item.fault(format!("give every item the same keys: {}", listing.columns[1..].join(", "))))?;
+            let cells = cells.ok_or_else(|| {
+                item.fault(format!("give every item the same keys: {}", listing.columns[1..].join(", ")))
+            })?;
             let cells = cells.into_iter().map(|cell| self.item(cell)).collect::<Result<Vec<_>, _>>()?;
             listing.rows.push([cells.join(",")].into_iter().chain(cells).collect());
         }
@@ -124,7 +146,9 @@ impl SettingsReader<'_> {
         let span = (i128::from(last) - i128::from(first)) * i128::from(step.signum());
         let count = if span < 0 { 0 } else { span / i128::from(step).abs() + 1 };
         let count = u32::try_from(count).ok().filter(|count| *count as usize <= MAX_ITEMS);
-        let count = count.ok_or_else(|| list.fault(format!("the range has more than {MAX_ITEMS} items. Give each task several")))?;
+        let count = count.ok_or_else(|| {
+            list.fault(format!("the range has more than {MAX_ITEMS} items. Give each task several"))
+        })?;
         let width = if texts[0].trim().starts_with('0') { texts[0].trim().len().min(20) } else { 0 };
         Ok(Axis::Range { first, step, count, width })
     }

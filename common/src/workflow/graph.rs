@@ -57,7 +57,9 @@ impl<'a> Linker<'a> {
             }
             let likely = likely::link(self.workflow, &self.directory, &mut parents);
             wait_for_all.extend(likely.map_err(|id| {
-                self.written[id.index()].key.fault("too many paths with wildcards or items could match. Start them with their folders")
+                self.written[id.index()].key.fault(
+                    "too many paths with wildcards or items could match. Start them with their folders",
+                )
             })?);
             self.check_handlers(&parents, faults);
         }
@@ -219,13 +221,8 @@ impl<'a> Linker<'a> {
         for (&id, &parent) in cycle.iter().zip(cycle.iter().cycle().skip(1)).take(CYCLE_SHOWN) {
             path += &format!(" -> `{}`", self.name(parent));
             let named = self.tie(id, |ties| ties.after).find(|item| item.scalar() == Some(self.name(parent)));
-            let mut inputs = self
-                .workflow
-                .task(id)
-                .inputs()
-                .iter()
-                .map(Input::text)
-                .zip(self.tie(id, |ties| ties.inputs));
+            let mut inputs =
+                self.workflow.task(id).inputs().iter().map(Input::text).zip(self.tie(id, |ties| ties.inputs));
             let read =
                 inputs.find(|(input, _)| outputs.writers(self.key(id, input)).any(|task| task == parent));
             if let Some((input, _)) = read {

@@ -13,6 +13,11 @@ pub(super) fn has_holes(text: &str) -> bool {
     text.contains(MARK)
 }
 
+/// All before the first hole.
+pub(super) fn start(text: &str) -> &str {
+    text.split(MARK).next().unwrap_or_default()
+}
+
 /// The depth and name of each hole.
 pub(super) fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split(MARK).skip(1).step_by(2).filter_map(parse)
@@ -39,7 +44,7 @@ pub(super) fn fill<T: AsRef<str>>(text: &str, value: impl Fn(usize, &str) -> Opt
 }
 
 /// As it was written.
-pub(super) fn shown(text: &str) -> String {
+pub fn shown(text: &str) -> String {
     fill(text, |_, name| Some(format!("{{{{ {name} }}}}")))
 }
 

@@ -45,8 +45,10 @@ pub(super) fn for_each(
     for index in 0..count {
         let (mut stride, mut values) = (count / followed.len(), Vec::new());
         let follows = followed[index / stride];
-        let first = follows.zip(leader).map(|(id, leader)| &group.workflow.task(id).name()[leader.name().len()..]);
-        let mut keys: Vec<&str> = first.and_then(|it| it.strip_prefix('[')?.strip_suffix(']')).into_iter().collect();
+        let first =
+            follows.zip(leader).map(|(id, leader)| &group.workflow.task(id).name()[leader.name().len()..]);
+        let mut keys: Vec<&str> =
+            first.and_then(|it| it.strip_prefix('[')?.strip_suffix(']')).into_iter().collect();
         for (name, axis) in &axes {
             stride /= axis.rows.len();
             let row = &axis.rows[index / stride % axis.rows.len()];
@@ -66,12 +68,14 @@ pub(super) fn for_each(
 }
 
 pub(super) fn range(first: i64, step: i64, count: u32, width: usize) -> impl Iterator<Item = String> {
-    (0..count).map(move |index| format!("{:0width$}", i128::from(first) + i128::from(step) * i128::from(index)))
+    (0..count)
+        .map(move |index| format!("{:0width$}", i128::from(first) + i128::from(step) * i128::from(index)))
 }
 
 fn label(text: &str) -> String {
     let visible = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
-    let text: String = if text.contains(char::is_control) { text.chars().map(visible).collect() } else { text.into() };
+    let text: String =
+        if text.contains(char::is_control) { text.chars().map(visible).collect() } else { text.into() };
     if text.len() > super::limits::MAX_NAME_BYTES { into_label(&text) } else { text }
 }
 
@@ -85,11 +89,14 @@ fn check(listing: &Listing, source: Option<&Source>, allow_empty: bool) -> Resul
     if listing.rows.is_empty() && !allow_empty {
         return Err(format!("`{origin}` {nothing}. Set `allow_empty: true` if that is in order"));
     }
-    let is_sound = |row: &Vec<String>| row.len() == listing.columns.len().max(1) && !row.iter().any(|it| it.contains('\0'));
+    let is_sound = |row: &Vec<String>| {
+        row.len() == listing.columns.len().max(1) && !row.iter().any(|it| it.contains('\0'))
+    };
     if !listing.rows.iter().all(is_sound) {
         return Err(format!("a row of `{origin}` lacks a value, or holds a NUL byte"));
     }
-    repeated(listing).map_or(Ok(()), |item| Err(format!("`{origin}` has the item `{}` twice. Remove one", label(item))))
+    repeated(listing)
+        .map_or(Ok(()), |item| Err(format!("`{origin}` has the item `{}` twice. Remove one", label(item))))
 }
 
 pub(super) fn repeated(listing: &Listing) -> Option<&str> {

@@ -34,11 +34,13 @@ pub(super) fn outputs_within(settings: &Settings, patterns: Option<&Patterns>) -
 fn inputs_within(settings: &Settings, patterns: Option<&Patterns>) -> Vec<String> {
     let used = patterns.and_then(|it| it.used.as_deref()).unwrap_or_default();
     let inner = used.iter().flat_map(|task| inputs_within(&task.settings, task.patterns.as_deref()));
-    let sources = patterns.iter().flat_map(|it| &it.foreach).flat_map(|it| &it.axes).filter_map(|(_, axis)| match axis {
-        Axis::Read(Source::Glob(glob)) => Some(loosened(glob)),
-        Axis::Read(Source::Lines(path) | Source::Sheet { path, .. }) => Some(path.clone()),
-        _ => None,
-    });
+    let sources = patterns.iter().flat_map(|it| &it.foreach).flat_map(|it| &it.axes).filter_map(
+        |(_, axis)| match axis {
+            Axis::Read(Source::Glob(glob)) => Some(loosened(glob)),
+            Axis::Read(Source::Lines(path) | Source::Sheet { path, .. }) => Some(path.clone()),
+            _ => None,
+        },
+    );
     let own = settings.inputs.iter().flatten().map(|input| match input {
         Input::Path(path) => path.clone(),
         Input::Glob { glob } => loosened(glob),
@@ -86,7 +88,13 @@ impl Shape {
         let loose = holes::fill(&known, |_, _| Some(ANY.to_string()));
         let is_exact = is_own && !loose.contains(ANY);
         let (is_folder, has_items) = (path.ends_with('/'), has_holes(path));
-        (!(is_blind && has_items)).then(|| Self { task: task.id(), key: directory.key("", &loose), is_folder, has_items, is_exact })
+        (!(is_blind && has_items)).then(|| Self {
+            task: task.id(),
+            key: directory.key("", &loose),
+            is_folder,
+            has_items,
+            is_exact,
+        })
     }
 
     fn start(&self) -> &str {
@@ -97,13 +105,17 @@ impl Shape {
     fn meets(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|it| it.key.split_terminator('/').collect::<Vec<_>>());
         let is_any_depth = |name: &&str| name.len() == 2 && name.chars().all(|c| c == ANY);
-        let before = own.iter().zip(&others).take_while(|(one, other)| !is_any_depth(one) && !is_any_depth(other));
+        let before =
+            own.iter().zip(&others).take_while(|(one, other)| !is_any_depth(one) && !is_any_depth(other));
         if !before.clone().all(|(one, other)| names_meet(one, other)) {
             return false;
         }
-        let (shorter, last) = if own.len() < others.len() { (self, own.last()) } else { (other, others.last()) };
+        let (shorter, last) =
+            if own.len() < others.len() { (self, own.last()) } else { (other, others.last()) };
         if before.count() < own.len().min(others.len()) {
-            return self.is_folder || other.is_folder || own.last().zip(others.last()).is_some_and(|(a, b)| names_meet(a, b));
+            return self.is_folder
+                || other.is_folder
+                || own.last().zip(others.last()).is_some_and(|(a, b)| names_meet(a, b));
         }
         own.len() == others.len() || shorter.is_folder || last.is_none_or(|name| !name.contains(ANY))
     }
@@ -120,24 +132,36 @@ fn names_meet(one: &str, other: &str) -> bool {
         (None, None) => one == other,
         (Some(ends), None) => matches(one, ends, other),
         (None, Some(ends)) => matches(other, ends, one),
-        (Some((a, y)), Some((b, z))) => (a.starts_with(b) || b.starts_with(a)) && (y.ends_with(z) || z.ends_with(y)),
+        (Some((a, y)), Some((b, z))) => {
+            (a.starts_with(b) || b.starts_with(a)) && (y.ends_with(z) || z.ends_with(y))
+        }
     }
 }
 
 type Within = fn(&Settings, Option<&Patterns>) -> Vec<String>;
 
-fn shapes<'a>(workflow: &'a Workflow, directory: &'a RunDirectory, within: Within) -> impl Iterator<Item = Shape> + 'a {
+fn shapes<'a>(
+    workflow: &'a Workflow,
+    directory: &'a RunDirectory,
+    within: Within,
+) -> impl Iterator<Item = Shape> + 'a {
     workflow.task_ids().map(|id| workflow.task(id)).flat_map(move |task| {
         let (inputs, outputs) = (Some(task.inputs().into()), Some(task.outputs().into()));
         let own = Settings { workdir: Some(task.workdir().into()), inputs, outputs, ..Settings::default() };
         let (count, all) = (within(&own, None).len(), within(&own, task.task.patterns.as_deref()));
-        all.into_iter().enumerate().filter_map(move |(index, path)| Shape::of(task, &path, directory, index < count))
+        all.into_iter()
+            .enumerate()
+            .filter_map(move |(index, path)| Shape::of(task, &path, directory, index < count))
     })
 }
 
 /// Adds to `parents`, which has no cycle. Gives the tasks that now wait for all of the group that they follow, or
 /// else the task at which it took too long.
-pub(super) fn link(workflow: &Workflow, directory: &RunDirectory, parents: &mut [Vec<TaskId>]) -> Result<Vec<TaskId>, TaskId> {
+pub(super) fn link(
+    workflow: &Workflow,
+    directory: &RunDirectory,
+    parents: &mut [Vec<TaskId>],
+) -> Result<Vec<TaskId>, TaskId> {
     let is_loose = |task: TaskView| {
         let is_inexact = |input: Input| !matches!(&input, Input::Path(path) if !has_holes(path));
         task.task.patterns.is_some() || has_holes(task.workdir()) || task.files().any(is_inexact)
@@ -146,7 +170,8 @@ pub(super) fn link(workflow: &Workflow, directory: &RunDirectory, parents: &mut 
         return Ok(Vec::new());
     }
     let mut writers: BTreeMap<String, Vec<Shape>> = BTreeMap::new();
-    shapes(workflow, directory, outputs_within).for_each(|it| writers.entry(it.start().into()).or_default().push(it));
+    shapes(workflow, directory, outputs_within)
+        .for_each(|it| writers.entry(it.start().into()).or_default().push(it));
     let lengths: BTreeSet<usize> = writers.keys().map(String::len).collect();
     let (mut edges, mut steps, mut wait_for_all) = (BTreeSet::new(), 0, Vec::new());
     for reader in shapes(workflow, directory, inputs_within) {
@@ -157,7 +182,9 @@ pub(super) fn link(workflow: &Workflow, directory: &RunDirectory, parents: &mut 
             steps += 1;
             let mut leaders = std::iter::successors(task.leader(), |id| workflow.task(*id).leader());
             let is_followed = reader.has_items && leaders.any(|leader| leader == writer.task);
-            if !(reader.is_exact && writer.is_exact || writer.task == reader.task || is_followed) && reader.meets(writer) {
+            if !(reader.is_exact && writer.is_exact || writer.task == reader.task || is_followed)
+                && reader.meets(writer)
+            {
                 // Where two edges would make a cycle, the one that agrees with the file's order is kept.
                 edges.insert((writer.task > reader.task, reader.task, writer.task));
             }

@@ -57,7 +57,9 @@ impl<'a> TaskView<'a> {
     }
 
     /// Those of a group, or the samples of a task, once it has been expanded.
-    pub fn members(self) -> Option<impl ExactSizeIterator<Item = TaskId> + DoubleEndedIterator + Clone + use<>> {
+    pub fn members(
+        self,
+    ) -> Option<impl ExactSizeIterator<Item = TaskId> + DoubleEndedIterator + Clone + use<>> {
         self.task.members.clone().map(|ids| ids.map(TaskId))
     }
 
@@ -66,10 +68,30 @@ impl<'a> TaskView<'a> {
         self.task.members.is_some() && self.pattern().is_some()
     }
 
+    /// Whether it is a group that is yet to be expanded.
+    pub fn is_folded(self) -> bool {
+        self.task.members.is_none() && self.pattern().is_some()
+    }
+
     /// The group that it follows item by item.
     pub fn leader(self) -> Option<TaskId> {
         let Pattern::Foreach(foreach) = self.pattern()? else { return None };
         self.id().0.checked_add_signed(foreach.each?.offset).map(TaskId)
+    }
+
+    /// Its parents, without a group that it follows and whose items are known.
+    pub fn awaited(self) -> impl Iterator<Item = TaskId> {
+        let is_known =
+            move |parent: TaskId| self.only_follows(parent) && self.workflow.task(parent).is_joining();
+        let is_group = self.pattern().is_some();
+        self.parents().iter().copied().filter(move |parent| !(is_group && is_known(*parent)))
+    }
+
+    /// Whether it, or a member that it is yet to have, uses its run's scratch.
+    pub fn may_use_scratch(self) -> bool {
+        let used = self.patterns().and_then(|patterns| patterns.used.as_deref()).unwrap_or_default();
+        let mut inner = used.iter().flat_map(|task| task.all_settings());
+        self.scratch().is_some() || inner.any(|settings| settings.scratch > Some(Bytes::ZERO))
     }
 
     /// Whether it needs no more of this parent than its items.
@@ -91,7 +113,10 @@ impl<'a> TaskView<'a> {
                 Source::Sheet { path: path(file), key: key.clone(), columns: columns.clone() }
             }
         };
-        let read = foreach.axes.iter().filter_map(|(_, axis)| if let Axis::Read(it) = axis { Some(it) } else { None });
+        let read = foreach
+            .axes
+            .iter()
+            .filter_map(|(_, axis)| if let Axis::Read(it) = axis { Some(it) } else { None });
         read.map(source).collect()
     }
 
@@ -159,7 +184,8 @@ impl<'a> TaskView<'a> {
                 let spelt = word.strip_prefix(axis).and_then(|rest| rest.strip_prefix('_'));
                 spelt.is_some_and(|spelt| spelt != column && spelt.to_lowercase() == column)
             };
-            variables.extend(columns.iter().find(is_meant).map(|(_, value)| (word.to_owned(), value.clone())));
+            variables
+                .extend(columns.iter().find(is_meant).map(|(_, value)| (word.to_owned(), value.clone())));
         }
         variables
     }
@@ -167,7 +193,8 @@ impl<'a> TaskView<'a> {
     /// All in its shell text that could be the name of a variable.
     pub fn shell_words(self) -> BTreeSet<&'a str> {
         let commands = self.command().into_iter().chain(self.steps().filter_map(Self::command));
-        let texts = commands.filter_map(|command| if let Command::Shell(text) = command { Some(text) } else { None });
+        let texts =
+            commands.filter_map(|command| if let Command::Shell(text) = command { Some(text) } else { None });
         texts.flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_')).collect()
     }
 
@@ -178,7 +205,8 @@ impl<'a> TaskView<'a> {
 
     pub fn wrap(self) -> Wrap {
         let sample = if let Some(Role::Sample(sample)) = self.role() { Some(sample.clone()) } else { None };
-        let stdin = if let Some(Role::Part(feed) | Role::Join(feed)) = self.role() { Some(feed) } else { None };
+        let stdin =
+            if let Some(Role::Part(feed) | Role::Join(feed)) = self.role() { Some(feed) } else { None };
         let sandbox = || Sandbox { outputs: self.outputs().into(), sample, ..Sandbox::default() };
         Wrap {
             stdout: stdin.and(self.outputs().first().cloned()),
@@ -191,7 +219,9 @@ impl<'a> TaskView<'a> {
     /// How much it reads of inputs that have this size together.
     pub fn share_of(self, inputs: Bytes) -> Bytes {
         match self.role() {
-            Some(Role::Part(Feed::Segment { size, parts, .. })) => inputs - *size + Bytes(size.0 / u64::from(*parts)),
+            Some(Role::Part(Feed::Segment { size, parts, .. })) => {
+                inputs - *size + Bytes(size.0 / u64::from(*parts))
+            }
             Some(Role::Sample(sample)) => inputs.times(f64::from(sample.millionths) / 1e6),
             _ => inputs,
         }

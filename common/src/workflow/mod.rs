@@ -33,6 +33,7 @@ pub use cluster::read_cluster;
 pub use error::WorkflowError;
 pub use expand::Findings;
 pub use files::resolve;
+pub use holes::shown as as_written;
 pub use limits::*;
 pub use listing::{Listing, Source, column_name};
 pub use model::*;

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::patterns::{Member, Patterns};
 use super::view::TaskView;
-use crate::history::Features;
+use crate::history::{Features, Kind};
 use crate::ids::{NodeName, TaskId};
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
@@ -46,6 +46,23 @@ impl Workflow {
         TaskView::new(self, id)
     }
 
+    /// All the keys that it has, also in steps and in the files that it uses.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        self.tasks.iter().flat_map(Task::all_settings).chain([&self.defaults])
+    }
+
+    /// How the names start of the kinds that its steps, and members that it is yet to have, may be of.
+    pub fn kind_prefixes(&self, owner: &str) -> BTreeSet<Kind> {
+        let has_more =
+            |task: &Task| task.patterns.is_some() || matches!(task.settings.run, Some(Command::Pipe(_)));
+        let has_pipes = matches!(self.defaults.run, Some(Command::Pipe(_)));
+        let mut open = self.tasks.iter().filter(|task| has_pipes || has_more(task)).peekable();
+        let own = open.peek().map(|_| Kind { owner: Some(owner.into()), name: format!("{}/", self.name) });
+        let settings = open.flat_map(Task::all_settings).chain(own.as_ref().map(|_| &self.defaults));
+        let named = settings.filter_map(|settings| settings.kind.as_deref());
+        named.map(|name| Kind { owner: None, name: super::holes::start(name).into() }).chain(own).collect()
+    }
+
     pub fn task_ids(&self) -> impl ExactSizeIterator<Item = TaskId> + DoubleEndedIterator + use<> {
         (0..self.tasks.len()).map(TaskId::from_index)
     }
@@ -66,6 +83,16 @@ pub struct Task {
     /// The ids of what it has been expanded into.
     #[serde(skip)]
     pub members: Option<Range<u32>>,
+}
+
+impl Task {
+    /// Its keys, those of its steps, and those of the tasks that it uses.
+    pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
+        let steps = if let Some(Command::Pipe(steps)) = &self.settings.run { &steps[..] } else { &[] };
+        let used = self.patterns.as_ref().and_then(|patterns| patterns.used.as_deref()).unwrap_or_default();
+        let inner: Vec<&Settings> = used.iter().flat_map(Self::all_settings).collect();
+        [&self.settings].into_iter().chain(steps).chain(inner)
+    }
 }
 
 /// The keys of a task or of `defaults`, as far as they were given.
@@ -215,7 +242,7 @@ impl Memory {
 }
 
 /// Where a node finds a secret's value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Secret {
     /// The file's content, less one final newline. The path is relative to the task's working directory.

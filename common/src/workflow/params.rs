@@ -127,7 +127,8 @@ impl Scope<'_> {
         });
         let text = text.map_err(|cause| value.fault(cause))?;
         for after in text.split("param_").skip(1) {
-            let name = after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
+            let name =
+                after.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default();
             self.params.note_named(name);
         }
         Ok(text)

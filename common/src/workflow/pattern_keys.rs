@@ -26,14 +26,25 @@ pub(super) fn check_company(entries: &[Entry<'_>]) -> Result<(), Fault> {
         ("split", &["tune", "sample", "outputs"]),
         ("sample", &["tune", "pipe"]),
     ];
-    for (one, others) in APART.into_iter().filter(|(one, _)| given(entries, one).is_some_and(|it| !it.is_off())) {
+    for (one, others) in
+        APART.into_iter().filter(|(one, _)| given(entries, one).is_some_and(|it| !it.is_off()))
+    {
         if let Some((other, value)) = others.iter().find_map(|other| Some((other, given(entries, other)?))) {
-            return Err(value.fault(format!("`{other}` cannot go with `{one}`. Remove one, or make two tasks")));
+            return Err(
+                value.fault(format!("`{other}` cannot go with `{one}`. Remove one, or make two tasks"))
+            );
         }
     }
-    for (key, needed) in [("allow_empty", &["foreach"][..]), ("params", &["use"]), ("max_parallel", &["foreach", "split", "use"])] {
-        if let Some(value) = given(entries, key).filter(|_| needed.iter().all(|it| given(entries, it).is_none())) {
-            return Err(value.fault(format!("`{key}` goes with `{}`. Add that, or remove this", needed.join("` or `"))));
+    for (key, needed) in [
+        ("allow_empty", &["foreach"][..]),
+        ("params", &["use"]),
+        ("max_parallel", &["foreach", "split", "use"]),
+    ] {
+        if let Some(value) =
+            given(entries, key).filter(|_| needed.iter().all(|it| given(entries, it).is_none()))
+        {
+            return Err(value
+                .fault(format!("`{key}` goes with `{}`. Add that, or remove this", needed.join("` or `"))));
         }
     }
     Ok(())
@@ -46,7 +57,8 @@ impl Value<'_> {
 }
 
 fn cut(by: Option<Value<'_>>, record: Option<Value<'_>>) -> Result<Cut, Fault> {
-    let by_lines = by.map_or(Ok(true), |by| by.choice("lines or bytes", &[("lines", true), ("bytes", false)]))?;
+    let by_lines =
+        by.map_or(Ok(true), |by| by.choice("lines or bytes", &[("lines", true), ("bytes", false)]))?;
     match record {
         None => Ok(if by_lines { Cut::Lines(1) } else { Cut::Bytes }),
         Some(lines) if by_lines => lines.positive().map(Cut::Lines),
@@ -56,18 +68,28 @@ fn cut(by: Option<Value<'_>>, record: Option<Value<'_>>) -> Result<Cut, Fault> {
 
 impl SettingsReader<'_> {
     /// `offset` leads to the group that it follows. `settings` are its task's.
-    pub fn foreach(&self, written: &Written, offset: Option<i32>, allow_empty: bool, settings: &Settings) -> Result<Foreach, Fault> {
+    pub fn foreach(
+        &self,
+        written: &Written,
+        offset: Option<i32>,
+        allow_empty: bool,
+        settings: &Settings,
+    ) -> Result<Foreach, Fault> {
         let (holes, mut axes) = (settings.holes(), Vec::new());
         for (name, value) in &written.axes {
             let mut axis = self.axis(*value)?;
             match &mut axis {
                 Axis::Read(Source::Sheet { columns, .. }) => {
                     let own = holes.iter().filter(|(depth, _)| *depth == self.scope.depth);
-                    *columns = own.filter_map(|(_, hole)| Some(hole.strip_prefix(name)?.strip_prefix('.')?.into())).collect();
+                    *columns = own
+                        .filter_map(|(_, hole)| Some(hole.strip_prefix(name)?.strip_prefix('.')?.into()))
+                        .collect();
                     columns.sort();
                     columns.dedup();
                 }
-                Axis::Given(listing) if listing.rows.is_empty() && !allow_empty => return Err(no_items(*value)),
+                Axis::Given(listing) if listing.rows.is_empty() && !allow_empty => {
+                    return Err(no_items(*value));
+                }
                 Axis::Range { count: 0, .. } if !allow_empty => return Err(no_items(*value)),
                 _ => {}
             }
@@ -81,11 +103,17 @@ impl SettingsReader<'_> {
         for Entry { key, value, .. } in value.entries("a map of candidates, such as { level: [1, 6, 9] }")? {
             let candidates = match self.axis(value)? {
                 Axis::Given(list) if list.columns.is_empty() => list.rows.into_iter().flatten().collect(),
-                Axis::Range { first, step, count, width } => super::items::range(first, step, count, width).collect(),
+                Axis::Range { first, step, count, width } => {
+                    super::items::range(first, step, count, width).collect()
+                }
                 _ => Vec::new(),
             };
-            if candidates.is_empty() || candidates.iter().any(|it: &String| it.contains(char::is_control) || it.len() > 64) {
-                return Err(value.fault("list one or more values of up to 64 bytes, each on one line, or a `range`"));
+            if candidates.is_empty()
+                || candidates.iter().any(|it: &String| it.contains(char::is_control) || it.len() > 64)
+            {
+                return Err(
+                    value.fault("list one or more values of up to 64 bytes, each on one line, or a `range`")
+                );
             }
             settings = settings.saturating_mul(candidates.len());
             tune.push((key.name(check_param)?.to_owned(), candidates));
@@ -100,7 +128,8 @@ impl SettingsReader<'_> {
 
     /// Adds its input and output to the task's.
     pub fn split(&self, value: Value<'_>, settings: &mut Settings) -> Result<Split, Fault> {
-        let [input, output, parts, by, record, join] = value.fields(["input", "output", "parts", "by", "record", "join"])?;
+        let [input, output, parts, by, record, join] =
+            value.fields(["input", "output", "parts", "by", "record", "join"])?;
         let (Some(input), Some(output)) = (input, output) else {
             return Err(value.fault("name the `input` to split, and the `output` to join the parts in"));
         };
@@ -130,7 +159,8 @@ impl SettingsReader<'_> {
         if !value.is_map() && !value.flag()? {
             return Ok(None);
         }
-        let [chosen, by, record] = if value.is_map() { value.fields(["inputs", "by", "record"])? } else { [None; 3] };
+        let [chosen, by, record] =
+            if value.is_map() { value.fields(["inputs", "by", "record"])? } else { [None; 3] };
         let all = settings.inputs.as_deref().or(self.defaults.inputs.as_deref()).unwrap_or_default();
         let position = |item: Value<'_>| {
             let path = self.path(item)?;
@@ -143,17 +173,23 @@ impl SettingsReader<'_> {
         };
         let is_file = |position: &usize| matches!(&all[*position], Input::Path(path) if !path.ends_with('/'));
         if inputs.is_empty() || !inputs.iter().all(is_file) {
-            return Err(value.fault("only files can be sampled. List them in `inputs`, and here as { inputs: [FILE] }"));
+            return Err(value
+                .fault("only files can be sampled. List them in `inputs`, and here as { inputs: [FILE] }"));
         }
         let outputs = settings.outputs.as_deref().or(self.defaults.outputs.as_deref()).unwrap_or_default();
-        let paths = inputs.iter().map(|position| all[*position].text()).chain(outputs.iter().map(String::as_str));
+        let paths =
+            inputs.iter().map(|position| all[*position].text()).chain(outputs.iter().map(String::as_str));
         check_inside(paths).map_err(|cause| value.fault(cause))?;
         Ok(Some(Sampling { inputs, by: cut(by, record)? }))
     }
 
     pub fn use_params(&self, value: Option<Value<'_>>) -> Result<BTreeMap<String, String>, Fault> {
-        let fill = |value: Value<'_>| (!value.is_null()).then(|| self.scope.fill(value, "text or a number")).transpose();
-        value.map_or(Ok(BTreeMap::new()), |value| value.named("a map of values, such as { size: 10 }", check_param, fill))
+        let fill = |value: Value<'_>| {
+            (!value.is_null()).then(|| self.scope.fill(value, "text or a number")).transpose()
+        };
+        value.map_or(Ok(BTreeMap::new()), |value| {
+            value.named("a map of values, such as { size: 10 }", check_param, fill)
+        })
     }
 
     /// The name of a file to `use`.

@@ -51,7 +51,12 @@ pub struct Each {
 pub enum Axis {
     Given(Listing),
     /// `width` is the least number of digits.
-    Range { first: i64, step: i64, count: u32, width: usize },
+    Range {
+        first: i64,
+        step: i64,
+        count: u32,
+        width: usize,
+    },
     Read(Source),
 }
 
@@ -98,7 +103,9 @@ pub struct Member {
 pub enum Role {
     Item,
     /// The task with one value for each of its `tune` parameters. A trial leaves the real outputs alone.
-    Setting { is_trial: bool },
+    Setting {
+        is_trial: bool,
+    },
     /// A task of another workflow.
     Used,
     Part(Feed),
@@ -129,7 +136,8 @@ pub fn setting_named(tune: &[(String, Vec<String>)], name: &str) -> Option<Vec<S
     let mut values = Vec::new();
     for (parameter, candidates) in tune {
         rest = rest.strip_prefix(',')?.strip_prefix(parameter.as_str())?.strip_prefix('=')?;
-        let is_next = |value: &&String| rest.strip_prefix(value.as_str()).is_some_and(|it| it.starts_with(','));
+        let is_next =
+            |value: &&String| rest.strip_prefix(value.as_str()).is_some_and(|it| it.starts_with(','));
         let value = candidates.iter().filter(is_next).max_by_key(|value| value.len())?;
         rest = &rest[value.len()..];
         values.push(value.clone());

@@ -17,7 +17,8 @@ use super::used::Library;
 use super::yaml;
 use crate::api::WorkflowText;
 
-pub const KEYS: [&str; 8] = ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
+pub const KEYS: [&str; 8] =
+    ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
 
 /// Reads and checks a workflow, which has the files that it uses with it.
 ///
@@ -100,8 +101,12 @@ fn read_workflow(
     (workflow.tasks, written) = TasksReader::new(&sections.tasks, &reader, library).read(needs_run, faults);
     (workflow.params, workflow.named_params) = (params.values, params.named.into_inner());
 
-    let linker =
-        Linker { workflow: &workflow, written: &written, defaults, directory: RunDirectory::new(file.directory) };
+    let linker = Linker {
+        workflow: &workflow,
+        written: &written,
+        defaults,
+        directory: RunDirectory::new(file.directory),
+    };
     let (parents, wait_for_all) = linker.link(faults)?;
     for id in wait_for_all {
         let patterns = workflow.tasks[id.index()].patterns.as_mut().map(std::sync::Arc::make_mut);

@@ -37,8 +37,19 @@ pub const TASK_KEYS: [&str; 34] = [
     "env",
     "secrets",
     "shell",
-    "workdir", "pipe", "container", "scratch", "max_parallel", "allow_failure",
-    "foreach", "allow_empty", "tune", "split", "use", "params", "sample",
+    "workdir",
+    "pipe",
+    "container",
+    "scratch",
+    "max_parallel",
+    "allow_failure",
+    "foreach",
+    "allow_empty",
+    "tune",
+    "split",
+    "use",
+    "params",
+    "sample",
 ];
 /// The last of those, which `pattern_keys` reads, and which `defaults` cannot have.
 const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(27).1;
@@ -78,7 +89,12 @@ pub(super) struct SettingsReader<'a> {
 }
 
 impl SettingsReader<'_> {
-    pub fn read<'a>(&self, owner: Owner<'_>, entries: &[Entry<'a>], faults: &mut Faults) -> (Settings, Ties<'a>) {
+    pub fn read<'a>(
+        &self,
+        owner: Owner<'_>,
+        entries: &[Entry<'a>],
+        faults: &mut Faults,
+    ) -> (Settings, Ties<'a>) {
         let (mut settings, mut ties) = (Settings::default(), Ties::default());
         for &entry in entries {
             if faults.is_full() {
@@ -88,7 +104,9 @@ impl SettingsReader<'_> {
                 faults.push(entry.unknown(&TASK_KEYS).within(owner));
             } else if PATTERN_KEYS.contains(&entry.name) {
                 if matches!(owner, Owner::Defaults) {
-                    faults.push(entry.key.fault(format!("`{}` cannot be a default. Move it into a task", entry.name)));
+                    faults.push(
+                        entry.key.fault(format!("`{}` cannot be a default. Move it into a task", entry.name)),
+                    );
                 }
             } else if entry.value.is_given()
                 && let Err(fault) = self.read_key(entry, &mut settings, &mut ties)
@@ -241,10 +259,14 @@ impl SettingsReader<'_> {
     }
 
     fn pipe(&self, list: Value<'_>) -> Result<Command, Fault> {
-        let step = |(value, number): (Value<'_>, usize)| self.step(value).map_err(|it| it.within(format_args!("step {number}")));
+        let step = |(value, number): (Value<'_>, usize)| {
+            self.step(value).map_err(|it| it.within(format_args!("step {number}")))
+        };
         let steps = list.items().zip(1..).take(MAX_STEPS + 1).map(step).collect::<Result<Vec<_>, _>>()?;
         if !(1..=MAX_STEPS).contains(&steps.len()) {
-            return Err(list.fault(format!("a pipe has 1 to {MAX_STEPS} steps, as in [{{ run: zcat a.gz }}, {{ run: sort }}]")));
+            return Err(list.fault(format!(
+                "a pipe has 1 to {MAX_STEPS} steps, as in [{{ run: zcat a.gz }}, {{ run: sort }}]"
+            )));
         }
         Ok(Command::Pipe(steps))
     }
@@ -259,12 +281,17 @@ impl SettingsReader<'_> {
             match entry.name {
                 name if STEP_KEYS.contains(&name) => self.read_key(entry, &mut step, &mut Ties::default())?,
                 name if TASK_KEYS.contains(&name) => {
-                    return Err(entry.key.fault(format!("`{name}` is a key of the whole task. Move it beside `pipe`")));
+                    return Err(entry
+                        .key
+                        .fault(format!("`{name}` is a key of the whole task. Move it beside `pipe`")));
                 }
                 _ => return Err(entry.unknown(&STEP_KEYS)),
             }
         }
-        step.run.is_some().then_some(step).ok_or_else(|| value.fault("it has no command. Give it one in `run`"))
+        step.run
+            .is_some()
+            .then_some(step)
+            .ok_or_else(|| value.fault("it has no command. Give it one in `run`"))
     }
 
     fn container(&self, value: Value<'_>) -> Result<Option<Container>, Fault> {
@@ -282,13 +309,21 @@ impl SettingsReader<'_> {
             (None, Some(root)) => Root::Folder(self.path(root)?),
             _ => return Err(value.fault("give either `image`, for Apptainer, or `root`, for bubblewrap")),
         };
-        Ok(Some(Container { root, binds: binds.map(|it| self.paths(it)).transpose()?.unwrap_or_default().into() }))
+        Ok(Some(Container {
+            root,
+            binds: binds.map(|it| self.paths(it)).transpose()?.unwrap_or_default().into(),
+        }))
     }
 
     fn check_feature_count(&self, value: Value<'_>, settings: &Settings) -> Result<(), Fault> {
         let inherited = &self.defaults.features;
-        let count =
-            inherited.len() + settings.features.keys().chain(settings.late.keys()).filter(|name| !inherited.contains_key(*name)).count();
+        let count = inherited.len()
+            + settings
+                .features
+                .keys()
+                .chain(settings.late.keys())
+                .filter(|name| !inherited.contains_key(*name))
+                .count();
         if count > MAX_FEATURES {
             let cause =
                 format!("{count} features are over the limit of {MAX_FEATURES}. Keep those that matter");

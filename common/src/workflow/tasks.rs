@@ -30,12 +30,17 @@ pub(super) struct TasksReader<'a, 'r, 'l> {
 }
 
 impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
-    pub fn new(entries: &'r [Entry<'a>], plain: &'r SettingsReader<'r>, library: &'r mut Library<'l>) -> Self {
+    pub fn new(
+        entries: &'r [Entry<'a>],
+        plain: &'r SettingsReader<'r>,
+        library: &'r mut Library<'l>,
+    ) -> Self {
         Self { entries, plain, library, positions: OnceCell::new() }
     }
 
     pub fn read(mut self, needs_run: bool, faults: &mut Faults) -> (Vec<Task>, Vec<Written<'a>>) {
-        let (mut tasks, mut written) = (Vec::with_capacity(self.entries.len()), Vec::with_capacity(self.entries.len()));
+        let (mut tasks, mut written) =
+            (Vec::with_capacity(self.entries.len()), Vec::with_capacity(self.entries.len()));
         for (position, &Entry { name, key, value }) in self.entries.iter().enumerate() {
             if faults.is_full() {
                 break;
@@ -56,13 +61,22 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
         (tasks, written)
     }
 
-    fn task(&mut self, position: usize, keys: &[Entry<'a>], faults: &mut Faults) -> Result<(Task, Ties<'a>), Fault> {
+    fn task(
+        &mut self,
+        position: usize,
+        keys: &[Entry<'a>],
+        faults: &mut Faults,
+    ) -> Result<(Task, Ties<'a>), Fault> {
         let within = |key: &'static str| move |fault: Fault| fault.within(format_args!("`{key}`"));
-        let foreach = given(keys, "foreach").map(foreach::Written::of).transpose().map_err(within("foreach"))?;
-        let (mut names, leader) = foreach.as_ref().map(|it| self.names(position, it)).transpose()?.unwrap_or_default();
+        let foreach =
+            given(keys, "foreach").map(foreach::Written::of).transpose().map_err(within("foreach"))?;
+        let (mut names, leader) =
+            foreach.as_ref().map(|it| self.names(position, it)).transpose()?.unwrap_or_default();
         let tune = given(keys, "tune").map(|it| self.plain.tune(it)).transpose().map_err(within("tune"))?;
         let parameters = tune.iter().flatten().map(|(name, _)| name.clone());
-        names.extend(tune.is_some().then(|| Name { name: "tune".into(), fields: Fields::Only(parameters.collect()) }));
+        names.extend(
+            tune.is_some().then(|| Name { name: "tune".into(), fields: Fields::Only(parameters.collect()) }),
+        );
 
         let reader = SettingsReader { scope: Scope { names: &names, ..self.plain.scope }, ..*self.plain };
         let (mut settings, mut ties) = reader.read(Owner::Task(self.entries[position].name), keys, faults);
@@ -79,30 +93,44 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
             patterns.used = Some(self.library.tasks(&file, params, value)?);
         }
         if let Some(written) = foreach {
-            let allow_empty = given(keys, "allow_empty").map_or(Ok(false), Value::flag).map_err(within("allow_empty"))?;
-            let offset = leader.and_then(|leader| Some(i32::try_from(leader).ok()? - i32::try_from(position).ok()?));
-            patterns.foreach = Some(self.plain.foreach(&written, offset, allow_empty, &settings).map_err(within("foreach"))?);
-            self.check_outputs_differ(&settings, &patterns).map_err(|cause| ties.outputs.unwrap_or(self.entries[position].key).fault(cause))?;
+            let allow_empty =
+                given(keys, "allow_empty").map_or(Ok(false), Value::flag).map_err(within("allow_empty"))?;
+            let offset =
+                leader.and_then(|leader| Some(i32::try_from(leader).ok()? - i32::try_from(position).ok()?));
+            patterns.foreach = Some(
+                self.plain.foreach(&written, offset, allow_empty, &settings).map_err(within("foreach"))?,
+            );
+            self.check_outputs_differ(&settings, &patterns)
+                .map_err(|cause| ties.outputs.unwrap_or(self.entries[position].key).fault(cause))?;
         }
         let patterns = (patterns != Patterns::default()).then(|| Arc::new(patterns));
         Ok((Task { settings, patterns, ..Task::default() }, ties))
     }
 
     /// The names of a task's items, with those of the groups that it follows; and the first of those groups.
-    fn names(&self, position: usize, own: &foreach::Written<'a>) -> Result<(Vec<Name>, Option<usize>), Fault> {
+    fn names(
+        &self,
+        position: usize,
+        own: &foreach::Written<'a>,
+    ) -> Result<(Vec<Name>, Option<usize>), Fault> {
         let (mut names, mut chain, mut each) = (own.names().collect::<Vec<_>>(), vec![position], own.each);
         while let Some(value) = each {
             let leader = self.find(value)?;
             if chain.contains(&leader) || chain.len() == MAX_CHAIN {
-                return Err(value.fault(format!("`each` must lead to items of a group's own, within {MAX_CHAIN} steps")));
+                return Err(value
+                    .fault(format!("`each` must lead to items of a group's own, within {MAX_CHAIN} steps")));
             }
             let keys = self.entries[leader].value.entries(TASK)?;
             let written = given(&keys, "foreach").map(foreach::Written::of).ok_or_else(|| {
-                value.fault(format!("`{}` has no `foreach` to follow. Use `after`", self.entries[leader].name))
+                value
+                    .fault(format!("`{}` has no `foreach` to follow. Use `after`", self.entries[leader].name))
             })??;
             for name in written.names() {
                 if names.iter().any(|own| own.name == name.name) {
-                    return Err(value.fault(format!("the group that it follows has an axis `{}` too. Rename one", name.name)));
+                    return Err(value.fault(format!(
+                        "the group that it follows has an axis `{}` too. Rename one",
+                        name.name
+                    )));
                 }
                 names.push(name);
             }
@@ -116,13 +144,15 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
         let all = || self.entries.iter().map(|entry| entry.name);
         let name = value.text("a task's name")?;
         self.positions.get_or_init(|| all().zip(0..).collect()).get(name).copied().ok_or_else(|| {
-            let way_out = nearest(name, all()).map_or("Name one that has `foreach`".into(), |it| format!("Did you mean `{it}`?"));
+            let way_out = nearest(name, all())
+                .map_or("Name one that has `foreach`".into(), |it| format!("Did you mean `{it}`?"));
             value.fault(format!("there is no task `{name}`. {way_out}"))
         })
     }
 
     fn check_outputs_differ(&self, settings: &Settings, patterns: &Patterns) -> Result<(), String> {
-        let is_own = |(depth, name): (usize, &str)| depth == self.plain.scope.depth && !name.starts_with("tune.");
+        let is_own =
+            |(depth, name): (usize, &str)| depth == self.plain.scope.depth && !name.starts_with("tune.");
         let mut own = settings.clone();
         own.outputs = own.outputs.or_else(|| self.plain.defaults.outputs.clone());
         let outputs = outputs_within(&own, Some(patterns));

@@ -29,7 +29,9 @@ impl Workflow {
             let leaders = std::iter::successors(Some(TaskId::from_index(next)), |id| self.task(*id).leader());
             for id in leaders.collect::<Vec<_>>().into_iter().rev() {
                 let group = self.task(id);
-                if group.is_joining() || !matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_))) {
+                if group.is_joining()
+                    || !matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)))
+                {
                     continue;
                 }
                 let sources = group.sources();
@@ -38,7 +40,7 @@ impl Workflow {
                     unknown.push(group.name().to_owned());
                     sources.iter().map(stand_in).collect()
                 });
-                let parents: Vec<_> = group.parents().iter().copied().filter(|it| !group.only_follows(*it)).collect();
+                let parents: Vec<_> = group.awaited().collect();
                 let expansion = self.expand(id, Findings::Listings(&listings), &parents);
                 self.grow(expansion.map_err(|cause| format!("{}: {cause}", group.name()))?);
             }
@@ -52,11 +54,14 @@ impl Workflow {
         let all = || self.task_ids().map(|id| self.task(id));
         let Some(mut task) = all().find(|task| task.name() == name) else {
             let tunable = all().filter(|task| !task.tune().is_empty()).map(TaskView::name);
-            let hint = nearest(name, tunable).map(|known| format!(". Did you mean `{known}`?")).unwrap_or_default();
+            let hint =
+                nearest(name, tunable).map(|known| format!(". Did you mean `{known}`?")).unwrap_or_default();
             return Err(format!("{} has no task `{name}`{hint}", self.name));
         };
         if task.tune().is_empty() {
-            return Err(format!("{name} has nothing to tune. List its candidates, as in tune: {{ level: [1, 6, 9] }}"));
+            return Err(format!(
+                "{name} has nothing to tune. List its candidates, as in tune: {{ level: [1, 6, 9] }}"
+            ));
         }
         if let Some(mut items) = task.members() {
             task = self.task(items.next().ok_or_else(|| format!("{name} has no items to tune it on"))?);
@@ -64,7 +69,8 @@ impl Workflow {
         if task.name()[name.len()..].contains(UNKNOWN_ITEM) {
             return Err(format!("the items of {name} cannot be read yet. Run the workflow first"));
         }
-        check_inside(task.outputs().iter().map(String::as_str)).map_err(|cause| format!("{name}: {cause}"))?;
+        check_inside(task.outputs().iter().map(String::as_str))
+            .map_err(|cause| format!("{name}: {cause}"))?;
         Ok(task.id())
     }
 
@@ -72,11 +78,15 @@ impl Workflow {
     pub fn trials(mut self, id: TaskId, values: &[Vec<String>]) -> Result<Self, String> {
         let tune = self.task(id).tune().to_vec();
         let is_listed = |setting: &Vec<String>| {
-            setting.len() == tune.len() && setting.iter().zip(&tune).all(|(value, (_, all))| all.contains(value))
+            setting.len() == tune.len()
+                && setting.iter().zip(&tune).all(|(value, (_, all))| all.contains(value))
         };
         let distinct: std::collections::HashSet<_> = values.iter().collect();
         if values.is_empty() || distinct.len() < values.len() || !values.iter().all(is_listed) {
-            return Err("give one or more settings, all different, each with a listed value for every parameter".into());
+            return Err(
+                "give one or more settings, all different, each with a listed value for every parameter"
+                    .into(),
+            );
         }
         let task = self.task(id);
         let mut settings = task.flattened();

@@ -35,11 +35,19 @@ impl<'a> Library<'a> {
     }
 
     /// `at` is where the file is named.
-    pub fn tasks(&mut self, file: &str, set: BTreeMap<String, String>, at: Value<'_>) -> Result<Arc<[Task]>, Fault> {
+    pub fn tasks(
+        &mut self,
+        file: &str,
+        set: BTreeMap<String, String>,
+        at: Value<'_>,
+    ) -> Result<Arc<[Task]>, Fault> {
         let folder = self.open.last().and_then(|user| Path::new(user).parent()?.to_str()).unwrap_or_default();
         let path = resolve(folder, file).to_string_lossy().into_owned();
         if self.open.contains(&path) {
-            return Err(at.fault(format!("the files use each other: {} -> {path}. Remove one use", self.open.join(" -> "))));
+            return Err(at.fault(format!(
+                "the files use each other: {} -> {path}. Remove one use",
+                self.open.join(" -> ")
+            )));
         }
         self.uses += 1;
         if self.depth() == MAX_USE_DEPTH || self.uses > MAX_USES || self.bytes > MAX_WORKFLOW_BYTES {
@@ -61,7 +69,9 @@ impl<'a> Library<'a> {
         }
         self.bytes += tasks.len() * serde_json::to_vec(&defaults).map_or(0, |json| json.len());
         if self.bytes > MAX_WORKFLOW_BYTES {
-            return Err(at.fault(format!("the `defaults` and `params` of {file} are too large to give to all its tasks")));
+            return Err(at.fault(format!(
+                "the `defaults` and `params` of {file} are too large to give to all its tasks"
+            )));
         }
         tasks.iter_mut().for_each(|task| task.settings.inherit(&defaults));
         Ok(tasks.into())

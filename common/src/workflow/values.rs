@@ -85,7 +85,8 @@ impl<'a> Value<'a> {
     pub fn fields<const N: usize>(self, keys: [&str; N]) -> Result<[Option<Self>; N], Fault> {
         let mut values = [None; N];
         for entry in self.entries(&format!("a map with {}", keys.join(", ")))? {
-            let position = keys.iter().position(|key| *key == entry.name).ok_or_else(|| entry.unknown(&keys))?;
+            let position =
+                keys.iter().position(|key| *key == entry.name).ok_or_else(|| entry.unknown(&keys))?;
             values[position] = entry.value.is_given().then_some(entry.value);
         }
         Ok(values)

@@ -84,7 +84,11 @@ impl<'a> TaskView<'a> {
     /// Those of its `pipe`, if it has one.
     pub fn steps(self) -> impl ExactSizeIterator<Item = Self> {
         let steps = if let Some(Command::Pipe(steps)) = self.command() { &steps[..] } else { &[] };
-        steps.iter().enumerate().map(move |(index, step)| Self { step: Some(step), step_number: index + 1, ..self })
+        steps.iter().enumerate().map(move |(index, step)| Self {
+            step: Some(step),
+            step_number: index + 1,
+            ..self
+        })
     }
 
     /// The `env` that a step adds to its task's.
@@ -114,7 +118,9 @@ impl<'a> TaskView<'a> {
         let is_named_step = self.step.is_some_and(|step| step.kind.is_some());
         let mut kind = match self.local(|settings| settings.kind.as_deref()) {
             Some(name) => Kind { owner: None, name: name.into() },
-            None => Kind { owner: Some(owner.into()), name: format!("{}/{}", self.workflow.name, self.stem()) },
+            None => {
+                Kind { owner: Some(owner.into()), name: format!("{}/{}", self.workflow.name, self.stem()) }
+            }
         };
         // What sets a setting or a join apart from its group is the end of its name.
         match (self.role(), self.group()) {

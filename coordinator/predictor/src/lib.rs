@@ -9,6 +9,7 @@ pub mod explanation;
 mod forecast;
 mod memory;
 mod model;
+pub mod samples;
 mod stack;
 
 use std::collections::{BTreeSet, HashMap};
@@ -70,6 +71,11 @@ impl Predictor {
                 self.models.insert(kind, model);
             }
         }
+    }
+
+    /// Those that it has a model of, in no order.
+    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.models.keys()
     }
 
     pub fn forget(&mut self, kind: &Kind) {

@@ -23,7 +23,11 @@ const MOST_NOTICES: usize = 5;
 
 impl Scheduler {
     pub(crate) fn start(&mut self, now: Time, node: NodeIndex, candidate: Candidate, passage: Passage) {
-        let Candidate { run: id, need, .. } = candidate;
+        let Candidate { run: id, mut need, opens_scratch, .. } = candidate;
+        if opens_scratch {
+            need.amount.memory -= self.runs[&id].scratch.size;
+            self.open_scratch(id, node);
+        }
         let mut starts = vec![(candidate.priority.task, need)];
         if candidate.brings_stage {
             starts = stage_on(node, &self.runs[&id], &starts[0].1.amount, &mut self.predictor);
@@ -47,7 +51,7 @@ impl Scheduler {
             let paced = if self.cluster.is_even() { need.duration } else { paced };
             need.duration = run.subject(task).duration_on(name, others, &mut self.predictor).or(paced);
             let record = new_record(attempt, run, &self.cluster[node], need, now);
-            let delivery = if self.must_withhold(&self.runs[&id], task, node, record.cap) {
+            let delivery = if opens_scratch || self.must_withhold(&self.runs[&id], task, node, record.cap) {
                 self.defer(node, attempt, Delivery::Unconfirmed);
                 Delivery::Withheld
             } else {
@@ -139,7 +143,8 @@ fn stage_on(node: NodeIndex, run: &Run, claim: &Amount, predictor: &mut Predicto
     };
     let ready = stage
         .tasks_on(node)
-        .filter(|task| stages.planned_node(*task) == Some(node) && run.task(*task).phase == Phase::Ready);
+        .filter(|task| stages.planned_node(*task) == Some(node) && run.task(*task).phase == Phase::Ready)
+        .filter(|task| run.can_share(*task));
     let shared = |task: TaskId| {
         let max = match run.workflow.task(task).memory() {
             Memory::Fixed(size) => Some(size),
@@ -180,11 +185,17 @@ pub(crate) fn new_record(
         peak_bytes: None,
         cpu_time_s: None,
         jvm: None,
+        steps: need
+            .steps
+            .iter()
+            .map(|(size, ..)| api::Step { reserved_bytes: *size, ..api::Step::default() })
+            .collect(),
         stage,
         started_at,
         ended_at: None,
         log_tail: None,
     };
-    let Need { amount: claim, cap, threads, duration: expected, .. } = need;
-    AttemptRecord { id, shown, cap, group, claim, threads, expected, log_length: 0, outputs: Vec::new() }
+    let Need { amount: claim, cap, threads, duration: expected, steps, .. } = need;
+    let steps = steps.into_iter().map(|(_, cap, threads)| (cap, threads)).collect();
+    AttemptRecord { id, shown, cap, group, claim, threads, expected, log_length: 0, steps }
 }

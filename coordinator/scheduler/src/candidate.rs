@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use highwater_common::api::Window;
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::units::{Time, duration};
+use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::Policy;
 
 use crate::Scheduler;
@@ -30,6 +30,8 @@ pub struct Candidate {
     pub pinned: Option<NodeIndex>,
     /// Its need is that of its whole stage on that node, under `full-parallel`.
     pub brings_stage: bool,
+    /// Its need includes its run's scratch.
+    pub opens_scratch: bool,
     pub standing: Standing,
     booking: Option<String>,
     /// For a task that may not be started twice: the longest that it counts as staying.
@@ -60,6 +62,10 @@ impl Candidate {
         node.admission(now, stay, (&self.need.amount, self.booking.as_deref()), self.firm_for.is_some())
     }
 
+    pub fn can_have_scratch(&self, node: &Node) -> bool {
+        !self.opens_scratch || node.scratch.is_none()
+    }
+
     pub fn passage(&self, now: Time, node: &Node) -> Option<Passage> {
         self.passage_beside(now, node, node.hold.as_ref().filter(|hold| !self.outranks(hold)))
     }
@@ -70,9 +76,11 @@ impl Candidate {
     }
 
     fn passage_beside(&self, now: Time, node: &Node, hold: Option<&Hold>) -> Option<Passage> {
-        if !node.takes_work() || !self.need.amount.fits_in(node.pool.free()) {
+        if !node.takes_work() || !self.need.amount.fits_in(node.pool.free()) || !self.can_have_scratch(node) {
             return None;
         }
+        // Room that is held there may come free only with the scratch, and so only once this has run.
+        let hold = hold.filter(|_| node.scratch != Some(self.run));
         match (self.admission(now, now, node), hold) {
             (Admission::InTheWayOf(_), _) => None,
             (Admission::Booked, _) | (_, None) => Some(Passage::Beside),
@@ -97,7 +105,7 @@ impl Candidate {
             fits(node)
         } else if let Some(held) = run.holds.get(&self.priority.task).copied().and_then(fits) {
             Some(held)
-        } else if lane.constraint.nodes.is_empty() {
+        } else if lane.constraint.nodes.is_empty() && !lane.constraint.uses_scratch {
             let groups = cluster.with_free(&self.need.amount);
             groups.flat_map(|nodes| nodes.filter_map(fits).take(choices)).min_by_key(best)
         } else {
@@ -117,12 +125,12 @@ impl Scheduler {
             self.drop_hold(id, task);
             return None;
         };
-        let stages = run.stages.as_ref();
+        let stages = run.stages.as_ref().filter(|_| !run.lane(task).constraint.uses_scratch);
         let planned = stages.and_then(|stages| stages.planned_node(task)).filter(|node| {
             let node = &self.cluster[*node];
             node.is_in_service() && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
         });
-        let shared = planned.filter(|_| run.record.policy == Policy::FullParallel);
+        let shared = planned.filter(|_| run.record.policy == Policy::FullParallel && run.can_share(task));
         let stage_load = shared.and_then(|node| Some((node, stages?.current()?.load.get(&node)?)));
         if let Some((node, load)) = stage_load {
             need.amount = load.clone();
@@ -149,7 +157,9 @@ impl Scheduler {
             .then(|| view.timeout().unwrap_or(UNLIMITED_STAY).saturating_add(view.grace()))
     }
 
-    pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, need: Need) -> Candidate {
+    pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, mut need: Need) -> Candidate {
+        let opens_scratch = run.opens_scratch(task);
+        need.amount.memory += if opens_scratch { run.scratch.size } else { Bytes::ZERO };
         let (own, view) = (run.task(task), run.workflow.task(task));
         let longest = view.timeout().unwrap_or(Duration::MAX);
         Candidate {
@@ -157,6 +167,7 @@ impl Scheduler {
             priority: own.priority,
             pinned: None,
             brings_stage: false,
+            opens_scratch,
             standing: self.shares.standing(run, task),
             booking: run.record.booking.clone(),
             firm_for: self.firm_for(run, task),

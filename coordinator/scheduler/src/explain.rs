@@ -3,6 +3,7 @@
 use highwater_common::api::{TaskExplanation, Window};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
+use highwater_common::workflow::as_written;
 
 use crate::Scheduler;
 use crate::amount::Amount;
@@ -32,7 +33,9 @@ impl Scheduler {
             .get(task.index())
             .map(|it| it.phase)
             .filter(|it| !matches!(it, Phase::Running | Phase::Ended))?;
-        let need = run.work_out_need(task, &mut self.predictor);
+        let need = run
+            .work_out_need(task, &mut self.predictor)
+            .filter(|_| run.workflow.task(task).pattern().is_none());
         let (run, view) = (&self.runs[&id], self.runs[&id].workflow.task(task));
         let parents = view.parents().iter().filter(|parent| run.task(**parent).phase != Phase::Ended);
         let waits_for: Vec<String> =
@@ -43,6 +46,7 @@ impl Scheduler {
                 0 => format!("waits for its parent {first}"),
                 more => format!("waits for its parents: {first} and {more} more"),
             }),
+            (Phase::Joining, _) => Some(format!("waits for {} of its members", parents.count())),
             (Phase::Ready, Some(candidate)) if run.may_start => self.why_no_room(now, run, candidate),
             _ => None,
         };
@@ -56,7 +60,7 @@ impl Scheduler {
         let start = if self.follows_plan(id) { planned.or(held) } else { held.or(planned) };
         Some(TaskExplanation {
             task: view.name().into(),
-            kind: run.kind(task).name.clone(),
+            kind: as_written(&run.kind(task).name),
             state: run.task(task).record.state,
             reason: reason.or_else(|| self.reasons_for_waiting(id, &[task]).pop()?),
             waits_for,
@@ -95,6 +99,9 @@ impl Scheduler {
                 "would be in the way of {owner}'s booking {}, from {start:.0} to {end:.0}",
                 booked.id
             );
+        }
+        if let Some(other) = node.scratch.filter(|_| candidate.opens_scratch) {
+            return format!("run {} has its scratch there, and a node has one at a time", other.short());
         }
         let holder = node
             .hold

@@ -5,19 +5,29 @@ use std::time::Duration;
 use highwater_common::ids::TaskId;
 use highwater_common::workflow::Workflow;
 
+#[derive(Default)]
 pub struct Graph {
     children: Vec<Vec<TaskId>>,
 }
 
 impl Graph {
     pub fn of(workflow: &Workflow) -> Self {
-        let mut children = vec![Vec::new(); workflow.tasks.len()];
-        for task in workflow.task_ids() {
-            for parent in workflow.task(task).parents() {
-                children[parent.index()].push(task);
-            }
+        let mut graph = Self::default();
+        graph.link(workflow, workflow.task_ids());
+        graph
+    }
+
+    /// Adds the edges to these tasks.
+    pub fn link(&mut self, workflow: &Workflow, tasks: impl Iterator<Item = TaskId>) {
+        self.children.resize(workflow.tasks.len(), Vec::new());
+        for task in tasks {
+            workflow.task(task).awaited().for_each(|parent| self.children[parent.index()].push(task));
         }
-        Self { children }
+    }
+
+    /// Removes the edges to some of a task's children, and gives those.
+    pub fn unlink(&mut self, parent: TaskId, is_meant: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
+        self.children[parent.index()].extract_if(.., |child| is_meant(*child)).collect()
     }
 
     pub fn children(&self, task: TaskId) -> &[TaskId] {

@@ -31,6 +31,7 @@ impl Scheduler {
             node.is_in_service()
                 && candidate.need.amount.fits_in(node.pool.capacity())
                 && node.hold.as_ref().is_none_or(|hold| candidate.outranks(hold))
+                && candidate.can_have_scratch(node)
                 && is_in_time(node)
         };
         let kept = run.holds.get(&task).copied().filter(may_use);

@@ -26,11 +26,16 @@ pub struct Priority {
 pub struct Constraint {
     pub nodes: Vec<NodeName>,
     pub resources: BTreeMap<String, u64>,
+    pub uses_scratch: bool,
 }
 
 impl Constraint {
     pub fn of(task: TaskView) -> Self {
-        Self { nodes: task.nodes().to_vec(), resources: task.resources() }
+        Self {
+            nodes: task.nodes().to_vec(),
+            resources: task.resources(),
+            uses_scratch: task.scratch().is_some(),
+        }
     }
 
     pub fn allows(&self, name: &NodeName, capacity: &Amount) -> bool {
@@ -53,7 +58,8 @@ pub struct Reach {
 }
 
 impl Reach {
-    pub fn new(constraint: &Constraint, cluster: &Cluster) -> Self {
+    /// `narrow` may rule out further nodes.
+    pub fn new(constraint: &Constraint, cluster: &Cluster, narrow: impl Fn(NodeIndex) -> bool) -> Self {
         let named: BTreeSet<NodeIndex> =
             constraint.nodes.iter().filter_map(|name| cluster.find(name)).collect();
         let any = constraint.nodes.is_empty().then(|| cluster.all()).into_iter().flatten();
@@ -61,7 +67,7 @@ impl Reach {
             any.chain(named.into_iter().map(|index| (index, &cluster[index]))).filter(|(_, node)| {
                 node.state != NodeState::Down && node.pool.capacity().has_resources(&constraint.resources)
             });
-        let all: Vec<NodeIndex> = allowed.map(|(index, _)| index).collect();
+        let all: Vec<NodeIndex> = allowed.map(|(index, _)| index).filter(|index| narrow(*index)).collect();
         let (draining, nodes): (Vec<_>, Vec<_>) =
             all.iter().partition(|node| cluster[**node].record.draining);
         let capacities = || all.iter().map(|node| cluster[*node].pool.capacity());

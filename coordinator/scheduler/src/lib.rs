@@ -8,6 +8,7 @@ mod amount;
 mod attempts;
 mod bookings;
 mod candidate;
+mod choices;
 mod cluster;
 mod dispatch;
 mod durability;
@@ -22,6 +23,7 @@ mod links;
 mod membership;
 mod node;
 mod orders;
+mod pipes;
 pub mod plan;
 mod planning;
 mod probes;
@@ -29,7 +31,9 @@ mod reasons;
 pub mod records;
 mod reports;
 mod results;
+mod resume;
 mod run;
+mod scratch;
 mod sharing;
 mod sizing;
 mod stages;
@@ -55,6 +59,7 @@ pub use lifecycle::{PreparedRun, RunSource};
 pub use links::{Links, Reply};
 pub use membership::{NameTaken, UnknownNode};
 pub use planning::{Review, Reviewed};
+pub use resume::Precedents;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::{RunState, TaskState};
+use highwater_common::history::Kind;
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Time, duration};
-use highwater_common::workflow::Workflow;
+use highwater_common::workflow::{Role, Workflow};
 use highwater_predictor::Predictor;
 
 use crate::durability::Evidence;
 use crate::node::Delivery;
 use crate::planning::BRIEF;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
+use crate::resume::Precedents;
 use crate::run::{Phase, Run, TrialKey};
 use crate::{Scheduler, Timer};
 
@@ -32,19 +34,29 @@ pub struct RunSource {
     pub history: Predictor,
     /// Each task's input size, by name, for a run that is only planned and so cannot ask a node.
     pub input_sizes: Option<BTreeMap<String, Bytes>>,
+    /// For a run that resumes.
+    pub precedents: Option<Precedents>,
 }
 
 impl RunSource {
     pub fn new(record: RunRecord, workflow: Arc<Workflow>) -> Self {
         let (tasks, running, history) = Default::default();
-        Self { record, workflow, caller: None, tasks, running, history, input_sizes: None }
+        Self { record, workflow, caller: None, tasks, running, history, input_sizes: None, precedents: None }
     }
 
     /// Readies a run that has ended for another go at each task that did not succeed.
     pub fn reopen(&mut self, now: Time) {
         self.record.reopen(&self.workflow, now);
-        for (id, record) in self.tasks.iter_mut().filter(|(_, record)| record.state != TaskState::Succeeded) {
-            *record = record.reopened(self.workflow.task(*id));
+        let is_done = |record: &TaskRecord| record.state == TaskState::Succeeded;
+        let uses_scratch = |id: &TaskId| self.workflow.task(*id).may_use_scratch();
+        // The scratch is gone, so those that filled it go again too.
+        let refills = self.tasks.iter().any(|(id, record)| !is_done(record) && uses_scratch(id));
+        for (id, record) in
+            self.tasks.iter_mut().filter(|(id, it)| !is_done(it) || (refills && uses_scratch(id)))
+        {
+            if !matches!(self.workflow.task(*id).role(), Some(Role::Sample(_))) {
+                *record = record.reopened(self.workflow.task(*id));
+            }
         }
     }
 
@@ -53,8 +65,8 @@ impl RunSource {
         let unfinished = self.tasks.iter().filter(|(_, record)| !record.state.has_ended());
         let unfinished: Vec<TaskId> = unfinished.map(|(id, _)| *id).collect();
         let is_reopened = self.record.state == RunState::Queued;
-        let mut run =
-            Run::new(self.record, self.workflow, self.tasks, self.input_sizes.as_ref(), &mut self.history);
+        let (sizes, history) = (self.input_sizes.as_ref(), &mut self.history);
+        let mut run = Run::new(self.record, self.workflow, self.tasks, sizes, self.precedents, history);
         run.caller = self.caller;
         run.begin();
         let delayed =
@@ -101,7 +113,9 @@ impl Scheduler {
             if run.mean_duration >= BRIEF && run.tasks.len() > 1 { Duration::ZERO } else { FIRST_REVIEW };
         self.reviews.insert((self.now.max(run.record.queued_at) + patience, id));
         let (owner, name) = (run.record.owner.clone(), run.record.name.clone());
+        let scratch = run.record.scratch.as_ref().and_then(|node| self.cluster.find(node));
         self.runs.insert(id, *run);
+        scratch.into_iter().for_each(|node| self.open_scratch(id, node));
         self.line_up_namesakes(&owner, &name);
         self.load_changes += 1;
         self.end_turn(id);
@@ -159,8 +173,22 @@ impl Scheduler {
         let is_open = self.opens_at(id).is_none_or(|start| start <= self.now);
         let Some(run) = self.runs.get_mut(&id) else { return };
         run.may_start = is_open && run.behind.is_none();
-        for task in &run.passed_over {
-            run.tasks[task.index()].evidence = Evidence { batch: self.batch, witness: None };
+        // A task that looks undecided after a restart may be running on a node that has not been heard yet.
+        if !self.cluster.awaits_nodes() {
+            run.decide(&self.cluster, self.config.oversubscribe, &mut self.predictor);
+        }
+        if std::mem::take(&mut run.groups.has_failed) && run.record.fail_fast {
+            self.stop_run(id, Stop::FailFast);
+            return self.settle(id);
+        }
+        if run.scratch.users == 0 && run.scratch.place.is_some() {
+            self.close_scratch(id);
+            return self.settle(id);
+        }
+        // An expansion gives ids their meaning, so no member may start before it is stored.
+        let members = run.groups.expansions.iter().flat_map(|it| (it.first.index()..).take(it.members.len()));
+        for task in run.passed_over.iter().map(|task| task.index()).chain(members) {
+            run.tasks[task].evidence = Evidence { batch: self.batch, witness: None };
         }
         run.see(&self.cluster, self.config.oversubscribe);
         run.advance_stages(&self.cluster, &mut self.predictor);
@@ -178,6 +206,8 @@ impl Scheduler {
     /// Has what changed in a run stored, and lets go of the run if it is over.
     pub(crate) fn publish(&mut self, now: Time, id: RunId) {
         let Some(run) = self.runs.get_mut(&id) else { return };
+        let expansions = std::mem::take(&mut run.groups.expansions).into_iter();
+        self.changes.records.extend(expansions.map(|expansion| Record::Expansion(id, Box::new(expansion))));
         for task in std::mem::take(&mut run.changed) {
             self.changes.records.push(Record::Task(id, task, run.task(task).record.clone()));
         }
@@ -204,10 +234,12 @@ impl Scheduler {
         let is_namesake =
             |other: &Run| other.record.name == run.record.name && other.record.owner == run.record.owner;
         if !self.runs.values().any(is_namesake) {
-            run.kinds()
-                .iter()
-                .filter(|kind| kind.owner.is_some())
-                .for_each(|kind| self.predictor.forget(kind));
+            let mut kinds: Vec<Kind> = run.kinds().filter(|kind| kind.owner.is_some()).cloned().collect();
+            for prefix in run.workflow.kind_prefixes(&run.record.owner).iter().filter(|it| it.owner.is_some())
+            {
+                kinds.extend(self.predictor.kinds().filter(|kind| kind.after(prefix).is_some()).cloned());
+            }
+            kinds.iter().for_each(|kind| self.predictor.forget(kind));
         }
         self.changes.ended.push(id);
     }
@@ -215,18 +247,19 @@ impl Scheduler {
 
 fn conclusion(run: &Run) -> (RunState, Option<String>) {
     let counts = run.record.counts;
-    let first_failed =
-        || run.workflow.task_ids().find(|task| run.task(*task).record.state == TaskState::Failed);
+    let failed = run.workflow.task_ids().filter(|task| run.task(*task).record.state == TaskState::Failed);
+    let mut failed =
+        failed.map(|task| run.workflow.task(task)).filter(|task| !task.is_joining() && !task.is_excused());
     match run.record.stop {
         Some(Stop::Cancelled) if counts.cancelled > 0 => (RunState::Cancelled, None),
         Some(Stop::TimedOut) if counts.cancelled > 0 => {
             let timeout = duration::human(run.workflow.timeout.unwrap_or_default());
             (RunState::Failed, Some(format!("it was not done within its timeout of {timeout}")))
         }
-        _ => match first_failed().map(|task| run.workflow.task(task).name()) {
-            None => (RunState::Succeeded, None),
-            Some(name) if counts.failed == 1 => (RunState::Failed, Some(format!("{name} failed"))),
-            Some(name) => (RunState::Failed, Some(format!("{name} and {} more failed", counts.failed - 1))),
+        _ => match (failed.next().map(|task| task.name()), failed.count()) {
+            (None, _) => (RunState::Succeeded, None),
+            (Some(name), 0) => (RunState::Failed, Some(format!("{name} failed"))),
+            (Some(name), more) => (RunState::Failed, Some(format!("{name} and {more} more failed"))),
         },
     }
 }

@@ -138,6 +138,7 @@ impl Scheduler {
         self.cluster.update(index, |node| (node.state, node.record.up) = (NodeState::Down, false));
         self.on_reshaped(index);
         self.lose_attempts(now, index, &[], reason);
+        self.lose_scratch(index);
         self.recall_probes(index);
     }
 

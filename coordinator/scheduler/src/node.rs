@@ -86,6 +86,8 @@ pub struct Node {
     /// The reservations of attempts that still run there, but no longer count and are being ended.
     pub stale: Bytes,
     pub hold: Option<Hold>,
+    /// The run whose folder in memory it has.
+    pub scratch: Option<RunId>,
     pub bookings: Vec<Booked>,
     /// How many times as long a task takes here as on the mean node.
     pub pace: f64,
@@ -110,6 +112,7 @@ impl Node {
             attempts: BTreeMap::new(),
             stale: Bytes::ZERO,
             hold: None,
+            scratch: None,
             bookings: Vec::new(),
             pace: 1.0,
             paused: false,

@@ -1,10 +1,10 @@
 //! What a node is told: all that it should be running.
 
 use highwater_common::ids::NodeName;
-use highwater_common::link::{Launch, Orders, Stamp};
+use highwater_common::link::{Launch, Orders, Stamp, Step};
 use highwater_common::text::OsText;
 use highwater_common::units::Time;
-use highwater_common::workflow::{Command, TaskView, When};
+use highwater_common::workflow::{Command, TaskView};
 
 use crate::Scheduler;
 use crate::node::Delivery;
@@ -28,6 +28,7 @@ impl Scheduler {
         let mut orders = self.empty_orders();
         let Some(index) = self.cluster.find(node) else { return orders };
         orders.probes = self.probes_due(now, index);
+        orders.scratch.extend(self.cluster[index].scratch);
         for (id, placed) in &self.cluster[index].attempts {
             match placed.delivery {
                 Delivery::Withheld => {}
@@ -50,22 +51,29 @@ impl Scheduler {
 fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
     let task = run.workflow.task(attempt.id.task);
     let params = run.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
+    let steps =
+        task.steps().zip(&attempt.steps).zip(&attempt.shown.steps).map(|((step, (cap, threads)), shown)| {
+            let (argv, passes_inputs) = argv(step);
+            let (env, reservation) = (step.step_env().collect(), shown.reserved_bytes);
+            Step { argv, passes_inputs, env, reservation, cap: *cap, threads: *threads }
+        });
+    let (argv, passes_inputs) = argv(task);
     Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
-        argv: argv(task),
-        passes_inputs: false,
-        wrap: Default::default(),
-        pipe: Vec::new(),
-        scratch: None,
+        argv,
+        passes_inputs,
+        wrap: task.wrap(),
+        pipe: steps.collect(),
+        scratch: task.scratch().map(|_| run.scratch.size),
         workdir: run.workdir(attempt.id.task),
         user: run.record.user.clone(),
         caller: run.caller.clone(),
-        env: params.chain(task.env()).collect(),
+        env: params.chain(task.variables()).chain(task.env()).collect(),
         secrets: task.secrets(),
         inputs: task.inputs().to_vec(),
-        inputs_required: task.when() == When::Success,
-        outputs: task.outputs().to_vec(),
+        inputs_required: !task.is_handler(),
+        outputs: if task.is_sandboxed() { Vec::new() } else { task.outputs().to_vec() },
         jvm: task.jvm(),
         stale_outputs: run.task(attempt.id.task).record.stale_outputs.iter().cloned().collect(),
         reservation: attempt.shown.reserved_bytes,
@@ -78,36 +86,29 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
     }
 }
 
-fn argv(task: TaskView) -> Vec<OsText> {
+/// With whether the node is to add the inputs. Bash takes no arrays from the environment, so it has those from its
+/// arguments, and the outputs from single quotes, inside which only a quote itself has meaning.
+fn argv(task: TaskView) -> (Vec<OsText>, bool) {
     match (task.command(), task.shell()) {
-        (Some(Command::Argv(argv)), _) => argv.clone(),
+        (Some(Command::Argv(argv)), _) => (argv.clone(), false),
         (Some(Command::Shell(text)), Some(shell)) => {
-            shell.iter().chain([text]).map(|word| word.as_str().into()).collect()
+            (shell.iter().chain([text]).map(|word| word.as_str().into()).collect(), false)
         }
         (Some(Command::Shell(text)), None) => {
-            let script = format!(
-                "{}{}{text}",
-                bash_array(
-                    "inputs",
-                    &task.inputs().iter().map(|it| it.text().to_owned()).collect::<Vec<_>>(),
-                    text
-                ),
-                bash_array("outputs", task.outputs(), text)
-            );
+            let (mut script, passes_inputs) = (String::new(), text.contains("inputs"));
+            if passes_inputs {
+                script += "inputs=(\"$@\"); set --; ";
+            }
+            if text.contains("outputs") {
+                let quoted = task.outputs().iter().map(|path| format!("'{}'", path.replace('\'', r"'\''")));
+                script += &format!("outputs=({}); ", quoted.collect::<Vec<_>>().join(" "));
+            }
+            script += text;
             // The word after the script is its `$0`, which bash names in its messages.
-            DEFAULT_SHELL.into_iter().chain([script.as_str(), task.name()]).map(OsText::from).collect()
+            let words = DEFAULT_SHELL.into_iter().chain([script.as_str(), task.name()]);
+            (words.map(OsText::from).collect(), passes_inputs)
         }
-        (None, _) => vec!["false".into()],
+        (Some(Command::Pipe(_)), _) => (Vec::new(), false),
+        (None, _) => (vec!["false".into()], false),
     }
-}
-
-/// Sets an array for a script that mentions it. Bash takes no arrays from the environment, so the values
-/// go in single quotes, inside which only a quote itself has meaning.
-fn bash_array(name: &str, values: &[String], script: &str) -> String {
-    if !script.contains(name) {
-        return String::new();
-    }
-    let quoted: Vec<String> =
-        values.iter().map(|value| format!("'{}'", value.replace('\'', r"'\''"))).collect();
-    format!("{name}=({}); ", quoted.join(" "))
 }

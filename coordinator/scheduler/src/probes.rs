@@ -1,4 +1,4 @@
-//! Asks nodes for the sizes of inputs, since the coordinator cannot see users' files.
+//! Asks nodes about tasks' files, since the coordinator cannot see users' files.
 
 use std::time::Duration;
 
@@ -42,15 +42,7 @@ impl Scheduler {
                 };
                 if asked.is_none_or(|asked| asked + PATIENCE <= now) {
                     *asked = Some(now);
-                    let paths = run.workflow.task(task).inputs().to_vec();
-                    due.push(Probe {
-                        run: id,
-                        task,
-                        workdir: run.workdir(task),
-                        paths,
-                        sources: Vec::new(),
-                        user: run.record.user.clone(),
-                    });
+                    due.push(run.probe(task));
                 }
                 open += 1;
                 if open == BATCH {
@@ -62,16 +54,17 @@ impl Scheduler {
         })
     }
 
-    pub(crate) fn on_probed(&mut self, node: NodeIndex, answers: &[Probed]) {
+    pub(crate) fn on_probed(&mut self, node: NodeIndex, answers: Vec<Probed>) {
+        let has_answers = !answers.is_empty();
         for answer in answers {
             let was_asked =
                 self.cluster.update(node, |node| node.probes.remove(&(answer.run, answer.task)).is_some());
             if let Some(run) = self.runs.get_mut(&answer.run).filter(|_| was_asked) {
-                run.on_probed(answer.task, &answer.files);
                 self.touched.insert(answer.run);
+                run.on_probed(answer);
             }
         }
-        if !answers.is_empty() && !self.cluster[node].probes.is_empty() {
+        if has_answers && !self.cluster[node].probes.is_empty() {
             self.changes.woken.insert(self.cluster[node].name().clone());
         }
     }

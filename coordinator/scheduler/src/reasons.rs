@@ -23,13 +23,15 @@ impl Scheduler {
             let run = self.runs.get(&id)?;
             let own = run.tasks.get(task.index())?;
             Some(match own.phase {
-                Phase::Waiting | Phase::Running | Phase::Ended => return None,
+                Phase::Waiting | Phase::Running | Phase::Joining | Phase::Ended => return None,
+                Phase::Limited => "waits for others of its group to end, under `max_parallel`".into(),
+                Phase::Sampling => "waits for runs on samples to show how much it needs".into(),
                 Phase::Delayed => "waits for the end of its `retry_delay`".into(),
                 _ if !run.may_start => self.why_held_back(run)?,
                 _ if self.cluster.awaits_nodes() => "waits for nodes to report after a restart".into(),
                 Phase::TooLarge => self.why_stuck(run, task, &nodes),
                 _ if run.lane(task).reach.nodes.is_empty() => self.why_stuck(run, task, &nodes),
-                Phase::Probing => "waits for the size of its inputs".into(),
+                Phase::Probing | Phase::Deciding => "waits for a node to look at its files".into(),
                 Phase::Staged => "waits for its stage".into(),
                 Phase::Parked => {
                     "waits for the first tasks of its kind to show how much memory they need".into()
@@ -54,7 +56,10 @@ impl Scheduler {
         let mut stuck: Vec<TaskId> = stuck.take(MOST_NOTICES).collect();
         if self.cluster.usable().next().is_none() {
             let is_queued = |task: &TaskId| {
-                !matches!(run.task(*task).phase, Phase::Waiting | Phase::Running | Phase::Ended)
+                !matches!(
+                    run.task(*task).phase,
+                    Phase::Waiting | Phase::Running | Phase::Joining | Phase::Ended
+                )
             };
             stuck = run.workflow.task_ids().filter(is_queued).take(1).collect();
         }
@@ -92,8 +97,14 @@ impl Scheduler {
 
     /// For a task that no node in service can hold.
     fn why_stuck(&self, run: &Run, task: TaskId, nodes: &[NodeSpec]) -> String {
-        if let Some(misfit) = fit::misfit(run.workflow.task(task), nodes) {
+        if let Some(misfit) = fit::misfit(run.workflow.task(task), run.beside(task).0, nodes) {
             return misfit.to_string();
+        }
+        if run.lane(task).reach.draining.is_empty() && run.scratch.is_wanted() {
+            let (name, size) = (run.workflow.task(task).name(), run.scratch.size);
+            return format!(
+                "{name} fits on no node together with the run's scratch of {size} and its other users."
+            );
         }
         let draining = run.lane(task).reach.draining.iter().take(MOST_NAMES);
         let names: Vec<&str> = draining.map(|node| self.cluster[*node].name().as_str()).collect();

@@ -9,7 +9,7 @@ use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{Cap, FileFacts, Group, Offer};
 use highwater_common::units::{Bytes, Time, duration};
-use highwater_common::workflow::{Policy, TaskView, Workflow};
+use highwater_common::workflow::{Expansion, Policy, TaskView, Workflow};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -19,6 +19,7 @@ pub use crate::amount::Amount;
 pub enum Record {
     Run(Box<RunRecord>),
     Task(RunId, TaskId, TaskRecord),
+    Expansion(RunId, Box<Expansion>),
     Attempt(Box<AttemptRecord>),
     /// An attempt that a node declined, which leaves no trace.
     NoAttempt(AttemptId),
@@ -40,6 +41,12 @@ pub struct RunRecord {
     pub policy: Policy,
     pub bounds: Bounds,
     pub fail_fast: bool,
+    /// Tasks that earlier runs have done are left out.
+    #[serde(default)]
+    pub resume: bool,
+    /// The node that has its scratch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<NodeName>,
     #[serde(default)]
     pub priority: i8,
     #[serde(default)]
@@ -75,6 +82,8 @@ impl RunRecord {
             policy: workflow.policy,
             bounds: Bounds::default(),
             fail_fast: false,
+            resume: false,
+            scratch: None,
             priority: workflow.priority,
             no_overlap: workflow.no_overlap,
             booking: None,
@@ -157,6 +166,35 @@ pub struct TaskRecord {
     /// Declared outputs that its attempts made or may have made, to be removed before the next.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stale_outputs: BTreeSet<String>,
+    /// As `exceeded`, for each step of a `pipe`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps_exceeded: Vec<Option<Bytes>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
+    /// Under `resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_because: Option<Box<str>>,
+    /// For a group: what its members take over of its [`Upstream`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+}
+
+/// The parent of a task whose result is the newest, and the time of that.
+pub type Upstream = (Time, TaskId);
+
+/// A success, as a later run needs to know it to do without the task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    /// In which it really ran, and when it ended.
+    pub run: RunId,
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Option<FileFacts>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<FileFacts>,
+    /// For a sample: what it read, its peak, and its seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<(Bytes, Bytes, f64)>,
 }
 
 impl TaskRecord {
@@ -173,13 +211,17 @@ impl TaskRecord {
             own_heap: None,
             not_before: None,
             stale_outputs: BTreeSet::new(),
+            steps_exceeded: Vec::new(),
+            proof: None,
+            runs_because: None,
+            upstream: None,
         }
     }
 
     /// The record with which a task that did not succeed starts a `retry`.
     pub fn reopened(&self, task: TaskView) -> Self {
-        let Self { attempts, exceeded, stale_outputs, .. } = self.clone();
-        Self { attempts, exceeded, stale_outputs, ..Self::untouched(task) }
+        let Self { attempts, exceeded, stale_outputs, steps_exceeded, upstream, .. } = self.clone();
+        Self { attempts, exceeded, stale_outputs, steps_exceeded, upstream, ..Self::untouched(task) }
     }
 }
 
@@ -195,9 +237,9 @@ pub struct AttemptRecord {
     #[serde(default, with = "duration::optional_seconds")]
     pub expected: Option<Duration>,
     pub log_length: u64,
-    /// One for each declared output, after a success.
+    /// The cap and the threads of each step of a `pipe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outputs: Vec<FileFacts>,
+    pub steps: Vec<(Cap, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

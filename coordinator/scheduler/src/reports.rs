@@ -40,13 +40,14 @@ impl Scheduler {
                 }
             }
         }
-        self.on_probed(index, &report.probed);
+        self.on_probed(index, std::mem::take(&mut report.probed));
         if !is_latest {
             return Ok(());
         }
         if launcher_changed {
             let survivors: Vec<AttemptId> = report.running.iter().map(|usage| usage.attempt).collect();
             self.lose_attempts(now, index, &survivors, "its node's agent was restarted without it");
+            self.lose_scratch(index);
         }
         for usage in report.running.iter().filter(|_| adopts) {
             self.adopt(now, index, usage.attempt, usage.reserved, usage.age);
@@ -95,7 +96,6 @@ impl Scheduler {
         }
     }
 
-    /// Claims what a learned attempt has grown into.
     /// Whatever is at those paths when the task next starts is this attempt's unfinished work.
     fn note_absent_outputs(&mut self, index: NodeIndex, usage: &Usage) {
         let id = usage.attempt;
@@ -111,6 +111,7 @@ impl Scheduler {
         }
     }
 
+    /// Claims what a learned attempt has grown into.
     fn follow_growth(&mut self, index: NodeIndex, usage: &Usage) {
         let (node, id) = (&self.cluster[index], usage.attempt);
         let (Some(placed), Some(run)) = (node.attempts.get(&id), self.runs.get_mut(&id.run)) else { return };
@@ -138,7 +139,7 @@ impl Scheduler {
         let Some(run) = self.runs.get_mut(&id.run).filter(|_| id.epoch < self.config.epoch) else { return };
         let Some(task) = run.tasks.get(id.task.index()) else { return };
         if id.number <= task.record.attempts
-            || matches!(task.phase, Phase::Waiting | Phase::Running | Phase::Ended)
+            || matches!(task.phase, Phase::Waiting | Phase::Running | Phase::Joining | Phase::Ended)
         {
             return;
         }

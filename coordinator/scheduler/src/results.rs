@@ -2,17 +2,18 @@
 
 use highwater_common::api::TaskState;
 use highwater_common::attempt::Outcome;
-use highwater_common::history::Observation;
+use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Cap};
 use highwater_common::units::Time;
-use highwater_common::workflow::TaskView;
+use highwater_common::workflow::{Role, TaskView};
 
 use crate::amount::Amount;
 use crate::cluster::NodeIndex;
 use crate::durability::Evidence;
 use crate::node::{Delivery, Placed};
-use crate::records::{AttemptRecord, Record, Stop};
+use crate::pipes;
+use crate::records::{AttemptRecord, Proof, Record, Stop};
 use crate::sizing::UNKNOWN_DURATION;
 use crate::verdict::{self, Verdict};
 use crate::{Scheduler, Timer};
@@ -97,10 +98,18 @@ impl Scheduler {
             result.reason = Some("was ended to make way for a booking".into());
         }
         complete(&mut record, &result, now);
+        let view = workflow.task(task);
+        result.input_size = result.input_size.map(|size| view.share_of(size));
+        // What a sample measures is mostly fixed cost, which would mislead the predictor.
+        let is_sample = matches!(view.role(), Some(Role::Sample(_)));
         if self.learns {
-            let observation = observe(workflow.task(task), &record, &result);
-            self.predictor.observe(run.kind(task), &observation);
-            self.changes.records.push(Record::Observation(run.kind(task).clone(), Box::new(observation)));
+            let whole = (!is_sample).then(|| (run.kind(task).clone(), observe(view, &record, &result)));
+            for (kind, observation) in
+                whole.into_iter().chain(observe_steps(view, &run.record.owner, &record, &result))
+            {
+                self.predictor.observe(&kind, &observation);
+                self.changes.records.push(Record::Observation(kind, Box::new(observation)));
+            }
             self.cluster.set_pace(index, self.predictor.pace(self.cluster[index].name()));
             run.note_trial_result(task, &result, &mut self.predictor);
         }
@@ -109,12 +118,21 @@ impl Scheduler {
         let ceiling = run.ceiling(task);
         let verdict = match has_made_way {
             true => verdict::requeue(run.record_mut(task), &result),
-            false => verdict::judge(workflow.task(task), run.record_mut(task), &record, &result, ceiling),
+            false => pipes::judge(view, run.record_mut(task), &record, &result, ceiling)
+                .unwrap_or_else(|| verdict::judge(view, run.record_mut(task), &record, &result, ceiling)),
         };
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
         match verdict {
             Verdict::Succeeded => {
                 run.note_outputs(task, &result.outputs);
+                let measured = result.input_size.zip(result.need.or(result.peak)).filter(|_| is_sample);
+                run.record_mut(task).proof = Some(Box::new(Proof {
+                    run: attempt.run,
+                    at: run.fresh_time(now),
+                    measured: measured.map(|(input, peak)| (input, peak, result.duration.as_secs_f64())),
+                    inputs: result.inputs,
+                    outputs: result.outputs,
+                }));
                 run.end_task(task, TaskState::Succeeded, None);
             }
             Verdict::Failed(reason) if !(was_cut_short && run.is_stopped(task)) => {
@@ -133,7 +151,7 @@ impl Scheduler {
         }
         self.changes.progress.push((attempt.run, run.change(task, Some(record.shown.clone()))));
         self.changes.records.push(Record::Attempt(Box::new(record)));
-        if run.record.fail_fast && run.task(task).record.state == TaskState::Failed {
+        if run.record.fail_fast && run.task(task).record.state == TaskState::Failed && !view.is_excused() {
             self.stop_run(attempt.run, Stop::FailFast);
         }
     }
@@ -148,7 +166,32 @@ fn complete(record: &mut AttemptRecord, result: &AttemptResult, now: Time) {
     // Only durations come from the node, so its clock does not matter, nor how late its result arrives.
     shown.ended_at =
         Some(if result.duration.is_zero() { now } else { now.min(shown.started_at + result.duration) });
-    (record.log_length, record.outputs) = (result.log_length, result.outputs.clone());
+    for (shown, step) in shown.steps.iter_mut().zip(&result.steps) {
+        (shown.outcome, shown.exit_code, shown.signal) = (Some(step.outcome), step.exit_code, step.signal);
+        (shown.peak_bytes, shown.cpu_time_s) = (step.peak, step.cpu_time.map(|time| time.as_secs_f64()));
+    }
+    record.log_length = result.log_length;
+}
+
+/// A step that succeeded in a pipe that did not may have seen only part of its input.
+fn observe_steps(
+    task: TaskView,
+    owner: &str,
+    record: &AttemptRecord,
+    result: &AttemptResult,
+) -> Vec<(Kind, Observation)> {
+    let steps = task.steps().zip(&result.steps).zip(&record.shown.steps);
+    let telling = steps
+        .filter(|((_, step), _)| step.outcome != Outcome::Succeeded || result.outcome == Outcome::Succeeded);
+    let observed = telling.map(|((view, step), shown)| {
+        let (input_bytes, co_running, reserved_bytes) =
+            (result.input_size, Some(result.co_running), Some(shown.reserved_bytes));
+        (
+            view.kind(owner),
+            Observation { input_bytes, co_running, reserved_bytes, ..observe(view, record, step) },
+        )
+    });
+    observed.collect()
 }
 
 fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -> Observation {

@@ -20,6 +20,9 @@ pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 /// first tasks of a new kind use.
 const LEAST_GROWTH: f64 = 1.25;
 
+/// What a peak that was extrapolated from samples is raised by. The task can grow if that is not enough.
+const SAMPLE_MARGIN: f64 = 1.05;
+
 /// The standard deviation, as a share of the duration: of that stand-in, of a `duration` in the file, and at least.
 pub const UNKNOWN_DOUBT: f64 = 1.0;
 const GUESS_DOUBT: f64 = 0.3;
@@ -43,6 +46,8 @@ pub struct Need {
     pub is_guess: bool,
     /// Says that it gets less than it asked for.
     pub notice: Option<String>,
+    /// The reservation, cap and threads of each step of a `pipe`.
+    pub steps: Vec<(Bytes, Cap, u64)>,
 }
 
 /// A task, and what is known of it so far.
@@ -54,12 +59,16 @@ pub struct Subject<'a> {
     pub exceeded: Option<Bytes>,
     /// The most that tasks of its kind have been seen to use, while none has succeeded.
     pub seen: Bytes,
+    /// The peak and duration that samples point to.
+    pub sampled: Option<(Bytes, Duration)>,
 }
 
 /// What bounds a run's tasks.
 #[derive(Clone, Copy)]
 pub struct Limits<'a> {
     pub reach: &'a Reach,
+    /// What the run's scratch takes of the node.
+    pub beside: Bytes,
     /// The run's bounds, with cpus as the user counts them.
     pub bound: &'a Amount,
     /// What one of the run's cpus counts as on a node. It is less than one where the run oversubscribes.
@@ -69,7 +78,8 @@ pub struct Limits<'a> {
 impl Limits<'_> {
     /// The most memory that one attempt can have. `None` while there is no node for it.
     pub fn ceiling(&self) -> Option<Bytes> {
-        Some(self.reach.most_memory()?.min(self.bound.memory))
+        Some((self.reach.most_memory()? - self.beside).min(self.bound.memory))
+            .filter(|most| *most > Bytes::ZERO)
     }
 }
 
@@ -101,7 +111,8 @@ impl Subject<'_> {
                     .clamp(LEAST_DOUBT, UNKNOWN_DOUBT),
             )
         });
-        let (expected, doubt) = learned.or(self.task.duration().map(|guess| (guess, GUESS_DOUBT)))?;
+        let guess = self.sampled.map(|(_, duration)| duration).or(self.task.duration());
+        let (expected, doubt) = learned.or(guess.map(|guess| (guess, GUESS_DOUBT)))?;
         Some((expected.min(self.task.timeout().unwrap_or(Duration::MAX)), doubt))
     }
 
@@ -113,20 +124,46 @@ impl Subject<'_> {
     }
 
     pub fn is_learned(&self, predictor: &mut Predictor) -> bool {
-        let afresh = Self { exceeded: None, ..*self };
-        afresh.ask(Bytes::MAX, |query| predictor.memory(self.kind, query)).is_some()
+        Self { exceeded: None, ..*self }.learned_memory(predictor).is_some()
+    }
+
+    /// Its first reservation, were there no limit.
+    pub fn learned_memory(&self, predictor: &mut Predictor) -> Option<Bytes> {
+        self.ask(Bytes::MAX, |query| predictor.memory(self.kind, query))?.ladder.first().copied()
+    }
+
+    pub fn learned_duration(&self, predictor: &mut Predictor) -> Option<Duration> {
+        Some(self.ask(Bytes::MAX, |query| predictor.duration(self.kind, query))?.mean)
+    }
+
+    /// As [`Need`] has it.
+    pub fn duration(&self, predictor: &mut Predictor) -> (Option<Duration>, f64) {
+        let (duration, doubt) = self.expectation(predictor).unzip();
+        (duration, doubt.unwrap_or(UNKNOWN_DOUBT))
+    }
+
+    /// The cpus and threads that it gets on a node with this much memory, and a notice if it asks for more.
+    pub fn cpus(&self, memory: Bytes, limits: Limits) -> (Cpus, u64, Option<String>) {
+        let (name, asked) = (self.task.name(), self.task.cpus());
+        let allowed = asked.min(limits.bound.cpus);
+        let counted = scaled(allowed, limits.cpu_unit);
+        let taken = counted.min(limits.reach.most_cpus(memory));
+        let given = if taken < counted { taken } else { allowed };
+        let notice = (asked > Cpus::ONE && (taken < counted || allowed < asked))
+            .then(|| format!("{name} asks for {asked} cpus, and gets all that there are: {given}."));
+        (taken, given.threads(), notice)
     }
 
     /// `None` if no node can hold it.
     pub fn need(&self, limits: Limits, predictor: &mut Predictor) -> Option<Need> {
         let (name, ceiling) = (self.task.name(), limits.ceiling()?);
-        let asked_cpus = self.task.cpus().min(limits.bound.cpus);
-        let cpus = scaled(asked_cpus, limits.cpu_unit);
+        let cpus = scaled(self.task.cpus().min(limits.bound.cpus), limits.cpu_unit);
         let (mut notice, mut is_guess, mut basis, mut observations) = (None, false, Basis::Fixed, 0);
         let (reservation, memory, cap) = match self.task.memory() {
             Memory::Fixed(size) if size > ceiling => return None,
             Memory::Fixed(size) => (size, size, Cap::Fixed),
             Memory::Learned { start, max } => {
+                let start = self.sampled.map(|(peak, _)| peak.times(SAMPLE_MARGIN)).or(start);
                 let max_or_any = max.unwrap_or(Bytes::MAX);
                 let largest = ceiling.min(max_or_any);
                 let learned = self.ask(largest, |query| predictor.memory(self.kind, query));
@@ -135,6 +172,7 @@ impl Subject<'_> {
                 basis = match () {
                     () if self.exceeded.is_some() => Basis::Outgrown,
                     () if learned.is_some() => Basis::History,
+                    () if self.sampled.is_some() => Basis::Samples,
                     () if start.is_some() => Basis::FirstGuess,
                     () if self.seen.times(LEAST_GROWTH) > fair_share(cpus, limits) => Basis::FirstOfKind,
                     () => Basis::FairShare,
@@ -152,15 +190,9 @@ impl Subject<'_> {
                 (wanted.min(largest), wanted.max(LEARNED_FLOOR).min(largest), Cap::Learned { max })
             }
         };
-        let given_cpus = cpus.min(limits.reach.most_cpus(memory));
-        let threads = if given_cpus < cpus { given_cpus.threads() } else { asked_cpus.threads() };
-        if self.task.cpus() > Cpus::ONE && (given_cpus < cpus || asked_cpus < self.task.cpus()) {
-            let (asked, given) = (self.task.cpus(), if given_cpus < cpus { given_cpus } else { asked_cpus });
-            notice = Some(format!("{name} asks for {asked} cpus, and gets all that there are: {given}."));
-        }
-        let amount = Amount { memory, cpus: given_cpus, resources: self.task.resources() };
-        let (duration, doubt) = self.expectation(predictor).unzip();
-        let doubt = doubt.unwrap_or(UNKNOWN_DOUBT);
+        let (cpus, threads, fewer_cpus) = self.cpus(memory, limits);
+        let (notice, (duration, doubt)) = (fewer_cpus.or(notice), self.duration(predictor));
+        let amount = Amount { memory, cpus, resources: self.task.resources() };
         Some(Need {
             amount,
             reservation,
@@ -172,6 +204,7 @@ impl Subject<'_> {
             observations,
             is_guess,
             notice,
+            steps: Vec::new(),
         })
     }
 }

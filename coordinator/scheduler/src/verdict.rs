@@ -30,6 +30,16 @@ pub enum Ceiling {
     Unknown,
 }
 
+impl Ceiling {
+    pub fn less(self, taken: Bytes) -> Self {
+        match self {
+            Self::Node(most) => Self::Node(most - taken),
+            Self::Run(most) => Self::Run(most - taken),
+            Self::Unknown => self,
+        }
+    }
+}
+
 /// Counts the attempt in `record`, and decides.
 pub fn judge(
     task: TaskView,

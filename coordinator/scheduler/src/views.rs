@@ -28,6 +28,11 @@ impl Run {
             task: self.workflow.task(task).name().into(),
             state: record.state,
             reason: record.reason.clone(),
+            runs_because: record
+                .runs_because
+                .as_deref()
+                .filter(|_| record.attempts == 1 && record.state == api::TaskState::Running)
+                .map(String::from),
             attempt,
         }
     }

@@ -74,7 +74,7 @@ pub async fn show(
     let run = extract::run_id(&app, &caller, id).await?;
     let LogQuery { attempt: named, follow } = query;
     let (task, number) = (app.read_run(run, move |store, _, workflow| {
-        let task = tasks::find(workflow, &name)?;
+        let task = tasks::find_runnable(workflow, &name)?;
         let (made, has_ended) =
             store.task(run, task)?.map_or((0, false), |task| (task.attempts, task.state.has_ended()));
         match named.unwrap_or(made.max(1)) {

@@ -20,7 +20,7 @@ impl App {
         request: PlanRequest,
         is_idle: bool,
     ) -> Result<(Plan, Vec<BookedPart>), ApiError> {
-        let PlanRequest { submission, nodes, input_bytes, confidence, node_memory_bytes } = request;
+        let PlanRequest { submission, nodes, input_bytes, listings, confidence, node_memory_bytes } = request;
         let confidence = confidence.unwrap_or(DEFAULT_CONFIDENCE);
         if !(confidence > 0.0 && confidence < 1.0) {
             return Err(ApiError::bad_request("confidence must be above 0 and below 1"));
@@ -43,6 +43,7 @@ impl App {
                 owner: &owner,
                 history: store.history_for(&workflow, &owner)?,
                 input_sizes: input_bytes,
+                listings,
                 confidence,
                 oversubscribe,
                 ..Question::new(workflow, &nodes)

@@ -3,6 +3,7 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use highwater_common::api::{Problem, Window};
+use highwater_common::ids::RunId;
 use highwater_common::workflow::WorkflowError;
 use highwater_scheduler::fit::Misfit;
 
@@ -17,11 +18,16 @@ pub struct ApiError {
     status: StatusCode,
     detail: String,
     alternatives: Vec<Window>,
+    run: Option<RunId>,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Self { status, detail: detail.to_string(), alternatives: Vec::new() }
+        Self { status, detail: detail.to_string(), alternatives: Vec::new(), run: None }
+    }
+
+    pub(super) fn about(self, run: RunId) -> Self {
+        Self { run: Some(run), ..self }
     }
 
     pub(super) fn with_alternatives(self, alternatives: Vec<Window>) -> Self {

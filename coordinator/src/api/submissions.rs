@@ -40,6 +40,7 @@ const LONGEST_PATH: usize = 4096;
         ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
         ("cpus" = Option<f64>, Query, description = "Bounds the run"),
         ("fail_fast" = Option<bool>, Query, description = "Cancels the other tasks as soon as one fails"),
+        ("resume" = Option<bool>, Query, description = "Leaves out the tasks that earlier runs with this name and `workdir` have done"),
         ("priority" = Option<i8>, Query, minimum = -10, maximum = 10, description = "Overrides the workflow's own"),
         ("no_overlap" = Option<bool>, Query, description = "As `overlap: false` in the workflow"),
         ("booking" = Option<String>, Query, description = "The id of a booking to wait for and use"),
@@ -73,7 +74,7 @@ pub async fn submit(
 fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, ApiError> {
     let mut source = WorkflowText { text, ..WorkflowText::default() };
     let (mut workdir, mut policy, mut bounds, mut fail_fast) = (None, None, Bounds::default(), false);
-    let mut queueing = Queueing::default();
+    let (mut queueing, mut resume) = (Queueing::default(), false);
     for (name, value) in query {
         let refuse = |cause: &dyn std::fmt::Display| ApiError::bad_request(format!("{name}: {cause}"));
         match name.as_str() {
@@ -82,6 +83,7 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
             "memory" => bounds.memory_bytes = Some(value.parse().map_err(|error| refuse(&error))?),
             "cpus" => bounds.cpus = Some(value.parse().map_err(|error| refuse(&error))?),
             "fail_fast" => fail_fast = value.parse().map_err(|_| refuse(&"write true or false"))?,
+            "resume" => resume = value.parse().map_err(|_| refuse(&"write true or false"))?,
             "priority" => {
                 queueing.priority = Some(workflow::parse_priority(&value).map_err(|error| refuse(&error))?)
             }
@@ -102,6 +104,7 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
                         "memory",
                         "cpus",
                         "fail_fast",
+                        "resume",
                         "priority",
                         "no_overlap",
                         "booking",
@@ -118,6 +121,7 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
         policy,
         bounds,
         fail_fast,
+        resume,
         queueing,
         caller: None,
     })
@@ -133,9 +137,20 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     if !directory.is_none_or(is_usable) {
         return Err(ApiError::bad_request("workdir must be an absolute path, as the nodes see it"));
     }
+    if submission.resume && directory.is_none() {
+        return Err(ApiError::bad_request(
+            "resume needs a workdir, since a fresh folder has nothing to resume from",
+        ));
+    }
     let workflow = match &submission.work {
         Work::Workflow(source) => workflow::read(source, directory)?,
         Work::Command(command) => workflow::single_command(command)?,
+        Work::Tuning(tuning) => {
+            let mut workflow = workflow::read(&tuning.workflow, directory)?;
+            let unfolded = workflow.unfold(|group, _| tuning.listings.get(group.name()).cloned());
+            let task = unfolded.and_then(|_| workflow.tuned(&tuning.task));
+            task.and_then(|task| workflow.trials(task, &tuning.settings)).map_err(ApiError::bad_request)?
+        }
     };
     check_bounds(&workflow, submission.bounds)?;
     Ok(workflow)
@@ -209,9 +224,10 @@ impl App {
             let mut writes = vec![Write::Listed(id)];
             if let Some(key) = key {
                 // The caller's environment is left out: it differs from one shell to the next.
-                let Submission { work, workdir, policy, bounds, fail_fast, queueing, caller: _ } =
+                let Submission { work, workdir, policy, bounds, fail_fast, resume, queueing, caller: _ } =
                     &submission;
-                let content = serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast, queueing));
+                let content =
+                    serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast, resume, queueing));
                 let digest = auth::digest(&content.map_err(ApiError::bad_request)?);
                 match store.request(&owner, &key)? {
                     Some(earlier) if earlier.digest == digest => return Ok((earlier.run, None)),
@@ -231,7 +247,7 @@ impl App {
             }
             let workflow = Arc::new(read(&submission)?);
             fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&workflow, &nodes))?;
-            let Submission { workdir, policy, bounds, fail_fast, queueing, caller, .. } = submission;
+            let Submission { workdir, policy, bounds, fail_fast, resume, queueing, caller, .. } = submission;
             let priority = queueing.priority.unwrap_or(workflow.priority);
             workflow::parse_priority(&priority.to_string()).map_err(ApiError::bad_request)?;
             if priority > 0 && role != Role::Admin {
@@ -240,7 +256,6 @@ impl App {
                 ));
             }
             let history = store.history_for(&workflow, &owner)?;
-            store.put_workflow(id, &workflow, caller.as_ref())?;
             let record = RunRecord::new(id, &workflow, &owner, clock.now());
             let record = RunRecord {
                 policy: policy.unwrap_or(workflow.policy),
@@ -248,13 +263,27 @@ impl App {
                 workdir,
                 bounds,
                 fail_fast,
+                resume,
                 priority,
                 no_overlap: queueing.no_overlap || workflow.no_overlap,
                 booking: queueing.booking,
                 ..record
             };
-            let source =
-                RunSource { caller: caller.map(Arc::new), history, ..RunSource::new(record, workflow) };
+            if let Some(earlier) = resume.then(|| store.live_namesake(&record)).transpose()?.flatten() {
+                let detail = format!(
+                    "run {} of this workflow has not ended. Wait for it, or cancel it",
+                    earlier.short()
+                );
+                return Err(ApiError::conflict(detail).about(earlier));
+            }
+            let precedents = resume.then(|| store.precedents(&record)).transpose()?;
+            store.put_workflow(id, &workflow, caller.as_ref())?;
+            let source = RunSource {
+                caller: caller.map(Arc::new),
+                history,
+                precedents,
+                ..RunSource::new(record, workflow)
+            };
             Ok((id, Some((source.prepare(), writes))))
         }))
         .await?;
@@ -286,6 +315,7 @@ impl App {
             }
             match record.state {
                 RunState::Failed | RunState::Cancelled => {}
+                RunState::Succeeded if record.counts.failed > 0 => {}
                 RunState::Succeeded => {
                     return Err(ApiError::conflict(format!(
                         "run {} succeeded, so there is nothing to retry",

@@ -59,6 +59,26 @@ pub fn find(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
     names().position(|own| own == name).map(TaskId::from_index).ok_or_else(missing)
 }
 
+/// As [`find`], but a group with one member stands for that, and any other is refused.
+pub fn find_runnable(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
+    let mut task = workflow.task(find(workflow, name)?);
+    while task.pattern().is_some() {
+        let members: Vec<_> =
+            task.members().into_iter().flatten().take(2).map(|id| workflow.task(id)).collect();
+        task = match members[..] {
+            [only] => only,
+            [first, ..] => {
+                return Err(ApiError::not_found(format!(
+                    "{name} is a group. Name one of its members, such as `{}`",
+                    first.name()
+                )));
+            }
+            [] => return Err(ApiError::not_found(format!("{name} is a group that has no members so far"))),
+        };
+    }
+    Ok(task.id())
+}
+
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -128,7 +148,7 @@ pub async fn explain(
         return Ok(Json(waiting));
     }
     app.read_run(id, move |store, run, workflow| {
-        let Task { name, kind, state, reason, .. } =
+        let Task { name, kind, state, reason, runs_because, .. } =
             store.tasks(run, workflow, task.index()..task.index() + 1, None, 1)?.swap_remove(0).1;
         let last = store.attempts(id, task)?.pop();
         let shown = last.as_ref().map(|attempt| &attempt.shown);
@@ -136,7 +156,7 @@ pub async fn explain(
             task: name,
             kind,
             state,
-            reason,
+            reason: reason.or(runs_because.map(|because| format!("it was not reused, because {because}"))),
             waits_for: Vec::new(),
             start: shown.map(|attempt| attempt.started_at),
             node: shown.map(|attempt| attempt.node.clone()),

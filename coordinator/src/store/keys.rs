@@ -56,6 +56,15 @@ pub fn workflow(id: RunId) -> Vec<u8> {
     [b"w".as_slice(), id.0.as_bytes()].concat()
 }
 
+pub fn expansions(id: RunId) -> Vec<u8> {
+    [b"e".as_slice(), id.0.as_bytes()].concat()
+}
+
+/// In the order in which they were made, but for those with no members.
+pub fn expansion(id: RunId, first: TaskId, group: TaskId) -> Vec<u8> {
+    [&expansions(id), first.0.to_be_bytes().as_slice(), &group.0.to_be_bytes()].concat()
+}
+
 pub fn tasks(id: RunId) -> Vec<u8> {
     [b"t".as_slice(), id.0.as_bytes()].concat()
 }

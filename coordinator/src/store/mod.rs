@@ -9,6 +9,7 @@ mod inspection;
 mod keys;
 mod kv;
 mod opening;
+mod precedents;
 mod recovery;
 mod restore;
 mod retention;
@@ -102,6 +103,7 @@ impl Store {
                     batch.put(key, run)?;
                 }
                 Write::Record(Record::Task(_, _, task)) => batch.put(key, task)?,
+                Write::Record(Record::Expansion(_, expansion)) => batch.put(key, expansion)?,
                 Write::Record(Record::Attempt(attempt)) => batch.put(key, attempt)?,
                 Write::Record(Record::NoAttempt(_)) => self.kv.remove_all(&mut batch, &key)?,
                 Write::Record(Record::Node(node)) => batch.put(key, node)?,
@@ -174,6 +176,7 @@ fn key_of(write: &Write, sequence: keys::Sequence) -> Vec<u8> {
     match write {
         Write::Record(Record::Run(run)) => keys::run(run.id),
         Write::Record(Record::Task(run, task, _)) => keys::task(*run, *task),
+        Write::Record(Record::Expansion(run, it)) => keys::expansion(*run, it.first, it.group),
         Write::Record(Record::Attempt(attempt)) => keys::attempt(attempt.id),
         Write::Record(Record::NoAttempt(attempt)) => keys::attempt(*attempt),
         Write::Record(Record::Node(node)) => keys::node(&node.name),

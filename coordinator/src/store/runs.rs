@@ -7,7 +7,7 @@ use std::sync::{Arc, PoisonError};
 use highwater_common::api::{self, TaskState};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::link::Caller;
-use highwater_common::workflow::Workflow;
+use highwater_common::workflow::{self, Expansion, Workflow};
 use highwater_scheduler::RunSource;
 use highwater_scheduler::records::{AttemptRecord, RunRecord, TaskRecord};
 
@@ -55,8 +55,18 @@ impl Store {
         self.kv.get(&keys::run(id))
     }
 
+    /// As far as it has grown.
     pub fn workflow(&self, id: RunId) -> Result<Workflow, StoreError> {
-        self.kv.get(&keys::workflow(id))?.ok_or(StoreError::NoWorkflow(id))
+        let mut workflow: Workflow = self.kv.get(&keys::workflow(id))?.ok_or(StoreError::NoWorkflow(id))?;
+        for entry in self.kv.scan::<Expansion>(&keys::expansions(id)) {
+            let (expansion, count) = (entry?.1, workflow.tasks.len());
+            // A store that has lost records may lack one that others build on.
+            if expansion.first.index() > count || expansion.group.index() >= count {
+                return Err(StoreError::NoWorkflow(id));
+            }
+            workflow.grow(expansion);
+        }
+        Ok(workflow)
     }
 
     /// Newest first, each with the cursor that continues after it.
@@ -92,6 +102,13 @@ impl Store {
         self.kv.get(&keys::task(run, task))
     }
 
+    pub(super) fn task_records(
+        &self,
+        run: RunId,
+    ) -> impl Iterator<Item = Result<(TaskId, TaskRecord), StoreError>> {
+        self.kv.scan(&keys::tasks(run)).map(|entry| entry.map(|(key, task)| (keys::task_in(&key), task)))
+    }
+
     pub fn attempts(&self, run: RunId, task: TaskId) -> Result<Vec<AttemptRecord>, StoreError> {
         self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1)).collect()
     }
@@ -113,9 +130,21 @@ impl Store {
                 continue;
             }
             let attempts = if record.attempts == 0 { Vec::new() } else { self.attempts(run.id, id)? };
-            let (name, kind) = (task.name().into(), task.kind(&run.owner).name);
-            let attempts = attempts.into_iter().map(|attempt| attempt.shown).collect();
-            found.push((id, api::Task { name, kind, state: record.state, reason: record.reason, attempts }));
+            let shown = api::Task {
+                name: task.name().into(),
+                kind: workflow::as_written(&task.kind(&run.owner).name),
+                state: record.state,
+                reason: record.reason,
+                group: task.group().map(|group| group.name().into()),
+                members: task.members().filter(|_| task.is_joining()).map(|members| members.len() as u64),
+                reused_from: record
+                    .proof
+                    .map(|proof| proof.run)
+                    .filter(|from| *from != run.id && !task.is_joining()),
+                runs_because: record.runs_because.map(String::from),
+                attempts: attempts.into_iter().map(|attempt| attempt.shown).collect(),
+            };
+            found.push((id, shown));
             if found.len() == limit {
                 break;
             }
@@ -127,15 +156,14 @@ impl Store {
     /// All that the scheduler needs to take up a stored run.
     pub fn source(&self, record: RunRecord) -> Result<RunSource, StoreError> {
         let (id, workflow) = (record.id, Arc::new(self.workflow(record.id)?));
-        let prefix = keys::tasks(id);
-        let tasks = self.kv.scan(&prefix).map(|entry| entry.map(|(key, task)| (keys::task_in(&key), task)));
-        let tasks: BTreeMap<TaskId, TaskRecord> = tasks.collect::<Result<_, _>>()?;
+        let tasks: BTreeMap<TaskId, TaskRecord> = self.task_records(id).collect::<Result<_, _>>()?;
+        let precedents = record.resume.then(|| self.precedents(&record)).transpose()?;
         let mut running = Vec::new();
         for (task, _) in tasks.iter().filter(|(_, task)| task.state == TaskState::Running) {
             running.extend(self.attempts(id, *task)?.pop());
         }
         let (history, caller) =
             (self.history_for(&workflow, &record.owner)?, self.callers.get(id)?.map(Arc::new));
-        Ok(RunSource { tasks, running, history, caller, ..RunSource::new(record, workflow) })
+        Ok(RunSource { tasks, running, history, caller, precedents, ..RunSource::new(record, workflow) })
     }
 }

@@ -3,7 +3,7 @@
 mod export;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -60,15 +60,19 @@ pub fn chance(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a chance above 0% and below 100%, such as 90%")
 }
 
-pub fn request(run: &RunArgs, file: &WorkflowFile, confidence: f64) -> PlanRequest {
-    let (submission, input_bytes) = (run.submission(file), input_sizes(file));
-    PlanRequest {
-        submission,
-        nodes: None,
-        input_bytes,
-        confidence: Some(confidence),
-        node_memory_bytes: None,
-    }
+/// With the workflow as far as it can be expanded here.
+pub fn request(
+    run: &RunArgs,
+    file: &WorkflowFile,
+    confidence: f64,
+) -> Result<(PlanRequest, Workflow), Failure> {
+    let (unfolded, listings) = file.unfold()?;
+    let (submission, input_bytes) = (run.submission(file), input_sizes(&unfolded, &file.directory));
+    let confidence = Some(confidence);
+    Ok((
+        PlanRequest { submission, nodes: None, input_bytes, listings, confidence, node_memory_bytes: None },
+        unfolded,
+    ))
 }
 
 /// Who makes the plans.
@@ -90,7 +94,9 @@ impl Planner {
         let (policy, bounds) =
             (request.submission.policy.unwrap_or(question.policy), request.submission.bounds);
         let confidence = request.confidence.unwrap_or(question.confidence);
-        plan(Question { policy, bounds, confidence, ..question }).map_err(Failure::bad_input)
+        let (input_sizes, listings) = (request.input_bytes.clone(), request.listings.clone());
+        plan(Question { policy, bounds, confidence, input_sizes, listings, ..question })
+            .map_err(Failure::bad_input)
     }
 
     /// A size that some task does not fit is a result too, unless there is no other.
@@ -124,8 +130,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let read_cluster = |path: PathBuf| {
         workflow::read_cluster(&args::read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
     };
-    let request =
-        PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request(&run, &file, confidence) };
+    let (request, unfolded) = request(&run, &file, confidence)?;
+    let request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };
     let mut planner = match &request.nodes {
         Some(nodes) if !history => Planner::OnPaper(nodes.clone()),
         _ => Planner::Coordinator(Client::connect_to_run(&options.target, false, &file.workflow)?.into()),
@@ -136,7 +142,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             options.show(&planner.compare(&workflow, request, sizes).await?, Comparison::print)
         }
         (None, Some(format)) => {
-            print::bytes(format.draw(&workflow, &planner.plan(&workflow, &request).await?).as_bytes())
+            print::bytes(format.draw(&unfolded, &planner.plan(&workflow, &request).await?).as_bytes())
         }
         (None, None) => options.show(&planner.plan(&workflow, &request).await?, print::plan::one),
     }
@@ -144,17 +150,17 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 /// For the tasks whose inputs all exist already.
-fn input_sizes(WorkflowFile { workflow, directory, .. }: &WorkflowFile) -> BTreeMap<String, Bytes> {
-    let mut known: HashMap<PathBuf, Option<Bytes>> = HashMap::new();
-    let mut size = |path: PathBuf| {
-        *known
-            .entry(path)
-            .or_insert_with_key(|path| highwater_agent::file_facts(path).ok().map(|file| file.size))
+fn input_sizes(workflow: &Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
+    let mut known = HashMap::new();
+    let mut size = |file| {
+        *known.entry(file).or_insert_with_key(|(workdir, input)| {
+            highwater_agent::look(&directory.join(workdir), input).ok().map(|(facts, _)| facts.size)
+        })
     };
     let tasks = workflow.task_ids().map(|id| workflow.task(id)).filter(|task| !task.inputs().is_empty());
     tasks
         .filter_map(|task| {
-            let paths = task.inputs().iter().map(|input| directory.join(task.workdir()).join(input.text()));
+            let paths = task.inputs().iter().map(|input| (task.workdir(), input));
             Some((task.name().to_owned(), paths.map(&mut size).sum::<Option<Bytes>>()?))
         })
         .collect()

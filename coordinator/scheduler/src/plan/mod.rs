@@ -1,6 +1,7 @@
 //! `plan`: what the scheduler would do with a workflow if every estimate held.
 
 mod simulation;
+mod unfolding;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use highwater_common::api::{
 };
 use highwater_common::ids::TaskId;
 use highwater_common::units::{Bytes, Time};
-use highwater_common::workflow::{Policy, Workflow};
+use highwater_common::workflow::{Listings, Policy, Workflow};
 use highwater_predictor::Predictor;
 
 use self::simulation::{RUN, Simulation, expected_length};
@@ -21,6 +22,8 @@ use crate::fit::{self, Misfit};
 use crate::graph::Graph;
 use crate::planning::{Outlook, Purpose, Review};
 use crate::records::AttemptRecord;
+
+const MOST_NOTICES: usize = 5;
 
 pub struct Question<'a> {
     pub workflow: Arc<Workflow>,
@@ -33,6 +36,7 @@ pub struct Question<'a> {
     pub owner: &'a str,
     pub history: Predictor,
     pub input_sizes: BTreeMap<String, Bytes>,
+    pub listings: Listings,
     pub confidence: f64,
     /// As in [`crate::Config`].
     pub oversubscribe: bool,
@@ -50,6 +54,7 @@ impl<'a> Question<'a> {
             owner: "",
             history: Predictor::default(),
             input_sizes: BTreeMap::new(),
+            listings: Listings::new(),
             confidence: highwater_common::api::DEFAULT_CONFIDENCE,
             oversubscribe: false,
         }
@@ -61,7 +66,8 @@ pub fn plan(question: Question) -> Result<Plan, Misfit> {
 }
 
 /// With the most that the plan takes of each node at once.
-pub fn plan_with_footprint(question: Question) -> Result<(Plan, Vec<BookedPart>), Misfit> {
+pub fn plan_with_footprint(mut question: Question) -> Result<(Plan, Vec<BookedPart>), Misfit> {
+    let unlisted = unfolding::expand_all(&mut question)?;
     let (workflow, policy, confidence) = (question.workflow.clone(), question.policy, question.confidence);
     fit::check_bounds(&workflow, question.bounds)?;
     fit::check_nodes(&workflow, question.nodes)?;
@@ -79,6 +85,12 @@ pub fn plan_with_footprint(question: Question) -> Result<(Plan, Vec<BookedPart>)
     while (simulation.dispatch(&mut expected_length), simulation.advance()).1 {}
 
     let (attempts, mut notices) = (simulation.attempts.into_values().collect::<Vec<_>>(), simulation.notices);
+    notices.extend(
+        unlisted
+            .iter()
+            .take(MOST_NOTICES)
+            .map(|name| format!("The items of {name} are not known yet, so it counts as one.")),
+    );
     let unknown = attempts.iter().filter(|(attempt, _)| attempt.expected.is_none()).count();
     if unknown > 0 {
         notices.push(format!(

@@ -47,8 +47,17 @@ pub struct Reviews {
     seen: (u64, u64),
 }
 
+impl Reviews {
+    /// For a run that has changed too much for its last review to say anything.
+    pub fn make_due(&mut self) {
+        *self = Self::default();
+    }
+}
+
 pub struct Review {
     run: (RunId, Batch),
+    /// How many the run had.
+    tasks: usize,
     at: Time,
     picture: Picture,
     may_search: bool,
@@ -141,13 +150,22 @@ impl Scheduler {
         let is_small = run.record.counts.total - run.record.counts.ended() <= MOST_TASKS
             && self.cluster.present().count() <= MOST_NODES;
         let (is_flow, arrived_in) = (run.record.policy == Policy::Flow, run.arrived_in);
-        let unstarted = (is_small && run.behind.is_none() && (is_flow || run.stages.is_some()))
+        // The planner knows nothing of tasks that are yet to come, or that must share a node.
+        let is_known = run.groups.folded == 0 && run.scratch.users == 0;
+        let unstarted = (is_small && is_known && run.behind.is_none() && (is_flow || run.stages.is_some()))
             .then(|| run.unstarted())?;
         let picture = self
             .picture(at, id, &unstarted, Purpose::Reviewing)
             .filter(|it| it.left_out == 0 && !it.nodes.is_empty())?;
         let may_search = is_flow && picture.unknown * 2 <= picture.tasks.len();
-        Some(Review { run: (id, arrived_in), at, picture, may_search, part })
+        Some(Review {
+            run: (id, arrived_in),
+            tasks: self.runs[&id].tasks.len(),
+            at,
+            picture,
+            may_search,
+            part,
+        })
     }
 
     pub fn on_reviewed(&mut self, now: Time, reviewed: &Reviewed) {
@@ -163,7 +181,8 @@ impl Scheduler {
         run.reviews.stale_at = if rest.is_zero() { now } else { now + keeps_for };
         run.reviews.count += 1;
         self.reviews.insert((now + rest, *id));
-        if reviewed.is_searched {
+        // Samples may have been added meanwhile.
+        if reviewed.is_searched && run.tasks.len() == reviewed.review.tasks {
             let placed = |index: usize| Some((picture.tasks[index]?, picture.nodes[schedule.0[index].site]));
             run.take_route(schedule.order().into_iter().filter_map(placed).collect());
             // A hold that was given up here could go to another run, as often as plans change.

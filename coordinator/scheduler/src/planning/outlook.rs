@@ -75,7 +75,7 @@ impl Scheduler {
         let sample: Vec<TaskId> = run
             .workflow
             .task_ids()
-            .filter(|task| run.task(*task).phase != Phase::Ended)
+            .filter(|task| !matches!(run.task(*task).phase, Phase::Joining | Phase::Ended))
             .step_by(stride)
             .collect();
         let (mut areas, mut unknown, mut is_stuck) = ([0.0; 2], 0, is_waiting || run.behind.is_some());
@@ -102,7 +102,8 @@ impl Scheduler {
             .map(|task| run.task(*task).priority.rank.0);
         let end = ranks.fold(filling(&own), Duration::max);
         is_stuck |= run.lanes.iter().any(|lane| lane.reach.nodes.is_empty() || !lane.too_large.is_empty());
-        let is_known = !is_stuck && unknown as f64 <= MOST_UNKNOWN * sample.len() as f64;
+        let is_known =
+            !is_stuck && run.groups.folded == 0 && unknown as f64 <= MOST_UNKNOWN * sample.len() as f64;
         let likely = duration::from_seconds(end.as_secs_f64() * Outlook::rough_factor(DEFAULT_CONFIDENCE));
         let work = if is_stuck { Duration::ZERO } else { filling(&whole) };
         run.outlook =

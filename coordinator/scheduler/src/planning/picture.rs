@@ -12,7 +12,7 @@ use crate::Scheduler;
 use crate::amount::Amount;
 use crate::cluster::NodeIndex;
 use crate::node::Node;
-use crate::run::{Phase, Run};
+use crate::run::{Phase, Run, limit_on};
 use crate::sizing::{UNKNOWN_DOUBT, UNKNOWN_DURATION};
 
 /// So that no sum of lengths or amounts overflows: thirty years, and a pebibyte.
@@ -134,6 +134,11 @@ impl Scheduler {
             );
         }
 
+        let mut slots: HashMap<TaskId, Vec<usize>> = HashMap::new();
+        for task in run.running.keys() {
+            let limit = limit_on(run.workflow.task(*task));
+            limit.into_iter().for_each(|(group, _)| slots.entry(group).or_default().push(positions[task]));
+        }
         let (mut stage, mut barrier, mut moot) = (0, None, BTreeSet::new());
         for &(id, node) in unstarted {
             let (view, phase) = (run.workflow.task(id), run.task(id).phase);
@@ -143,14 +148,20 @@ impl Scheduler {
             let is_moot = phase == Phase::Waiting
                 && (view.when() == When::Failure
                     || (view.when() == When::Success && view.parents().iter().any(|it| moot.contains(it))));
-            let is_held_up = purpose == Purpose::Following && matches!(phase, Phase::Parked | Phase::Delayed);
-            let need = if is_held_up { None } else { run.need(id, &mut self.predictor) };
-            let (Some(mut parents), Some(need)) =
-                (parents, need.filter(|need| run.lane(id).reach.can_hold(&need.amount)))
-            else {
+            let is_held_up = purpose == Purpose::Following
+                && matches!(phase, Phase::Parked | Phase::Delayed | Phase::Limited | Phase::Sampling);
+            let (is_join, limit) = (phase == Phase::Joining, limit_on(view));
+            let need = if is_held_up || is_join { None } else { run.need(id, &mut self.predictor) };
+            let need = need.filter(|need| run.lane(id).reach.can_hold(&need.amount));
+            let Some(mut parents) = parents.filter(|_| is_join || need.is_some()) else {
                 picture.left_out += 1;
                 continue;
             };
+            // Under `max_parallel`, each counts as taking the slot of the one that went so many before it.
+            if let Some((group, most)) = limit.filter(|_| purpose == Purpose::Reviewing && !is_join) {
+                let earlier = slots.entry(group).or_default();
+                parents.extend(earlier.len().checked_sub(most as usize).map(|place| earlier[place]));
+            }
             let reach = run.task(id).lane;
             let own_stage = run
                 .stages
@@ -168,13 +179,18 @@ impl Scheduler {
             let mut task = Task { amount: nothing.clone(), parents, reach, site, ..Task::default() };
             if is_moot {
                 moot.insert(id);
-            } else {
+            } else if let Some(need) = need {
                 picture.unknown += usize::from(need.duration.is_none());
                 (task.length, task.doubt) =
                     (millis(need.duration.unwrap_or(UNKNOWN_DURATION)).max(1), need.doubt);
                 task.amount = taken(&need.amount);
             }
-            positions.insert(id, picture.push(Some(id), task));
+            let position = picture.push(Some(id), task);
+            positions.insert(id, position);
+            limit
+                .into_iter()
+                .filter(|_| !is_join)
+                .for_each(|(group, _)| slots.entry(group).or_default().push(position));
         }
         Some(picture)
     }

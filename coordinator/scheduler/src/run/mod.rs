@@ -1,6 +1,9 @@
 //! One run while it lives: its tasks, their queues and its share of the cluster.
 
+mod deciding;
+mod groups;
 mod queue;
+mod sampling;
 mod transitions;
 mod trial;
 
@@ -15,11 +18,14 @@ use highwater_common::history::Kind;
 use highwater_common::ids::{AttemptId, RunId, TaskId};
 use highwater_common::link::{Caller, Workdir};
 use highwater_common::units::{Bytes, Cpus, Time};
-use highwater_common::workflow::{Policy, Workflow};
+use highwater_common::workflow::{Policy, Role, TaskView, Workflow};
 use highwater_predictor::Predictor;
+use indexmap::IndexSet;
 
+pub use self::groups::limit_on;
 pub use self::trial::TrialKey;
 
+use self::groups::Groups;
 use self::trial::Trial;
 use crate::amount::{Amount, Pool};
 use crate::cluster::NodeIndex;
@@ -27,20 +33,28 @@ use crate::durability::{Batch, Evidence};
 use crate::graph::Graph;
 use crate::lane::{Constraint, Lane, Priority};
 use crate::planning::{Outlook, Reviews};
-use crate::records::{RunRecord, TaskRecord};
+use crate::records::{RunRecord, TaskRecord, Upstream};
+use crate::resume::Precedents;
+use crate::scratch::Scratch;
 use crate::sharing::Turn;
-use crate::sizing::{Need, Subject, UNKNOWN_DURATION};
+use crate::sizing::{Need, UNKNOWN_DURATION};
 use crate::stages::Stages;
 
-/// Where a task is on its way. All from `Delayed` to `Ready` show as `queued`.
+/// Where a task is on its way. All from `Limited` to `Ready` show as `queued`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// For its parents.
     Waiting,
+    /// For one of its group's `max_parallel` slots.
+    Limited,
     /// For the end of its `retry_delay`.
     Delayed,
-    /// For the size of its inputs.
+    /// For a node to look at its files.
     Probing,
+    /// For [`Run::decide`].
+    Deciding,
+    /// For the samples of its kind.
+    Sampling,
     /// For its stage.
     Staged,
     /// For the first tasks of its kind.
@@ -50,6 +64,8 @@ pub enum Phase {
     /// For room.
     Ready,
     Running,
+    /// A group, for its members.
+    Joining,
     Ended,
 }
 
@@ -67,6 +83,10 @@ pub struct TaskRun {
     kind: usize,
     /// It runs as one of the first of its kind.
     is_on_trial: bool,
+    /// It may yet be expanded, sampled or reused.
+    is_undecided: bool,
+    has_slot: bool,
+    upstream: Option<Upstream>,
     parents_left: usize,
     /// A parent failed, or did not run because something else did.
     after_failure: bool,
@@ -115,8 +135,12 @@ pub struct Run {
     pub arrived_in: Batch,
     /// The kinds that are being tried out.
     pub trials: BTreeMap<TrialKey, Trial>,
+    pub scratch: Scratch,
+    pub groups: Groups,
+    precedents: Option<Precedents>,
     graph: Graph,
-    kinds: Vec<Kind>,
+    lane_of: BTreeMap<Constraint, usize>,
+    kinds: IndexSet<Kind>,
     /// By kind: how many tasks it has.
     kind_sizes: Vec<u32>,
     /// The sizes of the outputs that its attempts have reported.
@@ -135,69 +159,27 @@ pub struct Run {
 }
 
 impl Run {
-    /// A run with no task admitted yet. `inputs` has the sizes that are known already.
+    /// A run with no task admitted yet. `inputs` has the sizes of a run that is only planned.
     pub fn new(
         mut record: RunRecord,
         workflow: Arc<Workflow>,
         mut stored: BTreeMap<TaskId, TaskRecord>,
         inputs: Option<&BTreeMap<String, Bytes>>,
+        precedents: Option<Precedents>,
         predictor: &mut Predictor,
     ) -> Self {
-        let (mut kinds, mut constraints) = (indexmap::IndexSet::new(), BTreeMap::new());
-        let (mut tasks, mut durations) = (Vec::with_capacity(workflow.tasks.len()), Vec::new());
-        let mut known = (0, Duration::ZERO);
-        record.counts = Counts { total: workflow.tasks.len() as u64, ..Counts::default() };
-        for id in workflow.task_ids() {
-            let task = workflow.task(id);
-            let task_record = stored.remove(&id).unwrap_or_else(|| TaskRecord::untouched(task));
-            *record.counts.of(task_record.state) += 1;
-            let size = inputs.and_then(|sizes| sizes.get(task.name()).copied());
-            let kind = kinds.insert_full(task.kind(&record.owner)).0;
-            let subject =
-                Subject { task, kind: &kinds[kind], input: size, exceeded: None, seen: Bytes::ZERO };
-            let expected = subject.expectation(predictor).map(|(duration, _)| duration);
-            known = expected.map_or(known, |duration| (known.0 + 1, duration.saturating_add(known.1)));
-            durations.push(expected.unwrap_or(UNKNOWN_DURATION));
-            let next_lane = constraints.len();
-            tasks.push(TaskRun {
-                phase: match task_record.state {
-                    TaskState::Waiting | TaskState::Queued => Phase::Waiting,
-                    TaskState::Running => Phase::Running,
-                    _ => Phase::Ended,
-                },
-                record: task_record,
-                priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
-                lane: *constraints.entry(Constraint::of(task)).or_insert(next_lane),
-                evidence: Evidence::default(),
-                ready_at: Time::EPOCH,
-                waits_since: None,
-                kind,
-                is_on_trial: false,
-                parents_left: task.parents().len(),
-                after_failure: false,
-                input: if inputs.is_some() || task.inputs().is_empty() {
-                    Input::Known(size)
-                } else {
-                    Input::Unknown
-                },
-                sized: None,
-            });
-        }
-        let graph = Graph::of(&workflow);
-        for (task, rank) in tasks.iter_mut().zip(graph.ranks(&durations)) {
-            task.priority.rank = Reverse(rank);
-        }
-        let mut kind_sizes = vec![0; kinds.len()];
-        tasks.iter().for_each(|task| kind_sizes[task.kind] += 1);
-        let by_lane: BTreeMap<usize, Constraint> =
-            constraints.into_iter().map(|(key, lane)| (lane, key)).collect();
-        Self {
+        record.counts = Counts::default();
+        let mut run = Self {
             pool: Pool::new(Amount::from(record.bounds)),
             record,
-            workflow,
+            graph: Graph::of(&workflow),
+            scratch: Scratch::of(&workflow),
+            workflow: workflow.clone(),
+            precedents,
             caller: None,
-            tasks,
-            lanes: by_lane.into_values().map(Lane::new).collect(),
+            tasks: Vec::with_capacity(workflow.tasks.len()),
+            lanes: Vec::new(),
+            lane_of: BTreeMap::new(),
             running: BTreeMap::new(),
             holds: BTreeMap::new(),
             stages: None,
@@ -207,14 +189,14 @@ impl Run {
             route: VecDeque::new(),
             outlook: Outlook::default(),
             reviews: Reviews::default(),
-            is_ranked_by_time: known.0 == durations.len(),
-            mean_duration: known.1 / u32::try_from(known.0).unwrap_or(u32::MAX).max(1),
+            is_ranked_by_time: false,
+            mean_duration: Duration::ZERO,
             awake: BTreeSet::new(),
             arrived_in: Batch::default(),
             trials: BTreeMap::new(),
-            graph,
-            kind_sizes,
-            kinds: kinds.into_iter().collect(),
+            groups: Groups::default(),
+            kind_sizes: Vec::new(),
+            kinds: IndexSet::new(),
             outputs: HashMap::new(),
             probing: 0,
             cpu_unit: Cpus::ONE,
@@ -222,7 +204,78 @@ impl Run {
             unchecked: Vec::new(),
             changed: BTreeSet::new(),
             passed_over: Vec::new(),
+        };
+        let (mut durations, mut known) = (Vec::with_capacity(workflow.tasks.len()), Vec::new());
+        for task in workflow.task_ids().map(|id| workflow.task(id)) {
+            let size = inputs.map(|sizes| planned_input(task, sizes));
+            let expected = run.add_task(task, stored.remove(&task.id()), size, predictor);
+            known.extend(expected.filter(|_| !task.is_joining()));
+            durations.push(expected.unwrap_or(UNKNOWN_DURATION));
         }
+        for (task, rank) in run.tasks.iter_mut().zip(run.graph.ranks(&durations)) {
+            task.priority.rank = Reverse(rank);
+        }
+        let total = known.iter().fold(Duration::ZERO, |total, next| total.saturating_add(*next));
+        run.is_ranked_by_time = known.len() as u64 == run.record.counts.total;
+        run.mean_duration = total / u32::try_from(known.len()).unwrap_or(u32::MAX).max(1);
+        run
+    }
+
+    /// Takes on the next task, without its rank, and gives its duration if that is known.
+    fn add_task(
+        &mut self,
+        task: TaskView,
+        stored: Option<TaskRecord>,
+        size: Option<Option<Bytes>>,
+        predictor: &mut Predictor,
+    ) -> Option<Duration> {
+        let (id, record) = (task.id(), stored.unwrap_or_else(|| TaskRecord::untouched(task)));
+        let phase = match record.state {
+            state if state.has_ended() => Phase::Ended,
+            _ if task.is_joining() => Phase::Joining,
+            TaskState::Running => Phase::Running,
+            _ => Phase::Waiting,
+        };
+        if !task.is_joining() {
+            self.record.counts.total += 1;
+            *self.record.counts.of(record.state) += 1;
+        }
+        let kind = self.kinds.insert_full(task.kind(&self.record.owner)).0;
+        self.kind_sizes.resize(self.kinds.len(), 0);
+        self.kind_sizes[kind] += u32::from(task.pattern().is_none());
+        let lane = *self.lane_of.entry(Constraint::of(task)).or_insert_with_key(|constraint| {
+            self.lanes.push(Lane::new(constraint.clone()));
+            self.shape = None;
+            self.lanes.len() - 1
+        });
+        let may_be_reused = self.precedents.is_some() && !task.is_sandboxed();
+        let may_be_sampled = task.sampling().is_some() && size.is_none();
+        self.tasks.push(TaskRun {
+            phase,
+            priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
+            lane,
+            evidence: Evidence::default(),
+            ready_at: Time::EPOCH,
+            waits_since: None,
+            kind,
+            is_on_trial: false,
+            is_undecided: task.is_folded() || (record.attempts == 0 && (may_be_reused || may_be_sampled)),
+            has_slot: false,
+            parents_left: task.awaited().count(),
+            after_failure: false,
+            upstream: task.group().and_then(|group| self.task(group.id()).record.upstream),
+            input: match size {
+                None if !task.inputs().is_empty() => Input::Unknown,
+                _ => Input::Known(size.flatten()),
+            },
+            sized: None,
+            record,
+        });
+        self.enrol(task);
+        if task.is_joining() {
+            return Some(Duration::ZERO);
+        }
+        self.subject(id).expectation(predictor).map(|(duration, _)| duration)
     }
 
     pub fn task(&self, task: TaskId) -> &TaskRun {
@@ -242,8 +295,14 @@ impl Run {
         self.may_start && !(self.awake.is_empty() && self.holds.is_empty())
     }
 
-    pub fn kinds(&self) -> &[Kind] {
-        &self.kinds
+    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.kinds.iter()
+    }
+
+    /// Has its lanes and sizes worked out afresh.
+    pub fn forget_shape(&mut self) {
+        self.shape = None;
+        self.tasks.iter_mut().for_each(|task| task.sized = None);
     }
 
     pub fn lane(&self, task: TaskId) -> &Lane {
@@ -268,4 +327,11 @@ impl Run {
     pub fn stage_number(&self) -> Option<u32> {
         (self.record.policy != Policy::Flow).then_some(self.record.stages_ended + 1)
     }
+}
+
+/// The members of a `split` or a `tune` have their sizes from their group.
+fn planned_input(task: TaskView, sizes: &BTreeMap<String, Bytes>) -> Option<Bytes> {
+    let owner =
+        if matches!(task.role(), Some(Role::Part(_) | Role::Setting { .. })) { task.group()? } else { task };
+    sizes.get(owner.name()).map(|size| task.share_of(*size))
 }

@@ -12,7 +12,8 @@ use highwater_predictor::Predictor;
 use super::{Input, Phase, Run};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
-use crate::lane::Reach;
+use crate::lane::{Lane, Reach};
+use crate::pipes;
 use crate::sizing::{self, Limits, Need, Subject};
 use crate::stages::{Item, Site, Stages};
 use crate::verdict::Ceiling;
@@ -34,7 +35,16 @@ impl Run {
         bound.cpus = sizing::scaled(bound.cpus, self.cpu_unit);
         self.pool.resize(bound);
         for lane in 0..self.lanes.len() {
-            self.lanes[lane].reach = Reach::new(&self.lanes[lane].constraint, cluster);
+            // Until the scratch has a place, that may be any node that suits all its users.
+            let suits_scratch = |index: NodeIndex| {
+                let mut users = self.lanes.iter().map(|lane| &lane.constraint).filter(|it| it.uses_scratch);
+                let suits_all =
+                    || users.all(|user| user.allows(cluster[index].name(), cluster[index].pool.capacity()));
+                self.scratch.place.map_or_else(suits_all, |(node, _)| node == index)
+            };
+            let own = &self.lanes[lane].constraint;
+            self.lanes[lane].reach =
+                Reach::new(own, cluster, |node| !own.uses_scratch || suits_scratch(node));
             self.wake(lane);
         }
         let too_large: Vec<TaskId> = self.lanes.iter().flat_map(|lane| &lane.too_large).copied().collect();
@@ -79,7 +89,9 @@ impl Run {
     }
 
     pub fn ceiling(&self, task: TaskId) -> Ceiling {
-        match (self.lane(task).reach.most_memory(), self.record.bounds.memory_bytes) {
+        let (on_node, in_run) = self.beside(task);
+        let most = self.lane(task).reach.most_memory().map(|most| most - on_node);
+        match (most, self.record.bounds.memory_bytes.map(|bound| bound - in_run)) {
             (most, Some(bound)) if most.is_none_or(|most| bound <= most) => Ceiling::Run(bound),
             (Some(most), _) => Ceiling::Node(most),
             (None, _) => Ceiling::Unknown,
@@ -107,19 +119,31 @@ impl Run {
 
     pub fn subject(&self, id: TaskId) -> Subject<'_> {
         let task = self.task(id);
+        let input = if let Input::Known(size) = task.input { size } else { None };
         Subject {
             task: self.workflow.task(id),
             kind: self.kind(id),
-            input: if let Input::Known(size) = task.input { size } else { None },
+            input,
+            sampled: self.extrapolate(id, input),
             exceeded: task.record.exceeded,
             seen: self.trial(id).map(|trial| trial.seen).unwrap_or_default(),
         }
     }
 
     pub fn work_out_need(&self, id: TaskId, predictor: &mut Predictor) -> Option<Need> {
-        let bound = Amount::from(self.record.bounds);
-        self.subject(id)
-            .need(Limits { reach: &self.lane(id).reach, bound: &bound, cpu_unit: self.cpu_unit }, predictor)
+        let (mut bound, (beside, in_run)) = (Amount::from(self.record.bounds), self.beside(id));
+        bound.memory -= in_run;
+        let limits = Limits { reach: &self.lane(id).reach, beside, bound: &bound, cpu_unit: self.cpu_unit };
+        match self.subject(id) {
+            subject if subject.task.steps().len() == 0 => subject.need(limits, predictor),
+            whole => pipes::need(
+                whole,
+                &self.record.owner,
+                &self.task(id).record.steps_exceeded,
+                limits,
+                predictor,
+            ),
+        }
     }
 
     /// Plans the stages once there are nodes and sizes to plan with, and opens each in its turn.
@@ -129,14 +153,29 @@ impl Run {
             self.stages = Some(self.plan_stages(cluster, predictor));
             self.open_stage();
         }
-        while self.stages.as_mut().is_some_and(Stages::advance) {
+        while let Some(is_stalled) = self.stages.is_some().then(|| self.is_stalled())
+            && self.stages.as_mut().is_some_and(|stages| stages.advance(is_stalled))
+        {
             self.record.stages_ended += 1;
             self.open_stage();
         }
     }
 
+    /// Whether all that is left of the current stage waits for a later one, as `max_parallel` can bring about.
+    fn is_stalled(&self) -> bool {
+        let is_idle = |lane: &Lane| lane.ready.is_empty() && lane.too_large.is_empty();
+        self.groups.has_any
+            && self.running.is_empty()
+            && self.probing == 0
+            && !self.is_over()
+            && self.lanes.iter().all(is_idle)
+            && self.groups.undecided.is_empty()
+    }
+
     fn plan_stages(&self, cluster: &Cluster, predictor: &mut Predictor) -> Stages {
-        let mut item = |task: TaskId| match self.work_out_need(task, predictor) {
+        let runs_itself = |task: TaskId| self.workflow.task(task).pattern().is_none();
+        let mut item = |task: TaskId| match self.work_out_need(task, predictor).filter(|_| runs_itself(task))
+        {
             Some(need) => Item { amount: need.amount, nodes: &self.lane(task).reach.nodes },
             None => Item { amount: Amount::default(), nodes: &[] },
         };
@@ -146,6 +185,11 @@ impl Run {
             .map(|task| (self.task(task).phase != Phase::Ended).then(|| item(task)))
             .collect();
         Stages::plan(self.record.policy, &self.graph, &items, Site { cluster, bound: self.pool.capacity() })
+    }
+
+    /// Whether a task can be one of those that share the cap of a `full-parallel` stage.
+    pub fn can_share(&self, task: TaskId) -> bool {
+        !self.lane(task).constraint.uses_scratch && self.workflow.task(task).steps().len() == 0
     }
 
     fn open_stage(&mut self) {

@@ -4,7 +4,7 @@ use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::link::FileFacts;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{self, Policy, When};
+use highwater_common::workflow::{self, Policy, Role, When};
 
 use super::{Input, Phase, Run};
 use crate::records::{Stop, TaskRecord};
@@ -13,11 +13,9 @@ impl Run {
     /// Works out which tasks can go, from the records that the run was made with.
     pub fn begin(&mut self) {
         let tasks = self.workflow.task_ids();
-        let ended: Vec<TaskId> = tasks.filter(|task| self.task(*task).phase == Phase::Ended).collect();
+        let mut ended: Vec<TaskId> = tasks.filter(|task| self.task(*task).phase == Phase::Ended).collect();
         for task in self.workflow.task_ids() {
-            if self.task(task).phase == Phase::Waiting && self.workflow.task(task).parents().is_empty() {
-                self.admit(task);
-            }
+            ended.extend(self.let_go_if_free(task).then_some(task));
         }
         self.release_children(ended);
     }
@@ -41,7 +39,7 @@ impl Run {
                 self.probing -= 1;
             }
             Phase::Running => _ = self.running.remove(&id),
-            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked | Phase::Ended => {}
+            _ => {}
         }
         match phase {
             Phase::Ready => _ = lane.ready.insert(task.priority),
@@ -51,12 +49,16 @@ impl Run {
                 self.probing += 1;
             }
             Phase::Running | Phase::Ended => (task.sized, task.waits_since) = (None, None),
-            Phase::Waiting | Phase::Delayed | Phase::Staged | Phase::Parked => {}
+            _ => {}
         }
         self.wake(self.task(id).lane);
         match phase {
             Phase::Waiting => self.set_state(id, TaskState::Waiting),
-            Phase::Running => self.set_state(id, TaskState::Running),
+            Phase::Running | Phase::Joining => {
+                self.tasks[id.index()].is_undecided = false;
+                self.occupy_slot(id);
+                self.set_state(id, TaskState::Running);
+            }
             Phase::Ended => {}
             _ => self.set_state(id, TaskState::Queued),
         }
@@ -65,11 +67,13 @@ impl Run {
         }
     }
 
-    fn set_state(&mut self, task: TaskId, state: TaskState) {
+    pub(super) fn set_state(&mut self, task: TaskId, state: TaskState) {
         let old = self.task(task).record.state;
         if old != state {
-            *self.record.counts.of(old) -= 1;
-            *self.record.counts.of(state) += 1;
+            if !self.workflow.task(task).is_joining() {
+                *self.record.counts.of(old) -= 1;
+                *self.record.counts.of(state) += 1;
+            }
             self.record_mut(task).state = state;
         }
     }
@@ -81,6 +85,12 @@ impl Run {
 
     /// Queues a task whose parents no longer hold it back.
     pub fn admit(&mut self, task: TaskId) {
+        if !self.take_slot(task) {
+            return self.set_phase(task, Phase::Limited);
+        }
+        if self.task(task).is_undecided {
+            return self.inquire(task);
+        }
         if self.task(task).input == Input::Unknown {
             self.tasks[task.index()].input = self.input_from_outputs(task);
             self.tasks[task.index()].sized = None;
@@ -104,26 +114,24 @@ impl Run {
 
     fn input_from_outputs(&self, task: TaskId) -> Input {
         let task = self.workflow.task(task);
-        let sizes = task
-            .inputs()
-            .iter()
-            .map(|path| self.outputs.get(&workflow::resolve(task.workdir(), path.text())).copied());
-        sizes.sum::<Option<Bytes>>().map_or(Input::Unknown, |total| Input::Known(Some(total)))
+        let size = |input: &workflow::Input| match input {
+            workflow::Input::Path(path) => {
+                self.outputs.get(&workflow::resolve(task.workdir(), path)).copied()
+            }
+            workflow::Input::Glob { .. } => None,
+        };
+        let whole = task.group().filter(|_| matches!(task.role(), Some(Role::Part(_) | Role::Sample(_))));
+        let total = match whole.map(|whole| self.task(whole.id()).input) {
+            Some(Input::Known(Some(total))) => Some(total),
+            _ => task.inputs().iter().map(size).sum::<Option<Bytes>>(),
+        };
+        total.map_or(Input::Unknown, |total| Input::Known(Some(task.share_of(total))))
     }
 
     pub fn note_outputs(&mut self, task: TaskId, files: &[FileFacts]) {
         let task = self.workflow.task(task);
         let paths = task.outputs().iter().map(|path| workflow::resolve(task.workdir(), path));
         self.outputs.extend(paths.zip(files.iter().map(|file| file.size)));
-    }
-
-    pub fn on_probed(&mut self, task: TaskId, files: &[Option<FileFacts>]) {
-        if self.tasks.get(task.index()).is_some_and(|task| task.phase == Phase::Probing) {
-            let total = files.iter().map(|file| file.map(|file| file.size)).sum();
-            self.tasks[task.index()].input = Input::Known(total);
-            self.tasks[task.index()].sized = None;
-            self.admit(task);
-        }
     }
 
     /// Ends a task, and lets go or skips what comes after it.
@@ -137,7 +145,13 @@ impl Run {
         self.record.counts.failed > 0
     }
 
-    fn mark_ended(&mut self, task: TaskId, state: TaskState, reason: Option<String>, by_failure: bool) {
+    pub(super) fn mark_ended(
+        &mut self,
+        task: TaskId,
+        state: TaskState,
+        reason: Option<String>,
+        by_failure: bool,
+    ) {
         if self.task(task).phase != Phase::Running {
             self.passed_over.push(task);
         }
@@ -148,46 +162,69 @@ impl Run {
         if let Some(stages) = &mut self.stages {
             stages.on_task_ended(task);
         }
+        self.leave_group(task);
     }
 
-    fn release_children(&mut self, mut ended: Vec<TaskId>) {
+    pub(super) fn release_children(&mut self, mut ended: Vec<TaskId>) {
         while let Some(parent) = ended.pop() {
-            let TaskRecord { state, by_failure, .. } = self.task(parent).record;
             for position in 0..self.graph.children(parent).len() {
-                let id = self.graph.children(parent)[position];
-                let child = &mut self.tasks[id.index()];
-                child.parents_left -= 1;
-                child.after_failure |= by_failure;
-                let (all_ended, after_failure) = (child.parents_left == 0, child.after_failure);
-                let skip = match self.workflow.task(id).when() {
-                    _ if child.phase != Phase::Waiting => continue,
-                    When::Success if state != TaskState::Succeeded => {
-                        let verb = if state == TaskState::Failed { "" } else { "was " };
-                        format!("{} {verb}{state}", self.workflow.task(parent).name())
-                    }
-                    _ if !all_ended => continue,
-                    When::Failure if !after_failure => "nothing before it failed".into(),
-                    _ => {
-                        self.admit(id);
-                        continue;
-                    }
-                };
-                self.mark_ended(id, TaskState::Skipped, Some(skip), after_failure);
-                ended.push(id);
+                let child = self.graph.children(parent)[position];
+                ended.extend(self.release(parent, child).then_some(child));
             }
         }
     }
 
+    /// Tells a task of a parent's end, and says whether that has ended it too.
+    pub(super) fn release(&mut self, parent: TaskId, id: TaskId) -> bool {
+        let (before, task) = (self.workflow.task(parent), self.workflow.task(id));
+        let TaskRecord { state, by_failure, ref proof, .. } = self.task(parent).record;
+        let is_allowed = state == TaskState::Failed && before.may_fail();
+        let at = proof.as_ref().map(|proof| proof.at);
+        let at = at.or((state == TaskState::Failed).then(|| self.fresh_time(self.record.queued_at)));
+        let is_blocked = task.when() == When::Success
+            && state != TaskState::Succeeded
+            && (!is_allowed || task.follows() == Some(parent));
+        let child = &mut self.tasks[id.index()];
+        child.parents_left -= 1;
+        child.after_failure |=
+            by_failure && (!is_allowed || (task.when() == When::Failure && !task.is_joining()));
+        child.upstream = child.upstream.max(at.map(|at| (at, parent)));
+        if is_blocked && child.phase == Phase::Waiting {
+            let verb = if state == TaskState::Failed { "" } else { "was " };
+            let (reason, by_failure) = (format!("{} {verb}{state}", before.name()), child.after_failure);
+            self.mark_ended(id, TaskState::Skipped, Some(reason), by_failure);
+            return true;
+        }
+        self.let_go_if_free(id)
+    }
+
+    /// Moves on a task that has no parent left, and says whether that has ended it.
+    pub(super) fn let_go_if_free(&mut self, id: TaskId) -> bool {
+        let (own, task) = (self.task(id), self.workflow.task(id));
+        // Whether anything failed before the items that it follows is for its members to see.
+        let is_per_item = || task.leader().is_some_and(|leader| self.workflow.task(leader).is_joining());
+        let is_needless = task.when() == When::Failure && !own.after_failure && !is_per_item();
+        match own.phase {
+            _ if own.parents_left > 0 => return false,
+            Phase::Joining => self.join(id),
+            Phase::Waiting if is_needless => {
+                self.mark_ended(id, TaskState::Skipped, Some("nothing before it failed".into()), false);
+            }
+            Phase::Waiting => self.admit(id),
+            _ => return false,
+        }
+        self.task(id).phase == Phase::Ended
+    }
+
     /// Whether the run's stop, if it has one, ends this task.
     pub fn is_stopped(&self, task: TaskId) -> bool {
-        self.record
-            .stop
-            .is_some_and(|stop| stop != Stop::FailFast || self.workflow.task(task).when() == When::Success)
+        self.record.stop.is_some_and(|stop| stop != Stop::FailFast || !self.workflow.task(task).is_handler())
     }
 
     /// Cancels the tasks that the run's stop ends, as far as they are not running.
     pub fn cancel_idle_tasks(&mut self) {
-        let is_idle = |task: &TaskId| !matches!(self.task(*task).phase, Phase::Running | Phase::Ended);
+        let is_idle =
+            |task: &TaskId| !matches!(self.task(*task).phase, Phase::Running | Phase::Joining | Phase::Ended);
         let idle: Vec<TaskId> =
             self.workflow.task_ids().filter(is_idle).filter(|task| self.is_stopped(*task)).collect();
         for &task in &idle {

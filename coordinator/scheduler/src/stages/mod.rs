@@ -97,9 +97,9 @@ impl Stages {
         self.left[self.places[task.index()].0] -= 1;
     }
 
-    /// Moves on by one stage, if the current one has ended.
-    pub fn advance(&mut self) -> bool {
-        let ended = self.left.get(self.current) == Some(&0);
+    /// Moves on by one stage, if the current one has ended or cannot go on.
+    pub fn advance(&mut self, is_stalled: bool) -> bool {
+        let ended = self.left.get(self.current).is_some_and(|left| *left == 0 || is_stalled);
         self.current += usize::from(ended);
         ended
     }

@@ -92,16 +92,24 @@ impl Store {
         Ok(())
     }
 
-    /// The models of all the kinds in a workflow.
+    /// The models of all the kinds that a workflow has, or may come to have.
     pub fn history_for(&self, workflow: &Workflow, owner: &str) -> Result<Predictor, StoreError> {
         let (mut predictor, mut seen) = (Predictor::default(), HashSet::new());
         // One look spares a new workflow a search for each of its tasks.
         let first_own = self.kinds(Some(owner), &format!("{}/", workflow.name)).next().transpose()?;
         let has_run = first_own.is_some_and(|kind| kind.name.starts_with(&workflow.name));
-        for kind in workflow.task_ids().map(|task| workflow.task(task).kind(owner)) {
-            if if kind.owner.is_some() { has_run } else { seen.insert(kind.name.clone()) } {
-                self.learn(&kind, &mut predictor)?;
-            }
+        let mut learn = |kind: Kind| match (has_run || kind.owner.is_none()) && seen.insert(kind.clone()) {
+            true => self.learn(&kind, &mut predictor),
+            false => Ok(()),
+        };
+        workflow.task_ids().try_for_each(|task| learn(workflow.task(task).kind(owner)))?;
+        for prefix in workflow.kind_prefixes(owner) {
+            let later = self.kinds(prefix.owner.as_deref(), &prefix.name);
+            let mut longer =
+                later.take_while(|kind| kind.as_ref().map_or(true, |kind| kind.after(&prefix).is_some()));
+            longer.try_for_each(|kind| learn(kind?))?;
+            drop(longer);
+            learn(prefix)?;
         }
         Ok(predictor)
     }

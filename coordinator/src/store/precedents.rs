@@ -1,0 +1,59 @@
+//! The earlier runs that a run resumes from.
+
+use highwater_common::ids::RunId;
+use highwater_common::workflow::{Role, Workflow};
+use highwater_scheduler::Precedents;
+use highwater_scheduler::records::RunRecord;
+
+use super::{Store, StoreError};
+
+/// How far back it looks: so many runs, and no further once it has seen so many tasks.
+const MOST_RUNS: usize = 100;
+const MOST_TASKS: usize = 2_000_000;
+
+impl Store {
+    /// Those with its owner, name and directory, newest first.
+    fn namesakes(&self, of: &RunRecord) -> impl Iterator<Item = Result<RunRecord, StoreError>> {
+        let is_namesake = |run: &RunRecord| {
+            run.id != of.id && (&run.owner, &run.name, &run.workdir) == (&of.owner, &of.name, &of.workdir)
+        };
+        let all = self.runs(None).map(|entry| entry.map(|(_, run)| run));
+        all.filter(move |run| run.as_ref().map_or(true, is_namesake)).take(MOST_RUNS)
+    }
+
+    /// One that could still change what the run would resume from.
+    pub fn live_namesake(&self, of: &RunRecord) -> Result<Option<RunId>, StoreError> {
+        let live = self.namesakes(of).find(|run| !run.as_ref().is_ok_and(|run| run.state.has_ended()));
+        Ok(live.transpose()?.map(|run| run.id))
+    }
+
+    pub fn precedents(&self, of: &RunRecord) -> Result<Precedents, StoreError> {
+        let (mut precedents, mut seen) = (Precedents::default(), 0);
+        for run in self.namesakes(of) {
+            let id = run?.id;
+            let workflow = match self.workflow(id) {
+                // It has expired meanwhile.
+                Err(StoreError::NoWorkflow(_)) => continue,
+                workflow => workflow?,
+            };
+            for entry in self.task_records(id).filter(|_| !is_tuning(&workflow)) {
+                let (task, record) = entry?;
+                if task.index() < workflow.tasks.len() {
+                    precedents.add(&workflow, task, record);
+                }
+            }
+            seen += workflow.tasks.len();
+            if seen >= MOST_TASKS {
+                break;
+            }
+        }
+        Ok(precedents)
+    }
+}
+
+fn is_tuning(workflow: &Workflow) -> bool {
+    workflow
+        .task_ids()
+        .next_back()
+        .is_some_and(|id| workflow.task(id).role() == Some(&Role::Setting { is_trial: true }))
+}
