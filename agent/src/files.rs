@@ -3,11 +3,36 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use highwater_common::link::FileFacts;
 use highwater_common::units::Bytes;
+use highwater_common::workflow::Input;
+use sha2::{Digest, Sha256};
+
+use crate::listing::glob;
+
+/// The facts of an input, and its paths as it spells them, sorted by their bytes.
+///
+/// A glob that matches nothing is [`io::ErrorKind::NotFound`], like a missing file.
+pub fn look(workdir: &Path, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
+    let paths = match input {
+        Input::Path(path) => return Ok((facts(&workdir.join(path))?, vec![path.clone()])),
+        Input::Glob { glob } => glob::expand(workdir, glob)?,
+    };
+    if paths.is_empty() {
+        return Err(io::Error::new(io::ErrorKind::NotFound, "nothing matches it"));
+    }
+    let mut total = FileFacts { modified_ns: i64::MIN, ..FileFacts::default() };
+    for path in &paths {
+        let found = facts(&workdir.join(path));
+        let found = found.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+        add(&mut total, Path::new(path), found);
+    }
+    Ok((total, paths))
+}
 
 /// The facts of a file, or the total size and newest time of all that is in a directory.
 ///
@@ -16,28 +41,44 @@ use highwater_common::units::Bytes;
 pub fn facts(path: &Path) -> io::Result<FileFacts> {
     let top = fs::metadata(path)?;
     if !top.is_dir() {
-        return Ok(FileFacts { size: Bytes(top.len()), modified_ns: modified_ns(&top), digest: 0 });
+        return Ok(file_facts(&top));
     }
-    let mut total = FileFacts { size: Bytes::ZERO, modified_ns: modified_ns(&top), digest: 0 };
+    let mut total = FileFacts { modified_ns: modified_ns(&top), ..FileFacts::default() };
     // Bind mounts can make a circle without any link.
     let mut seen = HashSet::from([(top.dev(), top.ino())]);
-    let mut folders = vec![path.to_owned()];
+    let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(path.join(&folder)).into_iter().flatten().flatten() {
             let Ok(metadata) = fs::metadata(entry.path()) else { continue };
+            let name = folder.join(entry.file_name());
             if !metadata.is_dir() {
-                total.size += Bytes(metadata.len());
+                add(&mut total, &name, file_facts(&metadata));
             } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
                 && seen.insert((metadata.dev(), metadata.ino()))
             {
-                folders.push(entry.path());
-            } else {
-                continue;
+                total.modified_ns = total.modified_ns.max(modified_ns(&metadata));
+                folders.push(name);
             }
-            total.modified_ns = total.modified_ns.max(modified_ns(&metadata));
         }
     }
     Ok(total)
+}
+
+fn file_facts(metadata: &fs::Metadata) -> FileFacts {
+    FileFacts { size: Bytes(metadata.len()), modified_ns: modified_ns(metadata), digest: 0 }
+}
+
+/// Digests are stored, so their recipe must not change. They are summed, so the order of files does not count.
+fn add(total: &mut FileFacts, name: &Path, file: FileFacts) {
+    let hash = Sha256::new()
+        .chain_update(file.size.0.to_le_bytes())
+        .chain_update(file.modified_ns.to_le_bytes())
+        .chain_update(file.digest.to_le_bytes())
+        .chain_update(name.as_os_str().as_bytes())
+        .finalize();
+    total.digest = total.digest.wrapping_add(u64::from_le_bytes(std::array::from_fn(|index| hash[index])));
+    total.size += file.size;
+    total.modified_ns = total.modified_ns.max(file.modified_ns);
 }
 
 fn modified_ns(metadata: &fs::Metadata) -> i64 {

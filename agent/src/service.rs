@@ -6,13 +6,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Probe, Probed, Stamp};
+use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Probed, Stamp};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::account::{Account, AccountError, acting_as};
+use crate::account::AccountError;
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
@@ -21,7 +21,7 @@ use crate::link::{Link, LinkError};
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
-use crate::{files, logs, proc};
+use crate::{logs, probing, proc};
 
 /// One that is parked, one that replaces it, and one whose answer is on its way. Further news waits.
 const MOST_EXCHANGES: usize = 3;
@@ -232,7 +232,7 @@ impl<L: Link> Agent<L> {
         if !work.probes.is_empty() {
             let (state, user) = (self.origin.state.clone(), self.origin.config.task_user.clone());
             self.probes.spawn_blocking(move || {
-                work.probes.iter().map(|probe| answer(&state, probe, user.as_deref())).collect()
+                work.probes.iter().map(|probe| probing::answer(&state, probe, user.as_deref())).collect()
             });
         }
         for request in work.logs {
@@ -286,15 +286,6 @@ impl<L: Link> Agent<L> {
         }
         Ok(())
     }
-}
-
-fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed {
-    let workdir = state.workdir(probe.run, &probe.workdir);
-    let look = || probe.paths.iter().map(|path| files::facts(&workdir.join(path.text())).ok()).collect();
-    let account = probe.user.as_deref().or(default_user).map_or(Ok(None), Account::find);
-    let files = account.ok().and_then(|account| acting_as(account.as_ref(), look).ok());
-    let files = files.unwrap_or_else(|| vec![None; probe.paths.len()]);
-    Probed { run: probe.run, task: probe.task, files, listings: Vec::new() }
 }
 
 async fn send_log(link: Arc<impl Link>, state: Arc<StateDir>, asked: LogRequest) {
