@@ -13,7 +13,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, FileFacts, Launch, Workdir};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::Secret;
+use highwater_common::workflow::{Input, Secret};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::own_process;
@@ -35,18 +35,25 @@ pub struct Prepared {
     pub account: Option<Account>,
     pub secrets: Vec<(String, Vec<u8>)>,
     pub found: Found,
+    /// With globs expanded.
+    pub input_paths: Vec<String>,
     pub attached: Option<(UnixStream, attach::Files)>,
 }
 
 /// How a task's files stood before it ran.
 #[derive(Debug, Default)]
 pub struct Found {
-    pub input_size: Option<Bytes>,
+    /// By position among the task's inputs. `None` for one that was missing.
+    pub inputs: Vec<Option<FileFacts>>,
     /// By position among the task's outputs.
     pub absent_outputs: Vec<usize>,
 }
 
 impl Found {
+    pub fn input_size(&self) -> Option<Bytes> {
+        self.inputs.iter().flatten().map(|facts| facts.size).reduce(|total, size| total + size)
+    }
+
     fn absent<'a>(&'a self, launch: &'a Launch) -> impl Iterator<Item = &'a String> {
         self.absent_outputs.iter().filter_map(|position| launch.outputs.get(*position))
     }
@@ -144,12 +151,20 @@ fn prepare_files(launch: &Launch, workdir: &Path, umask: u32) -> Result<Prepared
     let refuse = |role, name: &str, error| NotStarted::because(trouble(role, name, &error));
     fs::metadata(workdir).map_err(|error| unusable_workdir(workdir, &error))?;
     let mut prepared = Prepared::default();
-    for input in launch.inputs.iter().map(highwater_common::workflow::Input::text) {
-        match files::facts(&workdir.join(input)) {
-            Ok(facts) => *prepared.found.input_size.get_or_insert_default() += facts.size,
-            Err(error) if launch.inputs_required => return Err(refuse("input", input, error)),
-            Err(_) => {}
-        }
+    for input in &launch.inputs {
+        let (facts, paths) = match (files::look(workdir, input), input) {
+            (Ok((facts, paths)), _) => (Some(facts), paths),
+            (Err(error), Input::Path(path)) if launch.inputs_required => {
+                return Err(refuse("input", path, error));
+            }
+            (Err(error), Input::Glob { glob }) if launch.inputs_required => {
+                return Err(NotStarted::because(format!("its input {glob} cannot be used: {error}")));
+            }
+            (Err(_), Input::Path(path)) => (None, vec![path.clone()]),
+            (Err(_), Input::Glob { .. }) => (None, Vec::new()),
+        };
+        prepared.found.inputs.push(facts);
+        prepared.input_paths.extend(paths);
     }
     for (name, Secret::File(file)) in &launch.secrets {
         let value = read_secret(&workdir.join(file)).map_err(|error| refuse("secret file", file, error))?;
@@ -257,7 +272,21 @@ mod tests {
         let failure = prepare_files(&required, root.path(), 0).err().unwrap();
         assert_eq!(failure.reason, "could not start: its input gone is missing");
         let prepared = prepare_files(&Launch { inputs_required: false, ..required }, root.path(), 0).unwrap();
-        assert_eq!(prepared.found.input_size, Some(Bytes(5)));
+        assert_eq!(prepared.found.input_size(), Some(Bytes(5)));
+        assert_eq!(prepared.input_paths, ["here", "gone"]);
+    }
+
+    #[test]
+    fn a_glob_gives_its_matches_and_is_never_passed_as_it_is_written() {
+        let root = tree(&[("b.txt", "12"), ("a b.txt", "345")]);
+        let inputs = ["*.txt", "*.csv"].map(|glob| Input::Glob { glob: glob.into() });
+        let required = Launch { inputs: inputs.into(), ..launch(1) };
+        let failure = prepare_files(&required, root.path(), 0).err().unwrap();
+        assert_eq!(failure.reason, "could not start: its input *.csv cannot be used: nothing matches it");
+        let prepared = prepare_files(&Launch { inputs_required: false, ..required }, root.path(), 0).unwrap();
+        assert_eq!(prepared.input_paths, ["a b.txt", "b.txt"]);
+        let sizes: Vec<_> = prepared.found.inputs.iter().map(|facts| facts.map(|it| it.size)).collect();
+        assert_eq!(sizes, [Some(Bytes(5)), None]);
     }
 
     #[test]

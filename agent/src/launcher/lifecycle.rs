@@ -20,7 +20,7 @@ use super::running::{Remains, Running};
 use super::spawn::{self, Plan};
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, devices, environment, scratch, watchdog};
+use super::{Accepted, Launcher, devices, environment, scratch, steps, watchdog};
 use crate::account::acting_as;
 use crate::jvm::{self, Jvms};
 use crate::ledger::GroupId;
@@ -81,7 +81,7 @@ impl Launcher {
     }
 
     fn spawn(&mut self, launch: &Launch, prepared: Prepared) -> Result<(), NotStarted> {
-        let Prepared { account, secrets, found, attached } = prepared;
+        let Prepared { account, secrets, found, input_paths, attached } = prepared;
         let Some(entry) = self.ledger.entry(launch.attempt) else { return Ok(()) };
         let (cap, group, sure_of) = (entry.cap, entry.group, entry.committed);
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
@@ -102,6 +102,7 @@ impl Launcher {
         let cgroup = tree.map(|tree| tree.add(launch.attempt, cap, group, self.ledger.group_cap(group)));
         let cgroup = cgroup.transpose().map_err(NotStarted::node_trouble)?;
         let own_tmpdir = connection.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
+        let own_tmpdir = own_tmpdir && launch.wrap.sandbox.is_none();
         let inherited = environment::find(caller, "TMPDIR");
         let scratch = match &account {
             _ if own_tmpdir => None,
@@ -126,7 +127,7 @@ impl Launcher {
         };
         let started = Instant::now();
         let spawned = self.spawner.spawn(Plan {
-            argv: &launch.argv,
+            argv: &steps::command(launch, &input_paths),
             environment: environment::build(caller, launch, &additions),
             workdir: &workdir,
             umask: caller.umask,

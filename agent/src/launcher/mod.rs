@@ -15,6 +15,7 @@ mod peer;
 mod running;
 mod scratch;
 mod spawn;
+mod steps;
 mod trail;
 mod verdict;
 mod watchdog;

@@ -35,7 +35,10 @@ pub struct Remains {
 impl Remains {
     /// Call it once the outcome is final.
     pub fn complete(&self, result: &mut AttemptResult) {
-        result.input_size = self.found.input_size;
+        result.input_size = self.found.input_size();
+        if result.outcome == Outcome::Succeeded {
+            result.inputs = self.found.inputs.clone();
+        }
         result.log_length = self.log.length();
         result.log_tail = (result.outcome != Outcome::Succeeded).then(|| self.log.tail()).flatten();
     }

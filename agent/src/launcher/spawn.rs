@@ -178,12 +178,8 @@ impl Spawner {
             0 => Ok(pid),
             step => {
                 let _ = nix::sys::wait::waitpid(pid, None);
-                Err(explain(
-                    step,
-                    Errno::from_raw(self.failure.errno.load(Ordering::Relaxed)),
-                    program,
-                    plan.workdir,
-                ))
+                let errno = Errno::from_raw(self.failure.errno.load(Ordering::Relaxed));
+                Err(explain(step, errno, plan.argv, plan.workdir))
             }
         }
     }
@@ -322,7 +318,8 @@ fn write_zero(path: &CStr) -> bool {
     }
 }
 
-fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStarted {
+fn explain(step: i32, errno: Errno, argv: &[OsText], workdir: &Path) -> NotStarted {
+    let program = &argv[0];
     let name = program.as_os_str().display();
     let refusal =
         |exit_code, cause: String| NotStarted { exit_code: Some(exit_code), ..NotStarted::because(cause) };
@@ -332,6 +329,14 @@ fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStar
         NotStarted::node_trouble(errno.desc())
     } else if step == Step::ChangeFolder as i32 {
         unusable_workdir(workdir, &errno.into())
+    } else if errno == Errno::E2BIG {
+        let size = Bytes(argv.iter().map(|argument| argument.as_bytes().len() as u64 + 1).sum());
+        let cause = format!(
+            "its {} arguments ({size}) and its environment are more than the kernel takes. \
+             Name a folder, or a file that lists the paths",
+            argv.len()
+        );
+        refusal(126, cause)
     } else if errno != Errno::ENOENT {
         refusal(126, format!("`{name}` cannot be executed: {}", errno.desc()))
     } else if program.as_bytes().contains(&b'/') {

@@ -164,7 +164,7 @@ impl Reconciler {
 
     /// `answered` is the stamp of the report that these orders answer.
     pub fn on_orders(&mut self, answered: Stamp, orders: Orders) -> Work {
-        let Orders { stamp, start, keep, stop, acknowledged, mut probes, logs, resend } = orders;
+        let Orders { stamp, start, keep, stop, acknowledged, mut probes, logs, resend, .. } = orders;
         let mut commands = Vec::new();
         // A lower stamp, in answer to a report made since the higher one was seen, cannot be a late message:
         // the coordinator's store was replaced, and its stamps have started again.
