@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use highwater_common::ids::{AttemptId, RunId, TaskId};
-use highwater_common::link::{Cap, Group, Launch, Workdir};
+use highwater_common::link::{Cap, Group, Launch, Step, Workdir};
 use highwater_common::units::Bytes;
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -41,6 +41,20 @@ pub fn launch(task: u32) -> Launch {
         timeout: None,
         grace: Duration::from_secs(1),
     }
+}
+
+/// With these reservations and caps for its steps.
+pub fn pipe(task: u32, steps: &[(Bytes, Cap)]) -> Launch {
+    let step = |&(reservation, cap): &(Bytes, Cap)| Step {
+        argv: vec!["cat".into()],
+        passes_inputs: false,
+        env: Vec::new(),
+        reservation,
+        cap,
+        threads: 1,
+    };
+    let reservation = steps.iter().map(|(reservation, _)| *reservation).sum();
+    Launch { argv: Vec::new(), pipe: steps.iter().map(step).collect(), reservation, ..launch(task) }
 }
 
 /// A temporary folder with these files and contents.

@@ -127,6 +127,7 @@ pub fn family(root: Pid) -> Vec<Pid> {
 pub struct Resident {
     /// Anonymous, shared and swapped.
     pub need: Bytes,
+    pub shared: Bytes,
     pub mapped_files: Bytes,
     /// The highest that its resident set has been.
     pub high_water_mark: Bytes,
@@ -146,11 +147,17 @@ pub fn proportional_need(pid: Pid) -> Option<Bytes> {
     Some(resident.or_else(|| size("Pss:"))? + size("SwapPss:").unwrap_or_default())
 }
 
+/// All that a process, and the children that it has reaped, have written to anything.
+pub fn written(pid: Pid) -> Option<Bytes> {
+    Some(Bytes(Process::new(pid.as_raw()).ok()?.io().ok()?.wchar))
+}
+
 /// By bytes, since procfs refuses a `status` in which the process's name is not UTF-8.
 fn parse_status(status: &[u8]) -> Option<Resident> {
     let size = |name| size_field(status, name);
     Some(Resident {
         need: size("RssAnon:")? + size("RssShmem:")? + size("VmSwap:").unwrap_or_default(),
+        shared: size("RssShmem:")?,
         mapped_files: size("RssFile:")?,
         high_water_mark: size("VmHWM:")?,
     })
@@ -169,8 +176,12 @@ mod tests {
     fn a_name_with_brackets_odd_bytes_and_a_field_in_it_shifts_nothing() {
         let status = b"Name:\tRssAnon: 9 kB) \xff\nVmHWM:\t 70 kB\nRssAnon:\t 50 kB\nRssFile:\t 8 kB\n\
                        RssShmem:\t 2 kB\nVmSwap:\t 1 kB\n";
-        let expected =
-            Resident { need: Bytes::kib(53), mapped_files: Bytes::kib(8), high_water_mark: Bytes::kib(70) };
+        let expected = Resident {
+            need: Bytes::kib(53),
+            shared: Bytes::kib(2),
+            mapped_files: Bytes::kib(8),
+            high_water_mark: Bytes::kib(70),
+        };
         assert_eq!(parse_status(status), Some(expected));
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use highwater_common::attempt::Enforcement;
-use highwater_common::ids::{AttemptId, NodeName};
+use highwater_common::ids::{AttemptId, NodeName, RunId};
 use highwater_common::link::{Caller, Ended, Launch, Usage};
 use highwater_common::units::Bytes;
 use serde::de::DeserializeOwned;
@@ -62,6 +62,9 @@ pub struct Snapshot {
     pub notice: Option<String>,
     pub running: Vec<Usage>,
     pub ended: Vec<Ended>,
+    /// The runs whose scratch it keeps.
+    #[serde(default)]
+    pub scratch: Vec<RunId>,
 }
 
 /// From the agent to the launcher.
@@ -69,6 +72,8 @@ pub struct Snapshot {
 pub enum Command {
     Start(Box<Launch>),
     Cancel(AttemptId),
+    /// Remove a run's scratch, as soon as no attempt uses it.
+    DropScratch(RunId),
     /// These results are on the coordinator's disk.
     Forget(Vec<AttemptId>),
     /// End every attempt as lost.

@@ -169,7 +169,7 @@ impl<L: Link> Agent<L> {
     async fn serve(&mut self, shutdown: impl Future<Output = ()>) -> Result<(), AgentError> {
         let mut shutdown = pin!(shutdown);
         loop {
-            if self.reconciler.is_idle() && self.launcher.is_outdated() {
+            if self.reconciler.is_idle() && !self.reconciler.has_scratch() && self.launcher.is_outdated() {
                 tracing::info!("replacing the launcher of the version before, which has nothing left to run");
                 self.launcher.close().await;
                 self.reconnect().await?;

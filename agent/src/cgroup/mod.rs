@@ -12,13 +12,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use counters::Gauge;
+pub use counters::{Gauge, Stat};
 use highwater_common::units::Bytes;
 pub use location::Location;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-pub use tree::Tree;
+pub use tree::{Parent, Tree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {

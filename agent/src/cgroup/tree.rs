@@ -1,22 +1,39 @@
-//! An agent's own subtree: the node, a cgroup for each group, and one for each attempt.
+//! An agent's own subtree: the node, a cgroup for each group or scratch, and one for each step.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
-use highwater_common::ids::AttemptId;
+use highwater_common::ids::RunId;
 use highwater_common::link::LEARNED_FLOOR;
 use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use uuid::Uuid;
 
 use super::{Cgroup, CgroupError, Gauge, Location, Version, delegation};
-use crate::ledger::GroupId;
+use crate::ledger::{GroupId, StepId};
 use crate::proc;
 
 /// How long an empty group's cgroup waits for the run's next attempt.
 const LINGER: Duration = Duration::from_secs(1);
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The cgroup between the node's and a step's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parent {
+    Group(GroupId),
+    /// It has the users of a run's scratch, and the charges for what they have left there.
+    Scratch(RunId),
+}
+
+impl fmt::Display for Parent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Group(group) => group.fmt(f),
+            Self::Scratch(run) => write!(f, "scratch-{run}"),
+        }
+    }
+}
 
 #[derive(Debug)]
 struct Group {
@@ -36,7 +53,7 @@ pub struct Tree {
     gauge: Gauge,
     /// v1 with swap accounting, where swap has a limit in each cgroup.
     with_swap: bool,
-    groups: HashMap<GroupId, Group>,
+    groups: HashMap<Parent, Group>,
     /// Cgroups that have no process left, but could not yet be removed.
     stuck: Vec<Cgroup>,
 }
@@ -86,12 +103,19 @@ impl Tree {
         cgroup.set_limit(Some(cap), self.with_swap)
     }
 
-    /// Makes an attempt's cgroup, and its group's if need be. Pair it with [`Self::release`].
+    /// One that is yet to be made gets its limit then.
+    pub fn limit_parent(&mut self, id: Parent, cap: Bytes) -> Result<(), CgroupError> {
+        let Some(group) = self.groups.get_mut(&id) else { return Ok(()) };
+        group.cap = Some(cap);
+        group.apply_limit(self.with_swap)
+    }
+
+    /// Makes a step's cgroup, and its parent if need be. Pair it with [`Self::release`].
     pub fn add(
         &mut self,
-        attempt: AttemptId,
+        step: StepId,
         cap: Bytes,
-        id: GroupId,
+        id: Parent,
         group_cap: Option<Bytes>,
     ) -> Result<Cgroup, CgroupError> {
         let group = match self.groups.entry(id) {
@@ -120,7 +144,7 @@ impl Tree {
             }
             self.stuck.push(spare);
         }
-        let mut cgroup = group.cgroup.child(&attempt.to_string());
+        let mut cgroup = group.cgroup.child(&step.to_string());
         cgroup.create()?;
         let prepared = cgroup.set_limit(Some(cap), self.with_swap).and_then(|()| match cgroup.version {
             Version::V1 => Ok(()),
@@ -135,7 +159,7 @@ impl Tree {
     }
 
     /// An attempt has no process left. `remains` is its cgroup, if that has not been removed.
-    pub fn release(&mut self, id: GroupId, mut remains: Option<Cgroup>) {
+    pub fn release(&mut self, id: Parent, mut remains: Option<Cgroup>) {
         let spare = remains.take_if(|cgroup| std::mem::take(&mut cgroup.is_reusable));
         self.stuck.extend(remains.filter(|cgroup| !cgroup.remove_all()));
         if let Some(group) = self.groups.get_mut(&id) {
@@ -145,12 +169,19 @@ impl Tree {
         }
     }
 
+    /// The cgroup of a scratch stays, with or without users, until this is called.
+    pub fn remove_scratch(&mut self, run: RunId) {
+        let group = self.groups.remove(&Parent::Scratch(run));
+        self.stuck.extend(group.map(|group| group.cgroup).filter(|cgroup| !cgroup.remove_all()));
+    }
+
     /// Removes what is no longer needed.
     pub fn tidy(&mut self, now: Instant) {
         self.stuck.extend(self.groups.values_mut().flat_map(|group| group.spares.drain(..)));
         self.stuck.retain(|cgroup| !cgroup.remove_all());
-        self.groups.retain(|_, group| {
-            group.attempts > 0 || now < group.last_used + LINGER || !group.cgroup.remove_all()
+        self.groups.retain(|id, group| {
+            let is_needed = group.attempts > 0 || matches!(id, Parent::Scratch(_));
+            is_needed || now < group.last_used + LINGER || !group.cgroup.remove_all()
         });
     }
 
@@ -159,12 +190,17 @@ impl Tree {
         self.node.stat().map_or(Bytes::ZERO, |stat| stat.shmem)
     }
 
-    /// Lets each group's limit make room for the shmem that its running attempts do not account for.
+    /// The same for one of its children.
+    pub fn shmem_in(&self, id: Parent) -> Bytes {
+        self.groups.get(&id).and_then(|group| group.cgroup.stat()).map_or(Bytes::ZERO, |stat| stat.shmem)
+    }
+
+    /// Lets each group's limit make room for the shmem that no running attempt or scratch accounts for.
     /// `most` is what the whole node has of that.
-    pub fn allow_for_residue(&mut self, most: Bytes, running_shmem: impl Fn(GroupId) -> Bytes) {
+    pub fn allow_for_residue(&mut self, most: Bytes, accounted: impl Fn(Parent) -> Bytes) {
         for (id, group) in self.groups.iter_mut().filter(|(_, group)| group.cap.is_some()) {
             let shmem = (most > Bytes::ZERO).then(|| group.cgroup.stat()).flatten();
-            group.residue = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - running_shmem(*id)).min(most));
+            group.residue = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - accounted(*id)).min(most));
             // A limit that stays too high for now harms nobody: the attempts have their own.
             let _ = group.apply_limit(self.with_swap);
         }

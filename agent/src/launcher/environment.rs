@@ -18,6 +18,7 @@ pub struct Additions<'a> {
     /// The memory that the attempt is sure of.
     pub memory: Bytes,
     pub workdir: &'a Path,
+    pub tmpdir: Option<&'a Path>,
     pub scratch: Option<&'a Path>,
     pub secrets: &'a [(String, Vec<u8>)],
     pub devices: &'a [(String, String)],
@@ -42,7 +43,8 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     ];
     let paths = [
         ("PWD", Some(additions.workdir)),
-        ("TMPDIR", additions.scratch),
+        ("TMPDIR", additions.tmpdir),
+        ("HIGHWATER_TASK_SCRATCH", additions.scratch),
         (MARK_VARIABLE, additions.jvms.map(Jvms::mark)),
     ];
     let mut variables = BTreeMap::<&[u8], &[u8]>::new();
@@ -91,6 +93,7 @@ mod tests {
             node: &"n1".into(),
             memory: Bytes(7),
             workdir: Path::new("/w"),
+            tmpdir: None,
             scratch: None,
             devices: &[],
             jvms: None,

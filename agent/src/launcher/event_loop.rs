@@ -1,19 +1,21 @@
 //! Waits for the agent, signals, output, workers and timers, and passes each on.
 
+use std::collections::HashMap;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::attempt::Enforcement;
+use highwater_common::ids::AttemptId;
 use highwater_common::link::Usage;
 use nix::errno::Errno;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::Signal;
 
 use super::peer::{Message, Peer};
+use super::started::Started;
 use super::verdict::Stop;
-use super::{Departure, Launcher};
+use super::{Accepted, Departure, Launcher, steps};
 use crate::cgroup::{Tree, Version};
-use crate::ledger::Entry;
 use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
 
 const HOUSEKEEPING_BUSY: Duration = Duration::from_millis(500);
@@ -22,8 +24,10 @@ pub const HOUSEKEEPING_IDLE: Duration = Duration::from_secs(1);
 /// The longest that tasks have between TERM and KILL when the launcher leaves.
 pub const DEPARTURE_GRACE: Duration = Duration::from_secs(10);
 const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(14);
+/// How long a launcher that has nothing but a scratch waits for an agent.
+const SCRATCH_WAIT: Duration = Duration::from_secs(600);
 
-/// What is ready. An attempt's sources have its serial number, which is never used again.
+/// What is ready. The sources of an attempt or a step have its serial number, which is never used again.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
     Signals,
@@ -66,6 +70,15 @@ impl Source {
     }
 }
 
+fn find_started(
+    accepted: &mut HashMap<AttemptId, Accepted>,
+    serial: u64,
+) -> Option<(AttemptId, &mut Started)> {
+    accepted.iter_mut().find_map(|(attempt, accepted)| {
+        Some((*attempt, accepted.started.as_mut().filter(|started| started.serial == serial)?))
+    })
+}
+
 impl Launcher {
     pub(super) fn run(&mut self) -> nix::Result<()> {
         Source::Signals.watch(&self.epoll, &self.signals)?;
@@ -97,13 +110,15 @@ impl Launcher {
     fn is_done(&self) -> bool {
         let unwanted = self.peer.is_gone() || self.departure.is_some_and(|departure| departure.without_agent);
         let overdue = self.departure.is_some_and(|departure| departure.deadline <= Instant::now());
-        unwanted && (self.accepted.is_empty() || overdue)
+        let keeps_scratch = !self.scratches.is_empty() && self.departure.is_none();
+        unwanted && ((self.accepted.is_empty() && !keeps_scratch) || overdue)
     }
 
     fn next_timer(&self) -> Instant {
         let timeouts = self.accepted.values().filter_map(|accepted| accepted.times_out_at);
         let attempts = self.running.values().map(|running| running.due_at());
-        timeouts.chain(attempts).chain(self.monitor.glance_at).fold(self.housekeeping_at, Instant::min)
+        let watches = self.scratches.values().filter_map(|it| it.weigh_at).chain(self.monitor.glance_at);
+        timeouts.chain(attempts).chain(watches).fold(self.housekeeping_at, Instant::min)
     }
 
     fn on_ready(&mut self, source: Source) {
@@ -113,8 +128,8 @@ impl Launcher {
             Source::Agent => drop(self.read_agent()),
             Source::Workers => self.workers.finished().into_iter().for_each(|done| self.on_chore(done)),
             Source::Output(serial) => {
-                if let Some(running) = self.running.values_mut().find(|running| running.serial == serial) {
-                    running.drain(&mut self.buffer);
+                if let Some((_, started)) = find_started(&mut self.accepted, serial) {
+                    started.drain(&mut self.buffer);
                 }
             }
             Source::OomAlarm(serial) => {
@@ -123,9 +138,8 @@ impl Launcher {
                 }
             }
             Source::Caller(serial) => {
-                if let Some((&attempt, running)) = self.running.iter_mut().find(|(_, it)| it.serial == serial)
-                {
-                    running.caller = None;
+                if let Some((attempt, started)) = find_started(&mut self.accepted, serial) {
+                    started.caller = None;
                     self.stop(attempt, Stop::CallerGone);
                 }
             }
@@ -167,6 +181,7 @@ impl Launcher {
                 Message::Command(Command::Start(_)) if self.departure.is_some() => {}
                 Message::Command(Command::Start(launch)) => self.accept(*launch),
                 Message::Command(Command::Cancel(attempt)) => self.stop(attempt, Stop::Cancelled),
+                Message::Command(Command::DropScratch(run)) => self.drop_scratch(run),
                 Message::Command(Command::Forget(attempts)) => {
                     attempts.iter().for_each(|attempt| drop(self.unacknowledged.remove(attempt)));
                 }
@@ -197,8 +212,9 @@ impl Launcher {
                 None => Enforcement::Watchdog,
             },
             notice: self.settings.notice.clone(),
-            running: self.ledger.entries().iter().filter_map(|entry| self.usage(entry, now)).collect(),
+            running: self.usages(now),
             ended: self.ended(),
+            scratch: self.scratches.keys().copied().collect(),
         };
         self.peer.send(&Greeting::Welcome(snapshot));
         self.fit_capacity();
@@ -221,6 +237,7 @@ impl Launcher {
             self.stop(attempt, Stop::TimedOut(timeout));
         }
         self.press_stops(now);
+        self.watch_scratches(now);
         self.watch_memory(now);
         if self.housekeeping_at <= now {
             self.keep_house(now);
@@ -230,7 +247,10 @@ impl Launcher {
     fn keep_house(&mut self, now: Instant) {
         self.housekeeping_at =
             now + if self.accepted.is_empty() { HOUSEKEEPING_IDLE } else { HOUSEKEEPING_BUSY };
-        if self.has_lost_state_dir() {
+        if !self.peer.is_gone() || !self.accepted.is_empty() {
+            self.wanted_at = now;
+        }
+        if self.has_lost_state_dir() || now - self.wanted_at > SCRATCH_WAIT {
             self.depart(true);
         }
         self.survey_residue();
@@ -239,11 +259,11 @@ impl Launcher {
             tree.tidy(now);
         }
         self.spares.clear();
-        self.trail.compact(self.running.values().map(|running| &running.footprint));
+        let folders = self.scratches.values().map(|scratch| &scratch.footprint);
+        self.trail.compact(self.running.values().map(|running| &running.footprint).chain(folders));
         // Figures for an agent that is not reading would only pile up.
         if !self.accepted.is_empty() && !self.peer.has_backlog() {
-            let usages = self.ledger.entries().iter().filter_map(|entry| self.usage(entry, now)).collect();
-            self.peer.send(&Event::Usage(usages));
+            self.peer.send(&Event::Usage(self.usages(now)));
         }
     }
 
@@ -257,24 +277,29 @@ impl Launcher {
         }
     }
 
-    fn usage(&self, entry: &Entry, now: Instant) -> Option<Usage> {
-        let age = now.saturating_duration_since(self.accepted.get(&entry.attempt)?.at);
-        let found = self.running.get(&entry.attempt).map(|running| &running.remains.found);
-        let absent_outputs = found.map(|found| found.absent_outputs.clone()).unwrap_or_default();
+    /// Of all its steps together.
+    fn usage(&self, attempt: AttemptId, now: Instant) -> Option<Usage> {
+        let accepted = self.accepted.get(&attempt)?;
+        let entries = || steps::ids(&accepted.launch).filter_map(|step| self.ledger.entry(step));
+        let found = accepted.started.as_ref().map(|started| &started.remains.found);
         Some(Usage {
-            attempt: entry.attempt,
-            used: entry.used,
-            reserved: entry.reservation,
-            age,
-            absent_outputs,
+            attempt,
+            used: entries().map(|entry| entry.used).sum(),
+            reserved: entries().map(|entry| entry.reservation).sum(),
+            age: now.saturating_duration_since(accepted.at),
+            absent_outputs: found.map(|found| found.absent_outputs.clone()).unwrap_or_default(),
         })
+    }
+
+    fn usages(&self, now: Instant) -> Vec<Usage> {
+        self.accepted.keys().filter_map(|attempt| self.usage(*attempt, now)).collect()
     }
 
     pub(super) fn report_growth(&mut self) {
         let grown = self.ledger.take_grown();
         if !grown.is_empty() {
             let now = Instant::now();
-            let usages = grown.into_iter().filter_map(|attempt| self.usage(self.ledger.entry(attempt)?, now));
+            let usages = grown.into_iter().filter_map(|attempt| self.usage(attempt, now));
             let event = Event::Usage(usages.collect());
             self.peer.send(&event);
         }

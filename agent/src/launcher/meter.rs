@@ -1,4 +1,4 @@
-//! Measures and signals one attempt's processes, through its cgroup or through `/proc`.
+//! Measures and signals one step's processes, through its cgroup or through `/proc`.
 
 use std::fs;
 use std::sync::LazyLock;
@@ -9,10 +9,11 @@ use nix::sys::eventfd::EventFd;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::scratch::Written;
 use super::spawn::Exit;
 use super::verdict::Stop;
 use super::watchdog::Watched;
-use crate::cgroup::{Cgroup, Gauge};
+use crate::cgroup::{Cgroup, Gauge, Stat};
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
 
@@ -50,6 +51,8 @@ struct Held {
     charge: Option<Bytes>,
     skips: u8,
     shmem: Bytes,
+    /// For a user of a scratch, the part of `shmem` that is known not to be there. The rest is not need.
+    own_shmem: Option<Bytes>,
 }
 
 impl Held {
@@ -62,7 +65,10 @@ impl Held {
 
     fn sample(&mut self, mark: Option<Bytes>, mark_reset: bool) -> Option<Sample> {
         let (stat, charge) = (self.cgroup.stat()?, self.charge()?);
+        // Until the scratch is next weighed, what has been freed is taken to have been its own.
+        self.own_shmem = self.own_shmem.map(|own| own - (self.shmem - stat.shmem));
         (self.charge, self.skips, self.shmem) = (Some(charge), 0, stat.shmem);
+        let stat = Stat { shmem: stat.shmem.min(self.own_shmem.unwrap_or(Bytes::MAX)), ..stat };
         let other = charge - stat.anon - stat.shmem;
         Some(Sample {
             need: stat.need(),
@@ -79,7 +85,7 @@ fn is_saturated(charge: Bytes, cap: Bytes) -> bool {
 }
 
 impl Meter {
-    pub fn new(cgroup: Option<Cgroup>, leader: Pid) -> Self {
+    pub fn new(cgroup: Option<Cgroup>, leader: Pid, uses_scratch: bool) -> Self {
         let hold = match cgroup {
             Some(cgroup) => Hold::Cgroup(Held {
                 cgroup,
@@ -89,6 +95,7 @@ impl Meter {
                 charge: None,
                 skips: 0,
                 shmem: Bytes::ZERO,
+                own_shmem: uses_scratch.then_some(Bytes::ZERO),
             }),
             None => Hold::Watchdog(Watched::new(leader)),
         };
@@ -193,7 +200,7 @@ impl Meter {
             Hold::Cgroup(held) => {
                 let mark = held.cgroup.high_water_mark();
                 let small = mark.filter(|mark| *mark <= NEGLIGIBLE && *mark > Bytes::ZERO);
-                if let (Some(mark), None) = (small, held.charge) {
+                if let (Some(mark), None, None) = (small, held.charge, held.own_shmem) {
                     // Unread, so taken to be enough for the next survey to look, but not for one at once.
                     held.shmem = Bytes::kib(512).min(mark);
                     held.cgroup.is_reusable =
@@ -220,6 +227,30 @@ impl Meter {
     /// The shmem that it had at its end, which may be files in tmpfs that outlast it.
     pub fn shmem_left(&mut self) -> Bytes {
         self.held().map_or(Bytes::ZERO, |held| held.shmem)
+    }
+
+    /// Its shared memory and files in tmpfs now or, under the watchdog, all that it has written anywhere.
+    pub fn written(&self) -> Option<Written> {
+        match &self.hold {
+            Hold::Cgroup(held) => held.cgroup.stat().map(|stat| {
+                let may_map = stat.shmem.min(stat.mapped) > NEGLIGIBLE;
+                let processes = if may_map { held.cgroup.processes() } else { Vec::new() };
+                let mapped = processes.into_iter().filter_map(proc::resident).map(|it| it.shared).sum();
+                Written { total: stat.shmem, mapped }
+            }),
+            Hold::Watchdog(watched) => watched.written().map(|total| Written { total, mapped: Bytes::ZERO }),
+        }
+    }
+
+    pub fn own_shmem(&mut self) -> Bytes {
+        self.held().and_then(|held| held.own_shmem).unwrap_or_default()
+    }
+
+    /// Says how much of the `shmem` that it has now lies outside its scratch.
+    pub fn set_own_shmem(&mut self, own: Bytes, shmem: Bytes) {
+        if let Some(held) = self.held() {
+            (held.own_shmem, held.shmem) = (Some(own), shmem);
+        }
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -6,16 +6,21 @@ mod chores;
 mod devices;
 mod environment;
 mod event_loop;
+mod kernel;
 mod lifecycle;
 mod meter;
 mod monitor;
 mod own_process;
 mod pace;
 mod peer;
+mod residue;
 mod running;
 mod scratch;
 mod spawn;
+mod started;
+mod starting;
 mod steps;
+mod tmpdir;
 mod trail;
 mod verdict;
 mod watchdog;
@@ -31,7 +36,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
-use highwater_common::ids::AttemptId;
+use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{End, Ended, Launch};
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use nix::sys::signalfd::SignalFd;
@@ -42,11 +47,14 @@ use self::chores::Workers;
 use self::monitor::Monitor;
 use self::own_process::OwnProcess;
 use self::peer::Peer;
+use self::residue::Residue;
 use self::running::Running;
+use self::scratch::Scratch;
 use self::spawn::Spawner;
+use self::started::Started;
 use self::trail::Trail;
 use crate::cgroup::{CgroupError, Location, Tree, Version};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, StepId};
 use crate::proc;
 use crate::protocol::{Greeting, Settings};
 use crate::state_dir::{StateDir, StateDirError};
@@ -83,6 +91,8 @@ struct Accepted {
     times_out_at: Option<Instant>,
     /// Its files are being readied, and it has no process yet.
     preparing: bool,
+    /// From when it is spawned until no process of it is left.
+    started: Option<Started>,
 }
 
 struct Launcher {
@@ -94,9 +104,11 @@ struct Launcher {
     tree: Option<Tree>,
     ledger: Ledger,
     monitor: Monitor,
+    residue: Residue,
     accepted: HashMap<AttemptId, Accepted>,
-    /// Those of `accepted` that may have a process.
-    running: HashMap<AttemptId, Running>,
+    /// The steps of `accepted` that may have a process.
+    running: HashMap<StepId, Running>,
+    scratches: HashMap<RunId, Scratch>,
     unacknowledged: BTreeMap<AttemptId, End>,
     /// The number of attempts integrated over time, and the time up to which it was.
     attempt_seconds: (f64, Instant),
@@ -109,10 +121,12 @@ struct Launcher {
     workers: Workers,
     trail: Trail,
     devices: devices::Devices,
-    spares: scratch::Spares,
+    spares: tmpdir::Spares,
     buffer: Vec<u8>,
     housekeeping_at: Instant,
     log_sweep_at: Instant,
+    /// When it was last seen to have an agent or an attempt.
+    wanted_at: Instant,
     departure: Option<Departure>,
 }
 
@@ -172,8 +186,10 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         ledger: Ledger::new(settings.memory),
         settings,
         monitor: Monitor::new(now),
+        residue: Residue::default(),
         accepted: HashMap::new(),
         running: HashMap::new(),
+        scratches: HashMap::new(),
         unacknowledged: handover.ended.into_iter().map(|ended| (ended.attempt, ended.end)).collect(),
         attempt_seconds: (0.0, now),
         spawned: 0,
@@ -185,10 +201,11 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         workers: Workers::new()?,
         trail,
         devices: devices::Devices::default(),
-        spares: scratch::Spares::default(),
+        spares: tmpdir::Spares::default(),
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,
         log_sweep_at: now + event_loop::HOUSEKEEPING_IDLE,
+        wanted_at: now,
         departure: None,
     };
     launcher.run()?;
@@ -215,6 +232,7 @@ impl Launcher {
         if let Some(tree) = self.tree.take() {
             tree.remove();
         }
+        self.scratches.values().for_each(Scratch::remove_folder);
         if self.has_lost_state_dir() {
             return Ok(());
         }

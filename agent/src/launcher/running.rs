@@ -1,69 +1,48 @@
-//! One attempt that has been spawned: its processes, its output, and how it is coming to its end.
+//! One step that has been spawned: its processes, and how it is coming to its end.
 
-use std::io::{self, PipeReader, Read};
-use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use highwater_common::attempt::Outcome;
-use highwater_common::link::AttemptResult;
+use highwater_common::link::{AttemptResult, Cap, Launch};
 use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::chores::Found;
 use super::meter::Meter;
 use super::pace;
 use super::spawn::Exit;
 use super::trail::Footprint;
 use super::verdict::{Evidence, Stop, judge};
 use crate::account::{Account, acting_as};
+use crate::attach::Files;
+use crate::cgroup::Parent;
 use crate::jvm::Jvms;
-use crate::logs::LogWriter;
 use crate::proc;
-
-/// Enough reads to empty the largest pipe that an ordinary user can make.
-const MOST_FINAL_READS: usize = 32;
-
-/// What a result needs besides the facts of the processes.
-#[derive(Debug)]
-pub struct Remains {
-    pub log: LogWriter,
-    pub found: Found,
-    pub account: Option<Account>,
-}
-
-impl Remains {
-    /// Call it once the outcome is final.
-    pub fn complete(&self, result: &mut AttemptResult) {
-        result.input_size = self.found.input_size();
-        if result.outcome == Outcome::Succeeded {
-            result.inputs = self.found.inputs.clone();
-        }
-        result.log_length = self.log.length();
-        result.log_tail = (result.outcome != Outcome::Succeeded).then(|| self.log.tail()).flatten();
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 struct Exited {
     exit: Exit,
     at: Instant,
     peak: Option<Bytes>,
+    saw_oom_kill: bool,
 }
 
 #[derive(Debug)]
 pub struct Running {
     pub serial: u64,
+    /// As if it were an attempt by itself.
+    pub launch: Arc<Launch>,
+    pub parent: Parent,
     pub leader: Pid,
     pub started: Instant,
     pub meter: Meter,
     pub sample_at: Instant,
-    pub output: Option<PipeReader>,
-    /// The connection to an attached caller.
-    pub caller: Option<UnixStream>,
+    /// Its ends of the pipes to its neighbours. While the launcher has them too, neither neighbour can take
+    /// its death for the end of the data, or fail for it first.
+    pub joints: Files,
     pub jvms: Option<Jvms>,
     pub footprint: Footprint,
-    pub remains: Remains,
     /// When the kernel last said that it was about to kill.
     pub alarmed_at: Option<Instant>,
     stop: Option<Stop>,
@@ -76,23 +55,24 @@ pub struct Running {
 impl Running {
     pub fn new(
         serial: u64,
+        launch: Arc<Launch>,
+        parent: Parent,
         leader: Pid,
         started: Instant,
         meter: Meter,
         footprint: Footprint,
-        remains: Remains,
     ) -> Self {
         Self {
             serial,
+            launch,
+            parent,
             leader,
             started,
             meter,
             sample_at: started + pace::FIRST_SAMPLE,
-            output: None,
-            caller: None,
+            joints: Vec::new(),
             jvms: None,
             footprint,
-            remains,
             alarmed_at: None,
             stop: None,
             kill_from: None,
@@ -110,6 +90,10 @@ impl Running {
         self.stop == Some(Stop::OutOfMemory)
     }
 
+    pub fn stopped_for(&self) -> Option<Stop> {
+        self.stop
+    }
+
     pub fn due_at(&self) -> Instant {
         match self.press_at {
             Some(press_at) if self.has_exited() => press_at,
@@ -117,32 +101,13 @@ impl Running {
         }
     }
 
-    /// Reads once, so that a flood cannot starve the others, and says whether that brought anything.
-    pub fn drain(&mut self, buffer: &mut [u8]) -> bool {
-        match self.output.as_mut().map(|output| output.read(buffer)) {
-            Some(Ok(count @ 1..)) => {
-                self.remains.log.append(&buffer[..count]);
-                return true;
-            }
-            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
-            _ => self.output = None,
-        }
-        false
-    }
-
-    /// It does not wait for the pipe's end, which a process outside the attempt might hold.
-    pub fn drain_to_end(&mut self, buffer: &mut [u8]) {
-        let _ = (0..MOST_FINAL_READS).all(|_| self.drain(buffer));
-        self.output = None;
-    }
-
     /// Says whether a JVM has just ended for want of heap.
-    pub fn sample_jvms(&mut self, now: Instant) -> bool {
+    pub fn sample_jvms(&mut self, account: Option<&Account>, now: Instant) -> bool {
         let (need, leader) = (self.meter.need(), self.leader);
         let processes =
             || self.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
         let Some(jvms) = &mut self.jvms else { return false };
-        acting_as(self.remains.account.as_ref(), || jvms.sample(need, processes, now)).unwrap_or(false)
+        acting_as(account, || jvms.sample(need, processes, now)).unwrap_or(false)
     }
 
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.
@@ -153,7 +118,12 @@ impl Running {
 
     /// The first reason stands. A later one can only cut the grace short.
     pub fn stop(&mut self, stop: Stop, grace: Duration, now: Instant) {
-        let grace = if stop == Stop::OutOfMemory { Duration::ZERO } else { grace };
+        let grace =
+            if matches!(stop, Stop::OutOfMemory | Stop::ScratchFull(_)) { Duration::ZERO } else { grace };
+        // A full scratch may be found only after the exit, or the kernel's kill, that it led to.
+        if matches!(stop, Stop::ScratchFull(_)) && matches!(self.stop, None | Some(Stop::OutOfMemory)) {
+            self.stop = Some(stop);
+        }
         if self.stop.is_none() && !self.has_exited() {
             self.stop = Some(stop);
             if !grace.is_zero() {
@@ -178,10 +148,12 @@ impl Running {
     }
 
     pub fn on_exit(&mut self, exit: Exit, now: Instant) {
-        if self.stop.is_none() && self.meter.saw_oom_kill() {
+        let saw_oom_kill =
+            matches!(self.stop, None | Some(Stop::WithPipe | Stop::OutOfMemory)) && self.meter.saw_oom_kill();
+        if saw_oom_kill {
             self.stop = Some(Stop::OutOfMemory);
         }
-        self.exited = Some(Exited { exit, at: now, peak: self.meter.finish(exit, self.stop) });
+        self.exited = Some(Exited { exit, at: now, peak: self.meter.finish(exit, self.stop), saw_oom_kill });
         self.kill_from.get_or_insert(now);
         self.press_at = Some(now);
     }
@@ -200,13 +172,15 @@ impl Running {
         false
     }
 
-    /// `cap` is its own at the end. Under a `shared` one, it may have died for a neighbour's use.
-    pub fn result(&self, cap: Bytes, shared: bool) -> AttemptResult {
-        let Some(Exited { exit, at, peak }) = self.exited else {
+    /// `cap` is its own at the end. `had_company`: others used its scratch while it ran.
+    pub fn result(&self, cap: Bytes, had_company: bool) -> AttemptResult {
+        let Some(Exited { exit, at, peak, saw_oom_kill }) = self.exited else {
             return AttemptResult::unmeasured(Outcome::Lost, "has a leader that was never reaped");
         };
-        let highest = self.meter.highest_mark().filter(|_| !shared).or(peak);
-        let judged = judge(Evidence { status: exit.status, stop: self.stop, cap, peak, highest, shared });
+        let (shared, crowded) = (matches!(self.launch.cap, Cap::Shared { .. }), had_company && saw_oom_kill);
+        let highest = self.meter.highest_mark().filter(|_| !shared && self.launch.scratch.is_none()).or(peak);
+        let judged =
+            judge(Evidence { status: exit.status, stop: self.stop, cap, peak, highest, shared, crowded });
         AttemptResult { duration: at - self.started, cpu_time: Some(exit.cpu_time), ..judged }
     }
 }

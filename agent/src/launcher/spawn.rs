@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -39,8 +39,8 @@ pub struct Plan<'a> {
     pub workdir: &'a Path,
     pub umask: u32,
     /// Its stdout and stderr, unless `files` has others. Its stdin is the launcher's, `/dev/null`.
-    pub output: OwnedFd,
-    pub files: Files,
+    pub output: BorrowedFd<'a>,
+    pub files: &'a Files,
     pub cgroup: Option<&'a Cgroup>,
     pub account: Option<&'a Account>,
 }
@@ -107,15 +107,15 @@ fn candidates(program: &[u8], environment: &[Vec<u8>]) -> Vec<Vec<u8>> {
     folders.map(|folder| [folder, b"/", program].concat()).collect()
 }
 
-/// Moves a descriptor above `highest`, so that installing one file cannot overwrite another.
-fn lift(file: OwnedFd, highest: RawFd) -> Result<OwnedFd, NotStarted> {
+/// Copies a descriptor that is not above `highest`, so that installing one file cannot overwrite another.
+fn lift(file: BorrowedFd, highest: RawFd) -> Result<Option<OwnedFd>, NotStarted> {
     if file.as_raw_fd() > highest {
-        return Ok(file);
+        return Ok(None);
     }
-    let lifted = fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(highest.saturating_add(1)))
+    let lifted = fcntl(file, FcntlArg::F_DUPFD_CLOEXEC(highest.saturating_add(1)))
         .map_err(NotStarted::node_trouble)?;
     // SAFETY: the descriptor is new, and nothing else has it.
-    Ok(unsafe { OwnedFd::from_raw_fd(lifted) })
+    Ok(Some(unsafe { OwnedFd::from_raw_fd(lifted) }))
 }
 
 impl Spawner {
@@ -146,11 +146,15 @@ impl Spawner {
         let entrance = plan.cgroup.map(|cgroup| c_path(&cgroup.entrance())).transpose()?;
 
         let highest = plan.files.iter().map(|(number, _)| *number).fold(2, RawFd::max);
-        let output = lift(plan.output, highest)?;
-        let attached = plan.files.into_iter().map(|(number, file)| Ok((lift(file, highest)?, number)));
-        let attached = attached.collect::<Result<Vec<_>, NotStarted>>()?;
+        let lifted_output = lift(plan.output, highest)?;
+        let output = lifted_output.as_ref().map_or(plan.output, AsFd::as_fd);
+        let lifted = plan.files.iter().map(|(_, file)| lift(file.as_fd(), highest));
+        let lifted = lifted.collect::<Result<Vec<_>, _>>()?;
         let mut files = vec![(output.as_raw_fd(), 1), (output.as_raw_fd(), 2)];
-        files.extend(attached.iter().map(|(file, number)| (file.as_raw_fd(), *number)));
+        let others = plan.files.iter().zip(&lifted);
+        files.extend(
+            others.map(|((number, file), lifted)| (lifted.as_ref().unwrap_or(file).as_raw_fd(), *number)),
+        );
 
         let mut child = Child {
             programs: &programs,

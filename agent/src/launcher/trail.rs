@@ -1,6 +1,6 @@
 //! A note of what attempts have outside any cgroup, by which a launcher clears up after one that died.
 //!
-//! It is a line of JSON for each attempt, and is never synced: no process outlives a crash of the machine.
+//! It is a line of JSON for each step or scratch, and is never synced: neither outlives a crash of the machine.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::scratch;
+use super::tmpdir;
 use crate::account::{Account, acting_as};
 use crate::proc;
 use crate::state_dir::{StateDir, StateDirError};
@@ -61,7 +61,8 @@ impl Identity {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Footprint {
-    pub scratch: Option<PathBuf>,
+    /// An attempt's `TMPDIR`, or a run's scratch.
+    pub folder: Option<PathBuf>,
     /// Whose that is, if not the launcher's.
     user: Option<String>,
     /// Only under the watchdog.
@@ -69,19 +70,19 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    pub fn new(scratch: Option<PathBuf>, account: Option<&Account>, leader: Option<Pid>) -> Self {
+    pub fn new(folder: Option<PathBuf>, account: Option<&Account>, leader: Option<Pid>) -> Self {
         Self {
-            scratch,
+            folder,
             user: account.map(|account| account.name.clone()),
             leader: leader.and_then(Identity::of),
         }
     }
 
-    fn remove_scratch(&self) {
+    fn remove_folder(&self) {
         if let (Some(folder), Ok(account)) =
-            (&self.scratch, self.user.as_deref().map_or(Ok(None), Account::find))
+            (&self.folder, self.user.as_deref().map_or(Ok(None), Account::find))
         {
-            _ = acting_as(account.as_ref(), || scratch::remove(folder));
+            _ = acting_as(account.as_ref(), || tmpdir::remove(folder));
         }
     }
 }
@@ -100,7 +101,7 @@ impl Trail {
         let left: Vec<Footprint> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
         let deadline = Instant::now() + KILL_TIMEOUT;
         left.iter().flat_map(|footprint| &footprint.leader).for_each(|leader| leader.end_family(deadline));
-        left.iter().for_each(Footprint::remove_scratch);
+        left.iter().for_each(Footprint::remove_folder);
         let mut trail = Self { file, lines: 0 };
         trail.clear();
         Ok(trail)
@@ -115,8 +116,8 @@ impl Trail {
         }
     }
 
-    pub fn compact<'a>(&mut self, running: impl ExactSizeIterator<Item = &'a Footprint>) {
-        if self.lines > 2 * running.len() + SLACK {
+    pub fn compact<'a>(&mut self, running: impl Iterator<Item = &'a Footprint> + Clone) {
+        if self.lines > 2 * running.clone().count() + SLACK {
             self.clear();
             running.for_each(|footprint| self.note(footprint));
         }
@@ -142,10 +143,10 @@ mod tests {
         let [found, other] = [&survivor, &stranger]
             .map(|child| Identity::of(Pid::from_raw(child.id().cast_signed())).unwrap());
         let mut trail = Trail::take_over(&state).unwrap();
-        let scratch = scratch::create(Some(folder.path().as_os_str())).unwrap();
-        trail.note(&Footprint { scratch: Some(scratch.clone()), user: None, leader: Some(found.clone()) });
+        let left = tmpdir::create(Some(folder.path().as_os_str())).unwrap();
+        trail.note(&Footprint { folder: Some(left.clone()), user: None, leader: Some(found.clone()) });
         let earlier = Identity { start_time: other.start_time - 1, ..other.clone() };
-        trail.note(&Footprint { scratch: None, user: None, leader: Some(earlier) });
+        trail.note(&Footprint { folder: None, user: None, leader: Some(earlier) });
 
         Trail::take_over(&state).unwrap();
         let alive = (found.is_alive(), other.is_alive());
@@ -154,6 +155,6 @@ mod tests {
             child.wait().unwrap();
         }
         assert_eq!(alive, (false, true));
-        assert!(!scratch.exists());
+        assert!(!left.exists());
     }
 }

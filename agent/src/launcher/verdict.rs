@@ -17,6 +17,10 @@ pub enum Stop {
     CallerGone,
     TimedOut(Duration),
     Leaving,
+    /// Another step of its `pipe` failed.
+    WithPipe,
+    /// It took its run's scratch over this size.
+    ScratchFull(Bytes),
     /// The kernel's count of kills rose, or the watchdog killed it. An exit status is never evidence.
     OutOfMemory,
 }
@@ -30,6 +34,10 @@ impl Stop {
                 (Outcome::TimedOut, format!("ran past its timeout of {}", duration::human(limit)))
             }
             Self::Leaving => (Outcome::Lost, "was ended, as its node's agent shut down".into()),
+            Self::WithPipe => (Outcome::Cancelled, "was ended, as another step failed".into()),
+            Self::ScratchFull(size) => {
+                (Outcome::Failed, format!("took its run's scratch over its size of {size}. Raise `scratch`"))
+            }
             Self::OutOfMemory => (Outcome::OutOfMemory, "ran out of memory".into()),
         }
     }
@@ -61,12 +69,11 @@ impl NotStarted {
 
     /// The stale outputs may not have been removed, so they are passed on to the next attempt.
     pub fn into_result(self, launch: &Launch) -> AttemptResult {
-        let created_outputs = launch.stale_outputs.clone();
-        AttemptResult {
-            exit_code: self.exit_code,
-            created_outputs,
-            ..AttemptResult::unmeasured(self.outcome, self.reason)
-        }
+        AttemptResult { created_outputs: launch.stale_outputs.clone(), ..self.into_step_result() }
+    }
+
+    pub fn into_step_result(self) -> AttemptResult {
+        AttemptResult { exit_code: self.exit_code, ..AttemptResult::unmeasured(self.outcome, self.reason) }
     }
 }
 
@@ -86,13 +93,19 @@ pub struct Evidence {
     /// The most that counted against its cap.
     pub highest: Option<Bytes>,
     pub shared: bool,
+    /// The kernel killed it while others used its scratch.
+    pub crowded: bool,
 }
 
 pub fn judge(evidence: Evidence) -> AttemptResult {
-    let Evidence { status, stop, mut cap, peak, highest, shared } = evidence;
+    let Evidence { status, stop, mut cap, peak, highest, shared, crowded } = evidence;
+    let is_within_cap = highest.is_some_and(|highest| highest < cap.times(0.9));
     let (outcome, reason) = match (stop, status.signal()) {
+        (Some(Stop::OutOfMemory), _) if crowded && is_within_cap && !shared => {
+            (Outcome::Lost, "was killed inside its cap, when other users of its scratch overran".into())
+        }
         (Some(Stop::OutOfMemory), _) => {
-            let reason = match peak.filter(|_| highest.is_some_and(|highest| highest < cap.times(0.9))) {
+            let reason = match peak.filter(|_| is_within_cap) {
                 None => format!("went over its cap of {cap}"),
                 Some(peak) => {
                     // It never reached its cap, so its need is known only to be above its peak.
@@ -137,6 +150,7 @@ mod tests {
             peak,
             highest: Some(cap),
             shared: false,
+            crowded: false,
         }
     }
 
@@ -159,6 +173,13 @@ mod tests {
         let result =
             judge(Evidence { cap: Bytes::gib(8), shared: true, ..evidence(9, Some(Stop::OutOfMemory)) });
         assert_eq!(result.cap, Some(Bytes::mib(62)));
+    }
+
+    #[test]
+    fn a_kill_among_the_users_of_a_scratch_is_held_only_against_one_that_reached_its_cap() {
+        let killed = Evidence { crowded: true, ..evidence(9, Some(Stop::OutOfMemory)) };
+        assert_eq!(judge(killed).outcome, Outcome::OutOfMemory);
+        assert_eq!(judge(Evidence { cap: Bytes::mib(100), ..killed }).outcome, Outcome::Lost);
     }
 
     #[test]

@@ -56,6 +56,11 @@ impl Watched {
         self.processes
     }
 
+    /// All that it has written, wherever to. `None` after its leader's exit.
+    pub fn written(&self) -> Option<Bytes> {
+        Some(proc::family(self.leader?).into_iter().filter_map(proc::written).sum())
+    }
+
     /// Its need is above `cap` only if that is certain.
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Option<Sample> {
         let family = proc::family(self.leader?);

@@ -4,16 +4,18 @@
 //! and recalled when it is needed. A cap is always lowered before its memory goes to another, so at no
 //! moment do the caps add up to more than the node, or a group's to more than the group.
 
+mod admission;
+mod entry;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::mem;
 
 use highwater_common::ids::{AttemptId, RunId};
-use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
 use highwater_common::units::Bytes;
+
+pub use self::entry::{Entry, GroupId, Holder, StepId};
 
 /// A smaller rise between two samples is noise.
 const GROWTH: Bytes = Bytes::mib(1);
@@ -25,9 +27,9 @@ const QUIET_PART: u64 = 8;
 /// Applies caps.
 pub trait Caps {
     /// Leaves the cap as it is, and gives what is in use, if that [`crowds`] the new one.
-    fn lower(&mut self, attempt: AttemptId, cap: Bytes) -> Result<(), Bytes>;
+    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes>;
     /// Whether it was raised.
-    fn raise(&mut self, attempt: AttemptId, cap: Bytes) -> bool;
+    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool;
 }
 
 /// Whether `used` leaves too little of `cap` for page tables and the program's own code.
@@ -42,73 +44,6 @@ fn roomy(used: Bytes) -> Bytes {
 
 fn part(whole: Bytes, parts: u64) -> Bytes {
     Bytes(whole.0 / parts.max(1))
-}
-
-/// The attempts of a run, or of one of its stages, on this node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct GroupId {
-    run: RunId,
-    stage: Option<u32>,
-    /// Its attempts compete for its cap.
-    pub shared: bool,
-}
-
-impl GroupId {
-    pub fn of(launch: &Launch) -> Self {
-        let shared = matches!(launch.cap, Cap::Shared { .. });
-        Self { run: launch.attempt.run, stage: launch.group.stage, shared }
-    }
-}
-
-/// The name of its cgroup.
-impl fmt::Display for GroupId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", if self.shared { "shared" } else { "run" }, self.run)?;
-        self.stage.map_or(Ok(()), |stage| write!(f, "-stage-{stage}"))
-    }
-}
-
-/// One attempt's line in the ledger.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub attempt: AttemptId,
-    pub group: GroupId,
-    pub reservation: Bytes,
-    /// What it is sure of. Under a shared cap, it is sure of it only together with its group.
-    pub committed: Bytes,
-    pub cap: Bytes,
-    pub used: Bytes,
-    /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
-    ceiling: Bytes,
-    learned: bool,
-    hunger: u8,
-}
-
-impl Entry {
-    pub fn headroom(&self) -> Bytes {
-        self.cap - self.used
-    }
-
-    fn loan(&self) -> Bytes {
-        self.cap - self.committed
-    }
-
-    pub fn borrows(&self) -> bool {
-        self.committed < self.ceiling
-    }
-
-    /// Lets the reservation follow use. Says whether the commitment grew.
-    fn follow_use(&mut self) -> bool {
-        if !self.learned {
-            return false;
-        }
-        let grows = crowds(self.used, self.committed) && self.committed < self.cap;
-        if grows {
-            self.committed = roomy(self.used).min(self.cap);
-            self.reservation = self.reservation.max(self.committed);
-        }
-        grows
-    }
 }
 
 /// A set of attempts whose caps have one bound.
@@ -162,8 +97,8 @@ impl Ledger {
         &self.entries
     }
 
-    pub fn entry(&self, attempt: AttemptId) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.attempt == attempt)
+    pub fn entry(&self, holder: impl Into<Holder>) -> Option<&Entry> {
+        self.index(holder.into()).map(|index| &self.entries[index])
     }
 
     pub fn group_cap(&self, group: GroupId) -> Option<Bytes> {
@@ -186,65 +121,10 @@ impl Ledger {
         self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
     }
 
-    /// Enters an attempt with its first cap, which the caller applies, or says that there is no room.
-    pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
-        let group = GroupId::of(launch);
-        let earlier_cap = self.group_cap(group);
-        // A group's cap never falls under attempts that are running.
-        let group_cap = launch.group.cap.or(group.shared.then_some(launch.reservation)).max(earlier_cap);
-        let bound = group_cap.unwrap_or(Bytes::MAX);
-        let (committed, ceiling) = match launch.cap {
-            Cap::Fixed => (launch.reservation, launch.reservation),
-            Cap::Learned { max } => {
-                let ceiling = max.unwrap_or(Bytes::MAX).min(bound).max(launch.reservation);
-                (launch.reservation.max(LEARNED_FLOOR.min(ceiling).min(self.capacity)), ceiling)
-            }
-            Cap::Shared { max } => (max.unwrap_or(bound).min(bound), max.unwrap_or(bound).min(bound)),
-        };
-        self.set_group_cap(group, group_cap);
-        let index = self.entries.len();
-        self.entries.push(Entry {
-            attempt: launch.attempt,
-            group,
-            reservation: launch.reservation,
-            committed,
-            cap: Bytes::ZERO,
-            used: Bytes::ZERO,
-            ceiling,
-            learned: matches!(launch.cap, Cap::Learned { .. }),
-            hunger: 0,
-        });
-        let cap = if group.shared {
-            let fits = self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
-            (fits || group_cap == earlier_cap).then_some(committed)
-        } else {
-            // Half a share is enough, so that in a steady flood each start takes what the last end left.
-            let fair = self.fair_cap(index);
-            let enough = committed + part(fair - committed, 2);
-            Some(self.obtain(index, committed, enough, caps).min(fair)).filter(|cap| *cap >= committed)
-        };
-        match cap {
-            Some(cap) => self.entries[index].cap = cap,
-            None => {
-                self.entries.pop();
-                self.set_group_cap(group, earlier_cap);
-            }
-        }
-        cap.is_some()
-    }
-
-    /// What an attempt had is lent again at the others' next samples, unless a start takes it first.
-    pub fn release(&mut self, attempt: AttemptId) {
-        let Some(index) = self.index(attempt) else { return };
-        let group = self.entries.swap_remove(index).group;
-        if !self.entries.iter().any(|entry| entry.group == group) {
-            self.set_group_cap(group, None);
-        }
-    }
-
-    /// Notes an attempt's use, and lends it more if that is worth a write.
-    pub fn observe(&mut self, attempt: AttemptId, used: Bytes, caps: &mut impl Caps) {
-        let Some(index) = self.index(attempt) else { return };
+    /// Notes a step's use, and lends it more if that is worth a write.
+    pub fn observe(&mut self, holder: impl Into<Holder>, used: Bytes, caps: &mut impl Caps) {
+        let holder = holder.into();
+        let Some(index) = self.index(holder) else { return };
         let entry = &mut self.entries[index];
         let growth = used - mem::replace(&mut entry.used, used);
         if !entry.borrows() {
@@ -264,11 +144,21 @@ impl Ledger {
         if least > cap || wanted - cap > part(entry.headroom(), if hungry { 8 } else { 2 }) {
             let most = if hungry { entry.ceiling } else { wanted };
             let raised = self.obtain(index, least, wanted, caps).min(most);
-            if raised > cap && caps.raise(attempt, raised) {
+            if raised > cap && caps.raise(holder, raised) {
                 self.entries[index].cap = raised;
                 self.follow_use(index);
             }
         }
+    }
+
+    /// Each user of a scratch may go over its cap by the scratch's size until it is seen to. Several are lent
+    /// room to do so all at once, on top of a full folder, so that none is killed for what another does.
+    pub fn cushion_scratch(&mut self, run: RunId, users: usize, caps: &mut impl Caps) {
+        let Some(index) = self.index(Holder::Scratch(run)) else { return };
+        let entry = &mut self.entries[index];
+        let copies = if users > 1 { users as u64 + 1 } else { 1 };
+        entry.ceiling = Bytes(entry.committed.0.saturating_mul(copies));
+        self.observe(Holder::Scratch(run), Bytes::ZERO, caps);
     }
 
     /// The least headroom among the attempts that could be lent much more: the less it is, the sooner
@@ -280,13 +170,13 @@ impl Ledger {
         let could_gain = |entry: &&Entry| {
             let in_group = in_groups.iter().find(|(id, _)| *id == entry.group).map(|(_, free)| *free);
             let most = (entry.committed + lendable.min(in_group.unwrap_or(Bytes::MAX))).min(entry.ceiling);
-            most - entry.cap > part(entry.headroom(), 8).max(GROWTH)
+            entry.learned && most - entry.cap > part(entry.headroom(), 8).max(GROWTH)
         };
         self.entries.iter().filter(could_gain).map(Entry::headroom).min()
     }
 
-    fn index(&self, attempt: AttemptId) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.attempt == attempt)
+    fn index(&self, holder: Holder) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.holder == holder)
     }
 
     fn set_group_cap(&mut self, group: GroupId, cap: Option<Bytes>) {
@@ -296,8 +186,8 @@ impl Ledger {
 
     fn follow_use(&mut self, index: usize) {
         let entry = &mut self.entries[index];
-        if entry.follow_use() && !self.grown.contains(&entry.attempt) {
-            self.grown.push(entry.attempt);
+        if entry.follow_use() {
+            self.grown.extend(entry.holder.attempt().filter(|attempt| !self.grown.contains(attempt)));
         }
     }
 
@@ -398,7 +288,7 @@ impl Ledger {
                 if lowered >= entry.cap {
                     break;
                 }
-                match caps.lower(entry.attempt, lowered) {
+                match caps.lower(entry.holder, lowered) {
                     Ok(()) => capped -= mem::replace(&mut entry.cap, lowered) - lowered,
                     Err(used) => {
                         entry.used = used;

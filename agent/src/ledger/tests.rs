@@ -2,18 +2,21 @@
 
 use std::collections::HashMap;
 
-use highwater_common::link::Group;
+use highwater_common::link::{Cap, Group, LEARNED_FLOOR, Launch};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::fixtures::{attempt, launch};
+use crate::fixtures::{attempt, launch, pipe};
 
 const fn mib(count: u64) -> Bytes {
     Bytes::mib(count)
 }
 
+const SCRATCH: Holder = Holder::Scratch(RunId(uuid::Uuid::nil()));
+
 struct Held {
+    /// As if it were an attempt by itself.
     launch: Launch,
     cap: Bytes,
     used: Bytes,
@@ -21,7 +24,7 @@ struct Held {
 
 struct Kernel {
     capacity: Bytes,
-    held: HashMap<AttemptId, Held>,
+    held: HashMap<Holder, Held>,
     writes: usize,
 }
 
@@ -45,27 +48,38 @@ impl Kernel {
         assert!(taken.sum::<Bytes>() <= self.capacity);
     }
 
-    fn write(&mut self, attempt: AttemptId, cap: Bytes) {
-        self.held.get_mut(&attempt).unwrap().cap = cap;
+    fn write(&mut self, holder: Holder, cap: Bytes) {
+        self.held.get_mut(&holder).unwrap().cap = cap;
         self.writes += 1;
         self.check();
     }
 }
 
 impl Caps for Kernel {
-    fn lower(&mut self, attempt: AttemptId, cap: Bytes) -> Result<(), Bytes> {
-        let used = self.held[&attempt].used;
+    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
+        // An earlier step of a pipe that is being admitted has no cap yet.
+        let Some(used) = self.held.get(&holder).map(|held| held.used) else { return Ok(()) };
         if crowds(used, cap) {
             return Err(used);
         }
-        self.write(attempt, cap);
+        self.write(holder, cap);
         Ok(())
     }
 
-    fn raise(&mut self, attempt: AttemptId, cap: Bytes) -> bool {
-        self.write(attempt, cap);
+    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
+        self.write(holder, cap);
         true
     }
+}
+
+/// Its steps and its scratch, each as if it were an attempt.
+fn holders(whole: &Launch) -> Vec<(Holder, Launch)> {
+    let part = |reservation, cap| Launch { reservation, cap, pipe: Vec::new(), ..whole.clone() };
+    let mut steps: Vec<_> = whole.pipe.iter().map(|step| part(step.reservation, step.cap)).collect();
+    steps.extend(whole.pipe.is_empty().then(|| whole.clone()));
+    let holders = (0..).map(|position| StepId { attempt: whole.attempt, position }.into());
+    let scratch = whole.scratch.map(|size| (SCRATCH, part(size, Cap::Learned { max: None })));
+    holders.zip(steps).chain(scratch).collect()
 }
 
 struct Node {
@@ -81,8 +95,10 @@ impl Node {
     fn start(&mut self, launch: Launch) -> bool {
         let admitted = self.ledger.admit(&launch, &mut self.kernel);
         if admitted {
-            let cap = self.ledger.entry(launch.attempt).unwrap().cap;
-            self.kernel.held.insert(launch.attempt, Held { launch, cap, used: Bytes::ZERO });
+            for (holder, launch) in holders(&launch) {
+                let cap = self.ledger.entry(holder).unwrap().cap;
+                self.kernel.held.entry(holder).or_insert(Held { launch, cap, used: Bytes::ZERO });
+            }
             self.kernel.check();
         }
         admitted
@@ -90,25 +106,25 @@ impl Node {
 
     fn end(&mut self, task: u32) {
         self.ledger.release(attempt(task));
-        self.kernel.held.remove(&attempt(task));
+        self.kernel.held.retain(|holder, _| holder.attempt() != Some(attempt(task)));
     }
 
     /// The ledger does not know until it looks.
     fn grow_unseen(&mut self, task: u32, used: Bytes) {
-        if let Some(held) = self.kernel.held.get_mut(&attempt(task)) {
+        if let Some(held) = self.kernel.held.get_mut(&attempt(task).into()) {
             held.used = used.min(held.cap);
         }
     }
 
     fn sample(&mut self, task: u32, used: Bytes) {
         self.grow_unseen(task, used);
-        if let Some(used) = self.kernel.held.get(&attempt(task)).map(|held| held.used) {
+        if let Some(used) = self.kernel.held.get(&attempt(task).into()).map(|held| held.used) {
             self.ledger.observe(attempt(task), used, &mut self.kernel);
         }
     }
 
     fn cap(&self, task: u32) -> Bytes {
-        self.kernel.held[&attempt(task)].cap
+        self.kernel.held[&attempt(task).into()].cap
     }
 }
 
@@ -203,9 +219,51 @@ fn less_capacity_recalls_loans_but_not_commitments() {
     assert!(!node.start(fixed(2, mib(1))));
 }
 
+#[test]
+fn a_pipe_and_its_scratch_enter_together_or_not_at_all() {
+    let mut node = Node::new(mib(1000));
+    let steps = [(mib(300), Cap::Learned { max: None }), (mib(500), Cap::Fixed)];
+    assert!(!node.start(Launch { scratch: Some(mib(201)), ..pipe(1, &steps) }));
+    assert!(node.ledger.entries().is_empty());
+    assert!(node.start(Launch { scratch: Some(mib(200)), ..pipe(1, &steps) }));
+    assert_eq!((node.cap(1), node.ledger.capped()), (mib(300), mib(1000)));
+}
+
+#[test]
+fn a_scratch_counts_once_in_the_bound_of_each_stage_until_it_is_released() {
+    let mut node = Node::new(mib(1000));
+    let user = |task, stage, size| {
+        let group = Group { stage: Some(stage), cap: Some(mib(500)) };
+        Launch { scratch: Some(mib(300)), group, ..fixed(task, mib(size)) }
+    };
+    assert!(node.start(user(1, 0, 100)) && node.start(user(2, 0, 100)));
+    (1..=2).for_each(|task| node.end(task));
+    assert!(!node.start(user(3, 1, 201)));
+    assert!(!node.start(Launch {
+        attempt: AttemptId { run: RunId(uuid::Uuid::max()), ..attempt(4) },
+        ..fixed(4, mib(701))
+    }));
+    node.ledger.release_scratch(attempt(1).run);
+    node.kernel.held.remove(&SCRATCH);
+    assert!(node.start(fixed(5, mib(1000))));
+}
+
+#[test]
+fn a_scratch_with_several_users_borrows_only_what_no_start_needs() {
+    let mut node = Node::new(mib(1000));
+    let run = attempt(1).run;
+    (1..=2).for_each(|task| assert!(node.start(Launch { scratch: Some(mib(200)), ..fixed(task, mib(50)) })));
+    node.ledger.cushion_scratch(run, 1, &mut node.kernel);
+    assert_eq!(node.kernel.held[&SCRATCH].cap, mib(200));
+    node.ledger.cushion_scratch(run, 2, &mut node.kernel);
+    assert_eq!(node.kernel.held[&SCRATCH].cap, mib(600));
+    assert!(node.start(fixed(3, mib(700))));
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Start { kind: u8, reservation: u64, stage: u32 },
+    Pipe(Vec<(u64, bool)>),
     End,
     Sample(u64),
     GrowUnseen(u64),
@@ -219,6 +277,7 @@ fn step() -> impl Strategy<Value = (u32, Step)> {
     });
     let step = prop_oneof![
         3 => start,
+        1 => prop::collection::vec((16..200u64, any::<bool>()), 2..5).prop_map(Step::Pipe),
         2 => Just(Step::End),
         4 => (0..700u64).prop_map(Step::Sample),
         1 => (0..700u64).prop_map(Step::GrowUnseen),
@@ -236,6 +295,7 @@ fn fits(ledger: &Ledger, launch: &Launch) -> bool {
     let in_group =
         own.iter().filter(|entry| entry.group == group).map(|entry| entry.committed).sum::<Bytes>();
     let size = match launch.cap {
+        _ if !launch.pipe.is_empty() => launch.reservation,
         Cap::Shared { .. } if shared.contains_key(&group) => Bytes::ZERO,
         Cap::Shared { .. } => launch.group.cap.unwrap(),
         Cap::Fixed => launch.reservation,
@@ -263,12 +323,19 @@ proptest! {
                     let launch = Launch { cap: cap[usize::from(kind)], reservation: mib(reservation), group, ..launch(task) };
                     prop_assert!(node.start(launch.clone()) || !fits(&node.ledger, &launch));
                 }
+                Step::Pipe(steps) => {
+                    node.end(task);
+                    let cap = |is_fixed| if is_fixed { Cap::Fixed } else { Cap::Learned { max: None } };
+                    let steps: Vec<_> = steps.into_iter().map(|(size, is_fixed)| (mib(size), cap(is_fixed))).collect();
+                    let launch = pipe(task, &steps);
+                    prop_assert!(node.start(launch.clone()) || !fits(&node.ledger, &launch));
+                }
                 Step::End => node.end(task),
                 Step::Sample(used) => node.sample(task, mib(used)),
                 Step::GrowUnseen(used) => node.grow_unseen(task, mib(used)),
             }
             for entry in node.ledger.entries() {
-                prop_assert_eq!(entry.cap, node.kernel.held[&entry.attempt].cap);
+                prop_assert_eq!(entry.cap, node.kernel.held[&entry.holder].cap);
                 prop_assert!(entry.used.max(entry.committed) <= entry.cap && entry.used <= entry.committed);
             }
         }

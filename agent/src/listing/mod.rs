@@ -10,7 +10,10 @@ use highwater_common::workflow::{Listing, Source};
 pub fn list(workdir: &Path, source: &Source) -> Result<Listing, String> {
     match source {
         Source::Glob(pattern) => glob::expand(workdir, pattern)
-            .map(|paths| Listing { columns: Vec::new(), rows: paths.into_iter().map(|it| vec![it]).collect() })
+            .map(|paths| Listing {
+                columns: Vec::new(),
+                rows: paths.into_iter().map(|it| vec![it]).collect(),
+            })
             .map_err(|error| format!("`{pattern}` cannot be expanded: {error}")),
         Source::Lines(path) | Source::Sheet { path, .. } => Err(format!("{path} cannot be read")),
     }

@@ -79,6 +79,8 @@ pub struct Reconciler {
     /// Every report has all unacknowledged results, until orders show that one such has been heard.
     owes_all_results: bool,
     running: BTreeMap<AttemptId, Running>,
+    /// The runs for which the launcher may have a scratch.
+    scratch: BTreeSet<RunId>,
     unacknowledged: BTreeMap<AttemptId, End>,
     unsent: BTreeSet<AttemptId>,
     quiet_reports: u32,
@@ -111,6 +113,7 @@ impl Reconciler {
             reported_before_launcher: Stamp::default(),
             owes_all_results: true,
             running: BTreeMap::new(),
+            scratch: BTreeSet::new(),
             unacknowledged: BTreeMap::new(),
             unsent: BTreeSet::new(),
             quiet_reports: 0,
@@ -130,6 +133,7 @@ impl Reconciler {
         self.offer.memory = snapshot.memory;
         self.offer.enforcement = snapshot.enforcement;
         self.offer.notice = snapshot.notice;
+        self.scratch = snapshot.scratch.into_iter().collect();
         self.reported_before_launcher = self.stamp;
         self.changed = true;
         // The coordinator counts as lost what the first report for a new launcher leaves out.
@@ -164,7 +168,7 @@ impl Reconciler {
 
     /// `answered` is the stamp of the report that these orders answer.
     pub fn on_orders(&mut self, answered: Stamp, orders: Orders) -> Work {
-        let Orders { stamp, start, keep, stop, acknowledged, mut probes, logs, resend, .. } = orders;
+        let Orders { stamp, start, keep, stop, acknowledged, mut probes, scratch, logs, resend } = orders;
         let mut commands = Vec::new();
         // A lower stamp, in answer to a report made since the higher one was seen, cannot be a late message:
         // the coordinator's store was replaced, and its stamps have started again.
@@ -182,7 +186,8 @@ impl Reconciler {
                 self.send_results_again();
             }
             self.note_applied(stamp);
-            commands = self.converge(start, &keep, &stop);
+            commands = self.drop_scratch_but(&scratch);
+            commands.extend(self.converge(start, &keep, &stop));
         }
         if !acknowledged.is_empty() {
             acknowledged.iter().for_each(|attempt| self.forget(*attempt));
@@ -230,6 +235,10 @@ impl Reconciler {
         self.running.is_empty()
     }
 
+    pub fn has_scratch(&self) -> bool {
+        !self.scratch.is_empty()
+    }
+
     pub fn report(&mut self) -> Report {
         if self.owes_all_results || self.quiet_reports >= QUIET_REPORTS {
             self.send_results_again();
@@ -266,6 +275,12 @@ impl Reconciler {
         self.reported_before_applied = self.stamp;
     }
 
+    fn drop_scratch_but(&mut self, kept: &[RunId]) -> Vec<Command> {
+        let (kept, dropped) = mem::take(&mut self.scratch).into_iter().partition(|run| kept.contains(run));
+        self.scratch = kept;
+        dropped.into_iter().map(Command::DropScratch).collect()
+    }
+
     fn converge(&mut self, start: Vec<Launch>, keep: &[AttemptId], stop: &[AttemptId]) -> Vec<Command> {
         let mut wanted: HashSet<_> = start.iter().map(|launch| &launch.attempt).chain(keep).collect();
         for attempt in stop {
@@ -292,6 +307,7 @@ impl Reconciler {
                     absent_outputs: Vec::new(),
                 };
                 self.running.insert(attempt, usage.into());
+                self.scratch.extend(launch.scratch.map(|_| attempt.run));
                 commands.push(Command::Start(Box::new(launch)));
             }
         }

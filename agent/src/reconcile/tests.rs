@@ -16,6 +16,7 @@ fn snapshot(launcher: u128) -> Snapshot {
         notice: None,
         running: Vec::new(),
         ended: Vec::new(),
+        scratch: Vec::new(),
     }
 }
 
@@ -55,6 +56,25 @@ fn start(task: u32) -> Command {
 fn outcomes(report: &Report) -> Vec<(u32, Option<Outcome>)> {
     let outcome = |end: &End| if let End::Ran(result) = end { Some(result.outcome) } else { None };
     report.ended.iter().map(|ended| (ended.attempt.task.0, outcome(&ended.end))).collect()
+}
+
+#[test]
+fn a_scratch_is_dropped_once_and_before_any_start_when_fresh_orders_leave_it_out() {
+    let (mut agent, run) = (agent(), attempt(1).run);
+    let (earlier, user) = (agent.report(), Launch { scratch: Some(Bytes::mib(8)), ..launch(1) });
+    exchange(&mut agent, Orders { start: vec![user], scratch: vec![run], ..orders(1, 5, &[]) });
+    agent.on_event(declined(1));
+    assert_eq!(agent.on_orders(earlier.stamp, orders(1, 4, &[])).commands, []);
+    assert_eq!(exchange(&mut agent, Orders { scratch: vec![run], ..orders(1, 6, &[]) }).commands, []);
+    assert_eq!(exchange(&mut agent, orders(1, 7, &[2])).commands, [Command::DropScratch(run), start(2)]);
+    assert_eq!(exchange(&mut agent, orders(1, 8, &[2])).commands, []);
+}
+
+#[test]
+fn a_scratch_from_before_a_restart_is_dropped_too() {
+    let (mut agent, run) = (agent(), attempt(1).run);
+    agent.on_launcher(Snapshot { scratch: vec![run], ..snapshot(1) });
+    assert_eq!(exchange(&mut agent, orders(1, 1, &[])).commands, [Command::DropScratch(run)]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use highwater_agent::ledger::{Caps, Ledger, crowds};
+use highwater_agent::ledger::{Caps, Holder, Ledger, crowds};
 use highwater_agent::protocol::{self, Command, Snapshot};
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::AttemptId;
@@ -28,8 +28,8 @@ struct Process {
 struct Kernel(BTreeMap<AttemptId, Process>);
 
 impl Caps for Kernel {
-    fn lower(&mut self, attempt: AttemptId, cap: Bytes) -> Result<(), Bytes> {
-        let process = self.0.get_mut(&attempt).unwrap();
+    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
+        let process = self.0.get_mut(&holder.attempt().unwrap()).unwrap();
         if crowds(process.used, cap) {
             return Err(process.used);
         }
@@ -37,8 +37,8 @@ impl Caps for Kernel {
         Ok(())
     }
 
-    fn raise(&mut self, attempt: AttemptId, cap: Bytes) -> bool {
-        self.0.get_mut(&attempt).unwrap().cap = cap;
+    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
+        self.0.get_mut(&holder.attempt().unwrap()).unwrap().cap = cap;
         true
     }
 }
@@ -76,6 +76,7 @@ impl Launcher {
             notice: None,
             running: self.usage(now),
             ended: ended.collect(),
+            scratch: Vec::new(),
         }
     }
 
@@ -103,6 +104,7 @@ impl Launcher {
                     clock.soon(1500, Event::Exit(self.machine, attempt));
                 }
             }
+            Command::DropScratch(run) => self.ledger.release_scratch(run),
             Command::Forget(attempts) => attempts.iter().for_each(|it| _ = self.unacknowledged.remove(it)),
             Command::Leave => {
                 let attempts: Vec<AttemptId> = self.kernel.0.keys().copied().collect();

@@ -12,7 +12,7 @@ use uuid::Uuid;
 const UNTOUCHED_NANOS: u32 = 123_456_789;
 const MODE: u32 = 0o700;
 
-fn new_name() -> String {
+pub fn new_name() -> String {
     // Short, because programs put sockets there, whose paths are limited to 108 bytes.
     format!("highwater-{:012x}", Uuid::new_v4().as_u128() >> 80)
 }

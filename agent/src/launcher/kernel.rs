@@ -1,0 +1,71 @@
+//! The ledger's hands: writes its caps as the limits of cgroups.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use highwater_common::ids::RunId;
+use highwater_common::units::Bytes;
+
+use super::Launcher;
+use super::running::Running;
+use super::scratch::Scratch;
+use crate::cgroup::{Parent, Tree};
+use crate::ledger::{Caps, Holder, Ledger, StepId, crowds};
+
+/// A step that has no process yet gets its cap when it is spawned.
+pub struct Kernel<'a> {
+    tree: Option<&'a mut Tree>,
+    running: &'a mut HashMap<StepId, Running>,
+    scratches: &'a mut HashMap<RunId, Scratch>,
+}
+
+impl Launcher {
+    pub(super) fn ledger_and_kernel(&mut self) -> (&mut Ledger, Kernel<'_>) {
+        let kernel =
+            Kernel { tree: self.tree.as_mut(), running: &mut self.running, scratches: &mut self.scratches };
+        (&mut self.ledger, kernel)
+    }
+}
+
+impl Kernel<'_> {
+    fn write(&mut self, holder: Holder, cap: Bytes) -> bool {
+        let Some(tree) = self.tree.as_deref_mut() else { return true };
+        let cgroup = holder.step().and_then(|step| self.running.get_mut(&step)?.meter.cgroup());
+        let limit_own =
+            |tree: &Tree, limit| cgroup.is_none_or(|cgroup| tree.limit_attempt(cgroup, limit).is_ok());
+        let run = match holder {
+            Holder::Step(step) => step.attempt.run,
+            Holder::Scratch(run) => run,
+        };
+        let replaced = self.scratches.get_mut(&run).and_then(|it| Some((it.replace_cap(holder, cap)?, it)));
+        let Some((earlier, scratch)) = replaced else { return limit_own(tree, cap) };
+        let pool = Parent::Scratch(run);
+        let written =
+            tree.limit_parent(pool, scratch.pooled_caps()).is_ok() && limit_own(tree, cap + scratch.size);
+        if !written {
+            scratch.replace_cap(holder, earlier);
+            let _ = tree.limit_parent(pool, scratch.pooled_caps());
+        }
+        written
+    }
+}
+
+impl Caps for Kernel<'_> {
+    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
+        let steps = self.running.len();
+        if let Some(Running { meter, .. }) = holder.step().and_then(|step| self.running.get_mut(&step))
+            && meter.charge().is_none_or(|charge| crowds(charge, cap))
+        {
+            let need = meter.sample(cap, steps, Instant::now());
+            if crowds(need, cap) {
+                return Err(need);
+            }
+        }
+        // v1 refuses when it cannot reclaim enough, so that much is in use, whatever it is.
+        if self.write(holder, cap) { Ok(()) } else { Err(cap) }
+    }
+
+    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
+        self.write(holder, cap)
+    }
+}

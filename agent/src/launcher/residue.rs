@@ -1,0 +1,89 @@
+//! Takes what ended attempts have left in tmpfs off the node's offer.
+
+use std::collections::HashMap;
+use std::mem;
+
+use highwater_common::ids::AttemptId;
+use highwater_common::units::Bytes;
+
+use super::Launcher;
+use super::monitor::NOTABLE;
+use crate::cgroup::Parent;
+use crate::protocol::Event;
+
+#[derive(Debug, Default)]
+pub struct Residue {
+    /// The shmem that ended attempts left charged to the node, and that no scratch covers, at the last survey.
+    surveyed: Bytes,
+    /// The most that can have been added to it since.
+    pub unsurveyed: Bytes,
+    /// What the attempts that are being concluded may leave.
+    expected: HashMap<AttemptId, Bytes>,
+}
+
+impl Residue {
+    pub fn expect(&mut self, attempt: AttemptId, most: Bytes) {
+        *self.expected.entry(attempt).or_default() += most;
+    }
+
+    /// In whole MiB, so that the offer does not flicker.
+    fn notable(&self) -> Bytes {
+        Bytes::mib(self.surveyed.0 >> 20)
+    }
+}
+
+impl Launcher {
+    /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent.
+    pub(super) fn note_residue(&mut self, attempt: AttemptId) {
+        let left = self.residue.expected.remove(&attempt).unwrap_or_default();
+        self.residue.unsurveyed += left;
+        if left >= NOTABLE {
+            self.survey_residue();
+        }
+    }
+
+    /// The charges of a removed cgroup stay in its ancestors' counts, so the residue is the node's shmem
+    /// less that of the running steps, and less what fits in the scratches.
+    pub(super) fn survey_residue(&mut self) {
+        let most = self.residue.surveyed + mem::take(&mut self.residue.unsurveyed);
+        if let Some(tree) = self.tree.as_mut().filter(|_| most > Bytes::ZERO) {
+            let total = tree.shmem();
+            let (mut accounted, mut own) = (HashMap::<Parent, Bytes>::new(), HashMap::<Parent, Bytes>::new());
+            for running in self.running.values_mut().filter(|_| total >= NOTABLE) {
+                let stat = running.meter.cgroup().and_then(|cgroup| cgroup.stat());
+                *accounted.entry(running.parent).or_default() += stat.map_or(Bytes::ZERO, |stat| stat.shmem);
+                *own.entry(running.parent).or_default() += running.meter.own_shmem();
+            }
+            for (run, scratch) in &self.scratches {
+                let pool = Parent::Scratch(*run);
+                let room = scratch.size + own.get(&pool).copied().unwrap_or_default();
+                let covered = if scratch.is_pooled { tree.shmem_in(pool).min(room) } else { room };
+                let running = accounted.entry(pool).or_default();
+                *running = covered.max(*running);
+            }
+            self.residue.surveyed = (total - accounted.values().copied().sum()).min(most);
+            tree.allow_for_residue(self.residue.notable(), |parent| {
+                accounted.get(&parent).copied().unwrap_or_default()
+            });
+        }
+        self.fit_capacity();
+    }
+
+    pub(super) fn memory_on_offer(&self) -> Bytes {
+        self.settings.memory - self.residue.notable()
+    }
+
+    pub(super) fn fit_capacity(&mut self) {
+        let memory = self.memory_on_offer();
+        if memory != self.ledger.capacity() {
+            let (ledger, mut kernel) = self.ledger_and_kernel();
+            ledger.set_capacity(memory, &mut kernel);
+            self.peer.send(&Event::Memory(memory));
+        }
+        // Attempts from before a restart with less memory keep what they were promised.
+        let limit = self.settings.memory + (self.ledger.capped() - memory);
+        if let Some(Err(error)) = self.tree.as_mut().map(|tree| tree.limit_node(limit)) {
+            self.peer.send(&Event::Warning(format!("the node's cap is not {limit}: {error}")));
+        }
+    }
+}

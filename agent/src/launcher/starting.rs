@@ -1,0 +1,208 @@
+//! Spawns the steps of an attempt whose files are ready, each in its cgroup, and joins them by pipes.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use highwater_common::link::{Cap, Launch};
+use highwater_common::units::Bytes;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use super::chores::Prepared;
+use super::event_loop::Source;
+use super::meter::Meter;
+use super::running::Running;
+use super::spawn::Plan;
+use super::started::{Remains, Started};
+use super::steps::{self, Ends};
+use super::trail::Footprint;
+use super::verdict::{NotStarted, Stop};
+use super::{Launcher, devices, environment, tmpdir};
+use crate::account::{Account, acting_as};
+use crate::attach::Files;
+use crate::cgroup::{Cgroup, Parent};
+use crate::jvm::Jvms;
+use crate::ledger::{GroupId, StepId};
+use crate::logs::LogWriter;
+
+/// What all the steps of an attempt are given.
+struct Common<'a> {
+    account: Option<&'a Account>,
+    workdir: &'a Path,
+    tmpdir: Option<&'a Path>,
+    scratch: Option<&'a Path>,
+    secrets: &'a [(String, Vec<u8>)],
+    devices: &'a [(String, String)],
+    input_paths: &'a [String],
+    output: &'a PipeWriter,
+}
+
+/// For each step, its stdin and stdout as far as those lead to its neighbours.
+fn joints(steps: usize) -> io::Result<Vec<Files>> {
+    let mut all: Vec<Files> = (0..steps).map(|_| Vec::new()).collect();
+    for position in 1..steps {
+        let (reader, writer) = io::pipe()?;
+        all[position - 1].push((libc::STDOUT_FILENO, writer.into()));
+        all[position].push((libc::STDIN_FILENO, reader.into()));
+    }
+    Ok(all)
+}
+
+impl Launcher {
+    /// After an error, nothing has been spawned.
+    pub(super) fn start(&mut self, launch: &Arc<Launch>, prepared: Prepared) -> Result<(), NotStarted> {
+        let Prepared { account, secrets, found, input_paths, attached } = prepared;
+        let scratch = self.scratch_folder(launch, account.as_ref())?;
+        // A program that opens /dev/stdout by name must own the pipe.
+        let pipes = acting_as(account.as_ref(), || Ok((io::pipe()?, joints(steps::ids(launch).count())?)));
+        let ((output, output_writer), joints) = pipes.flatten().map_err(NotStarted::node_trouble)?;
+        let (caller, attached) = attached.unzip();
+        let serial = self.next_serial();
+        fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
+            .and_then(|_| Source::Output(serial).watch(&self.epoll, &output))
+            .and_then(|()| caller.iter().try_for_each(|it| Source::Caller(serial).watch(&self.epoll, it)))
+            .map_err(NotStarted::node_trouble)?;
+
+        let has_tmpdir = caller.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
+        let needs_tmpdir = !has_tmpdir || launch.wrap.sandbox.is_some();
+        let tmpdir = needs_tmpdir.then(|| self.make_tmpdir(launch, account.as_ref())).flatten();
+        let given = self.devices.assign(launch.attempt, &launch.resources, &self.settings.devices);
+        // On a user's own machine, a task that declares no GPU keeps those of its caller.
+        let devices = devices::variables(given, &self.settings.devices, !self.settings.attach);
+        let common = Common {
+            account: account.as_ref(),
+            workdir: &self.state.workdir(launch.attempt.run, &launch.workdir),
+            tmpdir: tmpdir.as_deref(),
+            scratch: scratch.as_deref(),
+            secrets: &secrets,
+            devices: &devices,
+            input_paths: &input_paths,
+            output: &output_writer,
+        };
+        let mut unstarted = Vec::new();
+        for (step, joints) in steps::ids(launch).zip(joints) {
+            if !unstarted.is_empty() {
+                unstarted.push((step, Stop::WithPipe.into(), Some(Stop::WithPipe), joints));
+                continue;
+            }
+            // A caller's files are for `exec`, which has no pipe.
+            let files = attached.as_ref().unwrap_or(&joints);
+            match self.spawn(step, steps::launch_of(launch, step.position), &common, files) {
+                Ok(mut running) => {
+                    running.joints = joints;
+                    self.running.insert(step, running);
+                }
+                Err(failure) => unstarted.push((step, failure, None, joints)),
+            }
+        }
+
+        let log = LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt);
+        let (remains, ends) = (Remains { log, found, account }, Ends::of(launch));
+        if let Some(accepted) = self.accepted.get_mut(&launch.attempt) {
+            accepted.started = Some(Started { serial, output: Some(output), caller, tmpdir, remains, ends });
+        }
+        for (step, failure, stop, _joints) in unstarted {
+            self.on_step_end(step, failure.into_step_result(), stop);
+        }
+        self.plan_glance(Instant::now());
+        Ok(())
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.spawned += 1;
+        self.spawned
+    }
+
+    fn make_tmpdir(&mut self, launch: &Launch, account: Option<&Account>) -> Option<PathBuf> {
+        let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
+        let inherited = environment::find(caller, "TMPDIR");
+        match account {
+            None => self.spares.take_or_create(inherited),
+            Some(_) => acting_as(account, || tmpdir::create(inherited)).unwrap_or_default(),
+        }
+    }
+
+    /// The user of a scratch is charged for what it writes there, so the limits above it make room for that.
+    fn make_cgroup(
+        &mut self,
+        step: StepId,
+        launch: &Launch,
+        cap: Bytes,
+    ) -> Result<(Parent, Option<Cgroup>), NotStarted> {
+        let group = GroupId::of(launch);
+        let (mut parent, mut parent_limit) = (Parent::Group(group), self.ledger.group_cap(group));
+        let mut limit = cap;
+        if let Some(scratch) = self.scratches.get_mut(&step.attempt.run) {
+            if launch.scratch.is_some() {
+                scratch.join(step, cap, Instant::now());
+                limit += scratch.size;
+            }
+            if group.shared {
+                parent_limit = parent_limit.map(|cap| cap + scratch.size);
+            } else if launch.scratch.is_some() {
+                (parent, parent_limit) = (Parent::Scratch(step.attempt.run), Some(scratch.pooled_caps()));
+            }
+        }
+        let cgroup = self.tree.as_mut().map(|tree| tree.add(step, limit, parent, parent_limit));
+        Ok((parent, cgroup.transpose().map_err(NotStarted::node_trouble)?))
+    }
+
+    fn spawn(
+        &mut self,
+        step: StepId,
+        launch: Arc<Launch>,
+        common: &Common,
+        files: &Files,
+    ) -> Result<Running, NotStarted> {
+        let entry = self.ledger.entry(step).ok_or_else(|| NotStarted::node_trouble("it was not admitted"))?;
+        let (cap, sure_of) = (entry.cap, entry.committed);
+        let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
+        // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
+        let is_shared = matches!(launch.cap, Cap::Shared { max: None });
+        let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
+        let Common { account, workdir, tmpdir, scratch, secrets, devices, input_paths, output } = *common;
+        let additions = environment::Additions {
+            node: &self.settings.node,
+            memory: sure_of,
+            workdir,
+            tmpdir,
+            scratch,
+            secrets,
+            devices,
+            account,
+            jvms: jvms.as_ref(),
+        };
+        let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
+        let started = Instant::now();
+        let spawned = self.spawner.spawn(Plan {
+            argv: &steps::command(&launch, input_paths),
+            environment: environment::build(caller, &launch, &additions),
+            workdir,
+            umask: caller.umask,
+            output: output.as_fd(),
+            files,
+            cgroup: cgroup.as_ref(),
+            account,
+        });
+        let leader = match spawned {
+            Ok(leader) => leader,
+            Err(mut failure) => {
+                // The kernel then gives errors such as "argument list too long", and counts no kill.
+                if cgroup.is_some() && cap < Bytes::mib(1) {
+                    failure.reason += &format!(". Its cap of {cap} may be too small to start any program");
+                }
+                self.tree.iter_mut().zip([cgroup]).for_each(|(tree, cgroup)| tree.release(parent, cgroup));
+                return Err(failure);
+            }
+        };
+
+        let footprint = Footprint::new(tmpdir.map(Into::into), account, cgroup.is_none().then_some(leader));
+        self.trail.note(&footprint);
+        let meter = Meter::new(cgroup, leader, launch.scratch.is_some());
+        let mut running = Running::new(self.next_serial(), launch, parent, leader, started, meter, footprint);
+        running.jvms = jvms;
+        Ok(running)
+    }
+}

@@ -1,0 +1,147 @@
+//! Cuts an attempt into its steps, and makes one result of theirs. One that is no `pipe` has one step. Pure.
+
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use highwater_common::attempt::Outcome;
+use highwater_common::link::{AttemptResult, Launch, Step};
+use highwater_common::text::OsText;
+use highwater_common::units::Bytes;
+
+use super::verdict::Stop;
+use crate::ledger::StepId;
+use crate::wrapper;
+
+/// What a shell exits with when its command is killed by SIGPIPE.
+const BROKEN_PIPE_STATUS: i32 = 128 + libc::SIGPIPE;
+
+fn count(launch: &Launch) -> usize {
+    launch.pipe.len().max(1)
+}
+
+pub fn ids(launch: &Launch) -> impl Iterator<Item = StepId> + use<> {
+    let attempt = launch.attempt;
+    (0..count(launch)).map(move |position| StepId { attempt, position })
+}
+
+/// A step as if it were an attempt by itself.
+pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
+    let Some(Step { argv, passes_inputs, env, reservation, cap, threads }) =
+        whole.pipe.get(position).cloned()
+    else {
+        return whole.clone();
+    };
+    let mut step =
+        Launch { argv, passes_inputs, reservation, cap, threads, pipe: Vec::new(), ..Launch::clone(whole) };
+    step.env.extend(env);
+    step.wrap.stdin.take_if(|_| position > 0);
+    step.wrap.stdout.take_if(|_| position + 1 < count(whole));
+    Arc::new(step)
+}
+
+/// All that is spawned for a step: its wrapper, its command and the paths of its inputs.
+pub fn command<'a>(step: &'a Launch, input_paths: &[String]) -> Cow<'a, [OsText]> {
+    let mut argv = Cow::from(&step.argv);
+    if step.passes_inputs {
+        argv.to_mut().extend(input_paths.iter().map(|path| path.as_str().into()));
+    }
+    if step.wrap.is_empty() { argv } else { wrapper::command(&step.wrap, argv.into_owned()).into() }
+}
+
+#[derive(Debug)]
+struct StepEnd {
+    position: usize,
+    result: AttemptResult,
+    stop: Option<Stop>,
+}
+
+/// What a step's end says of why the whole ended, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    OutOfMemory,
+    OwnFailure,
+    /// The whole was ended from outside.
+    Stopped,
+    AnotherStep,
+}
+
+impl StepEnd {
+    fn cause(&self) -> Option<Cause> {
+        match (self.result.outcome, self.stop) {
+            (Outcome::Succeeded, _) => None,
+            (Outcome::OutOfMemory, _) => Some(Cause::OutOfMemory),
+            (_, None | Some(Stop::OutOfMemory | Stop::ScratchFull(_))) => Some(Cause::OwnFailure),
+            (_, Some(Stop::WithPipe)) => Some(Cause::AnotherStep),
+            (_, Some(_)) => Some(Cause::Stopped),
+        }
+    }
+}
+
+/// The ends of an attempt's steps, in the order in which they came.
+#[derive(Debug)]
+pub struct Ends {
+    count: usize,
+    ends: Vec<StepEnd>,
+}
+
+impl Ends {
+    pub fn of(launch: &Launch) -> Self {
+        Self { count: count(launch), ends: Vec::with_capacity(count(launch)) }
+    }
+
+    /// Says whether the step has failed.
+    ///
+    /// SIGPIPE is no failure once the next step has ended. Until then the pipe to it is open, so the signal came
+    /// from something else, and what the step has written may be incomplete.
+    pub fn add(&mut self, position: usize, mut result: AttemptResult, stop: Option<Stop>) -> bool {
+        let broke = result.signal == Some(libc::SIGPIPE) || result.exit_code == Some(BROKEN_PIPE_STATUS);
+        let has_lost_reader = self.ends.iter().any(|end| end.position == position + 1);
+        if broke && has_lost_reader && stop.is_none() && result.outcome == Outcome::Failed {
+            (result.outcome, result.reason) = (Outcome::Succeeded, None);
+        }
+        let has_failed = result.outcome != Outcome::Succeeded;
+        self.ends.push(StepEnd { position, result, stop });
+        has_failed
+    }
+
+    pub fn are_all_in(&self) -> bool {
+        self.ends.len() == self.count
+    }
+
+    pub fn into_result(mut self, launch: &Launch) -> AttemptResult {
+        if let Some(only) = self.ends.pop_if(|_| launch.pipe.is_empty()) {
+            return only.result;
+        }
+        let causes = self.ends.iter().filter_map(|end| Some((end.cause()?, end.position)));
+        let culprit = causes.min_by_key(|(cause, _)| *cause);
+        self.ends.sort_by_key(|end| end.position);
+        let reserved = launch.pipe.iter().map(|step| step.reservation);
+        let steps: Vec<AttemptResult> = self
+            .ends
+            .into_iter()
+            .zip(reserved)
+            .map(|(end, reserved)| AttemptResult { reserved, ..end.result })
+            .collect();
+
+        let mut whole = steps[culprit.map_or(self.count - 1, |(_, position)| position)].clone();
+        if let Some((Cause::OutOfMemory | Cause::OwnFailure, position)) = culprit {
+            whole.reason = whole.reason.map(|reason| format!("step {} {reason}", position + 1));
+        }
+        let total = |figure: fn(&AttemptResult) -> Option<Bytes>| {
+            steps.iter().filter_map(figure).reduce(|total, more| total + more)
+        };
+        AttemptResult {
+            peak: total(|step| step.peak),
+            need: total(|step| step.need).and(total(|step| step.need.or(step.peak))),
+            cap: total(|step| step.cap),
+            jvm: None,
+            duration: steps.iter().map(|step| step.duration).max().unwrap_or_default(),
+            cpu_time: steps.iter().filter_map(|step| step.cpu_time).reduce(|total, more| total + more),
+            steps,
+            ..whole
+        }
+    }
+}

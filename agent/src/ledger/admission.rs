@@ -1,0 +1,114 @@
+//! How attempts and scratches enter the ledger, and leave it.
+
+use std::mem;
+
+use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
+use highwater_common::units::Bytes;
+
+use super::{Caps, Entry, GroupId, Holder, Ledger, Scope, StepId, part};
+
+impl Ledger {
+    /// Enters all the steps of an attempt, and its run's scratch if that is new, or says that there is no room
+    /// and enters none. The caller applies their first caps.
+    pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
+        let group = GroupId::of(launch);
+        let earlier_cap = self.group_cap(group);
+        // A group's cap never falls under attempts that are running.
+        let group_cap = launch.group.cap.or(group.shared.then_some(launch.reservation)).max(earlier_cap);
+        self.set_group_cap(group, group_cap);
+
+        let (first, scratch) = (self.entries.len(), Holder::Scratch(launch.attempt.run));
+        // A scratch outlasts a stage, and counts in the latest.
+        let moved = self
+            .index(scratch)
+            .map(|index| (index, mem::replace(&mut self.entries[index].group, group.for_scratch())));
+        let new_scratch = launch.scratch.filter(|_| moved.is_none());
+        self.entries.extend(new_scratch.map(|size| Entry::fixed(scratch, group.for_scratch(), size)));
+        self.enter_steps(launch, group, group_cap.unwrap_or(Bytes::MAX));
+
+        let fits = (first..self.entries.len())
+            .all(|index| self.give_first_cap(index, group_cap == earlier_cap, caps));
+        if !fits {
+            self.entries.truncate(first);
+            self.set_group_cap(group, earlier_cap);
+        }
+        if let Some((index, earlier)) = moved {
+            if fits {
+                self.forget_if_empty(earlier);
+            } else {
+                self.entries[index].group = earlier;
+            }
+        }
+        fits
+    }
+
+    /// What an attempt had is lent again at the others' next samples, unless a start takes it first.
+    pub fn release(&mut self, attempt: AttemptId) {
+        self.remove(|holder| holder.attempt() == Some(attempt));
+    }
+
+    pub fn release_scratch(&mut self, run: RunId) {
+        self.remove(|holder| holder == Holder::Scratch(run));
+    }
+
+    /// A step has ended before its `pipe`. It stays reserved for, but borrows no more.
+    pub fn retire(&mut self, step: StepId) {
+        if let Some(index) = self.index(step.into()) {
+            let entry = &mut self.entries[index];
+            (entry.used, entry.ceiling, entry.hunger) = (Bytes::ZERO, entry.committed, 0);
+        }
+    }
+
+    fn enter_steps(&mut self, launch: &Launch, group: GroupId, bound: Bytes) {
+        let alone = launch.pipe.is_empty().then_some((launch.reservation, launch.cap));
+        let steps = launch.pipe.iter().map(|step| (step.reservation, step.cap));
+        for (position, (reservation, cap)) in alone.into_iter().chain(steps).enumerate() {
+            let (committed, ceiling) = match cap {
+                Cap::Fixed => (reservation, reservation),
+                Cap::Learned { max } => {
+                    let ceiling = max.unwrap_or(Bytes::MAX).min(bound).max(reservation);
+                    (reservation.max(LEARNED_FLOOR.min(ceiling).min(self.capacity)), ceiling)
+                }
+                Cap::Shared { max } => (max.unwrap_or(bound).min(bound), max.unwrap_or(bound).min(bound)),
+            };
+            let learned = matches!(cap, Cap::Learned { .. });
+            // The reservation of a pipe has its steps' floors in it.
+            let reservation = if learned && alone.is_none() { committed } else { reservation };
+            let holder = StepId { attempt: launch.attempt, position }.into();
+            self.entries.push(Entry {
+                committed,
+                ceiling,
+                learned,
+                ..Entry::fixed(holder, group, reservation)
+            });
+        }
+    }
+
+    /// `is_counted`: the cap of its group has not risen for it.
+    fn give_first_cap(&mut self, index: usize, is_counted: bool, caps: &mut impl Caps) -> bool {
+        let Entry { group, committed, .. } = self.entries[index];
+        if group.shared {
+            self.entries[index].cap = committed;
+            return self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps) || is_counted;
+        }
+        // Half a share is enough, so that in a steady flood each start takes what the last end left.
+        let fair = self.fair_cap(index);
+        let enough = committed + part(fair - committed, 2);
+        self.entries[index].cap = self.obtain(index, committed, enough, caps).min(fair);
+        self.entries[index].cap >= committed
+    }
+
+    fn remove(&mut self, leaves: impl Fn(Holder) -> bool) {
+        while let Some(index) = self.entries.iter().position(|entry| leaves(entry.holder)) {
+            let group = self.entries.swap_remove(index).group;
+            self.forget_if_empty(group);
+        }
+    }
+
+    fn forget_if_empty(&mut self, group: GroupId) {
+        if !self.entries.iter().any(|entry| entry.group == group) {
+            self.set_group_cap(group, None);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! One line of the ledger, and the names of those who hold one.
+
+use std::fmt;
+
+use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::link::{Cap, Launch};
+use highwater_common::units::Bytes;
+
+use super::{crowds, roomy};
+
+/// The processes that have one cap: a step of a `pipe`, or all of any other attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepId {
+    pub attempt: AttemptId,
+    /// From 0.
+    pub position: usize,
+}
+
+/// The name of its cgroup.
+impl fmt::Display for StepId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.position {
+            0 => write!(f, "{}", self.attempt),
+            position => write!(f, "{}-step-{}", self.attempt, position + 1),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Holder {
+    Step(StepId),
+    /// A run's folder in memory.
+    Scratch(RunId),
+}
+
+impl Holder {
+    pub fn step(self) -> Option<StepId> {
+        match self {
+            Self::Step(step) => Some(step),
+            Self::Scratch(_) => None,
+        }
+    }
+
+    pub fn attempt(self) -> Option<AttemptId> {
+        self.step().map(|step| step.attempt)
+    }
+}
+
+impl From<StepId> for Holder {
+    fn from(step: StepId) -> Self {
+        Self::Step(step)
+    }
+}
+
+/// Its first step, which is the only one unless it is a `pipe`.
+impl From<AttemptId> for Holder {
+    fn from(attempt: AttemptId) -> Self {
+        Self::Step(StepId { attempt, position: 0 })
+    }
+}
+
+/// The attempts of a run, or of one of its stages, on this node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupId {
+    run: RunId,
+    stage: Option<u32>,
+    /// Its attempts compete for its cap.
+    pub shared: bool,
+}
+
+impl GroupId {
+    pub fn of(launch: &Launch) -> Self {
+        let shared = matches!(launch.pipe.first().map_or(launch.cap, |step| step.cap), Cap::Shared { .. });
+        Self { run: launch.attempt.run, stage: launch.group.stage, shared }
+    }
+
+    /// The group in which its run's scratch counts, which is never one that competes.
+    pub(super) fn for_scratch(self) -> Self {
+        if self.shared { Self { stage: None, shared: false, ..self } } else { self }
+    }
+}
+
+/// The name of its cgroup.
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", if self.shared { "shared" } else { "run" }, self.run)?;
+        self.stage.map_or(Ok(()), |stage| write!(f, "-stage-{stage}"))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub holder: Holder,
+    pub group: GroupId,
+    pub reservation: Bytes,
+    /// What it is sure of. Under a shared cap, it is sure of it only together with its group.
+    pub committed: Bytes,
+    pub cap: Bytes,
+    pub used: Bytes,
+    /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
+    pub(super) ceiling: Bytes,
+    pub(super) learned: bool,
+    pub(super) hunger: u8,
+}
+
+impl Entry {
+    /// One that does not borrow, and has no cap yet.
+    pub(super) fn fixed(holder: Holder, group: GroupId, size: Bytes) -> Self {
+        Self {
+            holder,
+            group,
+            reservation: size,
+            committed: size,
+            cap: Bytes::ZERO,
+            used: Bytes::ZERO,
+            ceiling: size,
+            learned: false,
+            hunger: 0,
+        }
+    }
+
+    pub fn headroom(&self) -> Bytes {
+        self.cap - self.used
+    }
+
+    pub(super) fn loan(&self) -> Bytes {
+        self.cap - self.committed
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.committed < self.ceiling
+    }
+
+    /// Lets the reservation follow use. Says whether the commitment grew.
+    pub(super) fn follow_use(&mut self) -> bool {
+        if !self.learned {
+            return false;
+        }
+        let grows = crowds(self.used, self.committed) && self.committed < self.cap;
+        if grows {
+            self.committed = roomy(self.used).min(self.cap);
+            self.reservation = self.reservation.max(self.committed);
+        }
+        grows
+    }
+}
