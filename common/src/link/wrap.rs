@@ -47,8 +47,11 @@ pub fn part_file(folder: &str, part: u32) -> String {
 /// except that the outputs are absent, and the inputs that are sampled are shorter.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
-    /// Each lies inside the working directory, and must exist in the stand-in after a success.
+    /// Each lies inside the working directory.
     pub outputs: Vec<String>,
+    /// Whether this command fails if it leaves an output missing from the stand-in. Of the steps of a `pipe`,
+    /// only the last does.
+    pub checks_outputs: bool,
     pub sample: Option<Sample>,
 }
 
