@@ -20,7 +20,12 @@ use crate::failure::Failure;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    // Before anything else, so that the launcher stays small.
+    // Before anything else, so that the wrapper and the launcher stay small.
+    if let [_, word, rest @ ..] = &arguments[..]
+        && word == highwater_agent::WRAPPER
+    {
+        return highwater_agent::wrapper_main(rest);
+    }
     if let [_, word, argument] = &arguments[..]
         && word == daemon::LAUNCHER
     {

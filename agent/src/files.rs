@@ -88,8 +88,10 @@ fn modified_ns(metadata: &fs::Metadata) -> i64 {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;
+    use std::time::{Duration, UNIX_EPOCH};
 
     use super::*;
+    use crate::fixtures::tree;
 
     #[test]
     fn a_directory_is_summed_through_links_to_files_but_not_round_a_loop() {
@@ -102,5 +104,35 @@ mod tests {
         symlink("../..", data.join("deep/loop")).unwrap();
         symlink("nowhere", data.join("broken")).unwrap();
         assert_eq!(facts(&data).unwrap().size, Bytes(120));
+    }
+
+    fn set_time(path: &Path, seconds: u64) {
+        fs::File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    }
+
+    #[test]
+    fn the_digest_shows_changes_that_leave_the_total_size_and_newest_time_alone() {
+        for input in [Input::from("d"), Input::Glob { glob: "d/*".into() }] {
+            let digest = |files: [(&str, &str, u64); 2]| {
+                let root = tree(&files.map(|(name, content, _)| (name, content)));
+                files.iter().for_each(|(name, _, time)| set_time(&root.path().join(name), *time));
+                look(root.path(), &input).unwrap().0.digest
+            };
+            let first = digest([("d/a", "1", 5), ("d/b", "22", 9)]);
+            assert_eq!(first, digest([("d/b", "22", 9), ("d/a", "1", 5)]));
+            assert_ne!(first, digest([("d/c", "1", 5), ("d/b", "22", 9)]));
+            assert_ne!(first, digest([("d/a", "22", 5), ("d/b", "1", 9)]));
+            assert_ne!(first, digest([("d/a", "1", 6), ("d/b", "22", 9)]));
+        }
+    }
+
+    #[test]
+    fn a_glob_has_the_facts_that_stored_results_hold_and_must_match() {
+        let root = tree(&[("a", "123")]);
+        set_time(&root.path().join("a"), 7);
+        let look = |glob: &str| look(root.path(), &Input::Glob { glob: glob.into() });
+        let facts = FileFacts { size: Bytes(3), modified_ns: 7_000_000_000, digest: 3_915_991_448_306_008_307 };
+        assert_eq!(look("*").unwrap(), (facts, vec!["a".into()]));
+        assert_eq!(look("b*").unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

@@ -38,3 +38,4 @@ pub use link::{HttpLink, Link, LinkError};
 pub use listing::list;
 pub use service::{Agent, AgentError};
 pub use state_dir::StateDirError;
+pub use wrapper::{WRAPPER, wrapper_main};

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Probed, Stamp};
+use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Stamp};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -18,10 +18,11 @@ use crate::config::{Config, EnforcementChoice};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
+use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
-use crate::{logs, probing, proc};
+use crate::{logs, proc};
 
 /// One that is parked, one that replaces it, and one whose answer is on its way. Further news waits.
 const MOST_EXCHANGES: usize = 3;
@@ -85,7 +86,7 @@ pub struct Agent<L> {
     launcher: Connection,
     reconciler: Reconciler,
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
-    probes: JoinSet<Vec<Probed>>,
+    prober: Prober,
     background: JoinSet<()>,
     /// Why it is not in touch with the coordinator, if it is not.
     trouble: Option<String>,
@@ -133,12 +134,12 @@ impl<L: Link> Agent<L> {
         let (launcher, snapshot) = origin.connect().await?;
         Ok(Self {
             _lock: lock,
+            prober: Prober::new(origin.state.clone(), origin.config.task_user.clone()),
             origin,
             link: Arc::new(link),
             launcher,
             reconciler: Reconciler::new(identity, snapshot),
             exchanges: JoinSet::new(),
-            probes: JoinSet::new(),
             background,
             trouble: Some("the coordinator has not answered yet".into()),
             questions,
@@ -189,7 +190,9 @@ impl<L: Link> Agent<L> {
                     Ok((_, Err(error))) => self.on_failure(error)?,
                     Err(error) => self.on_failure(LinkError::Unreachable(error.to_string()))?,
                 },
-                Some(probed) = self.probes.join_next() => self.reconciler.on_probed(probed.unwrap_or_default()),
+                Some(probed) = self.prober.next_batch(), if !self.reconciler.has_probed() => {
+                    self.reconciler.on_probed(probed);
+                }
                 Some(reply) = self.questions.recv() => {
                     _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
                 }
@@ -229,12 +232,7 @@ impl<L: Link> Agent<L> {
         (self.accepted, self.pause, self.paused_until) = (true, FIRST_PAUSE, None);
         let work = self.reconciler.on_orders(answered, orders);
         self.command(work.commands);
-        if !work.probes.is_empty() {
-            let (state, user) = (self.origin.state.clone(), self.origin.config.task_user.clone());
-            self.probes.spawn_blocking(move || {
-                work.probes.iter().map(|probe| probing::answer(&state, probe, user.as_deref())).collect()
-            });
-        }
+        self.prober.ask(work.probes.into());
         for request in work.logs {
             self.background.spawn(send_log(self.link.clone(), self.origin.state.clone(), request));
         }

@@ -210,6 +210,11 @@ impl Reconciler {
         self.probed.extend(probed);
     }
 
+    /// Whether answers to probes await the next report.
+    pub fn has_probed(&self) -> bool {
+        !self.probed.is_empty()
+    }
+
     /// Whether a report is due although another is still unanswered.
     pub fn has_news(&self) -> bool {
         self.changed || !self.unsent.is_empty() || !self.probed.is_empty()

@@ -1,13 +1,124 @@
 //! Puts a [`Wrap`] around a command. It is a mode of the binary that runs inside the attempt, as its user.
+//!
+//! It becomes the command where nothing is left to do afterwards. Otherwise it stays as the command's parent,
+//! and ends as the command did.
+
+mod apptainer;
+mod bubblewrap;
+mod child;
+mod container;
+mod cuts;
+mod feed;
+mod sandbox;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, ExitCode};
 
 use highwater_common::link::Wrap;
 use highwater_common::text::OsText;
 
+use self::feed::Feeder;
+
 /// The first argument of the binary in this mode.
 pub const WRAPPER: &str = "wrapper";
+/// The exit status for a failure that is not the command's. A shell uses the next two.
+const OWN_FAILURE: u8 = 125;
 
 /// What to start in place of `argv`, in the task's working directory and with its environment.
 pub fn command(wrap: &Wrap, argv: Vec<OsText>) -> Vec<OsText> {
     let wrap = serde_json::to_string(wrap).expect("a wrap holds only text and numbers");
     ["/proc/self/exe".into(), WRAPPER.into(), wrap.into()].into_iter().chain(argv).collect()
+}
+
+/// The whole life of a wrapper. `arguments` are those after [`WRAPPER`].
+pub fn wrapper_main(arguments: &[OsString]) -> ExitCode {
+    // It would be listed as `exe`.
+    _ = nix::sys::prctl::set_name(c"highwater");
+    let outcome = match arguments.first().map(|wrap| serde_json::from_slice(wrap.as_encoded_bytes())) {
+        Some(Ok(wrap)) => run(&wrap, &arguments[1..]),
+        _ => Err(Failure::new("this mode is only for an agent to start")),
+    };
+    outcome.unwrap_or_else(|Failure { message, status }| {
+        eprintln!("highwater: {message}");
+        ExitCode::from(status)
+    })
+}
+
+/// It goes into the attempt's log.
+#[derive(Debug)]
+struct Failure {
+    message: String,
+    status: u8,
+}
+
+impl Failure {
+    fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), status: OWN_FAILURE }
+    }
+}
+
+/// Words a failure as `cannot read big.txt: Permission denied`.
+fn cannot(verb: &str, subject: impl Display) -> impl FnOnce(io::Error) -> Failure {
+    move |error| Failure::new(format!("cannot {verb} {subject}: {error}"))
+}
+
+fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
+    let workdir = std::env::current_dir().map_err(cannot("find", "the working directory"))?;
+    let stand_in = wrap.sandbox.as_ref().map(|it| sandbox::enter(it, wrap.stdout.as_deref(), &workdir));
+    let stand_in = stand_in.transpose()?;
+    // All that can be refused comes before the output is emptied.
+    let feeder = wrap.stdin.as_ref().map(Feeder::open).transpose()?;
+    let command = match (argv, &wrap.container) {
+        ([], _) => None,
+        (_, Some(container)) => Some(container::command(container, &workdir, stand_in.as_deref(), argv)?),
+        ([program, arguments @ ..], None) => {
+            let mut command = Command::new(program);
+            command.args(arguments);
+            Some(command)
+        }
+    };
+    let stdout = wrap.stdout.as_deref().map(|path| create(path).map_err(cannot("write", path))).transpose()?;
+    let to_check = wrap.sandbox.as_ref().filter(|sandbox| sandbox.checks_outputs);
+
+    match (command, &feeder, stdout) {
+        (None, Some(feeder), Some(stdout)) => feeder.copy_to(stdout)?,
+        (None, ..) => return Err(Failure::new("the command is empty")),
+        (Some(mut command), _, stdout) => {
+            command.envs(stand_in.iter().map(|folder| ("PWD", folder)));
+            stdout.into_iter().for_each(|file| _ = command.stdout(file));
+            if feeder.is_none() && to_check.is_none() {
+                return Err(child::replace_with(command));
+            }
+            let status = child::supervise(command, feeder.clone())?;
+            // An attempt that was told to end does not count, and the next one needs the parts.
+            if !status.success() || child::was_told_to_end() {
+                return Ok(child::end_as(status));
+            }
+        }
+    }
+    to_check.into_iter().try_for_each(sandbox::check_outputs)?;
+    feeder.iter().try_for_each(Feeder::finish)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn create(path: &str) -> io::Result<File> {
+    Path::new(path).parent().into_iter().try_for_each(fs::create_dir_all)?;
+    File::create(path)
+}
+
+/// Without `.`, and with each `..` taken back where it can be. It does not look at any file.
+fn tidied(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match (part, tidy.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => _ = tidy.pop(),
+            _ => tidy.push(part),
+        }
+    }
+    tidy
 }

@@ -1,0 +1,81 @@
+//! The command line that runs a task in an Apptainer image.
+
+use std::env;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::container::View;
+use super::{Failure, cannot};
+use crate::proc;
+
+/// What Apptainer adds to the end of the image's own `PATH`.
+const PATH_TAIL: &str = "APPTAINERENV_APPEND_PATH";
+
+/// All but the task's own arguments.
+pub fn command(mut apptainer: Command, image: &str, workdir: &Path, view: &View) -> Result<Command, Failure> {
+    let image = match fs::canonicalize(workdir.join(image)) {
+        Ok(file) => file,
+        Err(_) if is_uri(image) => image.into(),
+        Err(error) => return Err(cannot("find the container image", workdir.join(image).display())(error)),
+    };
+    apptainer.args(["--quiet", "exec", "--no-eval", "--no-mount", "home,tmp,cwd", "--pwd"]).arg(&view.start);
+    for path in &view.shared {
+        apptainer.arg("--mount").arg(mount(path));
+    }
+    // It would set `HOME` from the user database. To it, a colon separates two paths.
+    if let Some(home) = env::var("HOME").ok().filter(|home| home.starts_with('/') && !home.contains(':')) {
+        apptainer.args(["--home", &home]);
+    }
+    apptainer.args(view.has_gpus.then_some("--nv")).args(is_limited_root().then_some("--userns")).arg(image);
+    if env::var_os(PATH_TAIL).is_none() {
+        apptainer.envs(env::var_os("PATH").map(|path| (PATH_TAIL, path)));
+    }
+    Ok(apptainer)
+}
+
+/// Such as `docker://debian:12` or `oci-archive:tools.tar`.
+fn is_uri(image: &str) -> bool {
+    image.split_once(':').is_some_and(|(scheme, _)| {
+        scheme.starts_with(|first: char| first.is_ascii_lowercase())
+            && scheme.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-')
+    })
+}
+
+/// A row of CSV. `--bind` has no way to write a comma or a colon.
+fn mount(path: &Path) -> String {
+    let path = path.to_string_lossy().replace('"', "\"\"");
+    format!("type=bind,\"source={path}\",\"destination={path}\"")
+}
+
+/// For root, Apptainer asks for every capability, and stops if one is lacking, as is usual in a container or a
+/// hardened unit. Such a root runs it as any other user does.
+fn is_limited_root() -> bool {
+    let last = fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok().and_then(|text| text.trim().parse().ok());
+    nix::unistd::geteuid().is_root() && last.is_some_and(|last: u32| proc::own_capabilities().trailing_ones() <= last)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arguments(image: &str, has_gpus: bool) -> Result<Vec<String>, Failure> {
+        let view = View { shared: Vec::new(), start: "/w".into(), has_gpus };
+        let command = command(Command::new("apptainer"), image, Path::new("/w"), &view)?;
+        Ok(command.get_args().map(|word| word.display().to_string()).collect())
+    }
+
+    #[test]
+    fn a_uri_is_left_to_apptainer_but_a_missing_file_is_refused() {
+        assert_eq!(arguments("oci-archive:tools.tar", false).unwrap().pop().unwrap(), "oci-archive:tools.tar");
+        for image in ["tools.sif", "images/tools:1.sif", "--nv:"] {
+            assert!(arguments(image, false).unwrap_err().message.contains(&format!("image /w/{image}")));
+        }
+    }
+
+    #[test]
+    fn the_gpu_driver_is_asked_for_only_with_a_gpu() {
+        let asks = |has_gpus| arguments("oci:tools", has_gpus).unwrap().contains(&"--nv".to_owned());
+        assert_eq!((asks(true), asks(false)), (true, false));
+    }
+}

@@ -1,0 +1,123 @@
+//! The command line that runs a task with a folder as its root.
+//!
+//! The folder is never written to, so it cannot be given mount points. The root is bubblewrap's own empty one,
+//! and the folder's entries are mounted in that, one by one along the way to each mount point that is lacking.
+
+use std::env;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::process::Command;
+
+use super::container::{View, search_path};
+use super::{Failure, cannot};
+
+/// The node's own take the place of the root's, so that names resolve.
+const NETWORK_FILES: [&str; 2] = ["etc/hosts", "etc/resolv.conf"];
+/// As many as the kernel follows.
+const MOST_LINKS: usize = 40;
+
+/// Something of the node's, and its place in the root, as a relative path without links.
+struct Mount {
+    option: &'static str,
+    source: Option<PathBuf>,
+    place: PathBuf,
+}
+
+/// All but the task's own arguments.
+pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, Failure> {
+    let mounts = mounts(root, view);
+    let laid_out = lay_out(&mut bwrap, root, Path::new(""), &mounts);
+    laid_out.map_err(cannot("read the container's root folder", root.display()))?;
+    for Mount { option, source, place } in mounts {
+        bwrap.arg(option).args(source).arg(Path::new("/").join(place));
+    }
+    bwrap.args(["--remount-ro", "/", "--chdir"]).arg(&view.start);
+    bwrap.args(["--setenv", "PATH"]).arg(env::join_paths(search_path()).unwrap_or_default());
+    // The C library drops this one where bubblewrap is setuid.
+    if let Some(folder) = env::var_os("TMPDIR") {
+        bwrap.args(["--setenv", "TMPDIR"]).arg(folder);
+    }
+    bwrap.arg("--");
+    Ok(bwrap)
+}
+
+fn mounts(root: &Path, view: &View) -> Vec<Mount> {
+    let fresh = |option, place: &str| Mount { option, source: None, place: place.into() };
+    let same = |option, path: &Path| Mount { option, source: Some(path.into()), place: resolve(root, path) };
+    let mut mounts =
+        vec![fresh("--dev", "dev"), fresh("--proc", "proc"), same("--ro-bind-try", Path::new("/sys"))];
+    let network_files = NETWORK_FILES.iter().filter(|file| root.join(file).symlink_metadata().is_ok());
+    mounts.extend(network_files.map(|file| same("--ro-bind-try", &Path::new("/").join(file))));
+    if view.has_gpus {
+        let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
+        let gpus = devices.filter(|device| device.file_name().as_encoded_bytes().starts_with(b"nvidia"));
+        mounts.extend(gpus.map(|device| same("--dev-bind", &device.path())));
+    }
+    mounts.extend(view.shared.iter().map(|path| match path.strip_prefix("/dev") {
+        Ok(rest) => Mount { option: "--dev-bind", source: Some(path.clone()), place: Path::new("dev").join(rest) },
+        Err(_) => same("--bind", path),
+    }));
+    mounts
+}
+
+/// Where a path leads for a process whose root is `root`.
+fn resolve(root: &Path, path: &Path) -> PathBuf {
+    let (mut place, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return place };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::RootDir => place.clear(),
+            Component::ParentDir => _ = place.pop(),
+            Component::Normal(name) => match fs::read_link(root.join(&place).join(name)) {
+                Ok(target) if links < MOST_LINKS => (after, links) = (target.join(after), links + 1),
+                _ => place.push(name),
+            },
+            _ => {}
+        }
+        rest = after;
+    }
+}
+
+/// Adds the entries of one folder of the root.
+fn lay_out(bwrap: &mut Command, root: &Path, folder: &Path, mounts: &[Mount]) -> io::Result<()> {
+    for entry in fs::read_dir(root.join(folder))? {
+        let entry = entry?;
+        let (place, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+        let inside = Path::new("/").join(&place);
+        let lacks_point = |mount: &Mount| mount.place.starts_with(&place) && !root.join(&mount.place).exists();
+        if mounts.iter().any(|mount| mount.place == place) {
+            continue;
+        } else if kind.is_symlink() {
+            bwrap.arg("--symlink").arg(fs::read_link(entry.path())?).arg(inside);
+        } else if kind.is_dir() && mounts.iter().any(lacks_point) {
+            lay_out(bwrap, root, &place, mounts)?;
+        } else {
+            bwrap.arg("--ro-bind").arg(entry.path()).arg(inside);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+    use crate::fixtures::tree;
+
+    #[test]
+    fn links_are_followed_within_the_root_and_never_out_of_it() {
+        let root = tree(&[("usr/lib/libc", "")]);
+        for (link, target) in [("lib", "usr/lib"), ("usr/home", "/var/home"), ("up", "../../.."), ("o", "o")] {
+            symlink(target, root.path().join(link)).unwrap();
+        }
+        for (path, place) in
+            [("/lib/x", "usr/lib/x"), ("/usr/home/me", "var/home/me"), ("/up/lib", "usr/lib"), ("/o/x", "o/x")]
+        {
+            assert_eq!(resolve(root.path(), Path::new(path)), Path::new(place));
+        }
+    }
+}

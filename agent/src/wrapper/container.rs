@@ -1,0 +1,92 @@
+//! What a container shows of the node, whichever program makes it.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use highwater_common::workflow::{Container, Root};
+use nix::unistd::{AccessFlags, access};
+
+use super::{Failure, apptainer, bubblewrap, cannot, tidied};
+
+pub struct View {
+    /// Absolute paths that are the same inside as outside. None lies within another.
+    pub shared: Vec<PathBuf>,
+    /// Where the command starts.
+    pub start: PathBuf,
+    pub has_gpus: bool,
+}
+
+/// The command that runs `argv` in the container. Relative paths start from the real working directory.
+pub fn command(
+    container: &Container,
+    workdir: &Path,
+    stand_in: Option<&Path>,
+    argv: &[OsString],
+) -> Result<Command, Failure> {
+    let own = ["PWD", "TMPDIR", "HIGHWATER_TASK_SCRATCH"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let own = own.chain(["/tmp".into(), workdir.into()]).filter(|path| path.is_absolute() && path.exists());
+    let mut paths = Vec::new();
+    for path in own.chain(container.binds.iter().map(|bind| workdir.join(bind))) {
+        // A link is of no use without what it leads to.
+        paths.push(fs::canonicalize(&path).map_err(cannot("give the container", path.display()))?);
+        paths.extend(Some(tidied(&path)).filter(|path| path.exists()));
+    }
+    let view = View {
+        shared: outermost(paths),
+        start: stand_in.unwrap_or(workdir).into(),
+        has_gpus: env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|devices| !devices.is_empty()),
+    };
+    if view.shared == [Path::new("/")] {
+        return Err(Failure::new(
+            "the node's / would hide all of the container. Use another folder as `workdir` and in `binds`",
+        ));
+    }
+    let mut command = match &container.root {
+        Root::Image(image) => apptainer::command(find("apptainer", "Apptainer")?, image, workdir, &view)?,
+        Root::Folder(root) => bubblewrap::command(find("bwrap", "bubblewrap")?, &workdir.join(root), &view)?,
+    };
+    command.args(argv);
+    Ok(command)
+}
+
+fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.sort();
+    paths.dedup_by(|inner, outer| inner.starts_with(outer));
+    paths
+}
+
+/// The task's own `PATH`, and then the usual places, since that one may be meant for the inside.
+pub fn search_path() -> Vec<PathBuf> {
+    let mut folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+    for usual in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
+        if !folders.iter().any(|folder| folder == Path::new(usual)) {
+            folders.push(usual.into());
+        }
+    }
+    folders
+}
+
+fn find(program: &str, package: &str) -> Result<Command, Failure> {
+    let mut candidates = search_path().into_iter().map(|folder| folder.join(program));
+    let found = candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
+    found.map(Command::new).ok_or_else(|| Failure {
+        message: format!(
+            "this container needs `{program}`, which is not on the task's PATH. Install {package} on this node"
+        ),
+        status: 127,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_within_another_is_not_shared_again() {
+        let paths = ["/a/b/c", "/a/b-c", "/tmp", "/a/b", "/a/b/d", "/tmp"].map(PathBuf::from);
+        assert_eq!(outermost(paths.into()), ["/a/b", "/a/b-c", "/tmp"].map(PathBuf::from));
+    }
+}

@@ -1,0 +1,136 @@
+//! Gives a command a segment of a file, or the parts of a `split`, without passing the bytes through this process.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, ErrorKind, PipeWriter, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use highwater_common::link::{Feed, part_file};
+use nix::fcntl::{FcntlArg, fcntl};
+
+use super::{Failure, cannot, cuts};
+
+/// Four times the usual. A user whose pipes hold over 64 MiB in all gets only tiny new ones.
+const PIPE_BYTES: i32 = 256 << 10;
+pub const SCAN_BYTES: usize = 64 << 10;
+
+/// A range of a file, which must keep its size.
+#[derive(Clone, Debug)]
+struct Piece {
+    path: String,
+    size: u64,
+    range: Range<u64>,
+}
+
+impl Piece {
+    fn open(&self) -> Result<File, Failure> {
+        let mut file = File::open(&self.path).map_err(cannot("read", &self.path))?;
+        let (before, now) = (self.size, file.metadata().map_err(cannot("read", &self.path))?);
+        if !now.is_file() {
+            return Err(Failure::new(format!("{} cannot be split, as it is not a plain file", self.path)));
+        } else if now.len() != before {
+            return Err(Failure::new(format!(
+                "{} has changed from {before} to {} bytes since it was split. Run this after whatever writes it",
+                self.path,
+                now.len()
+            )));
+        }
+        file.seek(SeekFrom::Start(self.range.start)).map_err(cannot("read", &self.path))?;
+        Ok(file)
+    }
+
+    fn length(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    fn check_moved(&self, moved: u64) -> Result<(), Failure> {
+        let ended_early = || Failure::new(format!("{} became shorter while it was read", self.path));
+        (moved == self.length()).then_some(()).ok_or_else(ended_early)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Feeder {
+    pieces: Vec<Piece>,
+    /// Where the pieces are parts, which go after a success.
+    folder: Option<String>,
+}
+
+impl Feeder {
+    /// Finds out that all is there, and where the segment lies.
+    pub fn open(feed: &Feed) -> Result<Self, Failure> {
+        match feed {
+            Feed::Segment { path, size, part, parts, by } => {
+                let whole = Piece { path: path.clone(), size: size.0, range: 0..size.0 };
+                let mut text = BufReader::with_capacity(SCAN_BYTES, whole.open()?);
+                let range = cuts::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
+                Ok(Self { pieces: vec![Piece { range, ..whole }], folder: None })
+            }
+            Feed::Parts { folder, parts } => {
+                let piece = |part| {
+                    let path = part_file(folder, part);
+                    let size = fs::metadata(&path).map_err(cannot("join the part", &path))?.len();
+                    Ok(Piece { path, size, range: 0..size })
+                };
+                Ok(Self { pieces: (0..*parts).map(piece).collect::<Result<_, _>>()?, folder: Some(folder.clone()) })
+            }
+        }
+    }
+
+    /// A command may stop reading when it likes.
+    pub fn pour_into(&self, pipe: &PipeWriter) -> Result<(), Failure> {
+        _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+        for piece in &self.pieces {
+            match splice(&piece.open()?, piece.length(), pipe) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
+                moved => piece.check_moved(moved.map_err(cannot("read", &piece.path))?)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Between files the standard library uses `copy_file_range`, which shares blocks where it can.
+    pub fn copy_to(&self, mut output: File) -> Result<(), Failure> {
+        self.pieces.iter().try_for_each(|piece| {
+            let moved = io::copy(&mut piece.open()?.take(piece.length()), &mut output);
+            piece.check_moved(moved.map_err(cannot("join the part", &piece.path))?)
+        })?;
+        // A network file system may tell of a full disk only now, and the parts must then stay.
+        nix::unistd::close(output).map_err(io::Error::from).map_err(cannot("write", "the joined parts"))
+    }
+
+    /// After a success: removes parts, or makes sure that a file that was split has not changed meanwhile.
+    pub fn finish(&self) -> Result<(), Failure> {
+        let Some(folder) = &self.folder else {
+            return self.pieces.iter().try_for_each(|piece| piece.open().map(drop));
+        };
+        // The output is whole, so what cannot be removed is no reason to fail.
+        self.pieces.iter().for_each(|piece| _ = fs::remove_file(&piece.path));
+        _ = fs::remove_dir(folder);
+        Ok(())
+    }
+}
+
+/// Lends the pipe the file's own pages, from its present position. Gives the number of bytes, which is less than
+/// `length` only if the file ends.
+fn splice(file: &File, length: u64, mut pipe: &PipeWriter) -> io::Result<u64> {
+    let mut moved = 0;
+    while moved < length {
+        let most = usize::try_from((length - moved).min(1 << 30)).unwrap_or(SCAN_BYTES);
+        // SAFETY: it takes two open descriptors, and no pointer.
+        let count =
+            unsafe { libc::splice(file.as_raw_fd(), ptr::null_mut(), pipe.as_raw_fd(), ptr::null_mut(), most, 0) };
+        match u64::try_from(count).map_err(|_| io::Error::last_os_error()) {
+            Ok(0) => break,
+            Ok(count) => moved += count,
+            // Not every file system can.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                return Ok(moved + io::copy(&mut file.take(length - moved), &mut pipe)?);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(moved)
+}
