@@ -131,7 +131,8 @@ mod tests {
         let root = tree(&[("a", "123")]);
         set_time(&root.path().join("a"), 7);
         let look = |glob: &str| look(root.path(), &Input::Glob { glob: glob.into() });
-        let facts = FileFacts { size: Bytes(3), modified_ns: 7_000_000_000, digest: 3_915_991_448_306_008_307 };
+        let facts =
+            FileFacts { size: Bytes(3), modified_ns: 7_000_000_000, digest: 3_915_991_448_306_008_307 };
         assert_eq!(look("*").unwrap(), (facts, vec!["a".into()]));
         assert_eq!(look("b*").unwrap_err().kind(), io::ErrorKind::NotFound);
     }

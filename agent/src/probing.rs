@@ -9,8 +9,8 @@ use highwater_common::workflow::{Listing, Source};
 use tokio::task::JoinSet;
 
 use crate::account::{Account, acting_as};
-use crate::listing::{self, MOST_SENT};
 use crate::files;
+use crate::listing::{self, MOST_SENT};
 use crate::state_dir::StateDir;
 
 /// A batch of answers is closed once its listings come to this. With the last one it still fits in a report.
@@ -71,13 +71,17 @@ fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed
 }
 
 /// The listings of one probe travel together, so they share one limit.
-fn list_all(sources: &[Source], list: impl Fn(&Source) -> Result<Listing, String>) -> Vec<Result<Listing, String>> {
+fn list_all(
+    sources: &[Source],
+    list: impl Fn(&Source) -> Result<Listing, String>,
+) -> Vec<Result<Listing, String>> {
     let mut total = Bytes::ZERO;
     let within_limit = |source| {
         let listing = list(source)?;
         total += listing::size(&listing);
         let (Source::Glob(name) | Source::Lines(name) | Source::Sheet { path: name, .. }) = source;
-        let fault = || format!("{name} brings the items of its `foreach` to more than {MOST_SENT}. Divide it");
+        let fault =
+            || format!("{name} brings the items of its `foreach` to more than {MOST_SENT}. Divide it");
         (total <= MOST_SENT).then_some(listing).ok_or_else(fault)
     };
     sources.iter().map(within_limit).collect()
@@ -113,7 +117,8 @@ mod tests {
 
     #[test]
     fn the_axes_of_one_foreach_share_the_limit() {
-        let large = |_: &Source| Ok(Listing { columns: Vec::new(), rows: vec![vec!["\x01".repeat(5 << 20)]] });
+        let large =
+            |_: &Source| Ok(Listing { columns: Vec::new(), rows: vec![vec!["\x01".repeat(5 << 20)]] });
         let listings = list_all(&["a", "b"].map(|name| Source::Lines(name.into())), large);
         assert!(listings[0].is_ok());
         assert!(listings[1].as_ref().is_err_and(|fault| fault.starts_with("b brings the items")));

@@ -139,8 +139,9 @@ impl Walk<'_> {
             _ => return Ok(()),
         }
         let refuse = |cause: String| io::Error::new(ErrorKind::InvalidData, cause);
-        let mut path = (path.into_os_string().into_string())
-            .map_err(|name| refuse(format!("it matches {name:?}, whose name is not UTF-8. Rename that file")))?;
+        let mut path = (path.into_os_string().into_string()).map_err(|name| {
+            refuse(format!("it matches {name:?}, whose name is not UTF-8. Rename that file"))
+        })?;
         if self.only_folders && !path.ends_with('/') {
             path.push('/');
         }

@@ -111,7 +111,9 @@ impl Reading<'_> {
     fn header_at(&self, top: usize) -> Result<usize, (usize, usize)> {
         let row = &self.rows[top];
         let above = self.rows[..top].last().filter(|above| above.starts_with_hash());
-        if let Some(above) = above.filter(|above| (row.cells.len()..=row.written).contains(&above.cells.len())) {
+        if let Some(above) =
+            above.filter(|above| (row.cells.len()..=row.written).contains(&above.cells.len()))
+        {
             // `#sample`, or `#` alone, is a heading. `# Made by Ann, in May` may be anything.
             let is_heading = !above.cells[0].contains(' ') && !above.cells[0].starts_with("##");
             match above.cells.len() {
@@ -122,7 +124,9 @@ impl Reading<'_> {
         }
         match &self.rows[top..] {
             // In one column, a title looks just like a header with a gap below it.
-            [_, next, third, ..] if row.filled() == 1 && next.line > row.line + 1 && third.line == next.line + 1 => {
+            [_, next, third, ..]
+                if row.filled() == 1 && next.line > row.line + 1 && third.line == next.line + 1 =>
+            {
                 Err((row.line, next.line))
             }
             _ => Ok(row.line),

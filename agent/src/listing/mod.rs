@@ -53,7 +53,9 @@ impl Rows {
         if self.rows.len() > MAX_ITEMS {
             Err(format!("has more than {MAX_ITEMS} items, the most that a `foreach` takes. Divide it"))
         } else if self.size > MOST_SENT {
-            Err(format!("has items that come to more than {MOST_SENT} as JSON. Divide it, or drop unused columns"))
+            Err(format!(
+                "has items that come to more than {MOST_SENT} as JSON. Divide it, or drop unused columns"
+            ))
         } else {
             Ok(())
         }

@@ -21,9 +21,12 @@ pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, 
     let no_header = || "has no header. Its first row must name the columns".to_owned();
     let found = header::find(text, &wanted)?.ok_or_else(no_header)?;
     let line_of = |row: &Result<Row, OpenQuote>| row.as_ref().map_or_else(|open| open.0, |row| row.line);
-    let mut rows = Reader::new(text, found.separator).skip_while(|row| line_of(row) < found.line).map(|row| {
-        row.map_err(|OpenQuote(line)| format!("has a quote on line {line} that is never closed. Close or remove it"))
-    });
+    let mut rows =
+        Reader::new(text, found.separator).skip_while(|row| line_of(row) < found.line).map(|row| {
+            row.map_err(|OpenQuote(line)| {
+                format!("has a quote on line {line} that is never closed. Close or remove it")
+            })
+        });
     let header = rows.next().ok_or_else(no_header)??;
     let mut columns = columns(&header)?;
     if let Some(missing) = wanted.iter().find(|name| !columns.iter().any(|(known, _)| known == *name)) {
@@ -42,7 +45,9 @@ pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, 
         let value = |(_, position): &Column| row.cells.get(*position).cloned().unwrap_or_default();
         let (name, line, key) = (&columns[0].0, row.line, value(&columns[0]));
         if key.is_empty() {
-            return Err(format!("has no `{name}` on line {line}. Fill it in, or choose another column as `key`"));
+            return Err(format!(
+                "has no `{name}` on line {line}. Fill it in, or choose another column as `key`"
+            ));
         } else if let Some(first) = lines_of_keys.insert(key.clone(), line) {
             return Err(format!(
                 "has the `{name}` `{}` on both line {first} and line {line}. Choose a column whose values all \
@@ -65,7 +70,8 @@ fn columns(header: &Row) -> Result<Vec<Column>, String> {
     let mut positions = HashMap::new();
     for (name, position) in &columns {
         if let Some(first) = positions.insert(name, *position) {
-            let [first, second, name] = [&*header.cells[first], &header.cells[*position], name].map(shortened);
+            let [first, second, name] =
+                [&*header.cells[first], &header.cells[*position], name].map(shortened);
             return Err(format!(
                 "has the headings `{first}` and `{second}` on line {}, which both come to `{name}`. Rename one",
                 header.line
@@ -89,7 +95,8 @@ fn no_such_column(missing: &str, columns: &[Column], line: usize) -> String {
 /// A comment, or what Markdown puts round a table. `#12` and `#ff0000` are values.
 fn is_remark(row: &Row, header: &Row) -> bool {
     let is_alone = row.cells.len() == 1;
-    let is_rule = |cell: &str| cell.is_empty() || (cell.contains("--") && cell.chars().all(|c| "-:".contains(c)));
+    let is_rule =
+        |cell: &str| cell.is_empty() || (cell.contains("--") && cell.chars().all(|c| "-:".contains(c)));
     row.cells[0].starts_with("# ")
         || (is_alone && row.starts_with_hash() && row.written < header.cells.len())
         || (is_alone && row.cells[0] == "```")
@@ -101,7 +108,8 @@ fn check_shape(row: &Row, header: &Row, separator: char, is_guess: bool) -> Resu
     let (line, top) = (row.line, header.line);
     if row.cells.len() > header.cells.len() {
         let separator = if separator == '\t' { "a tab".into() } else { format!("`{separator}`") };
-        let hint = if is_guess { ". If the header is further down, name one of its columns as `key`" } else { "" };
+        let hint =
+            if is_guess { ". If the header is further down, name one of its columns as `key`" } else { "" };
         Err(format!(
             "has {} cells on line {line}, but its header, on line {top}, has {}. Give each column a heading, and \
              put a value with {separator} in double quotes{hint}",

@@ -54,7 +54,8 @@ fn a_sheet_gives_the_same_rows_however_it_was_saved_and_whether_or_not_its_key_i
         "#,id,dose\n1,010,\"1,5\"\n2,Zoë,\n",
         "```\n| id | dose |\n|---|--:|\n| 010 | 1,5 |\n| Zoë | |\n```\n",
     ];
-    let wide = [u16::to_le_bytes, u16::to_be_bytes].map(|unit| utf16("id\tdose\r\n010\t1,5\r\nZoë\t\r\n", unit));
+    let wide =
+        [u16::to_le_bytes, u16::to_be_bytes].map(|unit| utf16("id\tdose\r\n010\t1,5\r\nZoë\t\r\n", unit));
     for content in saved.iter().map(|text| text.as_bytes()).chain(wide.iter().map(Vec::as_slice)) {
         for names in [&[][..], &["id"], &["id", "dose"]] {
             let shown = String::from_utf8_lossy(content);
@@ -79,7 +80,8 @@ fn a_named_key_finds_a_header_that_its_shape_does_not_show() {
 
 #[test]
 fn values_stay_as_written() {
-    let content = "Sample ID,note\n#1,\"two\r\nlines\"\n1e3,\"say \"\"hi\"\"\"\n-x,\"5\" disk\nNA,$(id) 'a\"\n";
+    let content =
+        "Sample ID,note\n#1,\"two\r\nlines\"\n1e3,\"say \"\"hi\"\"\"\n-x,\"5\" disk\nNA,$(id) 'a\"\n";
     let expected = "sample_id|note / #1|two\nlines / 1e3|say \"hi\" / -x|\"5\" disk / NA|$(id) 'a\"";
     assert_eq!(sheet(content, &["sample_id"]), expected);
 }
@@ -98,7 +100,11 @@ fn one_column_may_hold_what_is_elsewhere_a_separator() {
 #[test]
 fn a_fault_in_a_sheet_is_named_with_its_line() {
     let cases: [(&[u8], &[&str], &str); 17] = [
-        (b"T\nid;bams\na;b\n", &["id", "bam"], "no column `bam`: its header, on line 2, has `id`, `bams`. Did you mean `bams`?"),
+        (
+            b"T\nid;bams\na;b\n",
+            &["id", "bam"],
+            "no column `bam`: its header, on line 2, has `id`, `bams`. Did you mean `bams`?",
+        ),
         (b"a,b\n1,2\n", &["sample"], "no column `sample`: its header, on line 1, has `a`, `b`. Add"),
         (b"id,Read 1,read-1\n", &[], "`Read 1` and `read-1` on line 1, which both come to `read_1`"),
         (b"id,x\n\n,1\n", &[], "no `id` on line 3"),
@@ -160,7 +166,8 @@ fn the_size_of_a_listing_is_never_below_that_of_its_rows_as_json() {
 
 #[test]
 fn a_glob_matches_as_in_a_shell() {
-    let files = ["a.txt", "B.txt", ".hidden.txt", "é.txt", "[x", "d/a.txt", "d/e/f.txt", "d/.git/g.txt", "d-2/h"];
+    let files =
+        ["a.txt", "B.txt", ".hidden.txt", "é.txt", "[x", "d/a.txt", "d/e/f.txt", "d/.git/g.txt", "d-2/h"];
     let root = tree(&[]);
     let workdir = root.path().join("odd [name]*");
     for file in files.map(|file| workdir.join(file)) {
@@ -192,7 +199,10 @@ fn a_glob_matches_as_in_a_shell() {
         assert_eq!(glob::expand(&workdir, pattern).unwrap().join(" "), expected, "{pattern}");
     }
     let absolute = format!("{}/odd*/a.txt", root.path().display());
-    assert_eq!(glob::expand(Path::new("/gone"), &absolute).unwrap(), [workdir.join("a.txt").to_str().unwrap()]);
+    assert_eq!(
+        glob::expand(Path::new("/gone"), &absolute).unwrap(),
+        [workdir.join("a.txt").to_str().unwrap()]
+    );
 }
 
 #[test]

@@ -29,7 +29,9 @@ pub fn read(path: &Path) -> Result<String, String> {
         return Err("is not a plain file".into());
     }
     let mut bytes = Vec::new();
-    if facts.len() > most.0 || file.take(most.0 + 1).read_to_end(&mut bytes).map_err(unreadable)? > MAX_LISTING_BYTES {
+    if facts.len() > most.0
+        || file.take(most.0 + 1).read_to_end(&mut bytes).map_err(unreadable)? > MAX_LISTING_BYTES
+    {
         return Err(format!("is larger than {most}, the most that a `foreach` reads. Divide it"));
     }
     decode(&bytes)

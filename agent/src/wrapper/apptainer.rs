@@ -51,8 +51,10 @@ fn mount(path: &Path) -> String {
 /// For root, Apptainer asks for every capability, and stops if one is lacking, as is usual in a container or a
 /// hardened unit. Such a root runs it as any other user does.
 fn is_limited_root() -> bool {
-    let last = fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok().and_then(|text| text.trim().parse().ok());
-    nix::unistd::geteuid().is_root() && last.is_some_and(|last: u32| proc::own_capabilities().trailing_ones() <= last)
+    let last =
+        fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok().and_then(|text| text.trim().parse().ok());
+    nix::unistd::geteuid().is_root()
+        && last.is_some_and(|last: u32| proc::own_capabilities().trailing_ones() <= last)
 }
 
 #[cfg(test)]
@@ -67,7 +69,10 @@ mod tests {
 
     #[test]
     fn a_uri_is_left_to_apptainer_but_a_missing_file_is_refused() {
-        assert_eq!(arguments("oci-archive:tools.tar", false).unwrap().pop().unwrap(), "oci-archive:tools.tar");
+        assert_eq!(
+            arguments("oci-archive:tools.tar", false).unwrap().pop().unwrap(),
+            "oci-archive:tools.tar"
+        );
         for image in ["tools.sif", "images/tools:1.sif", "--nv:"] {
             assert!(arguments(image, false).unwrap_err().message.contains(&format!("image /w/{image}")));
         }

@@ -55,7 +55,9 @@ fn mounts(root: &Path, view: &View) -> Vec<Mount> {
         mounts.extend(gpus.map(|device| same("--dev-bind", &device.path())));
     }
     mounts.extend(view.shared.iter().map(|path| match path.strip_prefix("/dev") {
-        Ok(rest) => Mount { option: "--dev-bind", source: Some(path.clone()), place: Path::new("dev").join(rest) },
+        Ok(rest) => {
+            Mount { option: "--dev-bind", source: Some(path.clone()), place: Path::new("dev").join(rest) }
+        }
         Err(_) => same("--bind", path),
     }));
     mounts
@@ -87,7 +89,8 @@ fn lay_out(bwrap: &mut Command, root: &Path, folder: &Path, mounts: &[Mount]) ->
         let entry = entry?;
         let (place, kind) = (folder.join(entry.file_name()), entry.file_type()?);
         let inside = Path::new("/").join(&place);
-        let lacks_point = |mount: &Mount| mount.place.starts_with(&place) && !root.join(&mount.place).exists();
+        let lacks_point =
+            |mount: &Mount| mount.place.starts_with(&place) && !root.join(&mount.place).exists();
         if mounts.iter().any(|mount| mount.place == place) {
             continue;
         } else if kind.is_symlink() {
@@ -111,12 +114,16 @@ mod tests {
     #[test]
     fn links_are_followed_within_the_root_and_never_out_of_it() {
         let root = tree(&[("usr/lib/libc", "")]);
-        for (link, target) in [("lib", "usr/lib"), ("usr/home", "/var/home"), ("up", "../../.."), ("o", "o")] {
+        for (link, target) in [("lib", "usr/lib"), ("usr/home", "/var/home"), ("up", "../../.."), ("o", "o")]
+        {
             symlink(target, root.path().join(link)).unwrap();
         }
-        for (path, place) in
-            [("/lib/x", "usr/lib/x"), ("/usr/home/me", "var/home/me"), ("/up/lib", "usr/lib"), ("/o/x", "o/x")]
-        {
+        for (path, place) in [
+            ("/lib/x", "usr/lib/x"),
+            ("/usr/home/me", "var/home/me"),
+            ("/up/lib", "usr/lib"),
+            ("/o/x", "o/x"),
+        ] {
             assert_eq!(resolve(root.path(), Path::new(path)), Path::new(place));
         }
     }

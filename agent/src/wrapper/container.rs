@@ -26,7 +26,8 @@ pub fn command(
     stand_in: Option<&Path>,
     argv: &[OsString],
 ) -> Result<Command, Failure> {
-    let own = ["PWD", "TMPDIR", "HIGHWATER_TASK_SCRATCH"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let own =
+        ["PWD", "TMPDIR", "HIGHWATER_TASK_SCRATCH"].into_iter().filter_map(env::var_os).map(PathBuf::from);
     let own = own.chain(["/tmp".into(), workdir.into()]).filter(|path| path.is_absolute() && path.exists());
     let mut paths = Vec::new();
     for path in own.chain(container.binds.iter().map(|bind| workdir.join(bind))) {

@@ -91,7 +91,12 @@ mod tests {
     }
 
     fn ways() -> impl Strategy<Value = Cut> {
-        prop_oneof![Just(Cut::Bytes), Just(Cut::Lines(1)), Just(Cut::Lines(4)), (2..9u32).prop_map(Cut::Lines)]
+        prop_oneof![
+            Just(Cut::Bytes),
+            Just(Cut::Lines(1)),
+            Just(Cut::Lines(4)),
+            (2..9u32).prop_map(Cut::Lines)
+        ]
     }
 
     /// Every offset at which the text may be cut, found the slow way.
@@ -142,7 +147,10 @@ mod tests {
         assert_eq!(cut("0123456789", 3, Cut::Bytes), "0123|456|789");
         assert_eq!(cut("a\nb", 5, Cut::Lines(1)), "a\n|||b|");
         assert_eq!(cut("one long line\nb\n", 3, Cut::Lines(1)), "one long line\n||b\n");
-        assert_eq!(cut("@\nA\n+\n@\n@\nC\n+\n@\n@\nG\n", 3, Cut::Lines(4)), "@\nA\n+\n@\n|@\nC\n+\n@\n|@\nG\n");
+        assert_eq!(
+            cut("@\nA\n+\n@\n@\nC\n+\n@\n@\nG\n", 3, Cut::Lines(4)),
+            "@\nA\n+\n@\n|@\nC\n+\n@\n|@\nG\n"
+        );
     }
 
     /// Lines of ten bytes without end, of which only a few may be read.

@@ -64,7 +64,8 @@ impl Feeder {
             Feed::Segment { path, size, part, parts, by } => {
                 let whole = Piece { path: path.clone(), size: size.0, range: 0..size.0 };
                 let mut text = BufReader::with_capacity(SCAN_BYTES, whole.open()?);
-                let range = cuts::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
+                let range =
+                    cuts::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
                 Ok(Self { pieces: vec![Piece { range, ..whole }], folder: None })
             }
             Feed::Parts { folder, parts } => {
@@ -73,7 +74,10 @@ impl Feeder {
                     let size = fs::metadata(&path).map_err(cannot("join the part", &path))?.len();
                     Ok(Piece { path, size, range: 0..size })
                 };
-                Ok(Self { pieces: (0..*parts).map(piece).collect::<Result<_, _>>()?, folder: Some(folder.clone()) })
+                Ok(Self {
+                    pieces: (0..*parts).map(piece).collect::<Result<_, _>>()?,
+                    folder: Some(folder.clone()),
+                })
             }
         }
     }
@@ -119,8 +123,9 @@ fn splice(file: &File, length: u64, mut pipe: &PipeWriter) -> io::Result<u64> {
     while moved < length {
         let most = usize::try_from((length - moved).min(1 << 30)).unwrap_or(SCAN_BYTES);
         // SAFETY: it takes two open descriptors, and no pointer.
-        let count =
-            unsafe { libc::splice(file.as_raw_fd(), ptr::null_mut(), pipe.as_raw_fd(), ptr::null_mut(), most, 0) };
+        let count = unsafe {
+            libc::splice(file.as_raw_fd(), ptr::null_mut(), pipe.as_raw_fd(), ptr::null_mut(), most, 0)
+        };
         match u64::try_from(count).map_err(|_| io::Error::last_os_error()) {
             Ok(0) => break,
             Ok(count) => moved += count,

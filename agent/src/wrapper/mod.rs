@@ -81,7 +81,8 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
             Some(command)
         }
     };
-    let stdout = wrap.stdout.as_deref().map(|path| create(path).map_err(cannot("write", path))).transpose()?;
+    let stdout =
+        wrap.stdout.as_deref().map(|path| create(path).map_err(cannot("write", path))).transpose()?;
     let to_check = wrap.sandbox.as_ref().filter(|sandbox| sandbox.checks_outputs);
 
     match (command, &feeder, stdout) {

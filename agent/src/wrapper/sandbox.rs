@@ -38,7 +38,9 @@ pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<
 /// The same for all steps of an attempt, and for no other attempt, since a task may choose a shared `TMPDIR`.
 fn name() -> String {
     let mut hasher = DefaultHasher::new();
-    ["HIGHWATER_TASK_RUN", "HIGHWATER_TASK_NAME", "HIGHWATER_TASK_ATTEMPT"].map(env::var_os).hash(&mut hasher);
+    ["HIGHWATER_TASK_RUN", "HIGHWATER_TASK_NAME", "HIGHWATER_TASK_ATTEMPT"]
+        .map(env::var_os)
+        .hash(&mut hasher);
     format!("sandbox-{:016x}", hasher.finish())
 }
 
@@ -53,7 +55,13 @@ fn lock(home: &Path) -> io::Result<File> {
 }
 
 /// Makes `copy` stand for `top`, of which the working directory is the part `inner`.
-fn build(sandbox: &Sandbox, stdout: Option<&str>, top: &Path, inner: &Path, copy: &Path) -> Result<(), Failure> {
+fn build(
+    sandbox: &Sandbox,
+    stdout: Option<&str>,
+    top: &Path,
+    inner: &Path,
+    copy: &Path,
+) -> Result<(), Failure> {
     let place = |path: &str| {
         let tidy = tidied(Path::new(path));
         match tidy.components().next() {
@@ -63,7 +71,8 @@ fn build(sandbox: &Sandbox, stdout: Option<&str>, top: &Path, inner: &Path, copy
             ))),
         }
     };
-    let sampled = sandbox.sample.iter().flat_map(|sample| sample.paths.iter().map(move |path| (path, sample)));
+    let sampled =
+        sandbox.sample.iter().flat_map(|sample| sample.paths.iter().map(move |path| (path, sample)));
     let names = sandbox.outputs.iter().chain(sampled.clone().map(|(path, _)| path)).map(String::as_str);
     let withheld = names.chain(stdout).map(place).collect::<Result<BTreeSet<_>, _>>()?;
     let ways = withheld.iter().flat_map(|path| path.ancestors().skip(1));
