@@ -15,7 +15,7 @@ use super::running::Running;
 use super::started::Started;
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, spawn, steps, tmpdir, watchdog};
+use super::{Accepted, Launcher, reap, steps, tmpdir, watchdog};
 use crate::account::acting_as;
 use crate::jvm;
 use crate::ledger::StepId;
@@ -98,7 +98,7 @@ impl Launcher {
 
     /// The launcher is a subreaper, so besides leaders it reaps what they leave behind.
     pub(super) fn reap(&mut self) {
-        while let Some((pid, exit)) = spawn::reap_one() {
+        while let Some((pid, exit)) = reap::reap_one() {
             let led =
                 self.running.iter_mut().find(|(_, running)| running.leader == pid && !running.has_exited());
             if let Some((&step, running)) = led {

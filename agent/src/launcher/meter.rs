@@ -9,8 +9,8 @@ use nix::sys::eventfd::EventFd;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::reap::Exit;
 use super::scratch::Written;
-use super::spawn::Exit;
 use super::verdict::Stop;
 use super::watchdog::Watched;
 use crate::cgroup::{Cgroup, Gauge, Stat};

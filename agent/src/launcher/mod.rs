@@ -13,6 +13,7 @@ mod monitor;
 mod own_process;
 mod pace;
 mod peer;
+mod reap;
 mod residue;
 mod running;
 mod scratch;

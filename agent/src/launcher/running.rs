@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use super::meter::Meter;
 use super::pace;
-use super::spawn::Exit;
+use super::reap::Exit;
 use super::trail::Footprint;
 use super::verdict::{Evidence, Stop, judge};
 use crate::account::{Account, acting_as};

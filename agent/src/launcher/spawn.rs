@@ -1,4 +1,4 @@
-//! Starts and reaps leaders. A task is in its cgroup before its first instruction.
+//! Starts leaders. A task is in its cgroup before its first instruction.
 //!
 //! Between `clone` and `execve` the child may share the launcher's memory, whose other threads run on.
 //! So all that it needs is made beforehand, and it makes only system calls: no allocation, lock or panic.
@@ -7,12 +7,9 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use highwater_common::text::OsText;
 use highwater_common::units::Bytes;
@@ -348,36 +345,6 @@ fn explain(step: i32, errno: Errno, argv: &[OsText], workdir: &Path) -> NotStart
     } else {
         refusal(127, format!("`{name}` was not found on its PATH"))
     }
-}
-
-/// How a process ended, with the figures of the descendants that it waited for.
-#[derive(Clone, Copy, Debug)]
-pub struct Exit {
-    pub status: ExitStatus,
-    pub cpu_time: Duration,
-    pub max_rss: Bytes,
-    pub faults: u64,
-}
-
-/// Reaps any one child that has exited.
-pub fn reap_one() -> Option<(Pid, Exit)> {
-    let mut status = 0;
-    // SAFETY: `rusage` is plain integers, and the call writes only to it and to `status`.
-    let (pid, usage) = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), usage)
-    };
-    let count = |figure: libc::c_long| u64::try_from(figure).unwrap_or(0);
-    let time = |time: libc::timeval| {
-        Duration::from_secs(count(time.tv_sec)) + Duration::from_micros(count(time.tv_usec))
-    };
-    let exit = Exit {
-        status: ExitStatus::from_raw(status),
-        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
-        max_rss: Bytes::kib(count(usage.ru_maxrss)),
-        faults: count(usage.ru_minflt) + count(usage.ru_majflt),
-    };
-    (pid > 0).then(|| (Pid::from_raw(pid), exit))
 }
 
 #[cfg(test)]

@@ -38,7 +38,10 @@ pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
         Launch { argv, passes_inputs, reservation, cap, threads, pipe: Vec::new(), ..Launch::clone(whole) };
     step.env.extend(env);
     step.wrap.stdin.take_if(|_| position > 0);
-    step.wrap.stdout.take_if(|_| position + 1 < count(whole));
+    if position + 1 < count(whole) {
+        step.wrap.stdout = None;
+        step.wrap.sandbox.iter_mut().for_each(|sandbox| sandbox.checks_outputs = false);
+    }
     Arc::new(step)
 }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use highwater_common::link::{Cap, Feed, Wrap};
+use highwater_common::link::{Cap, Feed, Sandbox, Wrap};
 
 use super::*;
 use crate::fixtures::pipe;
@@ -66,11 +66,13 @@ fn a_timeout_is_blamed_on_no_step() {
 }
 
 #[test]
-fn only_the_first_step_is_fed_and_only_the_last_writes_the_file() {
+fn only_the_first_step_is_fed_and_only_the_last_has_the_outputs() {
     let stdin = Some(Feed::Parts { folder: "parts".into(), parts: 2 });
-    let wrap = Wrap { stdin, stdout: Some("out".into()), ..Wrap::default() };
+    let sandbox = Some(Sandbox { checks_outputs: true, ..Sandbox::default() });
+    let wrap = Wrap { stdin, sandbox, stdout: Some("out".into()), ..Wrap::default() };
     let launch = Arc::new(Launch { wrap, ..pipe(1, &[(Bytes::mib(20), Cap::Fixed); 3]) });
     let wraps = [0, 1, 2].map(|position| launch_of(&launch, position).wrap.clone());
-    let ends = wraps.map(|wrap| (wrap.stdin.is_some(), wrap.stdout.is_some()));
-    assert_eq!(ends, [(true, false), (false, false), (false, true)]);
+    let ends =
+        wraps.map(|wrap| (wrap.stdin.is_some(), wrap.stdout.is_some(), wrap.sandbox.unwrap().checks_outputs));
+    assert_eq!(ends, [(true, false, false), (false, false, false), (false, true, true)]);
 }
