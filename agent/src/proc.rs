@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use highwater_common::units::Bytes;
 use nix::unistd::Pid;
-use procfs::process::Process;
+use procfs::process::{MMPermissions, MMapPath, Process};
 use procfs::{Current, Meminfo, ProcResult};
 
 /// A line of `/proc/self/cgroup`. That of v2 names no controllers.
@@ -139,12 +139,29 @@ pub fn resident(pid: Pid) -> Option<Resident> {
 }
 
 /// A process's need with shared pages divided among their users. It costs milliseconds for each GiB.
-pub fn proportional_need(pid: Pid) -> Option<Bytes> {
+/// Up to `spared` of its shared memory is left out.
+pub fn proportional_need(pid: Pid, spared: Bytes) -> Option<Bytes> {
     let rollup = fs::read(format!("/proc/{pid}/smaps_rollup")).ok()?;
     let size = |name| size_field(&rollup, name);
     // Before Linux 5.3 there is only the total, which has mapped files in it.
-    let resident = size("Pss_Anon:").zip(size("Pss_Shmem:")).map(|(anon, shmem)| anon + shmem);
+    let resident = size("Pss_Anon:").zip(size("Pss_Shmem:")).map(|(anon, shmem)| anon + (shmem - spared));
     Some(resident.or_else(|| size("Pss:"))? + size("SwapPss:").unwrap_or_default())
+}
+
+/// The most of a process's `shared` memory that can be files in a folder.
+///
+/// A mapping leaves the list before its pages leave the count, so what no other mapping explains is included.
+pub fn mapped_from(pid: Pid, folder: &Path, shared: Bytes) -> Bytes {
+    let (mut inside, mut outside) = (Bytes::ZERO, Bytes::ZERO);
+    for map in Process::new(pid.as_raw()).and_then(|process| process.maps()).into_iter().flatten() {
+        let length = Bytes(map.address.1 - map.address.0);
+        if matches!(&map.pathname, MMapPath::Path(path) if path.starts_with(folder)) {
+            inside += length;
+        } else if map.perms.contains(MMPermissions::SHARED) {
+            outside += length;
+        }
+    }
+    inside.max(shared - outside)
 }
 
 /// All that a process, and the children that it has reaped, have written to anything.

@@ -225,7 +225,7 @@ impl Launcher {
         }
         self.ledger.release(attempt);
         self.devices.release(attempt);
-        self.note_residue(attempt);
+        self.note_residue(&accepted.launch);
         self.leave_scratch(&accepted.launch, now);
         self.plan_glance(now);
         self.publish(attempt, End::Ran(Box::new(result)));

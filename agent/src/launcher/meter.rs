@@ -1,6 +1,7 @@
 //! Measures and signals one step's processes, through its cgroup or through `/proc`.
 
 use std::fs;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -85,7 +86,7 @@ fn is_saturated(charge: Bytes, cap: Bytes) -> bool {
 }
 
 impl Meter {
-    pub fn new(cgroup: Option<Cgroup>, leader: Pid, uses_scratch: bool) -> Self {
+    pub fn new(cgroup: Option<Cgroup>, leader: Pid, scratch: Option<&Path>) -> Self {
         let hold = match cgroup {
             Some(cgroup) => Hold::Cgroup(Held {
                 cgroup,
@@ -95,9 +96,9 @@ impl Meter {
                 charge: None,
                 skips: 0,
                 shmem: Bytes::ZERO,
-                own_shmem: uses_scratch.then_some(Bytes::ZERO),
+                own_shmem: scratch.map(|_| Bytes::ZERO),
             }),
-            None => Hold::Watchdog(Watched::new(leader)),
+            None => Hold::Watchdog(Watched::new(leader, scratch)),
         };
         Self { hold, peak: Peak::new(proc::page_size()), need: Bytes::ZERO }
     }

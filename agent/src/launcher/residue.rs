@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::mem;
 
 use highwater_common::ids::AttemptId;
+use highwater_common::link::Launch;
 use highwater_common::units::Bytes;
 
 use super::Launcher;
@@ -34,8 +35,13 @@ impl Residue {
 
 impl Launcher {
     /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent.
-    pub(super) fn note_residue(&mut self, attempt: AttemptId) {
-        let left = self.residue.expected.remove(&attempt).unwrap_or_default();
+    pub(super) fn note_residue(&mut self, launch: &Launch) {
+        let mut left = self.residue.expected.remove(&launch.attempt).unwrap_or_default();
+        // Read from the pool alone, since the kernel brings each cgroup's counts up to date at its own time.
+        let scratch = launch.scratch.and_then(|_| self.scratches.get(&launch.attempt.run));
+        if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch.filter(|scratch| scratch.is_pooled)) {
+            left = left.min(tree.shmem_in(Parent::Scratch(launch.attempt.run)) - scratch.size);
+        }
         self.residue.unsurveyed += left;
         if left >= NOTABLE {
             self.survey_residue();
@@ -61,6 +67,8 @@ impl Launcher {
                 let running = accounted.entry(pool).or_default();
                 *running = covered.max(*running);
             }
+            // What was freed between the reads would look like residue.
+            let total = if total >= NOTABLE { total.min(tree.shmem()) } else { total };
             self.residue.surveyed = (total - accounted.values().copied().sum()).min(most);
             tree.allow_for_residue(self.residue.notable(), |parent| {
                 accounted.get(&parent).copied().unwrap_or_default()

@@ -200,7 +200,7 @@ impl Launcher {
 
         let footprint = Footprint::new(tmpdir.map(Into::into), account, cgroup.is_none().then_some(leader));
         self.trail.note(&footprint);
-        let meter = Meter::new(cgroup, leader, launch.scratch.is_some());
+        let meter = Meter::new(cgroup, leader, scratch);
         let mut running = Running::new(self.next_serial(), launch, parent, leader, started, meter, footprint);
         running.jvms = jvms;
         Ok(running)

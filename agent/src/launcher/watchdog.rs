@@ -3,6 +3,7 @@
 //! Each leader is a subreaper, so while it lives all of its attempt is among its descendants. When it
 //! exits they fall to the launcher, which is one too.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use highwater_common::units::Bytes;
@@ -24,6 +25,7 @@ pub struct Watched {
     pub strays: Vec<Pid>,
     processes: usize,
     proportional: Option<Proportional>,
+    scratch: Option<PathBuf>,
 }
 
 /// The last reading that divided shared pages among their users.
@@ -35,17 +37,14 @@ struct Proportional {
     stale_at: Instant,
 }
 
-fn measure(processes: &[Pid]) -> Vec<Resident> {
-    processes.iter().filter_map(|pid| proc::resident(*pid)).collect()
-}
-
 fn sum(residents: &[Resident]) -> Bytes {
     residents.iter().map(|resident| resident.need).sum()
 }
 
 impl Watched {
-    pub fn new(leader: Pid) -> Self {
-        Self { leader: Some(leader), strays: Vec::new(), processes: 1, proportional: None }
+    pub fn new(leader: Pid, scratch: Option<&Path>) -> Self {
+        let scratch = scratch.map(Into::into);
+        Self { leader: Some(leader), strays: Vec::new(), processes: 1, proportional: None, scratch }
     }
 
     pub fn on_exit(&mut self) {
@@ -54,6 +53,26 @@ impl Watched {
 
     pub fn processes(&self) -> usize {
         self.processes
+    }
+
+    fn mapped_scratch(&self, pid: Pid, resident: Resident) -> Bytes {
+        let folder = self.scratch.as_ref().filter(|_| resident.shared > Bytes::ZERO);
+        folder.map_or(Bytes::ZERO, |folder| proc::mapped_from(pid, folder, resident.shared))
+    }
+
+    /// Its scratch is as any other file that it maps.
+    fn resident(&self, pid: Pid) -> Option<Resident> {
+        let resident = proc::resident(pid)?;
+        let in_scratch = self.mapped_scratch(pid, resident).min(resident.shared);
+        Some(Resident {
+            need: resident.need - in_scratch,
+            mapped_files: resident.mapped_files + in_scratch,
+            ..resident
+        })
+    }
+
+    fn measure(&self, processes: &[Pid]) -> Vec<Resident> {
+        processes.iter().filter_map(|pid| self.resident(*pid)).collect()
     }
 
     /// All that it has written, wherever to. `None` after its leader's exit.
@@ -65,7 +84,7 @@ impl Watched {
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Option<Sample> {
         let family = proc::family(self.leader?);
         self.processes = family.len();
-        let residents = measure(&family);
+        let residents = self.measure(&family);
         let largest = residents.iter().map(|resident| resident.need).max()?;
         let mapped_files = residents.iter().map(|resident| resident.mapped_files).max()?;
         let sum = sum(&residents);
@@ -85,10 +104,14 @@ impl Watched {
 
     fn read_proportional(&mut self, family: &[Pid], before: Bytes, attempts: usize, now: Instant) {
         // A setuid program does not show its mappings.
-        let each = |pid: &Pid| proc::proportional_need(*pid).or_else(|| Some(proc::resident(*pid)?.need));
+        let each = |pid: &Pid| {
+            let resident = self.scratch.as_ref().and_then(|_| proc::resident(*pid));
+            let spared = resident.map_or(Bytes::ZERO, |resident| self.mapped_scratch(*pid, resident));
+            proc::proportional_need(*pid, spared).or_else(|| Some(self.resident(*pid)?.need))
+        };
         let total: Bytes = family.iter().filter_map(each).sum();
         // A process that exits or calls exec meanwhile leaves its part of shared pages to be counted again.
-        let need = total - (before - sum(&measure(family)));
+        let need = total - (before - sum(&self.measure(family)));
         let mebibytes = u32::try_from((before.0 >> 20).saturating_mul(attempts as u64)).unwrap_or(u32::MAX);
         self.proportional =
             Some(Proportional { need, sum: before, stale_at: now + PAUSE_PER_MIB * mebibytes });

@@ -165,11 +165,14 @@ impl Launcher {
             return;
         }
         scratch.remove_folder();
-        // Whatever its users have left elsewhere in tmpfs is no longer covered.
-        self.residue.unsurveyed += scratch.size;
+        if let Some(tree) = &mut self.tree {
+            // Whatever its users have left elsewhere in tmpfs is no longer covered.
+            let left = if scratch.is_pooled { tree.shmem_in(Parent::Scratch(run)) } else { scratch.size };
+            self.residue.unsurveyed += left;
+            tree.remove_scratch(run);
+        }
         self.scratches.remove(&run);
         self.ledger.release_scratch(run);
-        self.tree.iter_mut().for_each(|tree| tree.remove_scratch(run));
         self.survey_residue();
     }
 
