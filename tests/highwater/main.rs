@@ -7,6 +7,7 @@
 mod bookings;
 mod caps;
 mod cluster;
+mod containers;
 mod draining;
 mod example;
 mod exec;
@@ -25,6 +26,8 @@ mod recovery;
 mod reloading;
 mod roles;
 mod sharing;
+mod sheets;
+mod splitting;
 mod stages;
 mod store;
 mod users;
@@ -47,6 +50,7 @@ fn main() -> ExitCode {
         bookings::trials,
         caps::trials,
         cluster::trials,
+        containers::trials,
         draining::trials,
         example::trials,
         exec::trials,
@@ -58,6 +62,8 @@ fn main() -> ExitCode {
         planning::trials,
         processes::trials,
         sharing::trials,
+        sheets::trials,
+        splitting::trials,
         stages::trials,
         network::trials,
         partition::trials,

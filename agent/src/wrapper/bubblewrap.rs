@@ -9,7 +9,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use super::container::{View, search_path};
+use super::container::View;
 use super::{Failure, cannot};
 
 /// The node's own take the place of the root's, so that names resolve.
@@ -40,6 +40,17 @@ pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, 
     }
     bwrap.arg("--");
     Ok(bwrap)
+}
+
+/// The task's own `PATH`, and then the usual places, since that one may be meant for the node.
+fn search_path() -> Vec<PathBuf> {
+    let mut folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
+    for usual in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
+        if !folders.iter().any(|folder| folder == Path::new(usual)) {
+            folders.push(usual.into());
+        }
+    }
+    folders
 }
 
 fn mounts(root: &Path, view: &View) -> Vec<Mount> {

@@ -11,6 +11,8 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Failure, apptainer, bubblewrap, cannot, tidied};
 
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 pub struct View {
     /// Absolute paths that are the same inside as outside. None lies within another.
     pub shared: Vec<PathBuf>,
@@ -59,19 +61,9 @@ fn outermost(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
     paths
 }
 
-/// The task's own `PATH`, and then the usual places, since that one may be meant for the inside.
-pub fn search_path() -> Vec<PathBuf> {
-    let mut folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
-    for usual in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
-        if !folders.iter().any(|folder| folder == Path::new(usual)) {
-            folders.push(usual.into());
-        }
-    }
-    folders
-}
-
 fn find(program: &str, package: &str) -> Result<Command, Failure> {
-    let mut candidates = search_path().into_iter().map(|folder| folder.join(program));
+    let path = env::var_os("PATH").unwrap_or(DEFAULT_PATH.into());
+    let mut candidates = env::split_paths(&path).map(|folder| folder.join(program));
     let found = candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
     found.map(Command::new).ok_or_else(|| Failure {
         message: format!(

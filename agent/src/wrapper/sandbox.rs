@@ -4,10 +4,9 @@
 
 use std::collections::BTreeSet;
 use std::env;
-use std::fs::{self, DirBuilder, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, Read, Seek};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use highwater_common::link::{Sample, Sandbox};
@@ -20,7 +19,10 @@ const PARENTS: usize = 2;
 
 /// Makes it, unless another step of the attempt has, and moves into it.
 pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<PathBuf, Failure> {
-    let home = std::path::absolute(env::temp_dir().join(name())).map_err(cannot("find", "TMPDIR"))?;
+    // The launcher gives an attempt with a sandbox a folder of its own, whatever the task sets.
+    let own =
+        env::var_os("TMPDIR").ok_or_else(|| Failure::new("a trial run needs a TMPDIR, and has none"))?;
+    let home = workdir.join(own).join("sandbox");
     let _lock = lock(&home).map_err(cannot("make", home.display()))?;
     let (partial, ready) = (home.join("partial"), home.join("ready"));
     let top = workdir.ancestors().take(PARENTS + 1).last().unwrap_or(workdir);
@@ -35,20 +37,8 @@ pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<
     Ok(stand_in)
 }
 
-/// The same for all steps of an attempt, and for no other attempt, since a task may choose a shared `TMPDIR`.
-fn name() -> String {
-    let mut hasher = DefaultHasher::new();
-    ["HIGHWATER_TASK_RUN", "HIGHWATER_TASK_NAME", "HIGHWATER_TASK_ATTEMPT"]
-        .map(env::var_os)
-        .hash(&mut hasher);
-    format!("sandbox-{:016x}", hasher.finish())
-}
-
 fn lock(home: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-    if fs::symlink_metadata(home)?.uid() != nix::unistd::geteuid().as_raw() {
-        return Err(io::Error::other("another user has a folder of that name"));
-    }
+    fs::create_dir_all(home)?;
     let lock = File::create(home.join("lock"))?;
     lock.lock()?;
     Ok(lock)

@@ -1,0 +1,177 @@
+//! Tasks in a bubblewrap root and in an Apptainer image, both made from this machine's own programs.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+/// A module of the same tests for each kind of container.
+macro_rules! in_each {
+    ($($module:ident: $program:literal),+; $tests:tt; $under_each_enforcement:tt) => {
+        $(in_each!(@one $module, $program, $tests, $under_each_enforcement);)+
+    };
+    (@one $module:ident, $program:literal, [$($test:ident),+ $(,)?], [$($twice:ident),+ $(,)?]) => {
+        mod $module {
+            use crate::harness::Machine;
+
+            crate::trials! {
+                [Program($program)] => [$($test),+],
+                [Program($program), EachEnforcement] => [$($twice),+],
+            }
+            $(in_each!(@test $test, $program);)+
+            $(in_each!(@test $twice, $program);)+
+        }
+    };
+    (@test $test:ident, $program:literal) => {
+        fn $test(machine: &mut Machine) {
+            let container = super::Container::build(machine, $program);
+            super::$test(machine, &container);
+        }
+    };
+}
+
+in_each! {
+    bubblewrap: "bwrap", apptainer: "apptainer";
+    [
+        a_task_sees_its_own_folders_and_binds_and_no_more_of_the_node,
+        arguments_and_variables_arrive_as_written,
+        a_split_and_a_pipe_run_inside,
+        a_sample_runs_inside_and_leaves_the_real_output_alone,
+        what_is_missing_is_named,
+    ];
+    [a_task_is_measured_and_capped, cancel_gives_a_task_its_grace_and_then_ends_it]
+}
+
+pub fn trials() -> Vec<libtest_mimic::Trial> {
+    bubblewrap::trials().into_iter().chain(apptainer::trials()).collect()
+}
+
+const BUILD_ROOT: &str = r#"set -euo pipefail
+    mkdir -p root/{usr/bin,etc,var/tmp} work && ln -s usr/bin root/bin && echo inside >root/etc/marker
+    for program in bash sh cat ls sleep tr wc dd; do
+        cp "$(type -P $program)" root/usr/bin/
+        ldd root/usr/bin/$program | grep -o '/[^ ]*' | xargs cp --parents -t root
+    done"#;
+
+/// Tasks work in `work`, and the root or image lies beside that.
+struct Container {
+    key: &'static str,
+    path: &'static str,
+}
+
+impl Container {
+    fn build(machine: &mut Machine, program: &str) -> Self {
+        for name in ["APPTAINER_CONFIGDIR", "APPTAINER_CACHEDIR"] {
+            let folder = machine.path(name);
+            machine.set(name, folder);
+        }
+        let (container, finish) = match program {
+            "bwrap" => (Self { key: "root", path: "../root/" }, ""),
+            _ => (Self { key: "image", path: "../image.sif" }, "apptainer --silent build image.sif root"),
+        };
+        let built = machine.shell(&format!("{BUILD_ROOT}\n{finish}"));
+        assert_eq!(built.code, Some(0), "{built:?}");
+        container
+    }
+
+    fn keys(&self) -> String {
+        format!("workdir: work, container: {}", self.path)
+    }
+
+    /// A workflow whose one task, `task`, has these further keys.
+    fn workflow(&self, keys: &str) -> String {
+        format!("tasks:\n  task: {{ {}, {keys} }}", self.keys())
+    }
+}
+
+fn log(machine: &Machine) -> String {
+    machine.highwater(&["logs", "last", "task"]).stdout
+}
+
+fn a_task_sees_its_own_folders_and_binds_and_no_more_of_the_node(
+    machine: &mut Machine,
+    container: &Container,
+) {
+    machine.write("odd, \"name\": 1/data", "bound\n");
+    machine.write("private/data", "");
+    let snapshot = || machine.shell("find root | sort").stdout;
+    let before = snapshot();
+    let script = r#"cat /etc/marker ../odd*/data >seen; pwd >>seen
+        echo >"$TMPDIR/a"; echo >"$HIGHWATER_TASK_SCRATCH/a"
+        if [[ -e ../private || -e /usr/bin/find ]] || echo >/etc/new; then exit 1; fi"#;
+    let Container { key, path } = container;
+    let keys = format!(
+        r#"workdir: work, scratch: 8MiB, container: {{ {key}: {path}, binds: ['../odd, "name": 1'] }}"#
+    );
+    assert_state(&machine.run_task(script, &keys), "succeeded");
+    assert_eq!(machine.read("work/seen"), format!("inside\nbound\n{}\n", machine.path("work").display()));
+    assert_eq!(snapshot(), before);
+}
+
+fn arguments_and_variables_arrive_as_written(machine: &mut Machine, container: &Container) {
+    let awkward = "-x $(echo a) `echo b` $HOME 'c' \"d\" \\n *\ne";
+    machine.set("FROM_CALLER", awkward).set("HOME", "/no/such/home");
+    let (quoted, script) = (Value::from(awkward), r#"printf "%s|" "$@" "$OWN" "$FROM_CALLER" "$HOME" >seen"#);
+    let keys = format!("env: {{ OWN: {quoted} }}, run: [bash, -c, '{script}', bash, {quoted}, '']");
+    assert_state(&machine.run(&container.workflow(&keys), &[]), "succeeded");
+    assert_eq!(machine.read("work/seen"), format!("{awkward}||{awkward}|{awkward}|/no/such/home|"));
+}
+
+fn a_split_and_a_pipe_run_inside(machine: &mut Machine, container: &Container) {
+    machine.write("work/in", "a\nb\n");
+    let keys = "split: { input: in, output: out, parts: 2 },
+      pipe: [{ run: [cat, '-', /etc/marker] }, { run: 'test -e /etc/marker; tr a-z A-Z' }]";
+    assert_state(&machine.run(&container.workflow(keys), &[]), "succeeded");
+    assert_eq!(machine.read("work/out"), "A\nINSIDE\nB\nINSIDE\n");
+}
+
+fn a_sample_runs_inside_and_leaves_the_real_output_alone(machine: &mut Machine, container: &Container) {
+    let lines = 4 << 20;
+    machine.write("work/in", "a line of text.\n".repeat(lines));
+    machine.write("work/counts", "");
+    machine.write("work/results/beside", "beside\n");
+    let keys = "sample: true, inputs: [in], outputs: [results/out],
+      run: 'wc -l <in >>counts; cat results/beside /etc/marker >>results/out'";
+    assert_state(&machine.run(&container.workflow(keys), &[]), "succeeded");
+    assert_eq!(machine.read("work/results/out"), "beside\ninside\n");
+    let counts: Vec<usize> = machine.read("work/counts").lines().map(|it| it.parse().unwrap()).collect();
+    let (whole, samples) = counts.split_last().unwrap();
+    assert!(*whole == lines && !samples.is_empty() && samples.iter().all(|it| *it < lines), "{counts:?}");
+}
+
+fn what_is_missing_is_named(machine: &mut Machine, container: &Container) {
+    let Container { key, path } = container;
+    for (keys, fault) in [
+        (format!("{{ {key}: gone }}"), "work/gone: No such file"),
+        (format!("{{ {key}: {path}, binds: [/no/such/data] }}"), "/no/such/data: No such file"),
+    ] {
+        let task = machine.run_task("true", &format!("workdir: work, container: {keys}"));
+        assert_eq!(last(&task)["exit_code"], 125);
+        assert!(log(machine).contains(fault), "{}", log(machine));
+    }
+    assert_state(&machine.run(&container.workflow("run: [find]"), &[]), "failed");
+    assert!(log(machine).contains("find"), "{}", log(machine));
+    machine.run(&container.workflow("run: [ls], env: { PATH: /no/programs }"), &[]);
+    assert!(log(machine).contains("which is not on the task's PATH. Install"), "{}", log(machine));
+}
+
+fn a_task_is_measured_and_capped(machine: &mut Machine, container: &Container) {
+    // `dd` fills one block, and holds it until the pipe is read.
+    let script = "dd if=/dev/zero bs=200M count=1 | { read -r -n 1 -d ''; sleep 1; cat >/dev/null; }";
+    let fits = machine.run_task(script, &format!("{}, memory: 400MiB", container.keys()));
+    let peak = mebibytes(&last(&fits)["peak_bytes"]);
+    assert!(outcomes(&fits) == ["succeeded"] && (195.0..260.0).contains(&peak), "{fits:#}");
+    let capped = machine.run_task(script, &format!("{}, memory: 120MiB", container.keys()));
+    assert_eq!(outcomes(&capped), ["out_of_memory"]);
+}
+
+fn cancel_gives_a_task_its_grace_and_then_ends_it(machine: &mut Machine, container: &Container) {
+    // It waits by reading a named pipe, and so starts no program after TERM.
+    assert_eq!(machine.shell("mkfifo work/silent").code, Some(0));
+    let script = r#"exec 3<>silent; trap "read -t 0.3 -u 3 || echo >warned" TERM; echo $$ >pid;
+        while :; do read -t 0.1 -u 3 || :; done"#;
+    let id = machine.start(&container.workflow(&format!("grace: 3s, run: {}", Value::from(script))));
+    let pid = machine.await_pid("work/pid");
+    machine.json(&["cancel", &id]);
+    assert_eq!(outcomes(&machine.await_run(&id)["tasks"]["task"]), ["cancelled"]);
+    assert!(machine.has("work/warned") && !is_alive(pid));
+}
