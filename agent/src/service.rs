@@ -6,22 +6,23 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Probe, Probed, Stamp};
+use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Stamp};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::account::{Account, AccountError, acting_as};
+use crate::account::AccountError;
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
+use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
-use crate::{files, logs, proc};
+use crate::{logs, proc};
 
 /// One that is parked, one that replaces it, and one whose answer is on its way. Further news waits.
 const MOST_EXCHANGES: usize = 3;
@@ -85,7 +86,7 @@ pub struct Agent<L> {
     launcher: Connection,
     reconciler: Reconciler,
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
-    probes: JoinSet<Vec<Probed>>,
+    prober: Prober,
     background: JoinSet<()>,
     /// Why it is not in touch with the coordinator, if it is not.
     trouble: Option<String>,
@@ -133,12 +134,12 @@ impl<L: Link> Agent<L> {
         let (launcher, snapshot) = origin.connect().await?;
         Ok(Self {
             _lock: lock,
+            prober: Prober::new(origin.state.clone(), origin.config.task_user.clone()),
             origin,
             link: Arc::new(link),
             launcher,
             reconciler: Reconciler::new(identity, snapshot),
             exchanges: JoinSet::new(),
-            probes: JoinSet::new(),
             background,
             trouble: Some("the coordinator has not answered yet".into()),
             questions,
@@ -169,7 +170,7 @@ impl<L: Link> Agent<L> {
     async fn serve(&mut self, shutdown: impl Future<Output = ()>) -> Result<(), AgentError> {
         let mut shutdown = pin!(shutdown);
         loop {
-            if self.reconciler.is_idle() && self.launcher.is_outdated() {
+            if self.reconciler.is_idle() && !self.reconciler.has_scratch() && self.launcher.is_outdated() {
                 tracing::info!("replacing the launcher of the version before, which has nothing left to run");
                 self.launcher.close().await;
                 self.reconnect().await?;
@@ -189,7 +190,9 @@ impl<L: Link> Agent<L> {
                     Ok((_, Err(error))) => self.on_failure(error)?,
                     Err(error) => self.on_failure(LinkError::Unreachable(error.to_string()))?,
                 },
-                Some(probed) = self.probes.join_next() => self.reconciler.on_probed(probed.unwrap_or_default()),
+                Some(probed) = self.prober.next_batch(), if !self.reconciler.has_probed() => {
+                    self.reconciler.on_probed(probed);
+                }
                 Some(reply) = self.questions.recv() => {
                     _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
                 }
@@ -229,12 +232,7 @@ impl<L: Link> Agent<L> {
         (self.accepted, self.pause, self.paused_until) = (true, FIRST_PAUSE, None);
         let work = self.reconciler.on_orders(answered, orders);
         self.command(work.commands);
-        if !work.probes.is_empty() {
-            let (state, user) = (self.origin.state.clone(), self.origin.config.task_user.clone());
-            self.probes.spawn_blocking(move || {
-                work.probes.iter().map(|probe| answer(&state, probe, user.as_deref())).collect()
-            });
-        }
+        self.prober.ask(work.probes.into());
         for request in work.logs {
             self.background.spawn(send_log(self.link.clone(), self.origin.state.clone(), request));
         }
@@ -286,15 +284,6 @@ impl<L: Link> Agent<L> {
         }
         Ok(())
     }
-}
-
-fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed {
-    let workdir = state.workdir(probe.run, &probe.workdir);
-    let look = || probe.paths.iter().map(|path| files::facts(&workdir.join(path.text())).ok()).collect();
-    let account = probe.user.as_deref().or(default_user).map_or(Ok(None), Account::find);
-    let files = account.ok().and_then(|account| acting_as(account.as_ref(), look).ok());
-    let files = files.unwrap_or_else(|| vec![None; probe.paths.len()]);
-    Probed { run: probe.run, task: probe.task, files, listings: Vec::new() }
 }
 
 async fn send_log(link: Arc<impl Link>, state: Arc<StateDir>, asked: LogRequest) {

@@ -1,18 +1,15 @@
-//! Starts and reaps leaders. A task is in its cgroup before its first instruction.
+//! Starts leaders. A task is in its cgroup before its first instruction.
 //!
 //! Between `clone` and `execve` the child may share the launcher's memory, whose other threads run on.
 //! So all that it needs is made beforehand, and it makes only system calls: no allocation, lock or panic.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, ptr};
 
 use highwater_common::text::OsText;
 use highwater_common::units::Bytes;
@@ -39,8 +36,8 @@ pub struct Plan<'a> {
     pub workdir: &'a Path,
     pub umask: u32,
     /// Its stdout and stderr, unless `files` has others. Its stdin is the launcher's, `/dev/null`.
-    pub output: OwnedFd,
-    pub files: Files,
+    pub output: BorrowedFd<'a>,
+    pub files: &'a Files,
     pub cgroup: Option<&'a Cgroup>,
     pub account: Option<&'a Account>,
 }
@@ -107,15 +104,15 @@ fn candidates(program: &[u8], environment: &[Vec<u8>]) -> Vec<Vec<u8>> {
     folders.map(|folder| [folder, b"/", program].concat()).collect()
 }
 
-/// Moves a descriptor above `highest`, so that installing one file cannot overwrite another.
-fn lift(file: OwnedFd, highest: RawFd) -> Result<OwnedFd, NotStarted> {
+/// Copies a descriptor that is not above `highest`, so that installing one file cannot overwrite another.
+fn lift(file: BorrowedFd, highest: RawFd) -> Result<Option<OwnedFd>, NotStarted> {
     if file.as_raw_fd() > highest {
-        return Ok(file);
+        return Ok(None);
     }
-    let lifted = fcntl(&file, FcntlArg::F_DUPFD_CLOEXEC(highest.saturating_add(1)))
+    let lifted = fcntl(file, FcntlArg::F_DUPFD_CLOEXEC(highest.saturating_add(1)))
         .map_err(NotStarted::node_trouble)?;
     // SAFETY: the descriptor is new, and nothing else has it.
-    Ok(unsafe { OwnedFd::from_raw_fd(lifted) })
+    Ok(Some(unsafe { OwnedFd::from_raw_fd(lifted) }))
 }
 
 impl Spawner {
@@ -146,11 +143,15 @@ impl Spawner {
         let entrance = plan.cgroup.map(|cgroup| c_path(&cgroup.entrance())).transpose()?;
 
         let highest = plan.files.iter().map(|(number, _)| *number).fold(2, RawFd::max);
-        let output = lift(plan.output, highest)?;
-        let attached = plan.files.into_iter().map(|(number, file)| Ok((lift(file, highest)?, number)));
-        let attached = attached.collect::<Result<Vec<_>, NotStarted>>()?;
+        let lifted_output = lift(plan.output, highest)?;
+        let output = lifted_output.as_ref().map_or(plan.output, AsFd::as_fd);
+        let lifted = plan.files.iter().map(|(_, file)| lift(file.as_fd(), highest));
+        let lifted = lifted.collect::<Result<Vec<_>, _>>()?;
         let mut files = vec![(output.as_raw_fd(), 1), (output.as_raw_fd(), 2)];
-        files.extend(attached.iter().map(|(file, number)| (file.as_raw_fd(), *number)));
+        let others = plan.files.iter().zip(&lifted);
+        files.extend(
+            others.map(|((number, file), lifted)| (lifted.as_ref().unwrap_or(file).as_raw_fd(), *number)),
+        );
 
         let mut child = Child {
             programs: &programs,
@@ -178,12 +179,8 @@ impl Spawner {
             0 => Ok(pid),
             step => {
                 let _ = nix::sys::wait::waitpid(pid, None);
-                Err(explain(
-                    step,
-                    Errno::from_raw(self.failure.errno.load(Ordering::Relaxed)),
-                    program,
-                    plan.workdir,
-                ))
+                let errno = Errno::from_raw(self.failure.errno.load(Ordering::Relaxed));
+                Err(explain(step, errno, plan.argv, plan.workdir))
             }
         }
     }
@@ -322,7 +319,8 @@ fn write_zero(path: &CStr) -> bool {
     }
 }
 
-fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStarted {
+fn explain(step: i32, errno: Errno, argv: &[OsText], workdir: &Path) -> NotStarted {
+    let program = &argv[0];
     let name = program.as_os_str().display();
     let refusal =
         |exit_code, cause: String| NotStarted { exit_code: Some(exit_code), ..NotStarted::because(cause) };
@@ -332,6 +330,14 @@ fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStar
         NotStarted::node_trouble(errno.desc())
     } else if step == Step::ChangeFolder as i32 {
         unusable_workdir(workdir, &errno.into())
+    } else if errno == Errno::E2BIG {
+        let size = Bytes(argv.iter().map(|argument| argument.as_bytes().len() as u64 + 1).sum());
+        let cause = format!(
+            "its {} arguments ({size}) and its environment are more than the kernel takes. \
+             Name a folder, or a file that lists the paths",
+            argv.len()
+        );
+        refusal(126, cause)
     } else if errno != Errno::ENOENT {
         refusal(126, format!("`{name}` cannot be executed: {}", errno.desc()))
     } else if program.as_bytes().contains(&b'/') {
@@ -339,36 +345,6 @@ fn explain(step: i32, errno: Errno, program: &OsText, workdir: &Path) -> NotStar
     } else {
         refusal(127, format!("`{name}` was not found on its PATH"))
     }
-}
-
-/// How a process ended, with the figures of the descendants that it waited for.
-#[derive(Clone, Copy, Debug)]
-pub struct Exit {
-    pub status: ExitStatus,
-    pub cpu_time: Duration,
-    pub max_rss: Bytes,
-    pub faults: u64,
-}
-
-/// Reaps any one child that has exited.
-pub fn reap_one() -> Option<(Pid, Exit)> {
-    let mut status = 0;
-    // SAFETY: `rusage` is plain integers, and the call writes only to it and to `status`.
-    let (pid, usage) = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), usage)
-    };
-    let count = |figure: libc::c_long| u64::try_from(figure).unwrap_or(0);
-    let time = |time: libc::timeval| {
-        Duration::from_secs(count(time.tv_sec)) + Duration::from_micros(count(time.tv_usec))
-    };
-    let exit = Exit {
-        status: ExitStatus::from_raw(status),
-        cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
-        max_rss: Bytes::kib(count(usage.ru_maxrss)),
-        faults: count(usage.ru_minflt) + count(usage.ru_majflt),
-    };
-    (pid > 0).then(|| (Pid::from_raw(pid), exit))
 }
 
 #[cfg(test)]
