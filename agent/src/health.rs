@@ -57,6 +57,7 @@ impl IntoResponse for Unavailable {
     fn into_response(self) -> Response {
         let status = StatusCode::SERVICE_UNAVAILABLE;
         let problem = Problem {
+            run: None,
             title: "Service Unavailable".into(),
             status: status.as_u16(),
             detail: self.0,

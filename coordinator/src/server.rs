@@ -137,6 +137,7 @@ async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Op
         title: status.canonical_reason()?.into(),
         status: status.as_u16(),
         detail: detail.into(),
+        run: None,
         alternatives: Vec::new(),
     };
     let body = serde_json::to_string(&problem).ok()?;

@@ -11,6 +11,7 @@ mod containers;
 mod draining;
 mod example;
 mod exec;
+mod foreach;
 mod gpus;
 mod harness;
 mod helper;
@@ -24,7 +25,9 @@ mod planning;
 mod processes;
 mod recovery;
 mod reloading;
+mod resuming;
 mod roles;
+mod sampling;
 mod sharing;
 mod sheets;
 mod splitting;
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         draining::trials,
         example::trials,
         exec::trials,
+        foreach::trials,
         gpus::trials,
         history::trials,
         jvm::trials,
@@ -71,7 +75,9 @@ fn main() -> ExitCode {
         recovery::kills::trials,
         recovery::reports::trials,
         reloading::trials,
+        resuming::trials,
         roles::trials,
+        sampling::trials,
         store::trials,
         users::trials,
         workflows::trials,

@@ -207,7 +207,7 @@ impl<'a> TaskView<'a> {
         let sample = if let Some(Role::Sample(sample)) = self.role() { Some(sample.clone()) } else { None };
         let stdin =
             if let Some(Role::Part(feed) | Role::Join(feed)) = self.role() { Some(feed) } else { None };
-        let sandbox = || Sandbox { outputs: self.outputs().into(), sample, ..Sandbox::default() };
+        let sandbox = || Sandbox { outputs: self.outputs().into(), checks_outputs: true, sample };
         Wrap {
             stdout: stdin.and(self.outputs().first().cloned()),
             stdin: stdin.cloned(),

@@ -22,12 +22,13 @@ pub(super) struct Library<'a> {
     open: Vec<String>,
     uses: usize,
     bytes: usize,
+    has_failed: bool,
 }
 
 impl<'a> Library<'a> {
     pub fn new(first: &'a Path, load: Load<'a>) -> Self {
         let name = first.file_name().unwrap_or_default().to_string_lossy().into();
-        Self { load, first, open: vec![name], uses: 0, bytes: 0 }
+        Self { load, first, open: vec![name], uses: 0, bytes: 0, has_failed: false }
     }
 
     pub fn depth(&self) -> usize {
@@ -36,6 +37,21 @@ impl<'a> Library<'a> {
 
     /// `at` is where the file is named.
     pub fn tasks(
+        &mut self,
+        file: &str,
+        set: BTreeMap<String, String>,
+        at: Value<'_>,
+    ) -> Result<Arc<[Task]>, Fault> {
+        // The faults of one file are enough. Those of its users would repeat them, level by level.
+        if self.has_failed {
+            return Ok(Arc::default());
+        }
+        let read = self.read(file, set, at);
+        self.has_failed |= read.is_err();
+        read
+    }
+
+    fn read(
         &mut self,
         file: &str,
         set: BTreeMap<String, String>,

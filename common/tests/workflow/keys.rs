@@ -53,7 +53,7 @@ fn every_key_reaches_the_model() {
 
     let train = workflow.task(TaskId(1));
     assert_eq!(train.command(), Some(&argv(&["java", "2026-01-01"])));
-    assert_eq!((train.workdir(), train.inputs()), ("out", &["clean.csv".to_owned()][..]));
+    assert_eq!((train.workdir(), train.inputs()), ("out", &["clean.csv".into()][..]));
     assert_eq!(train.kind("ann").name, "kmeans");
     assert_eq!(train.features(), [("rows".into(), 5000.0)].into());
     assert_eq!(train.memory(), Memory::Learned { start: Some(Bytes::gib(2)), max: Some(Bytes::gib(32)) });

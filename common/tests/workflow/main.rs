@@ -7,6 +7,7 @@ mod limits;
 mod messages;
 mod mutation;
 mod params;
+mod patterns;
 mod single;
 mod syntax;
 

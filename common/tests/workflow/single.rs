@@ -25,7 +25,7 @@ fn command_is_taken_as_it_is_and_never_rerun() {
     let workflow = single_command(&command()).unwrap();
     let task = first(&workflow);
     assert_eq!(task.command(), Some(&Command::Argv(command().argv)));
-    assert_eq!(task.inputs(), command().inputs);
+    assert_eq!(task.inputs(), ["{{ in }}".into()]);
     assert_eq!((task.memory(), task.cpus()), (Memory::Fixed(Bytes::gib(1)), Cpus::whole(2)));
     assert_eq!((task.kind("ann").name.as_str(), task.rerun()), ("sorting", false));
 }

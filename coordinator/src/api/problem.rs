@@ -101,6 +101,7 @@ impl IntoResponse for ApiError {
             title,
             status: self.status.as_u16(),
             detail: self.detail,
+            run: self.run,
             alternatives: self.alternatives,
         };
         let mut response =

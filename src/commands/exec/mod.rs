@@ -77,6 +77,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let handover = client.is_local().then(|| attach(&mut caller)).transpose().map_err(Failure::internal)?;
     let mut signals = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])?;
     let submission = Submission {
+        resume: false,
         work,
         workdir: Some(directory),
         policy: None,

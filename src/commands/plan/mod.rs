@@ -10,7 +10,7 @@ use std::sync::Arc;
 use clap::Args;
 use highwater_common::api::{NodeSpec, Plan, PlanRequest};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{self, Policy, Workflow};
+use highwater_common::workflow::{self, Input, Policy, Workflow};
 use highwater_scheduler::plan::{Question, plan};
 
 use crate::args::{self, ClientArgs, RunArgs, WorkflowFile};
@@ -150,9 +150,9 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 /// For the tasks whose inputs all exist already.
-fn input_sizes(workflow: &Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
+fn input_sizes<'a>(workflow: &'a Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
     let mut known = HashMap::new();
-    let mut size = |file| {
+    let mut size = |file: (&'a str, &'a Input)| {
         *known.entry(file).or_insert_with_key(|(workdir, input)| {
             highwater_agent::look(&directory.join(workdir), input).ok().map(|(facts, _)| facts.size)
         })

@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in &names {
         let read = |kind| fs::read_to_string(Path::new(&folder).join(format!("{name}.{kind}.json")));
         let source =
-            WorkflowText { text: read("workflow")?, file: Some(name.clone()), set: Default::default() };
+            WorkflowText { text: read("workflow")?, file: Some(name.clone()), ..WorkflowText::default() };
         let (workflow, nodes) =
             (Arc::new(workflow::read(&source, None)?), read_cluster(&read("cluster")?, name)?);
         // A workflow gets the same draws whatever else is in the folder.

@@ -27,6 +27,14 @@ impl Checker {
             check_start(disk, &started.node, &started.launch);
 
             let [memory, cpus, gpus] = total(disk, agent.running.values());
+            let scratch =
+                |run: &RunId| disk.workflows[run].all_settings().filter_map(|it| it.scratch).max().unwrap().0;
+            assert!(
+                started.launch.scratch.is_none() || agent.scratch == [id.run],
+                "{id} is away from its scratch"
+            );
+            assert!(heard().filter(|it| it.scratch.contains(&id.run)).count() <= 1, "{id} has two scratches");
+            let memory = memory + agent.scratch.iter().map(scratch).sum::<u64>();
             assert!(memory <= agent.spec.memory_bytes.0, "{id} overfills {}", started.node);
             assert!(cpus <= agent.spec.cpus.millis(), "{id} takes too many cpus");
             let offered = agent.spec.resources.get("gpu").copied().unwrap_or(0);
@@ -37,6 +45,22 @@ impl Checker {
             assert!(bounds.memory_bytes.is_none_or(|bound| memory <= bound.0), "{id} is over --memory");
             assert!(bounds.cpus.is_none_or(|bound| cpus <= bound.millis()), "{id} is over --cpus");
             assert_eq!(own().filter(|it| it.launch.attempt.task == id.task).count(), 1, "{id} runs twice");
+
+            let workflow = &disk.workflows[&id.run];
+            for (group, most) in
+                workflow.task(id.task).lineage().skip(1).filter_map(|it| Some((it.id(), it.max_parallel()?)))
+            {
+                let member = |it: &Started| {
+                    let mut lineage = workflow.task(it.launch.attempt.task).lineage();
+                    lineage
+                        .find(|task| task.group().is_some_and(|own| own.id() == group))
+                        .map(|task| task.id())
+                };
+                assert!(
+                    own().filter_map(member).collect::<BTreeSet<_>>().len() <= most as usize,
+                    "{id} is over max_parallel"
+                );
+            }
         }
     }
 }
@@ -65,21 +89,32 @@ pub fn check_start(disk: &Disk, node: &NodeName, launch: &Launch) {
     assert!(may_run(disk, run, id), "{} started before its parents allowed", task.name());
     assert!(task.nodes().is_empty() || task.nodes().contains(node), "{} may not run on {node}", task.name());
     match task.memory() {
+        _ if !launch.pipe.is_empty() => {
+            assert_eq!(launch.reservation, launch.pipe.iter().map(|it| it.reservation).sum())
+        }
         Memory::Fixed(size) => assert_eq!(launch.reservation, size),
         Memory::Learned { max, .. } => assert!(max.is_none_or(|max| launch.reservation <= max)),
     }
 }
 
-/// Whether a task's parents have ended as its `when` asks.
+/// Whether a task's parents have ended as its `when` asks, and those of its groups too.
 pub fn may_run(disk: &Disk, run: RunId, id: TaskId) -> bool {
-    let task = disk.workflows[&run].task(id);
-    let parents: Vec<_> = task.parents().iter().map(|parent| disk.task(run, *parent)).collect();
-    let all_ended = parents.iter().all(|parent| parent.state.has_ended());
-    match task.when() {
-        When::Success => parents.iter().all(|parent| parent.state == TaskState::Succeeded),
-        When::Failure => all_ended && parents.iter().any(|parent| parent.by_failure),
-        When::Always => all_ended,
-    }
+    let workflow = &disk.workflows[&run];
+    workflow.task(id).lineage().all(|task| {
+        let written = disk.gates.get(&(run, task.id())).map_or(task.parents(), Vec::as_slice);
+        let is_followed = |parent: &TaskId| task.only_follows(*parent) && workflow.task(*parent).is_joining();
+        let mut parents = written.iter().filter(|it| !is_followed(it)).map(|it| (*it, disk.task(run, *it)));
+        let all_ended = parents.clone().all(|(_, parent)| parent.state.has_ended());
+        let is_allowed = |parent: TaskId| workflow.task(parent).may_fail() && task.follows() != Some(parent);
+        let is_per_item = task.leader().is_some_and(|leader| workflow.task(leader).is_joining());
+        match task.when() {
+            When::Success => parents.all(|(id, it)| {
+                it.state == TaskState::Succeeded || (it.state == TaskState::Failed && is_allowed(id))
+            }),
+            When::Failure => all_ended && (is_per_item || parents.any(|(_, parent)| parent.by_failure)),
+            When::Always => all_ended,
+        }
+    })
 }
 
 /// What must hold of a run's records once it has ended.
@@ -87,13 +122,21 @@ pub fn check_end(disk: &Disk, run: RunId) {
     let (record, workflow) = (&disk.runs[&run], &disk.workflows[&run]);
     assert!(record.state.has_ended(), "{run} never ended: {:?}", record.counts);
     let mut counts = Counts { total: record.counts.total, ..Default::default() };
+    let mut has_failed = false;
     for id in workflow.task_ids() {
         let (task, state) = (workflow.task(id), disk.task(run, id).state);
         let outcomes: Vec<Outcome> = disk.attempts_at(run, id).map(|it| it.shown.outcome.unwrap()).collect();
         let count = |outcome| outcomes.iter().filter(|own| **own == outcome).count();
         let what = format!("{} is {state} after {outcomes:?}", task.name());
-        *counts.of(state) += 1;
         assert!(state.has_ended(), "{what}");
+        if let Some(mut members) = task.members() {
+            let has_failed = members
+                .any(|it| disk.task(run, it).state == TaskState::Failed && !workflow.task(it).may_fail());
+            assert!(outcomes.is_empty() && has_failed == (state == TaskState::Failed), "{what}");
+            continue;
+        }
+        *counts.of(state) += 1;
+        has_failed |= state == TaskState::Failed && !task.is_excused();
         assert_eq!(count(Outcome::Succeeded), usize::from(state == TaskState::Succeeded), "{what}");
         assert!(count(Outcome::Failed) <= task.retries() as usize + 1, "{what}");
         assert!(task.rerun() || outcomes.len() <= 1, "{what}");
@@ -102,5 +145,5 @@ pub fn check_end(disk: &Disk, run: RunId) {
         assert!(state != TaskState::Cancelled || record.stop.is_some(), "{what}");
     }
     assert_eq!(counts, record.counts);
-    assert_eq!(record.state == RunState::Succeeded, counts.failed + counts.cancelled == 0);
+    assert_eq!(record.state == RunState::Succeeded, !has_failed && counts.cancelled == 0);
 }

@@ -14,6 +14,8 @@ use highwater_scheduler::{Config, RunSource, Scheduler};
 #[derive(Clone, Default)]
 pub struct Disk {
     pub workflows: BTreeMap<RunId, Arc<Workflow>>,
+    /// The parents that groups had before they were expanded.
+    pub gates: BTreeMap<(RunId, TaskId), Vec<TaskId>>,
     pub runs: BTreeMap<RunId, RunRecord>,
     pub tasks: BTreeMap<(RunId, TaskId), TaskRecord>,
     pub attempts: BTreeMap<(RunId, TaskId, u32), AttemptRecord>,
@@ -27,6 +29,14 @@ impl Disk {
         match record {
             Record::Run(run) => _ = self.runs.insert(run.id, *run),
             Record::Task(run, task, record) => _ = self.tasks.insert((run, task), record),
+            Record::Expansion(run, expansion) => {
+                let workflow = Arc::make_mut(self.workflows.get_mut(&run).unwrap());
+                let earlier = self
+                    .gates
+                    .insert((run, expansion.group), workflow.task(expansion.group).parents().into());
+                assert!(earlier.is_none(), "a group was expanded twice");
+                workflow.grow(*expansion);
+            }
             Record::Attempt(record) => {
                 self.attempts.insert((record.id.run, record.id.task, record.id.number), *record);
             }

@@ -4,7 +4,10 @@ use fastrand::Rng;
 use highwater_common::api::NodeSpec;
 use highwater_common::ids::TaskId;
 use highwater_common::units::{Bytes, Cpus};
-use highwater_common::workflow::{Memory, Policy, Settings, Task, When, Workflow};
+use highwater_common::workflow::{
+    Axis, Command, Cut, Each, Foreach, Memory, Patterns, Policy, Settings, Source, Split, Task, When,
+    Workflow,
+};
 use highwater_scheduler::records::RunRecord;
 
 use crate::rig::{node, seconds};
@@ -42,11 +45,72 @@ pub fn workflow(rng: &mut Rng, nodes: &[NodeSpec], most_tasks: usize) -> Workflo
         parents.sort_unstable();
         parents.dedup();
         let settings = settings(rng, nodes, !parents.is_empty());
-        tasks[*index] = Task { name: format!("t{index}"), parents, settings };
+        tasks[*index] = Task { name: format!("t{index}"), parents, settings, ..Task::default() };
     }
     let timeout = one_in(rng, 12).then(|| seconds(rng.u64(1..60)));
     let policy = if rng.bool() { Policy::Flow } else { Policy::ALL[rng.usize(1..4)] };
     Workflow { name: format!("w{}", rng.u8(..2)), policy, timeout, tasks, ..Workflow::default() }
+}
+
+/// Makes groups of about half the tasks, nested in any way.
+pub fn add_groups(rng: &mut Rng, workflow: &mut Workflow) {
+    let has_items: Vec<bool> = workflow.tasks.iter().map(|_| one_in(rng, 2)).collect();
+    for (index, task) in workflow.tasks.iter_mut().enumerate() {
+        let mut patterns = Patterns::default();
+        if has_items[index] {
+            let leader = task.parents.iter().find(|parent| has_items[parent.index()] && !one_in(rng, 4));
+            let offset = leader.map(|leader| leader.0.cast_signed() - i32::try_from(index).unwrap());
+            let each = offset.map(|offset| Each { offset, waits_for_all: one_in(rng, 5) });
+            let axis = match rng.u8(..12) {
+                0 => Axis::Read(Source::Lines("broken".into())),
+                1..4 => Axis::Read(Source::Lines("items".into())),
+                _ => Axis::Range { first: 1, step: 1, count: rng.u32(..4), width: 0 },
+            };
+            let axes = if each.is_some() && !one_in(rng, 4) {
+                Vec::new()
+            } else {
+                vec![(format!("a{index}"), axis)]
+            };
+            patterns.foreach = Some(Foreach { each, axes, allow_empty: !one_in(rng, 4) });
+        }
+        match rng.u8(..8) {
+            0 if !has_items[index] => {
+                (task.settings.inputs, task.settings.outputs) =
+                    (Some(["big".into()].into()), Some([task.name.clone()].into()));
+                patterns.split =
+                    Some(Split { parts: rng.bool().then(|| rng.u32(1..4)), by: Cut::Bytes, join: None });
+            }
+            1 => {
+                let inner = |name: &str, parents| Task { name: name.into(), parents, ..Task::default() };
+                patterns.used = Some([inner("last", vec![TaskId(1)]), inner("first", Vec::new())].into());
+            }
+            2 => patterns.tune = vec![("level".into(), vec!["1".into(), "2".into()])],
+            _ => {}
+        }
+        task.settings.max_parallel = one_in(rng, 3).then(|| rng.u32(1..3));
+        task.settings.allow_failure = one_in(rng, 5).then_some(true);
+        task.patterns = (patterns != Patterns::default()).then(|| patterns.into());
+    }
+}
+
+/// Gives some small tasks a scratch, and makes pipes of others.
+pub fn add_scratch_and_pipes(rng: &mut Rng, workflow: &mut Workflow) {
+    let wants_scratch = rng.bool();
+    for Task { settings, patterns, .. } in &mut workflow.tasks {
+        settings.memory =
+            settings.memory.filter(|memory| memory.requested() < Some(Bytes::mib(32)) || !wants_scratch);
+        settings.nodes.take_if(|_| wants_scratch);
+        settings.scratch = (wants_scratch && one_in(rng, 3)).then_some(Bytes::mib(16));
+        if patterns.is_none() && one_in(rng, 4) {
+            let step = |memory| Settings {
+                run: Some(Command::Shell("x".into())),
+                memory: Some(memory),
+                ..Settings::default()
+            };
+            settings.run = Some(Command::Pipe(vec![step(Memory::AUTO), step(Memory::Fixed(Bytes::mib(8)))]));
+            (settings.memory, settings.nodes) = (None, None);
+        }
+    }
 }
 
 fn settings(rng: &mut Rng, nodes: &[NodeSpec], has_parents: bool) -> Settings {
@@ -65,7 +129,7 @@ fn settings(rng: &mut Rng, nodes: &[NodeSpec], has_parents: bool) -> Settings {
         retry_delay: one_in(rng, 3).then(|| seconds(rng.u64(1..4))),
         rerun: one_in(rng, 6).then_some(false),
         when: (has_parents && one_in(rng, 5)).then(|| if rng.bool() { When::Failure } else { When::Always }),
-        inputs: one_in(rng, 6).then(|| ["input".to_owned()].into()),
+        inputs: one_in(rng, 6).then(|| ["input".into()].into()),
         ..Settings::default()
     };
     let other = &nodes[rng.usize(..nodes.len())];

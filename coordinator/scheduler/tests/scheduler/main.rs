@@ -10,6 +10,7 @@ mod endings;
 mod explain;
 mod flow;
 mod generate;
+mod groups;
 mod memory;
 mod nodes;
 mod noise;

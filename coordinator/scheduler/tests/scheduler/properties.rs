@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use highwater_common::attempt::Outcome;
-use highwater_common::link::{AttemptResult, Cap, End};
+use highwater_common::link::{AttemptResult, Cap, End, Step};
 use highwater_common::units::Bytes;
 use highwater_scheduler::Review;
 
@@ -34,9 +34,24 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
         let attempts: Vec<Started> = rig.attempts().cloned().collect();
         // A plan is followed only while no other run waits.
         if unsubmitted > 0 && (attempts.is_empty() || one_in(rng, if is_planned { 20 } else { 4 })) {
-            let mut workflow = generate::workflow(rng, &nodes, if is_planned { 16 } else { 30 });
+            let has_patterns = one_in(rng, 3);
+            let mut workflow = generate::workflow(
+                rng,
+                &nodes,
+                if has_patterns {
+                    8
+                } else if is_planned {
+                    16
+                } else {
+                    30
+                },
+            );
             for task in workflow.tasks.iter_mut().filter(|_| is_planned) {
                 task.settings.duration = Some(Duration::from_millis(rng.u64(20..400)));
+            }
+            if has_patterns {
+                generate::add_groups(rng, &mut workflow);
+                generate::add_scratch_and_pipes(rng, &mut workflow);
             }
             runs.push(rig.submit_with(workflow, |record| generate::options(rng, record)));
             unsubmitted -= 1;
@@ -62,6 +77,7 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
         assert!(rig.started.len() < 2000, "it goes on without end");
     }
     runs.iter().for_each(|run| check_end(&rig.disk, *run));
+    assert!(rig.agents.values().all(|agent| agent.scratch.is_empty()));
     for node in rig.scheduler.nodes() {
         assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
     }
@@ -89,7 +105,10 @@ pub fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
         _ => Outcome::Succeeded,
     };
     let peak = (!one_in(rng, 5)).then(|| Bytes(rng.u64(1..=started.reserved.0)));
-    rig.end_attempt(started, End::Ran(Box::new(AttemptResult { peak, ..result(outcome) })));
+    let step = |(step, own): (&Step, Outcome)| AttemptResult { cap: Some(step.reservation), ..result(own) };
+    let others = if outcome == Outcome::Succeeded { outcome } else { Outcome::Cancelled };
+    let steps = started.launch.pipe.iter().zip([outcome, others]).map(step).collect();
+    rig.end_attempt(started, End::Ran(Box::new(AttemptResult { peak, steps, ..result(outcome) })));
 }
 
 /// As an agent does, it lends what is free on the node, and knows nothing of a run's other nodes.

@@ -7,9 +7,11 @@ use std::time::Duration;
 use highwater_common::api::{Booking, NodeSpec, RunState, TaskState, Window, WorkflowText};
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
-use highwater_common::link::{AttemptResult, End, Ended, Launch, Offer, Probed, Report, Stamp, Usage};
+use highwater_common::link::{
+    AttemptResult, End, Ended, FileFacts, Launch, Offer, Probe, Probed, Report, Stamp, Usage,
+};
 use highwater_common::units::{Bytes, Cpus, Time};
-use highwater_common::workflow::{self, Workflow};
+use highwater_common::workflow::{self, Input, Listing, Source, Workflow};
 use highwater_scheduler::records::{RunRecord, TaskRecord};
 use highwater_scheduler::{Changes, Config, Conflict, RunSource, Scheduler, Wanted};
 use uuid::Uuid;
@@ -31,7 +33,8 @@ pub fn node(name: &str, mebibytes: u64, cpus: u32) -> NodeSpec {
 }
 
 pub fn read(text: &str) -> Workflow {
-    let source = WorkflowText { text: text.into(), file: Some("test.yaml".into()), set: BTreeMap::new() };
+    let source =
+        WorkflowText { text: text.into(), file: Some("test.yaml".into()), ..WorkflowText::default() };
     workflow::read(&source, None).unwrap()
 }
 
@@ -48,6 +51,19 @@ pub fn many(prefix: &str, count: usize, keys: &str) -> String {
 
 pub fn result(outcome: Outcome) -> AttemptResult {
     AttemptResult::unmeasured(outcome, outcome.to_string())
+}
+
+/// Every file of lines holds `x` and `y`, but for one named `broken`.
+pub fn answer(probe: &Probe, files: &BTreeMap<&str, Bytes>) -> Probed {
+    let facts =
+        |path: &Input| files.get(path.text()).map(|size| FileFacts { size: *size, ..FileFacts::default() });
+    let listing = |source: &Source| match source {
+        Source::Lines(path) if path == "broken" => Err("broken is missing".into()),
+        _ => Ok(Listing { columns: Vec::new(), rows: vec![vec!["x".into()], vec!["y".into()]] }),
+    };
+    let (files, listings) =
+        (probe.paths.iter().map(facts).collect(), probe.sources.iter().map(listing).collect());
+    Probed { run: probe.run, task: probe.task, files, listings }
 }
 
 /// An attempt that a node was told to start.
@@ -67,6 +83,7 @@ pub struct Agent {
     pub running: BTreeMap<AttemptId, Started>,
     /// It neither reports nor hears.
     pub is_silent: bool,
+    pub scratch: Vec<RunId>,
     probed: Vec<Probed>,
 }
 
@@ -82,6 +99,8 @@ pub struct Rig {
     pub is_disk_stalled: bool,
     /// [`Self::play`] runs each review as it comes due.
     pub reviews: bool,
+    /// The sizes of the files that exist.
+    pub files: BTreeMap<&'static str, Bytes>,
     unsynced: Vec<Changes>,
     config: Config,
     reports: u64,
@@ -105,6 +124,7 @@ impl Rig {
             checker,
             is_disk_stalled: false,
             reviews: false,
+            files: BTreeMap::from([("big", Bytes::mib(64))]),
             unsynced: Vec::new(),
             config,
             reports: 0,
@@ -115,7 +135,13 @@ impl Rig {
 
     pub fn join(&mut self, spec: NodeSpec) {
         let name = spec.name.clone();
-        let agent = Agent { spec, running: BTreeMap::new(), is_silent: false, probed: Vec::new() };
+        let agent = Agent {
+            spec,
+            running: BTreeMap::new(),
+            is_silent: false,
+            scratch: Vec::new(),
+            probed: Vec::new(),
+        };
         self.agents.insert(name.clone(), agent);
         self.report(&name, Vec::new());
         self.step();
@@ -264,7 +290,8 @@ impl Rig {
         let unknown = orders.stop.into_iter().filter(|attempt| !agent.running.contains_key(attempt));
         let cancelled = |attempt| Ended { attempt, end: End::Ran(Box::new(result(Outcome::Cancelled))) };
         let ended: Vec<Ended> = unknown.map(cancelled).collect();
-        let answers = orders.probes.iter().map(|it| Probed { run: it.run, task: it.task, files: vec![None] });
+        let answers = orders.probes.iter().map(|probe| answer(probe, &self.files));
+        agent.scratch = orders.scratch;
         agent.probed.extend(answers);
         if !agent.probed.is_empty() || !ended.is_empty() {
             self.report(name, ended);

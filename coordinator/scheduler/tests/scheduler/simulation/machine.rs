@@ -8,8 +8,8 @@ use std::time::Duration;
 use highwater_agent::protocol::Command;
 use highwater_agent::reconcile::{Identity, Reconciler};
 use highwater_common::api::NodeSpec;
-use highwater_common::link::{Orders, Probed, Report, Stamp};
-use highwater_common::units::Time;
+use highwater_common::link::{Orders, Report, Stamp};
+use highwater_common::units::{Bytes, Time};
 use uuid::Uuid;
 
 use super::audit::Audit;
@@ -98,7 +98,8 @@ impl Machine {
         };
         let work = reconciler.on_orders(exchange.stamp, orders);
         self.commands.extend(work.commands);
-        let answers = work.probes.iter().map(|it| Probed { run: it.run, task: it.task, files: vec![None] });
+        let answers =
+            work.probes.iter().map(|probe| crate::rig::answer(probe, &[("big", Bytes::mib(64))].into()));
         reconciler.on_probed(answers.collect());
     }
 

@@ -45,6 +45,10 @@ impl World {
         let mut runs = Vec::new();
         for index in 0..clock.rng.usize(1..=3) {
             let mut workflow = generate::workflow(&mut clock.rng, &nodes, 20);
+            if one_in(&mut clock.rng, 3) {
+                workflow = generate::workflow(&mut clock.rng, &nodes, 6);
+                generate::add_groups(&mut clock.rng, &mut workflow);
+            }
             // Light on cpus, so that memory runs out and loans are wanted back.
             workflow.defaults.cpus = clock.rng.bool().then_some(Cpus::from_millis(250));
             let mut record =
