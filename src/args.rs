@@ -14,6 +14,7 @@ use highwater_common::workflow::{self, Listings, MAX_WORKFLOW_BYTES, Policy, Wor
 use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Failure;
+use crate::print;
 use crate::remote::Trust;
 
 #[derive(Args)]
@@ -137,25 +138,24 @@ pub struct WorkflowFile {
 
 impl WorkflowFile {
     /// The workflow with every `foreach` and `use` expanded by the files as they are here, and what those held.
-    /// A file that does not exist may be one that a task makes.
+    /// One that cannot be read may be made by a task, or be on the nodes alone.
     pub fn unfold(&self) -> Result<(Workflow, Listings), Failure> {
-        let (mut workflow, mut listings, mut fault) = (self.workflow.clone(), Listings::new(), None);
+        let (mut workflow, mut listings) = (self.workflow.clone(), Listings::new());
         let unfolded = workflow.unfold(|group, sources| {
             let folder = self.directory.join(group.workdir());
-            let read: Result<Vec<_>, _> =
-                sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
-            let may_change = group.awaited().next().is_some() || group.follows().is_some();
+            let read: Result<Vec<_>, _> = sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
+            let may_change = group.awaited().next().is_some();
             match read {
                 Ok(read) if may_change && read.iter().any(|listing| listing.rows.is_empty()) => None,
                 Ok(read) => Some(listings.entry(group.name().into()).or_insert(read).clone()),
                 Err(_) if may_change => None,
                 Err(cause) => {
-                    fault.get_or_insert(format!("{}: {cause}", group.name()));
+                    print::note(format_args!("Note: {}: {}", group.name(), print::harmless(&cause)));
                     None
                 }
             }
         });
-        fault.map_or(unfolded, Err).map(|_| (workflow, listings)).map_err(Failure::BadInput)
+        unfolded.map(|_| (workflow, listings)).map_err(Failure::BadInput)
     }
 }
 

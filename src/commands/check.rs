@@ -30,7 +30,11 @@ struct Checked<'a> {
 }
 
 pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCode, Failure> {
-    let workflow = file.read()?.workflow;
+    let read = file.read()?;
+    let (workflow, has_groups) = (&read.workflow, read.workflow.tasks.iter().any(|task| task.patterns.is_some()));
+    // Sheets and globs are checked too, as far as they are there.
+    let unfolded = has_groups.then(|| read.unfold()).transpose()?.map(|(unfolded, _)| unfolded);
+    let items = unfolded.map(|all| all.task_ids().filter(|id| !all.task(*id).is_joining()).count());
     let tasks = || workflow.task_ids().map(|id| workflow.task(id));
     if options.json {
         let checked = |task: TaskView<'_>| Checked {
@@ -43,7 +47,9 @@ pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCo
         let edges: usize = tasks().map(|task| task.parents().len()).sum();
         let (tasks, edges) =
             (print::counted(workflow.tasks.len() as u64, "task"), print::counted(edges as u64, "edge"));
-        print::line(format_args!("{} is sound: {tasks}, {edges}.", file.file.display()));
+        let items = items.filter(|count| *count != workflow.tasks.len());
+        let items = items.map(|count| format!(" With the items known now, that makes {count}.")).unwrap_or_default();
+        print::line(format_args!("{} is sound: {tasks}, {edges}.{items}", file.file.display()));
     }
     Ok(ExitCode::SUCCESS)
 }

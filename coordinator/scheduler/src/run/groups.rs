@@ -1,7 +1,7 @@
-//! Groups in a live run: taking on their members, limiting those under way, and ending with them.
+//! Groups in a live run: taking on their members, and ending with them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use highwater_common::workflow::{Expansion, Pattern, Role, TaskView, When};
 use highwater_predictor::Predictor;
 
 use super::sampling::Sampled;
+use super::slots::Slots;
 use super::{Phase, Run};
 use crate::records::Proof;
 use crate::sizing::UNKNOWN_DURATION;
@@ -31,20 +32,7 @@ pub struct Groups {
     pub(super) sampled: BTreeMap<usize, Sampled>,
     /// The setting of a tuned kind, for inputs of about one size.
     pub(super) settings: HashMap<(usize, i64), Vec<String>>,
-    slots: BTreeMap<TaskId, Slots>,
-}
-
-/// Of a group with `max_parallel`.
-#[derive(Default)]
-struct Slots {
-    taken: u32,
-    waiting: BTreeSet<TaskId>,
-}
-
-/// The group whose `max_parallel` counts this task, and that limit.
-pub fn limit_on(task: TaskView) -> Option<(TaskId, u32)> {
-    let group = task.group().filter(|group| group.pattern().is_some())?;
-    Some((group.id(), group.max_parallel()?))
+    pub(super) slots: BTreeMap<TaskId, Slots>,
 }
 
 impl Run {
@@ -58,33 +46,9 @@ impl Run {
         if let (Some(Role::Sample(_)), Some(owner)) = (task.role(), task.group()) {
             self.groups.sampled.entry(self.task(owner.id()).kind).or_insert_with(|| Sampled::by(owner.id()));
         }
-        // A member of a group that was expanded for a plan may have all its wait before it.
-        if phase == Phase::Running
-            || (phase == Phase::Joining && self.task(task.id()).record.state == TaskState::Running)
+        if self.task(task.id()).record.state == TaskState::Running
         {
             self.occupy_slot(task.id());
-        }
-    }
-
-    /// Says whether the task may go on. If not, it is admitted again when its turn comes.
-    pub(super) fn take_slot(&mut self, task: TaskId) -> bool {
-        if let Some((group, most)) = limit_on(self.workflow.task(task)).filter(|_| !self.task(task).has_slot)
-        {
-            let slots = self.groups.slots.entry(group).or_default();
-            if slots.taken >= most {
-                slots.waiting.insert(task);
-                return false;
-            }
-            self.occupy_slot(task);
-        }
-        true
-    }
-
-    /// Whatever the limit, for a task that is under way already.
-    pub(super) fn occupy_slot(&mut self, task: TaskId) {
-        if let Some((group, _)) = limit_on(self.workflow.task(task)).filter(|_| !self.task(task).has_slot) {
-            self.groups.slots.entry(group).or_default().taken += 1;
-            self.tasks[task.index()].has_slot = true;
         }
     }
 
@@ -94,14 +58,7 @@ impl Run {
         self.groups.folded -= usize::from(task.is_folded());
         self.scratch.users -= usize::from(self.scratch.is_wanted() && task.may_use_scratch());
         let is_sample = matches!(task.role(), Some(Role::Sample(_)));
-        if let Some((group, _)) = limit_on(task).filter(|_| self.task(id).has_slot) {
-            let slots = self.groups.slots.entry(group).or_default();
-            slots.taken -= 1;
-            let mut waiting = std::iter::from_fn(|| slots.waiting.pop_first());
-            if let Some(next) = waiting.find(|next| self.tasks[next.index()].phase == Phase::Limited) {
-                self.admit(next);
-            }
-        }
+        self.free_slot(id);
         if is_sample {
             self.on_sample_ended(id);
         }

@@ -4,6 +4,7 @@ mod deciding;
 mod groups;
 mod queue;
 mod sampling;
+mod slots;
 mod transitions;
 mod trial;
 
@@ -22,7 +23,7 @@ use highwater_common::workflow::{Policy, Role, TaskView, Workflow};
 use highwater_predictor::Predictor;
 use indexmap::IndexSet;
 
-pub use self::groups::limit_on;
+pub use self::slots::limit_on;
 pub use self::trial::TrialKey;
 
 use self::groups::Groups;

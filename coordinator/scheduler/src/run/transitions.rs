@@ -85,7 +85,7 @@ impl Run {
 
     /// Queues a task whose parents no longer hold it back.
     pub fn admit(&mut self, task: TaskId) {
-        if !self.take_slot(task) {
+        if !self.take_slots(task) {
             return self.set_phase(task, Phase::Limited);
         }
         if self.task(task).is_undecided {

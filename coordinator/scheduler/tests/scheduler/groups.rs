@@ -54,6 +54,20 @@ fn a_failed_item_of_a_sweep_stops_only_its_own_chain_and_can_be_retried() {
 }
 
 #[test]
+fn max_parallel_counts_items_that_are_groups_on_a_retry_too() {
+    let mut rig = Rig::new([node("n", 1024, 8)]);
+    let run = rig.submit("a: { foreach: [x, y], split: { input: big, output: '{{ item }}', parts: 2 }, max_parallel: 1, memory: 8MiB }");
+    for item in ["x", "y"] {
+        assert_eq!(rig.running(), [format!("a[{item}][1]"), format!("a[{item}][2]")]);
+        [1, 2].into_iter().for_each(|part| rig.end(&format!("a[{item}][{part}]"), Outcome::Failed));
+    }
+    rig.retry(run);
+    assert_eq!(rig.running(), ["a[x][1]", "a[x][2]"]);
+    rig.run_out();
+    assert_eq!(rig.state(run), RunState::Succeeded);
+}
+
+#[test]
 fn no_member_starts_before_its_expansion_is_on_disk() {
     let mut rig = Rig::new([node("n", 1024, 8)]);
     rig.submit("first: {}\nitems: { foreach: [x], after: first }");
