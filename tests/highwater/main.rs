@@ -20,11 +20,13 @@ mod local;
 mod measuring;
 mod network;
 mod partition;
+mod pipes;
 mod planning;
 mod processes;
 mod recovery;
 mod reloading;
 mod roles;
+mod scratch;
 mod sharing;
 mod sheets;
 mod splitting;
@@ -59,8 +61,10 @@ fn main() -> ExitCode {
         jvm::trials,
         local::trials,
         measuring::trials,
+        pipes::trials,
         planning::trials,
         processes::trials,
+        scratch::trials,
         sharing::trials,
         sheets::trials,
         splitting::trials,
