@@ -11,6 +11,7 @@ mod containers;
 mod draining;
 mod example;
 mod exec;
+mod foreach;
 mod gpus;
 mod harness;
 mod helper;
@@ -25,7 +26,9 @@ mod planning;
 mod processes;
 mod recovery;
 mod reloading;
+mod resuming;
 mod roles;
+mod sampling;
 mod scratch;
 mod sharing;
 mod sheets;
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         draining::trials,
         example::trials,
         exec::trials,
+        foreach::trials,
         gpus::trials,
         history::trials,
         jvm::trials,
@@ -75,7 +79,9 @@ fn main() -> ExitCode {
         recovery::kills::trials,
         recovery::reports::trials,
         reloading::trials,
+        resuming::trials,
         roles::trials,
+        sampling::trials,
         store::trials,
         users::trials,
         workflows::trials,
