@@ -18,6 +18,7 @@ crate::trials! {
         only_the_step_that_ran_out_of_memory_is_retried_larger,
         a_missing_program_fails_the_pipe_and_names_its_step,
         the_steps_share_a_log_a_tmpdir_and_a_timeout,
+        a_step_gets_the_inputs_unless_they_are_more_than_the_kernel_takes,
     ],
 }
 
@@ -141,6 +142,19 @@ fn a_missing_program_fails_the_pipe_and_names_its_step(machine: &mut Machine) {
     assert_eq!(step_outcomes(last(&task)), ["cancelled", "failed", "cancelled"], "{task:#}");
     assert_eq!(last(&task)["reason"], "step 2 could not start: `no-such-program` was not found on its PATH");
     assert!(!machine.has("began"));
+}
+
+fn a_step_gets_the_inputs_unless_they_are_more_than_the_kernel_takes(machine: &mut Machine) {
+    let steps = [r#"run: 'cat "${inputs[@]}"'"#, "run: sort >out"];
+    ["few/b c", "few/a"].into_iter().for_each(|name| machine.write(name, format!("{name}\n")));
+    assert_state(&run_pipe(machine, "inputs: ['few/*']", &steps), "succeeded");
+    assert_eq!(machine.read("out"), "few/a\nfew/b c\n");
+
+    // Whatever the limit on the stack, the kernel takes no more than 6 MiB.
+    let deep = format!("many/{}", format!("{}/", "x".repeat(250)).repeat(14));
+    (0..2000).for_each(|number| machine.write(&format!("{deep}{number}"), ""));
+    let task = run_pipe(machine, &format!("inputs: ['{deep}*']"), &steps);
+    assert!(text(&last(&task)["reason"]).contains("more than the kernel takes"), "{task:#}");
 }
 
 fn the_steps_share_a_log_a_tmpdir_and_a_timeout(machine: &mut Machine) {

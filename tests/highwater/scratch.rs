@@ -1,6 +1,5 @@
 //! A run's folder in memory is shared, has a reservation of its own, and is removed afterwards.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
@@ -19,6 +18,7 @@ crate::trials! {
         shared_memory_is_need_but_a_mapped_file_of_the_folder_is_not,
     ],
     [Cgroup] => [it_is_reserved_once_and_is_not_residue],
+    [Root] => [it_belongs_to_the_tasks_user],
     [Nothing] => [it_is_removed_after_a_failure_and_a_cancel, it_serves_a_pipe_under_every_policy],
 }
 
@@ -127,7 +127,7 @@ fn it_outlasts_a_crash_of_the_agent_but_not_of_the_launcher(machine: &mut Machin
     cluster.agents[0].start_again();
     machine.await_file("note");
     assert_eq!(machine.read("note"), "kept\n");
-    assert_eq!(folder(machine).metadata().unwrap().mode() & 0o777, 0o700);
+    assert!(folder(machine).exists());
     cluster.kill_launcher("n1");
     await_removal(machine);
     assert_state(&machine.await_run(&id), "failed");
@@ -149,6 +149,16 @@ fn shared_memory_is_need_but_a_mapped_file_of_the_folder_is_not(machine: &mut Ma
     let run = run(machine, &[("task", "fill a 100; helper map $S/a share 60 sleep 1", "memory: 80MiB")]);
     assert_state(&run, "succeeded");
     assert!((60.0..68.0).contains(&peak(&run["tasks"]["task"])), "{run:#}");
+}
+
+fn it_belongs_to_the_tasks_user(machine: &mut Machine) {
+    let (mut cluster, machine) = Cluster::start(machine, 0, &[]);
+    machine.shell("chmod 1777 .");
+    cluster.add_agent(&["--run-as", "nobody"]);
+    let run = run(machine, &[("task", "stat -c '%U %a' $S >owner; fill a 270", "")]);
+    assert_eq!(machine.read("owner"), "nobody 700\n");
+    assert!(text(&run["tasks"]["task"]["reason"]).contains("Raise `scratch`"), "{run:#}");
+    await_removal(machine);
 }
 
 fn it_is_removed_after_a_failure_and_a_cancel(machine: &mut Machine) {

@@ -39,7 +39,7 @@ impl Launcher {
         let mut left = self.residue.expected.remove(&launch.attempt).unwrap_or_default();
         // Read from the pool alone, since the kernel brings each cgroup's counts up to date at its own time.
         let scratch = launch.scratch.and_then(|_| self.scratches.get(&launch.attempt.run));
-        if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch.filter(|scratch| scratch.is_pooled)) {
+        if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch) {
             left = left.min(tree.shmem_in(Parent::Scratch(launch.attempt.run)) - scratch.size);
         }
         self.residue.unsurveyed += left;
@@ -63,7 +63,7 @@ impl Launcher {
             for (run, scratch) in &self.scratches {
                 let pool = Parent::Scratch(*run);
                 let room = scratch.size + own.get(&pool).copied().unwrap_or_default();
-                let covered = if scratch.is_pooled { tree.shmem_in(pool).min(room) } else { room };
+                let covered = tree.shmem_in(pool).min(room);
                 let running = accounted.entry(pool).or_default();
                 *running = covered.max(*running);
             }

@@ -132,19 +132,14 @@ impl Launcher {
         cap: Bytes,
     ) -> Result<(Parent, Option<Cgroup>), NotStarted> {
         let group = GroupId::of(launch);
-        let (mut parent, mut parent_limit) = (Parent::Group(group), self.ledger.group_cap(group));
-        let mut limit = cap;
-        if let Some(scratch) = self.scratches.get_mut(&step.attempt.run) {
-            if launch.scratch.is_some() {
+        let run = step.attempt.run;
+        let (limit, parent, parent_limit) = match launch.scratch.and_then(|_| self.scratches.get_mut(&run)) {
+            Some(scratch) => {
                 scratch.join(step, cap, Instant::now());
-                limit += scratch.size;
+                (cap + scratch.size, Parent::Scratch(run), Some(scratch.pooled_caps()))
             }
-            if group.shared {
-                parent_limit = parent_limit.map(|cap| cap + scratch.size);
-            } else if launch.scratch.is_some() {
-                (parent, parent_limit) = (Parent::Scratch(step.attempt.run), Some(scratch.pooled_caps()));
-            }
-        }
+            None => (cap, Parent::Group(group), self.ledger.group_cap(group)),
+        };
         let cgroup = self.tree.as_mut().map(|tree| tree.add(step, limit, parent, parent_limit));
         Ok((parent, cgroup.transpose().map_err(NotStarted::node_trouble)?))
     }

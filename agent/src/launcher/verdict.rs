@@ -101,7 +101,7 @@ pub fn judge(evidence: Evidence) -> AttemptResult {
     let Evidence { status, stop, mut cap, peak, highest, shared, crowded } = evidence;
     let is_within_cap = highest.is_some_and(|highest| highest < cap.times(0.9));
     let (outcome, reason) = match (stop, status.signal()) {
-        (Some(Stop::OutOfMemory), _) if crowded && is_within_cap && !shared => {
+        (Some(Stop::OutOfMemory), _) if crowded && is_within_cap => {
             (Outcome::Lost, "was killed inside its cap, when other users of its scratch overran".into())
         }
         (Some(Stop::OutOfMemory), _) => {

@@ -70,7 +70,7 @@ pub struct GroupId {
 
 impl GroupId {
     pub fn of(launch: &Launch) -> Self {
-        let shared = matches!(launch.pipe.first().map_or(launch.cap, |step| step.cap), Cap::Shared { .. });
+        let shared = matches!(launch.cap, Cap::Shared { .. });
         Self { run: launch.attempt.run, stage: launch.group.stage, shared }
     }
 

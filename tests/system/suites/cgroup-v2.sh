@@ -55,6 +55,10 @@ tasks_are_measured_capped_and_ended() {
         measuring::a_spike_between_samples_is_caught
         measuring::writing_more_than_the_cap_succeeds_with_a_small_peak
         measuring::what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted
+        pipes::a_step_is_held_to_its_own_cap_though_the_pipe_has_room
+        scratch::writers_that_fill_it_together_on_a_full_node_all_succeed
+        scratch::the_task_that_overfills_it_fails_and_another_user_does_not
+        scratch::it_is_reserved_once_and_is_not_residue
         processes::cancel_ends_a_descendant_that_left_the_session_and_ignores_term
         processes::a_task_has_no_input_and_ends_with_its_leader
     )

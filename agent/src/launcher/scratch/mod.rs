@@ -23,7 +23,7 @@ use super::verdict::{NotStarted, Stop};
 use super::{Launcher, pace, steps, tmpdir};
 use crate::account::{Account, acting_as};
 use crate::cgroup::Parent;
-use crate::ledger::{GroupId, Holder, StepId};
+use crate::ledger::{Holder, StepId};
 
 /// After a walk through the folder, the next waits so many times as long as that took.
 const WALK_PAUSE: u32 = 20;
@@ -45,8 +45,6 @@ pub struct Scratch {
     account: Option<Account>,
     /// From their starts to the ends of their attempts.
     users: HashMap<StepId, User>,
-    /// Otherwise its users compete in their stage's cgroup.
-    pub is_pooled: bool,
     /// The most that the folder can have held at the last weighing.
     level: Bytes,
     pub weigh_at: Option<Instant>,
@@ -64,7 +62,6 @@ impl Scratch {
             footprint: Footprint::new(None, None, None),
             account: None,
             users: HashMap::new(),
-            is_pooled: true,
             level: Bytes::ZERO,
             weigh_at: None,
             joined_at: now,
@@ -118,7 +115,6 @@ impl Launcher {
         let scratch =
             self.scratches.entry(launch.attempt.run).or_insert_with(|| Scratch::new(size, Instant::now()));
         scratch.is_dropped = false;
-        scratch.is_pooled &= !GroupId::of(launch).shared;
     }
 
     /// The folder for an attempt that uses it, which is made if need be.
@@ -167,8 +163,7 @@ impl Launcher {
         scratch.remove_folder();
         if let Some(tree) = &mut self.tree {
             // Whatever its users have left elsewhere in tmpfs is no longer covered.
-            let left = if scratch.is_pooled { tree.shmem_in(Parent::Scratch(run)) } else { scratch.size };
-            self.residue.unsurveyed += left;
+            self.residue.unsurveyed += tree.shmem_in(Parent::Scratch(run));
             tree.remove_scratch(run);
         }
         self.scratches.remove(&run);
@@ -190,8 +185,7 @@ impl Launcher {
     pub(super) fn weigh_scratch(&mut self, run: RunId) -> usize {
         let Some(scratch) = self.scratches.get_mut(&run) else { return 0 };
         let charged = match &self.tree {
-            Some(tree) if scratch.is_pooled => tree.shmem_in(Parent::Scratch(run)),
-            Some(tree) => tree.shmem(),
+            Some(tree) => tree.shmem_in(Parent::Scratch(run)),
             None => folder::tmpfs_used().unwrap_or(Bytes::MAX),
         };
         let running = scratch.users.keys().filter_map(|step| Some((*step, self.running.get(step)?)));
