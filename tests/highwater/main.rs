@@ -21,6 +21,7 @@ mod local;
 mod measuring;
 mod network;
 mod partition;
+mod pipes;
 mod planning;
 mod processes;
 mod recovery;
@@ -28,6 +29,7 @@ mod reloading;
 mod resuming;
 mod roles;
 mod sampling;
+mod scratch;
 mod sharing;
 mod sheets;
 mod splitting;
@@ -63,8 +65,10 @@ fn main() -> ExitCode {
         jvm::trials,
         local::trials,
         measuring::trials,
+        pipes::trials,
         planning::trials,
         processes::trials,
+        scratch::trials,
         sharing::trials,
         sheets::trials,
         splitting::trials,
