@@ -79,12 +79,14 @@ fn a_glob_skips_dot_files_in_a_folder_whose_own_name_looks_like_a_pattern(machin
 fn a_remote_agent_delivers_more_listings_than_one_report_holds(machine: &mut Machine) {
     let (_cluster, machine) = Cluster::start(machine, 1, &[]);
     let line = |number| format!("{number}{}\n", "\x01".repeat(1000));
-    machine.write("large", (0..8300).map(line).collect::<String>());
+    machine.write("large", (0..2900).map(line).collect::<String>());
     machine.write("none", "");
     let task =
         "{ foreach: { axes: { a: { lines: large }, b: { lines: none } } }, allow_empty: true, run: exit 1 }";
     let folder = Value::from(machine.root().to_str());
-    machine
-        .write("flow.yaml", format!("defaults: {{ workdir: {folder} }}\ntasks: {{ x: {task}, y: {task} }}"));
+    machine.write(
+        "flow.yaml",
+        format!("defaults: {{ workdir: {folder} }}\ntasks: {{ w: {task}, x: {task}, y: {task}, z: {task} }}"),
+    );
     assert_state(&machine.json(&["submit", "flow.yaml", "--wait"]), "succeeded");
 }
