@@ -9,6 +9,7 @@ crate::trials! {
         a_part_ends_with_the_status_or_signal_of_its_command,
         a_part_has_all_of_its_grace_when_it_is_cancelled,
     ],
+    [Root] => [items_are_read_and_parts_are_made_as_the_tasks_user],
     [Nothing] => [
         parts_of_whole_lines_are_joined_in_order_and_leave_nothing_behind,
         bytes_that_do_not_divide_evenly_come_back_whole,
@@ -172,4 +173,18 @@ fn each_item_of_a_foreach_may_be_split(machine: &mut Machine) {
     for (name, count) in items {
         assert_eq!(machine.read(&format!("copies/{name}")), numbers(count));
     }
+}
+
+fn items_are_read_and_parts_are_made_as_the_tasks_user(machine: &mut Machine) {
+    let (mut cluster, machine) = Cluster::start(machine, 0, &[]);
+    machine.shell("chmod 755 .; mkdir -m 1777 open; cd open; echo a | tee in >private; chmod 600 private");
+    cluster.add_agent(&["--run-as", "nobody"]);
+    let submit = |items: &str| {
+        let keys = format!("foreach: {{ lines: {items} }}, run: cat /dev/stdin");
+        machine.write("open/flow.yaml", workflow("parts: 2", &keys));
+        machine.highwater(&["submit", "open/flow.yaml", "--wait"])
+    };
+    submit("private").refused(1, "private cannot be read: Permission denied");
+    assert_eq!(submit("in").code, Some(0));
+    assert_eq!(machine.shell("cat open/out; stat -c %U open/out").stdout, "a\nnobody\n");
 }
