@@ -16,9 +16,11 @@ mod plan;
 mod restore;
 mod retry;
 mod run;
+mod schema;
 mod status;
 mod submit;
 mod tokens;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -53,6 +55,8 @@ enum Command {
     Plan(plan::Arguments),
     /// Check a workflow file, and run nothing
     Check(check::Arguments),
+    /// Search a task's settings with real runs, and show the best for time and memory
+    Tune(tune::Arguments),
     /// List runs, or show one
     Status(status::Arguments),
     /// Print a task's output
@@ -79,6 +83,8 @@ enum Command {
     Coordinator(coordinator::Arguments),
     /// Run a coordinator's tasks on this node
     Agent(agent::Arguments),
+    /// Print a JSON Schema of the workflow file, for editors
+    Schema,
     /// Print a script of completions for a shell
     Completions(completions::Arguments),
     #[command(name = local::SERVER_COMMAND, hide = true)]
@@ -108,6 +114,7 @@ impl Command {
             Self::Submit(arguments) => submit::execute(arguments).await,
             Self::Plan(arguments) => plan::execute(arguments).await,
             Self::Check(arguments) => check::execute(&arguments),
+            Self::Tune(arguments) => tune::execute(arguments).await,
             Self::Status(arguments) => status::execute(arguments).await,
             Self::Logs(arguments) => logs::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
@@ -122,6 +129,7 @@ impl Command {
             Self::InspectStore { copy } => Ok(restore::inspect(&copy)),
             Self::Coordinator(arguments) => coordinator::execute(arguments).await,
             Self::Agent(arguments) => agent::execute(arguments).await,
+            Self::Schema => Ok(schema::execute()),
             Self::Completions(arguments) => Ok(completions::execute(&arguments)),
             Self::LocalServer(arguments) => local::server::execute(arguments).await,
         }

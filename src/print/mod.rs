@@ -6,6 +6,7 @@ pub mod nodes;
 pub mod plan;
 pub mod progress;
 pub mod runs;
+pub mod tune;
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};

@@ -98,7 +98,7 @@ fn task_row(task: &Task) -> [String; 8] {
     ]
 }
 
-fn failure(run: &Run, task: &Task) {
+pub(super) fn failure(run: &Run, task: &Task) {
     line(format_args!("{} failed: {}", task.name, harmless(task.reason.as_deref().unwrap_or_default())));
     if let Some(tail) = task.attempts.last().and_then(|attempt| attempt.log_tail.as_deref()) {
         let lines: Vec<&str> = tail.lines().collect();

@@ -30,11 +30,13 @@ mod resuming;
 mod roles;
 mod sampling;
 mod scratch;
+mod schema;
 mod sharing;
 mod sheets;
 mod splitting;
 mod stages;
 mod store;
+mod tuning;
 mod users;
 mod workflows;
 
@@ -82,7 +84,9 @@ fn main() -> ExitCode {
         resuming::trials,
         roles::trials,
         sampling::trials,
+        schema::trials,
         store::trials,
+        tuning::trials,
         users::trials,
         workflows::trials,
     ];

@@ -8,6 +8,7 @@ mod messages;
 mod mutation;
 mod params;
 mod patterns;
+mod schema;
 mod single;
 mod syntax;
 

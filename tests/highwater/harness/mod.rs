@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use machine::{Machine, Printed};
-pub use needs::{Need, trials_of};
+pub use needs::{Need, PYTHON, trials_of};
 pub use results::*;
 pub use tokens::*;
 

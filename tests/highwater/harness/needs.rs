@@ -16,10 +16,19 @@ pub enum Need {
     /// It runs twice: under a cgroup, and under the watchdog.
     EachEnforcement,
     Program(&'static str),
+    /// A module of the system's own Python.
+    Python(&'static str),
 }
 
 static HAS_CGROUP: LazyLock<bool> =
     LazyLock::new(|| Machine::new("auto").json(&["nodes"])["nodes"][0]["enforcement"] != "watchdog");
+
+pub const PYTHON: &str = "/usr/bin/python3";
+
+fn has_python_module(module: &str) -> bool {
+    let import = std::process::Command::new(PYTHON).args(["-c", &format!("import {module}")]).output();
+    import.is_ok_and(|output| output.status.success())
+}
 
 fn lack(need: &Need) -> Option<String> {
     let on_path =
@@ -30,6 +39,7 @@ fn lack(need: &Need) -> Option<String> {
             Some("it takes root to become another user".into())
         }
         Need::Program(name) if !on_path(name) => Some(format!("{name} is not installed")),
+        Need::Python(module) if !has_python_module(module) => Some(format!("python3-{module} is not installed")),
         _ => None,
     }
 }

@@ -1,0 +1,77 @@
+//! `highwater tune`.
+
+mod search;
+mod subject;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Args;
+use highwater_common::api::{DEFAULT_CONFIDENCE, Submission, Tuning, Work};
+use highwater_common::units::duration;
+
+use self::search::Search;
+use self::subject::Subject;
+use crate::args::{self, BoundArgs, ClientArgs, FileArgs, QueueArgs, RunArgs, Target};
+use crate::client::Client;
+use crate::failure::Failure;
+use crate::print::tune::{Ending, Findings};
+use crate::print::{counted, harmless, note};
+
+/// The default budget is a third of the settings, but within these.
+const FEWEST_RUNS: usize = 8;
+const MOST_RUNS: usize = 100;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    file: FileArgs,
+    /// A task that has `tune`. A foreach is tuned on its first item
+    task: String,
+    /// How many settings to run [default: a third of them, from 8 to 100; with --time, no limit]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
+    /// Stop after this long, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    time: Option<Duration>,
+    /// For the search's random choices
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    bounds: BoundArgs,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
+    let Arguments { file, task, runs, time, seed, bounds, client: options } = arguments;
+    let run = RunArgs { file, bounds, policy: None, queueing: QueueArgs::default() };
+    let file = run.file.read()?;
+    let (request, unfolded) = super::plan::request(&run, &file, DEFAULT_CONFIDENCE)?;
+    let subject = Subject::of(unfolded, &task, &file.directory).map_err(Failure::BadInput)?;
+    // A cluster's nodes may have files that this machine has not.
+    if let (Some(cause), Target::Local { .. }) = (&subject.lack, &options.target) {
+        return Err(Failure::BadInput(format!("{} cannot be tuned: {cause}", subject.name)));
+    }
+    let (count, name) = (subject.grid().count(), harmless(&subject.name));
+    let client = Client::connect_to_run(&options.target, false, &file.workflow)?;
+    let mut search = Search::new(client, subject, seed, time)?;
+    let known = search.seed_from_history().await?;
+
+    let by_default = if time.is_some() { count } else { (count / 3).clamp(FEWEST_RUNS, MOST_RUNS) };
+    let runs = runs.map_or(by_default, |runs| runs as usize).min(count - known);
+    let settings = counted(count as u64, "setting");
+    note(format_args!("Tuning {name}: {settings}, {known} known from history, up to {runs} to run"));
+    let caller = args::caller();
+    let submission = |values| {
+        let (workflow, listings) = (file.source.clone(), request.listings.clone());
+        let work = Work::Tuning(Tuning { workflow, listings, task: task.clone(), settings: vec![values] });
+        Submission { work, caller: Some(caller.clone()), ..run.submission(&file) }
+    };
+    let ending = search.spend(runs, submission).await?;
+    let choice = search.choice(&request).await;
+    let findings = search.into_findings(ending, choice);
+    options.show(&findings, Findings::print);
+    let has_failed = findings.front.is_empty() || ending == Ending::Cancelled;
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

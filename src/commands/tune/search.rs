@@ -1,0 +1,163 @@
+//! The tuner names a setting, the coordinator runs it, and so on until the budget is spent.
+
+use std::time::Duration;
+
+use highwater_common::api::{Attempt, KindHistory, KindPage, Plan, PlanRequest, Run, RunState, Submission};
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Kind;
+use highwater_common::ids::RunId;
+use highwater_tuner::{Cost, Setting, Tuner};
+use tokio::time::Instant;
+
+use super::subject::Subject;
+use crate::client::Client;
+use crate::daemon::Signals;
+use crate::failure::Failure;
+use crate::follow;
+use crate::print::tune::{Ending, Failed, Findings, Measured, Named, Status};
+use crate::print::{harmless, note};
+
+/// For the status line. A poll is answered at once when the run ends.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Search {
+    client: Client,
+    subject: Subject,
+    tuner: Tuner,
+    signals: Signals,
+    deadline: Option<Instant>,
+    measured: Vec<(Setting, Measured)>,
+    failed: Vec<Failed>,
+}
+
+impl Search {
+    pub fn new(client: Client, subject: Subject, seed: u64, time: Option<Duration>) -> Result<Self, Failure> {
+        let (tuner, deadline) = (Tuner::new(subject.grid(), seed), time.map(|time| Instant::now() + time));
+        Ok(Self { client, subject, tuner, signals: Signals::stop()?, deadline, measured: Vec::new(), failed: Vec::new() })
+    }
+
+    fn record(&mut self, setting: Setting, measured: Measured) {
+        let cost = Cost { time: measured.duration_s, memory: measured.peak_bytes.as_f64() };
+        self.tuner.tell(setting.clone(), Some(cost));
+        self.measured.push((setting, measured));
+    }
+
+    /// Gives the number of settings that it knows.
+    pub async fn seed_from_history(&mut self) -> Result<usize, Failure> {
+        let Kind { name: stem, owner } = self.subject.kind.clone();
+        let prefix = format!("{stem}[");
+        let mut next = Some(prefix.clone());
+        while let Some(after) = next.filter(|after| after.starts_with(&prefix)) {
+            let page: KindPage = self.client.get(&["kinds"], &[("after", after), ("limit", "100".into())]).await?;
+            for kind in page.kinds.iter().filter(|kind| kind.shared == owner.is_none()) {
+                let Some(setting) = self.subject.setting_in(&kind.name, &stem) else { continue };
+                let history: KindHistory = self.client.get(&["kinds", &kind.name], &[]).await?;
+                if let Some(measured) = self.subject.recalled(&setting, &history.observations) {
+                    self.record(setting, measured);
+                }
+            }
+            next = page.next;
+        }
+        Ok(self.measured.len())
+    }
+
+    pub async fn spend(&mut self, runs: usize, submission: impl Fn(Vec<String>) -> Submission) -> Result<Ending, Failure> {
+        for number in 1..=runs {
+            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Ok(Ending::Time);
+            }
+            let Some(setting) = self.tuner.ask() else { break };
+            let id = self.client.submit(&submission(self.subject.values(&setting))).await?.id;
+            let named = self.subject.named(&setting);
+            let label = format!("{number:>width$}/{runs}  {}", harmless(&named.name), width = runs.to_string().len());
+            let interruption = self.await_end(id, &label).await?;
+            let path = ["runs", &id.to_string()];
+            let run: Run = follow::get_across_restarts(&mut self.client, &path, &[("tasks", "all".into())]).await?;
+            match (judge(named, run), interruption) {
+                (Ok(measured), _) => {
+                    note(format_args!("{label}: {}", measured.figures()));
+                    self.record(setting, measured);
+                }
+                (Err(_), Some(_)) => {}
+                // By `highwater cancel`.
+                (Err(failed), None) if failed.run.state == RunState::Cancelled => return Ok(Ending::Cancelled),
+                (Err(failed), None) => {
+                    note(format_args!("{label} failed: {}", harmless(&failed.reason)));
+                    self.tuner.tell(setting, None);
+                    self.failed.push(*failed);
+                }
+            }
+            if let Some(ending) = interruption {
+                return Ok(ending);
+            }
+        }
+        let is_exhausted = self.measured.len() + self.failed.len() == self.subject.grid().count();
+        Ok(if is_exhausted { Ending::Exhausted } else { Ending::Runs })
+    }
+
+    /// Cancels the run at a signal or at the deadline, and then says which it was.
+    async fn await_end(&mut self, id: RunId, label: &str) -> Result<Option<Ending>, Failure> {
+        let (mut interruption, mut status) = (None, Status::new(label));
+        loop {
+            let deadline = self.deadline.filter(|_| interruption.is_none());
+            let ending = tokio::select! {
+                progress = follow::poll(&mut self.client, id, 0, POLL_INTERVAL) => {
+                    let run = progress?.run;
+                    if run.state.has_ended() {
+                        return Ok(interruption);
+                    }
+                    status.update(&run);
+                    continue;
+                }
+                _ = self.signals.next() => Ending::Cancelled,
+                () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Ending::Time,
+            };
+            if interruption.replace(ending).is_some() {
+                return Ok(interruption);
+            }
+            status.say("Cancelling. Press Ctrl-C to leave without waiting for the task to end.");
+            follow::cancel(&mut self.client, &id.to_string()).await?;
+        }
+    }
+
+    /// The scheduler's own answer, from a plan of the whole workflow.
+    pub async fn choice(&mut self, request: &PlanRequest) -> Option<String> {
+        self.measured.first()?;
+        let plan = self.client.post::<Plan>(&["plans"], request).await;
+        let plan = plan.inspect_err(|cause| note(format_args!("Note: the workflow cannot be planned: {cause}"))).ok()?;
+        let setting = plan.tasks.keys().find_map(|name| self.subject.setting_in(name, &self.subject.name))?;
+        Some(self.subject.named(&setting).name)
+    }
+
+    pub fn into_findings(self, ending: Ending, choice: Option<String>) -> Findings {
+        let point = |(best, _): (&Setting, Cost)| Some(self.measured.iter().find(|it| it.0 == *best)?.1.clone());
+        let front = self.tuner.front().into_iter().filter_map(point).collect();
+        let measured: Vec<Measured> = self.measured.into_iter().map(|(_, measured)| measured).collect();
+        Findings {
+            settings: self.subject.grid().count() as u64,
+            task: self.subject.name,
+            runs: (measured.iter().filter(|it| !it.from_history).count() + self.failed.len()) as u64,
+            ending,
+            front,
+            choice,
+            measured,
+            failed: self.failed,
+        }
+    }
+}
+
+/// The run's last task is the one that has the setting.
+fn judge(named: Named, run: Run) -> Result<Measured, Box<Failed>> {
+    let trial = run.tasks.as_ref().and_then(|tasks| tasks.values().next_back());
+    let reason = match trial.and_then(|task| task.attempts.last()) {
+        Some(Attempt { outcome: Some(Outcome::Succeeded), peak_bytes, started_at, ended_at, .. }) => {
+            if let Some((peak_bytes, ended_at)) = peak_bytes.zip(*ended_at) {
+                let duration_s = (ended_at - *started_at).as_secs_f64();
+                return Ok(Measured { named, duration_s, peak_bytes, from_history: false });
+            }
+            "it ended too soon for its memory to be measured".into()
+        }
+        _ => trial.and_then(|task| task.reason.clone()).or(run.reason.clone()).unwrap_or_default(),
+    };
+    Err(Failed { named, reason, run }.into())
+}
