@@ -21,14 +21,16 @@ fn write_input(bench: &Bench, mebibytes: usize) {
     let (mut rng, mut text) = (fastrand::Rng::with_seed(1), Vec::new());
     while text.len() < mebibytes << 20 {
         let (key, count) = (rng.u64(..), rng.u32(..10_000));
-        writeln!(text, "{key:016x} chr{} {count} {}", rng.u8(1..23), "ACGT".repeat(rng.usize(4..24))).unwrap();
+        writeln!(text, "{key:016x} chr{} {count} {}", rng.u8(1..23), "ACGT".repeat(rng.usize(4..24)))
+            .unwrap();
     }
     bench.write("in", text);
     bench.time("sync", &["in"]);
 }
 
 fn seconds(attempt: &Value) -> f64 {
-    let [start, end] = ["started_at", "ended_at"].map(|key| Time::try_from(attempt[key].as_str().unwrap().to_owned()).unwrap());
+    let [start, end] = ["started_at", "ended_at"]
+        .map(|key| Time::try_from(attempt[key].as_str().unwrap().to_owned()).unwrap());
     (end - start).as_secs_f64()
 }
 

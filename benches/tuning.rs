@@ -32,7 +32,8 @@ type Table = BTreeMap<Setting, Vec<Cost>>;
 
 fn log() -> String {
     let (mut rng, mut text) = (Rng::with_seed(1), String::new());
-    let words: Vec<String> = (0..3000).map(|_| (0..rng.u8(3..10)).map(|_| rng.lowercase()).collect()).collect();
+    let words: Vec<String> =
+        (0..3000).map(|_| (0..rng.u8(3..10)).map(|_| rng.lowercase()).collect()).collect();
     while text.len() < INPUT_BYTES {
         let [a, b, c] = [3000, 300, 30].map(|common| &words[rng.usize(..common)]);
         writeln!(text, "{} GET /{c}/{b}/{a} took {} ms", text.len() / 500, rng.u16(..900)).unwrap();
@@ -51,16 +52,23 @@ fn name(setting: &Setting) -> String {
 fn cost(task: &Value) -> Cost {
     let attempt = task["attempts"].as_array().unwrap().last().unwrap();
     let time = |key: &str| Time::try_from(attempt[key].as_str().unwrap().to_owned()).unwrap();
-    Cost { time: (time("ended_at") - time("started_at")).as_secs_f64(), memory: mebibytes(&attempt["peak_bytes"]) }
+    Cost {
+        time: (time("ended_at") - time("started_at")).as_secs_f64(),
+        memory: mebibytes(&attempt["peak_bytes"]),
+    }
 }
 
 /// Runs these settings one at a time.
 fn measure(bench: &Bench, settings: &[Setting], table: &mut Table) {
     let task = |setting| {
-        let env: BTreeMap<_, _> = values(setting).map(|(name, value)| (format!("tune_{name}"), value)).collect();
+        let env: BTreeMap<_, _> =
+            values(setting).map(|(name, value)| (format!("tune_{name}"), value)).collect();
         (name(setting), json!({ "run": XZ, "env": env, "cpus": 2, "memory": "512MiB" }))
     };
-    bench.write("all.json", json!({ "tasks": settings.iter().map(task).collect::<BTreeMap<_, _>>() }).to_string());
+    bench.write(
+        "all.json",
+        json!({ "tasks": settings.iter().map(task).collect::<BTreeMap<_, _>>() }).to_string(),
+    );
     let run = bench.json(&["run", "all.json", "--cpus", "2"]);
     assert_eq!(run["state"], "succeeded");
     for setting in settings {
@@ -135,7 +143,8 @@ fn main() {
     }
     let all: Vec<Cost> = truth.values().copied().collect();
     let yardsticks = [Yardstick::near_the_front(&all), Yardstick::at_the_worst(&all)];
-    let score = |found: Vec<&Setting>| yardsticks.map(|it| it.share(found.iter().map(|setting| truth[*setting])));
+    let score =
+        |found: Vec<&Setting>| yardsticks.map(|it| it.share(found.iter().map(|setting| truth[*setting])));
 
     let lists = PARAMETERS.map(|(name, values)| format!("{name}: {values:?}")).join(", ");
     let keys = format!("run: '{XZ}', inputs: log.txt, cpus: '{{{{ tune.threads }}}}', tune: {{ {lists} }}");
@@ -145,7 +154,12 @@ fn main() {
         let mut front = search["front"].as_array().unwrap().iter();
         front.any(|it| values(setting).all(|(name, value)| it["setting"][name] == value))
     };
-    println!("\n{:<28}{:>16}{:>16}", format!("{} runs, with the reference", search["runs"]), "near the front", "at the worst");
+    println!(
+        "\n{:<28}{:>16}{:>16}",
+        format!("{} runs, with the reference", search["runs"]),
+        "near the front",
+        "at the worst"
+    );
     println!("{}", row("highwater tune", score(truth.keys().filter(is_reported).collect())));
     replay(&grid, &table, score);
 

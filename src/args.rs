@@ -143,7 +143,8 @@ impl WorkflowFile {
         let (mut workflow, mut listings) = (self.workflow.clone(), Listings::new());
         let unfolded = workflow.unfold(|group, sources| {
             let folder = self.directory.join(group.workdir());
-            let read: Result<Vec<_>, _> = sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
+            let read: Result<Vec<_>, _> =
+                sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
             let may_change = group.awaited().next().is_some();
             match read {
                 Ok(read) if may_change && read.iter().any(|listing| listing.rows.is_empty()) => None,

@@ -6,9 +6,10 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use highwater_common::ids::NodeName;
+use highwater_common::link::Allocation;
 use highwater_common::units::{Bytes, Cpus};
 
 use crate::AgentError;
@@ -38,6 +39,22 @@ pub struct Config {
     pub attach: bool,
     /// Prefer the watchdog to a systemd scope that would end with the user's last login.
     pub outlive_logout: bool,
+    pub allocation: Option<Job>,
+}
+
+/// The job of a batch system in which an agent runs.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub id: String,
+    /// `None` where it has no limit.
+    pub ends_at: Option<SystemTime>,
+}
+
+impl Job {
+    pub(crate) fn at(&self, now: SystemTime) -> Allocation {
+        let left = self.ends_at.map(|end| end.duration_since(now).unwrap_or_default());
+        Allocation { job: self.id.clone(), left }
+    }
 }
 
 impl Config {

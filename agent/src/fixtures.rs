@@ -29,6 +29,7 @@ pub fn launch(task: u32) -> Launch {
         wrap: Default::default(),
         pipe: Vec::new(),
         scratch: None,
+        checkpoint: None,
         inputs_required: true,
         outputs: Vec::new(),
         jvm: true,

@@ -30,7 +30,7 @@ mod wrapper;
 
 pub use account::AccountError;
 pub use capacity::{CapacityError, machine_capacity};
-pub use config::{Config, EnforcementChoice, UnknownEnforcement};
+pub use config::{Config, EnforcementChoice, Job, UnknownEnforcement};
 pub use connection::ConnectionError;
 pub use files::{facts as file_facts, look};
 pub use launcher::launcher_main;

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use highwater_common::units::Bytes;
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process};
-use procfs::{Current, Meminfo, ProcResult};
+use procfs::{Current, Meminfo, MemoryPressure, ProcResult};
 
 /// A line of `/proc/self/cgroup`. That of v2 names no controllers.
 #[derive(Clone, Debug)]
@@ -50,6 +51,16 @@ pub fn installed_memory() -> ProcResult<Bytes> {
     Ok(Bytes(Meminfo::current()?.mem_total))
 }
 
+/// What the kernel could hand out without swapping.
+pub fn available_memory() -> Option<Bytes> {
+    size_field(&fs::read("/proc/meminfo").ok()?, "MemAvailable:")
+}
+
+/// The share of the last ten seconds in which some process stalled for memory. Linux has it from 4.20.
+pub fn memory_pressure() -> Option<f64> {
+    Some(f64::from(MemoryPressure::current().ok()?.some.avg10) / 100.0)
+}
+
 pub fn page_size() -> Bytes {
     Bytes(procfs::page_size())
 }
@@ -87,6 +98,12 @@ pub fn is_own_program(pid: Pid) -> bool {
 pub fn start_time(pid: Pid) -> Option<u64> {
     let stat = Process::new(pid.as_raw()).ok()?.stat().ok()?;
     (stat.state != 'Z').then_some(stat.starttime)
+}
+
+/// Whether a process has a handler for a signal.
+pub fn catches(pid: Pid, signal: Signal) -> bool {
+    let stat = Process::new(pid.as_raw()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.sigcatch >> (signal as i32 - 1) & 1 == 1)
 }
 
 /// A process's children. One can be missed while a sibling exits, so callers that kill look again.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_common::attempt::Enforcement;
 use highwater_common::ids::{AttemptId, NodeName, RunId};
-use highwater_common::link::{Caller, Ended, Launch, Usage};
+use highwater_common::link::{Caller, Ended, Launch, OutsideLoad, Usage};
 use highwater_common::units::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,8 @@ pub struct Snapshot {
     /// The file that it runs, by device and inode.
     pub program: Option<(u64, u64)>,
     pub memory: Bytes,
+    #[serde(default)]
+    pub outside: OutsideLoad,
     pub enforcement: Enforcement,
     pub notice: Option<String>,
     pub running: Vec<Usage>,
@@ -72,6 +74,9 @@ pub struct Snapshot {
 pub enum Command {
     Start(Box<Launch>),
     Cancel(AttemptId),
+    /// Cancel it, once it has had time for a checkpoint.
+    Suspend(AttemptId),
+    CheckpointEvery(AttemptId, Duration),
     /// Remove a run's scratch, as soon as no attempt uses it.
     DropScratch(RunId),
     /// These results are on the coordinator's disk.
@@ -86,7 +91,7 @@ pub enum Event {
     /// Fresh figures for some of the running attempts.
     Usage(Vec<Usage>),
     /// The memory on offer has changed.
-    Memory(Bytes),
+    Memory(Bytes, OutsideLoad),
     Ended(Ended),
     /// For the operator.
     Warning(String),
@@ -155,7 +160,8 @@ mod tests {
 
     #[test]
     fn messages_survive_a_socket_that_takes_three_bytes_at_a_time() {
-        let sent = [Event::Warning("two\nlines".into()), Event::Memory(Bytes::gib(1))];
+        let sent =
+            [Event::Warning("two\nlines".into()), Event::Memory(Bytes::gib(1), OutsideLoad::default())];
         let (mut outbox, mut inbox) = (Outbox::default(), Inbox::default());
         sent.iter().for_each(|event| outbox.push(event).unwrap());
         let mut received = Vec::new();

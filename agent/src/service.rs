@@ -4,9 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Stamp};
+use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Report, Stamp};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -207,7 +207,8 @@ impl<L: Link> Agent<L> {
         let in_flight = self.exchanges.len();
         let due = in_flight == 0 || (self.reconciler.has_news() && in_flight < MOST_EXCHANGES);
         if due && self.paused_until.is_none() {
-            let (link, report) = (self.link.clone(), self.reconciler.report());
+            let allocation = self.origin.config.allocation.as_ref().map(|job| job.at(SystemTime::now()));
+            let (link, report) = (self.link.clone(), Report { allocation, ..self.reconciler.report() });
             self.exchanges.spawn(async move { (report.stamp, link.exchange(report).await) });
         }
     }

@@ -3,6 +3,7 @@
 mod bookings;
 mod explanation;
 mod history;
+mod nodes;
 mod plans;
 mod tokens;
 
@@ -25,6 +26,7 @@ use crate::workflow::{Listing, Listings, Policy};
 pub use bookings::*;
 pub use explanation::*;
 pub use history::*;
+pub use nodes::*;
 pub use plans::*;
 pub use tokens::*;
 
@@ -388,50 +390,4 @@ pub struct Change {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<String>,
     pub attempt: Option<Attempt>,
-}
-
-/// This list may grow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeState {
-    /// It takes work.
-    Up,
-    /// The coordinator has restarted, and has not yet heard from it.
-    Awaited,
-    /// Its agent left, or its lease ran out.
-    Down,
-}
-
-impl fmt::Display for NodeState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Node {
-    pub name: NodeName,
-    pub state: NodeState,
-    /// It gets no new work, and its running attempts finish.
-    #[serde(default)]
-    pub draining: bool,
-    pub enforcement: Enforcement,
-    pub notice: Option<String>,
-    /// Its capacity.
-    pub memory_bytes: Bytes,
-    pub reserved_bytes: Bytes,
-    pub used_bytes: Bytes,
-    pub cpus: Cpus,
-    pub reserved_cpus: Cpus,
-    pub resources: BTreeMap<String, u64>,
-    /// Against the mean node, as learned from the durations of tasks.
-    pub speed: f64,
-    /// Its number of attempts.
-    pub running: u64,
-    pub heard_at: Option<Time>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct NodeList {
-    pub nodes: Vec<Node>,
 }

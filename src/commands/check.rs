@@ -31,7 +31,8 @@ struct Checked<'a> {
 
 pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCode, Failure> {
     let read = file.read()?;
-    let (workflow, has_groups) = (&read.workflow, read.workflow.tasks.iter().any(|task| task.patterns.is_some()));
+    let (workflow, has_groups) =
+        (&read.workflow, read.workflow.tasks.iter().any(|task| task.patterns.is_some()));
     // Sheets and globs are checked too, as far as they are there.
     let unfolded = has_groups.then(|| read.unfold()).transpose()?.map(|(unfolded, _)| unfolded);
     let items = unfolded.map(|all| all.task_ids().filter(|id| !all.task(*id).is_joining()).count());
@@ -48,7 +49,8 @@ pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCo
         let (tasks, edges) =
             (print::counted(workflow.tasks.len() as u64, "task"), print::counted(edges as u64, "edge"));
         let items = items.filter(|count| *count != workflow.tasks.len());
-        let items = items.map(|count| format!(" With the items known now, that makes {count}.")).unwrap_or_default();
+        let items =
+            items.map(|count| format!(" With the items known now, that makes {count}.")).unwrap_or_default();
         print::line(format_args!("{} is sound: {tasks}, {edges}.{items}", file.file.display()));
     }
     Ok(ExitCode::SUCCESS)

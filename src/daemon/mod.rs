@@ -106,6 +106,7 @@ impl NodeArgs {
             launcher_command: vec![program.into(), OsString::from(LAUNCHER)],
             attach: false,
             outlive_logout: false,
+            allocation: None,
         })
     }
 }

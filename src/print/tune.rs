@@ -76,7 +76,8 @@ pub struct Status {
 
 impl Status {
     pub fn new(label: &str) -> Self {
-        let style = ProgressStyle::with_template("{prefix}  {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let style = ProgressStyle::with_template("{prefix}  {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let line = ProgressBar::no_length().with_style(style).with_prefix(label.to_owned());
         line.tick();
         Self { line, notices: Vec::new() }
@@ -114,7 +115,13 @@ impl Findings {
         if !self.front.is_empty() {
             let row = |(point, mark): (&Measured, char)| {
                 let origin = if point.from_history { "from history" } else { "" };
-                [mark.into(), point.named.name.clone(), seconds(point.duration_s), point.peak_bytes.to_string(), origin.into()]
+                [
+                    mark.into(),
+                    point.named.name.clone(),
+                    seconds(point.duration_s),
+                    point.peak_bytes.to_string(),
+                    origin.into(),
+                ]
             };
             table(["", "SETTING", ">TIME", ">PEAK", ""], self.front.iter().zip(marks()).map(row));
             line("");
@@ -127,14 +134,18 @@ impl Findings {
         }
         line(self.headline());
         if let Some(choice) = &self.choice {
-            line(format_args!("Later runs with these bounds take {}: the fastest that fits, or else the smallest.", harmless(choice)));
+            line(format_args!(
+                "Later runs with these bounds take {}: the fastest that fits, or else the smallest.",
+                harmless(choice)
+            ));
         }
     }
 
     fn headline(&self) -> String {
         let known = self.measured.iter().filter(|point| point.from_history).count();
         let parts = [(self.failed.len(), "failed"), (known, "more from history")];
-        let parts = parts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
+        let parts =
+            parts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
         let ending = match self.ending {
             Ending::Exhausted => "None is left to try.",
             Ending::Runs => "Tune again to search on.",
@@ -162,7 +173,11 @@ impl Axis {
         Self { least: values.clone().fold(f64::MAX, f64::min), most: values.fold(0.0, f64::max), cells }
     }
 
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "NaN, of a lone value, gives 0")]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "NaN, of a lone value, gives 0"
+    )]
     fn cell(&self, value: f64) -> usize {
         let share = (value / self.least).ln() / (self.most / self.least).ln();
         (share * (self.cells - 1) as f64).round() as usize
@@ -191,7 +206,10 @@ fn plot(measured: &[Measured], front: &[Measured]) -> String {
     }
     let [least, most] = [memory.least, memory.most].map(Bytes::from_f64);
     let (rule, between) = ("─".repeat(PLOT_COLUMNS), PLOT_COLUMNS - 20);
-    text + &format!("{:7} └{rule}\n{:9}{least:<10}{:^between$}{most:>10}\n", "", "", "(both axes are logarithmic)")
+    text + &format!(
+        "{:7} └{rule}\n{:9}{least:<10}{:^between$}{most:>10}\n",
+        "", "", "(both axes are logarithmic)"
+    )
 }
 
 #[cfg(test)]
@@ -199,13 +217,19 @@ mod tests {
     use super::*;
 
     fn point(duration_s: f64, mebibytes: u64) -> Measured {
-        Measured { named: Named::default(), duration_s, peak_bytes: Bytes::mib(mebibytes), from_history: false }
+        Measured {
+            named: Named::default(),
+            duration_s,
+            peak_bytes: Bytes::mib(mebibytes),
+            from_history: false,
+        }
     }
 
     /// Each mark with its line and its column.
     fn marks_in(plot: &str) -> Vec<(char, usize, usize)> {
         let rows = plot.lines().filter_map(|line| Some(line.split_once('│')?.1)).enumerate();
-        let cells = rows.flat_map(|(row, cells)| cells.chars().zip(0..).map(move |(mark, at)| (mark, row, at)));
+        let cells =
+            rows.flat_map(|(row, cells)| cells.chars().zip(0..).map(move |(mark, at)| (mark, row, at)));
         cells.filter(|(mark, ..)| *mark != ' ').collect()
     }
 

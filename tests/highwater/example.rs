@@ -19,7 +19,9 @@ crate::trials! {
 pub fn all() -> BTreeMap<String, String> {
     let entries = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
     let files = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
-    files.map(|path| (path.file_stem().unwrap().display().to_string(), std::fs::read_to_string(path).unwrap())).collect()
+    files
+        .map(|path| (path.file_stem().unwrap().display().to_string(), std::fs::read_to_string(path).unwrap()))
+        .collect()
 }
 
 pub fn copy_all(machine: &Machine) {
@@ -60,7 +62,10 @@ fn every_example_has_a_test_and_says_how_to_run_it(_: &mut Machine) {
 
 fn foreach(machine: &mut Machine) {
     let run = run(machine, "foreach", &[]);
-    assert_eq!(started(&run, "verify"), [1, 2, 3, 4].map(|day| format!("verify[foreach.out/logs/day {day}.txt]")));
+    assert_eq!(
+        started(&run, "verify"),
+        [1, 2, 3, 4].map(|day| format!("verify[foreach.out/logs/day {day}.txt]"))
+    );
     assert_state(&run["tasks"]["sweep[0]"], "failed");
     let report = machine.read("foreach.out/report.txt");
     let starts: Vec<&str> = report.lines().filter_map(|line| line.split(':').next()).collect();

@@ -41,7 +41,8 @@ fn assert_verdicts(machine: &Machine, workflows: &[String], are_sound: bool) {
 
 /// Whole files, and then files of one task with a command and some keys.
 fn workflows(whole: &[&str], keys: &[&str]) -> Vec<String> {
-    let with_keys = |keys| format!("params: {{ x: 7 }}\ntasks:\n  b: {{ run: work }}\n  a: {{ run: work, {keys} }}");
+    let with_keys =
+        |keys| format!("params: {{ x: 7 }}\ntasks:\n  b: {{ run: work }}\n  a: {{ run: work, {keys} }}");
     whole.iter().map(ToString::to_string).chain(keys.iter().map(with_keys)).collect()
 }
 

@@ -82,7 +82,8 @@ fn a_further_search_goes_on_from_history_unless_the_input_has_grown(machine: &mu
 }
 
 fn the_search_goes_on_past_settings_that_fail_or_run_out_of_memory_or_time(machine: &mut Machine) {
-    let script = "case $tune_way in fails) exit 3 ;; large) helper touch 300 sleep 9 ;; slow) sleep 600 ;; esac";
+    let script =
+        "case $tune_way in fails) exit 3 ;; large) helper touch 300 sleep 9 ;; slow) sleep 600 ;; esac";
     write(machine, "timeout: 4s, tune: { way: [fails, large, good, slow] }", script);
     let search = tune(machine, &["--memory", "64MiB"]);
     assert_eq!(names(&search["front"]), ["way=good"]);
@@ -125,14 +126,18 @@ fn the_time_limit_ends_the_running_setting(machine: &mut Machine) {
 }
 
 fn a_foreach_is_tuned_on_its_first_item_and_values_stay_text(machine: &mut Machine) {
-    let keys = r#"foreach: { glob: "*.txt" }, inputs: "{{ item }}", tune: { a: ["$(false)", "x,b=y]", "-n é/"] }"#;
+    let keys =
+        r#"foreach: { glob: "*.txt" }, inputs: "{{ item }}", tune: { a: ["$(false)", "x,b=y]", "-n é/"] }"#;
     write(machine, keys, r#"printf '%s\n' "$param_x $item $tune_a" >>"$REAL/ran""#);
     machine.write("flow.yaml", format!("params: {{ x: }}\n{}", machine.read("flow.yaml")));
     machine.write("1.txt", "");
     machine.write("2.txt", "");
     assert_eq!([(); 2].map(|()| tune(machine, &["--set", "x=7"])["runs"].take()), [3, 0]);
     let ran = machine.read("ran");
-    assert_eq!(BTreeSet::from_iter(ran.lines()), ["7 1.txt $(false)", "7 1.txt x,b=y]", "7 1.txt -n é/"].into());
+    assert_eq!(
+        BTreeSet::from_iter(ran.lines()),
+        ["7 1.txt $(false)", "7 1.txt x,b=y]", "7 1.txt -n é/"].into()
+    );
 }
 
 fn a_million_settings_can_be_searched(machine: &mut Machine) {

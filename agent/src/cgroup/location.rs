@@ -5,9 +5,12 @@ use std::path::{Component, Path, PathBuf};
 
 use highwater_common::units::{Bytes, Cpus};
 
-use super::Version;
 use super::counters::field;
+use super::{Cgroup, Version};
 use crate::proc::{Membership, Mount};
+
+/// v1 shows no limit as a number above this.
+const V1_UNLIMITED: u64 = 1 << 62;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
@@ -51,6 +54,21 @@ impl Location {
             Version::V2 => [number(path, "memory.max"), number(path, "memory.high")],
         });
         limits.flatten().min().map(Bytes)
+    }
+
+    /// The least that is left under any limit up the tree. Page cache counts as left.
+    pub fn headroom(&self) -> Option<Bytes> {
+        let left = self.upwards().filter_map(|path| {
+            let limit = match self.version {
+                Version::V1 => number(path, "memory.limit_in_bytes").filter(|limit| *limit < V1_UNLIMITED),
+                Version::V2 => {
+                    ["memory.max", "memory.high"].iter().filter_map(|file| number(path, file)).min()
+                }
+            }?;
+            let stat = Cgroup::at(path.into(), self.version).stat()?;
+            Some(Bytes(limit) - (stat.anon + stat.shmem))
+        });
+        left.min()
     }
 
     /// The smallest quota up the tree.

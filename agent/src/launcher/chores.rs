@@ -16,8 +16,8 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::own_process;
 use super::verdict::{NotStarted, Stop};
+use super::{checkpoint, own_process};
 use crate::account::{Account, acting_as};
 use crate::state_dir::StateDir;
 use crate::{attach, files};
@@ -98,6 +98,7 @@ impl Workers {
 
 pub fn has_files(launch: &Launch) -> bool {
     matches!(launch.workdir, Workdir::Fresh(_))
+        || launch.checkpoint.is_some()
         || !(launch.inputs.is_empty() && launch.outputs.is_empty() && launch.secrets.is_empty())
 }
 
@@ -178,6 +179,10 @@ fn prepare_files(launch: &Launch, workdir: &Path, umask: u32) -> Result<Prepared
         if is_absent(&path) {
             prepared.found.absent_outputs.push(position);
         }
+    }
+    if let Some(folder) = checkpoint::folder(launch, workdir) {
+        let name = folder.to_string_lossy();
+        create_folders(&folder, umask).map_err(|error| refuse("checkpoint folder", &name, error))?;
     }
     for output in prepared.found.absent(launch) {
         if let Some(parent) = itself(workdir, output).parent() {

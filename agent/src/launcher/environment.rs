@@ -41,10 +41,12 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_MEMORY_BYTES", additions.memory.0.to_string()),
         ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
     ];
+    let checkpoints = super::checkpoint::folder(launch, additions.workdir);
     let paths = [
         ("PWD", Some(additions.workdir)),
         ("TMPDIR", additions.tmpdir),
         ("HIGHWATER_TASK_SCRATCH", additions.scratch),
+        ("HIGHWATER_TASK_CHECKPOINT", checkpoints.as_deref()),
         (MARK_VARIABLE, additions.jvms.map(Jvms::mark)),
     ];
     let mut variables = BTreeMap::<&[u8], &[u8]>::new();

@@ -118,7 +118,9 @@ impl Launcher {
         let timeouts = self.accepted.values().filter_map(|accepted| accepted.times_out_at);
         let attempts = self.running.values().map(|running| running.due_at());
         let watches = self.scratches.values().filter_map(|it| it.weigh_at).chain(self.monitor.glance_at);
-        timeouts.chain(attempts).chain(watches).fold(self.housekeeping_at, Instant::min)
+        let checkpoints =
+            self.accepted.values().filter_map(|accepted| accepted.checkpoints.due_at(accepted.at));
+        timeouts.chain(attempts).chain(watches).chain(checkpoints).fold(self.housekeeping_at, Instant::min)
     }
 
     fn on_ready(&mut self, source: Source) {
@@ -181,6 +183,10 @@ impl Launcher {
                 Message::Command(Command::Start(_)) if self.departure.is_some() => {}
                 Message::Command(Command::Start(launch)) => self.accept(*launch),
                 Message::Command(Command::Cancel(attempt)) => self.stop(attempt, Stop::Cancelled),
+                Message::Command(Command::Suspend(attempt)) => self.suspend(attempt, Stop::Cancelled),
+                Message::Command(Command::CheckpointEvery(attempt, every)) => {
+                    self.checkpoint_every(attempt, every)
+                }
                 Message::Command(Command::DropScratch(run)) => self.drop_scratch(run),
                 Message::Command(Command::Forget(attempts)) => {
                     attempts.iter().for_each(|attempt| drop(self.unacknowledged.remove(attempt)));
@@ -202,10 +208,12 @@ impl Launcher {
 
     fn welcome(&mut self) {
         let now = Instant::now();
+        self.survey_outside();
         let snapshot = Snapshot {
             launcher: self.id,
             program: crate::proc::program(nix::unistd::Pid::this()),
             memory: self.memory_on_offer(),
+            outside: self.outside.load,
             enforcement: match self.tree.as_ref().map(Tree::version) {
                 Some(Version::V1) => Enforcement::CgroupV1,
                 Some(Version::V2) => Enforcement::CgroupV2,
@@ -224,7 +232,7 @@ impl Launcher {
         let deadline = Instant::now() + DEPARTURE_TIMEOUT;
         self.departure.get_or_insert(Departure { deadline, without_agent }).without_agent |= without_agent;
         for attempt in self.accepted.keys().copied().collect::<Vec<_>>() {
-            self.stop(attempt, Stop::Leaving);
+            self.suspend(attempt, Stop::Leaving);
         }
     }
 
@@ -236,6 +244,7 @@ impl Launcher {
         for (attempt, timeout) in timed_out.collect::<Vec<_>>() {
             self.stop(attempt, Stop::TimedOut(timeout));
         }
+        self.keep_timetables(now);
         self.press_stops(now);
         self.watch_scratches(now);
         self.watch_memory(now);
@@ -253,6 +262,7 @@ impl Launcher {
         if self.has_lost_state_dir() || now - self.wanted_at > SCRATCH_WAIT {
             self.depart(true);
         }
+        self.survey_outside();
         self.survey_residue();
         self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {

@@ -15,7 +15,7 @@ use super::running::Running;
 use super::started::Started;
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, reap, steps, tmpdir, watchdog};
+use super::{Accepted, Launcher, checkpoint, reap, steps, tmpdir, watchdog};
 use crate::account::acting_as;
 use crate::jvm;
 use crate::ledger::StepId;
@@ -41,6 +41,7 @@ impl Launcher {
             at: now,
             attempt_seconds: self.count_attempt_seconds(now),
             times_out_at: launch.timeout.and_then(|timeout| now.checked_add(timeout)),
+            checkpoints: Default::default(),
             preparing: true,
             started: None,
         };
@@ -78,7 +79,8 @@ impl Launcher {
     }
 
     pub(super) fn stop(&mut self, attempt: AttemptId, stop: Stop) {
-        let Some(accepted) = self.accepted.get(&attempt) else { return };
+        let Some(accepted) = self.accepted.get_mut(&attempt) else { return };
+        accepted.checkpoints.clear();
         if accepted.preparing {
             let result = NotStarted::from(stop).into_result(&accepted.launch);
             self.finish(attempt, result);
@@ -191,7 +193,7 @@ impl Launcher {
         let is_not_empty =
             |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();
         let tmpdir = tmpdir.filter(is_not_empty);
-        if tmpdir.is_none() && launch.outputs.is_empty() {
+        if tmpdir.is_none() && launch.outputs.is_empty() && launch.checkpoint.is_none() {
             remains.complete(&mut result);
             return self.finish(attempt, result);
         }
@@ -201,6 +203,9 @@ impl Launcher {
             let inspected = acting_as(remains.account.as_ref(), || {
                 tmpdir.iter().for_each(|folder| tmpdir::remove(folder));
                 chores::inspect_outputs(&launch, &workdir, &remains.found, &mut result);
+                if result.outcome == Outcome::Succeeded {
+                    checkpoint::discard(&launch, &workdir);
+                }
             });
             if let Err(error) = inspected {
                 (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));

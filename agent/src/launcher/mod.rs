@@ -2,6 +2,7 @@
 //!
 //! One thread waits on epoll and does everything but the file chores that might hang.
 
+mod checkpoint;
 mod chores;
 mod devices;
 mod environment;
@@ -10,6 +11,7 @@ mod kernel;
 mod lifecycle;
 mod meter;
 mod monitor;
+mod outside;
 mod own_process;
 mod pace;
 mod peer;
@@ -90,6 +92,7 @@ struct Accepted {
     /// [`Launcher::attempt_seconds`] at its admission.
     attempt_seconds: f64,
     times_out_at: Option<Instant>,
+    checkpoints: checkpoint::Timetable,
     /// Its files are being readied, and it has no process yet.
     preparing: bool,
     /// From when it is spawned until no process of it is left.
@@ -106,6 +109,7 @@ struct Launcher {
     ledger: Ledger,
     monitor: Monitor,
     residue: Residue,
+    outside: outside::Watch,
     accepted: HashMap<AttemptId, Accepted>,
     /// The steps of `accepted` that may have a process.
     running: HashMap<StepId, Running>,
@@ -188,6 +192,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         settings,
         monitor: Monitor::new(now),
         residue: Residue::default(),
+        outside: outside::Watch::new(),
         accepted: HashMap::new(),
         running: HashMap::new(),
         scratches: HashMap::new(),

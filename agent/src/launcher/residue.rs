@@ -28,7 +28,7 @@ impl Residue {
     }
 
     /// In whole MiB, so that the offer does not flicker.
-    fn notable(&self) -> Bytes {
+    pub fn notable(&self) -> Bytes {
         Bytes::mib(self.surveyed.0 >> 20)
     }
 }
@@ -78,18 +78,18 @@ impl Launcher {
     }
 
     pub(super) fn memory_on_offer(&self) -> Bytes {
-        self.settings.memory - self.residue.notable()
+        self.settings.memory - self.residue.notable() - self.outside.load.withheld
     }
 
     pub(super) fn fit_capacity(&mut self) {
         let memory = self.memory_on_offer();
-        if memory != self.ledger.capacity() {
+        if mem::take(&mut self.outside.is_news) || memory != self.ledger.capacity() {
             let (ledger, mut kernel) = self.ledger_and_kernel();
             ledger.set_capacity(memory, &mut kernel);
-            self.peer.send(&Event::Memory(memory));
+            self.peer.send(&Event::Memory(memory, self.outside.load));
         }
         // Attempts from before a restart with less memory keep what they were promised.
-        let limit = self.settings.memory + (self.ledger.capped() - memory);
+        let limit = self.settings.memory + (self.ledger.capped() - (memory + self.outside.load.withheld));
         if let Some(Err(error)) = self.tree.as_mut().map(|tree| tree.limit_node(limit)) {
             self.peer.send(&Event::Warning(format!("the node's cap is not {limit}: {error}")));
         }

@@ -62,7 +62,7 @@ impl NotStarted {
     pub fn node_trouble(cause: impl Display) -> Self {
         Self {
             outcome: Outcome::Lost,
-            reason: format!("could not be started by its node: {cause}"),
+            reason: format!("{}: {cause}", AttemptResult::NODE_TROUBLE),
             exit_code: None,
         }
     }

@@ -14,7 +14,7 @@ use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
     AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, Report, Stamp, Usage,
 };
-use highwater_common::units::{Bytes, Cpus};
+use highwater_common::units::{Bytes, Cpus, duration};
 use uuid::Uuid;
 
 use crate::protocol::{Command, Event, Snapshot};
@@ -59,6 +59,8 @@ pub struct Work {
 struct Running {
     usage: Usage,
     cancelled: bool,
+    /// The interval between checkpoints that the launcher was last told.
+    interval: Option<Duration>,
 }
 
 /// An agent's side of the exchange with the coordinator.
@@ -97,6 +99,7 @@ impl Reconciler {
         let Identity { node, agent, epoch, cpus, resources } = identity;
         let offer = Offer {
             memory: snapshot.memory,
+            outside: snapshot.outside,
             cpus,
             resources,
             enforcement: snapshot.enforcement,
@@ -130,7 +133,7 @@ impl Reconciler {
     /// A connection to a launcher has been made. What it does not know of is lost.
     pub fn on_launcher(&mut self, snapshot: Snapshot) {
         self.launcher = snapshot.launcher;
-        self.offer.memory = snapshot.memory;
+        (self.offer.memory, self.offer.outside) = (snapshot.memory, snapshot.outside);
         self.offer.enforcement = snapshot.enforcement;
         self.offer.notice = snapshot.notice;
         self.scratch = snapshot.scratch.into_iter().collect();
@@ -157,9 +160,9 @@ impl Reconciler {
                     }
                 }
             }
-            Event::Memory(memory) => {
-                self.changed |= memory != self.offer.memory;
-                self.offer.memory = memory;
+            Event::Memory(memory, outside) => {
+                self.changed |= (memory, outside) != (self.offer.memory, self.offer.outside);
+                (self.offer.memory, self.offer.outside) = (memory, outside);
             }
             Event::Ended(ended) => self.end(ended),
             Event::Warning(_) => {}
@@ -168,7 +171,19 @@ impl Reconciler {
 
     /// `answered` is the stamp of the report that these orders answer.
     pub fn on_orders(&mut self, answered: Stamp, orders: Orders) -> Work {
-        let Orders { stamp, start, keep, stop, acknowledged, mut probes, scratch, logs, resend } = orders;
+        let Orders {
+            stamp,
+            start,
+            keep,
+            stop,
+            suspend,
+            checkpoints,
+            acknowledged,
+            mut probes,
+            scratch,
+            logs,
+            resend,
+        } = orders;
         let mut commands = Vec::new();
         // A lower stamp, in answer to a report made since the higher one was seen, cannot be a late message:
         // the coordinator's store was replaced, and its stamps have started again.
@@ -187,7 +202,10 @@ impl Reconciler {
             }
             self.note_applied(stamp);
             commands = self.drop_scratch_but(&scratch);
-            commands.extend(self.converge(start, &keep, &stop));
+            commands.extend(self.converge(start, &keep, &stop, &suspend));
+            commands.extend(
+                checkpoints.into_iter().filter_map(|(attempt, seconds)| self.retime(attempt, seconds)),
+            );
         }
         if !acknowledged.is_empty() {
             acknowledged.iter().for_each(|attempt| self.forget(*attempt));
@@ -261,6 +279,7 @@ impl Reconciler {
             launcher: self.launcher,
             stamp: self.stamp,
             offer: self.offer.clone(),
+            allocation: None,
             running: self.running.values().map(|running| running.usage.clone()).collect(),
             ended: ended.collect(),
             epoch: (self.applied > Stamp::default()).then_some(self.applied.epoch),
@@ -286,7 +305,21 @@ impl Reconciler {
         dropped.into_iter().map(Command::DropScratch).collect()
     }
 
-    fn converge(&mut self, start: Vec<Launch>, keep: &[AttemptId], stop: &[AttemptId]) -> Vec<Command> {
+    /// The interval drifts with the node's risk, so only a change of a tenth is passed on.
+    fn retime(&mut self, attempt: AttemptId, seconds: f64) -> Option<Command> {
+        let (told, interval) =
+            (&mut self.running.get_mut(&attempt)?.interval, duration::from_seconds(seconds));
+        let is_news = told.is_none_or(|told| told.abs_diff(interval) > told / 10);
+        is_news.then(|| Command::CheckpointEvery(attempt, *told.insert(interval)))
+    }
+
+    fn converge(
+        &mut self,
+        start: Vec<Launch>,
+        keep: &[AttemptId],
+        stop: &[AttemptId],
+        suspend: &[AttemptId],
+    ) -> Vec<Command> {
         let mut wanted: HashSet<_> = start.iter().map(|launch| &launch.attempt).chain(keep).collect();
         for attempt in stop {
             wanted.remove(attempt);
@@ -298,7 +331,8 @@ impl Reconciler {
         let mut commands = Vec::new();
         for (attempt, running) in &mut self.running {
             if !wanted.contains(attempt) && !mem::replace(&mut running.cancelled, true) {
-                commands.push(Command::Cancel(*attempt));
+                let end = if suspend.contains(attempt) { Command::Suspend } else { Command::Cancel };
+                commands.push(end(*attempt));
             }
         }
         for launch in start {
@@ -356,6 +390,6 @@ impl Reconciler {
 
 impl From<Usage> for Running {
     fn from(usage: Usage) -> Self {
-        Self { usage, cancelled: false }
+        Self { usage, cancelled: false, interval: None }
     }
 }

@@ -9,6 +9,7 @@ use crate::fixtures::{attempt, launch};
 
 fn snapshot(launcher: u128) -> Snapshot {
     Snapshot {
+        outside: Default::default(),
         program: None,
         launcher: Uuid::from_u128(launcher),
         memory: Bytes::gib(1),

@@ -4,6 +4,7 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod report;
 mod wrap;
 
 use std::collections::BTreeMap;
@@ -14,13 +15,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::attempt::{Enforcement, Outcome};
-use crate::ids::{AttemptId, NodeName, RunId, TaskId};
+use crate::attempt::Outcome;
+use crate::ids::{AttemptId, RunId, TaskId};
 use crate::jvm::JvmUsage;
 use crate::text::OsText;
-use crate::units::{Bytes, Cpus, duration};
-use crate::workflow::{Input, Listing, Secret, Source};
+use crate::units::{Bytes, duration};
+use crate::workflow::{Checkpoint, Input, Listing, Secret, Source};
 
+pub use report::*;
 pub use wrap::*;
 
 /// POST a [`Report`]; the answer is [`Orders`].
@@ -35,64 +37,6 @@ pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
 pub const LOG_TAIL_BYTES: usize = 2048;
 /// The most of a log that travels at once.
 pub const LOG_CHUNK_BYTES: usize = 1 << 20;
-
-/// The state of a node, from its agent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    pub node: NodeName,
-    /// Kept in the agent's state directory. It tells a restart from another agent with the same name.
-    pub agent: Uuid,
-    /// New with each launcher. What an earlier launcher was given, and this one does not report, is lost.
-    pub launcher: Uuid,
-    pub stamp: Stamp,
-    pub offer: Offer,
-    /// Every attempt that has been started and has not ended.
-    pub running: Vec<Usage>,
-    /// Attempts that have ended. Each is sent once, and again after a failed exchange, a restart of the
-    /// agent, a new epoch or a long wait, until it is acknowledged.
-    pub ended: Vec<Ended>,
-    /// The epoch of the last orders heard. The first reports in an epoch have every unacknowledged result, as
-    /// have those with `None`, from an agent that has heard no orders or is leaving. A coordinator answers with
-    /// [`Orders::resend`] if this is another epoch, or if it is `None` while it awaits the node.
-    pub epoch: Option<u32>,
-    pub probed: Vec<Probed>,
-    /// The agent is shutting down, and has ended all its attempts. This is answered at once.
-    pub leaving: bool,
-}
-
-/// Orders one side's messages. A later message has a greater stamp, across restarts too.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stamp {
-    /// Counts the sender's starts.
-    pub epoch: u32,
-    pub sequence: u64,
-}
-
-/// What a node has for tasks.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Offer {
-    /// Its capacity, less what ended attempts left in tmpfs.
-    pub memory: Bytes,
-    pub cpus: Cpus,
-    pub resources: BTreeMap<String, u64>,
-    pub enforcement: Enforcement,
-    /// Something that users of this node should know, such as why it has no cgroup.
-    pub notice: Option<String>,
-}
-
-/// A running attempt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub attempt: AttemptId,
-    pub used: Bytes,
-    /// Starts at [`Launch::reservation`], and follows a learned attempt that outgrows it.
-    pub reserved: Bytes,
-    #[serde(with = "duration::seconds")]
-    pub age: Duration,
-    /// The positions in [`Launch::outputs`] of those that were absent before it, in case it is lost without a result.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub absent_outputs: Vec<usize>,
-}
 
 /// The end of an attempt. No process of it is left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,6 +102,14 @@ pub struct AttemptResult {
 }
 
 impl AttemptResult {
+    /// How the reason starts where the node could not start an attempt, through no fault of the task.
+    pub const NODE_TROUBLE: &str = "could not be started by its node";
+
+    pub fn is_node_trouble(&self) -> bool {
+        self.outcome == Outcome::Lost
+            && self.reason.as_ref().is_some_and(|it| it.starts_with(Self::NODE_TROUBLE))
+    }
+
     /// The result of an attempt of which nothing was measured.
     pub fn unmeasured(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self {
@@ -208,6 +160,12 @@ pub struct Orders {
     pub keep: Vec<AttemptId>,
     /// Attempts to end. One that the agent does not know is reported as cancelled all the same.
     pub stop: Vec<AttemptId>,
+    /// Those of `stop` that are first given time for a checkpoint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspend: Vec<AttemptId>,
+    /// The seconds between checkpoints, for those of `start` and `keep` that are signalled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checkpoints: Vec<(AttemptId, f64)>,
     /// Results that are on the coordinator's disk, which the agent may forget.
     pub acknowledged: Vec<AttemptId>,
     /// Questions to answer in [`Report::probed`]. They are asked again if no answer comes.
@@ -241,6 +199,8 @@ pub struct Launch {
     /// It uses its run's folder in memory, which has this reservation of its own from its first use on the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scratch: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
     pub workdir: Workdir,
     /// The user to run as. `None` leaves that to the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -129,7 +129,7 @@ impl Settings {
             };
         }
         keys!(run, shell, workdir, inputs, outputs, kind, memory, cpus, duration, timeout, grace, retries, retry_delay,
-            rerun, jvm, when, nodes, max_parallel, allow_failure, scratch, container;
+            rerun, jvm, when, nodes, max_parallel, allow_failure, scratch, container, checkpoint;
             features, env, secrets, resources, late);
     }
 }

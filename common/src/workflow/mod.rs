@@ -1,5 +1,6 @@
 //! The workflow file: what it means, and how it is read.
 
+mod checkpoint;
 mod cluster;
 mod document;
 mod error;
@@ -29,6 +30,7 @@ mod values;
 mod view;
 mod yaml;
 
+pub use checkpoint::{Checkpoint, Checkpointing};
 pub use cluster::read_cluster;
 pub use error::WorkflowError;
 pub use expand::Findings;

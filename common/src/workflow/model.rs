@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::checkpoint::Checkpointing;
 use super::patterns::{Member, Patterns};
 use super::view::TaskView;
 use crate::history::{Features, Kind};
@@ -150,6 +151,8 @@ pub struct Settings {
     pub scratch: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<Box<Contained>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Box<Checkpointing>>,
     /// Numbers that have holes in them: features by name, and `cpus` under the empty name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub late: BTreeMap<String, String>,

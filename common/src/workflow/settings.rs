@@ -15,7 +15,7 @@ use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::Bytes;
 
-pub const TASK_KEYS: [&str; 34] = [
+pub const TASK_KEYS: [&str; 35] = [
     "run",
     "after",
     "inputs",
@@ -41,6 +41,7 @@ pub const TASK_KEYS: [&str; 34] = [
     "pipe",
     "container",
     "scratch",
+    "checkpoint",
     "max_parallel",
     "allow_failure",
     "foreach",
@@ -52,7 +53,7 @@ pub const TASK_KEYS: [&str; 34] = [
     "sample",
 ];
 /// The last of those, which `pattern_keys` reads, and which `defaults` cannot have.
-const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(27).1;
+const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(28).1;
 const STEP_KEYS: [&str; 7] = ["run", "shell", "memory", "cpus", "kind", "features", "env"];
 
 /// Shells that take their text after `-c`, whatever other options they are given.
@@ -133,6 +134,7 @@ impl SettingsReader<'_> {
             "container" => settings.container = Some(Box::new(Contained { within: self.container(value)? })),
             "scratch" if value.is_off() => settings.scratch = Some(Bytes::ZERO),
             "scratch" => settings.scratch = Some(value.memory()?),
+            "checkpoint" => settings.checkpoint = Some(Box::new(super::checkpoint::read(value)?)),
             "max_parallel" => settings.max_parallel = Some(value.positive()?),
             "allow_failure" => settings.allow_failure = Some(value.flag()?),
             "after" => ties.after = Some(value),

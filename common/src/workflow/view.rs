@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::checkpoint::Checkpoint;
 use super::model::{Command, Container, Input, Memory, Secret, Settings, Task, When, Workflow};
 use super::patterns::Role;
 use crate::history::{Features, Kind};
@@ -214,6 +215,11 @@ impl<'a> TaskView<'a> {
     /// The size that it asks its run's scratch to have.
     pub fn scratch(self) -> Option<Bytes> {
         self.get(|settings| settings.scratch).filter(|size| *size > Bytes::ZERO)
+    }
+
+    /// A sample or a trial always starts afresh.
+    pub fn checkpoint(self) -> Option<&'a Checkpoint> {
+        self.get(|settings| settings.checkpoint.as_deref())?.by.as_ref().filter(|_| !self.is_sandboxed())
     }
 
     pub fn container(self) -> Option<&'a Container> {

@@ -37,17 +37,24 @@ fn the_schema_has_the_inner_keys_that_the_parser_lists_for_an_unknown_one() {
         ("foreach: { ? }", &["source", "foreach/anyOf/1"]),
     ] {
         let message = refusal(&with_keys(&written.replace('?', "zzzzzzzzzz: 1")));
-        let listed = message.lines().find_map(|line| line.split_once("The keys here are ")).expect(&message).1;
+        let listed =
+            message.lines().find_map(|line| line.split_once("The keys here are ")).expect(&message).1;
         let ours = pointers.iter().flat_map(|pointer| keys(&schema, &format!("/definitions/{pointer}")));
-        assert_eq!(BTreeSet::from_iter(ours), listed.trim_end_matches('.').split(", ").collect(), "{written}");
+        assert_eq!(
+            BTreeSet::from_iter(ours),
+            listed.trim_end_matches('.').split(", ").collect(),
+            "{written}"
+        );
     }
 }
 
 #[test]
 fn every_key_has_a_description() {
     let schema = schema();
-    let mut parts: Vec<&Value> = schema["definitions"].as_object().into_iter().flat_map(|it| it.values()).collect();
-    let mut described: Vec<(&String, &Value)> = schema["properties"].as_object().into_iter().flatten().collect();
+    let mut parts: Vec<&Value> =
+        schema["definitions"].as_object().into_iter().flat_map(|it| it.values()).collect();
+    let mut described: Vec<(&String, &Value)> =
+        schema["properties"].as_object().into_iter().flatten().collect();
     while let Some(part) = parts.pop() {
         described.extend(part["properties"].as_object().into_iter().flatten());
         parts.extend(part.as_object().into_iter().flat_map(|map| map.values()));

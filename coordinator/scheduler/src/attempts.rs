@@ -100,6 +100,7 @@ impl Scheduler {
         let task = run.workflow.task(id.task);
         let latest_end = record.shown.started_at + task.timeout().unwrap_or(Duration::MAX) + task.grace();
         let firm_until = (!task.rerun()).then_some(latest_end);
+        let takes_checkpoints = task.checkpoint().is_some_and(|checkpoint| checkpoint.signal.is_some());
         let expected_use = self.cluster[index].weight_of(&record.claim)
             * record.expected.unwrap_or(UNKNOWN_DURATION).as_secs_f64();
         self.shares.charge(self.now, &run.record.owner, expected_use);
@@ -129,7 +130,14 @@ impl Scheduler {
             claim.expected = claim.expected.max(record.expected.unwrap_or(UNKNOWN_DURATION));
             node.attempts.insert(
                 id,
-                Placed { record, claim: claim_id, delivery, used: Bytes::ZERO, makes_way: false },
+                Placed {
+                    record,
+                    claim: claim_id,
+                    delivery,
+                    used: Bytes::ZERO,
+                    displaced: None,
+                    takes_checkpoints,
+                },
             );
         });
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use highwater_common::api::Window;
-use highwater_common::ids::{RunId, TaskId};
+use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::Policy;
 
@@ -13,6 +13,7 @@ use crate::bookings::{Admission, UNKNOWN_STAY, UNLIMITED_STAY};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::forecast::Passage;
 use crate::lane::Priority;
+use crate::leaving::{CLOSING_TIME, time_to_move};
 use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
 use crate::sharing::Standing;
@@ -21,6 +22,8 @@ use crate::stages::Stages;
 
 /// How many nodes with the same cpus free are compared, where they differ in more than memory.
 const NODE_CHOICES: usize = 64;
+/// Nodes are not compared by their risk for a shorter task.
+const LONG_TASK: Duration = Duration::from_secs(60);
 
 pub struct Candidate {
     pub run: RunId,
@@ -39,6 +42,16 @@ pub struct Candidate {
     /// How long it counts as staying, beside a booking: so many times its duration, or else so long.
     caution: f64,
     unknown_stay: Duration,
+    /// The nodes on which it has failed, as long as there is another for it.
+    shunned: Vec<NodeName>,
+    time_to_move: Option<Duration>,
+}
+
+/// Why a node with room is not for a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Objection {
+    FailedThere,
+    EndsTooSoon,
 }
 
 impl Candidate {
@@ -56,10 +69,31 @@ impl Candidate {
         if node.bookings.is_empty() {
             return Admission::Unbooked;
         }
-        let likely =
-            self.need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * node.pace * self.caution));
+        let likely = self.likely_stay(node);
         let stay = Window { start, end: start + self.firm_for.max(likely).unwrap_or(self.unknown_stay) };
         node.admission(now, stay, (&self.need.amount, self.booking.as_deref()), self.firm_for.is_some())
+    }
+
+    /// To its starting there at a time.
+    pub fn objection(&self, start: Time, node: &Node) -> Option<Objection> {
+        if self.shunned.contains(node.name()) {
+            return Some(Objection::FailedThere);
+        }
+        let end = node.ends_at?;
+        let likely = self.likely_stay(node).unwrap_or_default();
+        // One that takes checkpoints needs only enough time to make a move worth while.
+        let needed =
+            self.time_to_move.map_or(likely, |it| it.saturating_mul(3).min(likely.max(it + CLOSING_TIME)));
+        (start + needed + CLOSING_TIME > end).then_some(Objection::EndsTooSoon)
+    }
+
+    fn likely_stay(&self, node: &Node) -> Option<Duration> {
+        self.need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * node.pace * self.caution))
+    }
+
+    /// See [`crate::Risk::exposure`].
+    pub fn exposure(&self, now: Time, node: &Node) -> u32 {
+        node.record.health.risk.exposure(now, self.need.duration.unwrap_or_default())
     }
 
     pub fn can_have_scratch(&self, node: &Node) -> bool {
@@ -76,7 +110,8 @@ impl Candidate {
     }
 
     fn passage_beside(&self, now: Time, node: &Node, hold: Option<&Hold>) -> Option<Passage> {
-        if !node.takes_work() || !self.need.amount.fits_in(node.pool.free()) || !self.can_have_scratch(node) {
+        let has_room = self.need.amount.fits_in(node.pool.free()) && self.can_have_scratch(node);
+        if !has_room || !node.takes_work() || self.objection(now, node).is_some() {
             return None;
         }
         // Room that is held there may come free only with the scratch, and so only once this has run.
@@ -93,14 +128,22 @@ impl Candidate {
     pub fn find_room(&self, now: Time, cluster: &Cluster, run: &Run) -> Option<(NodeIndex, Passage)> {
         let fits = |node: NodeIndex| Some((node, self.passage(now, &cluster[node])?));
         let lane = run.lane(self.priority.task);
-        // Its own booking, then the fastest, and then the emptiest, which leaves learned tasks the most to borrow.
+        // Its own booking, the safest, the fastest, and then the emptiest, which leaves learned tasks the most to borrow.
         let best = |(index, _): &(NodeIndex, Passage)| {
             let node = &cluster[*index];
             let is_booked =
                 self.booking.is_some() && matches!(self.admission(now, now, node), Admission::Booked);
-            (!is_booked, node.pace.to_bits(), Reverse(node.pool.free().memory), *index)
+            (
+                !is_booked,
+                self.exposure(now, node),
+                node.pace.to_bits(),
+                Reverse(node.pool.free().memory),
+                *index,
+            )
         };
-        let choices = if cluster.is_even() && self.booking.is_none() { 1 } else { NODE_CHOICES };
+        let minds_risk = cluster.has_risks && self.need.duration.is_some_and(|it| it >= LONG_TASK);
+        let choices =
+            if cluster.is_even() && self.booking.is_none() && !minds_risk { 1 } else { NODE_CHOICES };
         if let Some(node) = self.pinned {
             fits(node)
         } else if let Some(held) = run.holds.get(&self.priority.task).copied().and_then(fits) {
@@ -128,7 +171,9 @@ impl Scheduler {
         let stages = run.stages.as_ref().filter(|_| !run.lane(task).constraint.uses_scratch);
         let planned = stages.and_then(|stages| stages.planned_node(task)).filter(|node| {
             let node = &self.cluster[*node];
-            node.is_in_service() && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
+            node.is_in_service()
+                && node.outlasts(self.now, need.duration)
+                && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
         });
         let shared = planned.filter(|_| run.record.policy == Policy::FullParallel && run.can_share(task));
         let stage_load = shared.and_then(|node| Some((node, stages?.current()?.load.get(&node)?)));
@@ -141,6 +186,11 @@ impl Scheduler {
         let (stage_node, run) = (stage_load.map(|(node, _)| node), &self.runs[&id]);
         let mut candidate =
             Candidate { pinned, brings_stage: stage_node.is_some(), ..self.plain_candidate(run, task, need) };
+        if stage_node.is_none()
+            && pinned.is_some_and(|it| candidate.objection(self.now, &self.cluster[it]).is_some())
+        {
+            candidate.pinned = None;
+        }
         // A stage has one claim on a node, which cannot make way if any of its tasks cannot.
         if let Some((node, stage)) = stage_node.zip(run.stages.as_ref().and_then(Stages::current))
             && !self.booked_nodes.is_empty()
@@ -155,6 +205,24 @@ impl Scheduler {
         // In a simulation every estimate holds.
         (self.learns && !view.rerun())
             .then(|| view.timeout().unwrap_or(UNLIMITED_STAY).saturating_add(view.grace()))
+    }
+
+    fn shunned(&self, run: &Run, task: TaskId, need: &Need) -> Vec<NodeName> {
+        let mut failed_on: Vec<NodeName> =
+            run.task(task).record.failed_on.iter().map(|it| it.0.clone()).collect();
+        let leaves_another = |shunned: &[NodeName]| {
+            let mut nodes = run.lane(task).reach.nodes.iter().map(|node| &self.cluster[*node]);
+            nodes.any(|node| {
+                !shunned.contains(node.name())
+                    && need.amount.fits_in(node.pool.capacity())
+                    && node.outlasts(self.now, need.duration)
+            })
+        };
+        // Once it has failed everywhere, it goes back to where that is longest ago.
+        while !failed_on.is_empty() && !leaves_another(&failed_on) {
+            failed_on.pop();
+        }
+        failed_on
     }
 
     pub(crate) fn plain_candidate(&self, run: &Run, task: TaskId, mut need: Need) -> Candidate {
@@ -173,6 +241,8 @@ impl Scheduler {
             firm_for: self.firm_for(run, task),
             caution: if self.learns { 1.0 + need.doubt } else { 1.0 },
             unknown_stay: if self.learns { UNKNOWN_STAY.min(longest) } else { UNKNOWN_DURATION },
+            shunned: self.shunned(run, task, &need),
+            time_to_move: time_to_move(view),
             need,
         }
     }

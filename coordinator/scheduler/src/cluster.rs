@@ -33,6 +33,8 @@ pub struct Cluster {
     shape: u64,
     /// How many nodes have a pace other than 1.
     uneven: usize,
+    /// Some node has something against it.
+    pub has_risks: bool,
     /// The nodes on which room has come free since the last dispatch.
     pub freed: BTreeSet<NodeIndex>,
 }
@@ -105,9 +107,9 @@ impl Cluster {
         self.all().filter(|(_, node)| node.state != NodeState::Down)
     }
 
-    /// Those of the present nodes that are not draining.
+    /// Those of the present nodes that are not withdrawn.
     pub fn usable(&self) -> impl Iterator<Item = (NodeIndex, &Node)> {
-        self.present().filter(|(_, node)| !node.record.draining)
+        self.present().filter(|(_, node)| !node.is_withdrawn())
     }
 
     /// Whether a node may yet report attempts from before a restart.

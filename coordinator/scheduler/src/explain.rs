@@ -8,7 +8,7 @@ use highwater_common::workflow::as_written;
 use crate::Scheduler;
 use crate::amount::Amount;
 use crate::bookings::Admission;
-use crate::candidate::Candidate;
+use crate::candidate::{Candidate, Objection};
 use crate::node::Node;
 use crate::run::{Phase, Run};
 
@@ -81,7 +81,11 @@ impl Scheduler {
         let nodes = run.lane(task).reach.nodes.iter().map(|node| &self.cluster[*node]);
         let nodes = nodes.filter(|node| node.takes_work() && wanted.fits_in(node.pool.capacity()));
         let held = run.holds.get(&task).map(|node| &self.cluster[*node]);
-        let node = held.or_else(|| nodes.min_by_key(|node| node.forecast(now, wanted).start))?;
+        let node = held.or_else(|| {
+            nodes.min_by_key(|node| {
+                (candidate.objection(now, node).is_some(), node.forecast(now, wanted).start)
+            })
+        })?;
         Some(match shortage(wanted, node.pool.free()) {
             Some(short) if held.is_some() => {
                 format!("waits for {short} on {}, which holds room for it", node.name())
@@ -92,6 +96,13 @@ impl Scheduler {
     }
 
     fn why_kept_off(&self, now: Time, node: &Node, candidate: &Candidate) -> String {
+        match (candidate.objection(now, node), node.ends_at) {
+            (Some(Objection::EndsTooSoon), Some(end)) => {
+                return format!("its allocation ends too soon, at {end:.0}");
+            }
+            (Some(_), _) => return "has failed there, and waits for another node".into(),
+            (None, _) => {}
+        }
         if let Admission::InTheWayOf(booked) = candidate.admission(now, now, node) {
             let (owner, Window { start, end }) =
                 (self.bookings.get(&booked.id).map_or("", |it| &it.owner), booked.window);

@@ -20,11 +20,12 @@ impl Scheduler {
         let Some(run) = self.runs.get_mut(&candidate.run) else { return };
         run.tasks[task.index()].waits_since.get_or_insert(candidate.standing.since);
         let run = &*run;
-        // Room that a booking would keep it from is no use to it, and others may as well have it until then.
+        // Room that a booking or the end of an allocation would keep it from is no use to it, and others may as well have it until then.
         let is_in_time = |node: &Node| {
             let start = || node.forecast(now, &candidate.need.amount).start;
-            node.bookings.is_empty()
-                || !matches!(candidate.admission(now, start(), node), Admission::InTheWayOf(_))
+            let is_unbooked = node.bookings.is_empty()
+                || !matches!(candidate.admission(now, start(), node), Admission::InTheWayOf(_));
+            is_unbooked && candidate.objection(node.ends_at.map_or(now, |_| start()), node).is_none()
         };
         let may_use = |node: &NodeIndex| {
             let node = &self.cluster[*node];

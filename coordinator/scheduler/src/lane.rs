@@ -46,10 +46,12 @@ impl Constraint {
 /// The nodes that a constraint leaves, as of one shape of the cluster.
 #[derive(Debug, Default)]
 pub struct Reach {
-    /// Without those that are draining.
+    /// Without those that are withdrawn.
     pub nodes: Vec<NodeIndex>,
     /// These still count for a task's size, so that a drain makes it wait rather than run short.
-    pub draining: Vec<NodeIndex>,
+    pub withdrawn: Vec<NodeIndex>,
+    /// The most memory that any of them would have with no outside load.
+    pub whole_memory: Option<Bytes>,
     largest: Sizes,
     largest_in_service: Sizes,
     /// The least memory for each cpu that any of them has.
@@ -68,15 +70,16 @@ impl Reach {
                 node.state != NodeState::Down && node.pool.capacity().has_resources(&constraint.resources)
             });
         let all: Vec<NodeIndex> = allowed.map(|(index, _)| index).filter(|index| narrow(*index)).collect();
-        let (draining, nodes): (Vec<_>, Vec<_>) =
-            all.iter().partition(|node| cluster[**node].record.draining);
+        let (withdrawn, nodes): (Vec<_>, Vec<_>) =
+            all.iter().partition(|node| cluster[**node].is_withdrawn());
         let capacities = || all.iter().map(|node| cluster[*node].pool.capacity());
         let ratios = capacities().map(|capacity| capacity.memory.as_f64() / capacity.cpus.as_f64());
         Self {
             largest: Sizes::of(&all, cluster),
             largest_in_service: Sizes::of(&nodes, cluster),
             nodes,
-            draining,
+            withdrawn,
+            whole_memory: all.iter().map(|node| cluster[*node].record.offer.whole_memory()).max(),
             memory_per_cpu: ratios.fold(f64::INFINITY, f64::min),
             total_cpus: capacities().fold(Cpus::ZERO, |total, capacity| total + capacity.cpus),
         }
@@ -91,7 +94,7 @@ impl Reach {
         self.largest.most_cpus(memory)
     }
 
-    /// Whether a node that is not draining has this much.
+    /// Whether a node that is not withdrawn has this much.
     pub fn can_hold(&self, amount: &Amount) -> bool {
         amount.cpus <= self.largest_in_service.most_cpus(amount.memory)
     }

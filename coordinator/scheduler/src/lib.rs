@@ -16,8 +16,10 @@ mod explain;
 pub mod fit;
 mod forecast;
 mod graph;
+mod health;
 mod holds;
 mod lane;
+mod leaving;
 mod lifecycle;
 mod links;
 mod membership;
@@ -55,6 +57,7 @@ use crate::run::{Run, TrialKey};
 
 pub use bookings::{Conflict, Wanted};
 pub use durability::Batch;
+pub use health::Risk;
 pub use lifecycle::{PreparedRun, RunSource};
 pub use links::{Links, Reply};
 pub use membership::{NameTaken, UnknownNode};
@@ -91,6 +94,8 @@ pub struct Changes {
 enum Timer {
     Bookings,
     Lease(NodeIndex),
+    /// The end of a back-off or a quarantine.
+    Term(NodeIndex),
     Trial(RunId, TrialKey),
     RunTimeout(RunId),
     RetryDelay(RunId, TaskId),
@@ -176,6 +181,7 @@ impl Scheduler {
                 Timer::Bookings => self.turn_calendar(now),
                 Timer::Trial(run, key) => self.widen_trial(now, run, key),
                 Timer::Lease(node) => self.check_lease(now, node),
+                Timer::Term(node) => self.end_term(node),
                 Timer::RunTimeout(run) => self.time_out(run),
                 Timer::RetryDelay(run, task) => self.end_delay(run, task),
             }

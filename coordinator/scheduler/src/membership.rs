@@ -9,7 +9,7 @@ use highwater_common::units::Time;
 use crate::amount::Amount;
 use crate::cluster::NodeIndex;
 use crate::node::{Delivery, Node};
-use crate::records::{NodeRecord, Record};
+use crate::records::{Health, NodeRecord, Record};
 use crate::{Scheduler, Timer};
 
 /// A pause of the coordinator is noticed, and allowed for, to within one part in this many of a lease.
@@ -28,16 +28,18 @@ impl Scheduler {
     pub fn restore_node(&mut self, now: Time, record: NodeRecord) {
         let state = if record.up { NodeState::Awaited } else { NodeState::Down };
         let index = self.cluster.add(Node::new(record, state));
+        self.watch_health(index);
         if state == NodeState::Awaited {
             self.start_lease(now, index);
         }
     }
 
-    /// From now on the node gets no new work. Its running attempts finish.
+    /// From now on the node gets no new work. Its running attempts finish, or move if they take checkpoints.
     pub fn drain(&mut self, node: &NodeName) -> Result<(), UnknownNode> {
         self.set_draining(node, true)
     }
 
+    /// Also ends a back-off or a quarantine.
     pub fn resume(&mut self, node: &NodeName) -> Result<(), UnknownNode> {
         self.set_draining(node, false)
     }
@@ -46,6 +48,11 @@ impl Scheduler {
         let index = self.cluster.find(name).ok_or_else(|| UnknownNode(name.clone()))?;
         self.cluster.update(index, |node| node.record.draining = draining);
         self.on_reshaped(index);
+        if draining {
+            self.evacuate(index)
+        } else {
+            self.pardon(index)
+        }
         Ok(())
     }
 
@@ -65,13 +72,14 @@ impl Scheduler {
     /// Notes that the node is alive, and what it now offers.
     pub(crate) fn renew(&mut self, now: Time, index: NodeIndex, report: &Report) {
         let node = &self.cluster[index];
-        let record = NodeRecord { draining: node.record.draining, ..node_record(report) };
-        let joined_in = if node.state == NodeState::Down || node.record.launcher != record.launcher {
+        let joined_in = if node.state == NodeState::Down || node.record.launcher != report.launcher {
             self.batch
         } else {
             node.joined_in
         };
-        let (was, is_changed) = (node.state, node.record != record);
+        let NodeRecord { agent, launcher, offer, .. } = &node.record;
+        let (was, is_changed) =
+            (node.state, (agent, launcher, offer) != (&report.agent, &report.launcher, &report.offer));
         if was != NodeState::Up || node.stamp.epoch != report.stamp.epoch {
             self.changes.woken.insert(report.node.clone());
         }
@@ -79,20 +87,23 @@ impl Scheduler {
         self.cluster.update(index, |node| {
             (node.state, node.stamp, node.heard_at, node.lease_end) =
                 (NodeState::Up, report.stamp, Some(now), lease_end);
+            node.ends_at = report.allocation.as_ref().and_then(|allocation| Some(now + allocation.left?));
         });
         if was == NodeState::Down {
             self.start_lease(now, index);
         }
         if was != NodeState::Up || is_changed {
             self.cluster.update(index, |node| {
-                node.pool.resize(Amount::from(&record.offer));
-                (node.record, node.joined_in) = (record, joined_in);
+                node.pool.resize(Amount::from(&report.offer));
+                let (draining, health) = (node.record.draining, std::mem::take(&mut node.record.health));
+                (node.record, node.joined_in) =
+                    (NodeRecord { draining, health, ..node_record(report) }, joined_in);
             });
             self.on_reshaped(index);
         }
     }
 
-    fn on_reshaped(&mut self, index: NodeIndex) {
+    pub(crate) fn on_reshaped(&mut self, index: NodeIndex) {
         self.changes.records.push(Record::Node(Box::new(self.cluster[index].record.clone())));
         // The task that it held room for may no longer fit it at all.
         if let Some((run, task)) =
@@ -130,7 +141,10 @@ impl Scheduler {
         match &self.cluster[index] {
             node if node.state == NodeState::Down => {}
             node if node.lease_end > now => _ = self.timers.insert((node.lease_end, Timer::Lease(index))),
-            _ => self.take_down(now, index, "its node fell silent"),
+            _ => {
+                self.weigh_loss(index, "fell silent");
+                self.take_down(now, index, "its node fell silent");
+            }
         }
     }
 
@@ -169,5 +183,6 @@ fn node_record(report: &Report) -> NodeRecord {
         offer: offer.clone(),
         up: true,
         draining: false,
+        health: Health::default(),
     }
 }

@@ -6,13 +6,15 @@ use std::time::Duration;
 use highwater_common::api::NodeState;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::Stamp;
-use highwater_common::units::{Bytes, Time};
+use highwater_common::units::{Bytes, Time, duration};
 
 use crate::amount::{Amount, Pool};
 use crate::bookings::Booked;
 use crate::durability::Batch;
 use crate::forecast::Forecast;
+use crate::health::Form;
 use crate::lane::Priority;
+use crate::leaving::{CLOSING_TIME, Displacement};
 use crate::records::{AttemptRecord, NodeRecord};
 use crate::sharing::Standing;
 
@@ -66,8 +68,9 @@ pub struct Placed {
     pub claim: ClaimId,
     pub delivery: Delivery,
     pub used: Bytes,
-    /// It is being ended for a booking.
-    pub makes_way: bool,
+    pub displaced: Option<Displacement>,
+    /// On a signal.
+    pub takes_checkpoints: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +81,9 @@ pub struct Node {
     pub stamp: Stamp,
     pub heard_at: Option<Time>,
     pub lease_end: Time,
+    /// The end of its allocation.
+    pub ends_at: Option<Time>,
+    pub form: Form,
     /// The batch that stores that it is up, under its present launcher.
     pub joined_in: Batch,
     pub pool: Pool,
@@ -107,6 +113,8 @@ impl Node {
             stamp: Stamp::default(),
             heard_at: None,
             lease_end: Time::EPOCH,
+            ends_at: None,
+            form: Form::default(),
             joined_in: Batch::default(),
             claims: BTreeMap::new(),
             attempts: BTreeMap::new(),
@@ -124,14 +132,25 @@ impl Node {
         &self.record.name
     }
 
+    /// Whether it is draining, backed off or quarantined.
+    pub fn is_withdrawn(&self) -> bool {
+        self.record.draining || self.record.health.is_withdrawn()
+    }
+
     /// Whether it is worth waiting for room on it.
     pub fn is_in_service(&self) -> bool {
-        self.state == NodeState::Up && !self.record.draining
+        self.state == NodeState::Up && !self.is_withdrawn()
     }
 
     /// Stale copies hold cpus and resources that nobody counts, and write the files of the tasks that they copy.
     pub fn takes_work(&self) -> bool {
-        self.is_in_service() && !self.paused && self.stale == Bytes::ZERO
+        self.is_in_service() && !self.paused && self.stale == Bytes::ZERO && !self.is_being_tried()
+    }
+
+    /// Whether its allocation leaves time for a task, whatever the doubt in its duration.
+    pub fn outlasts(&self, now: Time, expected: Option<Duration>) -> bool {
+        let longest = || duration::from_seconds(expected.unwrap_or_default().as_secs_f64() * self.pace * 2.0);
+        self.ends_at.is_none_or(|end| now + longest() + CLOSING_TIME <= end)
     }
 
     /// An amount as so many of this node's cpus, or the cpus that go with its memory if those are more.

@@ -37,6 +37,7 @@ impl Scheduler {
                 Delivery::Stopping => orders.stop.push(*id),
             }
         }
+        self.order_checkpoints(now, index, &mut orders);
         orders
     }
 
@@ -66,6 +67,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         wrap: task.wrap(),
         pipe: steps.collect(),
         scratch: task.scratch().map(|_| run.scratch.size),
+        checkpoint: task.checkpoint().cloned(),
         workdir: run.workdir(attempt.id.task),
         user: run.record.user.clone(),
         caller: run.caller.clone(),

@@ -100,17 +100,25 @@ impl Scheduler {
         if let Some(misfit) = fit::misfit(run.workflow.task(task), run.beside(task).0, nodes) {
             return misfit.to_string();
         }
-        if run.lane(task).reach.draining.is_empty() && run.scratch.is_wanted() {
-            let (name, size) = (run.workflow.task(task).name(), run.scratch.size);
+        let (name, reach) = (run.workflow.task(task).name(), &run.lane(task).reach);
+        if reach.withdrawn.is_empty() && reach.most_memory() < reach.whole_memory {
+            let most = reach.most_memory().unwrap_or_default();
+            return format!(
+                "{name} needs more than the {most} that other programs leave. End one, to free memory."
+            );
+        }
+        if reach.withdrawn.is_empty() && run.scratch.is_wanted() {
+            let size = run.scratch.size;
             return format!(
                 "{name} fits on no node together with the run's scratch of {size} and its other users."
             );
         }
-        let draining = run.lane(task).reach.draining.iter().take(MOST_NAMES);
-        let names: Vec<&str> = draining.map(|node| self.cluster[*node].name().as_str()).collect();
+        let withdrawn = reach.withdrawn.iter().take(MOST_NAMES).map(|node| &self.cluster[*node]);
+        let names: Vec<&str> = withdrawn.clone().map(|node| node.name().as_str()).collect();
+        let state =
+            if withdrawn.clone().all(|node| node.record.draining) { "drained" } else { "out of service" };
         format!(
-            "{} can run only on nodes that are drained ({}). Resume one with `highwater nodes resume`.",
-            run.workflow.task(task).name(),
+            "{name} can run only on nodes that are {state} ({}). Resume one with `highwater nodes resume`.",
             names.join(", ")
         )
     }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use crate::amount::Amount;
+pub use crate::health::Health;
 
 #[derive(Clone, Debug)]
 pub enum Record {
@@ -156,6 +157,12 @@ pub struct TaskRecord {
     /// The attempts that have counted against `retries`.
     pub failures: u32,
     pub losses: u32,
+    /// The nodes on which it has failed, and when it last did. The latest is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_on: Vec<(NodeName, Time)>,
+    /// For a task with checkpoints: the seconds that its earlier attempts ran for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_done: Option<f64>,
     /// The largest cap that it has outgrown.
     pub exceeded: Option<Bytes>,
     /// The size of a heap that it set itself, and ran out of.
@@ -207,6 +214,8 @@ impl TaskRecord {
             attempts: 0,
             failures: 0,
             losses: 0,
+            failed_on: Vec::new(),
+            seconds_done: None,
             exceeded: None,
             own_heap: None,
             not_before: None,
@@ -220,8 +229,17 @@ impl TaskRecord {
 
     /// The record with which a task that did not succeed starts a `retry`.
     pub fn reopened(&self, task: TaskView) -> Self {
-        let Self { attempts, exceeded, stale_outputs, steps_exceeded, upstream, .. } = self.clone();
-        Self { attempts, exceeded, stale_outputs, steps_exceeded, upstream, ..Self::untouched(task) }
+        let Self { attempts, seconds_done, exceeded, stale_outputs, steps_exceeded, upstream, .. } =
+            self.clone();
+        Self {
+            attempts,
+            seconds_done,
+            exceeded,
+            stale_outputs,
+            steps_exceeded,
+            upstream,
+            ..Self::untouched(task)
+        }
     }
 }
 
@@ -253,4 +271,6 @@ pub struct NodeRecord {
     /// It gets no new work.
     #[serde(default)]
     pub draining: bool,
+    #[serde(default)]
+    pub health: Health,
 }

@@ -18,11 +18,15 @@ use crate::{NameTaken, Scheduler};
 impl Scheduler {
     /// A node's first report after a restart must have all its unacknowledged results.
     pub fn on_report(&mut self, now: Time, mut report: Report) -> Result<(), NameTaken> {
+        self.now = now;
         let index = self.identify(&report)?;
         let is_latest = report.stamp > self.cluster[index].stamp;
         let launcher_changed = report.launcher != self.cluster[index].record.launcher;
         // Once a node has been given up, its tasks' parents may have run again, and its attempts are stale.
         let adopts = self.cluster[index].state == NodeState::Awaited;
+        if is_latest && launcher_changed && !self.cluster[index].attempts.is_empty() {
+            self.weigh_loss(index, "was restarted");
+        }
         if is_latest {
             self.renew(now, index, &report);
         }
@@ -58,6 +62,8 @@ impl Scheduler {
         self.note_usage(index, &report.running);
         let paused = declined.iter().any(|amount| amount.fits_in(self.cluster[index].pool.free()));
         self.cluster.update(index, |node| node.paused |= paused);
+        self.look_at_health(index);
+        self.evacuate(index);
         if report.leaving {
             self.take_down(now, index, "its node's agent was stopped");
         }

@@ -5,7 +5,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Cap};
-use highwater_common::units::Time;
+use highwater_common::units::{Time, duration};
 use highwater_common::workflow::{Role, TaskView};
 
 use crate::amount::Amount;
@@ -79,10 +79,11 @@ impl Scheduler {
         // What follows an OOM kill depends on the largest node, so it may be judged otherwise after a crash.
         self.now = now;
         let witness = Some(index).filter(|_| !matches!(result.outcome, Outcome::Lost | Outcome::OutOfMemory));
-        let Some(Placed { mut record, delivery, makes_way, .. }) = self.release(index, attempt, witness)
+        let Some(Placed { mut record, delivery, displaced, .. }) = self.release(index, attempt, witness)
         else {
             return;
         };
+        self.weigh_result(index, &record, &result);
         let Some(run) = self.runs.get_mut(&attempt.run) else { return };
         let (task, workflow) = (attempt.task, run.workflow.clone());
         let is_attached = run.caller.as_ref().is_some_and(|caller| caller.attach.is_some());
@@ -93,13 +94,19 @@ impl Scheduler {
                 false => result.outcome = Outcome::Lost,
             }
         }
-        let has_made_way = makes_way && result.outcome == Outcome::Cancelled;
-        if has_made_way {
-            result.reason = Some("was ended to make way for a booking".into());
+        let displaced = displaced.filter(|_| result.outcome == Outcome::Cancelled);
+        if let Some(cause) = displaced {
+            result.reason = Some(cause.reason().into());
         }
         complete(&mut record, &result, now);
         let view = workflow.task(task);
         result.input_size = result.input_size.map(|size| view.share_of(size));
+        if view.checkpoint().is_some() {
+            // Its attempts are parts of one piece of work, and it is the whole that is learned.
+            let ran_for = record.shown.ended_at.unwrap_or(now) - record.shown.started_at;
+            let done = run.record_mut(task).seconds_done.get_or_insert(0.0);
+            result.duration += duration::from_seconds(std::mem::replace(done, *done + ran_for.as_secs_f64()));
+        }
         // What a sample measures is mostly fixed cost, which would mislead the predictor.
         let is_sample = matches!(view.role(), Some(Role::Sample(_)));
         if self.learns {
@@ -116,7 +123,7 @@ impl Scheduler {
 
         run.see(&self.cluster, self.config.oversubscribe);
         let ceiling = run.ceiling(task);
-        let verdict = match has_made_way {
+        let verdict = match displaced.is_some() {
             true => verdict::requeue(run.record_mut(task), &result),
             false => pipes::judge(view, run.record_mut(task), &record, &result, ceiling)
                 .unwrap_or_else(|| verdict::judge(view, run.record_mut(task), &record, &result, ceiling)),

@@ -166,6 +166,11 @@ impl Subject<'_> {
                 let start = self.sampled.map(|(peak, _)| peak.times(SAMPLE_MARGIN)).or(start);
                 let max_or_any = max.unwrap_or(Bytes::MAX);
                 let largest = ceiling.min(max_or_any);
+                // It has outgrown what outside load leaves, so it waits for that to go.
+                let is_loaded = limits.reach.most_memory() < limits.reach.whole_memory;
+                if is_loaded && self.exceeded.is_some_and(|had| had + Bytes::kib(64) >= ceiling) {
+                    return None;
+                }
                 let learned = self.ask(largest, |query| predictor.memory(self.kind, query));
                 is_guess = learned.is_none() && start.is_none();
                 observations = learned.as_ref().map_or(0, |estimate| estimate.observations as u64);

@@ -92,7 +92,10 @@ impl Scheduler {
                 draining: node.record.draining,
                 enforcement: node.record.offer.enforcement,
                 notice: node.record.offer.notice.clone(),
+                health: node.health(self.now),
                 memory_bytes: node.pool.capacity().memory,
+                withheld_bytes: node.record.offer.outside.withheld,
+                ends_at: node.ends_at,
                 reserved_bytes: node.pool.taken().memory,
                 used_bytes: node.attempts.values().map(|placed| placed.used).sum(),
                 cpus: node.pool.capacity().cpus,
@@ -105,12 +108,12 @@ impl Scheduler {
             .collect()
     }
 
-    /// Without those that are draining.
+    /// Without those that are draining, backed off or quarantined.
     pub fn nodes_in_service(&self) -> Vec<NodeSpec> {
-        let is_draining = |spec: &NodeSpec| {
-            self.cluster.find(&spec.name).is_some_and(|node| self.cluster[node].record.draining)
+        let is_withdrawn = |spec: &NodeSpec| {
+            self.cluster.find(&spec.name).is_some_and(|node| self.cluster[node].is_withdrawn())
         };
-        self.node_specs().into_iter().filter(|spec| !is_draining(spec)).collect()
+        self.node_specs().into_iter().filter(|spec| !is_withdrawn(spec)).collect()
     }
 
     /// The nodes that are up, or may be, as `plan` takes them.
@@ -120,7 +123,7 @@ impl Scheduler {
                 let offer = &node.record.offer;
                 NodeSpec {
                     name: node.name().clone(),
-                    memory_bytes: offer.memory,
+                    memory_bytes: offer.whole_memory(),
                     cpus: offer.cpus,
                     resources: offer.resources.clone(),
                     speed: (node.pace != 1.0).then(|| 1.0 / node.pace),

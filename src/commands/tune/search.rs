@@ -33,7 +33,15 @@ pub struct Search {
 impl Search {
     pub fn new(client: Client, subject: Subject, seed: u64, time: Option<Duration>) -> Result<Self, Failure> {
         let (tuner, deadline) = (Tuner::new(subject.grid(), seed), time.map(|time| Instant::now() + time));
-        Ok(Self { client, subject, tuner, signals: Signals::stop()?, deadline, measured: Vec::new(), failed: Vec::new() })
+        Ok(Self {
+            client,
+            subject,
+            tuner,
+            signals: Signals::stop()?,
+            deadline,
+            measured: Vec::new(),
+            failed: Vec::new(),
+        })
     }
 
     fn record(&mut self, setting: Setting, measured: Measured) {
@@ -48,7 +56,8 @@ impl Search {
         let prefix = format!("{stem}[");
         let mut next = Some(prefix.clone());
         while let Some(after) = next.filter(|after| after.starts_with(&prefix)) {
-            let page: KindPage = self.client.get(&["kinds"], &[("after", after), ("limit", "100".into())]).await?;
+            let page: KindPage =
+                self.client.get(&["kinds"], &[("after", after), ("limit", "100".into())]).await?;
             for kind in page.kinds.iter().filter(|kind| kind.shared == owner.is_none()) {
                 let Some(setting) = self.subject.setting_in(&kind.name, &stem) else { continue };
                 let history: KindHistory = self.client.get(&["kinds", &kind.name], &[]).await?;
@@ -61,7 +70,11 @@ impl Search {
         Ok(self.measured.len())
     }
 
-    pub async fn spend(&mut self, runs: usize, submission: impl Fn(Vec<String>) -> Submission) -> Result<Ending, Failure> {
+    pub async fn spend(
+        &mut self,
+        runs: usize,
+        submission: impl Fn(Vec<String>) -> Submission,
+    ) -> Result<Ending, Failure> {
         for number in 1..=runs {
             if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 return Ok(Ending::Time);
@@ -69,10 +82,12 @@ impl Search {
             let Some(setting) = self.tuner.ask() else { break };
             let id = self.client.submit(&submission(self.subject.values(&setting))).await?.id;
             let named = self.subject.named(&setting);
-            let label = format!("{number:>width$}/{runs}  {}", harmless(&named.name), width = runs.to_string().len());
+            let label =
+                format!("{number:>width$}/{runs}  {}", harmless(&named.name), width = runs.to_string().len());
             let interruption = self.await_end(id, &label).await?;
             let path = ["runs", &id.to_string()];
-            let run: Run = follow::get_across_restarts(&mut self.client, &path, &[("tasks", "all".into())]).await?;
+            let run: Run =
+                follow::get_across_restarts(&mut self.client, &path, &[("tasks", "all".into())]).await?;
             match (judge(named, run), interruption) {
                 (Ok(measured), _) => {
                     note(format_args!("{label}: {}", measured.figures()));
@@ -80,7 +95,9 @@ impl Search {
                 }
                 (Err(_), Some(_)) => {}
                 // By `highwater cancel`.
-                (Err(failed), None) if failed.run.state == RunState::Cancelled => return Ok(Ending::Cancelled),
+                (Err(failed), None) if failed.run.state == RunState::Cancelled => {
+                    return Ok(Ending::Cancelled);
+                }
                 (Err(failed), None) => {
                     note(format_args!("{label} failed: {}", harmless(&failed.reason)));
                     self.tuner.tell(setting, None);
@@ -124,13 +141,16 @@ impl Search {
     pub async fn choice(&mut self, request: &PlanRequest) -> Option<String> {
         self.measured.first()?;
         let plan = self.client.post::<Plan>(&["plans"], request).await;
-        let plan = plan.inspect_err(|cause| note(format_args!("Note: the workflow cannot be planned: {cause}"))).ok()?;
+        let plan = plan
+            .inspect_err(|cause| note(format_args!("Note: the workflow cannot be planned: {cause}")))
+            .ok()?;
         let setting = plan.tasks.keys().find_map(|name| self.subject.setting_in(name, &self.subject.name))?;
         Some(self.subject.named(&setting).name)
     }
 
     pub fn into_findings(self, ending: Ending, choice: Option<String>) -> Findings {
-        let point = |(best, _): (&Setting, Cost)| Some(self.measured.iter().find(|it| it.0 == *best)?.1.clone());
+        let point =
+            |(best, _): (&Setting, Cost)| Some(self.measured.iter().find(|it| it.0 == *best)?.1.clone());
         let front = self.tuner.front().into_iter().filter_map(point).collect();
         let measured: Vec<Measured> = self.measured.into_iter().map(|(_, measured)| measured).collect();
         Findings {

@@ -54,7 +54,11 @@ impl Subject {
     }
 
     pub fn values(&self, setting: &Setting) -> Vec<String> {
-        self.parameters.iter().zip(setting).map(|((_, candidates), place)| candidates[*place].clone()).collect()
+        self.parameters
+            .iter()
+            .zip(setting)
+            .map(|((_, candidates), place)| candidates[*place].clone())
+            .collect()
     }
 
     pub fn named(&self, setting: &Setting) -> Named {
@@ -67,7 +71,11 @@ impl Subject {
     pub fn setting_in(&self, name: &str, stem: &str) -> Option<Setting> {
         let inner = name.strip_prefix(stem)?.strip_prefix('[')?.strip_suffix(']')?;
         let values = setting_named(&self.parameters, inner)?;
-        self.parameters.iter().zip(values).map(|((_, all), value)| all.iter().position(|it| *it == value)).collect()
+        self.parameters
+            .iter()
+            .zip(values)
+            .map(|((_, all), value)| all.iter().position(|it| *it == value))
+            .collect()
     }
 
     fn is_like(&self, observation: &Observation) -> bool {
@@ -84,7 +92,11 @@ impl Subject {
         times.sort_unstable();
         peaks.sort_unstable();
         let (time, peak_bytes) = (times.get(times.len() / 2)?, peaks[peaks.len() / 2]);
-        Some(Measured { named: self.named(setting), duration_s: time.as_secs_f64(), peak_bytes, from_history: true })
+        Some(Measured {
+            named: self.named(setting),
+            duration_s: time.as_secs_f64(),
+            peak_bytes,
+            from_history: true,
+        })
     }
 }
-

@@ -39,7 +39,9 @@ fn lack(need: &Need) -> Option<String> {
             Some("it takes root to become another user".into())
         }
         Need::Program(name) if !on_path(name) => Some(format!("{name} is not installed")),
-        Need::Python(module) if !has_python_module(module) => Some(format!("python3-{module} is not installed")),
+        Need::Python(module) if !has_python_module(module) => {
+            Some(format!("python3-{module} is not installed"))
+        }
         _ => None,
     }
 }

@@ -13,6 +13,7 @@ use highwater_common::units::Time;
 pub use self::calendar::{Conflict, Wanted};
 use crate::amount::Amount;
 use crate::cluster::NodeIndex;
+use crate::leaving::Displacement;
 use crate::node::{Claim, ClaimId, Delivery, Node};
 use crate::records::Record;
 use crate::{Scheduler, Timer};
@@ -122,7 +123,8 @@ impl Node {
 
     /// The claims that must go for the open bookings to have their room: the youngest first, and booked ones last.
     fn overstayers(&self, now: Time) -> Vec<ClaimId> {
-        let leaving = self.attempts.values().filter(|it| it.makes_way || it.delivery == Delivery::Stopping);
+        let leaving =
+            self.attempts.values().filter(|it| it.displaced.is_some() || it.delivery == Delivery::Stopping);
         let leaving: BTreeSet<ClaimId> = leaving.map(|placed| placed.claim).collect();
         let mut staying: Vec<_> = self.claims.iter().filter(|(id, _)| !leaving.contains(id)).collect();
         staying.sort_by_key(|(id, claim)| (claim.booking.is_some(), Reverse(claim.since), Reverse(**id)));
@@ -219,9 +221,8 @@ impl Scheduler {
     }
 
     fn make_way(&mut self, index: NodeIndex, attempt: AttemptId) {
-        let grown = self.cluster.update(index, |node| {
-            let placed = node.attempts.get_mut(&attempt)?;
-            placed.makes_way = true;
+        let node = &self.cluster[index];
+        let grown = node.attempts.get(&attempt).and_then(|placed| {
             Some(node.claims[&placed.claim].amount.memory).filter(|has| *has > placed.record.claim.memory)
         });
         // At its first size it would fit beside the booking again, and grow again, for as long as that is open.
@@ -230,6 +231,6 @@ impl Scheduler {
             record.exceeded = record.exceeded.max(grown);
             self.touched.insert(attempt.run);
         }
-        self.defer(index, attempt, Delivery::Stopping);
+        self.displace(index, attempt, Displacement::Booking);
     }
 }

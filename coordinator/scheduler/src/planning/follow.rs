@@ -55,6 +55,12 @@ impl Scheduler {
                 .and_then(|it| Some((it.passage_ignoring_own_holds(now, &self.cluster[node])?, it)))
             {
                 Some((passage, candidate)) => {
+                    // A plan knows nothing of risk.
+                    let exposure = |node: NodeIndex| candidate.exposure(now, &self.cluster[node]);
+                    let safer = (exposure(node) > 0)
+                        .then(|| candidate.find_room(now, &self.cluster, &self.runs[&id]));
+                    let safer = safer.flatten().filter(|(other, _)| exposure(*other) < exposure(node));
+                    let (node, passage) = safer.unwrap_or((node, passage));
                     self.start(now, node, candidate, passage);
                     has_started = true;
                 }

@@ -46,8 +46,7 @@ impl Run {
         if let (Some(Role::Sample(_)), Some(owner)) = (task.role(), task.group()) {
             self.groups.sampled.entry(self.task(owner.id()).kind).or_insert_with(|| Sampled::by(owner.id()));
         }
-        if self.task(task.id()).record.state == TaskState::Running
-        {
+        if self.task(task.id()).record.state == TaskState::Running {
             self.occupy_slot(task.id());
         }
     }

@@ -144,6 +144,8 @@ pub struct Run {
     kinds: IndexSet<Kind>,
     /// By kind: how many tasks it has.
     kind_sizes: Vec<u32>,
+    /// By kind: the node of its last success, if that was on time.
+    on_time: Vec<Option<NodeIndex>>,
     /// The sizes of the outputs that its attempts have reported.
     outputs: HashMap<PathBuf, Bytes>,
     /// The number of tasks in [`Phase::Probing`].
@@ -197,6 +199,7 @@ impl Run {
             trials: BTreeMap::new(),
             groups: Groups::default(),
             kind_sizes: Vec::new(),
+            on_time: Vec::new(),
             kinds: IndexSet::new(),
             outputs: HashMap::new(),
             probing: 0,
@@ -285,6 +288,11 @@ impl Run {
 
     pub fn kind(&self, task: TaskId) -> &Kind {
         &self.kinds[self.task(task).kind]
+    }
+
+    pub fn last_on_time(&mut self, task: TaskId) -> &mut Option<NodeIndex> {
+        self.on_time.resize(self.kinds.len(), None);
+        &mut self.on_time[self.tasks[task.index()].kind]
     }
 
     pub fn children(&self, task: TaskId) -> &[TaskId] {

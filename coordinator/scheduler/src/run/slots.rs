@@ -48,14 +48,16 @@ impl Run {
 
     /// Whatever the limit, for a member that is under way already.
     pub(super) fn occupy_slot(&mut self, member: TaskId) {
-        if let Some((group, _)) = limit_on(self.workflow.task(member)).filter(|_| !self.task(member).has_slot) {
+        if let Some((group, _)) = limit_on(self.workflow.task(member)).filter(|_| !self.task(member).has_slot)
+        {
             self.groups.slots.entry(group).or_default().taken += 1;
             self.tasks[member.index()].has_slot = true;
         }
     }
 
     pub(super) fn free_slot(&mut self, member: TaskId) {
-        let Some((group, most)) = limit_on(self.workflow.task(member)).filter(|_| self.task(member).has_slot) else {
+        let Some((group, most)) = limit_on(self.workflow.task(member)).filter(|_| self.task(member).has_slot)
+        else {
             return;
         };
         self.groups.slots.entry(group).or_default().taken -= 1;

@@ -69,6 +69,7 @@ impl Launcher {
         let ended =
             self.unacknowledged.iter().map(|(attempt, end)| Ended { attempt: *attempt, end: end.clone() });
         Snapshot {
+            outside: Default::default(),
             program: None,
             launcher: self.id,
             memory: self.ledger.capacity(),
@@ -97,7 +98,8 @@ impl Launcher {
     pub fn obey(&mut self, command: Command, clock: &mut Clock, audit: &mut Audit) {
         match command {
             Command::Start(launch) => self.start(*launch, clock, audit),
-            Command::Cancel(attempt) => {
+            Command::CheckpointEvery(..) => {}
+            Command::Cancel(attempt) | Command::Suspend(attempt) => {
                 if let Some(process) = self.kernel.0.get_mut(&attempt) {
                     audit.on_cancel(attempt);
                     process.is_cancelled = true;
