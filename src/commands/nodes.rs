@@ -28,14 +28,14 @@ pub struct Arguments {
 enum Action {
     /// List the nodes, which is the default
     List,
-    /// Give a node no new work until it is resumed. Its running tasks finish
+    /// Give a node no new work until it is resumed. Its running tasks finish, or move if they take checkpoints
     Drain {
         name: String,
         /// Return only when no task is left on it
         #[arg(long)]
         wait: bool,
     },
-    /// Give a drained node work again
+    /// Give a drained or quarantined node work again
     Resume { name: String },
 }
 

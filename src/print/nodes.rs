@@ -1,8 +1,13 @@
 //! The table of nodes, and what draining has left on one.
 
-use highwater_common::api::{Node, NodeState};
+use highwater_common::api::{Condition, Node, NodeState};
+use highwater_common::units::Bytes;
 
-use super::{ago, harmless, line, or_dash, table};
+use super::{ago, from_now, harmless, line, or_dash, table};
+
+/// Below this, only `--json` has the evidence.
+const NOTABLE_RISK: f64 = 0.01;
+const SIGNS_SHOWN: usize = 3;
 
 /// A node that is awaited may run attempts that the coordinator has yet to hear of.
 pub fn is_drained(node: &Node) -> bool {
@@ -12,6 +17,9 @@ pub fn is_drained(node: &Node) -> bool {
 fn state(node: &Node) -> String {
     let drain = if is_drained(node) { "drained" } else { "draining" };
     match node.state {
+        NodeState::Up if !node.draining && node.health.condition != Condition::Sound => {
+            node.health.condition.to_string()
+        }
         state if !node.draining => state.to_string(),
         NodeState::Up => drain.into(),
         state => format!("{state}, {drain}"),
@@ -43,6 +51,7 @@ pub fn list(nodes: &[Node]) {
             node.used_bytes.to_string(),
             format!("{}/{}", node.reserved_cpus, node.cpus),
             format!("{:.2}", node.speed),
+            format!("{:.1}%", node.health.risk * 100.0),
             node.running.to_string(),
             or_dash(node.heard_at.map(ago)),
             resources.join(" "),
@@ -57,12 +66,38 @@ pub fn list(nodes: &[Node]) {
         ">USED",
         ">CPUS",
         ">SPEED",
+        ">RISK",
         ">TASKS",
         ">HEARD",
         "RESOURCES",
     ];
     table(headings, nodes.iter().map(row));
-    for (node, notice) in nodes.iter().filter_map(|node| Some((&node.name, node.notice.as_ref()?))) {
-        line(format_args!("{node}: {}", harmless(notice)));
+    for node in nodes {
+        remarks(node).for_each(|remark| line(format_args!("{}: {}", node.name, harmless(&remark))));
     }
+}
+
+fn remarks(node: &Node) -> impl Iterator<Item = String> {
+    let health = &node.health;
+    let withheld = (node.withheld_bytes > Bytes::ZERO)
+        .then(|| format!("{} is withheld, because other programs use it.", node.withheld_bytes));
+    let term = health.until.map(|until| {
+        let cause = match health.condition {
+            Condition::BackedOff => format!("{} tasks failed in a row", health.failures_in_a_row),
+            _ => format!("{} alarms in a row", health.alarms),
+        };
+        format!(
+            "{} for another {}, after {cause}. `highwater nodes resume` ends that.",
+            health.condition,
+            from_now(until)
+        )
+    });
+    let ends = node
+        .ends_at
+        .filter(|_| node.state == NodeState::Up)
+        .map(|end| format!("its allocation ends in {}.", from_now(end)));
+    let is_telling = health.condition != Condition::Sound || health.risk >= NOTABLE_RISK;
+    let signs = health.evidence.iter().rev().take(if is_telling { SIGNS_SHOWN } else { 0 });
+    let signs = signs.map(|sign| format!("{} ({})", sign.detail, ago(sign.at)));
+    node.notice.clone().into_iter().chain(withheld).chain(ends).chain(term).chain(signs)
 }

@@ -217,7 +217,7 @@ fn own_v1_cgroup() -> Option<String> {
 }
 
 /// Runs a script in a cgroup with no limit, beneath one that has 256 MiB, beneath the test's own.
-fn in_small_container(machine: &Machine, script: &str) -> Printed {
+pub fn in_small_container(machine: &Machine, script: &str) -> Printed {
     let Some(own) = own_v1_cgroup() else {
         let user = if nix::unistd::geteuid().is_root() { "" } else { "--user" };
         return machine

@@ -6,6 +6,7 @@
 
 mod bookings;
 mod caps;
+mod checkpoints;
 mod cluster;
 mod containers;
 mod draining;
@@ -14,6 +15,7 @@ mod exec;
 mod foreach;
 mod gpus;
 mod harness;
+mod health;
 mod helper;
 mod history;
 mod jvm;
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
     let suites = [
         bookings::trials,
         caps::trials,
+        checkpoints::trials,
         cluster::trials,
         containers::trials,
         draining::trials,
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         exec::trials,
         foreach::trials,
         gpus::trials,
+        health::trials,
         history::trials,
         jvm::trials,
         local::trials,

@@ -60,13 +60,13 @@ tasks:
     std::fs::remove_file(machine.path("removed")).unwrap();
     let changed = workflow.replace("one", "two").replace("30MiB", "40MiB");
     let expected = [
-        "command: its command changed",
-        "env: its variables changed",
-        "param: its params changed",
-        "input: its input in/ changed",
-        "edited: its output edited changed",
-        "removed: its output removed is missing",
         "child: command has run since",
+        "command: its command changed",
+        "edited: its output edited changed",
+        "env: its variables changed",
+        "input: its input in/ changed",
+        "param: its params changed",
+        "removed: its output removed is missing",
     ];
     assert_eq!(ran(&machine.run(&changed, &["--resume", "--set", "n=2"])), expected);
     let printed = machine.highwater(&["run", "flow.yaml", "--resume"]);

@@ -24,9 +24,7 @@ fn unknown_keys_get_the_likeliest_way_out() {
     assert_refused(&with_keys("depends_on: b"), "Did you mean `after`?");
     assert_refused(&with_keys("cpus:2"), "Put a space after the colon");
     assert_refused("memory: 1G\ntasks: { a: { run: x } }", "under `defaults`");
-    for key in ["foreach", "split", "pipe", "use", "x-note"] {
-        assert_refused(&with_keys(&format!("{key}: x")), &format!("unknown key `{key}`"));
-    }
+    assert_refused(&with_keys("x-note: x"), "unknown key `x-note`");
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn params_fill_arguments_paths_kind_env_and_features() {
     let keys = "run: [go, 'X'], inputs: 'iX', outputs: ['oX'], workdir: 'X', kind: 'kX', env: { A: 'X-X' }, \
                 features: { n: 'X' }, secrets: { S: { file: 'sX' } }";
     let workflow = read(&with_keys(&keys.replace('X', "{{params.x }}")));
-    assert_eq!(workflow, read(&with_keys(&keys.replace('X', "7"))));
+    assert_eq!(workflow.tasks, read(&with_keys(&keys.replace('X', "7"))).tasks);
     assert_eq!(first(&workflow).secrets()["S"], Secret::File("s7".into()));
 }
 

@@ -11,6 +11,8 @@ mod explain;
 mod flow;
 mod generate;
 mod groups;
+mod health;
+mod leaving;
 mod memory;
 mod nodes;
 mod noise;

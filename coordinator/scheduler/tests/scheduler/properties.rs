@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use highwater_common::attempt::Outcome;
+use highwater_common::ids::RunId;
 use highwater_common::link::{AttemptResult, Cap, End, Step};
 use highwater_common::units::Bytes;
 use highwater_scheduler::Review;
@@ -58,10 +59,16 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
         } else if let Some(spec) = absent.pop_if(|_| attempts.is_empty() || one_in(rng, 6)) {
             rig.join(spec);
         } else if attempts.is_empty() {
-            // Only a retry's delay, or the next report of a node that declined, is worth waiting for.
-            let before = rig.started.len();
-            rig.pass(Duration::from_secs(4));
-            assert!(rig.started.len() > before || rig.scheduler.live_runs() == 0, "idle with work to do");
+            // Only a retry's delay, a back-off, or the next report of a node that declined, is worth waiting for.
+            let (before, back) =
+                (rig.started.len(), rig.scheduler.nodes().iter().filter_map(|it| it.health.until).max());
+            rig.pass(Duration::from_secs(4) + (back.unwrap_or(rig.now) - rig.now));
+            let is_idle = rig.started.len() == before && rig.scheduler.live_runs() > 0;
+            assert!(
+                !is_idle,
+                "idle with work to do: {:#?}",
+                runs.iter().map(|run| waiting(&rig, *run)).collect::<Vec<_>>()
+            );
         } else if one_in(rng, 150) {
             rig.cancel(runs[rng.usize(..runs.len())]);
         } else if one_in(rng, 60) {
@@ -81,6 +88,15 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
     for node in rig.scheduler.nodes() {
         assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
     }
+}
+
+fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
+    let Some(workflow) = rig.scheduler.workflow(run) else { return Vec::new() };
+    let tasks: Vec<_> = workflow.task_ids().collect();
+    let reasons = tasks.iter().zip(rig.scheduler.reasons_for_waiting(run, &tasks));
+    reasons
+        .filter_map(|(task, reason)| Some(format!("{} {}", workflow.task(*task).name(), reason?)))
+        .collect()
 }
 
 /// Takes the reviews that are due, and hands back some, in any order.

@@ -8,7 +8,8 @@ use highwater_common::api::{Booking, NodeSpec, RunState, TaskState, Window, Work
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    AttemptResult, End, Ended, FileFacts, Launch, Offer, Probe, Probed, Report, Stamp, Usage,
+    Allocation, AttemptResult, End, Ended, FileFacts, Launch, Offer, OutsideLoad, Probe, Probed, Report,
+    Stamp, Usage,
 };
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{self, Input, Listing, Source, Workflow};
@@ -84,6 +85,9 @@ pub struct Agent {
     /// It neither reports nor hears.
     pub is_silent: bool,
     pub scratch: Vec<RunId>,
+    pub outside: OutsideLoad,
+    /// The end of its allocation.
+    pub ends_at: Option<Time>,
     probed: Vec<Probed>,
 }
 
@@ -140,6 +144,8 @@ impl Rig {
             running: BTreeMap::new(),
             is_silent: false,
             scratch: Vec::new(),
+            outside: OutsideLoad::default(),
+            ends_at: None,
             probed: Vec::new(),
         };
         self.agents.insert(name.clone(), agent);
@@ -233,10 +239,10 @@ impl Rig {
             agent: Uuid::nil(),
             launcher: Uuid::nil(),
             stamp: Stamp { epoch: 1, sequence: self.reports },
-            allocation: None,
+            allocation: agent.ends_at.map(|end| Allocation { job: "1".into(), left: Some(end - self.now) }),
             offer: Offer {
-                memory,
-                outside: Default::default(),
+                memory: memory - agent.outside.withheld,
+                outside: agent.outside,
                 cpus,
                 resources,
                 enforcement: Enforcement::CgroupV2,
@@ -248,6 +254,12 @@ impl Rig {
             probed: std::mem::take(&mut agent.probed),
             leaving: false,
         }
+    }
+
+    /// Changes what a node is like, and has it say so.
+    pub fn alter(&mut self, name: &str, change: impl FnOnce(&mut Agent)) {
+        change(self.agents.get_mut(&name.into()).unwrap());
+        self.report_all();
     }
 
     pub fn report_all(&mut self) {
