@@ -181,10 +181,13 @@ fn items_are_read_and_parts_are_made_as_the_tasks_user(machine: &mut Machine) {
     cluster.add_agent(&["--run-as", "nobody"]);
     let submit = |items: &str| {
         let keys = format!("foreach: {{ lines: {items} }}, run: cat /dev/stdin");
-        machine.write("open/flow.yaml", workflow("parts: 2", &keys));
+        machine.write(
+            "open/flow.yaml",
+            workflow("parts: 2", &keys).replace("output: out", "output: 'out{{ item }}'"),
+        );
         machine.highwater(&["submit", "open/flow.yaml", "--wait"])
     };
     submit("private").refused(1, "private cannot be read: Permission denied");
     assert_eq!(submit("in").code, Some(0));
-    assert_eq!(machine.shell("cat open/out; stat -c %U open/out").stdout, "a\nnobody\n");
+    assert_eq!(machine.shell("cat open/outa; stat -c %U open/outa").stdout, "a\nnobody\n");
 }

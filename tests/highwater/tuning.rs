@@ -156,7 +156,7 @@ fn what_cannot_be_tuned_is_refused_with_the_way_out(machine: &mut Machine) {
     machine.write("flow.yaml", workflow);
     for (arguments, message) in [
         (&["work"][..], "data does not exist"),
-        (&["make"], "`tune`"),
+        (&["make"], "nothing to tune"),
         (&["wrok"], "`work`"),
         (&["work", "--runs", "0"], "--runs"),
         (&["work", "--time", "10"], "has no unit"),

@@ -31,6 +31,7 @@ impl Scheduler {
         let mut starts = vec![(candidate.priority.task, need)];
         if candidate.brings_stage {
             starts = stage_on(node, &self.runs[&id], &starts[0].1.amount, &mut self.predictor);
+            starts.retain(|(_, need)| self.cluster[node].outlasts(now, need.duration));
         }
         for (task, mut need) in starts {
             let serial = self.next_number();

@@ -173,24 +173,20 @@ impl Scheduler {
             let node = &self.cluster[*node];
             node.is_in_service()
                 && node.outlasts(self.now, need.duration)
+                && run.task(task).record.failed_on.is_empty()
                 && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
         });
         let shared = planned.filter(|_| run.record.policy == Policy::FullParallel && run.can_share(task));
         let stage_load = shared.and_then(|node| Some((node, stages?.current()?.load.get(&node)?)));
         if let Some((node, load)) = stage_load {
             need.amount = load.clone();
-            need.amount.clamp_to(self.cluster[node].pool.capacity());
+            need.amount.clamp_to(&run.most_of(node, &self.cluster));
             need.amount.cpus = need.amount.cpus.min(run.pool.capacity().cpus);
         }
-        let pinned = planned.filter(|node| need.amount.fits_in(self.cluster[*node].pool.capacity()));
+        let pinned = planned.filter(|node| need.amount.fits_in(&run.most_of(*node, &self.cluster)));
         let (stage_node, run) = (stage_load.map(|(node, _)| node), &self.runs[&id]);
         let mut candidate =
             Candidate { pinned, brings_stage: stage_node.is_some(), ..self.plain_candidate(run, task, need) };
-        if stage_node.is_none()
-            && pinned.is_some_and(|it| candidate.objection(self.now, &self.cluster[it]).is_some())
-        {
-            candidate.pinned = None;
-        }
         // A stage has one claim on a node, which cannot make way if any of its tasks cannot.
         if let Some((node, stage)) = stage_node.zip(run.stages.as_ref().and_then(Stages::current))
             && !self.booked_nodes.is_empty()
@@ -211,10 +207,10 @@ impl Scheduler {
         let mut failed_on: Vec<NodeName> =
             run.task(task).record.failed_on.iter().map(|it| it.0.clone()).collect();
         let leaves_another = |shunned: &[NodeName]| {
-            let mut nodes = run.lane(task).reach.nodes.iter().map(|node| &self.cluster[*node]);
-            nodes.any(|node| {
+            run.lane(task).reach.nodes.iter().any(|index| {
+                let node = &self.cluster[*index];
                 !shunned.contains(node.name())
-                    && need.amount.fits_in(node.pool.capacity())
+                    && need.amount.fits_in(&run.most_of(*index, &self.cluster))
                     && node.outlasts(self.now, need.duration)
             })
         };

@@ -86,7 +86,7 @@ impl Scheduler {
                 (candidate.objection(now, node).is_some(), node.forecast(now, wanted).start)
             })
         })?;
-        Some(match shortage(wanted, node.pool.free()) {
+        Some(match shortage(wanted, node.pool.free()).filter(|_| candidate.objection(now, node).is_none()) {
             Some(short) if held.is_some() => {
                 format!("waits for {short} on {}, which holds room for it", node.name())
             }

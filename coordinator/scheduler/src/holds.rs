@@ -27,10 +27,10 @@ impl Scheduler {
                 || !matches!(candidate.admission(now, start(), node), Admission::InTheWayOf(_));
             is_unbooked && candidate.objection(node.ends_at.map_or(now, |_| start()), node).is_none()
         };
-        let may_use = |node: &NodeIndex| {
-            let node = &self.cluster[*node];
+        let may_use = |index: &NodeIndex| {
+            let node = &self.cluster[*index];
             node.is_in_service()
-                && candidate.need.amount.fits_in(node.pool.capacity())
+                && candidate.need.amount.fits_in(&run.most_of(*index, &self.cluster))
                 && node.hold.as_ref().is_none_or(|hold| candidate.outranks(hold))
                 && candidate.can_have_scratch(node)
                 && is_in_time(node)

@@ -13,6 +13,7 @@ use highwater_common::workflow::TaskView;
 
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
+use crate::scratch::Scratch;
 
 /// The least goes first: the highest upward rank, and then the file's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +62,12 @@ pub struct Reach {
 
 impl Reach {
     /// `narrow` may rule out further nodes.
-    pub fn new(constraint: &Constraint, cluster: &Cluster, narrow: impl Fn(NodeIndex) -> bool) -> Self {
+    pub fn new(
+        constraint: &Constraint,
+        cluster: &Cluster,
+        scratch: &Scratch,
+        narrow: impl Fn(NodeIndex) -> bool,
+    ) -> Self {
         let named: BTreeSet<NodeIndex> =
             constraint.nodes.iter().filter_map(|name| cluster.find(name)).collect();
         let any = constraint.nodes.is_empty().then(|| cluster.all()).into_iter().flatten();
@@ -75,11 +81,14 @@ impl Reach {
         let capacities = || all.iter().map(|node| cluster[*node].pool.capacity());
         let ratios = capacities().map(|capacity| capacity.memory.as_f64() / capacity.cpus.as_f64());
         Self {
-            largest: Sizes::of(&all, cluster),
-            largest_in_service: Sizes::of(&nodes, cluster),
+            largest: Sizes::of(&all, cluster, scratch),
+            largest_in_service: Sizes::of(&nodes, cluster, scratch),
             nodes,
             withdrawn,
-            whole_memory: all.iter().map(|node| cluster[*node].record.offer.whole_memory()).max(),
+            whole_memory: all
+                .iter()
+                .map(|node| cluster[*node].record.offer.whole_memory() - scratch.on(*node))
+                .max(),
             memory_per_cpu: ratios.fold(f64::INFINITY, f64::min),
             total_cpus: capacities().fold(Cpus::ZERO, |total, capacity| total + capacity.cpus),
         }
@@ -105,9 +114,10 @@ impl Reach {
 struct Sizes(Vec<(Bytes, Cpus)>);
 
 impl Sizes {
-    fn of(nodes: &[NodeIndex], cluster: &Cluster) -> Self {
-        let capacities = nodes.iter().map(|node| cluster[*node].pool.capacity());
-        let mut sizes: Vec<_> = capacities.map(|capacity| (capacity.memory, capacity.cpus)).collect();
+    fn of(nodes: &[NodeIndex], cluster: &Cluster, scratch: &Scratch) -> Self {
+        let capacities = nodes.iter().map(|node| (cluster[*node].pool.capacity(), scratch.on(*node)));
+        let mut sizes: Vec<_> =
+            capacities.map(|(capacity, taken)| (capacity.memory - taken, capacity.cpus)).collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         sizes.dedup_by(|smaller, kept| smaller.1 <= kept.1);
         Self(sizes)

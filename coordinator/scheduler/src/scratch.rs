@@ -11,7 +11,7 @@ use highwater_common::workflow::Workflow;
 use crate::Scheduler;
 use crate::amount::Amount;
 use crate::bookings::UNLIMITED_STAY;
-use crate::cluster::NodeIndex;
+use crate::cluster::{Cluster, NodeIndex};
 use crate::node::{Claim, ClaimId};
 use crate::run::{Phase, Run};
 
@@ -26,6 +26,10 @@ pub struct Scratch {
 impl Scratch {
     pub fn of(workflow: &Workflow) -> Self {
         Self { size: size_of(workflow), ..Self::default() }
+    }
+
+    pub fn on(&self, index: NodeIndex) -> Bytes {
+        self.place.filter(|(node, _)| *node == index).map_or(Bytes::ZERO, |_| self.size)
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -43,13 +47,20 @@ impl Run {
         self.scratch.place.is_none() && self.lane(task).constraint.uses_scratch
     }
 
-    /// What the scratch takes of the largest node that a task can use, and of the run's bound.
+    /// The most that one of its tasks can ever have of a node. Its scratch may not go before that task has run.
+    pub fn most_of(&self, index: NodeIndex, cluster: &Cluster) -> Amount {
+        let mut most = cluster[index].pool.capacity().clone();
+        most.memory -= self.scratch.on(index);
+        most
+    }
+
+    /// What the scratch takes of the largest node that a task can use, beyond what its lane's reach allows for, and of
+    /// the run's bound.
     pub fn beside(&self, task: TaskId) -> (Bytes, Bytes) {
         let (lane, size) = (self.lane(task), self.scratch.size);
         match self.scratch.place {
-            _ if lane.constraint.uses_scratch => (size, size),
-            Some((node, _)) if lane.reach.nodes == [node] => (size, size),
             Some(_) => (Bytes::ZERO, size),
+            None if lane.constraint.uses_scratch => (size, size),
             None => (Bytes::ZERO, Bytes::ZERO),
         }
     }

@@ -44,7 +44,7 @@ impl Run {
             };
             let own = &self.lanes[lane].constraint;
             self.lanes[lane].reach =
-                Reach::new(own, cluster, |node| !own.uses_scratch || suits_scratch(node));
+                Reach::new(own, cluster, &self.scratch, |node| !own.uses_scratch || suits_scratch(node));
             self.wake(lane);
         }
         let too_large: Vec<TaskId> = self.lanes.iter().flat_map(|lane| &lane.too_large).copied().collect();
