@@ -23,7 +23,13 @@ const OWN_NEED: u64 = 2 << 20;
 
 fn be_task(bytes: usize, length: Duration) {
     let began = Instant::now();
-    let held = std::hint::black_box(vec![1_u8; bytes]);
+    let mut held = Vec::<u8>::with_capacity(bytes);
+    let start = held.as_mut_ptr();
+    // Huge pages make allocating up to ten times as fast, which matters since its time does not scale.
+    // SAFETY: the advice changes no content, and is for a range that starts in the vector's own first page.
+    unsafe { libc::madvise(start.map_addr(|address| address & !4095).cast(), bytes, libc::MADV_HUGEPAGE) };
+    held.spare_capacity_mut().iter_mut().step_by(4096).for_each(|byte| _ = byte.write(1));
+    std::hint::black_box(&held);
     std::thread::sleep(length.saturating_sub(began.elapsed()));
     drop(held);
 }

@@ -64,6 +64,11 @@ impl Client {
         self.local.as_ref().is_some_and(LocalServer::runs_tasks)
     }
 
+    /// It changes when a local server has had to be started again.
+    pub fn url(&self) -> &reqwest::Url {
+        &self.remote.url
+    }
+
     pub async fn get<T: DeserializeOwned>(&mut self, path: &[&str], query: Query<'_>) -> Result<T, Failure> {
         self.json(Method::GET, path, |request| request.query(query)).await
     }

@@ -2,11 +2,13 @@
 
 pub mod api;
 pub mod attempt;
+pub mod curve;
 pub mod history;
 pub mod ids;
 pub mod jvm;
 pub mod link;
 pub mod metrics;
+pub mod stay;
 pub mod text;
 pub mod units;
 pub mod workflow;

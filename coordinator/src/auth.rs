@@ -103,8 +103,8 @@ impl Tokens {
         self.by_hash.extend(changed);
     }
 
-    pub fn identify(&self, token: &str) -> Option<&Identity> {
-        self.by_hash.get(&digest(token.as_bytes()))
+    pub fn with_hash(&self, hash: &str) -> Option<&Identity> {
+        self.by_hash.get(hash)
     }
 
     pub fn may_speak_for(&self, agent: &Identity, node: &NodeName) -> bool {

@@ -9,6 +9,7 @@ mod housekeeping;
 mod private_file;
 mod restore;
 mod server;
+mod sessions;
 mod store;
 mod tls;
 mod writer;
@@ -149,7 +150,9 @@ impl Coordinator {
         let chores =
             Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
         let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
-        let app = Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local));
+        let pages = api::Pages::new(server.tls.is_some(), address.port());
+        let app =
+            Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages));
         Ok(Self { app, server, address, writer, store, housekeeper, _lock: lock })
     }
 

@@ -13,6 +13,7 @@ mod history;
 mod logs;
 mod nodes;
 mod plan;
+mod report;
 mod restore;
 mod retry;
 mod run;
@@ -21,6 +22,7 @@ mod status;
 mod submit;
 mod tokens;
 mod tune;
+mod ui;
 
 use std::process::ExitCode;
 
@@ -59,6 +61,10 @@ enum Command {
     Tune(tune::Arguments),
     /// List runs, or show one
     Status(status::Arguments),
+    /// Open the web pages, signed in
+    Ui(ui::Arguments),
+    /// Write a run as one HTML file, with charts and advice
+    Report(report::Arguments),
     /// Print a task's output
     Logs(logs::Arguments),
     /// Say why a task waits, when it should start, and where its memory figure came from
@@ -116,6 +122,8 @@ impl Command {
             Self::Check(arguments) => check::execute(&arguments),
             Self::Tune(arguments) => tune::execute(arguments).await,
             Self::Status(arguments) => status::execute(arguments).await,
+            Self::Ui(arguments) => ui::execute(arguments).await,
+            Self::Report(arguments) => report::execute(arguments).await,
             Self::Logs(arguments) => logs::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
             Self::Book(arguments) => book::execute(arguments).await,

@@ -64,6 +64,10 @@ impl Jvms {
         options::for_memory(self.tally.memory)
     }
 
+    pub fn in_heaps(&self) -> Bytes {
+        self.running.iter().map(|jvm| jvm.heap.last.used).sum()
+    }
+
     pub fn any_running(&self) -> bool {
         !self.running.is_empty()
     }

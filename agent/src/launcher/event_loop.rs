@@ -16,6 +16,7 @@ use super::started::Started;
 use super::verdict::Stop;
 use super::{Accepted, Departure, Launcher, steps};
 use crate::cgroup::{Tree, Version};
+use crate::jvm::Jvms;
 use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
 
 const HOUSEKEEPING_BUSY: Duration = Duration::from_millis(500);
@@ -292,10 +293,13 @@ impl Launcher {
         let accepted = self.accepted.get(&attempt)?;
         let entries = || steps::ids(&accepted.launch).filter_map(|step| self.ledger.entry(step));
         let found = accepted.started.as_ref().map(|started| &started.remains.found);
+        let jvms = steps::ids(&accepted.launch).filter_map(|step| self.running.get(&step)?.jvms.as_ref());
         Some(Usage {
             attempt,
             used: entries().map(|entry| entry.used).sum(),
             reserved: entries().map(|entry| entry.reservation).sum(),
+            cap: entries().map(|entry| entry.cap).sum(),
+            heap: jvms.map(Jvms::in_heaps).sum(),
             age: now.saturating_duration_since(accepted.at),
             absent_outputs: found.map(|found| found.absent_outputs.clone()).unwrap_or_default(),
         })

@@ -342,6 +342,8 @@ impl Reconciler {
                     attempt,
                     used: Bytes::ZERO,
                     reserved: launch.reservation,
+                    cap: launch.reservation,
+                    heap: Bytes::ZERO,
                     age: Duration::ZERO,
                     absent_outputs: Vec::new(),
                 };

@@ -93,3 +93,11 @@ pub struct TokenList {
     /// By name, with the revoked ones.
     pub tokens: Vec<Token>,
 }
+
+/// Signs one browser in, as the token that asked for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Ticket {
+    /// Open it on the coordinator's address.
+    pub path: String,
+    pub expires_at: Time,
+}

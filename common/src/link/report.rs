@@ -91,6 +91,12 @@ pub struct Usage {
     pub used: Bytes,
     /// Starts at [`Launch::reservation`], and follows a learned attempt that outgrows it.
     pub reserved: Bytes,
+    /// With its loans.
+    #[serde(default)]
+    pub cap: Bytes,
+    /// What its JVMs have in their heaps.
+    #[serde(default)]
+    pub heap: Bytes,
     #[serde(with = "duration::seconds")]
     pub age: Duration,
     /// The positions in [`Launch::outputs`] of those that were absent before it, in case it is lost without a result.

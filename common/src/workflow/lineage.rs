@@ -121,7 +121,7 @@ impl<'a> TaskView<'a> {
     }
 
     /// Whether this is the task that its file wrote, or one of its items, to which its own keys refer.
-    fn is_written(self) -> bool {
+    pub fn is_written(self) -> bool {
         matches!(self.role(), None | Some(Role::Used))
     }
 

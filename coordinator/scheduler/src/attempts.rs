@@ -206,5 +206,16 @@ pub(crate) fn new_record(
     };
     let Need { amount: claim, cap, threads, duration: expected, steps, .. } = need;
     let steps = steps.into_iter().map(|(_, cap, threads)| (cap, threads)).collect();
-    AttemptRecord { id, shown, cap, group, claim, threads, expected, log_length: 0, steps }
+    AttemptRecord {
+        id,
+        shown,
+        cap,
+        group,
+        claim,
+        threads,
+        expected,
+        log_length: 0,
+        curve: Default::default(),
+        steps,
+    }
 }

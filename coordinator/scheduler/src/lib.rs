@@ -4,6 +4,7 @@
 //! A driver calls the `on_*` methods for what has happened, then [`Scheduler::dispatch`], and then
 //! [`Scheduler::take_changes`]. One that talks to agents leaves that to [`Links`].
 
+mod agenda;
 mod amount;
 mod attempts;
 mod bookings;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use highwater_common::api::{self, Bounds, Counts, RunState, TaskState};
+use highwater_common::curve::Curve;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{Cap, FileFacts, Group, Offer};
@@ -255,6 +256,9 @@ pub struct AttemptRecord {
     #[serde(default, with = "duration::optional_seconds")]
     pub expected: Option<Duration>,
     pub log_length: u64,
+    /// From its node's reports, so a brief attempt has none. It is stored when the attempt ends.
+    #[serde(default, skip_serializing_if = "Curve::is_empty")]
+    pub curve: Curve,
     /// The cap and the threads of each step of a `pipe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<(Cap, u64)>,

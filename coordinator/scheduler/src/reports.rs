@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use highwater_common::api::NodeState;
+use highwater_common::curve::Point;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{Cap, End, LEARNED_FLOOR, Report, Usage};
 use highwater_common::units::{Bytes, Time};
@@ -85,7 +86,11 @@ impl Scheduler {
             node.stale = stale;
             for usage in running {
                 let Some(placed) = node.attempts.get_mut(&usage.attempt) else { continue };
-                placed.used = usage.used;
+                let Usage { used, reserved, cap, heap, age, .. } = *usage;
+                placed.used = used;
+                if used > Bytes::ZERO {
+                    placed.record.curve.add(age, Point { used, reserved, cap, heap });
+                }
                 if placed.delivery == Delivery::Unconfirmed {
                     placed.delivery = Delivery::Confirmed;
                 }

@@ -3,39 +3,47 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use highwater_common::history::Kind;
 
 use super::{ApiError, App};
-use crate::auth::{Identity, Role};
+use crate::auth::{Identity, Role, digest};
 use crate::event_loop::Stopped;
 
-fn identify(app: &App, request: &Request) -> Result<Identity, ApiError> {
-    let unauthorized = |detail| ApiError::new(StatusCode::UNAUTHORIZED, detail);
-    let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+fn unauthorized(detail: &str) -> ApiError {
+    ApiError::new(StatusCode::UNAUTHORIZED, detail)
+}
+
+pub fn bearer(headers: &HeaderMap) -> Result<&str, ApiError> {
+    let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let bearer = header
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let (_, token) = bearer.ok_or_else(|| {
         unauthorized("a token is needed. Send `Authorization: Bearer TOKEN`. The first is admin.token in the coordinator's state directory")
     })?;
-    match app.tokens().identify(token.trim()) {
+    Ok(token.trim())
+}
+
+pub fn identify(app: &App, token_hash: &str) -> Result<Identity, ApiError> {
+    match app.tokens().with_hash(token_hash) {
         None => Err(unauthorized("the token is not one of this coordinator's")),
         Some(identity) if identity.revoked_at.is_some() => Err(unauthorized("the token has been revoked")),
         Some(identity) => Ok(identity.clone()),
     }
 }
 
+pub fn require(Identity { name, role, .. }: &Identity, needed: Role) -> Result<(), ApiError> {
+    let refusal =
+        || ApiError::forbidden(format!("the token `{name}` has the role {role}, and this needs {needed}"));
+    role.includes(needed).then_some(()).ok_or_else(refusal)
+}
+
 async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) -> Result<Response, ApiError> {
-    let identity = identify(&app, &request)?;
-    if !identity.role.includes(needed) {
-        let Identity { name, role, .. } = identity;
-        return Err(ApiError::forbidden(format!(
-            "the token `{name}` has the role {role}, and this needs {needed}"
-        )));
-    }
+    let identity = identify(&app, &digest(bearer(request.headers())?.as_bytes()))?;
+    require(&identity, needed)?;
     request.extensions_mut().insert(identity);
     let _in_progress = (needed != Role::Agent).then(|| InProgress::new(&app)).transpose()?;
     Ok(next.run(request).await)

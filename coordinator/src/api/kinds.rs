@@ -22,7 +22,7 @@ const OBSERVATIONS_SHOWN: usize = 20;
 const NAMES_SEARCHED: usize = 5000;
 
 /// Up to `count` of the kinds that the owner can use, by name. Its own hide shared ones of the same name.
-fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<Vec<Kind>, StoreError> {
+pub fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<Vec<Kind>, StoreError> {
     let (own, shared) = (store.kinds(Some(owner), after).take(count), store.kinds(None, after).take(count));
     let mut kinds = own.chain(shared).collect::<Result<Vec<_>, _>>()?;
     kinds.sort_by(|a, b| a.name.cmp(&b.name));
@@ -45,7 +45,7 @@ pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
     Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
 }
 
-fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
+pub fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
     let (mut attempts, mut out_of_memory, mut largest_peak_bytes, mut latest) = (0, 0, None, None);
     store.for_each_observation(kind, |_, observation| {
         attempts += 1;

@@ -55,10 +55,10 @@ impl Relay {
 pub struct LogQuery {
     /// Counted from 1. The default is the latest.
     #[param(minimum = 1)]
-    attempt: Option<u32>,
+    pub attempt: Option<u32>,
     /// Keeps sending until the attempt ends or, if none is named, until the task does.
     #[serde(default)]
-    follow: bool,
+    pub follow: bool,
 }
 
 /// An attempt's stdout and stderr, byte for byte. A line in `[highwater: …]` marks what is missing.

@@ -12,6 +12,7 @@ mod kinds;
 mod logs;
 mod metrics;
 mod nodes;
+mod pages;
 mod plans;
 mod problem;
 mod runs;
@@ -35,6 +36,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use pages::Pages;
 pub use problem::ApiError;
 
 use crate::auth::{Role, Tokens};
@@ -60,6 +62,7 @@ pub struct App {
     tokens: RwLock<Tokens>,
     clock: Clock,
     local: bool,
+    pages: Pages,
     /// Idempotency keys in use, and runs being retried, so that two requests never start the same thing.
     starting: [Mutex<()>; 64],
 }
@@ -72,6 +75,7 @@ impl App {
         tokens: Tokens,
         clock: Clock,
         local: bool,
+        pages: Pages,
     ) -> Self {
         let (log_relay, requests, closing) =
             (logs::Relay::default(), watch::Sender::new(Some(0)), CancellationToken::new());
@@ -86,6 +90,7 @@ impl App {
             tokens: tokens.into(),
             clock,
             local,
+            pages,
             starting,
         }
     }
@@ -139,6 +144,7 @@ fn client_routes() -> Routes {
         .routes(routes!(runs::show))
         .routes(routes!(runs::progress))
         .routes(routes!(runs::cancel))
+        .routes(routes!(pages::run::report))
         .routes(routes!(submissions::retry))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
@@ -156,6 +162,7 @@ fn client_routes() -> Routes {
 /// For readers, whatever the method.
 fn question_routes() -> Routes {
     taking(WORKFLOW_BODY, Routes::new().routes(routes!(plans::plan)))
+        .merge(taking(SMALL_BODY, Routes::new().routes(routes!(pages::door::ticket))))
 }
 
 fn admin_routes() -> Routes {
@@ -208,5 +215,6 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
+        .merge(pages::routes(&app).layer(DefaultBodyLimit::disable()))
         .with_state(app)
 }

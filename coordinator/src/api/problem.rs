@@ -15,7 +15,7 @@ const CONTENT_TYPE: HeaderValue = HeaderValue::from_static("application/problem+
 #[derive(Debug, thiserror::Error)]
 #[error("{detail}")]
 pub struct ApiError {
-    status: StatusCode,
+    pub(super) status: StatusCode,
     detail: String,
     alternatives: Vec<Window>,
     run: Option<RunId>,

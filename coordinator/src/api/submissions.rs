@@ -178,9 +178,18 @@ async fn create(
             )));
         }
     };
-    let run = app.summary(to_the_end(&app, app.clone().start(caller, key, submission)).await?).await?;
+    let run = app.summary(start(&app, caller, key, submission).await?).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, format!("/api/v1/runs/{}", run.id))], Json(run))
         .into_response())
+}
+
+pub async fn start(
+    app: &Arc<App>,
+    caller: Identity,
+    key: Option<String>,
+    submission: Submission,
+) -> Result<RunId, ApiError> {
+    to_the_end(app, app.clone().start(caller, key, submission)).await
 }
 
 /// Does all of `work` even if its client goes away, so that a run is started whole or not at all.

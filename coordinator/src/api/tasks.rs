@@ -25,7 +25,7 @@ impl App {
     pub(super) async fn read_run<T: Send + 'static>(
         &self,
         id: RunId,
-        work: impl FnOnce(&Store, &RunRecord, &Workflow) -> Result<T, ApiError> + Send + 'static,
+        work: impl FnOnce(&Store, &RunRecord, &Arc<Workflow>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let live = self.core.ask(move |core, _| core.scheduler.workflow(id)).await?;
         self.read(move |store| {

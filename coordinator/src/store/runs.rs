@@ -113,6 +113,26 @@ impl Store {
         self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1)).collect()
     }
 
+    /// The state of each of a workflow's tasks.
+    pub fn states(&self, run: RunId, workflow: &Workflow) -> Result<Vec<TaskState>, StoreError> {
+        #[derive(serde::Deserialize)]
+        struct Stated {
+            state: TaskState,
+        }
+        let mut states: Vec<_> =
+            workflow.task_ids().map(|id| TaskRecord::untouched(workflow.task(id)).state).collect();
+        for entry in self.kv.scan::<Stated>(&keys::tasks(run)) {
+            let (key, Stated { state }) = entry?;
+            states.get_mut(keys::task_in(&key).index()).into_iter().for_each(|known| *known = state);
+        }
+        Ok(states)
+    }
+
+    /// By task.
+    pub fn all_attempts(&self, run: RunId) -> impl Iterator<Item = Result<AttemptRecord, StoreError>> {
+        self.kv.scan(&keys::attempts(run)).map(|entry| Ok(entry?.1))
+    }
+
     /// Up to `limit` of the tasks in `range` that are in `state`, each with its position.
     pub fn tasks(
         &self,

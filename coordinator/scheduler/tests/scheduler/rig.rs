@@ -231,6 +231,8 @@ impl Rig {
             used: it.used,
             reserved: it.reserved,
             age: self.now - it.at,
+            cap: Bytes::ZERO,
+            heap: Bytes::ZERO,
             absent_outputs: Vec::new(),
         };
         self.reports += 1;

@@ -89,6 +89,8 @@ impl Launcher {
                 used: process.used,
                 reserved,
                 age: now - process.since,
+                cap: Bytes::ZERO,
+                heap: Bytes::ZERO,
                 absent_outputs: Vec::new(),
             }
         };

@@ -1,0 +1,280 @@
+//! The nodes, the queue and the bookings: now, or as predicted.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_common::api::{Booking, Condition, Node, NodeState, Run};
+use highwater_common::ids::{NodeName, RunId};
+use highwater_common::stay::{Stay, Tense};
+use highwater_common::units::{Bytes, Cpus, Time};
+use highwater_common::workflow::Workflow;
+use maud::{Markup, html};
+
+use crate::chart::{Axis, Plot, key, stairs};
+use crate::frame::{Page, Viewer, empty, table};
+use crate::words::{self, badge, counted, percent, relative, tile};
+use crate::{links, runs};
+
+/// Those that need attention come first.
+const MOST_NODES: usize = 300;
+const NAMES_SHOWN: usize = 4;
+const SHORTEST_HORIZON: Duration = Duration::from_secs(10);
+const FORECAST_STEPS: u32 = 240;
+
+pub struct Facts {
+    pub nodes: Vec<Node>,
+    pub runs: Vec<Run>,
+    /// With those that are not among `runs`.
+    pub live_runs: usize,
+    pub workflows: HashMap<RunId, Arc<Workflow>>,
+    pub bookings: Vec<Booking>,
+    /// What runs and what is planned.
+    pub stays: Vec<Stay>,
+}
+
+fn is_there(stay: &Stay, now: Time, at: Time) -> bool {
+    if at == now {
+        stay.tense == Tense::Running
+    } else {
+        stay.start <= at && stay.end.is_none_or(|end| end > at)
+    }
+}
+
+fn state(node: &Node) -> String {
+    match node.state {
+        NodeState::Up if node.draining => if node.running == 0 { "drained" } else { "draining" }.into(),
+        NodeState::Up if node.health.condition != Condition::Sound => node.health.condition.to_string(),
+        state => state.to_string(),
+    }
+}
+
+/// A node at the time shown.
+struct Row<'a> {
+    node: &'a Node,
+    stays: Vec<&'a Stay>,
+    reserved: Bytes,
+    /// `None` in the future.
+    used: Option<Bytes>,
+    booked: Bytes,
+}
+
+impl Facts {
+    fn rows<'a>(&'a self, now: Time, at: Time) -> Vec<Row<'a>> {
+        let mut stays = HashMap::<&NodeName, Vec<&Stay>>::new();
+        self.stays
+            .iter()
+            .filter(|it| is_there(it, now, at))
+            .for_each(|it| stays.entry(&it.node).or_default().push(it));
+        let mut booked = HashMap::<&NodeName, Bytes>::new();
+        let open = self.bookings.iter().filter(|it| (it.window.start..it.window.end).contains(&at));
+        open.flat_map(|it| &it.parts)
+            .for_each(|part| *booked.entry(&part.node).or_default() += part.memory_bytes);
+        let row = |node: &'a Node| {
+            let Node { name, reserved_bytes, used_bytes, memory_bytes, .. } = node;
+            let stays = stays.remove(name).unwrap_or_default();
+            let predicted = || stays.iter().map(|stay| stay.reserved).sum::<Bytes>().min(*memory_bytes);
+            let reserved = if at == now { *reserved_bytes } else { predicted() };
+            let (used, booked) =
+                ((at == now).then_some(*used_bytes), booked.get(name).copied().unwrap_or_default());
+            Row { node, stays, reserved, used, booked }
+        };
+        let mut rows: Vec<Row> = self.nodes.iter().map(row).collect();
+        rows.sort_by_key(|row| (row.node.state == NodeState::Down, state(row.node) == "up"));
+        rows
+    }
+
+    /// How far ahead anything is known to happen.
+    fn horizon(&self, now: Time) -> Option<Duration> {
+        let ends =
+            self.stays.iter().filter_map(|stay| stay.end).chain(self.bookings.iter().map(|it| it.window.end));
+        Some(Duration::from_secs((ends.max()? - now).as_secs() + 1).max(SHORTEST_HORIZON))
+    }
+}
+
+pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
+    let (now, horizon) = (viewer.now, facts.horizon(viewer.now));
+    let ahead = ahead.min(horizon.unwrap_or_default());
+    let rows = facts.rows(now, now + ahead);
+    let up = || rows.iter().filter(|row| row.node.state != NodeState::Down);
+    let capacity: Bytes = up().map(|row| row.node.memory_bytes).sum();
+    let main = html! {
+        div.heading {
+            h1 { "Cluster" }
+            @if !ahead.is_zero() { span.badge.live { "predicted for " (words::span(ahead)) " from now" } }
+        }
+        (tiles(facts, &up().collect::<Vec<_>>(), now, now + ahead))
+        @if let Some(horizon) = horizon { (future(facts, capacity, now, ahead, horizon)) }
+        section.card #nodes {
+            h2 { "Nodes" }
+            @if rows.is_empty() {
+                (empty("No node has joined yet", &html! { "Start one with " code { "highwater agent" } "." }))
+            } @else {
+                ul.nodes { @for row in rows.iter().take(MOST_NODES) { (node(facts, row, now)) } }
+                p.legend {
+                    @for (class, name) in [("used", "Used"), ("reserved", "Reserved"), ("track", "Free"), ("off", "Booked or withheld")] {
+                        (key(&html! { g.stack { rect.(class) width="24" height="12" rx="2" {} } }, name))
+                    }
+                    @if rows.len() > MOST_NODES { span.axis { (counted((rows.len() - MOST_NODES) as u64, "further node")) " not shown" } }
+                }
+            }
+        }
+        section.card #queue {
+            h2 { "Queue" }
+            @if facts.runs.is_empty() {
+                (empty("Nothing is running", &html! { a href=(links::SUBMIT) { "Submit a workflow" } ", or start one with " code { "highwater run" } "." }))
+            } @else {
+                (runs::list(&facts.runs, now))
+                @if facts.live_runs > facts.runs.len() {
+                    p.muted { (counted((facts.live_runs - facts.runs.len()) as u64, "later run")) " not shown." }
+                }
+            }
+        }
+        (bookings(&facts.bookings, now))
+    };
+    Page { title: "Cluster", section: links::HOME, is_live: true }.around(viewer, &main)
+}
+
+fn tiles(facts: &Facts, up: &[&Row], now: Time, at: Time) -> Markup {
+    let total = |figure: fn(&Row) -> Bytes| up.iter().map(|row| figure(row)).sum::<Bytes>();
+    let (capacity, reserved) = (total(|row| row.node.memory_bytes), total(|row| row.reserved));
+    let (used, running) =
+        (total(|row| row.used.unwrap_or_default()), up.iter().map(|row| row.stays.len() as u64).sum());
+    let cpus = up.iter().fold(Cpus::ZERO, |all, row| all + row.node.cpus);
+    let unstarted: u64 = facts.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum();
+    let started =
+        facts.stays.iter().filter(|it| at > now && it.tense == Tense::Planned && it.start <= at).count();
+    let share = |part: Bytes, whole: Bytes| percent(part.as_f64() / whole.as_f64().max(1.0));
+    html! {
+        dl.tiles {
+            (tile("Nodes up", up.len(), format_args!("{capacity} and {cpus} cpus")))
+            (tile("Reserved", reserved, format_args!("{}, with {} free", share(reserved, capacity), capacity - reserved)))
+            @if at == now {
+                (tile("Used", used, format_args!("{} of what is reserved", share(used, reserved))))
+            } @else {
+                (tile("Used", "–", "is not predicted"))
+            }
+            (tile("Tasks running", words::number(running), format_args!("{} yet to start", words::number(unstarted.saturating_sub(started as u64)))))
+        }
+    }
+}
+
+fn future(facts: &Facts, capacity: Bytes, now: Time, ahead: Duration, horizon: Duration) -> Markup {
+    let moments = || (0..FORECAST_STEPS).map(|step| horizon * step / FORECAST_STEPS);
+    let over_time = |amount: &dyn Fn(Time) -> Bytes| {
+        stairs(
+            moments().map(|after| (after.as_secs_f64(), amount(now + after).min(capacity).as_f64())),
+            horizon.as_secs_f64(),
+        )
+    };
+    let mut plot = Plot::new(Axis::seconds(horizon.as_secs_f64()), Axis::bytes(capacity.as_f64()));
+    let reserved = |at| facts.stays.iter().filter(|it| is_there(it, now, at)).map(|it| it.reserved).sum();
+    plot.area("reserved", "Reserved, as predicted", &over_time(&reserved));
+    if !facts.bookings.is_empty() {
+        let open =
+            |at| facts.bookings.iter().filter(move |it| (it.window.start..it.window.end).contains(&at));
+        plot.line(
+            "heap",
+            "Booked",
+            &over_time(&|at| open(at).flat_map(|it| &it.parts).map(|it| it.memory_bytes).sum()),
+        );
+    }
+    plot.line("cap", "Capacity", &over_time(&|_| capacity));
+    plot.moment(ahead.as_secs_f64());
+    let unstarted: u64 = facts.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum();
+    let planned = facts.stays.iter().filter(|stay| stay.tense == Tense::Planned).count() as u64;
+    let shown = if ahead.is_zero() { "now".into() } else { format!("in {}", words::span(ahead)) };
+    html! {
+        section.card #future {
+            h2 { "What comes next" }
+            (plot.draw("Memory that is predicted to be reserved", "Time from now"))
+            form.ahead method="get" action=(links::HOME) {
+                label for="ahead" { "Show" }
+                input #ahead type="range" name="ahead" min="0" max=(horizon.as_secs()) value=(ahead.as_secs()) aria-valuetext=(shown);
+                output for="ahead" { (shown) }
+                noscript { button { "Go" } }
+            }
+            @if unstarted > planned {
+                p.muted { "Without " (counted(unstarted - planned, "task")) " whose start cannot be predicted yet." }
+            }
+        }
+    }
+}
+
+fn node(facts: &Facts, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
+    let (inside, free) = (used.unwrap_or_default().min(*reserved), node.memory_bytes - *reserved);
+    let kept = (*booked - *reserved).min(free);
+    let parts = [
+        ("used", inside),
+        ("reserved", *reserved - inside),
+        ("track", free - kept),
+        ("off", kept + node.withheld_bytes),
+    ];
+    let figures = [
+        used.map(|used| format!("{used} used")),
+        Some(format!("{reserved} reserved")),
+        Some(format!("{free} free")),
+    ];
+    let extras = [(*booked, "booked"), (node.withheld_bytes, "withheld for other programs")];
+    let extras =
+        extras.into_iter().filter(|it| it.0 > Bytes::ZERO).map(|(size, what)| format!("{size} {what}"));
+    let figures = figures.into_iter().flatten().chain(extras).collect::<Vec<_>>().join(" · ");
+    let named = stays
+        .iter()
+        .filter_map(|stay| Some((stay.run, facts.workflows.get(&stay.run)?.task(stay.task).name())));
+    let named: Vec<_> = named.take(NAMES_SHOWN).collect();
+    let is_ailing = node.health.condition != Condition::Sound || node.health.risk >= 0.01;
+    html! {
+        li {
+            div.name {
+                strong { (node.name) } (badge(state(node)))
+                small {
+                    (node.enforcement) " · " (node.memory_bytes) " · "
+                    @if used.is_some() { (node.reserved_cpus) "/" } (node.cpus) " cpus · risk " (percent(node.health.risk))
+                }
+            }
+            div.load {
+                (words::stack(&parts.map(|(class, size)| (class, size.as_f64())), (node.memory_bytes + node.withheld_bytes).as_f64(), &figures))
+                div.under {
+                    small { (figures) }
+                    span.chips {
+                        @for (run, name) in &named { a href=(links::task(*run, name)) title=(name) { (words::shortened(name, 24)) } }
+                        @if stays.len() > named.len() { span { "+" (stays.len() - named.len()) } }
+                    }
+                }
+                @if let Some(notice) = &node.notice { small { (notice) } }
+                @if let Some(end) = node.ends_at { small { "Its allocation ends " (relative(end, now)) "." } }
+                @if let Some(until) = node.health.until { small { "Its probation starts " (relative(until, now)) "." } }
+                @for sign in node.health.evidence.iter().rev().take(if is_ailing { 2 } else { 0 }) {
+                    small { (sign.detail) " (" (relative(sign.at, now)) ")" }
+                }
+            }
+        }
+    }
+}
+
+fn bookings(all: &[Booking], now: Time) -> Markup {
+    let rows = html! {
+        @for Booking { id, owner, window, parts } in all {
+            tr {
+                td { code { (id) } }
+                td { (owner) }
+                td { (relative(window.start, now)) }
+                td.num { (words::span(window.end - window.start)) }
+                td.num { (parts.iter().map(|part| part.memory_bytes).sum::<Bytes>()) }
+                td.num { (parts.iter().fold(Cpus::ZERO, |all, part| all + part.cpus)) }
+                td { @match &parts[..] { [only] => (only.node), _ => (counted(parts.len() as u64, "node")) } }
+            }
+        }
+    };
+    html! {
+        section.card #bookings {
+            h2 { "Bookings" }
+            @if all.is_empty() {
+                p.muted { "None. " code { "highwater book" } " holds memory and cpus for a time to come." }
+            } @else {
+                (table("Bookings", &["Booking", "Owner", "Opens", ">Lasts", ">Memory", ">Cpus", "On"], &rows))
+            }
+        }
+    }
+}

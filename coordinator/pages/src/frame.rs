@@ -1,0 +1,168 @@
+//! What is around every page, and the pages that are little more than that.
+
+use highwater_common::api::{Role, Token};
+use highwater_common::units::Time;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::links;
+
+/// Who looks, and when.
+#[derive(Clone, Copy)]
+pub struct Viewer<'a> {
+    pub token: &'a Token,
+    pub now: Time,
+}
+
+impl Viewer<'_> {
+    pub(crate) fn may_change(&self, owner: &str) -> bool {
+        self.token.role == Role::Admin || (self.token.role == Role::Submit && self.token.owner == owner)
+    }
+}
+
+pub(crate) struct Page<'a> {
+    pub title: &'a str,
+    /// The address of the part of the site that it is in.
+    pub section: &'a str,
+    /// The script fetches it again and again.
+    pub is_live: bool,
+}
+
+fn document(title: &str, head: &Markup, body: &Markup) -> String {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta name="color-scheme" content="light dark";
+                title { (title) " · Highwater" }
+                (head)
+            }
+            body { (patterns()) (body) }
+        }
+    }
+    .into_string()
+}
+
+fn served() -> Markup {
+    html! {
+        link rel="stylesheet" href=(links::STYLE);
+        link rel="icon" href=(links::ICON);
+        script defer src=(links::SCRIPT) {}
+    }
+}
+
+/// Fills that tell things apart without colour.
+fn patterns() -> Markup {
+    html! {
+        svg.definitions aria-hidden="true" {
+            @for name in ["bad", "reserved", "off"] {
+                pattern id=(format!("hatch-{name}")) class=(name) width="6" height="6" patternUnits="userSpaceOnUse"
+                    patternTransform=(if name == "bad" { "rotate(-45)" } else { "rotate(45)" }) {
+                    rect.ground width="6" height="6" {}
+                    rect.stripe width="2" height="6" {}
+                }
+            }
+            marker #arrow viewBox="0 0 8 8" refX="7" refY="4" markerWidth="8" markerHeight="8" markerUnits="userSpaceOnUse"
+                orient="auto" { path d="M0 1L7 4L0 7z" {} }
+        }
+    }
+}
+
+fn brand() -> Markup {
+    html! { (PreEscaped(crate::ICON)) "Highwater" }
+}
+
+impl Page<'_> {
+    pub fn around(&self, viewer: Viewer, main: &Markup) -> String {
+        let sections = [
+            (links::HOME, "Cluster"),
+            (links::RUNS, "Runs"),
+            (links::KINDS, "Kinds"),
+            (links::SUBMIT, "Submit"),
+        ];
+        let body = html! {
+            a.skip href="#main" { "Skip to the content" }
+            header.top {
+                a.brand href=(links::HOME) { (brand()) }
+                nav aria-label="Sections" {
+                    @for (address, name) in sections {
+                        a href=(address) aria-current=[(address == self.section).then_some("page")] { (name) }
+                    }
+                }
+                form.who method="post" action=(links::SIGN_OUT) {
+                    span title=(format!("The role {}", viewer.token.role)) { (viewer.token.name) }
+                    button.plain { "Sign out" }
+                }
+            }
+            p #offline role="status" hidden { "The coordinator does not answer. This page is out of date." }
+            main #main data-live[self.is_live] { (main) }
+        };
+        document(self.title, &served(), &body)
+    }
+}
+
+/// One file that needs nothing else.
+pub(crate) fn standalone(title: &str, note: &str, main: &Markup) -> String {
+    let head = html! {
+        meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+        style { (PreEscaped(crate::STYLE)) }
+    };
+    let body = html! {
+        header.top { span.brand { (brand()) } span.who { (note) } }
+        main { (main) }
+    };
+    document(title, &head, &body)
+}
+
+/// `next` is where to go afterwards.
+pub fn sign_in(next: &str, refusal: Option<&str>) -> String {
+    let body = html! {
+        main.door {
+            form.card method="post" action=(links::SIGN_IN) {
+                h1.brand { (brand()) }
+                p.muted { code { "highwater ui" } " opens this page signed in. Or paste a token that may read." }
+                @if let Some(refusal) = refusal { p.callout.bad role="alert" { (refusal) } }
+                input type="hidden" name="next" value=(next);
+                label for="token" { "Token" }
+                input #token type="password" name="token" required autofocus autocomplete="current-password";
+                button.primary { "Sign in" }
+            }
+        }
+    };
+    document("Sign in", &served(), &body)
+}
+
+pub fn trouble(title: &str, detail: &str) -> String {
+    let body = html! {
+        main.door {
+            div.card {
+                p.brand { (brand()) }
+                h1 { (title) }
+                p.callout.bad role="alert" { (detail) }
+                p { a href=(links::HOME) { "Go to the cluster" } }
+            }
+        }
+    };
+    document(title, &served(), &body)
+}
+
+pub(crate) fn empty(heading: &str, hint: &Markup) -> Markup {
+    html! { div.empty { strong { (heading) } p { (hint) } } }
+}
+
+/// A table that scrolls sideways where it is too wide. A heading that starts with `>` is that of a column of numbers.
+pub(crate) fn table(label: &str, headings: &[&str], rows: &Markup) -> Markup {
+    html! {
+        div.scroll role="region" aria-label=(label) tabindex="0" {
+            table {
+                thead { tr {
+                    @for heading in headings {
+                        th.num[heading.starts_with('>')] scope="col" { (heading.trim_start_matches('>')) }
+                    }
+                } }
+                tbody { (rows) }
+            }
+        }
+    }
+}

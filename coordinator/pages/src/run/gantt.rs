@@ -1,0 +1,190 @@
+//! A run's attempts by node and time.
+
+use std::collections::{BTreeMap, HashSet};
+
+use highwater_common::attempt::Outcome;
+use highwater_common::ids::{NodeName, TaskId};
+use highwater_common::stay::{Stay, Tense};
+use highwater_common::units::Time;
+use indexmap::IndexSet;
+use maud::{Markup, html};
+
+use super::{Facts, Medium};
+use crate::chart::{Axis, key, percentage};
+use crate::frame::empty;
+use crate::links;
+use crate::words::{self, look};
+
+/// With more of any of these, a row shows how many attempts ran, and only those that failed or are critical as bars.
+const MOST_BARS: usize = 1500;
+const MOST_LANES: usize = 120;
+const MOST_ROWS: usize = 32;
+const MOST_NOTABLE_BARS: usize = 300;
+const COLUMNS: u32 = 200;
+const DENSITY_HEIGHT: usize = 34;
+
+struct Row<'a> {
+    label: String,
+    stays: Vec<&'a Stay>,
+    /// For each of those, so that none overlap.
+    lanes: Vec<usize>,
+}
+
+struct Chart<'a> {
+    facts: &'a Facts<'a>,
+    critical: &'a HashSet<TaskId>,
+    medium: Medium,
+    origin: Time,
+    axis: Axis,
+}
+
+fn state(tense: Tense) -> String {
+    match tense {
+        Tense::Ended(outcome) => outcome.to_string(),
+        Tense::Running => "running".into(),
+        Tense::Planned => "planned".into(),
+    }
+}
+
+/// `None` if it takes too many.
+fn lanes(facts: &Facts, by_start: &[&Stay]) -> Option<Vec<usize>> {
+    let mut free_from: Vec<Time> = Vec::new();
+    let place = |stay: &&Stay| {
+        let lane = free_from.iter().position(|free| *free <= stay.start).unwrap_or(free_from.len());
+        free_from.resize(free_from.len().max(lane + 1), Time::EPOCH);
+        free_from[lane] = facts.end_of(stay);
+        (lane < MOST_LANES).then_some(lane)
+    };
+    by_start.iter().map(place).collect()
+}
+
+fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
+    let mut by_node = BTreeMap::<&NodeName, Vec<&Stay>>::new();
+    facts.stays.iter().for_each(|stay| by_node.entry(&stay.node).or_default().push(stay));
+    let by_node: Vec<_> = by_node.into_iter().collect();
+    let row = |nodes: &[(&NodeName, Vec<&'a Stay>)]| {
+        let mut stays: Vec<&Stay> = nodes.iter().flat_map(|(_, stays)| stays).copied().collect();
+        stays.sort_by_key(|stay| stay.start);
+        let label = if nodes.len() == 1 {
+            nodes[0].0.to_string()
+        } else {
+            format!("{} +{}", nodes[0].0, nodes.len() - 1)
+        };
+        let lanes =
+            (facts.stays.len() <= MOST_BARS).then(|| lanes(facts, &stays)).flatten().unwrap_or_default();
+        Row { label, stays, lanes }
+    };
+    by_node.chunks(by_node.len().div_ceil(MOST_ROWS).max(1)).map(row).collect()
+}
+
+impl Row<'_> {
+    fn lane_count(&self) -> usize {
+        self.lanes.iter().max().map_or(0, |last| last + 1)
+    }
+}
+
+impl Chart<'_> {
+    fn share(&self, time: Time) -> f64 {
+        self.axis.share((time - self.origin).as_secs_f64())
+    }
+
+    fn bar(&self, stay: &Stay, top: usize, height: usize) -> Markup {
+        let (name, state, end) = (self.facts.name(stay.task), state(stay.tense), self.facts.end_of(stay));
+        let (left, width) = (self.share(stay.start), (self.share(end) - self.share(stay.start)).max(0.002));
+        let (class, sign) = if stay.tense == Tense::Planned { ("planned", "") } else { look(&state) };
+        let is_critical = self.critical.contains(&stay.task);
+        let shape = html! {
+            svg.bar.(class).critical[is_critical] x=(percentage(left.min(0.998))) width=(percentage(width)) y=(top) height=(height) {
+                title {
+                    (name) ": " (state) ", " (words::span(end - stay.start)) ", " (stay.reserved) " reserved"
+                    @if let Some(used) = stay.used { ", " (used) " used" }
+                    @if is_critical { ", on the critical path" }
+                }
+                rect width="100%" height="100%" rx="3" {}
+                @if height >= 16 && width >= 0.04 {
+                    text x="6" y="50%" { @if class != "good" { (sign) " " } (words::shortened(name, 60)) }
+                }
+            }
+        };
+        // The table of tasks has the same links, in an order that suits a keyboard.
+        html! { @if self.medium == Medium::Site { a href=(links::task(self.facts.run.id, name)) tabindex="-1" { (shape) } } @else { (shape) } }
+    }
+
+    /// The mean number of attempts in each column.
+    fn density(&self, row: &Row) -> Vec<f64> {
+        let spans =
+            row.stays.iter().map(|stay| (self.share(stay.start), self.share(self.facts.end_of(stay)), 1.0));
+        super::memory::means(spans, COLUMNS)
+    }
+
+    fn crowd(&self, row: &Row, most: f64, notable: &HashSet<(TaskId, Time)>) -> Markup {
+        let levels = self
+            .density(row)
+            .into_iter()
+            .zip(1..)
+            .map(|(count, column)| format!("V{:.2}H{column}", 1.0 - count / most));
+        html! {
+            svg viewBox=(format!("0 0 {COLUMNS} 1")) preserveAspectRatio="none" height=(DENSITY_HEIGHT - 10) {
+                path.area.used d=(format!("M0 1{}V1z", levels.collect::<String>())) {}
+            }
+            @for stay in row.stays.iter().filter(|stay| notable.contains(&(stay.task, stay.start))) { (self.bar(stay, DENSITY_HEIGHT - 8, 8)) }
+        }
+    }
+}
+
+pub fn draw(facts: &Facts, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
+    let Some(end) = facts.stays.iter().map(|stay| facts.end_of(stay)).max() else {
+        return empty("No task has started", &html! { "Attempts show here by node, as they start." });
+    };
+    let (origin, rows) = (facts.origin(), rows(facts));
+    let chart = Chart { facts, critical, medium, origin, axis: Axis::seconds((end - origin).as_secs_f64()) };
+    let lanes: usize = rows.iter().map(Row::lane_count).sum();
+    let is_crowded = lanes > MOST_LANES || rows.iter().any(|row| row.lanes.is_empty());
+    let pitch = if lanes <= 24 { 22 } else { 9 };
+    let most =
+        if is_crowded { rows.iter().flat_map(|row| chart.density(row)).fold(1.0, f64::max) } else { 1.0 };
+    let has_failed =
+        |stay: &&Stay| matches!(stay.tense, Tense::Ended(outcome) if outcome != Outcome::Succeeded);
+    let on_path = facts
+        .stays
+        .iter()
+        .filter(|stay| critical.contains(&stay.task))
+        .step_by(critical.len() / MOST_NOTABLE_BARS + 1);
+    let notable = facts
+        .stays
+        .iter()
+        .filter(has_failed)
+        .take(MOST_NOTABLE_BARS)
+        .chain(on_path.take(2 * MOST_NOTABLE_BARS));
+    let notable: HashSet<_> = notable.map(|stay| (stay.task, stay.start)).collect();
+    let tenses: IndexSet<Tense> = facts.stays.iter().map(|stay| stay.tense).collect();
+    let states: Vec<String> = tenses.into_iter().map(state).collect();
+    let sample =
+        |class: &str| html! { g class=(format!("bar {class}")) { rect width="24" height="12" rx="3" {} } };
+    html! {
+        div.gantt {
+            @for row in &rows {
+                span.node title=(row.label) { (row.label) }
+                svg role="group" aria-label=(format!("Attempts on {}", row.label)) height=(if is_crowded { DENSITY_HEIGHT } else { row.lane_count() * pitch - 2 }) {
+                    @for (at, _) in &chart.axis.ticks { line.rule x1=(chart.axis.across(*at)) x2=(chart.axis.across(*at)) y1="-6" y2="100%" {} }
+                    @if is_crowded { (chart.crowd(row, most, &notable)) } @else {
+                        @for (stay, lane) in row.stays.iter().zip(&row.lanes) { (chart.bar(stay, lane * pitch, pitch - 2)) }
+                    }
+                    @if !facts.run.state.has_ended() {
+                        line.moment x1=(percentage(chart.share(facts.now))) x2=(percentage(chart.share(facts.now))) y1="-6" y2="100%" {}
+                    }
+                }
+            }
+            span {}
+            svg.scale height="1" aria-hidden="true" { (chart.axis.labels()) }
+        }
+        p.legend {
+            @if is_crowded { (key(&html! { rect.area.used width="24" height="12" {} }, &format!("Attempts at once, up to {most:.0}"))) }
+            @for state in states.iter().filter(|state| !is_crowded || look(state).0 == "bad") {
+                (key(&sample(if state == "planned" { "planned" } else { look(state).0 }), state))
+            }
+            (key(&sample("planned critical"), "Critical path"))
+            @if !facts.run.state.has_ended() { (key(&html! { line.moment x1="12" x2="12" y1="0" y2="12" {} }, "Now")) }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A run's memory over time, added up from its attempts' curves.
+
+use highwater_common::stay::{Stay, Tense};
+use highwater_common::units::Bytes;
+use maud::{Markup, html};
+
+use super::Facts;
+use crate::chart::{Axis, Plot, stairs};
+use crate::frame::empty;
+
+const COLUMNS: u32 = 300;
+
+/// The mean in each column of the sum of some spans. Each has a start and an end from 0 to 1, and a height.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+pub fn means(spans: impl Iterator<Item = (f64, f64, f64)>, columns: u32) -> Vec<f64> {
+    // A span is a step up and a step down. A step inside a column counts there for the part that comes after it.
+    let mut steps = vec![0.0; columns as usize + 2];
+    for (at, rise) in spans.flat_map(|(start, end, height)| [(start, height), (end, -height)]) {
+        let at = at.clamp(0.0, 1.0) * f64::from(columns);
+        steps[at as usize] += rise * (1.0 - at.fract());
+        steps[at as usize + 1] += rise * at.fract();
+    }
+    let mut level = 0.0;
+    let climb = |step: &f64| {
+        level += step;
+        f64::max(level, 0.0)
+    };
+    steps.iter().take(columns as usize).map(climb).collect()
+}
+
+pub struct Usage {
+    seconds: f64,
+    used_by_column: Vec<f64>,
+    reserved_by_column: Vec<f64>,
+    /// In byte-seconds.
+    pub used: f64,
+    pub reserved: f64,
+    pub most_used: Bytes,
+    pub most_reserved: Bytes,
+    bound: Option<Bytes>,
+}
+
+/// Seconds from its start, and what it used and had reserved until then. With no curve, it counts as at its peak.
+fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, Bytes)> {
+    let (points, step) = (stay.curve.points(), stay.curve.step().as_secs_f64());
+    let piece = move |(position, point): (usize, &highwater_common::curve::Point)| {
+        let end = if position + 1 == points.len() { length } else { (position + 1) as f64 * step };
+        ((position as f64 * step).min(length), end.min(length), point.used, point.reserved)
+    };
+    let whole = points.is_empty().then(|| {
+        (0.0, length, stay.used.unwrap_or_default(), stay.reserved.max(stay.used.unwrap_or_default()))
+    });
+    points.iter().enumerate().map(piece).chain(whole)
+}
+
+impl Usage {
+    pub fn of(facts: &Facts) -> Self {
+        let (origin, begun) =
+            (facts.origin(), || facts.stays.iter().filter(|stay| stay.tense != Tense::Planned));
+        let offset = |stay: &Stay| (stay.start - origin).as_secs_f64();
+        let seconds = begun().map(|stay| offset(stay) + facts.seconds_of(stay)).fold(0.0, f64::max);
+        let by_column = |figure: fn(Bytes, Bytes) -> Bytes| {
+            let spans = begun().flat_map(|stay| {
+                let share = move |after: f64| (offset(stay) + after) / seconds.max(f64::MIN_POSITIVE);
+                let span = move |(from, to, used, reserved)| {
+                    (share(from), share(to), figure(used, reserved).as_f64())
+                };
+                pieces(stay, facts.seconds_of(stay)).map(span)
+            });
+            means(spans, COLUMNS)
+        };
+        let (used, reserved) = (by_column(|used, _| used), by_column(|_, reserved| reserved));
+        let area = |columns: &[f64]| columns.iter().sum::<f64>() * seconds / f64::from(COLUMNS);
+        let most = |columns: &[f64]| Bytes::from_f64(columns.iter().copied().fold(0.0, f64::max).round());
+        Self {
+            seconds,
+            used: area(&used),
+            reserved: area(&reserved),
+            // A spike can fall between two points of a curve.
+            most_used: most(&used).max(begun().filter_map(|stay| stay.used).max().unwrap_or_default()),
+            most_reserved: most(&reserved).max(begun().map(|stay| stay.reserved).max().unwrap_or_default()),
+            used_by_column: used,
+            reserved_by_column: reserved,
+            bound: facts.run.bounds.memory_bytes,
+        }
+    }
+
+    pub fn draw(&self) -> Markup {
+        if self.reserved == 0.0 {
+            return empty(
+                "Nothing has been reserved",
+                &html! { "Memory used against reserved shows here once a task runs." },
+            );
+        }
+        let highest = self.most_reserved.max(self.most_used);
+        let bound = self.bound.filter(|bound| *bound <= highest.times(2.0));
+        let mut plot = Plot::new(
+            Axis::seconds(self.seconds),
+            Axis::bytes(highest.max(bound.unwrap_or_default()).as_f64()),
+        );
+        let width = self.seconds / f64::from(COLUMNS);
+        let line = |columns: &[f64]| {
+            stairs(
+                columns.iter().zip(0..).map(|(bytes, at)| (f64::from(at) * width, bytes.round())),
+                self.seconds,
+            )
+        };
+        plot.area("reserved", "Reserved", &line(&self.reserved_by_column));
+        plot.area("used", "Used", &line(&self.used_by_column));
+        plot.line("cap", "The run's bound", &stairs(bound.map(|bound| (0.0, bound.as_f64())), self.seconds));
+        let summary =
+            format!("Memory over time: at most {} used, and {} reserved", self.most_used, self.most_reserved);
+        plot.draw(&summary, "Time from the first start")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_counts_in_each_column_for_the_part_that_it_covers() {
+        let spans = [(0.125, 0.75, 8.0), (0.0, 1.0, 1.0), (0.875, 0.9375, 4.0)];
+        assert_eq!(means(spans.into_iter(), 4), [5.0, 9.0, 9.0, 2.0]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Times, states and figures as the pages show them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use highwater_common::api::Counts;
+use highwater_common::units::{Bytes, Time, duration};
+use maud::{Markup, html};
+
+pub fn span(length: Duration) -> String {
+    duration::human(length)
+}
+
+pub fn seconds(count: f64) -> String {
+    span(duration::from_seconds(count))
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share > 0.0 && share < 0.1), share * 100.0)
+}
+
+/// With its digits in threes.
+pub fn number(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", number(count / 1000), count % 1000),
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// In GiB-hours, or in a smaller unit where that would read as nothing.
+pub fn memory_time(byte_seconds: f64) -> String {
+    match byte_seconds / Bytes::gib(1).as_f64() {
+        seconds @ ..60.0 => format!("{seconds:.1} GiB·s"),
+        seconds @ ..3600.0 => format!("{:.1} GiB·min", seconds / 60.0),
+        seconds => format!("{:.1} GiB·h", seconds / 3600.0),
+    }
+}
+
+pub fn utc(time: Time) -> String {
+    format!("{time:.0}").replace('T', " ").replace('Z', " UTC")
+}
+
+pub fn relative(time: Time, now: Time) -> Markup {
+    let rough = |length: Duration| span(Duration::from_secs(length.as_secs().max(1)));
+    let text =
+        if time > now { format!("in {}", rough(time - now)) } else { format!("{} ago", rough(now - time)) };
+    html! { time datetime=(format!("{time:.0}")) title=(utc(time)) { (text) } }
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "–".into(), |value| value.to_string())
+}
+
+/// The class and the sign of a state, an outcome or a condition, by its name. The sign says what the colour does.
+pub fn look(name: &str) -> (&'static str, &'static str) {
+    match name {
+        "succeeded" | "up" => ("good", "✓"),
+        "running" => ("live", "►"),
+        "failed" | "out of memory" | "timed out" | "down" | "quarantined" => ("bad", "✕"),
+        "lost" | "backed off" | "on probation" | "draining" | "awaited" => ("warn", "!"),
+        "cancelled" | "skipped" | "drained" => ("off", "–"),
+        _ => ("idle", "○"),
+    }
+}
+
+pub fn badge(state: impl Display) -> Markup {
+    let name = state.to_string();
+    let (class, sign) = look(&name);
+    html! { span.badge.(class) { span aria-hidden="true" { (sign) } (name) } }
+}
+
+/// Shares of a whole, side by side.
+pub fn stack(parts: &[(&str, f64)], whole: f64, label: &str) -> Markup {
+    let mut left = 0.0;
+    let placed = parts.iter().filter(|(_, part)| *part > 0.0).map(|(class, part)| {
+        let width = (part / whole.max(f64::MIN_POSITIVE) * 100.0).min(100.0 - left);
+        left += width;
+        (class, left - width, width)
+    });
+    html! {
+        svg.stack role="img" aria-label=(label) {
+            title { (label) }
+            @for (class, x, width) in placed {
+                rect class=(class) x=(format!("{x:.2}%")) width=(format!("{width:.2}%")) height="100%" {}
+            }
+        }
+    }
+}
+
+/// The states that have any tasks.
+pub fn by_state(counts: &Counts) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+    let Counts { succeeded, failed, cancelled, skipped, running, queued, waiting, .. } = *counts;
+    let names = ["succeeded", "failed", "cancelled", "skipped", "running", "queued", "waiting"];
+    names
+        .into_iter()
+        .zip([succeeded, failed, cancelled, skipped, running, queued, waiting])
+        .filter(|it| it.1 > 0)
+}
+
+pub fn progress(counts: &Counts) -> Markup {
+    let parts: Vec<_> = by_state(counts).map(|(name, count)| (look(name).0, count as f64)).collect();
+    let label: Vec<_> = by_state(counts).map(|(name, count)| format!("{} {name}", number(count))).collect();
+    stack(&parts, counts.total as f64, &label.join(", "))
+}
+
+pub fn tile(label: &str, value: impl Display, note: impl Display) -> Markup {
+    html! { div.tile { dt { (label) } dd.value { (value) } dd.note { (note) } } }
+}
+
+/// At most so many characters, with both ends kept, since items differ at the end.
+pub fn shortened(name: &str, most: usize) -> String {
+    let count = name.chars().count();
+    if count <= most {
+        return name.into();
+    }
+    name.chars().take(most - most / 2 - 1).chain(['…']).chain(name.chars().skip(count - most / 2)).collect()
+}
+
+/// Sets what is between backticks as code.
+pub fn with_code(text: &str) -> Markup {
+    html! { @for (position, part) in text.split('`').enumerate() { @if position % 2 == 1 { code { (part) } } @else { (part) } } }
+}

@@ -1,0 +1,115 @@
+//! The web pages under `/ui`: who may see them, and the facts that each is drawn from.
+
+pub mod door;
+mod kinds;
+mod overview;
+pub mod run;
+mod submit;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderValue, Method, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use highwater_common::units::Bytes;
+use highwater_pages::{self as pages, Viewer, links};
+
+pub use self::door::Pages;
+use super::{ApiError, App, WORKFLOW_BODY, body_limits};
+use crate::auth::Identity;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+const FORM_BODY: Bytes = Bytes::kib(64);
+
+/// An error, as a page.
+pub struct Trouble(ApiError);
+
+impl<E: Into<ApiError>> From<E> for Trouble {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        let Self(error) = self;
+        (
+            error.status,
+            Html(pages::trouble(error.status.canonical_reason().unwrap_or_default(), &error.to_string())),
+        )
+            .into_response()
+    }
+}
+
+type Shown = Result<Html<String>, Trouble>;
+
+impl App {
+    fn viewer<'a>(&self, token: &'a Identity) -> Viewer<'a> {
+        Viewer { token, now: self.clock.now() }
+    }
+}
+
+/// Another site may link to a page, and do no more. Browsers say where a request comes from in `Sec-Fetch-Site`, but
+/// only over TLS and on loopback, and in `Origin` with every POST.
+fn is_from_elsewhere(method: &Method, headers: &HeaderMap) -> bool {
+    let value = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let is_link = method == Method::GET && value("sec-fetch-dest") == Some("document");
+    match (value("sec-fetch-site"), value("origin")) {
+        (Some("same-origin" | "none"), _) => false,
+        (Some(_), _) => !is_link,
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, host)| Some(host) != value("host")),
+        (None, None) => !method.is_safe(),
+    }
+}
+
+async fn shield(request: Request, next: Next) -> Response {
+    let mut response = match is_from_elsewhere(request.method(), request.headers()) {
+        true => Trouble(ApiError::forbidden("The request came from another site, so nothing was done."))
+            .into_response(),
+        false => next.run(request).await,
+    };
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
+    let asset = |kind: &'static str, text: &'static str| {
+        get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
+    };
+    let at_most = |most: Bytes| middleware::from_fn_with_state(most, body_limits::at_most);
+    let inside = Router::new()
+        .route(links::HOME, get(overview::cluster))
+        .route(links::RUNS, get(overview::runs))
+        .route("/ui/runs/{id}", get(run::show))
+        .route("/ui/runs/{id}/report", get(run::report))
+        .route("/ui/runs/{id}/task", get(run::task))
+        .route("/ui/runs/{id}/log", get(run::log))
+        .route("/ui/runs/{id}/cancel", post(run::cancel))
+        .route("/ui/runs/{id}/retry", post(run::retry))
+        .route(links::KINDS, get(kinds::list))
+        .route("/ui/kind", get(kinds::show))
+        .route(links::SUBMIT, get(submit::blank).post(submit::send))
+        .layer(at_most(WORKFLOW_BODY))
+        .route_layer(middleware::from_fn_with_state(app.clone(), door::admit));
+    Router::new()
+        .route("/", get(|| async { Redirect::to(links::HOME) }))
+        .route(links::SIGN_IN, get(door::by_ticket).post(door::by_token))
+        .route(links::SIGN_OUT, post(door::sign_out))
+        .route(links::STYLE, asset("text/css; charset=utf-8", pages::STYLE))
+        .route(links::SCRIPT, asset("text/javascript; charset=utf-8", pages::SCRIPT))
+        .route(links::ICON, asset("image/svg+xml", pages::ICON))
+        .layer(at_most(FORM_BODY))
+        .merge(inside)
+        .route_layer(middleware::from_fn(shield))
+}

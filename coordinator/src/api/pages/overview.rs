@@ -1,0 +1,53 @@
+//! The pages of the cluster and of the list of runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::extract::{Query, State};
+use axum::response::Html;
+use highwater_pages::{Viewer, cluster, runs};
+use serde::Deserialize;
+
+use super::Shown;
+use crate::api::App;
+use crate::api::runs::Paging;
+use crate::auth::Identity;
+
+const RUNS_SHOWN: usize = 50;
+
+#[derive(Deserialize)]
+pub struct When {
+    /// Seconds from now.
+    ahead: Option<u64>,
+}
+
+pub async fn cluster(
+    State(app): State<Arc<App>>,
+    Extension(token): Extension<Identity>,
+    Query(when): Query<When>,
+) -> Shown {
+    let (facts, now) = (app.core.ask(|core, now| {
+        let (scheduler, stays) = (&core.scheduler, core.scheduler.agenda(now, None));
+        let (runs, live_runs) = scheduler.first_live_runs(RUNS_SHOWN);
+        let workflows = stays
+            .chunk_by(|a, b| a.run == b.run)
+            .filter_map(|own| Some((own[0].run, scheduler.workflow(own[0].run)?)));
+        let (nodes, bookings, workflows) = (scheduler.nodes(), scheduler.bookings(), workflows.collect());
+        (cluster::Facts { nodes, runs, live_runs, workflows, bookings, stays }, now)
+    }))
+    .await?;
+    let ahead = Duration::from_secs(when.ahead.unwrap_or(0));
+    Ok(Html(app.blocking(move |_| Ok(cluster::page(Viewer { token: &token, now }, &facts, ahead))).await?))
+}
+
+pub async fn runs(
+    State(app): State<Arc<App>>,
+    Extension(token): Extension<Identity>,
+    Query(paging): Query<Paging>,
+) -> Shown {
+    let page =
+        crate::api::runs::list(State(app.clone()), Query(Paging { limit: Some(RUNS_SHOWN), ..paging }))
+            .await?;
+    Ok(Html(runs::page(app.viewer(&token), &page)))
+}

@@ -1,0 +1,179 @@
+//! The pages of a run and of its tasks, its report, and its buttons.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use highwater_common::api::{Task, TaskState};
+use highwater_common::ids::{RunId, TaskId};
+use highwater_common::stay::{Stay, Tense};
+use highwater_pages::run::{Facts, Filter, Listing};
+use highwater_pages::{self as pages, Viewer, links};
+use serde::Deserialize;
+
+use super::{Shown, Trouble};
+use crate::api::logs::{self, LogQuery};
+use crate::api::problem::Refusal;
+use crate::api::{ApiError, App, extract, guard, runs, submissions, tasks};
+use crate::auth::{Identity, Role};
+
+/// How many tasks are listed, and how many failures shown.
+const ON_A_PAGE: (usize, usize) = (50, 5);
+const IN_A_REPORT: (usize, usize) = (2000, 200);
+
+impl App {
+    async fn draw_run(
+        &self,
+        id: RunId,
+        filter: Filter,
+        (page_size, most_failures): (usize, usize),
+        draw: impl FnOnce(&Facts, &[Task], &Listing) -> String + Send + 'static,
+    ) -> Result<String, ApiError> {
+        let _turn = self.pages.drawing.acquire().await;
+        let run = self.summary(id).await?;
+        let (agenda, now) =
+            self.core.ask(move |core, now| (core.scheduler.agenda(now, Some(id)), now)).await?;
+        let chosen = filter.clone();
+        let (workflow, states, stays, failures, listed, matching) =
+            (self.read_run(id, move |store, record, workflow| {
+                let states = store.states(id, workflow)?;
+                let mut stays = Vec::new();
+                for attempt in store.all_attempts(id) {
+                    stays.push(Stay::from(attempt?));
+                }
+                // The scheduler knows more of what runs. The store was read later, and may know that it has ended.
+                stays.retain(|stay| stay.tense != Tense::Running);
+                let has_ended = |it: &Stay| {
+                    let own = &stays[stays.partition_point(|stay| stay.task < it.task)..];
+                    own.iter().take_while(|stay| stay.task == it.task).any(|stay| stay.start == it.start)
+                };
+                let ahead: Vec<Stay> = agenda.into_iter().filter(|it| !has_ended(it)).collect();
+                stays.extend(ahead);
+                stays.retain(|stay| stay.task.index() < workflow.tasks.len());
+                let read = |ids: &[TaskId]| {
+                    let each = ids
+                        .iter()
+                        .map(|id| store.tasks(record, workflow, id.index()..id.index() + 1, None, 1));
+                    each.collect::<Result<Vec<_>, _>>()
+                        .map(|all| all.into_iter().flatten().collect::<Vec<_>>())
+                };
+                let failed =
+                    Filter { state: Some(TaskState::Failed), ..Filter::default() }.choose(workflow, &states);
+                let (failures, all) =
+                    (read(&failed[..failed.len().min(most_failures)])?, chosen.choose(workflow, &states));
+                let listed =
+                    read(&all.iter().copied().skip(chosen.skip).take(page_size).collect::<Vec<_>>())?;
+                Ok((workflow.clone(), states, stays, failures, listed, all.len()))
+            }))
+            .await?;
+        let listing = Listing { filter, tasks: self.explained(id, listed).await?, matching, page_size };
+        self.blocking(move |_| {
+            let failures: Vec<Task> = failures.into_iter().map(|(_, task)| task).collect();
+            Ok(draw(
+                &Facts { run: &run, workflow: &workflow, states: &states, stays: &stays, now },
+                &failures,
+                &listing,
+            ))
+        })
+        .await
+    }
+}
+
+pub async fn show(
+    State(app): State<Arc<App>>,
+    Extension(token): Extension<Identity>,
+    Path(id): Path<String>,
+    Query(filter): Query<Filter>,
+) -> Shown {
+    let id = extract::run_id(&app, &token, id).await?;
+    let draw = move |facts: &Facts, failures: &[Task], listing: &Listing| {
+        pages::run::page(Viewer { token: &token, now: facts.now }, facts, failures, listing)
+    };
+    Ok(Html(app.draw_run(id, filter, ON_A_PAGE, draw).await?))
+}
+
+/// A run as one HTML file that needs nothing else.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/report", operation_id = "show_report",
+    params(("id" = String, Path, description = "The run's id, the start of it, or `last`")),
+    responses((status = 200, description = "The report", body = String, content_type = "text/html"), Refusal))]
+pub async fn report(
+    State(app): State<Arc<App>>,
+    Extension(token): Extension<Identity>,
+    Path(id): Path<String>,
+) -> Result<Response, ApiError> {
+    let id = extract::run_id(&app, &token, id).await?;
+    let report = app.draw_run(id, Filter::default(), IN_A_REPORT, pages::run::report).await?;
+    let name = format!("attachment; filename=\"highwater-{}.html\"", id.short());
+    Ok(([(header::CONTENT_DISPOSITION, name)], Html(report)).into_response())
+}
+
+#[derive(Deserialize)]
+pub struct Which {
+    name: String,
+    attempt: Option<u32>,
+    #[serde(default)]
+    follow: bool,
+}
+
+pub async fn task(
+    State(app): State<Arc<App>>,
+    Extension(token): Extension<Identity>,
+    Path(id): Path<String>,
+    Query(Which { name, attempt, .. }): Query<Which>,
+) -> Shown {
+    let id = extract::run_id(&app, &token, id).await?;
+    let path = Path((id.to_string(), name.clone()));
+    let explanation = tasks::explain(State(app.clone()), Extension(token.clone()), path).await?.0;
+    let (position, task, mut attempts) = (app.read_run(id, move |store, run, workflow| {
+        let position = tasks::find(workflow, &name)?;
+        let task =
+            store.tasks(run, workflow, position.index()..position.index() + 1, None, 1)?.swap_remove(0).1;
+        Ok((position, task, store.attempts(id, position)?))
+    }))
+    .await?;
+    let shown = attempt.map_or(usize::MAX, |number| number.max(1) as usize).min(task.attempts.len());
+    attempts.truncate(shown);
+    let curve = match attempts.pop() {
+        Some(record) if record.shown.outcome.is_none() => {
+            app.core.ask(move |core, _| core.scheduler.curve(id, position)).await?
+        }
+        record => record.map(|record| record.curve),
+    };
+    let facts = pages::task::Facts {
+        run: app.summary(id).await?,
+        task,
+        explanation,
+        shown,
+        curve: curve.unwrap_or_default(),
+    };
+    Ok(Html(pages::task::page(app.viewer(&token), &facts)))
+}
+
+pub async fn log(
+    app: State<Arc<App>>,
+    token: Extension<Identity>,
+    Path(id): Path<String>,
+    Query(Which { name, attempt, follow }): Query<Which>,
+) -> Result<Response, Trouble> {
+    Ok(logs::show(app, token, Path((id, name)), Query(LogQuery { attempt, follow })).await?)
+}
+
+pub async fn cancel(
+    app: State<Arc<App>>,
+    token: Extension<Identity>,
+    id: Path<String>,
+) -> Result<Redirect, Trouble> {
+    guard::require(&token, Role::Submit)?;
+    Ok(Redirect::to(&links::run(runs::cancel(app, token, id).await?.id)))
+}
+
+pub async fn retry(
+    app: State<Arc<App>>,
+    token: Extension<Identity>,
+    id: Path<String>,
+) -> Result<Redirect, Trouble> {
+    guard::require(&token, Role::Submit)?;
+    Ok(Redirect::to(&links::run(submissions::retry(app, token, id, Default::default()).await?.id)))
+}
