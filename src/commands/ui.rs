@@ -66,7 +66,7 @@ pub async fn execute(Arguments { run, no_browser, client: options }: Arguments) 
         }
         return Ok(ExitCode::SUCCESS);
     }
-    note("The local server stays until you press Ctrl-C, and for as long as it has runs.");
+    note("This keeps the local server up. Press Ctrl-C when you are done.");
     while *client.url() == base {
         tokio::select! {
             () = tokio::time::sleep(KEEP_ALIVE) => drop(client.get::<NodeList>(&["nodes"], &[]).await?),

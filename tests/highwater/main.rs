@@ -22,6 +22,7 @@ mod jvm;
 mod local;
 mod measuring;
 mod network;
+mod pages;
 mod partition;
 mod pipes;
 mod planning;
@@ -71,6 +72,7 @@ fn main() -> ExitCode {
         jvm::trials,
         local::trials,
         measuring::trials,
+        pages::trials,
         pipes::trials,
         planning::trials,
         processes::trials,

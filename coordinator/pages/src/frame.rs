@@ -139,7 +139,7 @@ pub fn trouble(title: &str, detail: &str) -> String {
             div.card {
                 p.brand { (brand()) }
                 h1 { (title) }
-                p.callout.bad role="alert" { (detail) }
+                p.callout.bad role="alert" { (crate::words::with_code(detail)) }
                 p { a href=(links::HOME) { "Go to the cluster" } }
             }
         }

@@ -28,6 +28,26 @@ fn free_address() -> String {
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
 }
 
+pub fn send(
+    authority: Option<Vec<u8>>,
+    method: &str,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> (u16, Value) {
+    highwater_coordinator::install_tls_provider();
+    let authority = authority.map(|pem| reqwest::Certificate::from_pem(&pem).unwrap());
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only(authority).build().unwrap();
+    let request = client.request(method.parse().unwrap(), url).body(body.to_owned());
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let exchange = async {
+        let response = request.send().await.ok()?;
+        Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(exchange).unwrap_or_default()
+}
+
 impl Daemon {
     fn start(machine: &Machine, name: &str, arguments: &[&str]) -> Self {
         let mut command = machine.command(arguments);
@@ -57,18 +77,7 @@ impl Daemon {
 
     /// Sends a request, and gives the status and the body. The status is 0 where nothing answered.
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
-        highwater_coordinator::install_tls_provider();
-        let authority = std::fs::read(&self.ca_file).map(|pem| reqwest::Certificate::from_pem(&pem).unwrap());
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only(authority).build().unwrap();
-        let request =
-            client.request(method.parse().unwrap(), format!("{}{path}", self.url)).body(body.to_owned());
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        let exchange = async {
-            let response = request.send().await.ok()?;
-            Some((response.status().as_u16(), response.json().await.unwrap_or_default()))
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(exchange).unwrap_or_default()
+        send(std::fs::read(&self.ca_file).ok(), method, &format!("{}{path}", self.url), headers, body)
     }
 
     #[track_caller]

@@ -1,5 +1,6 @@
 //! What the tests share: a machine to run on, a cluster, and ways to wait and to read results.
 
+pub mod browser;
 mod cluster;
 mod machine;
 mod needs;
