@@ -91,7 +91,8 @@ impl Workflow {
         let ids = first.0..TaskId::from_index(first.index() + members.len()).0;
         self.tasks.extend(members);
         if self.task(group).pattern().is_some() {
-            self.tasks[group.index()].parents = ids.clone().map(TaskId).collect();
+            let parents = &mut self.tasks[group.index()].parents;
+            self.former_parents.insert(group, std::mem::replace(parents, ids.clone().map(TaskId).collect()));
         }
         self.tasks[group.index()].members = Some(ids);
     }

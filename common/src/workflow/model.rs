@@ -40,6 +40,9 @@ pub struct Workflow {
     pub defaults: Settings,
     /// In the file's order, and then the members of groups in order of expansion.
     pub tasks: Vec<Task>,
+    /// What each group that has been expanded waited for until then.
+    #[serde(skip)]
+    pub former_parents: BTreeMap<TaskId, Vec<TaskId>>,
 }
 
 impl Workflow {

@@ -120,7 +120,7 @@ pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
             }
         }
         section.card #queue {
-            h2 { "Queue" }
+            h2 { "Queue" @if !ahead.is_zero() { ", as it is now" } }
             @if facts.runs.is_empty() {
                 (empty("Nothing is running", &html! { a href=(links::SUBMIT) { "Submit a workflow" } ", or start one with " code { "highwater run" } "." }))
             } @else {

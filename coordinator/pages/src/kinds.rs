@@ -11,8 +11,8 @@ use crate::frame::{Page, Viewer, empty, table};
 use crate::links;
 use crate::words::{self, counted, memory_time, number, or_dash, percent, tile};
 
-/// Sets what attempts reserved beside what a fixed request would have: the user's own, or else the least that would
-/// have held every task. Rows that were imported reserved nothing here, and are left out.
+/// Sets what attempts reserved beside what a fixed request would have: the user's own, or else the least power of two
+/// that would have held every task. Rows that were imported reserved nothing here, and are left out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Savings {
     /// In byte-seconds.
@@ -39,7 +39,7 @@ impl Savings {
     }
 
     fn fixed(&self) -> f64 {
-        self.requested + self.largest.as_f64() * self.seconds_unrequested
+        self.requested + self.largest.as_f64().log2().ceil().exp2() * self.seconds_unrequested
     }
 
     fn saved(&self) -> f64 {
@@ -68,7 +68,7 @@ pub struct Facts {
     pub savings: Savings,
 }
 
-const METHOD: &str = "Savings are against a fixed request: the task's own, or else the kind's largest peak, which only hindsight knows. \
+const METHOD: &str = "Savings are against a fixed request: the task's own, or else the kind's largest peak, rounded up to a power of two. \
                       A first run, which has no history, counts too.";
 
 pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>) -> String {
@@ -196,6 +196,6 @@ mod tests {
                 ..Observation::of(outcome)
             });
         }
-        assert_eq!([savings.fixed(), savings.saved()].map(signed), ["30.0 GiB·h", "15.0 GiB·h"]);
+        assert_eq!([savings.fixed(), savings.saved()].map(signed), ["48.0 GiB·h", "33.0 GiB·h"]);
     }
 }

@@ -6,7 +6,7 @@ use highwater_common::api::{Run, TaskState};
 use highwater_common::ids::TaskId;
 use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Time;
-use highwater_common::workflow::Workflow;
+use highwater_common::workflow::{TaskView, Workflow};
 
 pub struct Facts<'a> {
     pub run: &'a Run,
@@ -18,7 +18,7 @@ pub struct Facts<'a> {
     pub now: Time,
 }
 
-impl Facts<'_> {
+impl<'a> Facts<'a> {
     pub(super) fn name(&self, task: TaskId) -> &str {
         self.workflow.task(task).name()
     }
@@ -59,8 +59,18 @@ impl Facts<'_> {
         {
             ends[group.id().index()] = group.parents().iter().filter_map(|member| ends[member.index()]).max();
         }
+        // Members wait for what their group did, but for a group that they follow item by item.
+        let awaited_by = |group: TaskView<'a>| {
+            let former = self.workflow.former_parents.get(&group.id()).into_iter().flatten();
+            former.copied().filter(move |parent| !group.only_follows(*parent))
+        };
         let latest_parent = |task: &TaskId| {
-            let parents = self.workflow.task(*task).parents().iter().copied();
+            let task = self.workflow.task(*task);
+            let parents = task
+                .parents()
+                .iter()
+                .copied()
+                .chain(task.lineage().skip(1).filter(|_| !task.is_joining()).flat_map(awaited_by));
             parents.filter(|parent| ends[parent.index()].is_some()).max_by_key(|parent| ends[parent.index()])
         };
         std::iter::successors(last, latest_parent).take(ends.len()).collect()

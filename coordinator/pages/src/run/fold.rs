@@ -44,7 +44,11 @@ pub fn fold(workflow: &Workflow, states: &[TaskState], critical: &HashSet<TaskId
         .iter()
         .zip(&tops)
         .flat_map(|(task, own)| task.parents.iter().map(|it| (tops[it.index()], *own)));
-    let mut edges: Vec<(usize, usize)> = pairs.filter(|(from, to)| from != to).collect();
+    let former = workflow
+        .former_parents
+        .iter()
+        .flat_map(|(group, parents)| parents.iter().map(|it| (tops[it.index()], tops[group.index()])));
+    let mut edges: Vec<(usize, usize)> = pairs.chain(former).filter(|(from, to)| from != to).collect();
     edges.sort_unstable();
     edges.dedup();
     let depths = depths(written, &edges);

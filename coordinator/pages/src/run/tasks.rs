@@ -30,7 +30,7 @@ pub struct Listing {
 }
 
 impl Filter {
-    /// A group that has members is listed as those.
+    /// A group that has members is listed as those, in its own place.
     pub fn choose(&self, workflow: &Workflow, states: &[TaskState]) -> Vec<TaskId> {
         let is_chosen = |id: &TaskId| {
             let task = workflow.task(*id);
@@ -38,7 +38,9 @@ impl Filter {
                 && self.state.is_none_or(|state| state == states[id.index()])
                 && self.group.as_ref().is_none_or(|name| task.lineage().any(|it| it.name() == name))
         };
-        workflow.task_ids().filter(is_chosen).collect()
+        let mut chosen: Vec<TaskId> = workflow.task_ids().filter(is_chosen).collect();
+        chosen.sort_by_key(|id| workflow.task(*id).lineage().last().map(|top| top.id()));
+        chosen
     }
 
     fn address(&self, state: Option<&str>, skip: usize) -> String {
