@@ -80,3 +80,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 pub fn mebibytes(bytes: &Value) -> f64 {
     bytes.as_f64().unwrap() / f64::from(1 << 20)
 }
+
+/// Of two pairs of time and memory.
+pub fn ratios(small: [f64; 2], large: [f64; 2]) -> String {
+    format!("{:.1} times the time, and {:.1} times the memory", large[0] / small[0], large[1] / small[1])
+}
