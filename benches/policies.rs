@@ -66,9 +66,9 @@ fn run(workflow: &Value, node: &Value, policy: &str) -> (f64, Value) {
     let bench = Bench::new();
     bench.write("flow.json", workflow.to_string());
     let mut command = bench.command(&HIGHWATER, &["run", "flow.json", "--json", "--policy", policy]);
-    command.env("HIGHWATER_MEMORY", node["memory"].as_str().unwrap());
+    command.env("HIGHWATER_NODE_MEMORY", node["memory"].as_str().unwrap());
     let began = Instant::now();
-    let output = command.env("HIGHWATER_CPUS", node["cpus"].to_string()).output().unwrap();
+    let output = command.env("HIGHWATER_NODE_CPUS", node["cpus"].to_string()).output().unwrap();
     let run = serde_json::from_slice(&output.stdout);
     (began.elapsed().as_secs_f64(), run.unwrap_or_else(|_| panic!("{output:?}")))
 }

@@ -25,7 +25,7 @@ const KINDS: usize = 20;
 const ASK_EVERY: Duration = Duration::from_millis(10);
 
 fn reconciler(number: u32) -> Reconciler {
-    let (node, agent) = (format!("n{number}").into(), Uuid::new_v4());
+    let (node, agent) = (format!("n{number}").as_str().into(), Uuid::new_v4());
     let identity = Identity { node, agent, epoch: 1, cpus: Cpus::whole(CPUS), resources: BTreeMap::new() };
     let (outside, running, ended, scratch) = Default::default();
     let (launcher, memory, enforcement) = (Uuid::new_v4(), Bytes::gib(64), Enforcement::CgroupV2);
@@ -48,7 +48,7 @@ fn reconciler(number: u32) -> Reconciler {
 /// As the agent's own loop does it.
 async fn simulate(number: u32, link: Arc<HttpLink>, mean: Duration) {
     let (mut agent, mut rng) = (reconciler(number), fastrand::Rng::with_seed(number.into()));
-    let (mut exchanges, mut running) = (JoinSet::new(), BTreeSet::new());
+    let (mut exchanges, mut running) = (JoinSet::new(), BTreeSet::<(Instant, _, _, _, _)>::new());
     loop {
         if exchanges.is_empty() || (agent.has_news() && exchanges.len() < 3) {
             let (link, report) = (link.clone(), agent.report());

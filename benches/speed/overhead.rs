@@ -13,7 +13,7 @@ const ROUNDS: usize = 7;
 /// The other schedulers run only in the first rounds, and on fewer tasks where they would take minutes.
 const SLOW_ROUNDS: usize = 3;
 const FEWER_TASKS: usize = 100;
-const RIVALS: [&str; 3] = ["hyperqueue==0.26.0", "snakemake", "pulp<2.8"];
+const RIVALS: [&str; 3] = ["hyperqueue==0.27.0", "snakemake==9.27.2", "pulp<2.8"];
 
 #[derive(Clone, Copy)]
 struct Shape {
