@@ -18,6 +18,10 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::commands::Cli;
 use crate::failure::Failure;
 
+/// glibc's took a quarter of a busy coordinator's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
     // Before anything else, so that the wrapper and the launcher stay small.

@@ -42,7 +42,7 @@ impl TaskId {
 }
 
 /// One try at a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct AttemptId {
     pub run: RunId,
     pub task: TaskId,
@@ -52,6 +52,13 @@ pub struct AttemptId {
     pub epoch: u32,
     /// Counts the attempts handed out in this epoch, so that no two ids are alike.
     pub serial: u64,
+}
+
+/// As a list, which is read back like a map. Ids are most of what agents and the coordinator say.
+impl Serialize for AttemptId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.run, self.task, self.number, self.epoch, self.serial).serialize(serializer)
+    }
 }
 
 /// Safe as the name of a file or a cgroup.

@@ -25,6 +25,9 @@ pub trait Reply {
 struct Link<R> {
     /// The exchange that waits for an answer, the stamp of its report, and when it must be answered.
     parked: Option<(R, Stamp, Time)>,
+    /// The exchange just before that, until the end of this batch. If the orders go back in it, the agent need not
+    /// start another, and a task costs one request in place of two.
+    overtaken: Option<R>,
     has_news: bool,
     acknowledged: Vec<AttemptId>,
     logs: Vec<LogRequest>,
@@ -32,7 +35,7 @@ struct Link<R> {
 
 impl<R> Default for Link<R> {
     fn default() -> Self {
-        Self { parked: None, has_news: false, acknowledged: Vec::new(), logs: Vec::new() }
+        Self { parked: None, overtaken: None, has_news: false, acknowledged: Vec::new(), logs: Vec::new() }
     }
 }
 
@@ -133,7 +136,7 @@ impl<R: Reply> Links<R> {
         self.next_deadline().into_iter().chain(scheduler.next_timer()).min()
     }
 
-    /// Keeps the exchange with the later report waiting, and answers the other with nothing.
+    /// Keeps the exchange with the later report waiting, and has the other answered.
     fn park(&mut self, now: Time, node: &NodeName, stamp: Stamp, reply: R, is_busy: bool) {
         let link = self.links.entry(node.clone()).or_default();
         let overtaken = match link.parked.take() {
@@ -146,7 +149,14 @@ impl<R: Reply> Links<R> {
                 earlier.as_ref().inspect(|(_, _, deadline)| _ = self.due.remove(&(*deadline, node.clone())));
                 self.due.insert((deadline, node.clone()));
                 link.parked = Some((reply, stamp, deadline));
-                earlier.map(|(reply, ..)| reply)
+                match earlier {
+                    Some((earlier, Stamp { epoch, sequence }, _))
+                        if (epoch, sequence.saturating_add(1)) == (stamp.epoch, stamp.sequence) =>
+                    {
+                        link.overtaken.replace(earlier)
+                    }
+                    earlier => earlier.map(|(reply, ..)| reply),
+                }
             }
         };
         // The least stamp of all, so that these orders change nothing.
@@ -174,12 +184,21 @@ impl<R: Reply> Links<R> {
             self.due.pop_first().into_iter().for_each(|(_, node)| self.wake(node));
         }
         for node in self.ready.drain(..) {
-            let Some(link) = self.links.get_mut(&node).filter(|link| link.has_news) else { continue };
-            let Some((reply, _, deadline)) = link.parked.take() else { continue };
+            let Some(link) = self.links.get_mut(&node) else { continue };
+            let overtaken = link.overtaken.take().filter(|reply| !reply.is_closed());
+            if !link.has_news {
+                overtaken.map(|reply| reply.send(Orders::default()));
+                continue;
+            }
+            let parked = || {
+                link.parked
+                    .take()
+                    .map(|(reply, _, deadline)| (reply, self.due.remove(&(deadline, node.clone()))).0)
+            };
+            let Some(reply) = overtaken.or_else(parked) else { continue };
             let (acknowledged, logs) =
                 (std::mem::take(&mut link.acknowledged), std::mem::take(&mut link.logs));
             link.has_news = !reply.send(Orders { acknowledged, logs, ..scheduler.orders(now, &node) });
-            self.due.remove(&(deadline, node));
         }
     }
 }

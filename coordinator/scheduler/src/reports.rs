@@ -87,7 +87,9 @@ impl Scheduler {
             for usage in running {
                 let Some(placed) = node.attempts.get_mut(&usage.attempt) else { continue };
                 let Usage { used, reserved, cap, heap, age, .. } = *usage;
-                placed.used = used;
+                if let Some(run) = self.runs.get_mut(&usage.attempt.run) {
+                    run.used = run.used - std::mem::replace(&mut placed.used, used) + used;
+                }
                 if used > Bytes::ZERO {
                     placed.record.curve.add(age, Point { used, reserved, cap, heap });
                 }

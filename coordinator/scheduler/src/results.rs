@@ -38,6 +38,7 @@ impl Scheduler {
             }
             Some(placed)
         })?;
+        run.used -= placed.used;
         run.tasks[attempt.task.index()].evidence = Evidence { batch: self.batch, witness };
         let (record, weight) = (&placed.record, self.cluster[index].weight_of(&placed.record.claim));
         let seconds = (self.now - record.shown.started_at).as_secs_f64()

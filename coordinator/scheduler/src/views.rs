@@ -44,8 +44,7 @@ impl Scheduler {
         let run = self.runs.get(&id)?;
         let mut summary = run.record.view();
         summary.reserved_bytes = run.pool.taken().memory;
-        summary.used_bytes =
-            run.running.values().map(|(node, attempt)| self.cluster[*node].attempts[attempt].used).sum();
+        summary.used_bytes = run.used;
         summary.finish_estimate = self.finish_estimate(run);
         summary.notices.extend(self.waiting_notices(run));
         Some(summary)

@@ -110,6 +110,8 @@ pub struct Run {
     pub tasks: Vec<TaskRun>,
     pub lanes: Vec<Lane>,
     pub running: BTreeMap<TaskId, (NodeIndex, AttemptId)>,
+    /// By those, as last reported.
+    pub used: Bytes,
     /// Its bounds, with cpus as they count on a node.
     pub pool: Pool,
     /// The nodes that hold room for one of its tasks.
@@ -184,6 +186,7 @@ impl Run {
             lanes: Vec::new(),
             lane_of: BTreeMap::new(),
             running: BTreeMap::new(),
+            used: Bytes::ZERO,
             holds: BTreeMap::new(),
             stages: None,
             turn: Turn::default(),
