@@ -19,6 +19,7 @@ use crate::attempt::{Enforcement, Outcome};
 use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
 use crate::link::Caller;
+use crate::spark::SparkUsage;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::{Listing, Listings, Policy};
@@ -319,6 +320,9 @@ pub struct Attempt {
     /// If it ran a JVM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<JvmUsage>,
+    /// Of a `spark` task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spark: Option<SparkUsage>,
     /// Of a `pipe`, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,

@@ -3,11 +3,13 @@
 pub mod api;
 pub mod attempt;
 pub mod curve;
+pub mod figure;
 pub mod history;
 pub mod ids;
 pub mod jvm;
 pub mod link;
 pub mod metrics;
+pub mod spark;
 pub mod stay;
 pub mod text;
 pub mod units;

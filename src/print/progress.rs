@@ -98,6 +98,10 @@ fn describe(change: &Change) -> String {
         Some(_) if state.has_ended() => {
             format!("{state:<10} {task} after {time}{}", because(change.reason.as_ref()))
         }
+        // Its peak is the driver's, which may not be what ran out.
+        Some(Outcome::OutOfMemory) if attempt.spark.is_some() => {
+            format!("{:<10} {task} with more memory{}", "retrying", because(attempt.reason.as_ref()))
+        }
         Some(Outcome::OutOfMemory) => {
             format!("{:<10} {task} with more memory: it ran out at {peak}", "retrying")
         }

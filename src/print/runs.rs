@@ -86,6 +86,8 @@ fn task_rows(task: &Task) -> impl Iterator<Item = [String; 8]> {
 fn task_row(task: &Task) -> [String; 8] {
     let last = task.attempts.last();
     let reason = task.reason.clone().filter(|_| task.state != TaskState::Failed);
+    let spilled = last.and_then(|attempt| attempt.spark?.spilled_bytes).filter(|size| size.0 > 0);
+    let reason = reason.or(spilled.map(|size| format!("spilled {size}")));
     [
         task.name.clone(),
         task.state.to_string(),

@@ -36,6 +36,7 @@ mod schema;
 mod scratch;
 mod sharing;
 mod sheets;
+mod spark;
 mod splitting;
 mod stages;
 mod store;
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
         scratch::trials,
         sharing::trials,
         sheets::trials,
+        spark::trials,
         splitting::trials,
         stages::trials,
         network::trials,

@@ -46,13 +46,17 @@ pub struct Jvms {
 }
 
 impl Jvms {
-    pub fn new(memory: Bytes) -> Self {
+    /// A Spark driver's heap follows from the reservation that it was ordered with, and any other from `memory`.
+    pub fn new(launch: &Launch, memory: Bytes) -> Self {
         Self {
             mark: format!("/tmp/highwater-{}.heap", Uuid::new_v4().simple()).into(),
             running: Vec::new(),
             search: Search::default(),
             searched_at: Bytes::ZERO,
-            tally: Tally::new(memory),
+            tally: match launch.wrap.spark {
+                Some(_) => Tally::for_driver(launch.reservation),
+                None => Tally::new(memory),
+            },
         }
     }
 
@@ -111,6 +115,8 @@ impl Jvms {
             jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters));
             self.tally.add_ended(&jvm.heap, now - jvm.found);
         }
+        // A driver's log repeats the errors of its executors, which the event log tells better.
+        let log = if result.spark.is_some_and(|findings| findings.ran_out) { "" } else { log };
         self.tally.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log);
     }
 }

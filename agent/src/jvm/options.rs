@@ -40,26 +40,3 @@ pub fn is_written_in(option: &str, launch: &Launch) -> bool {
     let arguments = launch.argv.iter().map(|argument| String::from_utf8_lossy(argument.as_bytes()));
     arguments.chain(launch.env.iter().map(|(_, value)| value.into())).any(|text| text.contains(option))
 }
-
-/// What the end of a log says of an `OutOfMemoryError`: whether a larger heap would have helped.
-pub fn wants_heap(log: &str) -> Option<bool> {
-    let (_, cause) = log.rsplit_once("java.lang.OutOfMemoryError: ")?;
-    let cause = cause.lines().next()?.to_lowercase();
-    // The limit on direct buffers is the size of the heap.
-    Some(["java heap space", "gc overhead", "direct buffer memory"].iter().any(|known| cause.contains(known)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_errors_that_a_larger_heap_mends_ask_for_one() {
-        let says = |cause| wants_heap(&format!("Exception java.lang.OutOfMemoryError: {cause}\n\tat Main"));
-        assert_eq!(says("Java heap space"), Some(true));
-        assert_eq!(says("Cannot reserve 9 bytes of direct buffer memory (limit: 8)"), Some(true));
-        assert_eq!(says("Requested array size exceeds VM limit"), Some(false));
-        assert_eq!(says("Metaspace"), Some(false));
-        assert_eq!(wants_heap("all is well"), None);
-    }
-}

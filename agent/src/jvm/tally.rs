@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use highwater_common::attempt::Outcome;
-use highwater_common::jvm::{JvmUsage, reservation_for, reservation_leaving};
+use highwater_common::jvm::{JvmUsage, reservation_for, reservation_leaving, wants_heap};
 use highwater_common::link::{AttemptResult, Launch};
+use highwater_common::spark;
 use highwater_common::units::Bytes;
 
 use super::counters::Counters;
@@ -44,6 +45,8 @@ impl Heap {
 pub struct Tally {
     /// What the attempt's JVMs were told that they have.
     pub memory: Bytes,
+    /// All that the attempt has, if it runs a Spark driver. That is given our heap by an option of its own.
+    with_driver: Option<Bytes>,
     /// Of the JVM with the most that is live.
     largest: Option<JvmUsage>,
     /// The option by which that one was given its heap, if it was.
@@ -62,8 +65,13 @@ impl Tally {
         Self { memory, ..Self::default() }
     }
 
+    pub fn for_driver(reservation: Bytes) -> Self {
+        Self { with_driver: Some(reservation), ..Self::new(spark::jvm_memory(reservation)) }
+    }
+
     pub fn is_ours(&self, heap: &Heap) -> bool {
-        options::own_limit(&heap.last.options).is_none() && options::is_ours(heap.last.max, self.memory)
+        (self.with_driver.is_some() || options::own_limit(&heap.last.options).is_none())
+            && options::is_ours(heap.last.max, self.memory)
     }
 
     /// `in_heap` is the part of the attempt's `need` that is the largest heap of ours, if one is running.
@@ -100,8 +108,10 @@ impl Tally {
     fn need(&self, peak: Bytes) -> Option<Bytes> {
         // A heap does not rise and fall between two samples, so a spike was something else.
         let spike = if peak > self.sampled.times(1.25) { peak } else { Bytes::ZERO };
-        let for_the_rest = reservation_leaving(self.beside).min(peak).max(self.apart).max(spike);
-        Some(reservation_for(self.enough?).max(for_the_rest))
+        let aside = self.with_driver.map_or(Bytes::ZERO, |_| spark::DRIVER_OVERHEAD);
+        let for_the_rest =
+            (reservation_leaving(self.beside - aside) + aside).min(peak).max(self.apart).max(spike);
+        Some((reservation_for(self.enough?) + aside).max(for_the_rest))
     }
 
     /// `marked`: a JVM has said that it threw an `OutOfMemoryError`. `log` is the end of the attempt's log.
@@ -112,7 +122,7 @@ impl Tally {
             return;
         }
         let has_failed = result.outcome == Outcome::Failed && result.jvm.is_some();
-        let (outcome, reason) = match (options::wants_heap(log), self.own_limit.as_deref()) {
+        let (outcome, reason) = match (wants_heap(log), self.own_limit.as_deref()) {
             (says, _) if !(marked || (has_failed && says == Some(true))) => {
                 return result.need = result.peak.filter(|_| !has_failed).and_then(|peak| self.need(peak));
             }
@@ -127,7 +137,7 @@ impl Tally {
             ),
             _ => {
                 // A loan does not enlarge a heap.
-                (result.cap, result.ran_out_of_heap) = (Some(self.memory), true);
+                (result.cap, result.ran_out_of_heap) = (self.with_driver.or(Some(self.memory)), true);
                 let size = result.jvm.map(|jvm| format!(" of {}", jvm.heap_max_bytes)).unwrap_or_default();
                 (Outcome::OutOfMemory, format!("ran out of its Java heap{size}"))
             }
@@ -162,5 +172,14 @@ mod tests {
         assert_eq!(need(50, 0), 236);
         assert_eq!(need(50, 900), 900);
         assert_eq!(need(1500, 0), 3500);
+    }
+
+    #[test]
+    fn the_heap_that_a_spark_driver_is_started_with_counts_as_learned() {
+        let (reservation, mut heap) = (Bytes::gib(2), Heap::default());
+        let max = spark::driver_heap(reservation);
+        heap.add(Counters { max, options: format!("-Xmx{}m", max.0 >> 20), ..Counters::default() });
+        assert!(Tally::for_driver(reservation).is_ours(&heap));
+        assert!(!Tally::new(spark::jvm_memory(reservation)).is_ours(&heap));
     }
 }

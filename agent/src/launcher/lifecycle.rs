@@ -17,9 +17,9 @@ use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
 use super::{Accepted, Launcher, checkpoint, reap, steps, tmpdir, watchdog};
 use crate::account::acting_as;
-use crate::jvm;
 use crate::ledger::StepId;
 use crate::protocol::Event;
+use crate::{jvm, wrapper};
 
 impl Launcher {
     pub(super) fn accept(&mut self, launch: Launch) {
@@ -147,6 +147,10 @@ impl Launcher {
         let scratch = self.scratches.get(&step.attempt.run);
         let had_company = scratch.is_some_and(|scratch| scratch.had_company(step, running.started));
         let mut result = running.result(entry.cap, had_company);
+        if let Some(tmpdir) = started.tmpdir.as_deref().filter(|_| running.launch.wrap.spark.is_some()) {
+            let read = || wrapper::spark::findings(tmpdir);
+            result.spark = acting_as(started.remains.account.as_ref(), read).unwrap_or_default();
+        }
         if let Some(jvms) =
             running.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST))
         {

@@ -66,8 +66,11 @@ impl Launcher {
             .map_err(NotStarted::node_trouble)?;
 
         let has_tmpdir = caller.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
-        let needs_tmpdir = !has_tmpdir || launch.wrap.sandbox.is_some();
+        let needs_tmpdir = !has_tmpdir || launch.wrap.sandbox.is_some() || launch.wrap.spark.is_some();
         let tmpdir = needs_tmpdir.then(|| self.make_tmpdir(launch, account.as_ref())).flatten();
+        if tmpdir.is_none() && launch.wrap.spark.is_some() {
+            return Err(NotStarted::node_trouble("no temporary folder could be made for Spark's event log"));
+        }
         let given = self.devices.assign(launch.attempt, &launch.resources, &self.settings.devices);
         // On a user's own machine, a task that declares no GPU keeps those of its caller.
         let devices = devices::variables(given, &self.settings.devices, !self.settings.attach);
@@ -117,7 +120,8 @@ impl Launcher {
 
     fn make_tmpdir(&mut self, launch: &Launch, account: Option<&Account>) -> Option<PathBuf> {
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
-        let inherited = environment::find(caller, "TMPDIR");
+        let own = launch.env.iter().rfind(|(name, _)| name == "TMPDIR").map(|(_, folder)| folder.as_ref());
+        let inherited = own.or_else(|| environment::find(caller, "TMPDIR"));
         match account {
             None => self.spares.take_or_create(inherited),
             Some(_) => acting_as(account, || tmpdir::create(inherited)).unwrap_or_default(),
@@ -156,7 +160,8 @@ impl Launcher {
         let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
-        let jvms = launch.jvm.then(|| Jvms::new(if is_shared { launch.reservation } else { sure_of }));
+        let jvms =
+            launch.jvm.then(|| Jvms::new(&launch, if is_shared { launch.reservation } else { sure_of }));
         let Common { account, workdir, tmpdir, scratch, secrets, devices, input_paths, output } = *common;
         let additions = environment::Additions {
             node: &self.settings.node,

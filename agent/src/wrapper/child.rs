@@ -17,20 +17,24 @@ pub fn replace_with(mut command: Command) -> Failure {
     not_started(&command, &error)
 }
 
-/// Runs the command to its end, with what the feeder has on its stdin.
+/// Starts the command, and gives its process id.
 ///
 /// The launcher signals every process of an attempt. So the wrapper passes no signal on, and from here on
 /// takes none, which leaves the command all of its grace.
+pub fn spawn(mut command: Command) -> Result<u32, Failure> {
+    _ = SigSet::all().thread_block();
+    // SAFETY: the closure makes one system call, and there is no other thread yet.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    command.spawn().map(|child| child.id()).map_err(|error| not_started(&command, &error))
+}
+
+/// Runs the command to its end, with what the feeder has on its stdin.
 pub fn supervise(mut command: Command, feeder: Option<Feeder>) -> Result<ExitStatus, Failure> {
     let pipe = feeder.is_some().then(io::pipe).transpose().map_err(cannot("make", "a pipe"))?;
     let (reader, writer) = pipe.unzip();
     reader.into_iter().for_each(|reader| _ = command.stdin(reader));
-    _ = SigSet::all().thread_block();
-    // SAFETY: the closure makes one system call, and there is no other thread yet.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-    let child = command.spawn().map_err(|error| not_started(&command, &error))?;
-    // It holds the pipe's other end, which would hide that the command has stopped reading.
-    drop(command);
+    // This also closes our copy of the pipe's other end, which would hide that the command has stopped reading.
+    let child = spawn(command)?;
 
     // The thread is never joined: something that the command leaves behind may hold the pipe, and not read it.
     let (complain, complaints) = mpsc::channel();
@@ -39,24 +43,24 @@ pub fn supervise(mut command: Command, feeder: Option<Feeder>) -> Result<ExitSta
         let feed = move || feeder.pour_into(&writer).map_err(|failure| complain.send(failure));
         thread::Builder::new().spawn(feed).map_err(cannot("start", "a thread"))?;
     }
-    let status = wait_for(child.id()).map_err(cannot("wait for", "the command"))?;
+    let status = wait_for(child)?;
     complaints.try_recv().map_or(Ok(status), Err)
 }
 
 /// Reaps others too: where there is no cgroup, the orphans of an attempt fall to its leader.
-fn wait_for(child: u32) -> io::Result<ExitStatus> {
+pub fn wait_for(child: u32) -> Result<ExitStatus, Failure> {
     loop {
         let mut status = 0;
         // SAFETY: the call writes only to `status`.
         match unsafe { libc::wait(&mut status) } {
-            ..0 => return Err(io::Error::last_os_error()),
+            ..0 => return Err(cannot("wait for", "the command")(io::Error::last_os_error())),
             reaped if reaped.cast_unsigned() == child => return Ok(ExitStatus::from_raw(status)),
             _ => {}
         }
     }
 }
 
-/// Whether a TERM has come since [`supervise`] began.
+/// Whether a TERM has come since [`spawn`].
 pub fn was_told_to_end() -> bool {
     // SAFETY: all zeros is an empty set, and the calls touch only that set.
     unsafe {

@@ -10,6 +10,7 @@ mod container;
 mod cuts;
 mod feed;
 mod sandbox;
+pub(crate) mod spark;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -22,6 +23,7 @@ use highwater_common::link::Wrap;
 use highwater_common::text::OsText;
 
 use self::feed::Feeder;
+use self::spark::Submission;
 
 /// The first argument of the binary in this mode.
 pub const WRAPPER: &str = "wrapper";
@@ -72,6 +74,9 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let stand_in = stand_in.transpose()?;
     // All that can be refused comes before the output is emptied.
     let feeder = wrap.stdin.as_ref().map(Feeder::open).transpose()?;
+    let submission = wrap.spark.as_ref().map(|watch| Submission::prepare(watch, &workdir)).transpose()?;
+    let submitted = submission.as_ref().map(|submission| submission.argv(argv));
+    let argv = submitted.as_deref().unwrap_or(argv);
     let command = match (argv, &wrap.container) {
         ([], _) => None,
         (_, Some(container)) => Some(container::command(container, &workdir, stand_in.as_deref(), argv)?),
@@ -91,10 +96,11 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
         (Some(mut command), _, stdout) => {
             command.envs(stand_in.iter().map(|folder| ("PWD", folder)));
             stdout.into_iter().for_each(|file| _ = command.stdout(file));
-            if feeder.is_none() && to_check.is_none() {
-                return Err(child::replace_with(command));
-            }
-            let status = child::supervise(command, feeder.clone())?;
+            let status = match &submission {
+                Some(submission) => submission.supervise(command)?,
+                None if feeder.is_none() && to_check.is_none() => return Err(child::replace_with(command)),
+                None => child::supervise(command, feeder.clone())?,
+            };
             // An attempt that was told to end does not count, and the next one needs the parts.
             if !status.success() || child::was_told_to_end() {
                 return Ok(child::end_as(status));

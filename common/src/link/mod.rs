@@ -18,6 +18,7 @@ use uuid::Uuid;
 use crate::attempt::Outcome;
 use crate::ids::{AttemptId, RunId, TaskId};
 use crate::jvm::JvmUsage;
+use crate::spark::Findings;
 use crate::text::OsText;
 use crate::units::{Bytes, duration};
 use crate::workflow::{Checkpoint, Input, Listing, Secret, Source};
@@ -70,6 +71,9 @@ pub struct AttemptResult {
     pub need: Option<Bytes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<JvmUsage>,
+    /// For a `spark` task that got as far as an event log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spark: Option<Findings>,
     /// What it ran out of was a JVM's heap, and not its cap.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ran_out_of_heap: bool,
@@ -121,6 +125,7 @@ impl AttemptResult {
             peak: None,
             need: None,
             jvm: None,
+            spark: None,
             ran_out_of_heap: false,
             cap: None,
             duration: Duration::ZERO,

@@ -2,9 +2,11 @@
 //!
 //! Paths are relative to the task's working directory.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::units::Bytes;
+use crate::units::{Bytes, duration};
 use crate::workflow::{Container, Cut};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,8 @@ pub struct Wrap {
     pub sandbox: Option<Sandbox>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spark: Option<SparkWatch>,
 }
 
 impl Wrap {
@@ -62,4 +66,14 @@ pub struct Sample {
     /// How much of each, in millionths. It is rounded up to the next cut.
     pub millionths: u32,
     pub by: Cut,
+}
+
+/// The command is `spark-submit`, whose event log is to be followed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SparkWatch {
+    /// How long a job may go without any executor before the application is ended.
+    #[serde(with = "duration::seconds")]
+    pub wait: Duration,
+    /// A folder that gets a copy of the log.
+    pub keep_in: Option<String>,
 }

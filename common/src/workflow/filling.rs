@@ -22,6 +22,7 @@ impl Settings {
                 }
             }
             Some(Command::Pipe(steps)) => steps.iter_mut().for_each(|step| step.for_each_text(visit)),
+            Some(Command::Spark(spark)) => spark.texts_mut().for_each(|text| visit(text, false)),
             Some(Command::Shell(_)) | None => {}
         }
         for input in self.inputs.iter_mut().flatten() {
@@ -105,6 +106,9 @@ impl Settings {
         if let Some(kind) = self.kind.as_deref().filter(|kind| !has_holes(kind)) {
             check_label(kind).map_err(|error| format!("its `kind`: {error}"))?;
         }
+        if let Some(Command::Spark(spark)) = &self.run {
+            spark.check()?;
+        }
         for (name, text) in std::mem::take(&mut self.late) {
             match name.as_str() {
                 _ if has_holes(&text) => _ = self.late.insert(name, text),
@@ -121,6 +125,9 @@ impl Settings {
 
     /// Takes from `defaults` each key that it does not have.
     pub(super) fn inherit(&mut self, defaults: &Self) {
+        if let (Some(Command::Spark(own)), Some(Command::Spark(theirs))) = (&mut self.run, &defaults.run) {
+            own.inherit(theirs);
+        }
         macro_rules! keys {
             ($($key:ident),*; $($map:ident),*) => {
                 let Self { $($key,)* $($map,)* } = defaults;

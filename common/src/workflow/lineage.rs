@@ -213,6 +213,7 @@ impl<'a> TaskView<'a> {
             stdin: stdin.cloned(),
             sandbox: self.is_sandboxed().then(sandbox),
             container: self.container().cloned(),
+            spark: self.spark().map(|spark| spark.watch()),
         }
     }
 

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::checkpoint::Checkpointing;
 use super::patterns::{Member, Patterns};
+use super::spark::Spark;
 use super::view::TaskView;
 use crate::history::{Features, Kind};
 use crate::ids::{NodeName, TaskId};
@@ -55,12 +56,13 @@ impl Workflow {
         self.tasks.iter().flat_map(Task::all_settings).chain([&self.defaults])
     }
 
-    /// How the names start of the kinds that its steps, and members that it is yet to have, may be of.
+    /// How the names start of the kinds that its steps and executors, and members that it is yet to have, may be of.
     pub fn kind_prefixes(&self, owner: &str) -> BTreeSet<Kind> {
+        let has_parts =
+            |settings: &Settings| matches!(settings.run, Some(Command::Pipe(_) | Command::Spark(_)));
         let has_more =
-            |task: &Task| task.patterns.is_some() || matches!(task.settings.run, Some(Command::Pipe(_)));
-        let has_pipes = matches!(self.defaults.run, Some(Command::Pipe(_)));
-        let mut open = self.tasks.iter().filter(|task| has_pipes || has_more(task)).peekable();
+            |task: &&Task| task.patterns.is_some() || has_parts(&task.settings) || has_parts(&self.defaults);
+        let mut open = self.tasks.iter().filter(has_more).peekable();
         let own = open.peek().map(|_| Kind { owner: Some(owner.into()), name: format!("{}/", self.name) });
         let settings = open.flat_map(Task::all_settings).chain(own.as_ref().map(|_| &self.defaults));
         let named = settings.filter_map(|settings| settings.kind.as_deref());
@@ -175,6 +177,15 @@ pub enum Command {
     Argv(Vec<OsText>),
     /// Each step has a `run` that is no pipe.
     Pipe(Vec<Settings>),
+    /// It is merged with that of `defaults`.
+    Spark(Box<Spark>),
+}
+
+impl Command {
+    /// A `spark` block need not name its application if another that it is merged with does.
+    pub(super) fn is_complete(&self) -> bool {
+        !matches!(self, Self::Spark(spark) if !spark.has_app())
+    }
 }
 
 /// A file or folder that a task reads, or all those that match a pattern.

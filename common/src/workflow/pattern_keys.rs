@@ -22,8 +22,8 @@ pub(super) fn given<'a>(entries: &[Entry<'a>], name: &str) -> Option<Value<'a>> 
 /// Refuses keys that make no sense together, or alone.
 pub(super) fn check_company(entries: &[Entry<'_>]) -> Result<(), Fault> {
     const APART: [(&str, &[&str]); 3] = [
-        ("use", &["run", "pipe", "split", "tune", "sample", "kind", "shell"]),
-        ("split", &["tune", "sample", "outputs"]),
+        ("use", &["run", "pipe", "spark", "split", "tune", "sample", "kind", "shell"]),
+        ("split", &["tune", "sample", "outputs", "spark"]),
         ("sample", &["tune", "pipe"]),
     ];
     for (one, others) in

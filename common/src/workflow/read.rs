@@ -8,6 +8,7 @@ use super::error::{Fault, Faults, WorkflowError};
 use super::files::RunDirectory;
 use super::graph::Linker;
 use super::limits::MAX_TASKS;
+use super::model::Command;
 use super::model::{PRIORITIES, Settings, Workflow};
 use super::names::{check_label, into_label};
 use super::params::{Params, Scope};
@@ -95,7 +96,9 @@ fn read_workflow(
         (workflow.defaults, defaults) = reader.read(Owner::Defaults, &entries.unwrap_or_default(), faults);
     }
     // Faulty defaults may have been meant to give the command.
-    let needs_run = workflow.defaults.run.is_none() && is_sound && faults.count() == known_faults;
+    let needs_run = !workflow.defaults.run.as_ref().is_some_and(Command::is_complete)
+        && is_sound
+        && faults.count() == known_faults;
     let reader = SettingsReader { scope, defaults: &workflow.defaults };
     let written;
     (workflow.tasks, written) = TasksReader::new(&sections.tasks, &reader, library).read(needs_run, faults);

@@ -8,14 +8,14 @@ use super::files::check_path;
 use super::filling::feature;
 use super::holes::{self, has_holes};
 use super::limits::{MAX_FEATURES, MAX_STEPS};
-use super::model::{Command, Contained, Container, Input, Memory, Root, Secret, Settings, When};
+use super::model::{Command, Contained, Container, Input, Root, Secret, Settings, When};
 use super::names::{check_label, check_name, check_variable};
 use super::params::Scope;
 use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::Bytes;
 
-pub const TASK_KEYS: [&str; 35] = [
+pub const TASK_KEYS: [&str; 36] = [
     "run",
     "after",
     "inputs",
@@ -39,6 +39,7 @@ pub const TASK_KEYS: [&str; 35] = [
     "shell",
     "workdir",
     "pipe",
+    "spark",
     "container",
     "scratch",
     "checkpoint",
@@ -53,7 +54,7 @@ pub const TASK_KEYS: [&str; 35] = [
     "sample",
 ];
 /// The last of those, which `pattern_keys` reads, and which `defaults` cannot have.
-const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(28).1;
+const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(TASK_KEYS.len() - 7).1;
 const STEP_KEYS: [&str; 7] = ["run", "shell", "memory", "cpus", "kind", "features", "env"];
 
 /// Shells that take their text after `-c`, whatever other options they are given.
@@ -126,11 +127,12 @@ impl SettingsReader<'_> {
     ) -> Result<(), Fault> {
         let value = entry.value;
         match entry.name {
-            "run" | "pipe" if settings.run.is_some() => {
-                return Err(entry.key.fault("a task has either `run` or `pipe`. Keep one"));
+            "run" | "pipe" | "spark" if settings.run.is_some() => {
+                return Err(entry.key.fault("a task has either `run`, `pipe` or `spark`. Keep one"));
             }
             "run" => settings.run = Some(self.command(value)?),
             "pipe" => settings.run = Some(self.pipe(value)?),
+            "spark" => settings.run = Some(Command::Spark(Box::new(self.spark(value)?))),
             "container" => settings.container = Some(Box::new(Contained { within: self.container(value)? })),
             "scratch" if value.is_off() => settings.scratch = Some(Bytes::ZERO),
             "scratch" => settings.scratch = Some(value.memory()?),
@@ -143,7 +145,7 @@ impl SettingsReader<'_> {
                     (Some(self.paths(value)?.into_iter().map(input).collect()), Some(value))
             }
             "outputs" => (settings.outputs, ties.outputs) = (Some(self.paths(value)?), Some(value)),
-            "memory" => settings.memory = Some(memory(value)?),
+            "memory" => settings.memory = Some(value.sizing()?),
             "cpus" => match self.scope.fill(value, "a number of cpus")? {
                 text if has_holes(&text) => _ = settings.late.insert(String::new(), text),
                 text => settings.cpus = Some(text.parse().map_err(|error| value.fault(error))?),
@@ -202,15 +204,20 @@ impl SettingsReader<'_> {
         Ok(Command::Shell(text))
     }
 
-    /// A program and its arguments. Dropping a null would shift the rest, so it stays as written.
-    fn words(&self, list: Value<'_>) -> Result<Vec<String>, Fault> {
+    /// Dropping a null would shift the rest, so it stays as written.
+    pub fn arguments(&self, list: Value<'_>) -> Result<Vec<String>, Fault> {
         let word = |item: Value<'_>| {
             if item.is_null() && item.scalar() == Some("") {
                 return Err(list.fault("an item is missing. Write \"\" for an empty argument"));
             }
             self.scope.fill(item, "an argument (in quotes, if it holds `: ` or brackets)")
         };
-        let words = list.items().map(word).collect::<Result<Vec<_>, _>>()?;
+        list.items().map(word).collect()
+    }
+
+    /// A program and its arguments.
+    fn words(&self, list: Value<'_>) -> Result<Vec<String>, Fault> {
+        let words = self.arguments(list)?;
         if words.first().is_none_or(|program| program.trim().is_empty()) {
             return Err(list.fault("the command is empty. Start the list with a program"));
         }
@@ -369,33 +376,4 @@ fn input(path: String) -> Input {
 
 fn nodes(list: Value<'_>) -> Result<Box<[NodeName]>, Fault> {
     list.given_items().map(|item| item.name(check_name).map(NodeName::from)).collect()
-}
-
-fn memory(value: Value<'_>) -> Result<Memory, Fault> {
-    let is_auto =
-        |value: Value<'_>| value.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case("auto"));
-    if is_auto(value) {
-        return Ok(Memory::AUTO);
-    }
-    if value.scalar().is_some() {
-        return value.memory().map(Memory::Fixed);
-    }
-    let (mut start, mut max) = (None, None);
-    for entry in value.entries("a size, `auto` or { start: SIZE, max: SIZE }")? {
-        let size = match entry.name {
-            "start" => &mut start,
-            "max" => &mut max,
-            _ => return Err(entry.unknown(&["start", "max"])),
-        };
-        if !is_auto(entry.value) {
-            *size = entry.value.if_given(Value::memory)?;
-        }
-    }
-    match (start, max) {
-        (Some(start), Some(max)) if start > max => {
-            Err(value
-                .fault(format!("`start` ({start}) is above `max` ({max}). Lower `start`, or raise `max`")))
-        }
-        _ => Ok(Memory::Learned { start, max }),
-    }
 }

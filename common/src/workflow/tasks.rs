@@ -11,7 +11,7 @@ use super::graph::Written;
 use super::holes;
 use super::likely::outputs_within;
 use super::limits::MAX_CHAIN;
-use super::model::{Settings, Task};
+use super::model::{Command, Settings, Task};
 use super::names::check_task;
 use super::params::{Fields, Name, Scope};
 use super::pattern_keys::{check_company, given};
@@ -51,9 +51,16 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
             let keys = faults.keep(keys.map_err(|fault| fault.within(owner))).unwrap_or_default();
             let read = self.task(position, &keys, faults).map_err(|fault| fault.within(owner));
             let (task, ties) = faults.keep(read).unwrap_or_default();
-            let has_work = task.settings.run.is_some() || given(&keys, "use").is_some();
-            if needs_run && !has_work && faults.count() == known_faults {
-                faults.push(key.fault(format!("task `{name}` has no command. Give it one in `run`")));
+            let lack = match (&task.settings.run, &self.plain.defaults.run) {
+                (None, _) if needs_run && given(&keys, "use").is_none() => {
+                    Some("command. Give it one in `run`")
+                }
+                (Some(own), None | Some(Command::Spark(_))) if own.is_complete() || !needs_run => None,
+                (Some(own), _) if !own.is_complete() => Some("application. Name a jar or a script in `app`"),
+                _ => None,
+            };
+            if let Some(lack) = lack.filter(|_| faults.count() == known_faults) {
+                faults.push(key.fault(format!("task `{name}` has no {lack}")));
             }
             tasks.push(Task { name: name.into(), ..task });
             written.push(Written { key, ties });

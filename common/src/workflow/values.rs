@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::document::{Entry, Value};
 use super::error::{Fault, nearest};
+use super::model::Memory;
 use super::names::{NameError, check_name};
 use crate::units::{Bytes, Cpus, duration};
 
 /// What other tools call our keys, where the spelling is too far off to be guessed.
-const SYNONYMS: [(&str, &[&str]); 9] = [
+const SYNONYMS: [(&str, &[&str]); 11] = [
     ("run", &["command", "cmd", "script"]),
     ("after", &["needs", "depends", "depends_on", "dependencies", "deps", "requires", "parents"]),
     ("memory", &["mem", "ram"]),
@@ -19,6 +20,8 @@ const SYNONYMS: [(&str, &[&str]); 9] = [
     ("tasks", &["jobs", "steps", "rules"]),
     ("foreach", &["matrix", "scatter", "with_items", "loop"]),
     ("csv", &["tsv", "sheet", "table"]),
+    ("app", &["application", "jar", "script", "main"]),
+    ("executors", &["num_executors", "num-executors", "instances"]),
     ("container", &["image", "singularity", "apptainer"]),
 ];
 
@@ -47,6 +50,34 @@ impl<'a> Value<'a> {
         match self.parsed("a size, such as 2GiB", str::parse)? {
             Bytes::ZERO => Err(self.fault("nothing can run in zero memory. Write a size like 512MiB")),
             size => Ok(size),
+        }
+    }
+
+    /// A fixed size, or the bounds of one that is learned.
+    pub fn sizing(self) -> Result<Memory, Fault> {
+        let is_auto =
+            |value: Value<'_>| value.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case("auto"));
+        if is_auto(self) {
+            return Ok(Memory::AUTO);
+        }
+        if self.scalar().is_some() {
+            return self.memory().map(Memory::Fixed);
+        }
+        let (mut start, mut max) = (None, None);
+        for entry in self.entries("a size, `auto` or { start: SIZE, max: SIZE }")? {
+            let size = match entry.name {
+                "start" => &mut start,
+                "max" => &mut max,
+                _ => return Err(entry.unknown(&["start", "max"])),
+            };
+            if !is_auto(entry.value) {
+                *size = entry.value.if_given(Value::memory)?;
+            }
+        }
+        match (start, max) {
+            (Some(start), Some(max)) if start > max => Err(self
+                .fault(format!("`start` ({start}) is above `max` ({max}). Lower `start`, or raise `max`"))),
+            _ => Ok(Memory::Learned { start, max }),
         }
     }
 

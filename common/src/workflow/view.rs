@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::checkpoint::Checkpoint;
 use super::model::{Command, Container, Input, Memory, Secret, Settings, Task, When, Workflow};
 use super::patterns::Role;
+use super::spark::Spark;
 use crate::history::{Features, Kind};
 use crate::ids::{NodeName, TaskId};
 use crate::units::{Bytes, Cpus};
@@ -39,9 +40,13 @@ impl<'a> TaskView<'a> {
 
     /// For keys that mean nothing to the tasks of another file.
     pub(super) fn local<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
+        self.local_layers().find_map(key)
+    }
+
+    fn local_layers(self) -> impl Iterator<Item = &'a Settings> {
         let used = self.lineage().position(|task| task.role() == Some(&Role::Used));
         let layers = used.map_or(usize::MAX, |used| used + 1 + usize::from(self.step.is_some()));
-        self.layers().take(layers).find_map(key)
+        self.layers().take(layers)
     }
 
     fn merged<T: Clone + 'a>(
@@ -80,6 +85,18 @@ impl<'a> TaskView<'a> {
     /// Only a `use` lacks one.
     pub fn command(self) -> Option<&'a Command> {
         self.local(|settings| settings.run.as_ref())
+    }
+
+    /// Its `spark` block, over that of `defaults`.
+    pub fn spark(self) -> Option<Spark> {
+        let Command::Spark(own) = self.command()? else { return None };
+        let mut spark = Spark::clone(own);
+        for settings in self.local_layers() {
+            if let Some(Command::Spark(defaults)) = &settings.run {
+                spark.inherit(defaults);
+            }
+        }
+        Some(spark)
     }
 
     /// Those of its `pipe`, if it has one.

@@ -10,6 +10,7 @@ mod params;
 mod patterns;
 mod schema;
 mod single;
+mod spark;
 mod syntax;
 
 use highwater_common::api::WorkflowText;

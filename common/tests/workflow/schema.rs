@@ -32,6 +32,7 @@ fn the_schema_has_the_inner_keys_that_the_parser_lists_for_an_unknown_one() {
         ("secrets: { A: { ? } }", &["task/properties/secrets/additionalProperties"]),
         ("split: { ? }", &["task/properties/split"]),
         ("pipe: [{ ? }]", &["step"]),
+        ("spark: { ? }", &["spark"]),
         ("container: { ? }", &["task/properties/container"]),
         ("sample: { ? }", &["task/properties/sample/anyOf/1"]),
         ("foreach: { ? }", &["source", "foreach/anyOf/1"]),

@@ -1,12 +1,9 @@
-//! What the JSON formats share: one object on each line, and numbers that may have been saved as text.
+//! What the JSON formats share: one object on each line.
 
-use std::fmt;
 use std::io::{BufRead, BufReader};
 
-use serde::de::{self, DeserializeOwned, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::de::DeserializeOwned;
 
-use crate::cell::is_missing;
 use crate::error::Fault;
 use crate::limits::MAX_JSON_LINE_BYTES;
 use crate::table::IsCutShort;
@@ -47,53 +44,5 @@ pub fn cause(error: &serde_json::Error) -> String {
         serde_json::error::Category::Io => cause,
         serde_json::error::Category::Eof => "the JSON stops before its end. Import the whole file".into(),
         _ => format!("the JSON cannot be read at column {}: {cause}", error.column()),
-    }
-}
-
-/// A figure of zero or more. Null, absent and negative ones are unknown.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Figure(pub Option<f64>);
-
-impl Figure {
-    pub fn or_zero(self) -> f64 {
-        self.0.unwrap_or_default()
-    }
-}
-
-impl<'de> Deserialize<'de> for Figure {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self(None))
-    }
-}
-
-impl Visitor<'_> for Figure {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a number")
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
-        Ok(Self(Some(value).filter(|value| value.is_finite() && *value >= 0.0)))
-    }
-
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self, E> {
-        self.visit_f64(value as f64)
-    }
-
-    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Self, E> {
-        self.visit_f64(value as f64)
-    }
-
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        match text.trim().parse() {
-            Ok(value) => self.visit_f64(value),
-            Err(_) if is_missing(text.trim()) => Ok(self),
-            Err(_) => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
-        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::BufReader;
 
 use highwater_common::attempt::Outcome;
+use highwater_common::figure::Figure;
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, Time, duration};
 use serde::Deserialize;
@@ -13,7 +14,7 @@ use crate::Fingerprint;
 use crate::cell::{self, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::{Fault, excerpt};
-use crate::json::{self, Figure};
+use crate::json;
 use crate::limits::MAX_WFFORMAT_BYTES;
 use crate::text::Text;
 

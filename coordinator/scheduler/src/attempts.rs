@@ -17,7 +17,7 @@ use crate::node::{Claim, Delivery, Node, Placed};
 use crate::records::{AttemptRecord, Record};
 use crate::run::{Phase, Run};
 use crate::sizing::{Need, UNKNOWN_DURATION};
-use crate::{Scheduler, Timer};
+use crate::{Scheduler, Timer, spark};
 
 const MOST_NOTICES: usize = 5;
 
@@ -51,7 +51,10 @@ impl Scheduler {
                 need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * self.cluster[node].pace));
             let paced = if self.cluster.is_even() { need.duration } else { paced };
             need.duration = run.subject(task).duration_on(name, others, &mut self.predictor).or(paced);
-            let record = new_record(attempt, run, &self.cluster[node], need, now);
+            let tries = run.task(task).record.executors;
+            let spark = spark::size(run.subject(task), tries, need.reservation, &mut self.predictor);
+            let mut record = new_record(attempt, run, &self.cluster[node], need, now);
+            record.shown.spark = spark;
             let delivery = if opens_scratch || self.must_withhold(&self.runs[&id], task, node, record.cap) {
                 self.defer(node, attempt, Delivery::Unconfirmed);
                 Delivery::Withheld
@@ -194,6 +197,7 @@ pub(crate) fn new_record(
         peak_bytes: None,
         cpu_time_s: None,
         jvm: None,
+        spark: None,
         steps: need
             .steps
             .iter()

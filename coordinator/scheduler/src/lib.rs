@@ -39,6 +39,7 @@ mod run;
 mod scratch;
 mod sharing;
 mod sizing;
+mod spark;
 mod stages;
 mod verdict;
 mod views;

@@ -10,6 +10,7 @@ use crate::Scheduler;
 use crate::node::Delivery;
 use crate::records::AttemptRecord;
 use crate::run::Run;
+use crate::spark;
 
 /// Without `--norc`, bash reads start-up files whenever its environment looks like that of an ssh command.
 const DEFAULT_SHELL: [&str; 5] = ["bash", "--norc", "-euo", "pipefail", "-c"];
@@ -54,11 +55,11 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
     let params = run.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
     let steps =
         task.steps().zip(&attempt.steps).zip(&attempt.shown.steps).map(|((step, (cap, threads)), shown)| {
-            let (argv, passes_inputs) = argv(step);
+            let (argv, passes_inputs) = argv(step, attempt);
             let (env, reservation) = (step.step_env().collect(), shown.reserved_bytes);
             Step { argv, passes_inputs, env, reservation, cap: *cap, threads: *threads }
         });
-    let (argv, passes_inputs) = argv(task);
+    let (argv, passes_inputs) = argv(task, attempt);
     Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
@@ -90,7 +91,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
 
 /// With whether the node is to add the inputs. Bash takes no arrays from the environment, so it has those from its
 /// arguments, and the outputs from single quotes, inside which only a quote itself has meaning.
-fn argv(task: TaskView) -> (Vec<OsText>, bool) {
+fn argv(task: TaskView, attempt: &AttemptRecord) -> (Vec<OsText>, bool) {
     match (task.command(), task.shell()) {
         (Some(Command::Argv(argv)), _) => (argv.clone(), false),
         (Some(Command::Shell(text)), Some(shell)) => {
@@ -111,6 +112,7 @@ fn argv(task: TaskView) -> (Vec<OsText>, bool) {
             (words.map(OsText::from).collect(), passes_inputs)
         }
         (Some(Command::Pipe(_)), _) => (Vec::new(), false),
+        (Some(Command::Spark(_)), _) => (spark::argv(task, attempt), false),
         (None, _) => (vec!["false".into()], false),
     }
 }

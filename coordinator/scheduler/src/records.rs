@@ -177,6 +177,8 @@ pub struct TaskRecord {
     /// As `exceeded`, for each step of a `pipe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps_exceeded: Vec<Option<Bytes>>,
+    #[serde(default, skip_serializing_if = "ExecutorTries::is_empty")]
+    pub executors: ExecutorTries,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Box<Proof>>,
     /// Under `resume`.
@@ -185,6 +187,21 @@ pub struct TaskRecord {
     /// For a group: what its members take over of its [`Upstream`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
+}
+
+/// What the attempts at a `spark` task have shown of its executors' size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExecutorTries {
+    /// The largest heap that one ran out of.
+    pub exceeded: Option<Bytes>,
+    /// The smallest that no worker granted.
+    pub refused: Option<Bytes>,
+}
+
+impl ExecutorTries {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The parent of a task whose result is the newest, and the time of that.
@@ -222,6 +239,7 @@ impl TaskRecord {
             not_before: None,
             stale_outputs: BTreeSet::new(),
             steps_exceeded: Vec::new(),
+            executors: ExecutorTries::default(),
             proof: None,
             runs_because: None,
             upstream: None,
@@ -233,6 +251,7 @@ impl TaskRecord {
         let Self { attempts, seconds_done, exceeded, stale_outputs, steps_exceeded, upstream, .. } =
             self.clone();
         Self {
+            executors: ExecutorTries { refused: None, ..self.executors },
             attempts,
             seconds_done,
             exceeded,

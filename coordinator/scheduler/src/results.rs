@@ -16,7 +16,7 @@ use crate::pipes;
 use crate::records::{AttemptRecord, Proof, Record, Stop};
 use crate::sizing::UNKNOWN_DURATION;
 use crate::verdict::{self, Verdict};
-use crate::{Scheduler, Timer};
+use crate::{Scheduler, Timer, spark};
 
 impl Scheduler {
     /// Takes an attempt off its node's books, with its claim if it was the last in that.
@@ -99,8 +99,9 @@ impl Scheduler {
         if let Some(cause) = displaced {
             result.reason = Some(cause.reason().into());
         }
-        complete(&mut record, &result, now);
         let view = workflow.task(task);
+        spark::interpret(view, &mut record, &mut result);
+        complete(&mut record, &result, now);
         result.input_size = result.input_size.map(|size| view.share_of(size));
         if view.checkpoint().is_some() {
             // Its attempts are parts of one piece of work, and it is the whole that is learned.
@@ -112,9 +113,9 @@ impl Scheduler {
         let is_sample = matches!(view.role(), Some(Role::Sample(_)));
         if self.learns {
             let whole = (!is_sample).then(|| (run.kind(task).clone(), observe(view, &record, &result)));
-            for (kind, observation) in
-                whole.into_iter().chain(observe_steps(view, &run.record.owner, &record, &result))
-            {
+            let whole =
+                whole.into_iter().flat_map(|whole| spark::observations(whole, view, &record, &result));
+            for (kind, observation) in whole.chain(observe_steps(view, &run.record.owner, &record, &result)) {
                 self.predictor.observe(&kind, &observation);
                 self.changes.records.push(Record::Observation(kind, Box::new(observation)));
             }
@@ -127,6 +128,7 @@ impl Scheduler {
         let verdict = match displaced.is_some() {
             true => verdict::requeue(run.record_mut(task), &result),
             false => pipes::judge(view, run.record_mut(task), &record, &result, ceiling)
+                .or_else(|| spark::judge(view, run.record_mut(task), &record, &result))
                 .unwrap_or_else(|| verdict::judge(view, run.record_mut(task), &record, &result, ceiling)),
         };
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);

@@ -26,13 +26,14 @@ fn words(command: Option<&Command>) -> Vec<&[u8]> {
     match command {
         Some(Command::Shell(text)) => vec![b"", text.as_bytes()],
         Some(Command::Argv(words)) => words.iter().map(|word| word.as_bytes()).collect(),
-        Some(Command::Pipe(_)) | None => Vec::new(),
+        Some(Command::Pipe(_) | Command::Spark(_)) | None => Vec::new(),
     }
 }
 
 fn recipe(workflow: &Workflow, task: TaskView) -> Recipe {
     let all = || [task].into_iter().chain(task.steps());
-    let commands: Vec<_> = all().map(|it| (words(it.command()), it.shell())).collect();
+    let commands: Vec<_> =
+        all().map(|it| (words(it.command()), it.shell(), it.spark().map(|it| it.recipe()))).collect();
     let split = if let Some(Pattern::Split(split)) = task.pattern() { Some(split) } else { None };
     let env: Vec<_> = all().map(TaskView::env).collect();
     // A param that the file names nowhere can only be meant for the programs that tasks start.

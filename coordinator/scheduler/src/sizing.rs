@@ -6,8 +6,9 @@ use highwater_common::api::Basis;
 use highwater_common::history::Kind;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Cap, LEARNED_FLOOR};
+use highwater_common::spark;
 use highwater_common::units::{Bytes, Cpus};
-use highwater_common::workflow::{Memory, TaskView};
+use highwater_common::workflow::{Command, Memory, TaskView};
 use highwater_predictor::{Predictor, Query};
 
 use crate::amount::Amount;
@@ -18,7 +19,7 @@ pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 
 /// Whatever is predicted, a task gets at least this many times the cap that it has outgrown, or what the
 /// first tasks of a new kind use.
-const LEAST_GROWTH: f64 = 1.25;
+pub const LEAST_GROWTH: f64 = 1.25;
 
 /// What a peak that was extrapolated from samples is raised by. The task can grow if that is not enough.
 const SAMPLE_MARGIN: f64 = 1.05;
@@ -188,6 +189,10 @@ impl Subject<'_> {
                         start.unwrap_or_else(|| fair_share(cpus, limits).min(largest)).max(doubled)
                     });
                 let wanted = wanted.max(self.exceeded.unwrap_or_default().max(self.seen).times(LEAST_GROWTH));
+                let wanted = match self.task.command() {
+                    Some(Command::Spark(_)) => wanted.max(spark::reservation_for(spark::SMALLEST_HEAP)),
+                    _ => wanted,
+                };
                 if wanted.min(max_or_any) > ceiling && self.exceeded.is_none() {
                     notice =
                         Some(format!("{name} may need {wanted}, and gets all that there is: {ceiling}."));

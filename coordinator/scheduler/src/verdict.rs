@@ -94,7 +94,7 @@ pub fn requeue(record: &mut TaskRecord, result: &AttemptResult) -> Verdict {
     Verdict::Again
 }
 
-fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {
+pub fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {
     record.failures += 1;
     if task.rerun() && record.failures <= task.retries() { Verdict::Retry } else { Verdict::Failed(reason) }
 }

@@ -22,4 +22,5 @@ mod rig;
 mod scale;
 mod sharing;
 mod simulation;
+mod spark;
 mod stages;

@@ -1,14 +1,12 @@
 //! Spark's event log. An application is one row, whose peak is that of its largest executor.
 
-mod event;
-
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
+use highwater_common::spark::event::{DRIVER, Event};
 use highwater_common::units::{Bytes, Time, duration};
 use serde_json::{Map, Value};
 
-use self::event::Event;
 use crate::cell::{self, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::Fault;
@@ -35,7 +33,7 @@ struct Application {
 pub fn read(text: Text, rows: &mut Collector) -> Result<(), Fault> {
     let mut application = Application::default();
     let is_cut_short = json::read_lines(text, |_, event: Event| {
-        let starts = matches!(event.name.as_str(), "SparkListenerLogStart" | "SparkListenerApplicationStart");
+        let starts = matches!(event.kind(), "LogStart" | "ApplicationStart");
         if starts && application.id.is_some() {
             std::mem::take(&mut application).finish(rows)?;
         }
@@ -54,7 +52,7 @@ pub fn read(text: Text, rows: &mut Collector) -> Result<(), Fault> {
 impl Application {
     fn on_event(&mut self, event: Event) {
         let (time, memory) = (event.timestamp.0.and_then(cell::from_epoch), event.memory.unwrap_or_default());
-        match event.name.strip_prefix("SparkListener").unwrap_or_default() {
+        match event.kind() {
             "ApplicationStart" => {
                 let id = event.app_id.or(time.map(String::from)).unwrap_or_default();
                 self.id = Some(format!("{id} {}", event.app_attempt.to_string().trim_matches('"')));
@@ -73,8 +71,8 @@ impl Application {
                 self.running_jobs = self.running_jobs.saturating_sub(1);
                 self.last_job_succeeded = event.job_result.map(|result| result.is_success());
             }
-            "StageExecutorMetrics" if event.executor != "driver" => self.peak = self.peak.max(memory.bytes()),
-            "TaskEnd" if event.task_end.is_some_and(|end| end.is_success()) => {
+            "StageExecutorMetrics" if event.executor() != DRIVER => self.peak = self.peak.max(memory.bytes()),
+            "TaskEnd" if event.task_end.as_ref().is_some_and(|end| end.is_success()) => {
                 let task = event.task.unwrap_or_default();
                 self.peak = self.peak.max(memory.bytes());
                 self.input += task.input.unwrap_or_default().bytes.or_zero();

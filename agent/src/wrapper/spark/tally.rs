@@ -1,0 +1,156 @@
+//! Works out from an application's events what its executors used, and whether that was enough. Pure.
+//!
+//! Spark keeps 300 MiB of a heap back, and makes a fraction of the rest a pool for caches and for tasks' sorts and
+//! joins. What the pool cannot hold is spilled.
+
+use std::collections::{HashMap, HashSet};
+
+use highwater_common::jvm::wants_heap;
+use highwater_common::spark::Findings;
+use highwater_common::spark::event::{Block, DRIVER, Event, Memory};
+use highwater_common::units::Bytes;
+
+const KEPT_BACK: Bytes = Bytes::mib(300);
+const DEFAULT_FRACTION: f64 = 0.6;
+/// Room above the pool's peak, which is sampled, and reached in steps of whole pages.
+const MARGIN: f64 = 1.25;
+/// A spill with less of the pool in use was not for want of it. Python's workers spill at a limit of their own.
+const PRESSED: f64 = 0.25;
+/// How a standalone worker reports an executor that exited for an `OutOfMemoryError`.
+const OUT_OF_MEMORY_EXIT: &str = "exited with code 52";
+
+#[derive(Debug, Default)]
+struct Executor {
+    /// Zero until it has been added, which a driver is only in local mode.
+    cores: f64,
+    pool: f64,
+    running: u32,
+    cached: f64,
+    /// The blocks that were meant for memory and went to disk, and their size there.
+    displaced: (HashSet<String>, f64),
+}
+
+/// What lasts as long as one `SparkContext`.
+#[derive(Debug, Default)]
+struct Context {
+    fraction: Option<f64>,
+    executors: HashMap<String, Executor>,
+    jobs: u32,
+    /// How the blocks start of the RDDs that are meant for the heap.
+    caches: HashSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    context: Option<Context>,
+    findings: Findings,
+    /// An `OutOfMemoryError` was of a sort that no heap mends.
+    is_past_help: bool,
+}
+
+impl Tally {
+    /// `None` until a log has begun.
+    pub fn findings(&self) -> Option<Findings> {
+        self.context
+            .as_ref()
+            .map(|_| Findings { ran_out: self.findings.ran_out && !self.is_past_help, ..self.findings })
+    }
+
+    /// Whether a job waits, and nothing is there to run it.
+    pub fn lacks_executors(&self) -> bool {
+        self.context.as_ref().is_some_and(|it| it.jobs > 0 && it.executors.values().all(|it| it.cores == 0.0))
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        let (context, id) = (self.context.get_or_insert_default(), event.executor());
+        match event.kind() {
+            "LogStart" => *context = Context::default(),
+            "EnvironmentUpdate" => {
+                let property = |name: &str| Some(event.properties.as_ref()?.get(name)?.as_str()?.trim());
+                context.fraction = property("spark.memory.fraction").and_then(|text| text.parse().ok());
+                self.findings.executor_memory =
+                    property("spark.executor.memory").and_then(|it| it.parse().ok());
+            }
+            "JobStart" => context.jobs += 1,
+            "JobEnd" => context.jobs = context.jobs.saturating_sub(1),
+            "StageSubmitted" => {
+                let rdds = event.stage.iter().flat_map(|stage| &stage.rdds);
+                let cached = rdds.filter(|rdd| rdd.level.in_memory == true && rdd.level.off_heap != true);
+                context.caches.extend(cached.map(|rdd| format!("rdd_{}", rdd.id)));
+            }
+            "BlockManagerAdded" => {
+                context.executors.entry(id.into()).or_default().pool = event.pool.or_zero()
+            }
+            "ExecutorAdded" => {
+                let cores = event.added.as_ref().map_or(1.0, |added| added.cores.or_zero().max(1.0));
+                context.executors.entry(id.into()).or_default().cores = cores;
+                self.findings.is_local |= id == DRIVER;
+            }
+            "ExecutorRemoved" => {
+                context.executors.remove(id);
+                self.findings.ran_out |=
+                    event.removed_for.as_ref().is_some_and(|it| it.ends_with(OUT_OF_MEMORY_EXIT));
+            }
+            "TaskStart" => context.executors.get_mut(id).into_iter().for_each(|it| it.running += 1),
+            "TaskEnd" => self.on_task_end(event),
+            "StageExecutorMetrics" if id != DRIVER || self.findings.is_local => {
+                self.on_peaks(id, event.memory.unwrap_or_default());
+            }
+            "BlockUpdated" => event.block.iter().for_each(|block| self.on_block(id, block)),
+            _ => {}
+        }
+    }
+
+    fn executor(&mut self, id: &str) -> Option<&mut Executor> {
+        self.context.as_mut()?.executors.get_mut(id)
+    }
+
+    /// Notes that an executor's pool should hold so much.
+    fn want(&mut self, pooled: f64) {
+        let fraction = self.context.as_ref().and_then(|context| context.fraction).filter(|it| *it > 0.0);
+        let heap = KEPT_BACK + Bytes::from_f64(pooled * MARGIN / fraction.unwrap_or(DEFAULT_FRACTION));
+        self.findings.heap_wanted = self.findings.heap_wanted.max(heap);
+    }
+
+    fn on_peaks(&mut self, id: &str, memory: Memory) {
+        self.findings.heap_peak = self.findings.heap_peak.max(Bytes::from_f64(memory.heap.or_zero()));
+        self.want(memory.pooled.or_zero());
+        self.executor(id).into_iter().for_each(|it| it.cached = it.cached.max(memory.cached.or_zero()));
+    }
+
+    fn on_task_end(&mut self, event: &Event) {
+        let (memory, task) = (event.memory.unwrap_or_default(), event.task.unwrap_or_default());
+        if let Some(trace) = event.task_end.as_ref().and_then(|end| end.trace.as_deref()) {
+            let says = wants_heap(trace);
+            self.findings.ran_out |= says.is_some() || trace.contains("SparkOutOfMemoryError");
+            self.is_past_help |= says == Some(false);
+        }
+        self.findings.spilled += Bytes::from_f64(task.spilled_to_disk.or_zero());
+        self.on_peaks(event.executor(), memory);
+        let Some(executor) = self.executor(event.executor()) else { return };
+        // Each of the tasks that run together may take only its share of the pool, however little the others do.
+        let (together, pool) = (f64::from(executor.running).min(executor.cores).max(1.0), executor.pool);
+        executor.running = executor.running.saturating_sub(1);
+        let with = |each: f64| (memory.cached.or_zero() + together * each).max(memory.pooled.or_zero());
+        let (used, spilled) = (with(task.peak.or_zero()), task.spilled_from_memory.or_zero());
+        self.want(used.min(pool));
+        if spilled > 0.0 && used >= PRESSED * pool {
+            self.findings.was_short = true;
+            self.want(with(spilled));
+        }
+    }
+
+    /// Caches that go to disk are in no task's figures.
+    fn on_block(&mut self, id: &str, block: &Block) {
+        let (rdd, size) = (block.id.rsplit_once('_').unwrap_or_default().0, block.on_disk.or_zero());
+        let is_displaced = size > 0.0 && self.context.as_ref().is_some_and(|it| it.caches.contains(rdd));
+        let Some(executor) = self.executor(id).filter(|_| is_displaced) else { return };
+        if executor.displaced.0.insert(block.id.clone()) {
+            executor.displaced.1 += size;
+            let pooled = executor.cached + executor.displaced.1;
+            self.findings.spilled += Bytes::from_f64(size);
+            self.findings.was_short = true;
+            self.want(pooled);
+        }
+    }
+}

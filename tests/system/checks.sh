@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# What the system suites state their checks with.
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# Runs a function, whose name states a behaviour.
+check() {
+    local began=$SECONDS
+    echo "check $*"
+    "$@"
+    echo "   ok in $((SECONDS - began)) s"
+}
+
+# Holds JSON to a jq condition.
+expect() {
+    [[ $(jq "$2" <<<"$1") == true ]] || fail "not $2 in: $1"
+}
+
+expect_text() {
+    [[ $1 == *"$2"* ]] || fail "no \"$2\" in: $1"
+}
