@@ -152,6 +152,9 @@ impl Launcher {
         // One at a time, which spares a read: epoll reports again if another is pending.
         match self.signals.read_signal() {
             Ok(Some(signal)) if signal.ssi_signo == Signal::SIGCHLD as u32 => {
+                if super::forewarning::job_is_ending() {
+                    self.depart(true);
+                }
                 self.reap();
                 self.flush();
             }

@@ -7,6 +7,7 @@ mod chores;
 mod devices;
 mod environment;
 mod event_loop;
+mod forewarning;
 mod kernel;
 mod lifecycle;
 mod meter;

@@ -68,8 +68,8 @@ fn close_inherited_files() -> io::Result<()> {
 /// Signals are blocked and never ignored or handled. A child then needs only to clear its mask, and no
 /// handler can run in one that shares this process's memory.
 fn take_signals() -> io::Result<SignalFd> {
-    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
-    SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ]).thread_block()?;
+    use Signal::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
+    SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGCONT, SIGHUP, SIGPIPE, SIGXFSZ]).thread_block()?;
     // By the raw call, since glibc refuses to touch two signals of its own, which its `posix_spawn` leaves ignored.
     let (default_action, set_bytes) = ([0u64; 4], size_of::<u64>());
     for signal in 1..=libc::c_long::from(libc::SIGRTMAX()) {
