@@ -93,7 +93,8 @@ impl Connection {
             Ok(started) => return Ok(started),
             Err(refusal) => refusal,
         };
-        if unified && Path::new("/run/systemd/system").exists() {
+        // A scope would take the tasks out of the allocation's limits.
+        if unified && config.allocation.is_none() && Path::new("/run/systemd/system").exists() {
             match Self::start_in_scope(config, state, settings).await {
                 Ok(started) => return Ok(started),
                 Err(why) => reason = format!("{reason}, and {why}"),

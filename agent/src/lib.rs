@@ -36,6 +36,7 @@ pub use files::{facts as file_facts, look};
 pub use launcher::launcher_main;
 pub use link::{HttpLink, Link, LinkError};
 pub use listing::list;
+pub use logs::read_left_behind as read_log;
 pub use service::{Agent, AgentError};
 pub use state_dir::StateDirError;
 pub use wrapper::{WRAPPER, wrapper_main};

@@ -118,6 +118,12 @@ pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
     }
 }
 
+/// Like [`read`], from the state directory of an agent that has gone.
+pub fn read_left_behind(state_dir: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
+    let state = crate::state_dir::StateDir::open(state_dir);
+    state.map_or((offset, Vec::new()), |state| read(&state.logs(attempt.run), attempt, offset))
+}
+
 /// Removes each run's folder of logs in which nothing was written since `cutoff`, but for those `in_use`.
 pub fn remove_old(all_logs: &Path, cutoff: SystemTime, in_use: &[PathBuf]) {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
