@@ -13,7 +13,7 @@ use crate::bookings::{Admission, UNKNOWN_STAY, UNLIMITED_STAY};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::forecast::Passage;
 use crate::lane::Priority;
-use crate::leaving::{CLOSING_TIME, time_to_move};
+use crate::leaving::{time_needed, time_to_move};
 use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
 use crate::sharing::Standing;
@@ -80,11 +80,8 @@ impl Candidate {
             return Some(Objection::FailedThere);
         }
         let end = node.ends_at?;
-        let likely = self.likely_stay(node).unwrap_or_default();
-        // One that takes checkpoints needs only enough time to make a move worth while.
-        let needed =
-            self.time_to_move.map_or(likely, |it| it.saturating_mul(3).min(likely.max(it + CLOSING_TIME)));
-        (start + needed + CLOSING_TIME > end).then_some(Objection::EndsTooSoon)
+        let needed = time_needed(self.likely_stay(node).unwrap_or_default(), self.time_to_move);
+        (start + needed > end).then_some(Objection::EndsTooSoon)
     }
 
     fn likely_stay(&self, node: &Node) -> Option<Duration> {

@@ -10,9 +10,10 @@ use highwater_common::ids::NodeName;
 use highwater_common::units::{Bytes, Cpus};
 
 use crate::amount::Amount;
+use crate::demand::Supply;
 use crate::node::Node;
 
-/// Nodes are never removed, so this stays valid.
+/// It stays valid. A new node may take over that of a removed one, as if that had come back under another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeIndex(usize);
 
@@ -26,6 +27,9 @@ fn spare(node: &Node) -> Spare {
 pub struct Cluster {
     nodes: Vec<Node>,
     by_name: BTreeMap<NodeName, NodeIndex>,
+    removed: Vec<NodeIndex>,
+    /// Where further nodes can be allocated.
+    pub supply: Option<Supply>,
     /// The nodes that take work and have cpu to spare: by their free cpus and resources, and then by memory.
     open: BTreeMap<Spare, BTreeSet<(Bytes, Reverse<NodeIndex>)>>,
     awaited: usize,
@@ -41,12 +45,23 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn add(&mut self, node: Node) -> NodeIndex {
-        let index = NodeIndex(self.nodes.len());
+        let index = self.removed.pop().unwrap_or(NodeIndex(self.nodes.len()));
         self.by_name.insert(node.name().clone(), index);
-        self.nodes.push(node);
+        match self.nodes.get_mut(index.0) {
+            Some(place) => *place = node,
+            None => self.nodes.push(node),
+        }
         self.enter(index);
         self.reshaped();
         index
+    }
+
+    /// For a node that is down, and has nothing on its books.
+    pub fn remove(&mut self, index: NodeIndex) {
+        let node = &self.nodes[index.0];
+        self.by_name.remove(node.name());
+        self.uneven -= usize::from(node.pace != 1.0).min(self.uneven);
+        self.removed.push(index);
     }
 
     /// The one way to change a node, which keeps the indexes true.

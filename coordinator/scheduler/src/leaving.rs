@@ -37,6 +37,12 @@ pub fn time_to_move(task: TaskView) -> Option<Duration> {
     Some(task.checkpoint().filter(|_| task.rerun())?.notice().saturating_add(task.grace()))
 }
 
+/// How much of an allocation's time a task needs. One that can move needs only enough to make that worth while.
+pub fn time_needed(likely: Duration, time_to_move: Option<Duration>) -> Duration {
+    let stay = time_to_move.map_or(likely, |it| it.saturating_mul(3).min(likely.max(it + CLOSING_TIME)));
+    stay.saturating_add(CLOSING_TIME)
+}
+
 impl Scheduler {
     /// Moves the attempts that can go on elsewhere off a node that is drained, or whose allocation is ending.
     pub(crate) fn evacuate(&mut self, index: NodeIndex) {

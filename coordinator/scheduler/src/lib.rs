@@ -10,6 +10,7 @@ mod bookings;
 mod candidate;
 mod choices;
 mod cluster;
+mod demand;
 mod dispatch;
 mod durability;
 mod explain;
@@ -56,6 +57,7 @@ use crate::records::Record;
 use crate::run::{Run, TrialKey};
 
 pub use bookings::{Conflict, Wanted};
+pub use demand::{NodeUse, Supply, Want};
 pub use durability::Batch;
 pub use health::Risk;
 pub use lifecycle::{PreparedRun, RunSource};
@@ -107,6 +109,8 @@ pub struct Scheduler {
     /// A simulation does not learn from the results that it makes up.
     learns: bool,
     cluster: Cluster,
+    /// How allocations are getting on.
+    supply_notice: Option<String>,
     runs: BTreeMap<RunId, Run>,
     /// The latest time that it has been told.
     now: Time,
@@ -140,6 +144,7 @@ impl Scheduler {
             predictor: Predictor::default(),
             learns: true,
             cluster: Cluster::default(),
+            supply_notice: None,
             runs: BTreeMap::new(),
             now: Time::EPOCH,
             shares: sharing::Shares::default(),

@@ -159,6 +159,11 @@ impl<R: Reply> Links<R> {
         self.ready.push(node);
     }
 
+    /// For a node that is gone for good.
+    pub fn forget(&mut self, node: &NodeName) {
+        self.links.remove(node);
+    }
+
     pub fn request_log(&mut self, node: NodeName, request: LogRequest) {
         self.links.entry(node.clone()).or_default().logs.push(request);
         self.wake(node);

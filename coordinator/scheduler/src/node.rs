@@ -80,6 +80,8 @@ pub struct Node {
     /// Of the latest report.
     pub stamp: Stamp,
     pub heard_at: Option<Time>,
+    /// When an attempt last left it.
+    pub used_at: Option<Time>,
     pub lease_end: Time,
     /// The end of its allocation.
     pub ends_at: Option<Time>,
@@ -112,6 +114,7 @@ impl Node {
             state,
             stamp: Stamp::default(),
             heard_at: None,
+            used_at: None,
             lease_end: Time::EPOCH,
             ends_at: None,
             form: Form::default(),

@@ -25,6 +25,8 @@ pub enum Record {
     /// An attempt that a node declined, which leaves no trace.
     NoAttempt(AttemptId),
     Node(Box<NodeRecord>),
+    /// A node that is gone for good.
+    NoNode(NodeName),
     Observation(Kind, Box<Observation>),
     Booking(Box<api::Booking>),
     /// A booking that has ended or was cancelled, by its id.

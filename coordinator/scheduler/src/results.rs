@@ -29,6 +29,7 @@ impl Scheduler {
         let run = self.runs.get_mut(&attempt.run)?;
         let placed = self.cluster.update(index, |node| {
             let placed = node.attempts.remove(&attempt)?;
+            node.used_at = Some(self.now);
             let claim = node.claims.get_mut(&placed.claim)?;
             claim.attempts -= 1;
             if claim.attempts == 0 {

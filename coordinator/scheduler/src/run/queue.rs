@@ -45,6 +45,7 @@ impl Run {
             let own = &self.lanes[lane].constraint;
             self.lanes[lane].reach =
                 Reach::new(own, cluster, &self.scratch, |node| !own.uses_scratch || suits_scratch(node));
+            self.allow_for_supply(lane, cluster);
             self.wake(lane);
         }
         let too_large: Vec<TaskId> = self.lanes.iter().flat_map(|lane| &lane.too_large).copied().collect();

@@ -43,6 +43,7 @@ impl Disk {
             Record::NoAttempt(id) => _ = self.attempts.remove(&(id.run, id.task, id.number)),
             Record::Node(node) => _ = self.nodes.insert(node.name.clone(), *node),
             Record::Booking(booking) => _ = self.bookings.insert(booking.id.clone(), *booking),
+            Record::NoNode(name) => _ = self.nodes.remove(&name),
             Record::NoBooking(id) => _ = self.bookings.remove(&id),
             Record::Observation(kind, observation) => self.observations.push((kind, *observation)),
         }
