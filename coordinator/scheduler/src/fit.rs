@@ -42,7 +42,7 @@ pub fn check_nodes(workflow: &Workflow, nodes: &[NodeSpec]) -> Result<(), Misfit
 }
 
 /// The least that a task can start with beside so much scratch, and the keys that set that.
-fn least(task: TaskView, scratch: Bytes) -> (Bytes, &'static str) {
+pub(crate) fn least(task: TaskView, scratch: Bytes) -> (Bytes, &'static str) {
     let own = match task.memory() {
         _ if task.steps().len() > 0 => task.steps().map(|step| pipes::least(step, None)).sum(),
         Memory::Fixed(size) => size,

@@ -58,6 +58,8 @@ pub struct Reach {
     /// The least memory for each cpu that any of them has.
     pub memory_per_cpu: f64,
     pub total_cpus: Cpus,
+    /// A node could be allocated too, and the largest of those counts for a task's size.
+    pub may_be_allocated: bool,
 }
 
 impl Reach {
@@ -79,7 +81,6 @@ impl Reach {
         let (withdrawn, nodes): (Vec<_>, Vec<_>) =
             all.iter().partition(|node| cluster[**node].is_withdrawn());
         let capacities = || all.iter().map(|node| cluster[*node].pool.capacity());
-        let ratios = capacities().map(|capacity| capacity.memory.as_f64() / capacity.cpus.as_f64());
         Self {
             largest: Sizes::of(&all, cluster, scratch),
             largest_in_service: Sizes::of(&nodes, cluster, scratch),
@@ -89,9 +90,20 @@ impl Reach {
                 .iter()
                 .map(|node| cluster[*node].record.offer.whole_memory() - scratch.on(*node))
                 .max(),
-            memory_per_cpu: ratios.fold(f64::INFINITY, f64::min),
+            memory_per_cpu: least_memory_per_cpu(capacities()),
             total_cpus: capacities().fold(Cpus::ZERO, |total, capacity| total + capacity.cpus),
+            may_be_allocated: false,
         }
+    }
+
+    /// Allocations are cut to fit their tasks, so only the largest says how much memory goes with a cpu.
+    pub fn add_allocation(&mut self, largest: &Amount, cluster: &Cluster) {
+        self.largest = Sizes::new(self.largest.0.iter().copied().chain([(largest.memory, largest.cpus)]));
+        self.whole_memory = self.whole_memory.max(Some(largest.memory));
+        let all = self.nodes.iter().chain(&self.withdrawn).map(|node| &cluster[*node]);
+        let lasting = all.filter(|node| node.ends_at.is_none()).map(|node| node.pool.capacity());
+        self.memory_per_cpu = least_memory_per_cpu(lasting.chain([largest]));
+        self.may_be_allocated = true;
     }
 
     pub fn most_memory(&self) -> Option<Bytes> {
@@ -109,6 +121,10 @@ impl Reach {
     }
 }
 
+fn least_memory_per_cpu<'a>(capacities: impl Iterator<Item = &'a Amount>) -> f64 {
+    capacities.map(|capacity| capacity.memory.as_f64() / capacity.cpus.as_f64()).fold(f64::INFINITY, f64::min)
+}
+
 /// The sizes of nodes that no other matches in both, by falling memory and so by rising cpus.
 #[derive(Debug, Default)]
 struct Sizes(Vec<(Bytes, Cpus)>);
@@ -116,8 +132,11 @@ struct Sizes(Vec<(Bytes, Cpus)>);
 impl Sizes {
     fn of(nodes: &[NodeIndex], cluster: &Cluster, scratch: &Scratch) -> Self {
         let capacities = nodes.iter().map(|node| (cluster[*node].pool.capacity(), scratch.on(*node)));
-        let mut sizes: Vec<_> =
-            capacities.map(|(capacity, taken)| (capacity.memory - taken, capacity.cpus)).collect();
+        Self::new(capacities.map(|(capacity, taken)| (capacity.memory - taken, capacity.cpus)))
+    }
+
+    fn new(sizes: impl Iterator<Item = (Bytes, Cpus)>) -> Self {
+        let mut sizes: Vec<_> = sizes.collect();
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         sizes.dedup_by(|smaller, kept| smaller.1 <= kept.1);
         Self(sizes)

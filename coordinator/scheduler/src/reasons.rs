@@ -5,8 +5,10 @@ use std::cmp::Reverse;
 
 use highwater_common::api::NodeSpec;
 use highwater_common::ids::{RunId, TaskId};
+use highwater_common::units::duration::human;
 
-use crate::lane::Priority;
+use crate::demand::Supply;
+use crate::lane::{Lane, Priority};
 use crate::run::{Phase, Run};
 use crate::{Scheduler, fit};
 
@@ -22,6 +24,10 @@ impl Scheduler {
         let reason = |task: TaskId| {
             let run = self.runs.get(&id)?;
             let own = run.tasks.get(task.index())?;
+            let stuck = || {
+                let cause = self.why_stuck(run, task, &nodes);
+                cause.unwrap_or_else(|| self.with_supply_notice("waits for a Slurm allocation"))
+            };
             Some(match own.phase {
                 Phase::Waiting | Phase::Running | Phase::Joining | Phase::Ended => return None,
                 Phase::Limited => "waits for others of its group to end, under `max_parallel`".into(),
@@ -29,8 +35,8 @@ impl Scheduler {
                 Phase::Delayed => "waits for the end of its `retry_delay`".into(),
                 _ if !run.may_start => self.why_held_back(run)?,
                 _ if self.cluster.awaits_nodes() => "waits for nodes to report after a restart".into(),
-                Phase::TooLarge => self.why_stuck(run, task, &nodes),
-                _ if run.lane(task).reach.nodes.is_empty() => self.why_stuck(run, task, &nodes),
+                Phase::TooLarge => stuck(),
+                _ if run.lane(task).reach.nodes.is_empty() => stuck(),
                 Phase::Probing | Phase::Deciding => "waits for a node to look at its files".into(),
                 Phase::Staged => "waits for its stage".into(),
                 Phase::Parked => {
@@ -40,7 +46,7 @@ impl Scheduler {
                     Some(node) => {
                         format!("waits for room, which is held for it on {}", self.cluster[*node].name())
                     }
-                    None => "waits for room".into(),
+                    None => self.why_too_long(run, task).unwrap_or_else(|| "waits for room".into()),
                 },
             })
         };
@@ -64,9 +70,18 @@ impl Scheduler {
             stuck = run.workflow.task_ids().filter(is_queued).take(1).collect();
         }
         let nodes = LazyCell::new(|| self.nodes_by_size());
-        let stuck = stuck
-            .into_iter()
-            .map(|task| format!("{} It waits until then.", self.why_stuck(run, task, &nodes)));
+        let mut causes: Vec<_> = stuck.into_iter().map(|task| self.why_stuck(run, task, &nodes)).collect();
+        let allocatable = run.lanes.iter().filter(|lane| lane.reach.may_be_allocated);
+        let heads = allocatable.filter_map(|lane: &Lane| Some(lane.ready.first()?.task));
+        let for_allocation = match causes.contains(&None) {
+            true => Some(self.with_supply_notice("Tasks wait for a Slurm allocation.")),
+            false => heads.clone().next().and(self.supply_notice.clone()),
+        };
+        causes.extend(
+            heads.map(|task| self.why_too_long(run, task)).filter(Option::is_some).take(MOST_NOTICES),
+        );
+        let stuck = causes.into_iter().flatten().map(|cause| format!("{cause} It waits until then."));
+        let stuck = stuck.chain(for_allocation);
         let parked = run.trials.values().filter_map(|trial| trial.parked.first()).take(MOST_NOTICES);
         let cold = parked.map(|Priority { task, .. }| {
             let kind = &run.kind(*task).name;
@@ -95,8 +110,62 @@ impl Scheduler {
         nodes
     }
 
-    /// For a task that no node in service can hold.
-    fn why_stuck(&self, run: &Run, task: TaskId, nodes: &[NodeSpec]) -> String {
+    fn with_supply_notice(&self, start: &str) -> String {
+        match &self.supply_notice {
+            Some(notice) => format!("{}. {notice}", start.trim_end_matches('.')),
+            None => start.into(),
+        }
+    }
+
+    /// For a task that would outlast any allocation, and has no other node.
+    fn why_too_long(&self, run: &Run, task: TaskId) -> Option<String> {
+        let (longest, need) = (self.cluster.supply.as_ref()?.longest, run.last_need(task)?);
+        let (least, reach) = (run.least_time(task, need), &run.lane(task).reach);
+        let has_no_other = || reach.nodes.iter().all(|node| self.cluster[*node].ends_at.is_some());
+        (least > longest && reach.may_be_allocated && has_no_other()).then(|| {
+            let (name, least, longest) = (run.workflow.task(task).name(), human(least), human(longest));
+            format!(
+                "{name} needs an allocation of {least}, but the longest is {longest}. Raise --slurm-max-time, or \
+                 give it a `checkpoint`."
+            )
+        })
+    }
+
+    /// For a task that no node in service can hold. `None` if an allocation would.
+    fn why_stuck(&self, run: &Run, task: TaskId, nodes: &[NodeSpec]) -> Option<String> {
+        let Some(Supply { largest, .. }) = &self.cluster.supply else {
+            return Some(self.why_no_node(run, task, nodes));
+        };
+        let (view, Lane { constraint, reach, .. }) = (run.workflow.task(task), run.lane(task));
+        let (name, (size, key)) = (view.name(), fit::least(view, run.beside(task).0));
+        let lacking = constraint.resources.iter().find(|(name, count)| **count > largest.count(name));
+        if let Some((resource, count)) =
+            lacking.filter(|_| constraint.nodes.is_empty() && reach.whole_memory.is_none())
+        {
+            let most = largest.count(resource);
+            let way =
+                if resource == "gpu" { "raise --slurm-max-gpus" } else { "start an agent with --resource" };
+            Some(format!(
+                "{name} needs {count} {resource}, but no node has that, and an allocation has at most {most}. Change \
+                 its `resources`, or {way}."
+            ))
+        } else if reach.may_be_allocated && Some(size) > reach.whole_memory {
+            Some(format!(
+                "{name} needs {size}, but no node has that, and an allocation has at most {} for tasks. Lower its \
+                 {key}, or raise --slurm-max-memory.",
+                largest.memory
+            ))
+        } else if reach.may_be_allocated
+            && size <= largest.memory
+            && run.last_need(task).is_none_or(|need| need.amount.fits_in(largest))
+        {
+            self.why_too_long(run, task)
+        } else {
+            Some(self.why_no_node(run, task, nodes))
+        }
+    }
+
+    fn why_no_node(&self, run: &Run, task: TaskId, nodes: &[NodeSpec]) -> String {
         if let Some(misfit) = fit::misfit(run.workflow.task(task), run.beside(task).0, nodes) {
             return misfit.to_string();
         }
