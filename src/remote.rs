@@ -36,13 +36,18 @@ fn is_loopback(url: &Url) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
+pub fn parse_url(text: &str) -> Result<Url, Failure> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
+    url.ok_or_else(|| {
+        Failure::BadInput(format!(
+            "`{text}` is not a coordinator's URL. Write one like https://head:7420 or http://127.0.0.1:7420"
+        ))
+    })
+}
+
 impl Remote {
     pub fn new(text: &str, token_file: &Path, trust: &Trust) -> Result<Self, Failure> {
-        let url =
-            Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host());
-        let url = url.ok_or_else(|| {
-            Failure::BadInput(format!("`{text}` is not a coordinator's URL. Write one like https://head:7420 or http://127.0.0.1:7420"))
-        })?;
+        let url = parse_url(text)?;
         let beside = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
         let authorities = match url.scheme() {
             "https" => {

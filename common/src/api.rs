@@ -1,5 +1,6 @@
 //! The JSON of the REST API, which `--json` prints too.
 
+mod allocations;
 mod bookings;
 mod explanation;
 mod history;
@@ -23,6 +24,7 @@ use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::{Listing, Listings, Policy};
 
+pub use allocations::*;
 pub use bookings::*;
 pub use explanation::*;
 pub use history::*;

@@ -45,6 +45,11 @@ pub fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+pub fn new_secret() -> String {
+    // Each version 4 id has 122 bits from the kernel's random source.
+    format!("hw_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
+}
+
 pub fn writes(changed: &Changed) -> Vec<Write> {
     changed.iter().cloned().map(|(hash, identity)| Write::Token { hash, identity }).collect()
 }
@@ -148,8 +153,7 @@ impl Tokens {
         } else if changed.is_empty() && self.in_force().count() >= MOST_TOKENS {
             return Err(TokenError::Invalid(format!("there are {MOST_TOKENS} tokens already. Revoke some")));
         }
-        // Each version 4 id has 122 bits from the kernel's random source.
-        let secret = format!("hw_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+        let secret = new_secret();
         changed.push((digest(secret.as_bytes()), identity_for(request, now)?));
         Ok((secret, self.keeping_an_admin(&name, changed)?))
     }

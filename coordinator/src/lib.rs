@@ -9,6 +9,7 @@ mod housekeeping;
 mod private_file;
 mod restore;
 mod server;
+mod slurm;
 mod store;
 mod tls;
 mod writer;
@@ -32,12 +33,16 @@ use crate::clock::Clock;
 use crate::event_loop::Core;
 use crate::housekeeping::{Chores, Housekeeper};
 use crate::server::Server;
+use crate::slurm::{Board, Driver, Surroundings};
 use crate::store::{Store, StoreError};
 use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
 pub use auth::{ADMIN_TOKEN_FILE, TokenError};
 pub use restore::{RestoreError, accept_loss, restore};
+pub use slurm::{
+    LEAST_ALLOCATION, LogReader, SlurmConfig, SlurmLimits, check_sbatch_argument, time_left_of_job,
+};
 pub use store::{BackupError, Contents, INSPECT_COMMAND, Loss, inspect, verify_backup};
 pub use tls::{CA_FILE, Tls, TlsError, install_tls_provider};
 
@@ -60,6 +65,7 @@ pub struct Config {
     pub max_connections: u32,
     /// Replaces the token named `admin`, and its file.
     pub new_admin_token: bool,
+    pub slurm: Option<SlurmConfig>,
 }
 
 impl Config {
@@ -74,6 +80,7 @@ impl Config {
             tls: Tls::Off,
             max_connections: DEFAULT_CONNECTIONS,
             new_admin_token: false,
+            slurm: None,
         }
     }
 }
@@ -86,6 +93,8 @@ pub enum StartError {
     InUse(PathBuf),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
+    #[error("{path} is damaged: {cause}. Cancel this coordinator's Slurm jobs, and remove it")]
+    Allocations { path: PathBuf, cause: serde_json::Error },
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     #[error(transparent)]
@@ -104,6 +113,7 @@ pub struct Coordinator {
     writer: (Arc<Writer>, JoinHandle<()>),
     store: Arc<Store>,
     housekeeper: Housekeeper,
+    slurm: Option<Driver>,
     _lock: File,
 }
 
@@ -122,6 +132,9 @@ impl Coordinator {
         let scheduler =
             Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
         let (mut core, handle, events) = Core::new(scheduler, epoch, lease);
+        if let Some(slurm) = &config.slurm {
+            core.scheduler.set_supply(slurm::supply(slurm.limits.largest));
+        }
         for node in store.nodes()? {
             core.scheduler.restore_node(clock.now(), node);
         }
@@ -149,8 +162,13 @@ impl Coordinator {
         let chores =
             Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
         let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
-        let app = Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local));
-        Ok(Self { app, server, address, writer, store, housekeeper, _lock: lock })
+        let board = Board::new(config.slurm.as_ref());
+        let app =
+            Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, board, clock, config.local));
+        let (state_dir, tls, keep_runs) = (&config.state_dir, &config.tls, config.keep_runs);
+        let surroundings = Surroundings { app: app.clone(), clock, state_dir, address, tls, keep_runs };
+        let slurm = config.slurm.map(|slurm| Driver::new(slurm, surroundings)).transpose()?;
+        Ok(Self { app, server, address, writer, store, housekeeper, slurm, _lock: lock })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -169,8 +187,12 @@ impl Coordinator {
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let routes = self.app.minding_the_disk(api::router(self.app.clone()));
         let server = tokio::spawn(self.server.run(routes, self.app.closing.clone()));
+        let slurm = self.slurm.map(|driver| tokio::task::spawn_blocking(|| driver.run()));
         shutdown.await;
         self.app.closing.cancel();
+        if let Some(driver) = slurm {
+            _ = tokio::time::timeout(DRAIN, driver).await;
+        }
         _ = tokio::time::timeout(DRAIN, server).await;
         _ = tokio::time::timeout(DRAIN, self.app.core.synced()).await;
         let (writer, thread) = self.writer;

@@ -1,6 +1,6 @@
 //! `highwater agent`.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,9 +8,12 @@ use clap::Args;
 use highwater_agent::{Agent, Config, HttpLink};
 use tokio::sync::oneshot;
 
+use crate::daemon::allocation::{self, Watched};
 use crate::daemon::{self, NodeArgs, Request, Supervisor};
 use crate::failure::Failure;
 use crate::remote::{Remote, Trust};
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7421);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -30,21 +33,28 @@ pub struct Arguments {
     /// The user for tasks whose submitter's token names none [default: the agent's own]
     #[arg(long, env = "HIGHWATER_RUN_AS", value_name = "USER")]
     run_as: Option<String>,
-    /// Where to answer /health, /ready and /metrics. Each agent on a host needs its own
-    #[arg(long, env = "HIGHWATER_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7421")]
-    listen: SocketAddr,
+    /// Where to answer /health, /ready and /metrics. Each agent on a host needs its own [default: 127.0.0.1:7421,
+    /// and none with --slurm]
+    #[arg(long, env = "HIGHWATER_LISTEN", value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Take the node's name, memory, cpus, GPUs and end from the Slurm job that this runs in
+    #[arg(long)]
+    slurm: bool,
     /// Check the settings, the token's file and the CA's, and exit
     #[arg(long)]
     check: bool,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { coordinator, token_file, trust, state_dir, node, run_as, listen, check } = arguments;
+    let Arguments { coordinator, token_file, trust, state_dir, mut node, run_as, listen, slurm, check } =
+        arguments;
     let mut supervisor = Supervisor::new()?;
     let remote = Remote::new(&coordinator, &token_file, &trust)?;
     let link = HttpLink::new(remote.http(), &coordinator, &remote.token).map_err(Failure::bad_input)?;
     let state_dir = std::path::absolute(state_dir).map_err(Failure::bad_input)?;
-    let config = Config { listen: Some(listen), task_user: run_as, ..node.config(state_dir)? };
+    let allocation = slurm.then(|| allocation::join(&mut node)).transpose().map_err(Failure::BadInput)?;
+    let listen = listen.or((!slurm).then_some(DEFAULT_LISTEN));
+    let config = Config { listen, task_user: run_as, allocation, ..node.config(state_dir)? };
     if check {
         return config.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
     }
@@ -52,6 +62,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     if config.task_user.is_none() && nix::unistd::geteuid().is_root() {
         tracing::warn!("tasks run as root unless their token names a user. --run-as changes that");
     }
+    let (link, is_alone) = Watched::new(link);
     let agent = Agent::start(config, link).await.map_err(Failure::bad_input)?;
     // The agent has one thread, so whatever runs on it shows that it is not stuck.
     supervisor.ready(|| async {});
@@ -62,7 +73,12 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             std::future::pending().await
         }
     };
-    let mut running = std::pin::pin!(agent.run(async { _ = stopped.await }));
+    let mut running = std::pin::pin!(agent.run(async {
+        tokio::select! {
+            _ = stopped => {}
+            () = is_alone, if slurm => tracing::warn!("giving up the allocation, as no coordinator takes this agent"),
+        }
+    }));
     tokio::select! {
         ended = &mut running => return ended.map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input),
         () = reload => {}

@@ -10,7 +10,7 @@ use clap::builder::BoolishValueParser;
 use highwater_common::units::duration;
 use highwater_coordinator::{Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LEASE, Tls};
 
-use crate::daemon::{self, Request, Supervisor};
+use crate::daemon::{self, Request, SlurmArgs, Supervisor};
 use crate::failure::Failure;
 use crate::local::server::StoreArgs;
 use crate::local::{Announcement, Note};
@@ -41,6 +41,8 @@ pub struct Arguments {
     store: StoreArgs,
     #[command(flatten)]
     tls: TlsArgs,
+    #[command(flatten)]
+    slurm: SlurmArgs,
 }
 
 #[derive(Args)]
@@ -85,10 +87,11 @@ fn lease(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, store, tls } =
+    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, store, tls, slurm } =
         arguments;
     let mut supervisor = Supervisor::new()?;
-    let tls = tls.choice(listen).map_err(Failure::bad_input)?;
+    let (plain_http, mut tls) = (tls.plain_http, tls.choice(listen).map_err(Failure::bad_input)?);
+    let slurm = slurm.config(&state_dir, &mut tls, plain_http)?;
     if check {
         return tls.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
     }
@@ -100,6 +103,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         tls,
         max_connections,
         new_admin_token,
+        slurm,
         ..Config::new(state_dir.clone(), listen)
     };
     let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;

@@ -1,6 +1,7 @@
 //! The commands, one in each file.
 
 mod agent;
+mod allocations;
 mod backup;
 mod book;
 mod cancel;
@@ -71,6 +72,8 @@ enum Command {
     Retry(retry::Arguments),
     /// List the nodes with their memory, or drain one
     Nodes(nodes::Arguments),
+    /// List the Slurm jobs that the coordinator has submitted, and why any is pending or failed
+    Allocations(allocations::Arguments),
     /// Show what has been measured and learned
     History(history::Arguments),
     /// List, create and revoke tokens
@@ -122,6 +125,7 @@ impl Command {
             Self::Cancel(arguments) => cancel::execute(arguments).await,
             Self::Retry(arguments) => retry::execute(arguments).await,
             Self::Nodes(arguments) => nodes::execute(arguments).await,
+            Self::Allocations(arguments) => allocations::execute(arguments).await,
             Self::History(arguments) => history::execute(arguments).await,
             Self::Tokens(arguments) => tokens::execute(arguments).await,
             Self::Backup(arguments) => backup::execute(arguments).await,

@@ -1,5 +1,7 @@
 //! What the long-running commands share: logging, signals, and how a node is set up.
 
+pub mod allocation;
+mod slurm;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -15,6 +17,7 @@ use highwater_common::workflow::check_name;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+pub use self::slurm::SlurmArgs;
 pub use self::supervisor::{Request, Supervisor};
 use crate::args::assignment;
 use crate::failure::Failure;

@@ -35,6 +35,7 @@ mod schema;
 mod scratch;
 mod sharing;
 mod sheets;
+mod slurm;
 mod splitting;
 mod stages;
 mod store;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         scratch::trials,
         sharing::trials,
         sheets::trials,
+        slurm::trials,
         splitting::trials,
         stages::trials,
         network::trials,

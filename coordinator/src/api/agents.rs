@@ -26,7 +26,8 @@ pub async fn exchange(
     body: Bytes,
 ) -> Result<Json<Orders>, ApiError> {
     let report: Report = extract::json(&body)?;
-    if !app.tokens().may_speak_for(&agent, &report.node) {
+    let poses_as_allocation = agent.node.is_none() && app.allocations.has_node(&report.node);
+    if poses_as_allocation || !app.tokens().may_speak_for(&agent, &report.node) {
         let (token, node) = (agent.name, report.node);
         return Err(ApiError::forbidden(format!(
             "the token `{token}` is not for the node {node}, which needs its own"

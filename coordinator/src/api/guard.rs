@@ -6,6 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use highwater_common::api::AllocationStatus;
 use highwater_common::history::Kind;
 
 use super::{ApiError, App};
@@ -22,10 +23,23 @@ fn identify(app: &App, request: &Request) -> Result<Identity, ApiError> {
         unauthorized("a token is needed. Send `Authorization: Bearer TOKEN`. The first is admin.token in the coordinator's state directory")
     })?;
     match app.tokens().identify(token.trim()) {
-        None => Err(unauthorized("the token is not one of this coordinator's")),
+        None => match app.allocations.identify(token.trim()) {
+            Some(allocation) => agent_of(allocation),
+            None => Err(unauthorized("the token is not one of this coordinator's")),
+        },
         Some(identity) if identity.revoked_at.is_some() => Err(unauthorized("the token has been revoked")),
         Some(identity) => Ok(identity.clone()),
     }
+}
+
+/// An allocation's token is for the node of its job alone.
+fn agent_of(allocation: AllocationStatus) -> Result<Identity, ApiError> {
+    let node = allocation
+        .node()
+        .ok_or_else(|| ApiError::unavailable("Slurm has yet to confirm this token's job"))?;
+    let AllocationStatus { name, since: created_at, .. } = allocation;
+    let (role, owner) = (Role::Agent, name.clone());
+    Ok(Identity { name, role, owner, run_as: None, node: Some(node), created_at, revoked_at: None })
 }
 
 async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) -> Result<Response, ApiError> {

@@ -10,7 +10,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::link::{LogChunk, LogRequest};
+use highwater_common::link::{LogChunk, LogPosition, LogRequest};
 use highwater_common::units::Bytes;
 use highwater_scheduler::records::AttemptRecord;
 use serde::Deserialize;
@@ -194,19 +194,25 @@ impl Reader {
         }
     }
 
-    /// `None` if the node is down or does not answer.
+    /// `None` if the node does not answer, or is down and has left no logs here.
     async fn fetch(&self, attempt: &AttemptRecord) -> Result<Option<LogChunk>, ApiError> {
         let (node, request) = (
             attempt.shown.node.clone(),
             LogRequest { request: Uuid::new_v4(), attempt: attempt.id, offset: self.offset },
         );
-        let chunk = self.app.log_relay.expect(request.request);
+        let (id, chunk) = (request.request, self.app.log_relay.expect(request.request));
         let asked = self
             .app
             .core
             .ask(move |core, _| core.scheduler.is_up(&node).then(|| core.links.request_log(node, request)));
         if asked.await?.is_none() {
-            return Ok(None);
+            let (app, node, attempt, offset) =
+                (self.app.clone(), attempt.shown.node.clone(), attempt.id, self.offset);
+            let left =
+                self.app.blocking(move |_| Ok(app.allocations.read_log(&node, attempt, offset))).await?;
+            return Ok(
+                left.map(|(offset, bytes)| LogChunk { position: LogPosition { request: id, offset }, bytes })
+            );
         }
         Ok(tokio::time::timeout(NODE_PATIENCE, chunk).await.ok().and_then(Result::ok))
     }

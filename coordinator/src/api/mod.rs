@@ -1,6 +1,7 @@
 //! The REST API: one file for each resource. Its OpenAPI document is generated from the handlers.
 
 mod agents;
+mod allocations;
 mod backup;
 mod body_limits;
 mod bookings;
@@ -40,6 +41,7 @@ pub use problem::ApiError;
 use crate::auth::{Role, Tokens};
 use crate::clock::Clock;
 use crate::event_loop::CoreHandle;
+use crate::slurm::Board;
 use crate::store::Store;
 use crate::writer::Writer;
 
@@ -51,6 +53,7 @@ const REPORT_BODY: Bytes = Bytes::mib(64);
 pub struct App {
     pub core: CoreHandle,
     pub log_relay: logs::Relay,
+    pub allocations: Board,
     /// The number of clients' requests in progress. `None` once no more are taken.
     pub requests: watch::Sender<Option<usize>>,
     /// Ends long polls at a shutdown.
@@ -70,6 +73,7 @@ impl App {
         store: Arc<Store>,
         writer: Arc<Writer>,
         tokens: Tokens,
+        allocations: Board,
         clock: Clock,
         local: bool,
     ) -> Self {
@@ -79,6 +83,7 @@ impl App {
         Self {
             core,
             log_relay,
+            allocations,
             requests,
             closing,
             store,
@@ -146,6 +151,7 @@ fn client_routes() -> Routes {
         .routes(routes!(bookings::cancel))
         .routes(routes!(logs::show))
         .routes(routes!(nodes::list))
+        .routes(routes!(allocations::list))
         .routes(routes!(kinds::list))
         .routes(routes!(kinds::show, history::forget));
     taking(SMALL_BODY, others)

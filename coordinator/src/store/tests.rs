@@ -40,6 +40,21 @@ fn a_large_value_comes_back_whole_and_makes_no_unsynced_blob() {
     assert_eq!(std::fs::read_dir(directory.path().join("store/blobs")).unwrap().count(), 0);
 }
 
+#[test]
+fn removing_a_node_takes_its_parts_and_no_node_with_a_longer_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    let ([short, long], value) =
+        (["slurm-1", "slurm-10"].map(|name| keys::node(&name.into())), vec![7; 4000]);
+    put(&store, &long, &value);
+    put(&store, &short, &value);
+    let has_parts = || !matches!(store.kv.get::<()>(&[b"~", &short[..], &[0; 8]].concat()), Ok(None));
+    assert!(has_parts());
+    store.commit(&[Write::Record(Record::NoNode("slurm-1".into()))]).unwrap();
+    assert_eq!([&short, &long].map(|key| store.kv.get(key).unwrap()), [None, Some(value)]);
+    assert!(!has_parts());
+}
+
 fn put(store: &Store, key: &[u8], value: &impl Serialize) {
     let mut batch = Batch::default();
     batch.put(key.into(), value).unwrap();

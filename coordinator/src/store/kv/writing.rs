@@ -95,6 +95,13 @@ impl Kv {
         self.remove_some(batch, prefix, usize::MAX)
     }
 
+    /// For a key that ends in a name, and so may be the start of others. The numbers of its parts start with a NUL,
+    /// which no name holds.
+    pub fn remove_named(&self, batch: &mut Batch, key: &[u8]) -> Result<(), StoreError> {
+        batch.remove(key.into());
+        self.remove_some(batch, &[key, b"\0"].concat(), usize::MAX)
+    }
+
     /// Like [`Self::remove_all`], until the batch has `most` changes.
     pub fn remove_some(&self, batch: &mut Batch, prefix: &[u8], most: usize) -> Result<(), StoreError> {
         let keys =

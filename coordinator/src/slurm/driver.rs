@@ -1,0 +1,266 @@
+//! The thread that carries out the fleet's decisions: it asks the scheduler, runs Slurm's commands, and keeps the
+//! list of allocations on disk.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use highwater_common::api::{AllocationSize, AllocationState, AllocationStatus};
+use highwater_common::ids::NodeName;
+use highwater_common::units::Time;
+use highwater_scheduler::{Scheduler, Want};
+use tokio::runtime::Handle;
+
+use super::commands::Commands;
+use super::fleet::{Ending, Entry, Fleet, Nodes, Step};
+use super::folder::Folder;
+use super::{Posted, SlurmConfig, new_job_name, submission};
+use crate::api::App;
+use crate::clock::Clock;
+use crate::event_loop::Stopped;
+use crate::tls::{CA_FILE, Tls};
+use crate::{StartError, auth, private_file};
+
+/// In the state directory and not in the store: a copy that is restored elsewhere must leave these jobs alone.
+const LIST_FILE: &str = "allocations.json";
+const TICK: Duration = Duration::from_secs(1);
+/// Slurm is asked at every tick after a change, and then ever less often.
+const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(30);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
+
+/// What the driver needs of the rest of the coordinator.
+pub struct Surroundings<'a> {
+    pub app: Arc<App>,
+    pub clock: Clock,
+    pub state_dir: &'a Path,
+    pub address: SocketAddr,
+    pub tls: &'a Tls,
+    pub keep_runs: Duration,
+}
+
+pub struct Driver {
+    config: SlurmConfig,
+    app: Arc<App>,
+    clock: Clock,
+    runtime: Handle,
+    commands: Commands,
+    fleet: Fleet,
+    folder: Folder,
+    url: String,
+    authority: Option<PathBuf>,
+    keep_runs: Duration,
+    list_file: PathBuf,
+    saved: Vec<u8>,
+    /// As the log last told of them.
+    told: Vec<AllocationStatus>,
+    trouble: Option<String>,
+    changed_at: Time,
+    looked_at: Time,
+}
+
+fn own_url(address: SocketAddr, tls: &Tls) -> String {
+    let scheme = if matches!(tls, Tls::Off) { "http" } else { "https" };
+    match nix::unistd::gethostname().ok().filter(|_| address.ip().is_unspecified()) {
+        Some(host) => format!("{scheme}://{}:{}", host.display(), address.port()),
+        None => format!("{scheme}://{address}"),
+    }
+}
+
+impl Driver {
+    /// When this returns, the tokens of allocations from before a restart are in force.
+    pub fn new(config: SlurmConfig, surroundings: Surroundings) -> Result<Self, StartError> {
+        let Surroundings { app, clock, state_dir, address, tls, keep_runs } = surroundings;
+        let (list_file, folder) = (state_dir.join(LIST_FILE), Folder(config.folder.clone()));
+        folder.create().map_err(|source| StartError::File { path: folder.0.clone(), source })?;
+        let entries: Vec<Entry> = match std::fs::read(&list_file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(source) => return Err(StartError::File { path: list_file, source }),
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .map_err(|cause| StartError::Allocations { path: list_file.clone(), cause })?,
+        };
+        let driver = Self {
+            commands: Commands::new(app.closing.clone()),
+            told: entries.iter().map(|entry| entry.status.clone()).collect(),
+            fleet: Fleet::new(clock.now(), config.limits, entries),
+            url: config.url.clone().unwrap_or_else(|| own_url(address, tls)),
+            authority: matches!(tls, Tls::Generated { .. }).then(|| state_dir.join(CA_FILE)),
+            runtime: Handle::current(),
+            saved: Vec::new(),
+            trouble: None,
+            changed_at: clock.now(),
+            looked_at: Time::EPOCH,
+            config,
+            app,
+            clock,
+            folder,
+            keep_runs,
+            list_file,
+        };
+        if driver.config.url.is_none() && address.ip().is_loopback() {
+            tracing::warn!("only Slurm jobs on this host can reach {}. --listen changes that", driver.url);
+        }
+        driver.post();
+        Ok(driver)
+    }
+
+    /// Returns when the coordinator closes. Jobs are left running, for the next one to find.
+    pub fn run(mut self) {
+        let mut next_sweep = Time::EPOCH;
+        while !self.app.closing.is_cancelled() && self.tick().is_ok() {
+            if self.clock.now() >= next_sweep {
+                self.folder.sweep(self.keep_runs);
+                next_sweep = self.clock.now() + BETWEEN_SWEEPS;
+            }
+            self.runtime
+                .block_on(async { _ = tokio::time::timeout(TICK, self.app.closing.cancelled()).await });
+        }
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Scheduler, Time) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        self.runtime.block_on(self.app.core.ask(|core, now| question(&mut core.scheduler, now)))
+    }
+
+    fn tick(&mut self) -> Result<(), Stopped> {
+        let (mut nodes, mut wants) = self.survey()?;
+        let now = self.clock.now();
+        if now - self.looked_at >= ((now - self.changed_at) / 4).min(LONGEST_BETWEEN_LOOKS) {
+            self.look_at_queue();
+            self.publish();
+            // That may have taken long, or ended a node.
+            (nodes, wants) = self.survey()?;
+        }
+        self.fleet.prune(&nodes);
+        match wants.and_then(|wants| self.fleet.plan(self.clock.now(), &wants)) {
+            Some(Step::Submit(size)) => self.submit(size),
+            Some(Step::Release { name, ending }) => self.release(&name, ending)?,
+            None => {}
+        }
+        self.publish();
+        let notice = self.app.allocations.list().notice;
+        self.ask(|scheduler, _| scheduler.set_supply_notice(notice))
+    }
+
+    /// Retires the nodes of allocations that are over, and tells the fleet of the others.
+    fn survey(&mut self) -> Result<(Nodes, Option<Vec<Want>>), Stopped> {
+        // Slurm may give an id twice, and then the later allocation counts.
+        let named = |Entry { status, .. }: &Entry| Some((status.node()?, status.state.is_over()));
+        let ours: BTreeMap<NodeName, bool> = self.fleet.entries.iter().filter_map(named).collect();
+        let (nodes, wants) = self.runtime.block_on(self.app.core.ask(move |core, now| {
+            for (node, _) in ours.iter().filter(|(_, is_over)| **is_over) {
+                core.scheduler.retire(now, node);
+                core.links.forget(node);
+            }
+            let wants = core.scheduler.waiting_work(now);
+            let nodes =
+                ours.into_keys().filter_map(|name| core.scheduler.node_use(&name).map(|node| (name, node)));
+            (nodes.collect(), wants)
+        }))?;
+        self.fleet.on_nodes(self.clock.now(), &nodes);
+        self.publish();
+        Ok((nodes, wants))
+    }
+
+    fn look_at_queue(&mut self) {
+        let names: Vec<&str> = self.fleet.open().map(|entry| entry.status.name.as_str()).collect();
+        let jobs = if names.is_empty() { Ok(Vec::new()) } else { self.commands.jobs(&names) };
+        self.looked_at = self.clock.now();
+        let done = jobs.and_then(|jobs| {
+            let unwanted = self.fleet.on_queue(self.looked_at, &jobs, |name| self.folder.last_words(name));
+            unwanted.iter().map(|name| self.commands.cancel(name)).fold(Ok(()), Result::and)
+        });
+        let trouble =
+            done.err().map(|cause| format!("Slurm cannot be used: {}.", cause.trim_end_matches('.')));
+        if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
+            tracing::warn!("{trouble}");
+        }
+        self.trouble = trouble;
+    }
+
+    fn submit(&mut self, size: AllocationSize) {
+        // Without the queue, there is no telling what has become of earlier submissions.
+        if self.trouble.is_some() {
+            return;
+        }
+        let (name, token) = (new_job_name(), auth::new_secret());
+        self.fleet.on_submitting(self.clock.now(), name.clone(), auth::digest(token.as_bytes()), size);
+        let own = self.folder.of(&name);
+        let job = self.save().and_then(|()| {
+            let prepared = self.folder.prepare(&name, &token, self.authority.as_deref());
+            prepared.map_err(|error| format!("cannot write to {}: {error}", own.display()))?;
+            self.post();
+            let arguments = submission::arguments(&self.config, &name, size, &own);
+            self.commands.submit(&arguments, &submission::script(&self.config, &self.url, &own))
+        });
+        // The next coordinator finds out whether a submission that was cut short got through.
+        if job.is_ok() || !self.app.closing.is_cancelled() {
+            let job = job.map_err(|cause| format!("could not be submitted: {cause}"));
+            self.fleet.on_submitted(self.clock.now(), &name, job);
+        }
+    }
+
+    /// The job is cancelled at the next look at the queue, and at each one until it is gone.
+    fn release(&mut self, name: &str, ending: Ending) -> Result<(), Stopped> {
+        let node =
+            self.fleet.open().find(|entry| entry.status.name == name).and_then(|entry| entry.status.node());
+        if self.ask(move |scheduler, _| node.is_none_or(|node| scheduler.drain_if_idle(&node)))? {
+            self.fleet.on_releasing(self.clock.now(), name, ending);
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<(), String> {
+        let bytes = serde_json::to_vec(&self.fleet.entries).map_err(|error| error.to_string())?;
+        if bytes != self.saved {
+            let written = private_file::write(&self.list_file, &bytes);
+            written.map_err(|error| format!("cannot write {}: {error}", self.list_file.display()))?;
+            self.saved = bytes;
+        }
+        Ok(())
+    }
+
+    fn post(&self) {
+        self.app.allocations.post(Posted {
+            list: self.fleet.view(self.clock.now(), self.trouble.as_deref()),
+            by_token: self
+                .fleet
+                .open()
+                .map(|entry| (entry.token_hash.clone(), entry.status.clone()))
+                .collect(),
+        });
+    }
+
+    /// Brings the folders, the log, the list on disk and the API up to date.
+    fn publish(&mut self) {
+        let current = self.fleet.entries.iter().map(|entry| entry.status.clone()).collect();
+        let before = std::mem::replace(&mut self.told, current);
+        let is_news = |status: &&AllocationStatus| {
+            !before.iter().any(|it| it.name == status.name && it.state == status.state)
+        };
+        for status in self.told.iter().filter(is_news) {
+            self.changed_at = self.clock.now();
+            if status.state.is_over() {
+                self.folder.close(&status.name, status.node().as_ref());
+            }
+            let (job, reason) = (status.job.as_ref().unwrap_or(&status.name), status.reason.as_deref());
+            let news = format!("allocation {job} ({}): {}", status.size, status.state);
+            match (status.state, reason) {
+                (AllocationState::Failed, Some(reason)) => tracing::warn!("{news}: it {reason}"),
+                (_, Some(reason)) => tracing::info!("{news}: {reason}"),
+                (_, None) => tracing::info!("{news}"),
+            }
+        }
+        // A list that is out of date does no harm, as each job is in it before it is submitted.
+        if let Err(error) = self.save()
+            && before != self.told
+        {
+            tracing::warn!("{error}");
+        }
+        self.post();
+    }
+}

@@ -1,0 +1,351 @@
+//! The allocations that the coordinator has, and what to submit, release or put off. Pure.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater_common::api::{
+    AllocationList, AllocationSize as Size, AllocationState as State, AllocationStatus,
+};
+use highwater_common::ids::NodeName;
+use highwater_common::units::{Time, duration};
+use highwater_scheduler::{NodeUse, Want};
+use serde::{Deserialize, Serialize};
+
+use super::queue::{Job, Progress};
+use super::sizing;
+
+/// After a failure, or beside a pending job. It doubles with each further one.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// How long a task waits for room on the nodes that there are before it counts.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long an allocation is left unused before it makes way for one that is needed.
+const MAKE_WAY: Duration = Duration::from_secs(3);
+/// How long a job may run without its agent in touch.
+const LONGEST_SILENCE: Duration = Duration::from_secs(180);
+/// How long a job may take to end before it no longer counts, as on a host that hangs.
+const LONGEST_ENDING: Duration = Duration::from_secs(60);
+const KEPT_WHEN_OVER: usize = 20;
+
+/// Those of the allocations' nodes that the scheduler knows.
+pub type Nodes = BTreeMap<NodeName, NodeUse>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub largest: Size,
+    pub most_allocations: usize,
+    pub idle: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub status: AllocationStatus,
+    pub token_hash: String,
+    has_joined: bool,
+    was_used: bool,
+    has_failed: bool,
+    /// When it last had work, or was last counted on for some.
+    #[serde(skip)]
+    needed_at: Time,
+}
+
+impl Entry {
+    fn enter(&mut self, now: Time, state: State) {
+        if std::mem::replace(&mut self.status.state, state) != state {
+            (self.status.since, self.needed_at) = (now, now);
+        }
+    }
+
+    fn is_on_its_way(&self) -> bool {
+        matches!(self.status.state, State::Submitting | State::Pending | State::Starting)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Submit(Size),
+    /// Only if its node is still idle.
+    Release {
+        name: String,
+        ending: Ending,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Done(String),
+    Failed(String),
+}
+
+/// The failures since an allocation was last of use.
+#[derive(Debug)]
+struct Setback {
+    count: u32,
+    at: Time,
+    size: Size,
+    reason: String,
+}
+
+fn pause(count: u32) -> Duration {
+    FIRST_PAUSE.saturating_mul(2u32.saturating_pow(count.saturating_sub(1))).min(LONGEST_PAUSE)
+}
+
+#[derive(Debug)]
+pub struct Fleet {
+    limits: Limits,
+    pub entries: Vec<Entry>,
+    setback: Option<Setback>,
+    submitted_at: Time,
+    joined_at: Time,
+    /// Work waits that nothing on its way will take.
+    is_short: bool,
+}
+
+impl Fleet {
+    pub fn new(now: Time, limits: Limits, mut entries: Vec<Entry>) -> Self {
+        for entry in &mut entries {
+            entry.needed_at = now;
+            // No agent could be in touch while there was no coordinator.
+            if matches!(entry.status.state, State::Starting | State::Silent) {
+                entry.status.since = now;
+            }
+        }
+        Self { limits, entries, setback: None, submitted_at: Time::EPOCH, joined_at: now, is_short: false }
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| !entry.status.state.is_over())
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.status.name == name)
+    }
+
+    /// Comes before the submission, so that the job is found again whenever the coordinator may die.
+    pub fn on_submitting(&mut self, now: Time, name: String, token_hash: String, size: Size) {
+        let status = AllocationStatus {
+            name,
+            job: None,
+            state: State::Submitting,
+            since: now,
+            reason: None,
+            size,
+            host: None,
+        };
+        let [has_joined, was_used, has_failed] = [false; 3];
+        self.entries.push(Entry { status, token_hash, has_joined, was_used, has_failed, needed_at: now });
+        self.submitted_at = now;
+    }
+
+    /// A submission that seems to have failed may have got through, so it is released like any other.
+    pub fn on_submitted(&mut self, now: Time, name: &str, job: Result<String, String>) {
+        match (self.position(name), job) {
+            (Some(index), Ok(job)) => {
+                self.entries[index].status.job = Some(job);
+                self.entries[index].enter(now, State::Pending);
+            }
+            (_, Err(cause)) => self.on_releasing(now, name, Ending::Failed(cause)),
+            (None, Ok(_)) => {}
+        }
+    }
+
+    pub fn on_releasing(&mut self, now: Time, name: &str, ending: Ending) {
+        let Some(index) = self.position(name) else { return };
+        self.note_ending(now, index, ending);
+        self.entries[index].enter(now, State::Releasing);
+    }
+
+    fn note_ending(&mut self, now: Time, index: usize, ending: Ending) {
+        let entry = &mut self.entries[index];
+        entry.has_failed = matches!(ending, Ending::Failed(_));
+        let (Ending::Done(reason) | Ending::Failed(reason)) = ending;
+        entry.status.reason = Some(reason.clone());
+        if entry.has_failed {
+            let count = self.setback.as_ref().map_or(0, |setback| setback.count) + 1;
+            self.setback = Some(Setback { count, at: now, size: entry.status.size, reason });
+        }
+    }
+
+    pub fn on_nodes(&mut self, now: Time, nodes: &Nodes) {
+        for entry in self.entries.iter_mut().filter(|entry| !entry.status.state.is_over()) {
+            let Some(node) = entry.status.node().and_then(|name| nodes.get(&name)) else { continue };
+            if !std::mem::replace(&mut entry.has_joined, true) {
+                self.joined_at = now;
+            }
+            let needed_at = if node.is_busy { Some(now) } else { node.used_at };
+            if needed_at.is_some() && !std::mem::replace(&mut entry.was_used, true) {
+                self.setback = None;
+            }
+            if entry.status.state != State::Releasing {
+                entry.status.reason = None;
+                entry.enter(now, if node.is_up { State::Up } else { State::Silent });
+            }
+            entry.needed_at = entry.needed_at.max(needed_at.unwrap_or_default());
+        }
+    }
+
+    /// Takes in Slurm's queue, and gives the names of the jobs to cancel. `last_words` has what a job printed.
+    pub fn on_queue(&mut self, now: Time, jobs: &[Job], last_words: impl Fn(&str) -> String) -> Vec<String> {
+        let mut unwanted = Vec::new();
+        for index in 0..self.entries.len() {
+            let entry = &mut self.entries[index];
+            let AllocationStatus { name, state, job: id, .. } = entry.status.clone();
+            let job = jobs.iter().find(|job| job.name == name && id.as_ref().is_none_or(|id| *id == job.id));
+            let is_releasing = state == State::Releasing;
+            match job.map(|job| (job, job.progress())) {
+                _ if state.is_over() => {}
+                // Its agent has yet to hand in its last results.
+                Some((_, Progress::Ending)) if state == State::Up => {}
+                Some((_, Progress::Ending)) if !is_releasing => {
+                    entry.status.reason = None;
+                    entry.enter(now, State::Releasing);
+                }
+                Some((_, Progress::Ending)) if now - entry.status.since < LONGEST_ENDING => {}
+                None | Some((_, Progress::Ending | Progress::Ended)) => {
+                    let how = job.map_or("is not in Slurm's queue".into(), Job::how_it_ended);
+                    if !is_releasing || entry.status.reason.is_none() {
+                        let ending = match entry.was_used {
+                            true => Ending::Done(how),
+                            false => {
+                                Ending::Failed(format!("{how} before it ran a task{}", last_words(&name)))
+                            }
+                        };
+                        self.note_ending(now, index, ending);
+                    }
+                    let entry = &mut self.entries[index];
+                    entry.enter(now, if entry.has_failed { State::Failed } else { State::Ended });
+                }
+                Some(_) if is_releasing => unwanted.push(name),
+                Some((job, progress)) => {
+                    (entry.status.job, entry.status.host) = (Some(job.id.clone()), job.host.clone());
+                    if let Some(cause) = Self::follow(now, entry, job, progress, &last_words) {
+                        self.on_releasing(now, &name, Ending::Failed(cause));
+                        unwanted.push(name);
+                    }
+                }
+            }
+        }
+        unwanted
+    }
+
+    /// For a job that is pending or running. Gives the cause if nothing will come of it.
+    fn follow(
+        now: Time,
+        entry: &mut Entry,
+        job: &Job,
+        progress: Progress,
+        last_words: impl Fn(&str) -> String,
+    ) -> Option<String> {
+        if entry.status.state == State::Up {
+            None
+        } else if progress == Progress::Pending {
+            entry.enter(now, State::Pending);
+            entry.status.reason = job.why_pending();
+            job.why_hopeless()
+        } else {
+            entry.enter(now, if entry.has_joined { State::Silent } else { State::Starting });
+            entry.status.reason = None;
+            (now - entry.status.since >= LONGEST_SILENCE).then(|| {
+                let (time, said) = (duration::human(LONGEST_SILENCE), last_words(&job.name));
+                format!("ran for {time} with no word from its agent, which must be able to reach --slurm-url{said}")
+            })
+        }
+    }
+
+    /// What to do next: one thing at a time.
+    pub fn plan(&mut self, now: Time, wants: &[Want]) -> Option<Step> {
+        let Limits { largest, most_allocations, idle } = self.limits;
+        // A node that has just come was sized to take brief tasks one after another.
+        let counts = |want: &&Want| {
+            let patience =
+                if want.duration.is_some_and(|it| it < sizing::BRIEF) { sizing::BRIEF } else { PATIENCE };
+            want.waited.is_none_or(|waited| waited.min(now - self.joined_at) >= patience)
+        };
+        let mut left: Vec<&Want> = wants.iter().collect();
+        for entry in self.entries.iter_mut().filter(|entry| entry.is_on_its_way()) {
+            if sizing::cover(entry.status.size, &mut left) {
+                entry.needed_at = now;
+            }
+        }
+        left.retain(counts);
+        let smaller = self.setback.as_ref().map(|setback| sizing::half_of(setback.size, largest));
+        let size = smaller.into_iter().chain([largest]).find_map(|bound| sizing::size_for(&left, bound));
+        self.is_short = size.is_some();
+        let is_full = self.open().count() >= most_allocations;
+        let must_make_way =
+            self.is_short && is_full && self.open().all(|it| it.status.state != State::Releasing);
+        let longest_unused = if must_make_way { MAKE_WAY.min(idle) } else { idle };
+        let is_unused = |entry: &&Entry| {
+            (entry.status.state == State::Up || entry.is_on_its_way())
+                && now - entry.needed_at >= longest_unused
+        };
+        if let Some(entry) = self.open().filter(is_unused).min_by_key(|entry| entry.needed_at) {
+            return Some(Step::Release {
+                name: entry.status.name.clone(),
+                ending: self.why_unused(now, entry, &left),
+            });
+        }
+        size.filter(|_| !is_full && now >= self.next_submission()).map(Step::Submit)
+    }
+
+    fn why_unused(&self, now: Time, entry: &Entry, waiting: &[&Want]) -> Ending {
+        let was_meant_for_some = || waiting.iter().any(|want| sizing::holds(entry.status.size, want));
+        match () {
+            () if entry.has_joined && !entry.was_used && was_meant_for_some() => Ending::Failed(
+                "took none of the waiting tasks, as its node had too little memory, time or gpus for them"
+                    .into(),
+            ),
+            () if now - entry.needed_at < self.limits.idle => {
+                Ending::Done("made way for one of another size".into())
+            }
+            () if entry.has_joined => Ending::Done("was idle".into()),
+            () => Ending::Done("was no longer needed".into()),
+        }
+    }
+
+    fn next_submission(&self) -> Time {
+        let after_failure = self.setback.as_ref().map(|setback| setback.at + pause(setback.count));
+        let pending = self.open().filter(|entry| entry.is_on_its_way()).count();
+        let beside_pending =
+            (pending > 0).then(|| self.submitted_at + pause(pending.try_into().unwrap_or(u32::MAX)));
+        after_failure.max(beside_pending).unwrap_or_default()
+    }
+
+    /// Drops the oldest that are over, but for those whose nodes are still known.
+    pub fn prune(&mut self, nodes: &Nodes) {
+        let mut excess = (self.entries.len() - self.open().count()).saturating_sub(KEPT_WHEN_OVER);
+        self.entries.retain(|Entry { status, .. }| {
+            let goes = excess > 0
+                && status.state.is_over()
+                && status.node().is_none_or(|node| !nodes.contains_key(&node));
+            excess -= usize::from(goes);
+            !goes
+        });
+    }
+
+    /// `trouble` is what keeps the coordinator from using Slurm at all.
+    pub fn view(&self, now: Time, trouble: Option<&str>) -> AllocationList {
+        let coming = self.open().find(|entry| entry.is_on_its_way()).map(|Entry { status, .. }| {
+            let reason = status.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let job = status.job.as_ref().unwrap_or(&status.name);
+            format!("Slurm job {job} ({}) is {}{reason}.", status.size, status.state)
+        });
+        let failed = self.setback.as_ref().filter(|_| self.is_short || coming.is_some()).map(|setback| {
+            let next = Some(self.next_submission()).filter(|next| *next > now && self.is_short);
+            let next = next.map(|next| format!(" The next try is at {next:.0}.")).unwrap_or_default();
+            format!("An allocation ({}) {}.{next}", setback.size, setback.reason.trim_end_matches('.'))
+        });
+        let most = self.limits.most_allocations;
+        let full = (self.is_short
+            && self.open().filter(|it| it.status.state != State::Releasing).count() >= most)
+            .then(|| {
+                format!("No more allocations are asked for than the {most} of --slurm-max-allocations.")
+            });
+        let sentences = [trouble.map(String::from), coming, failed, full];
+        AllocationList {
+            largest: Some(self.limits.largest),
+            notice: sentences.into_iter().flatten().reduce(|all, next| format!("{all} {next}")),
+            allocations: self.entries.iter().map(|entry| entry.status.clone()).collect(),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The folder that the coordinator shares with its jobs. Each has one in it, for its token, its output and its
+//! agent's state.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use highwater_common::ids::NodeName;
+
+use super::commands::in_short;
+use super::{JOB_PREFIX, is_job_name};
+use crate::private_file;
+use crate::tls::CA_FILE;
+
+pub const TOKEN_FILE: &str = "token";
+pub const OUTPUT_FILE: &str = "output.log";
+/// Its time is that of the allocation's end.
+const END_FILE: &str = "ended";
+const LAST_BYTES: u64 = 2048;
+
+pub fn agent_state(own: &Path) -> PathBuf {
+    own.join("agent")
+}
+
+#[derive(Clone, Debug)]
+pub struct Folder(pub PathBuf);
+
+impl Folder {
+    pub fn of(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn create(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+    }
+
+    /// The agent finds `authority` beside its token.
+    pub fn prepare(&self, name: &str, token: &str, authority: Option<&Path>) -> io::Result<()> {
+        let own = self.of(name);
+        self.create()?;
+        DirBuilder::new().mode(0o700).create(&own)?;
+        authority.map_or(Ok(0), |authority| fs::copy(authority, own.join(CA_FILE)))?;
+        private_file::write(&own.join(TOKEN_FILE), format!("{token}\n").as_bytes())
+    }
+
+    /// What the job printed last, as the end of a sentence.
+    pub fn last_words(&self, name: &str) -> String {
+        let path = self.of(name).join(OUTPUT_FILE);
+        let read = || {
+            let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_BYTES)))?;
+            file.take(LAST_BYTES).read_to_end(&mut bytes)?;
+            io::Result::Ok(in_short(&String::from_utf8_lossy(&bytes)))
+        };
+        match read() {
+            Ok(said) if said.is_empty() => String::new(),
+            Ok(said) => format!(". Its output ends with: {said}"),
+            Err(_) => {
+                ". It left no output, so it never started or its host does not share --slurm-dir".into()
+            }
+        }
+    }
+
+    /// Keeps the folder, under the node's name too, if a job was started with it.
+    pub fn close(&self, name: &str, node: Option<&NodeName>) {
+        let own = self.of(name);
+        _ = fs::remove_file(own.join(TOKEN_FILE));
+        if !own.join(OUTPUT_FILE).exists() {
+            _ = fs::remove_dir_all(&own);
+        } else if File::create(own.join(END_FILE)).is_ok()
+            && let Some(link) = node.map(|node| self.of(node.as_str()))
+        {
+            _ = fs::remove_file(&link);
+            _ = symlink(name, link);
+        }
+    }
+
+    /// Removes the folders of allocations that ended over `keep` ago.
+    pub fn sweep(&self, keep: Duration) {
+        let is_old = |own: &Path| {
+            let ended = fs::metadata(own.join(END_FILE)).and_then(|file| file.modified());
+            ended.is_ok_and(|ended| SystemTime::now().duration_since(ended).is_ok_and(|age| age >= keep))
+        };
+        let entries = || fs::read_dir(&self.0).into_iter().flatten().flatten();
+        for entry in entries().filter(|entry| entry.file_name().to_str().is_some_and(is_job_name)) {
+            if is_old(&entry.path()) {
+                _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        for link in entries().map(|entry| entry.path()).filter(|path| !path.exists()) {
+            if fs::read_link(&link).is_ok_and(|target| target.to_string_lossy().starts_with(JOB_PREFIX)) {
+                _ = fs::remove_file(link);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::slurm::new_job_name;
+
+    #[test]
+    fn a_sweep_takes_only_the_folders_of_allocations_that_ended_long_enough_ago() {
+        let top = tempfile::tempdir().unwrap();
+        let (folder, [ended, live]) = (Folder(top.path().into()), [new_job_name(), new_job_name()]);
+        for name in [&ended, &live, "highwater-notes"] {
+            folder.prepare(name, "secret", None).unwrap();
+            fs::write(folder.of(name).join(OUTPUT_FILE), "").unwrap();
+        }
+        fs::write(folder.of("highwater-notes").join(END_FILE), "").unwrap();
+        folder.close(&ended, Some(&"slurm-7".into()));
+        assert!(!folder.of(&ended).join(TOKEN_FILE).exists());
+        folder.sweep(Duration::from_secs(3600));
+        assert!(folder.of("slurm-7").join(OUTPUT_FILE).exists());
+        folder.sweep(Duration::ZERO);
+        assert_eq!(fs::read_dir(top.path()).unwrap().count(), 2);
+        assert!(folder.of(&live).exists() && folder.of("highwater-notes").exists());
+    }
+}

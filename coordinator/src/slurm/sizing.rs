@@ -1,0 +1,115 @@
+//! How large an allocation is asked for, from the tasks that wait. Pure.
+
+use std::time::Duration;
+
+use highwater_common::api::{AGENT_MEMORY, AllocationSize as Size};
+use highwater_common::units::{Bytes, Cpus};
+use highwater_scheduler::records::Amount;
+use highwater_scheduler::{Supply, Want};
+
+const GPU: &str = "gpu";
+/// Tasks that are shorter are counted as running one after another, for this long.
+pub const BRIEF: Duration = Duration::from_secs(60);
+/// What estimated memory is raised by, so that tasks can grow and estimates can move.
+const HEADROOM: f64 = 1.25;
+/// Less would save nothing, and be outgrown by the next task.
+pub const LEAST_MEMORY: Bytes = Bytes::mib(256);
+/// On top of twice the expected time: for the agent's start, and for its end.
+const SPARE_TIME: Duration = Duration::from_secs(300);
+
+pub fn supply(largest: Size) -> Supply {
+    let resources = (largest.gpus > 0).then(|| (GPU.into(), largest.gpus.into())).into_iter().collect();
+    let amount = Amount { memory: largest.memory_for_tasks(), cpus: Cpus::whole(largest.cpus), resources };
+    Supply { largest: amount, longest: largest.time() }
+}
+
+/// Memory, cpus and gpus.
+type Load = [f64; 3];
+
+fn capacity(size: Size) -> Load {
+    [size.memory_for_tasks().as_f64(), size.cpus.into(), size.gpus.into()]
+}
+
+fn whole(want: &Want) -> Load {
+    [want.amount.memory.as_f64(), want.amount.cpus.as_f64(), want.amount.count(GPU) as f64]
+}
+
+/// What it takes of a node on average.
+fn load(want: &Want) -> Load {
+    let share = want.duration.map_or(1.0, |it| it.div_duration_f64(BRIEF) * f64::from(want.stands_for));
+    whole(want).map(|part| part * share.min(1.0))
+}
+
+/// Sums of fractions are not exact, and a hair too much must not cost a whole cpu.
+const SLACK: f64 = 1e-6;
+
+fn is_within(load: Load, room: Load) -> bool {
+    load.into_iter().zip(room).all(|(part, room)| part <= room + SLACK)
+}
+
+/// Takes the want's load from `room`, if it is there.
+fn take(room: &mut Load, want: &Want) -> bool {
+    let (load, before) = (load(want), *room);
+    is_within(load, before) && {
+        *room = std::array::from_fn(|part| before[part] - load[part]);
+        true
+    }
+}
+
+fn minutes_for(work: Duration, largest: Size) -> u32 {
+    let minutes = work.saturating_mul(2).saturating_add(SPARE_TIME).as_secs().div_ceil(60);
+    u32::try_from(minutes).unwrap_or(u32::MAX).min(largest.minutes)
+}
+
+/// Whether the task could run in an allocation of this size that it had to itself.
+pub fn holds(size: Size, want: &Want) -> bool {
+    is_within(whole(want), capacity(size)) && want.least_time <= size.time()
+}
+
+/// Removes the wants that an allocation which is on its way will take, and says whether there were any.
+pub fn cover(size: Size, wants: &mut Vec<&Want>) -> bool {
+    let (mut room, before) = (capacity(size), wants.len());
+    wants.retain(|want| !(holds(size, want) && take(&mut room, want)));
+    wants.len() < before
+}
+
+/// For the first want that fits in `largest`, and as many of the others as fit beside it. Tasks that need no
+/// gpu are kept apart from those that do, since gpus take longer to get.
+pub fn size_for(wants: &[&Want], largest: Size) -> Option<Size> {
+    let has_gpu = |want: &Want| want.amount.count(GPU) > 0;
+    let mut fitting = wants.iter().copied().filter(|want| holds(largest, want)).peekable();
+    let (with_gpu, mut room) = (has_gpu(fitting.peek()?), capacity(largest));
+    let taken: Vec<&Want> =
+        fitting.filter(|want| has_gpu(want) == with_gpu && take(&mut room, want)).collect();
+    let total = |part: usize, factor: fn(&Want) -> f64| {
+        let sum: f64 = taken.iter().map(|want| load(want)[part] * factor(want)).sum();
+        taken.iter().map(|want| whole(want)[part] * factor(want)).fold(sum, f64::max)
+    };
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it is no more than the largest"
+    )]
+    let count = |part| (total(part, |_| 1.0) - SLACK).ceil() as u32;
+    let memory = Bytes::from_f64(total(0, |want| if want.may_grow { HEADROOM } else { 1.0 })) + AGENT_MEMORY;
+    let minutes = |want: &&Want| match want.duration.zip(want.work_left) {
+        Some((own, all)) => minutes_for(own.max(all).max(want.least_time / 2), largest),
+        None => largest.minutes,
+    };
+    Some(Size {
+        memory_bytes: Bytes::mib(memory.0.div_ceil(1 << 20)).min(largest.memory_bytes).max(LEAST_MEMORY),
+        cpus: count(1).max(1),
+        gpus: count(2),
+        minutes: taken.iter().map(minutes).max()?,
+    })
+}
+
+/// What to keep within after `failed` came to nothing, in case it was too large.
+pub fn half_of(failed: Size, largest: Size) -> Size {
+    Size {
+        memory_bytes: Bytes::mib(failed.memory_for_tasks().0 >> 21) + AGENT_MEMORY,
+        cpus: failed.cpus.div_ceil(2),
+        gpus: failed.gpus / 2,
+        minutes: largest.minutes,
+    }
+}
