@@ -9,6 +9,7 @@ mod housekeeping;
 mod private_file;
 mod restore;
 mod server;
+mod sessions;
 mod slurm;
 mod store;
 mod tls;
@@ -162,9 +163,10 @@ impl Coordinator {
         let chores =
             Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
         let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
-        let board = Board::new(config.slurm.as_ref());
-        let app =
-            Arc::new(App::new(handle, store.clone(), writer.0.clone(), tokens, board, clock, config.local));
+        let pages = api::Pages::new(server.tls.is_some(), address.port());
+        let mut app = App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages);
+        app.allocations = Board::new(config.slurm.as_ref());
+        let app = Arc::new(app);
         let (state_dir, tls, keep_runs) = (&config.state_dir, &config.tls, config.keep_runs);
         let surroundings = Surroundings { app: app.clone(), clock, state_dir, address, tls, keep_runs };
         let slurm = config.slurm.map(|slurm| Driver::new(slurm, surroundings)).transpose()?;

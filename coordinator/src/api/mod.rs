@@ -13,6 +13,7 @@ mod kinds;
 mod logs;
 mod metrics;
 mod nodes;
+mod pages;
 mod plans;
 mod problem;
 mod runs;
@@ -36,6 +37,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use pages::Pages;
 pub use problem::ApiError;
 
 use crate::auth::{Role, Tokens};
@@ -63,6 +65,7 @@ pub struct App {
     tokens: RwLock<Tokens>,
     clock: Clock,
     local: bool,
+    pages: Pages,
     /// Idempotency keys in use, and runs being retried, so that two requests never start the same thing.
     starting: [Mutex<()>; 64],
 }
@@ -73,9 +76,9 @@ impl App {
         store: Arc<Store>,
         writer: Arc<Writer>,
         tokens: Tokens,
-        allocations: Board,
         clock: Clock,
         local: bool,
+        pages: Pages,
     ) -> Self {
         let (log_relay, requests, closing) =
             (logs::Relay::default(), watch::Sender::new(Some(0)), CancellationToken::new());
@@ -83,7 +86,7 @@ impl App {
         Self {
             core,
             log_relay,
-            allocations,
+            allocations: Board::default(),
             requests,
             closing,
             store,
@@ -91,6 +94,7 @@ impl App {
             tokens: tokens.into(),
             clock,
             local,
+            pages,
             starting,
         }
     }
@@ -144,6 +148,7 @@ fn client_routes() -> Routes {
         .routes(routes!(runs::show))
         .routes(routes!(runs::progress))
         .routes(routes!(runs::cancel))
+        .routes(routes!(pages::run::report))
         .routes(routes!(submissions::retry))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
@@ -162,6 +167,7 @@ fn client_routes() -> Routes {
 /// For readers, whatever the method.
 fn question_routes() -> Routes {
     taking(WORKFLOW_BODY, Routes::new().routes(routes!(plans::plan)))
+        .merge(taking(SMALL_BODY, Routes::new().routes(routes!(pages::door::ticket))))
 }
 
 fn admin_routes() -> Routes {
@@ -214,5 +220,6 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
+        .merge(pages::routes(&app).layer(DefaultBodyLimit::disable()))
         .with_state(app)
 }

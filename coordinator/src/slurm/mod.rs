@@ -94,8 +94,8 @@ impl Board {
         self.read().list.clone()
     }
 
-    pub fn identify(&self, token: &str) -> Option<AllocationStatus> {
-        self.read().by_token.get(&crate::auth::digest(token.as_bytes())).cloned()
+    pub fn with_token_hash(&self, hash: &str) -> Option<AllocationStatus> {
+        self.read().by_token.get(hash).cloned()
     }
 
     pub fn has_node(&self, node: &NodeName) -> bool {
