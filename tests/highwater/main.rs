@@ -36,6 +36,7 @@ mod schema;
 mod scratch;
 mod sharing;
 mod sheets;
+mod slurm;
 mod spark;
 mod splitting;
 mod stages;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
         scratch::trials,
         sharing::trials,
         sheets::trials,
+        slurm::trials,
         spark::trials,
         splitting::trials,
         stages::trials,
