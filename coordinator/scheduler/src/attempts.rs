@@ -51,7 +51,7 @@ impl Scheduler {
                 need.duration.map(|it| duration::from_seconds(it.as_secs_f64() * self.cluster[node].pace));
             let paced = if self.cluster.is_even() { need.duration } else { paced };
             need.duration = run.subject(task).duration_on(name, others, &mut self.predictor).or(paced);
-            let tries = run.task(task).record.executors;
+            let tries = run.task(task).record.setbacks().executors;
             let spark = spark::size(run.subject(task), tries, need.reservation, &mut self.predictor);
             let mut record = new_record(attempt, run, &self.cluster[node], need, now);
             record.shown.spark = spark;

@@ -170,7 +170,7 @@ impl Scheduler {
             let node = &self.cluster[*node];
             node.is_in_service()
                 && node.outlasts(self.now, need.duration)
-                && run.task(task).record.failed_on.is_empty()
+                && run.task(task).record.setbacks().failed_on.is_empty()
                 && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
         });
         let shared = planned.filter(|_| run.record.policy == Policy::FullParallel && run.can_share(task));
@@ -202,7 +202,7 @@ impl Scheduler {
 
     fn shunned(&self, run: &Run, task: TaskId, need: &Need) -> Vec<NodeName> {
         let mut failed_on: Vec<NodeName> =
-            run.task(task).record.failed_on.iter().map(|it| it.0.clone()).collect();
+            run.task(task).record.setbacks().failed_on.iter().map(|it| it.0.clone()).collect();
         let leaves_another = |shunned: &[NodeName]| {
             run.lane(task).reach.nodes.iter().any(|index| {
                 let node = &self.cluster[*index];

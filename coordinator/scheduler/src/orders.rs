@@ -78,7 +78,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         inputs_required: !task.is_handler(),
         outputs: if task.is_sandboxed() { Vec::new() } else { task.outputs().to_vec() },
         jvm: task.jvm(),
-        stale_outputs: run.task(attempt.id.task).record.stale_outputs.iter().cloned().collect(),
+        stale_outputs: run.task(attempt.id.task).record.setbacks().stale_outputs.iter().cloned().collect(),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         group: attempt.group,

@@ -83,16 +83,17 @@ pub fn judge(
 ) -> Option<Verdict> {
     let index = result.steps.iter().position(|step| step.outcome == Outcome::OutOfMemory)?;
     let (&(cap, _), reserved) = (attempt.steps.get(index)?, attempt.shown.steps.get(index)?.reserved_bytes);
-    record.steps_exceeded.resize(attempt.steps.len(), None);
-    let others = task.steps().zip(&record.steps_exceeded).enumerate().filter(|(other, _)| *other != index);
+    record.setbacks_mut().steps_exceeded.resize(attempt.steps.len(), None);
+    let others =
+        task.steps().zip(&record.setbacks().steps_exceeded).enumerate().filter(|(other, _)| *other != index);
     let taken: Bytes = others.map(|(_, (step, exceeded))| least(step, *exceeded)).sum();
     let mut alone = AttemptRecord { cap, claim: Amount::memory(reserved), ..attempt.clone() };
     alone.shown.reserved_bytes = reserved;
     let own =
         AttemptResult { created_outputs: result.created_outputs.clone(), ..result.steps[index].clone() };
-    record.exceeded = record.steps_exceeded[index];
+    record.setbacks_mut().exceeded = record.setbacks().steps_exceeded[index];
     let verdict = verdict::judge(task, record, &alone, &own, ceiling.less(taken));
-    record.steps_exceeded[index] = record.exceeded.take();
+    record.setbacks_mut().steps_exceeded[index] = record.setbacks_mut().exceeded.take();
     Some(match verdict {
         Verdict::Failed(reason) => Verdict::Failed(format!("step {} {reason}", index + 1)),
         verdict => verdict,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use highwater_common::api::{self, Bounds, Counts, RunState, TaskState};
@@ -160,6 +161,24 @@ pub struct TaskRecord {
     /// The attempts that have counted against `retries`.
     pub failures: u32,
     pub losses: u32,
+    /// The end of its `retry_delay`.
+    pub not_before: Option<Time>,
+    /// Few tasks have any, and a queue may hold a million records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setbacks: Option<Box<Setbacks>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
+    /// Under `resume`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_because: Option<Box<str>>,
+    /// For a group: what its members take over of its [`Upstream`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+}
+
+/// What a task's earlier attempts have left for the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setbacks {
     /// The nodes on which it has failed, and when it last did. The latest is first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_on: Vec<(NodeName, Time)>,
@@ -171,8 +190,6 @@ pub struct TaskRecord {
     /// The size of a heap that it set itself, and ran out of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_heap: Option<Bytes>,
-    /// The end of its `retry_delay`.
-    pub not_before: Option<Time>,
     /// Declared outputs that its attempts made or may have made, to be removed before the next.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stale_outputs: BTreeSet<String>,
@@ -181,14 +198,6 @@ pub struct TaskRecord {
     pub steps_exceeded: Vec<Option<Bytes>>,
     #[serde(default, skip_serializing_if = "ExecutorTries::is_empty")]
     pub executors: ExecutorTries,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub proof: Option<Box<Proof>>,
-    /// Under `resume`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub runs_because: Option<Box<str>>,
-    /// For a group: what its members take over of its [`Upstream`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub upstream: Option<Upstream>,
 }
 
 /// What the attempts at a `spark` task have shown of its executors' size.
@@ -234,14 +243,8 @@ impl TaskRecord {
             attempts: 0,
             failures: 0,
             losses: 0,
-            failed_on: Vec::new(),
-            seconds_done: None,
-            exceeded: None,
-            own_heap: None,
             not_before: None,
-            stale_outputs: BTreeSet::new(),
-            steps_exceeded: Vec::new(),
-            executors: ExecutorTries::default(),
+            setbacks: None,
             proof: None,
             runs_because: None,
             upstream: None,
@@ -250,18 +253,24 @@ impl TaskRecord {
 
     /// The record with which a task that did not succeed starts a `retry`.
     pub fn reopened(&self, task: TaskView) -> Self {
-        let Self { attempts, seconds_done, exceeded, stale_outputs, steps_exceeded, upstream, .. } =
-            self.clone();
-        Self {
-            executors: ExecutorTries { refused: None, ..self.executors },
-            attempts,
-            seconds_done,
-            exceeded,
-            stale_outputs,
-            steps_exceeded,
-            upstream,
-            ..Self::untouched(task)
+        let mut setbacks = self.setbacks.clone();
+        if let Some(kept) = &mut setbacks {
+            (kept.failed_on, kept.own_heap, kept.executors.refused) = (Vec::new(), None, None);
         }
+        Self { attempts: self.attempts, upstream: self.upstream, setbacks, ..Self::untouched(task) }
+    }
+
+    pub fn setbacks(&self) -> &Setbacks {
+        static NONE: LazyLock<Setbacks> = LazyLock::new(Setbacks::default);
+        self.setbacks.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn setbacks_mut(&mut self) -> &mut Setbacks {
+        self.setbacks.get_or_insert_default()
+    }
+
+    pub fn note_stale_outputs(&mut self, outputs: impl IntoIterator<Item = String>) {
+        outputs.into_iter().for_each(|output| _ = self.setbacks_mut().stale_outputs.insert(output));
     }
 }
 

@@ -115,11 +115,11 @@ impl Scheduler {
         let is_news = !usage.absent_outputs.is_empty() && self.cluster[index].attempts.contains_key(&id);
         let Some(run) = self.runs.get_mut(&id.run).filter(|_| is_news) else { return };
         let (outputs, noted) =
-            (run.workflow.task(id.task).outputs(), &run.task(id.task).record.stale_outputs);
+            (run.workflow.task(id.task).outputs(), &run.task(id.task).record.setbacks().stale_outputs);
         let absent = usage.absent_outputs.iter().filter_map(|position| outputs.get(*position));
         let unnoted: Vec<String> = absent.filter(|output| !noted.contains(*output)).cloned().collect();
         if !unnoted.is_empty() {
-            run.record_mut(id.task).stale_outputs.extend(unnoted);
+            run.record_mut(id.task).note_stale_outputs(unnoted);
             self.touched.insert(id.run);
         }
     }

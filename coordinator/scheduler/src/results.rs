@@ -107,7 +107,7 @@ impl Scheduler {
         if view.checkpoint().is_some() {
             // Its attempts are parts of one piece of work, and it is the whole that is learned.
             let ran_for = record.shown.ended_at.unwrap_or(now) - record.shown.started_at;
-            let done = run.record_mut(task).seconds_done.get_or_insert(0.0);
+            let done = run.record_mut(task).setbacks_mut().seconds_done.get_or_insert(0.0);
             result.duration += duration::from_seconds(std::mem::replace(done, *done + ran_for.as_secs_f64()));
         }
         // What a sample measures is mostly fixed cost, which would mislead the predictor.

@@ -86,7 +86,8 @@ impl Precedents {
                 earlier.successes.push((recipe(workflow, task), *proof));
             }
             None if earlier.successes.is_empty() && earlier.setback.is_none() => {
-                (earlier.setback, earlier.leftovers) = (Some(record.state), record.stale_outputs);
+                (earlier.setback, earlier.leftovers) =
+                    (Some(record.state), record.setbacks().stale_outputs.clone());
             }
             _ => {}
         }

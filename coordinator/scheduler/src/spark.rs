@@ -181,7 +181,7 @@ pub fn judge(
     let findings = result.spark.filter(|it| has_failed && (it.ran_out || it.starved))?;
     let (had, memory) = (executor_heap(attempt, findings)?, task.spark()?.executor_memory()?);
     let reason = result.reason.clone().unwrap_or_default();
-    let tries = &mut record.executors;
+    let tries = &mut record.setbacks_mut().executors;
     let advice = match memory {
         _ if findings.has_own_size => Some(
             ". The application sets spark.executor.memory itself: change that, or remove it to have it learned",
@@ -209,7 +209,7 @@ pub fn judge(
     Some(match advice {
         Some(advice) => {
             // Workers that were busy may have come free by a retry.
-            record.executors.refused = None;
+            record.setbacks_mut().executors.refused = None;
             verdict::ordinary_failure(task, record, reason + advice)
         }
         None if task.rerun() => again,

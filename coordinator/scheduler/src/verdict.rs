@@ -49,7 +49,7 @@ pub fn judge(
     ceiling: Ceiling,
 ) -> Verdict {
     let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
-    record.stale_outputs.extend(result.created_outputs.iter().cloned());
+    record.note_stale_outputs(result.created_outputs.iter().cloned());
     let verdict = match (result.outcome, attempt.cap) {
         (Outcome::Succeeded, _) => return Verdict::Succeeded,
         (Outcome::Lost | Outcome::Cancelled, _) => {
@@ -66,12 +66,12 @@ pub fn judge(
             Verdict::Again
         }
         (Outcome::OutOfMemory, Cap::Shared { .. }) => {
-            record.exceeded = record.exceeded.max(result.peak);
+            record.setbacks_mut().exceeded = record.setbacks().exceeded.max(result.peak);
             Verdict::Again
         }
         (Outcome::OutOfMemory, Cap::Learned { max }) => {
             let had = result.cap.unwrap_or_default().max(attempt.claim.memory);
-            record.exceeded = record.exceeded.max(Some(had));
+            record.setbacks_mut().exceeded = record.setbacks().exceeded.max(Some(had));
             if let Some(advice) = nothing_larger(had, max, ceiling) {
                 return Verdict::Failed(advice);
             }
@@ -90,7 +90,7 @@ pub fn judge(
 
 /// For an attempt that was ended through no fault of its own or its node's.
 pub fn requeue(record: &mut TaskRecord, result: &AttemptResult) -> Verdict {
-    record.stale_outputs.extend(result.created_outputs.iter().cloned());
+    record.note_stale_outputs(result.created_outputs.iter().cloned());
     Verdict::Again
 }
 
@@ -109,13 +109,13 @@ fn enlarge_heap(
     let had = result.cap.unwrap_or_default();
     // A script may work its heap out from the task's memory. Only a second try shows that it does not.
     let own_heap = result.jvm.filter(|jvm| !jvm.heap_is_learned).map(|jvm| jvm.heap_max_bytes);
-    if let Some(heap) = own_heap.filter(|heap| record.own_heap.replace(*heap) >= Some(*heap)) {
+    if let Some(heap) = own_heap.filter(|heap| record.setbacks_mut().own_heap.replace(*heap) >= Some(*heap)) {
         return Some(format!(
             "ran out of the Java heap of {heap} that it sets itself. Raise its -Xmx, or remove that to have it learned"
         ));
     }
     let doubled = had.times(2.0).max(jvm::reservation_for(jvm::heap_for(had).times(2.0)));
-    record.exceeded = record.exceeded.max(Some(doubled - Bytes(1)));
+    record.setbacks_mut().exceeded = record.setbacks().exceeded.max(Some(doubled - Bytes(1)));
     nothing_larger(had, max, ceiling)
 }
 

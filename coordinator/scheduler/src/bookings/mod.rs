@@ -228,7 +228,7 @@ impl Scheduler {
         // At its first size it would fit beside the booking again, and grow again, for as long as that is open.
         if let Some(run) = self.runs.get_mut(&attempt.run).filter(|_| grown.is_some()) {
             let record = run.record_mut(attempt.task);
-            record.exceeded = record.exceeded.max(grown);
+            record.setbacks_mut().exceeded = record.setbacks().exceeded.max(grown);
             self.touched.insert(attempt.run);
         }
         self.displace(index, attempt, Displacement::Booking);

@@ -86,7 +86,7 @@ impl Scheduler {
         let (now, name) = (self.now, self.cluster[index].name().clone());
         let Some(run) = self.runs.get_mut(&id) else { return };
         let has_choice = run.lane(task).reach.nodes.iter().any(|node| *node != index);
-        let failed_on = &mut run.record_mut(task).failed_on;
+        let failed_on = &mut run.record_mut(task).setbacks_mut().failed_on;
         failed_on.retain(|(node, _)| *node != name);
         let others: Vec<NodeIndex> =
             failed_on.iter().filter_map(|(node, _)| self.cluster.find(node)).collect();
@@ -114,7 +114,7 @@ impl Scheduler {
     /// A task has succeeded, so a node on which it alone failed was at fault.
     fn blame_others(&mut self, index: NodeIndex, AttemptId { run: id, task, .. }: AttemptId) {
         let Some(run) = self.runs.get(&id) else { return };
-        let [(suspect, failed_at)] = &run.task(task).record.failed_on[..] else { return };
+        let [(suspect, failed_at)] = &run.task(task).record.setbacks().failed_on[..] else { return };
         let witness = &self.cluster[index];
         let was_failing_too = witness.form.failed_at.is_some_and(|own| own + SAME_CAUSE >= *failed_at);
         if let Some(suspect) = self.cluster.find(suspect).filter(|it| *it != index && !was_failing_too) {

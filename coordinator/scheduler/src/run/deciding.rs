@@ -105,7 +105,7 @@ impl Run {
                     .unwrap_or(because.into());
                 let record = self.record_mut(id);
                 record.runs_because = Some(because);
-                record.stale_outputs.extend(leftovers);
+                record.note_stale_outputs(leftovers);
                 false
             }
         }

@@ -126,7 +126,7 @@ impl Run {
             kind: self.kind(id),
             input,
             sampled: self.extrapolate(id, input),
-            exceeded: task.record.exceeded,
+            exceeded: task.record.setbacks().exceeded,
             seen: self.trial(id).map(|trial| trial.seen).unwrap_or_default(),
         }
     }
@@ -140,7 +140,7 @@ impl Run {
             whole => pipes::need(
                 whole,
                 &self.record.owner,
-                &self.task(id).record.steps_exceeded,
+                &self.task(id).record.setbacks().steps_exceeded,
                 limits,
                 predictor,
             ),

@@ -57,7 +57,7 @@ impl Run {
 
     pub fn must_park(&self, task: TaskId) -> bool {
         self.trial(task).is_some_and(|trial| trial.running >= trial.width)
-            && self.task(task).record.exceeded.is_none()
+            && self.task(task).record.setbacks().exceeded.is_none()
     }
 
     /// Counts a task that starts. Says after how long to call [`Self::widen_trial`], unless that is due anyway.
