@@ -174,8 +174,8 @@ fn a_restored_cluster_has_its_runs_tokens_and_history_and_adopts_what_still_runs
     machine.write("end", "");
     assert_state(&machine.await_run(&live), "succeeded");
     assert_eq!([machine.read("long"), machine.read("short")], ["\n", "\n\n"]);
-    let epochs = records(machine).into_iter().filter(|(_, value)| value["id"]["run"] == live.as_str());
-    let epochs: Vec<u64> = epochs.map(|(_, attempt)| attempt["id"]["epoch"].as_u64().unwrap()).collect();
+    let epochs = records(machine).into_iter().filter(|(_, value)| value["id"][0] == live.as_str());
+    let epochs: Vec<u64> = epochs.map(|(_, attempt)| attempt["id"][3].as_u64().unwrap()).collect();
     assert!(matches!(epochs[..], [1, later] if later > 1_000_000), "{epochs:?}");
 }
 

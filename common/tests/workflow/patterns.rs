@@ -109,7 +109,7 @@ fn a_pattern_that_cannot_work_is_refused_where_it_is_written() {
         ("split: { input: f, output: g, parts: 0 }", "`auto`, or a number from 1"),
         ("split: { input: f, output: g }, outputs: g", "`outputs` cannot go with `split`"),
         ("pipe: [{ run: x, retries: 1 }]", "step 1: `retries` is a key of the whole task"),
-        ("pipe: [x], run: y", "either `run` or `pipe`"),
+        ("pipe: [x], run: y", "either `run`, `pipe` or `spark`"),
         ("tune: { level: [1] }, run: [go, '{{ tune.levl }}']", "This task has `{{ tune.level }}`"),
         ("sample: true", "only files can be sampled"),
         ("sample: true, inputs: f, outputs: /data/out", "not inside its working directory"),
