@@ -42,6 +42,5 @@ pub fn execute(Arguments { file, state_dir, accept_loss: _ }: Arguments) -> Resu
 }
 
 pub fn inspect(copy: &Path) -> ExitCode {
-    print::line(highwater_coordinator::inspect(copy));
-    ExitCode::SUCCESS
+    highwater_coordinator::inspect(copy).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

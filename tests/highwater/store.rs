@@ -12,6 +12,7 @@ crate::trials! {
         a_torn_write_that_was_not_acknowledged_is_dropped,
         a_lost_tail_is_refused_unchanged_until_the_loss_is_accepted,
         a_store_that_is_zeroed_garbled_or_missing_is_refused_unchanged,
+        the_check_of_a_store_touches_nothing_once_its_coordinator_is_gone,
         a_restored_cluster_has_its_runs_tokens_and_history_and_adopts_what_still_runs,
         a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried,
         restore_refuses_a_bad_backup_or_an_occupied_directory_and_leaves_nothing,
@@ -149,6 +150,14 @@ fn restore_in_place(cluster: &mut Cluster, machine: &Machine) {
         "mv coordinator lost; highwater restore backup --state-dir coordinator; cp lost/*.token coordinator",
     );
     start_again(cluster);
+}
+
+fn the_check_of_a_store_touches_nothing_once_its_coordinator_is_gone(machine: &mut Machine) {
+    let (_, unread) = std::io::pipe().unwrap();
+    assert!(!machine.command(&["inspect-store", "copy"]).stdout(unread).status().unwrap().success());
+    assert!(!machine.has("copy"));
+    assert_eq!(machine.highwater(&["inspect-store", "copy"]).json(), "Empty");
+    assert!(machine.has("copy"));
 }
 
 fn a_restored_cluster_has_its_runs_tokens_and_history_and_adopts_what_still_runs(machine: &mut Machine) {

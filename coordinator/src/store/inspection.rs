@@ -1,6 +1,7 @@
 //! Finding out what a store holds without changing it. sled rewrites the files that it opens, and on damaged ones
 //! may abort or never return, so another process opens a copy.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -13,7 +14,7 @@ use super::kv::Kv;
 use super::space::Space;
 use super::{FOLDER, FORMAT, StoreError, keys};
 
-/// Given this argument and a folder, the running program must print what [`inspect`] returns.
+/// Given this argument and a folder, the running program must call [`inspect`].
 pub const INSPECT_COMMAND: &str = "inspect-store";
 /// With a second more for each MiB, which is far more than a sound store takes.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,10 +32,15 @@ pub enum Finding {
     },
 }
 
-/// Reads all of a copy of a store, which this may change, and gives the finding as a line of JSON.
-pub fn inspect(copy: &Path) -> String {
-    _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-    serde_json::to_string(&find(copy)).unwrap_or_default()
+/// Reads all of a copy of a store, which this may change, and prints the finding as JSON.
+///
+/// It must not outlive the coordinator that asked, or it would lock the copy that the next one makes in the same place.
+/// The signal covers a death from here on, and the first line fails to be written after an earlier one.
+pub fn inspect(copy: &Path) -> std::io::Result<()> {
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+    let mut output = std::io::stdout();
+    writeln!(output)?;
+    writeln!(output, "{}", serde_json::to_string(&find(copy))?)
 }
 
 fn find(copy: &Path) -> Finding {

@@ -16,6 +16,7 @@ pub struct Daemon {
     command: Command,
     child: Child,
     ca_file: PathBuf,
+    log: PathBuf,
     /// Where it listens.
     pub url: String,
 }
@@ -56,11 +57,17 @@ impl Daemon {
         if given.is_none() {
             command.args(["--listen", &address]);
         }
-        let log =
-            File::options().create(true).append(true).open(machine.path(&format!("{name}.log"))).unwrap();
-        command.arg("--state-dir").arg(machine.path(name)).stderr(log);
+        let log = machine.path(&format!("{name}.log"));
+        command.arg("--state-dir").arg(machine.path(name));
+        command.stderr(File::options().create(true).append(true).open(&log).unwrap());
         let url = format!("{}://{address}", if arguments.contains(&"--tls") { "https" } else { "http" });
-        Self { child: command.spawn().unwrap(), command, ca_file: machine.path(name).join("ca.crt"), url }
+        Self {
+            child: command.spawn().unwrap(),
+            command,
+            ca_file: machine.path(name).join("ca.crt"),
+            log,
+            url,
+        }
     }
 
     pub fn signal(&self, number: Signal) {
@@ -82,7 +89,10 @@ impl Daemon {
 
     #[track_caller]
     pub fn await_ready(&self) {
-        eventually(&format!("{} is ready", self.url), || self.request("GET", "/ready", &[], "").0 == 200);
+        eventually(&format!("{} is ready", self.url), || {
+            assert!(is_alive(self.child.id()), "it ended: {}", std::fs::read_to_string(&self.log).unwrap());
+            self.request("GET", "/ready", &[], "").0 == 200
+        });
     }
 
     /// After [`Self::stop`], at the same address and with the same state.
