@@ -1,5 +1,7 @@
 //! Fills the holes in a task's settings with the values of one member.
 
+use std::collections::BTreeMap;
+
 use super::files::check_path;
 use super::holes::{self, has_holes};
 use super::model::{Command, Contained, Container, Input, Root, Secret, Settings};
@@ -57,7 +59,7 @@ impl Settings {
     pub(super) fn with_holes(&self) -> Self {
         let keep = |key: Self| if key.holes().is_empty() { Self::default() } else { key };
         let none = Self::default;
-        let (mut env, mut secrets) = (self.env.clone(), self.secrets.clone());
+        let (mut env, mut secrets) = (BTreeMap::clone(&self.env), BTreeMap::clone(&self.secrets));
         env.retain(|_, text| has_holes(text));
         secrets.retain(|_, Secret::File(path)| has_holes(path));
         Self {
@@ -69,8 +71,8 @@ impl Settings {
             workdir: self.workdir.clone().filter(|text| has_holes(text)),
             kind: self.kind.clone().filter(|text| has_holes(text)),
             late: self.late.clone(),
-            env,
-            secrets,
+            env: env.into(),
+            secrets: secrets.into(),
             ..none()
         }
     }
@@ -109,7 +111,7 @@ impl Settings {
         if let Some(Command::Spark(spark)) = &self.run {
             spark.check()?;
         }
-        for (name, text) in std::mem::take(&mut self.late) {
+        for (name, text) in BTreeMap::clone(&std::mem::take(&mut self.late)) {
             match name.as_str() {
                 _ if has_holes(&text) => _ = self.late.insert(name, text),
                 _ if text.trim().is_empty() => {}
@@ -132,7 +134,7 @@ impl Settings {
             ($($key:ident),*; $($map:ident),*) => {
                 let Self { $($key,)* $($map,)* } = defaults;
                 $(if self.$key.is_none() { self.$key.clone_from($key) })*
-                $(for (name, value) in $map { self.$map.entry(name.clone()).or_insert_with(|| value.to_owned()); })*
+                $(for (name, value) in $map.iter() { self.$map.entry(name.clone()).or_insert_with(|| value.to_owned()); })*
             };
         }
         keys!(run, shell, workdir, inputs, outputs, kind, memory, cpus, duration, timeout, grace, retries, retry_delay,

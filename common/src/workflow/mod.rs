@@ -25,6 +25,7 @@ mod settings;
 mod single;
 mod spark;
 mod spark_keys;
+mod sparse;
 mod tasks;
 mod unfold;
 mod used;

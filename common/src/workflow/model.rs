@@ -13,8 +13,9 @@ use utoipa::ToSchema;
 use super::checkpoint::Checkpointing;
 use super::patterns::{Member, Patterns};
 use super::spark::Spark;
+use super::sparse::Sparse;
 use super::view::TaskView;
-use crate::history::{Features, Kind};
+use crate::history::Kind;
 use crate::ids::{NodeName, TaskId};
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
@@ -118,8 +119,8 @@ pub struct Settings {
     pub outputs: Option<Box<[String]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Box<str>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub features: Features,
+    #[serde(skip_serializing_if = "Sparse::is_empty")]
+    pub features: Sparse<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -140,12 +141,12 @@ pub struct Settings {
     pub jvm: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<When>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub secrets: BTreeMap<String, Secret>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub resources: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Sparse::is_empty")]
+    pub env: Sparse<String>,
+    #[serde(skip_serializing_if = "Sparse::is_empty")]
+    pub secrets: Sparse<Secret>,
+    #[serde(skip_serializing_if = "Sparse::is_empty")]
+    pub resources: Sparse<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<Box<[NodeName]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,8 +160,8 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Box<Checkpointing>>,
     /// Numbers that have holes in them: features by name, and `cpus` under the empty name.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub late: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Sparse::is_empty")]
+    pub late: Sparse<String>,
 }
 
 /// `None` opts out of a default.

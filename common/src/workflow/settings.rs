@@ -150,7 +150,7 @@ impl SettingsReader<'_> {
                 text if has_holes(&text) => _ = settings.late.insert(String::new(), text),
                 text => settings.cpus = Some(text.parse().map_err(|error| value.fault(error))?),
             },
-            "resources" => settings.resources = value.resources()?,
+            "resources" => settings.resources = value.resources()?.into(),
             "nodes" => settings.nodes = Some(nodes(value)?),
             "kind" => settings.kind = Some(self.kind(value)?),
             "features" => {
@@ -178,12 +178,13 @@ impl SettingsReader<'_> {
             "env" => {
                 let fill = |v: Value<'_>| (!v.is_null()).then(|| self.scope.fill(v, "text")).transpose();
                 settings.env =
-                    value.named("a map of variables, such as { SEED: 7 }", check_variable, fill)?;
+                    value.named("a map of variables, such as { SEED: 7 }", check_variable, fill)?.into();
                 self.check_no_clash(value, settings, settings.env.keys())?;
             }
             "secrets" => {
                 let wanted = "a map of variables, such as { TOKEN: { file: PATH } }";
-                settings.secrets = value.named(wanted, check_variable, |v| v.if_given(|v| self.secret(v)))?;
+                settings.secrets =
+                    value.named(wanted, check_variable, |v| v.if_given(|v| self.secret(v)))?.into();
                 self.check_no_clash(value, settings, settings.secrets.keys())?;
             }
             "shell" => settings.shell = Some(self.shell(value)?),

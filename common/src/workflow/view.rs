@@ -111,7 +111,7 @@ impl<'a> TaskView<'a> {
 
     /// The `env` that a step adds to its task's.
     pub fn step_env(self) -> impl Iterator<Item = (String, String)> {
-        self.step.into_iter().flat_map(|step| step.env.clone())
+        self.step.into_iter().flat_map(|step| BTreeMap::clone(&step.env))
     }
 
     /// `None` stands for `bash -euo pipefail -c`.

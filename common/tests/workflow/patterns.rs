@@ -15,12 +15,12 @@ fn unfolded(mut workflow: Workflow, listing: &Listing) -> Result<Workflow, Strin
 }
 
 fn members(text: &str) -> Vec<String> {
-    let workflow = unfolded(read(text), &Listing::default()).unwrap();
+    let workflow = unfolded(read(text), &Listing::default()).expect("it unfolds");
     workflow.tasks.iter().filter(|task| task.member.is_some()).map(|task| task.name.clone()).collect()
 }
 
 fn named<'a>(workflow: &'a Workflow, name: &str) -> TaskView<'a> {
-    workflow.task_ids().map(|id| workflow.task(id)).find(|task| task.name() == name).unwrap()
+    workflow.task_ids().map(|id| workflow.task(id)).find(|task| task.name() == name).expect("it has the task")
 }
 
 fn with_files(text: &str, files: &[(&str, &str)]) -> Result<Workflow, String> {

@@ -15,7 +15,17 @@ use crate::node::Node;
 
 /// It stays valid. A new node may take over that of a removed one, as if that had come back under another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct NodeIndex(usize);
+pub struct NodeIndex(u32);
+
+impl NodeIndex {
+    fn at(position: usize) -> Self {
+        Self(position.try_into().unwrap_or(u32::MAX))
+    }
+
+    fn position(self) -> usize {
+        self.0 as usize
+    }
+}
 
 type Spare = (Cpus, BTreeMap<String, u64>);
 
@@ -45,9 +55,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn add(&mut self, node: Node) -> NodeIndex {
-        let index = self.removed.pop().unwrap_or(NodeIndex(self.nodes.len()));
+        let index = self.removed.pop().unwrap_or(NodeIndex::at(self.nodes.len()));
         self.by_name.insert(node.name().clone(), index);
-        match self.nodes.get_mut(index.0) {
+        match self.nodes.get_mut(index.position()) {
             Some(place) => *place = node,
             None => self.nodes.push(node),
         }
@@ -58,7 +68,7 @@ impl Cluster {
 
     /// For a node that is down, and has nothing on its books.
     pub fn remove(&mut self, index: NodeIndex) {
-        let node = &self.nodes[index.0];
+        let node = &self.nodes[index.position()];
         self.by_name.remove(node.name());
         self.uneven -= usize::from(node.pace != 1.0).min(self.uneven);
         self.removed.push(index);
@@ -66,7 +76,7 @@ impl Cluster {
 
     /// The one way to change a node, which keeps the indexes true.
     pub fn update<T>(&mut self, index: NodeIndex, change: impl FnOnce(&mut Node) -> T) -> T {
-        let node = &mut self.nodes[index.0];
+        let node = &mut self.nodes[index.position()];
         if let Entry::Occupied(mut group) = self.open.entry(spare(node)) {
             group.get_mut().remove(&(node.pool.free().memory, Reverse(index)));
             if group.get().is_empty() {
@@ -80,7 +90,7 @@ impl Cluster {
     }
 
     fn enter(&mut self, index: NodeIndex) {
-        let node = &self.nodes[index.0];
+        let node = &self.nodes[index.position()];
         self.awaited += usize::from(node.state == NodeState::Awaited);
         if node.takes_work() && node.pool.free().cpus > Cpus::ZERO {
             self.open.entry(spare(node)).or_default().insert((node.pool.free().memory, Reverse(index)));
@@ -89,10 +99,10 @@ impl Cluster {
 
     /// Differences of less than about a tenth are taken for noise.
     pub fn set_pace(&mut self, index: NodeIndex, pace: f64) {
-        let old = self.nodes[index.0].pace;
+        let old = self.nodes[index.position()].pace;
         if pace.is_finite() && (pace / old).ln().abs() > 0.1 {
             self.uneven += usize::from(old == 1.0);
-            self.nodes[index.0].pace = pace;
+            self.nodes[index.position()].pace = pace;
         }
     }
 
@@ -151,6 +161,6 @@ impl Cluster {
 impl Index<NodeIndex> for Cluster {
     type Output = Node;
     fn index(&self, index: NodeIndex) -> &Node {
-        &self.nodes[index.0]
+        &self.nodes[index.position()]
     }
 }

@@ -56,7 +56,8 @@ fn a_node_that_fails_everything_is_quarantined_through_restarts_until_its_probat
     rig.submit(&many("small", 4, "memory: 10MiB, nodes: [a]"));
     rig.pass(health(&rig, "a").until.unwrap() - rig.now);
     assert_eq!((health(&rig, "a").condition, rig.running().len()), (Condition::OnProbation, 1));
-    rig.succeed(&rig.running()[0].to_owned());
+    let first = rig.running()[0].to_owned();
+    rig.succeed(&first);
     assert_eq!((health(&rig, "a").condition, health(&rig, "a").alarms), (Condition::Sound, 0));
     assert!(rig.running().len() > 1 && health(&rig, "a").risk > 10.0 * health(&rig, "b").risk);
 }
