@@ -39,10 +39,15 @@ def known_token():
     return call("POST", "tokens", json={"name": "known", "role": "read", "replace": True})["name"]
 
 
-def known_booking():
+def make_room():
     for booking in call("GET", "bookings")["bookings"]:
         call("DELETE", f"bookings/{booking['id']}")
-    Node("booked").report()
+    # A new node with more cpus than the waiting tasks can take. An earlier one is full of them, or has lost its lease.
+    Node(f"booked{next(TURNS['nodes'])}", memory=1 << 40, cpus=4096).report()
+
+
+def known_booking():
+    make_room()
     return call("POST", "bookings", json=BOOKING)["id"]
 
 
@@ -63,6 +68,9 @@ def give_a_sound_body(case):
         case.body = WORKFLOW
     elif label == "POST /api/v1/history":
         case.body = HISTORY
+    elif label == "POST /api/v1/bookings" and isinstance(case.body, dict) and "capacity" in case.body:
+        make_room()
+        case.body = BOOKING
     elif isinstance(case.body, dict):
         submission = case.body.get("submission", case.body)
         if isinstance(submission, dict) and "work" in submission:
