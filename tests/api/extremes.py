@@ -100,7 +100,10 @@ def usage(attempt):
 
 
 def stranger(attempt):
-    return attempt | some(task=COUNTS[:5], number=COUNTS[:5], epoch=COUNTS[:5], serial=COUNTS)
+    """An id that is like this one in part. It is a list of run, task, number, epoch and serial."""
+    run, *counts = attempt
+    choices = [COUNTS[:5]] * 3 + [COUNTS]
+    return [run, *(pick(others) if rng.random() < 0.35 else count for count, others in zip(counts, choices))]
 
 
 def teach(node):
