@@ -13,7 +13,14 @@ public class Churn {
         Runnable work = () -> churn(Integer.parseInt(arguments[0]), Integer.parseInt(arguments[1]));
         if (arguments.length > 2) {
             // Left to itself, a JVM exits with status 0 when another thread than the first runs out of heap.
-            Thread other = new Thread(work);
+            Thread other = new Thread(() -> {
+                try {
+                    work.run();
+                } finally {
+                    // On a heap that stays full, the first thread may run out too.
+                    live = null;
+                }
+            });
             other.start();
             other.join();
         } else {
