@@ -159,7 +159,7 @@ fn recalling_a_loan_that_kernel_memory_fills_kills_nobody(machine: &mut Machine)
     let holder = machine.start(
         "tasks:
            holder:
-             run: (cd $FOLDER; seq 24000 | xargs touch); helper mark full await over; rm -r $FOLDER
+             run: (cd $FOLDER; seq 24000 | xargs touch); helper mark full await over
              memory: { start: 16MiB }",
     );
     machine.await_file("full");
@@ -167,6 +167,8 @@ fn recalling_a_loan_that_kernel_memory_fills_kills_nobody(machine: &mut Machine)
     eventually("the loan has been recalled or kept", || {
         machine.has("over") || mebibytes(&machine.json(&["nodes"])["nodes"][0]["reserved_bytes"]) > 16.0
     });
+    // Not by the holder: `rm -r` needs 7 MiB for so many names, which its recalled loan may no longer give.
+    drop(folder);
     machine.write("over", "");
     let run = machine.await_run(&holder);
     assert_eq!(outcomes(&run["tasks"]["holder"]), ["succeeded"], "{run:#}");

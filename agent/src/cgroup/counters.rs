@@ -16,6 +16,8 @@ pub struct Stat {
     pub shmem: Bytes,
     /// Zero on v2, where the node has no swap.
     pub swap: Bytes,
+    /// The page cache, of which `shmem` is a part.
+    pub cache: Bytes,
     pub mapped: Bytes,
     pub faults: u64,
 }
@@ -44,15 +46,16 @@ fn bytes(text: &str) -> Option<Bytes> {
 
 impl Cgroup {
     pub fn stat(&self) -> Option<Stat> {
-        let [anon, shmem, mapped, faults] = match self.version {
-            Version::V1 => ["total_rss", "total_shmem", "total_mapped_file", "total_pgfault"],
-            Version::V2 => ["anon", "shmem", "file_mapped", "pgfault"],
+        let [anon, shmem, cache, mapped, faults] = match self.version {
+            Version::V1 => ["total_rss", "total_shmem", "total_cache", "total_mapped_file", "total_pgfault"],
+            Version::V2 => ["anon", "shmem", "file", "file_mapped", "pgfault"],
         };
         read(&self.path.join("memory.stat"), |text| {
             Some(Stat {
                 anon: Bytes(field(text, anon)?),
                 shmem: Bytes(field(text, shmem)?),
                 swap: Bytes(field(text, "total_swap").unwrap_or(0)),
+                cache: Bytes(field(text, cache)?),
                 mapped: Bytes(field(text, mapped)?),
                 faults: field(text, faults)?,
             })
@@ -99,7 +102,14 @@ mod tests {
             ("memory.current", "4096\n"),
         ]);
         let cgroup = Cgroup::at(root.path().into(), Version::V2);
-        let stat = Stat { anon: Bytes(1), shmem: Bytes(2), swap: Bytes(0), mapped: Bytes(3), faults: 4 };
+        let stat = Stat {
+            anon: Bytes(1),
+            shmem: Bytes(2),
+            swap: Bytes(0),
+            cache: Bytes(8),
+            mapped: Bytes(3),
+            faults: 4,
+        };
         assert_eq!(cgroup.stat(), Some(stat));
         assert_eq!(cgroup.oom_kills(), Some(2));
         assert_eq!(cgroup.gauge().unwrap().read(), Some(Bytes(4096)));
@@ -109,10 +119,17 @@ mod tests {
     #[test]
     fn v1_counts_the_whole_subtree_and_its_swap() {
         let stat = "rss 9\ntotal_rss_huge 9\ntotal_rss 1\ntotal_shmem 2\ntotal_mapped_file 3\n\
-                    total_swapcached 9\ntotal_swap 5\ntotal_pgfault 4\n";
+                    total_cache 8\ntotal_swapcached 9\ntotal_swap 5\ntotal_pgfault 4\n";
         let root = tree(&[("memory.stat", stat), ("memory.oom_control", "oom_kill_disable 1\noom_kill 0\n")]);
         let cgroup = Cgroup::at(root.path().into(), Version::V1);
-        let stat = Stat { anon: Bytes(1), shmem: Bytes(2), swap: Bytes(5), mapped: Bytes(3), faults: 4 };
+        let stat = Stat {
+            anon: Bytes(1),
+            shmem: Bytes(2),
+            swap: Bytes(5),
+            cache: Bytes(8),
+            mapped: Bytes(3),
+            faults: 4,
+        };
         assert_eq!(cgroup.stat(), Some(stat));
         assert_eq!(cgroup.oom_kills(), Some(0));
     }

@@ -62,6 +62,10 @@ impl Cgroup {
         &self.path
     }
 
+    pub fn limit(&self) -> Option<Bytes> {
+        self.limit
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }

@@ -7,6 +7,7 @@ use highwater_common::ids::RunId;
 use highwater_common::units::Bytes;
 
 use super::Launcher;
+use super::meter::Meter;
 use super::running::Running;
 use super::scratch::Scratch;
 use crate::cgroup::{Parent, Tree};
@@ -28,6 +29,10 @@ impl Launcher {
 }
 
 impl Kernel<'_> {
+    fn meter(&mut self, holder: Holder) -> Option<&mut Meter> {
+        Some(&mut self.running.get_mut(&holder.step()?)?.meter)
+    }
+
     fn write(&mut self, holder: Holder, cap: Bytes) -> bool {
         let Some(tree) = self.tree.as_deref_mut() else { return true };
         let cgroup = holder.step().and_then(|step| self.running.get_mut(&step)?.meter.cgroup());
@@ -51,18 +56,26 @@ impl Kernel<'_> {
 }
 
 impl Caps for Kernel<'_> {
-    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
-        let steps = self.running.len();
-        if let Some(Running { meter, .. }) = holder.step().and_then(|step| self.running.get_mut(&step))
+    fn lower(&mut self, holder: Holder, from: Bytes, cap: Bytes) -> Result<(), Bytes> {
+        let (steps, mut is_close) = (self.running.len(), false);
+        if let Some(meter) = self.meter(holder)
             && meter.charge().is_none_or(|charge| crowds(charge, cap))
         {
             let need = meter.sample(cap, steps, Instant::now());
             if crowds(need, cap) {
                 return Err(need);
             }
+            is_close = true;
         }
-        // v1 refuses when it cannot reclaim enough, so that much is in use, whatever it is.
-        if self.write(holder, cap) { Ok(()) } else { Err(cap) }
+        // It refuses when it cannot reclaim enough, so that much is in use, whatever it is.
+        if !self.write(holder, cap) {
+            return Err(cap);
+        }
+        // Kernel memory that only just fits would have the attempt killed for its next page.
+        if is_close && self.meter(holder).is_some_and(Meter::is_cramped) && self.write(holder, from) {
+            return Err(cap);
+        }
+        Ok(())
     }
 
     fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {

@@ -15,6 +15,7 @@ use super::scratch::Written;
 use super::verdict::Stop;
 use super::watchdog::Watched;
 use crate::cgroup::{Cgroup, Gauge, Stat};
+use crate::ledger::crowds;
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
 
@@ -146,6 +147,13 @@ impl Meter {
     /// The cgroup's whole charge, now. It is never less than the need in RAM.
     pub fn charge(&mut self) -> Option<Bytes> {
         self.held()?.charge()
+    }
+
+    /// Whether it is near its cgroup's limit even without its page cache.
+    pub fn is_cramped(&mut self) -> bool {
+        let Some(held) = self.held() else { return false };
+        let (Some(charge), Some(stat)) = (held.charge(), held.cgroup.stat()) else { return false };
+        held.cgroup.limit().is_some_and(|limit| crowds(charge - (stat.cache - stat.shmem), limit))
     }
 
     /// Whether its need may have risen by more than `step` since the last sample.

@@ -27,7 +27,7 @@ const QUIET_PART: u64 = 8;
 /// Applies caps.
 pub trait Caps {
     /// Leaves the cap as it is, and gives what is in use, if that [`crowds`] the new one.
-    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes>;
+    fn lower(&mut self, holder: Holder, from: Bytes, cap: Bytes) -> Result<(), Bytes>;
     /// Whether it was raised.
     fn raise(&mut self, holder: Holder, cap: Bytes) -> bool;
 }
@@ -288,7 +288,7 @@ impl Ledger {
                 if lowered >= entry.cap {
                     break;
                 }
-                match caps.lower(entry.holder, lowered) {
+                match caps.lower(entry.holder, entry.cap, lowered) {
                     Ok(()) => capped -= mem::replace(&mut entry.cap, lowered) - lowered,
                     Err(used) => {
                         entry.used = used;

@@ -56,7 +56,7 @@ impl Kernel {
 }
 
 impl Caps for Kernel {
-    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
+    fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
         // An earlier step of a pipe that is being admitted has no cap yet.
         let Some(used) = self.held.get(&holder).map(|held| held.used) else { return Ok(()) };
         if crowds(used, cap) {
