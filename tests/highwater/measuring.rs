@@ -108,7 +108,7 @@ fn what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted(machine: &mut Ma
     machine.start("tasks: { keep: { run: helper await end, memory: 32MiB } }");
     machine.run_task(&format!("head -c 100M /dev/zero >{}", file.path().display()), "");
     let offered = || mebibytes(&machine.json(&["nodes"])["nodes"][0]["memory_bytes"]);
-    assert!((920.0..=925.0).contains(&offered()), "{} MiB are offered", offered());
+    eventually("the file is off the offer", || (920.0..=925.0).contains(&offered()));
     drop(file);
     eventually("the memory is offered again", || offered() == 1024.0);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::time::{Duration, Instant};
 
 use highwater_common::ids::AttemptId;
 use highwater_common::link::Launch;
@@ -12,12 +13,17 @@ use super::monitor::NOTABLE;
 use crate::cgroup::Parent;
 use crate::protocol::Event;
 
+/// A cgroup's `memory.stat` may miss what its children did until the kernel's next flush, which comes every 2 s.
+const COUNTS_LAG: Duration = Duration::from_secs(5);
+
 #[derive(Debug, Default)]
 pub struct Residue {
     /// The shmem that ended attempts left charged to the node, and that no scratch covers, at the last survey.
     surveyed: Bytes,
     /// The most that can have been added to it since.
-    pub unsurveyed: Bytes,
+    unsurveyed: Bytes,
+    /// Until then a survey that finds less than that may be wrong.
+    doubted_until: Option<Instant>,
     /// What the attempts that are being concluded may leave.
     expected: HashMap<AttemptId, Bytes>,
 }
@@ -27,6 +33,13 @@ impl Residue {
         *self.expected.entry(attempt).or_default() += most;
     }
 
+    pub fn suspect(&mut self, most: Bytes) {
+        self.unsurveyed += most;
+        if most >= NOTABLE {
+            self.doubted_until = Some(Instant::now() + COUNTS_LAG);
+        }
+    }
+
     /// In whole MiB, so that the offer does not flicker.
     pub fn notable(&self) -> Bytes {
         Bytes::mib(self.surveyed.0 >> 20)
@@ -34,7 +47,8 @@ impl Residue {
 }
 
 impl Launcher {
-    /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent.
+    /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent,
+    /// as far as the kernel has counted it.
     pub(super) fn note_residue(&mut self, launch: &Launch) {
         let mut left = self.residue.expected.remove(&launch.attempt).unwrap_or_default();
         // Read from the pool alone, since the kernel brings each cgroup's counts up to date at its own time.
@@ -42,7 +56,7 @@ impl Launcher {
         if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch) {
             left = left.min(tree.shmem_in(Parent::Scratch(launch.attempt.run)) - scratch.size);
         }
-        self.residue.unsurveyed += left;
+        self.residue.suspect(left);
         if left >= NOTABLE {
             self.survey_residue();
         }
@@ -70,6 +84,9 @@ impl Launcher {
             // What was freed between the reads would look like residue.
             let total = if total >= NOTABLE { total.min(tree.shmem()) } else { total };
             self.residue.surveyed = (total - accounted.values().copied().sum()).min(most);
+            if self.residue.doubted_until.is_some_and(|until| Instant::now() < until) {
+                self.residue.unsurveyed = most - self.residue.surveyed;
+            }
             tree.allow_for_residue(self.residue.notable(), |parent| {
                 accounted.get(&parent).copied().unwrap_or_default()
             });

@@ -163,7 +163,7 @@ impl Launcher {
         scratch.remove_folder();
         if let Some(tree) = &mut self.tree {
             // Whatever its users have left elsewhere in tmpfs is no longer covered.
-            self.residue.unsurveyed += tree.shmem_in(Parent::Scratch(run));
+            self.residue.suspect(tree.shmem_in(Parent::Scratch(run)));
             tree.remove_scratch(run);
         }
         self.scratches.remove(&run);
@@ -194,7 +194,9 @@ impl Launcher {
         users.sort_by_key(|(step, written)| (written.is_none(), *step));
         let readings = || users.iter().filter_map(|(step, written)| Some((*step, (*written)?)));
 
-        let began = Instant::now();
+        // The pool's count may lag behind those of its users.
+        let by_users = readings().filter(|_| self.tree.is_some()).map(|(_, it)| it.total).sum();
+        let (charged, began) = (charged.max(by_users), Instant::now());
         let is_doubtful = charged > scratch.size || readings().any(|(_, it)| it.mapped > Bytes::ZERO);
         let folder = is_doubtful.then(|| scratch.weigh()).flatten().unwrap_or(charged.min(scratch.size));
         let (now, size) = (Instant::now(), scratch.size);
