@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, FromArgMatches};
 use highwater_common::api::{Bounds, Queueing, Submission, Work, WorkflowText};
 use highwater_common::link::Caller;
-use highwater_common::units::{Bytes, Cpus};
+use highwater_common::units::{Bytes, Cpus, duration};
 use highwater_common::workflow::{self, Listings, MAX_WORKFLOW_BYTES, Policy, Workflow};
 use nix::sys::stat::{Mode, umask};
 
@@ -129,6 +130,17 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
 }
 
+/// How long runs or logs are kept.
+pub fn retention(text: &str) -> Result<Duration, String> {
+    if text == "forever" {
+        return Ok(Duration::MAX);
+    }
+    match duration::parse(text).map_err(|error| error.to_string())? {
+        time if time.as_secs() == 0 => Err("the least is 1s. To keep them all, write forever".into()),
+        time => Ok(time),
+    }
+}
+
 /// A workflow file that has been read and found sound.
 pub struct WorkflowFile {
     pub workflow: Workflow,
@@ -238,6 +250,25 @@ impl RunArgs {
             queueing: Queueing { priority, no_overlap, booking: booking.clone() },
             caller: None,
         }
+    }
+}
+
+/// For a run that is really started, and not only planned.
+#[derive(Args)]
+pub struct StartArgs {
+    #[command(flatten)]
+    pub run: RunArgs,
+    /// Cancel the other tasks as soon as one fails
+    #[arg(long)]
+    fail_fast: bool,
+    /// Leave out each task that an earlier run has done, if nothing about it has changed
+    #[arg(long)]
+    resume: bool,
+}
+
+impl StartArgs {
+    pub fn submission(&self, file: &WorkflowFile) -> Submission {
+        Submission { fail_fast: self.fail_fast, resume: self.resume, ..self.run.submission(file) }
     }
 }
 

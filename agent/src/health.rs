@@ -94,7 +94,7 @@ async fn metrics(State(questions): State<Questions>) -> Result<Response, Unavail
         .gauge("memory_capacity_bytes", "The memory on offer", load.offer.memory.as_f64())
         .gauge("memory_reserved_bytes", "Reserved by running attempts", load.reserved.as_f64())
         .gauge("memory_used_bytes", "Used by running attempts", load.used.as_f64())
-        .gauge("cpus", "The cpus on offer", load.offer.cpus.as_f64())
+        .gauge("cpus_capacity", "The cpus on offer", load.offer.cpus.as_f64())
         .gauge("attempts_running", "Attempts that have not ended", load.running as f64)
         .gauge(
             "results_unacknowledged",

@@ -1,5 +1,6 @@
 //! One coordinator with up to 1,000 agents on loopback. Each is the real reconciler and HTTP link, around a launcher
-//! that only waits out its tasks. Nodes have 8 cpus, and tasks last so long that about 3,000 end each second.
+//! that only waits out its tasks. Nodes have 8 cpus. Tasks either last a millisecond, so that the coordinator sets the
+//! pace, or so long that about 3,000 end each second, each with a report of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -107,7 +108,7 @@ async fn ask(url: &str, token: &str, run: &str) -> [Vec<f64>; 2] {
 }
 
 /// The coordinator's CPU seconds, from the submission until the end is on disk, and its peak MiB.
-fn run(tasks: usize, nodes: u32) -> [f64; 2] {
+fn run(tasks: usize, nodes: u32, length: Duration) -> [f64; 2] {
     let bench = Bench::new();
     let coordinator = Daemon::coordinator(&bench, &[]);
     let [agents, admin] = ["agent", "admin"]
@@ -119,11 +120,7 @@ fn run(tasks: usize, nodes: u32) -> [f64; 2] {
                 let link =
                     HttpLink::new(reqwest::Client::builder().no_proxy().tls_certs_only([]), &url, &agents)
                         .unwrap();
-                tokio::spawn(simulate(
-                    number,
-                    Arc::new(link),
-                    Duration::from_secs(1) * nodes * CPUS / TASKS_PER_SECOND,
-                ));
+                tokio::spawn(simulate(number, Arc::new(link), length));
             }
             _ = stopped.await;
         });
@@ -142,7 +139,8 @@ fn run(tasks: usize, nodes: u32) -> [f64; 2] {
     });
     let (cpu, peak) = (coordinator.process().cpu_seconds() - before, coordinator.process().peak_mib());
     println!(
-        "{tasks:>7}{nodes:>7}{:>8.1} s{cpu:>8.1} s{:>14.0}{peak:>7.0} MiB{health:>8.1} ms{summary:>8.1} ms",
+        "{tasks:>7}{nodes:>7}{:>8.3} s{:>8.1} s{cpu:>8.1} s{:>14.0}{peak:>7.0} MiB{health:>8.1} ms{summary:>8.1} ms",
+        length.as_secs_f64(),
         began.elapsed().as_secs_f64(),
         tasks as f64 / cpu
     );
@@ -156,10 +154,12 @@ pub fn measure() {
     let (_, most) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE).unwrap();
     nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, most, most).unwrap();
     println!(
-        "  tasks  nodes      time       CPU  tasks/CPU s       peak    /health    summary   (99th percentiles)"
+        "  tasks  nodes      each      time       CPU  tasks/CPU s       peak    /health    summary   (99th percentiles)"
     );
-    let [few_tasks, few_nodes, whole] =
-        [(10_000, 100), (100_000, 100), (100_000, 1000)].map(|(tasks, nodes)| run(tasks, nodes));
+    run(100_000, 1000, Duration::from_millis(1));
+    let paced = |nodes| Duration::from_secs(1) * nodes * CPUS / TASKS_PER_SECOND;
+    let [few_tasks, few_nodes, whole] = [(10_000, 100), (100_000, 100), (100_000, 1000)]
+        .map(|(tasks, nodes)| run(tasks, nodes, paced(nodes)));
     println!("Ten times the tasks: {}", ratios(few_tasks, few_nodes));
     println!("Ten times the nodes: {}", ratios(few_nodes, whole));
 }

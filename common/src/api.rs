@@ -294,9 +294,10 @@ pub struct Task {
     /// For a group that has been expanded, which has no attempts: how many members it has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<u64>,
-    /// Under `resume`: the earlier run whose success stands for it, or else why it runs.
+    /// Under `resume`: the earlier run whose success stands for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<RunId>,
+    /// Under `resume`: why no earlier success stands for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<String>,
     pub attempts: Vec<Attempt>,

@@ -149,8 +149,12 @@ impl Core {
             batch.drain(..).for_each(|event: Event| event(&mut self, now));
             self.finish_batch(now, &writer);
             self.start_thinking(now);
-            let deadline = self.links.next_timer(&self.scheduler);
-            let patience = deadline.map_or(Duration::MAX, |deadline| deadline - now);
+            let (deadline, pace) = (self.links.next_timer(&self.scheduler), self.links.pace());
+            if !pace.is_zero() && events.len() < BATCH {
+                // The thread is this loop's alone, and tokio's timers count in whole milliseconds.
+                std::thread::sleep((now + pace) - clock.now());
+            }
+            let patience = deadline.map_or(Duration::MAX, |deadline| deadline - clock.now());
             if tokio::time::timeout(patience, events.recv_many(&mut batch, BATCH)).await == Ok(0) {
                 return writer.close();
             }

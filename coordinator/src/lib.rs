@@ -136,13 +136,17 @@ impl Coordinator {
         if let Some(slurm) = &config.slurm {
             core.scheduler.set_supply(slurm::supply(slurm.limits.largest));
         }
-        for node in store.nodes()? {
+        let mut runs = store.recover_runs()?.peekable();
+        // In a restored directory, a local server's agent is another, which must not wait out the lease of the first.
+        let awaits_nodes = !config.local || runs.peek().is_some();
+        for mut node in store.nodes()? {
+            node.up &= awaits_nodes;
             core.scheduler.restore_node(clock.now(), node);
         }
         for booking in store.bookings()? {
             core.scheduler.restore_booking(booking);
         }
-        for run in store.recover_runs()? {
+        for run in runs {
             let run = run?;
             let id = run.source.record.id;
             core.add_run(run.source.prepare());

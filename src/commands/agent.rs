@@ -35,7 +35,7 @@ pub struct Arguments {
     run_as: Option<String>,
     /// Where to answer /health, /ready and /metrics. Each agent on a host needs its own [default: 127.0.0.1:7421,
     /// and none with --slurm]
-    #[arg(long, env = "HIGHWATER_LISTEN", value_name = "ADDRESS")]
+    #[arg(long, env = "HIGHWATER_NODE_LISTEN", value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
     /// Take the node's name, memory, cpus, GPUs and end from the Slurm job that this runs in
     #[arg(long)]

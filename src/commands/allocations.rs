@@ -27,7 +27,7 @@ fn show(list: &AllocationList) {
         [
             or_dash(allocation.job.as_ref()),
             allocation.state.to_string(),
-            ago(allocation.since),
+            ago(allocation.changed_at),
             or_dash(allocation.host.as_ref()),
             allocation.size.to_string(),
             allocation.reason.clone().unwrap_or_default(),

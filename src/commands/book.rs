@@ -43,6 +43,9 @@ pub struct Arguments {
     /// Sets one of the workflow's params
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, requires = "file")]
     set: Vec<(String, String)>,
+    /// Where the workflow's tasks will run [default: the file's folder]
+    #[arg(long, value_name = "DIR", requires = "file")]
+    workdir: Option<PathBuf>,
     /// The workflow's policy
     #[arg(long, requires = "file")]
     policy: Option<Policy>,
@@ -76,12 +79,24 @@ fn moment(text: &str) -> Result<Time, String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { file, by, at, length, memory, cpus, set, policy, confidence, cancel, client: options } =
-        arguments;
+    let Arguments {
+        file,
+        by,
+        at,
+        length,
+        memory,
+        cpus,
+        set,
+        workdir,
+        policy,
+        confidence,
+        cancel,
+        client: options,
+    } = arguments;
     let mut workflow = None;
     let request = match (file.zip(by), length.zip(memory)) {
         (Some((file, deadline)), _) => {
-            let (file, bounds) = (FileArgs { file, set, workdir: None }, BoundArgs { memory, cpus });
+            let (file, bounds) = (FileArgs { file, set, workdir }, BoundArgs { memory, cpus });
             let run = RunArgs { file, bounds, policy, queueing: QueueArgs::default() };
             let file = run.read()?;
             let plan = Box::new(super::plan::request(&run, &file, confidence)?.0);
@@ -91,7 +106,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         (None, Some((length, memory_bytes))) => Some(BookingRequest::Capacity {
             memory_bytes,
             cpus: cpus.unwrap_or(Cpus::ONE),
-            start: at,
+            starts_at: at,
             duration_s: length.as_secs_f64(),
         }),
         (None, None) if at.is_none() && memory.is_none() && cpus.is_none() => None,

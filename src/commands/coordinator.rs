@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long, env = "HIGHWATER_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7420")]
     listen: SocketAddr,
     /// How long a node may be silent before its tasks are run elsewhere
-    #[arg(long, env = "HIGHWATER_LEASE", value_name = "TIME", value_parser = lease, default_value = duration::human(DEFAULT_LEASE))]
+    #[arg(long, env = "HIGHWATER_LEASE", value_name = "DURATION", value_parser = lease, default_value = duration::human(DEFAULT_LEASE))]
     lease: Duration,
     /// The most connections at a time. An agent keeps up to three
     #[arg(long, value_name = "N", default_value_t = DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(1..))]

@@ -35,7 +35,7 @@ fn in_words(task: &TaskExplanation) {
     if task.waits_for.len() > 1 {
         line(format_args!("Parents:   {}", task.waits_for.join(", ")));
     }
-    match task.start.zip(task.node.as_ref()) {
+    match task.starts_at.zip(task.node.as_ref()) {
         Some((start, node)) if has_yet_to_start && start <= SystemTime::now().into() => {
             line(format_args!("Start:     as soon as its way is clear, on {node}"))
         }
@@ -49,8 +49,8 @@ fn in_words(task: &TaskExplanation) {
     task.expected_duration_s
         .iter()
         .for_each(|time| line(format_args!("Duration:  {} expected", seconds(*time))));
-    if let Some((memory, basis)) = task.memory_bytes.zip(task.memory_basis) {
-        let runs = task.observations.map(|count| format!(" ({})", counted(count, "run"))).unwrap_or_default();
+    if let Some((memory, basis)) = task.memory_bytes.zip(task.basis) {
+        let runs = task.successes.map(|count| format!(" ({})", counted(count, "run"))).unwrap_or_default();
         line(format_args!("Memory:    {memory}, {basis}{runs}"));
     }
     line(format_args!("Kind:      {}", harmless(&task.kind)));

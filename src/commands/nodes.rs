@@ -10,7 +10,7 @@ use crate::args::{ClientArgs, global_flags};
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::follow::get_across_restarts;
-use crate::print::nodes::{is_drained, sentence};
+use crate::print::nodes::sentence;
 use crate::print::{self, note};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -30,13 +30,17 @@ enum Action {
     List,
     /// Give a node no new work until it is resumed. Its running tasks finish, or move if they take checkpoints
     Drain {
+        /// The node's name
         name: String,
         /// Return only when no task is left on it
         #[arg(long)]
         wait: bool,
     },
     /// Give a drained or quarantined node work again
-    Resume { name: String },
+    Resume {
+        /// The node's name
+        name: String,
+    },
 }
 
 pub async fn execute(Arguments { action, client: options }: Arguments) -> Result<ExitCode, Failure> {
@@ -65,7 +69,7 @@ pub async fn execute(Arguments { action, client: options }: Arguments) -> Result
 /// Gives the node once it has drained, or has been resumed.
 async fn while_draining(client: &mut Client, mut node: Node) -> Result<Node, Failure> {
     let mut told = None;
-    while node.draining && !is_drained(&node) {
+    while node.draining && !node.is_drained() {
         if told.replace(node.running) != Some(node.running) {
             note(sentence(&node));
         }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 use highwater_common::api::{NodeList, Run, Submission};
 
-use crate::args::{self, ClientArgs, RunArgs};
+use crate::args::{self, ClientArgs, StartArgs};
 use crate::client::Client;
 use crate::daemon::Signals;
 use crate::failure::Failure;
@@ -14,13 +14,7 @@ use crate::{follow, print};
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    run: RunArgs,
-    /// Cancel the other tasks as soon as one fails
-    #[arg(long)]
-    fail_fast: bool,
-    /// Leave out each task that an earlier run has done, if nothing about it has changed
-    #[arg(long)]
-    resume: bool,
+    start: StartArgs,
     /// Print the run's id and return, leaving it running
     #[arg(long)]
     detach: bool,
@@ -28,11 +22,9 @@ pub struct Arguments {
     client: ClientArgs,
 }
 
-pub async fn execute(
-    Arguments { run, fail_fast, resume, detach, client: options }: Arguments,
-) -> Result<ExitCode, Failure> {
-    let file = run.read()?;
-    let submission = Submission { fail_fast, resume, caller: Some(args::caller()), ..run.submission(&file) };
+pub async fn execute(Arguments { start, detach, client: options }: Arguments) -> Result<ExitCode, Failure> {
+    let file = start.run.read()?;
+    let submission = Submission { caller: Some(args::caller()), ..start.submission(&file) };
     let mut client = Client::connect_to_run(&options.target, detach, &file.workflow)?;
     let may_grow = file.workflow.tasks.iter().any(|task| task.patterns.is_some());
     drop(file);

@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use highwater_common::api::Submission;
 
-use crate::args::{ClientArgs, RunArgs};
+use crate::args::{ClientArgs, StartArgs};
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::follow;
@@ -13,13 +12,7 @@ use crate::follow;
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    run: RunArgs,
-    /// Cancel the other tasks as soon as one fails
-    #[arg(long)]
-    fail_fast: bool,
-    /// Leave out each task that an earlier run has done, if nothing about it has changed
-    #[arg(long)]
-    resume: bool,
+    start: StartArgs,
     /// Watch the run until it ends. Ctrl-C only stops watching
     #[arg(long)]
     wait: bool,
@@ -27,11 +20,9 @@ pub struct Arguments {
     client: ClientArgs,
 }
 
-pub async fn execute(
-    Arguments { run, fail_fast, resume, wait, client: options }: Arguments,
-) -> Result<ExitCode, Failure> {
-    let file = run.read()?;
-    let submission = Submission { fail_fast, resume, ..run.submission(&file) };
+pub async fn execute(Arguments { start, wait, client: options }: Arguments) -> Result<ExitCode, Failure> {
+    let file = start.run.read()?;
+    let submission = start.submission(&file);
     let mut client = Client::connect_to_run(&options.target, !wait, &file.workflow)?;
     drop(file);
     let run = follow::submit_in_turn(&mut client, &submission, None).await?;

@@ -25,6 +25,7 @@ enum Action {
     List,
     /// Make a token and print it, this once
     Create {
+        /// The name that it is listed and revoked by
         name: String,
         /// read, submit, admin or agent
         #[arg(long)]
@@ -46,7 +47,10 @@ enum Action {
         replace: bool,
     },
     /// Revoke a token for good. Its runs go on
-    Revoke { name: String },
+    Revoke {
+        /// The token's name
+        name: String,
+    },
 }
 
 pub async fn execute(Arguments { action, client: options }: Arguments) -> Result<ExitCode, Failure> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use clap::Args;
 use highwater_agent::EnforcementChoice;
 use highwater_common::ids::NodeName;
-use highwater_common::units::{Bytes, Cpus, duration};
+use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::check_name;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -44,8 +44,8 @@ pub struct NodeArgs {
     /// auto, cgroup (refuse to start without one) or watchdog
     #[arg(long, env = "HIGHWATER_ENFORCEMENT", value_name = "HOW", default_value_t)]
     enforcement: EnforcementChoice,
-    /// How long a run's logs stay on the node after the last of them was written
-    #[arg(long, env = "HIGHWATER_KEEP_LOGS", value_name = "TIME", value_parser = duration::parse, default_value = "30d")]
+    /// How long a run's logs stay on the node after the last of them was written, or `forever`
+    #[arg(long, env = "HIGHWATER_KEEP_LOGS", value_name = "DURATION", value_parser = crate::args::retention, default_value = "30d")]
     keep_logs: Duration,
 }
 

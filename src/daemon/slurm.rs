@@ -40,13 +40,13 @@ pub struct SlurmArgs {
     #[arg(long, value_name = "NAME")]
     slurm_gpu_type: Option<String>,
     /// The longest time limit for one allocation
-    #[arg(long, value_name = "TIME", value_parser = duration::parse, default_value = "4h")]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "4h")]
     slurm_max_time: Duration,
     /// The most allocations at a time, pending ones too
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u16).range(1..=1000))]
     slurm_max_allocations: u16,
     /// How long an allocation is kept without work
-    #[arg(long, value_name = "TIME", value_parser = duration::parse, default_value = "2m")]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "2m")]
     slurm_idle: Duration,
     /// A further option for sbatch, such as --slurm-arg=--qos=long
     #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
@@ -89,13 +89,12 @@ impl SlurmArgs {
                 return Err(format!("--slurm-{flag} must be at least {}", duration::human(least)));
             }
         }
-        let minutes = u32::try_from(self.slurm_max_time.as_secs() / 60).unwrap_or(u32::MAX);
         Ok(SlurmLimits {
             largest: AllocationSize {
                 memory_bytes: Bytes::mib(memory.0 >> 20),
                 cpus,
                 gpus: self.slurm_max_gpus,
-                minutes,
+                time_limit_s: self.slurm_max_time.as_secs() / 60 * 60,
             },
             most_allocations: self.slurm_max_allocations.into(),
             idle: self.slurm_idle,

@@ -37,20 +37,8 @@ pub struct Arguments {
 #[derive(Args)]
 pub struct StoreArgs {
     /// How long a run is kept after its end, or `forever`. What was learned from it stays
-    #[arg(long, env = "HIGHWATER_KEEP_RUNS", value_name = "TIME", value_parser = keep_runs, default_value = duration::human(DEFAULT_KEEP_RUNS))]
+    #[arg(long, env = "HIGHWATER_KEEP_RUNS", value_name = "DURATION", value_parser = crate::args::retention, default_value = duration::human(DEFAULT_KEEP_RUNS))]
     pub keep_runs: Duration,
-}
-
-fn keep_runs(text: &str) -> Result<Duration, String> {
-    if text == "forever" {
-        return Ok(Duration::MAX);
-    }
-    match duration::parse(text).map_err(|error| error.to_string())? {
-        time if time.as_secs() == 0 => {
-            Err("runs are kept for at least 1s. To keep them all, write forever".into())
-        }
-        time => Ok(time),
-    }
 }
 
 /// The agent's messages, handed over in memory.

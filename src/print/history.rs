@@ -97,9 +97,12 @@ fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -
             )
         }
     };
+    if learned.successes == 1 {
+        return format!("{quantity} was {}, in the one run so far.", amount(learned.typical));
+    }
     format!(
         "{quantity} {trend}, from {}. It is typically {} for a task like the latest, and 19 runs in 20 were within {:.2} times the trend.",
-        counted(learned.runs as u64, "run"),
+        counted(learned.successes as u64, "run"),
         amount(learned.typical),
         learned.spread
     )

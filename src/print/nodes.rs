@@ -9,30 +9,13 @@ use super::{ago, from_now, harmless, line, or_dash, table};
 const NOTABLE_RISK: f64 = 0.01;
 const SIGNS_SHOWN: usize = 3;
 
-/// A node that is awaited may run attempts that the coordinator has yet to hear of.
-pub fn is_drained(node: &Node) -> bool {
-    node.draining && node.running == 0 && node.state != NodeState::Awaited
-}
-
-fn state(node: &Node) -> String {
-    let drain = if is_drained(node) { "drained" } else { "draining" };
-    match node.state {
-        NodeState::Up if !node.draining && node.health.condition != Condition::Sound => {
-            node.health.condition.to_string()
-        }
-        state if !node.draining => state.to_string(),
-        NodeState::Up => drain.into(),
-        state => format!("{state}, {drain}"),
-    }
-}
-
 pub fn sentence(node: &Node) -> String {
     let left = match node.running {
         0 => String::new(),
         1 => ", with 1 task running".into(),
         count => format!(", with {count} tasks running"),
     };
-    format!("{} is {}{left}.", node.name, state(node))
+    format!("{} is {}{left}.", node.name, node.state_in_words())
 }
 
 pub fn list(nodes: &[Node]) {
@@ -44,7 +27,7 @@ pub fn list(nodes: &[Node]) {
             node.resources.iter().map(|(name, count)| format!("{name}={count}")).collect();
         [
             node.name.to_string(),
-            state(node),
+            node.state_in_words(),
             node.enforcement.to_string(),
             node.memory_bytes.to_string(),
             node.reserved_bytes.to_string(),

@@ -26,13 +26,18 @@ fn a_conflict_is_refused_with_windows_that_can_be_had(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 1, &[]);
     let first = book(machine, "800MiB", "+5h");
     let refusal =
-        machine.highwater(&["book", "--memory", "800MiB", "--for", "1h", "--at", text(&first["start"])]);
+        machine.highwater(&["book", "--memory", "800MiB", "--for", "1h", "--at", text(&first["starts_at"])]);
     refusal.refused(2, text(&first["id"]));
-    let wanted = json!({ "memory_bytes": 800 << 20, "cpus": 1, "start": first["start"], "duration_s": 3600 });
+    let wanted =
+        json!({ "memory_bytes": 800 << 20, "cpus": 1, "starts_at": first["starts_at"], "duration_s": 3600 });
     let (status, problem) =
         cluster.request("POST", "/api/v1/bookings", &[], &json!({ "capacity": wanted }).to_string());
     let (before, after) = (&problem["alternatives"][0], &problem["alternatives"][1]);
-    assert_eq!((status, &before["end"], &after["start"]), (409, &first["start"], &first["end"]), "{problem}");
+    assert_eq!(
+        (status, &before["ends_at"], &after["starts_at"]),
+        (409, &first["starts_at"], &first["ends_at"]),
+        "{problem}"
+    );
     let (_, starts) = refusal.stderr.trim().split_once("would fit from ").unwrap();
     starts.split(", or from ").for_each(|start| _ = book(machine, "800MiB", start));
     assert_eq!(machine.json(&["book"])["bookings"].as_array().unwrap().len(), 3);
@@ -46,9 +51,9 @@ fn bookings_and_their_cancelling_survive_a_crash(machine: &mut Machine) {
     cluster.await_node("n1", "up");
     assert_eq!(machine.json(&["book"])["bookings"], json!([kept]));
     machine
-        .highwater(&["book", "--memory", "800MiB", "--for", "1h", "--at", text(&kept["start"])])
+        .highwater(&["book", "--memory", "800MiB", "--for", "1h", "--at", text(&kept["starts_at"])])
         .refused(2, text(&kept["id"]));
-    book(machine, "800MiB", text(&gone["start"]));
+    book(machine, "800MiB", text(&gone["starts_at"]));
 }
 
 fn a_run_waits_for_its_booking_and_has_room_that_others_do_not(machine: &mut Machine) {
@@ -63,7 +68,7 @@ fn a_run_waits_for_its_booking_and_has_room_that_others_do_not(machine: &mut Mac
     let other = machine.start(workflow);
     let booked = machine.run(workflow, &["--booking", text(&soon["id"])]);
     assert_state(&booked, "succeeded");
-    assert!(time(&last(&booked["tasks"]["t"])["started_at"]) >= time(&soon["start"]));
+    assert!(time(&last(&booked["tasks"]["t"])["started_at"]) >= time(&soon["starts_at"]));
     assert!(reason(&other).contains(text(&soon["id"])), "{}", reason(&other));
 
     for (booking, run) in [(&soon, other.as_str()), (&later, text(&waiting["id"]))] {
@@ -114,8 +119,8 @@ fn a_workflow_is_booked_what_its_plan_needs_if_the_deadline_allows(machine: &mut
     let first = machine.json(&["book", "flow.yaml", "--by", "+12h"]);
     let part = &first["parts"][0];
     assert_eq!((&part["memory_bytes"], part["cpus"].as_f64()), (&json!(600 << 20), Some(2.0)));
-    assert!((time(&first["end"]) - time(&first["start"])).as_secs() > 7200);
-    assert_eq!(machine.json(&["book", "flow.yaml", "--by", "+12h"])["start"], first["end"]);
+    assert!((time(&first["ends_at"]) - time(&first["starts_at"])).as_secs() > 7200);
+    assert_eq!(machine.json(&["book", "flow.yaml", "--by", "+12h"])["starts_at"], first["ends_at"]);
 }
 
 fn a_workflow_is_planned_for_what_is_left_if_its_first_choice_is_taken(machine: &mut Machine) {

@@ -139,10 +139,11 @@ fn a_live_run_has_a_finish_estimate_and_an_ended_one_has_none(machine: &mut Mach
 fn explain_names_the_parent_the_shortage_and_the_source_of_the_memory_figure(machine: &mut Machine) {
     let id = start_busy(machine);
     let explain = |task| machine.json(&["explain", &id, task]);
-    let child =
-        eventually_some("child has a start", || Some(explain("child")).filter(|it| it["start"].is_string()));
-    assert_eq!((&child["waits_for"], text(&child["memory_basis"])), (&json!(["busy"]), "first_guess"));
-    assert!((time(&child["start"]) - time(&explain("busy")["start"])).as_secs() > 3000);
+    let child = eventually_some("child has a start", || {
+        Some(explain("child")).filter(|it| it["starts_at"].is_string())
+    });
+    assert_eq!((&child["waits_for"], text(&child["basis"])), (&json!(["busy"]), "first_guess"));
+    assert!((time(&child["starts_at"]) - time(&explain("busy")["starts_at"])).as_secs() > 3000);
     let large = machine.highwater(&["explain", &id, "large"]).stdout;
     assert!(
         large.contains("700 MiB of memory (224 MiB is free)") && large.contains("the fixed size"),
@@ -152,5 +153,5 @@ fn explain_names_the_parent_the_shortage_and_the_source_of_the_memory_figure(mac
     machine.write("go", "");
     machine.await_run(&id);
     let ended = explain("child");
-    assert_eq!((text(&ended["state"]), text(&ended["memory_basis"])), ("succeeded", "first_guess"));
+    assert_eq!((text(&ended["state"]), text(&ended["basis"])), ("succeeded", "first_guess"));
 }

@@ -15,6 +15,7 @@ crate::trials! {
         the_check_of_a_store_touches_nothing_once_its_coordinator_is_gone,
         a_restored_cluster_has_its_runs_tokens_and_history_and_adopts_what_still_runs,
         a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried,
+        a_restored_local_server_does_not_wait_for_its_former_self,
         restore_refuses_a_bad_backup_or_an_occupied_directory_and_leaves_nothing,
         old_runs_are_removed_and_what_they_taught_stays,
         a_store_of_format_1_is_read_whole,
@@ -204,6 +205,14 @@ fn a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried(machi
     }
     machine.write("go", "");
     assert_state(&machine.json(&["retry", &with_caller]), "succeeded");
+}
+
+fn a_restored_local_server_does_not_wait_for_its_former_self(machine: &mut Machine) {
+    machine.run_task("true", "");
+    machine.json(&["backup", "--output", "saved"]);
+    assert_eq!(machine.highwater(&["restore", "saved", "--state-dir", "new"]).code, Some(0));
+    assert_state(&machine.json(&["run", "flow.yaml", "--state-dir", "new"]), "succeeded");
+    assert!(!machine.read("new/server.log").contains("another agent is up"));
 }
 
 fn restore_refuses_a_bad_backup_or_an_occupied_directory_and_leaves_nothing(machine: &mut Machine) {

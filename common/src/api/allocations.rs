@@ -24,7 +24,8 @@ pub struct AllocationSize {
     pub memory_bytes: Bytes,
     pub cpus: u32,
     pub gpus: u32,
-    pub minutes: u32,
+    /// Whole minutes, as Slurm counts.
+    pub time_limit_s: u64,
 }
 
 impl AllocationSize {
@@ -33,7 +34,7 @@ impl AllocationSize {
     }
 
     pub fn time(&self) -> Duration {
-        Duration::from_secs(u64::from(self.minutes) * 60)
+        Duration::from_secs(self.time_limit_s)
     }
 }
 
@@ -86,7 +87,7 @@ pub struct AllocationStatus {
     pub job: Option<String>,
     pub state: AllocationState,
     /// When it came into that state.
-    pub since: Time,
+    pub changed_at: Time,
     /// Why it is pending, or why it ended.
     pub reason: Option<String>,
     pub size: AllocationSize,

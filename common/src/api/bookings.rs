@@ -11,7 +11,9 @@ use crate::units::{Bytes, Cpus, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Window {
+    #[serde(rename = "starts_at")]
     pub start: Time,
+    #[serde(rename = "ends_at")]
     pub end: Time,
 }
 
@@ -43,8 +45,8 @@ pub struct BookingList {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum BookingRequest {
-    /// So much for so long, on one node if one has it. Without `start`, from now.
-    Capacity { memory_bytes: Bytes, cpus: Cpus, start: Option<Time>, duration_s: f64 },
+    /// So much for so long, on one node if one has it. Without `starts_at`, from now.
+    Capacity { memory_bytes: Bytes, cpus: Cpus, starts_at: Option<Time>, duration_s: f64 },
     /// What the plan takes of each node, in the first free window from `not_before` that ends by the deadline.
     Workflow { plan: Box<PlanRequest>, not_before: Option<Time>, deadline: Time },
 }

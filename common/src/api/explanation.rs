@@ -22,7 +22,7 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Learned {
     /// The successes that it rests on.
-    pub runs: usize,
+    pub successes: usize,
     /// The trend that has predicted best. Estimates mix it with the others.
     pub trend: Trend,
     /// What is expected of a task like the latest.

@@ -56,6 +56,24 @@ pub struct Node {
     pub heard_at: Option<Time>,
 }
 
+impl Node {
+    /// A node that is awaited may run attempts that the coordinator has yet to hear of.
+    pub fn is_drained(&self) -> bool {
+        self.draining && self.running == 0 && self.state != NodeState::Awaited
+    }
+
+    /// With its draining, or else its health.
+    pub fn state_in_words(&self) -> String {
+        let drain = if self.is_drained() { "drained" } else { "draining" };
+        match self.state {
+            NodeState::Up if self.draining => drain.into(),
+            NodeState::Up if self.health.condition != Condition::Sound => self.health.condition.to_string(),
+            state if self.draining => format!("{state}, {drain}"),
+            state => state.to_string(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeList {
     pub nodes: Vec<Node>,

@@ -127,12 +127,12 @@ pub struct TaskExplanation {
     /// Up to 100 of its parents that have not ended.
     pub waits_for: Vec<String>,
     /// When and where it should start, or did.
-    pub start: Option<Time>,
+    pub starts_at: Option<Time>,
     pub node: Option<NodeName>,
     pub expected_duration_s: Option<f64>,
     /// What its next attempt would reserve now, or what its last did.
     pub memory_bytes: Option<Bytes>,
-    pub memory_basis: Option<Basis>,
+    pub basis: Option<Basis>,
     /// The successes that a learned figure for a next attempt rests on.
-    pub observations: Option<u64>,
+    pub successes: Option<u64>,
 }

@@ -41,14 +41,6 @@ fn is_there(stay: &Stay, now: Time, at: Time) -> bool {
     }
 }
 
-fn state(node: &Node) -> String {
-    match node.state {
-        NodeState::Up if node.draining => if node.running == 0 { "drained" } else { "draining" }.into(),
-        NodeState::Up if node.health.condition != Condition::Sound => node.health.condition.to_string(),
-        state => state.to_string(),
-    }
-}
-
 /// A node at the time shown.
 struct Row<'a> {
     node: &'a Node,
@@ -80,7 +72,7 @@ impl Facts {
             Row { node, stays, reserved, used, booked }
         };
         let mut rows: Vec<Row> = self.nodes.iter().map(row).collect();
-        rows.sort_by_key(|row| (row.node.state == NodeState::Down, state(row.node) == "up"));
+        rows.sort_by_key(|row| (row.node.state == NodeState::Down, row.node.state_in_words() == "up"));
         rows
     }
 
@@ -227,7 +219,7 @@ fn node(facts: &Facts, Row { node, stays, reserved, used, booked }: &Row, now: T
     html! {
         li {
             div.name {
-                strong { (node.name) } (badge(state(node)))
+                strong { (node.name) } (badge(node.state_in_words()))
                 small {
                     (node.enforcement) " · " (node.memory_bytes) " · "
                     @if used.is_some() { (node.reserved_cpus) "/" } (node.cpus) " cpus · risk " (percent(node.health.risk))

@@ -74,11 +74,11 @@ fn tiles(Facts { task, explanation, curve, .. }: &Facts, attempt: Option<&Attemp
                     (tile("Reserved", it.reserved_bytes, it.basis.to_string().replace('`', "")))
                 }
                 None => {
-                    (tile("Should start", or_dash(explanation.start.filter(|_| !task.state.has_ended()).map(|at| format!("in {}", words::span(at - now)))),
+                    (tile("Should start", or_dash(explanation.starts_at.filter(|_| !task.state.has_ended()).map(|at| format!("in {}", words::span(at - now)))),
                         explanation.node.as_ref().map_or(String::new(), |node| format!("on {node}"))))
                     (tile("Should take", or_dash(expected), ""))
                     (tile("Would reserve", or_dash(explanation.memory_bytes),
-                        explanation.memory_basis.map_or(String::new(), |it| it.to_string().replace('`', ""))))
+                        explanation.basis.map_or(String::new(), |it| it.to_string().replace('`', ""))))
                 }
             }
         }

@@ -57,7 +57,8 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 
 /// The class and the sign of a state, an outcome or a condition, by its name. The sign says what the colour does.
 pub fn look(name: &str) -> (&'static str, &'static str) {
-    match name {
+    // Of "down, drained", the first counts.
+    match name.split(',').next().unwrap_or(name) {
         "succeeded" | "up" => ("good", "✓"),
         "running" => ("live", "►"),
         "failed" | "out of memory" | "timed out" | "down" | "quarantined" => ("bad", "✕"),

@@ -9,7 +9,6 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::units::Bytes;
-use serde::Serialize;
 
 use crate::{Predictor, Query};
 
@@ -28,7 +27,7 @@ pub struct Report {
 }
 
 /// Wastage is in byte-seconds, so a row without a duration adds none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
     /// Successes with a measured peak. Only these count towards memory.
     pub tasks: u64,
@@ -46,10 +45,6 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn failures_per_task(&self) -> Option<f64> {
-        (self.tasks > 0).then(|| self.failed_attempts as f64 / self.tasks as f64)
-    }
-
     /// The sum of the errors over the sum of the durations.
     pub fn duration_error(&self) -> Option<f64> {
         (self.duration_seconds > 0.0).then(|| self.duration_error_seconds / self.duration_seconds)

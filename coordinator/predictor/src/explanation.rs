@@ -72,7 +72,7 @@ fn learned(forecaster: &mut Forecaster, names: &FeatureNames) -> Option<Learned>
         _ => Trend::Flat,
     };
     let typical = forecaster.forecast(&latest)?.typical().exp();
-    Some(Learned { runs: forecaster.window().len(), trend, typical, spread })
+    Some(Learned { successes: forecaster.window().len(), trend, typical, spread })
 }
 
 fn describe(product: &Product, names: &FeatureNames, corrected_by_trees: bool) -> Trend {

@@ -63,6 +63,7 @@ impl Scheduler {
                 Delivery::Unconfirmed
             };
             self.begin_attempt(node, record, delivery, passage);
+            self.changes.starts += 1;
         }
     }
 

@@ -25,26 +25,37 @@ const KEPT_FRESH: usize = 16;
 impl Scheduler {
     /// Starts what can start, after any number of events.
     pub fn dispatch(&mut self, now: Time) {
+        self.dispatch_at_most(now, usize::MAX);
+    }
+
+    /// Stops once the batch has `most` starts. The next dispatch goes on from there.
+    pub(crate) fn dispatch_at_most(&mut self, now: Time, most: usize) {
         self.now = now;
         self.clear_booked_room(now);
         let touched: Vec<RunId> = self.touched.iter().copied().collect();
         touched.iter().for_each(|run| self.settle(*run));
         // After a restart, a task that looks ready may be running on a node that has not been heard yet.
-        if !self.cluster.awaits_nodes() && (!touched.is_empty() || !self.cluster.freed.is_empty()) {
-            self.take_turns(now);
+        let has_news = !touched.is_empty() || !self.cluster.freed.is_empty() || self.is_held_back;
+        if !self.cluster.awaits_nodes() && has_news {
+            self.take_turns(now, most);
         }
         for run in std::mem::take(&mut self.touched) {
             self.publish(now, run);
         }
         // A run that has ended may have let its namesake go.
         if !self.touched.is_empty() {
-            self.dispatch(now);
+            self.dispatch_at_most(now, most);
         }
     }
 
-    fn take_turns(&mut self, now: Time) {
+    fn take_turns(&mut self, now: Time, most: usize) {
         let (mut blocked, mut freed) = (Vec::new(), BTreeSet::new());
         loop {
+            self.is_held_back = self.changes.starts >= most;
+            if self.is_held_back {
+                self.cluster.freed.append(&mut freed);
+                break;
+            }
             // A hold that is given up frees its node too, and the runs that it blocked are first in line.
             while let Some(node) = self.cluster.freed.pop_first() {
                 blocked.drain(..).for_each(|run| self.queue_up(run));
@@ -62,9 +73,10 @@ impl Scheduler {
             } else if let Some(node) = freed.pop_first() {
                 self.start_held_task(now, node);
             } else {
-                return blocked.into_iter().for_each(|run| self.queue_up(run));
+                break;
             }
         }
+        blocked.into_iter().for_each(|run| self.queue_up(run));
     }
 
     /// Gives a run its place in the turns, if it has anything to place.

@@ -2,7 +2,7 @@
 
 use highwater_common::api::{TaskExplanation, Window};
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::units::Time;
+use highwater_common::units::{Cpus, Time};
 use highwater_common::workflow::as_written;
 
 use crate::Scheduler;
@@ -18,7 +18,14 @@ const MOST_PARENTS: usize = 100;
 fn shortage(wanted: &Amount, free: &Amount) -> Option<String> {
     let memory = (wanted.memory > free.memory)
         .then(|| format!("{} of memory ({} is free)", wanted.memory, free.memory));
-    let cpus = (wanted.cpus > free.cpus).then(|| format!("{} cpus ({} are free)", wanted.cpus, free.cpus));
+    let cpus = (wanted.cpus > free.cpus).then(|| {
+        format!(
+            "{} cpu{} ({} are free)",
+            wanted.cpus,
+            if wanted.cpus == Cpus::ONE { "" } else { "s" },
+            free.cpus
+        )
+    });
     let short = wanted.resources.iter().filter(|(name, count)| **count > free.count(name));
     let resources = short.map(|(name, count)| format!("{count} {name} ({} are free)", free.count(name)));
     memory.into_iter().chain(cpus).chain(resources).reduce(|all, next| format!("{all} and {next}"))
@@ -64,12 +71,12 @@ impl Scheduler {
             state: run.task(task).record.state,
             reason: reason.or_else(|| self.reasons_for_waiting(id, &[task]).pop()?),
             waits_for,
-            start: start.map(|(time, _)| time.max(now)),
+            starts_at: start.map(|(time, _)| time.max(now)),
             node: start.map(|(_, node)| self.cluster[node].name().clone()),
             expected_duration_s: need.as_ref().and_then(|need| Some(need.duration?.as_secs_f64())),
             memory_bytes: need.as_ref().map(|need| need.reservation),
-            memory_basis: need.as_ref().map(|need| need.basis),
-            observations: need.map(|need| need.observations).filter(|count| *count > 0),
+            basis: need.as_ref().map(|need| need.basis),
+            successes: need.map(|need| need.observations).filter(|count| *count > 0),
         })
     }
 

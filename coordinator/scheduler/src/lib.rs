@@ -42,6 +42,7 @@ mod sharing;
 mod sizing;
 mod spark;
 mod stages;
+mod throttle;
 mod verdict;
 mod views;
 
@@ -90,6 +91,8 @@ pub struct Changes {
     pub batch: Option<Batch>,
     /// Orders wait for that.
     pub is_urgent: bool,
+    /// How many attempts the records start.
+    pub starts: usize,
     /// Runs that have ended, and that the scheduler no longer holds.
     pub ended: Vec<RunId>,
 }
@@ -137,6 +140,8 @@ pub struct Scheduler {
     batch: Batch,
     stored: Batch,
     deferred: VecDeque<Deferred>,
+    /// The last dispatch used up its allowance of starts.
+    is_held_back: bool,
 }
 
 impl Scheduler {
@@ -163,6 +168,7 @@ impl Scheduler {
             batch: Batch::default().next(),
             stored: Batch::default(),
             deferred: VecDeque::new(),
+            is_held_back: false,
         }
     }
 

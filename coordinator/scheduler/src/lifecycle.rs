@@ -13,6 +13,7 @@ use highwater_common::workflow::{Role, Workflow};
 use highwater_predictor::Predictor;
 
 use crate::durability::Evidence;
+use crate::graph::Graph;
 use crate::node::Delivery;
 use crate::planning::BRIEF;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
@@ -47,6 +48,11 @@ impl RunSource {
     /// Readies a run that has ended for another go at each task that did not succeed.
     pub fn reopen(&mut self, now: Time) {
         self.record.reopen(&self.workflow, now);
+        let again = self.tasks.iter().filter(|(id, record)| {
+            matches!(record.state, TaskState::Failed | TaskState::Cancelled)
+                && !matches!(self.workflow.task(**id).role(), Some(Role::Sample(_)))
+        });
+        let after = Graph::of(&self.workflow).descendants(again.map(|(id, _)| *id));
         let is_done = |record: &TaskRecord| record.state == TaskState::Succeeded;
         let uses_scratch = |id: &TaskId| self.workflow.task(*id).may_use_scratch();
         // The scratch is gone, so those that filled it go again too.
@@ -57,6 +63,19 @@ impl RunSource {
             if !matches!(self.workflow.task(*id).role(), Some(Role::Sample(_))) {
                 *record = record.reopened(self.workflow.task(*id));
             }
+        }
+        let kept = after.into_iter().filter(|id| self.tasks.get(id).is_some_and(is_done));
+        let mut kept = kept.map(|id| self.workflow.task(id)).filter(|task| !task.is_joining());
+        if let Some(first) = kept.next() {
+            let others = match kept.count() {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            self.record.notices.push(format!(
+                "{}{others} succeeded after a task that runs again, and will not be repeated. \
+                 `highwater run --resume` repeats such tasks too",
+                first.name()
+            ));
         }
     }
 

@@ -9,10 +9,16 @@ use highwater_common::ids::{AttemptId, NodeName};
 use highwater_common::link::{LONGEST_POLL, LogRequest, Orders, Report, Stamp};
 use highwater_common::units::Time;
 
+use crate::throttle::Throttle;
 use crate::{Batch, Changes, NameTaken, Scheduler};
 
 /// How often a node with attempts is made to report, which keeps the figures of their memory fresh.
 const BUSY_POLL: Duration = Duration::from_millis(500);
+
+/// On a large cluster, events are left to gather between batches: waking for each costs more than handling it.
+const GATHER_PER_NODE: Duration = Duration::from_micros(5);
+const MOST_GATHERING_NODES: u32 = 1000;
+const FEWEST_GATHERING_NODES: u32 = 50;
 
 /// The way back to the agent that sent a report.
 pub trait Reply {
@@ -54,13 +60,14 @@ pub struct Links<R> {
     /// Nodes that may have both news and an exchange to put it in.
     ready: Vec<NodeName>,
     receipts: VecDeque<Receipt<R>>,
+    throttle: Throttle,
     idle_poll: Duration,
 }
 
 impl<R: Reply> Links<R> {
     pub fn new(lease: Duration) -> Self {
-        let (links, due, ready, receipts) = Default::default();
-        Self { links, due, ready, receipts, idle_poll: LONGEST_POLL.min(lease / 3) }
+        let (links, due, ready, receipts, throttle) = Default::default();
+        Self { links, due, ready, receipts, throttle, idle_poll: LONGEST_POLL.min(lease / 3) }
     }
 
     pub fn on_report(
@@ -106,6 +113,7 @@ impl<R: Reply> Links<R> {
     /// In place of [`Scheduler::on_stored`].
     pub fn on_stored(&mut self, scheduler: &mut Scheduler, batch: Batch) {
         scheduler.on_stored(batch);
+        self.throttle.on_stored(batch);
         while self.receipts.front().is_some_and(|first| first.batch <= batch)
             && let Some(Receipt { node, attempts, farewell, .. }) = self.receipts.pop_front()
         {
@@ -124,16 +132,27 @@ impl<R: Reply> Links<R> {
     /// Follows any number of events: runs the timers, dispatches and answers. Gives what is to be stored.
     pub fn finish_batch(&mut self, now: Time, scheduler: &mut Scheduler) -> Changes {
         scheduler.on_time(now);
-        scheduler.dispatch(now);
+        scheduler.dispatch_at_most(now, self.throttle.allowance());
         let mut changes = scheduler.take_changes();
+        if let Some(batch) = changes.batch {
+            self.throttle.on_started(batch, changes.starts);
+            changes.is_urgent |= self.throttle.is_pressing();
+        }
         std::mem::take(&mut changes.woken).into_iter().for_each(|node| self.wake(node));
         self.answer(now, scheduler);
         changes
     }
 
+    /// The least time from the start of one batch to that of the next, unless a whole batch is waiting.
+    pub fn pace(&self) -> Duration {
+        let nodes = u32::try_from(self.due.len()).unwrap_or(u32::MAX).min(MOST_GATHERING_NODES);
+        if nodes < FEWEST_GATHERING_NODES { Duration::ZERO } else { GATHER_PER_NODE * nodes }
+    }
+
     /// When [`Self::finish_batch`] is due even if nothing happens.
     pub fn next_timer(&self, scheduler: &Scheduler) -> Option<Time> {
-        self.next_deadline().into_iter().chain(scheduler.next_timer()).min()
+        let goes_on = (scheduler.is_held_back && self.throttle.allowance() > 0).then_some(scheduler.now);
+        self.next_deadline().into_iter().chain(scheduler.next_timer()).chain(goes_on).min()
     }
 
     /// Keeps the exchange with the later report waiting, and has the other answered.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Query, State};
-use axum::{Extension, Json};
+use axum::extract::{Query, Request, State};
 use highwater_common::link::{LogChunk, LogPosition, Orders, Report};
 use highwater_common::workflow::check_name;
 
-use super::{ApiError, App, extract};
-use crate::auth::Identity;
+use super::{ApiError, App, REPORT_BODY, body_limits, extract, guard};
+use crate::auth::Role;
 use crate::event_loop::Stopped;
 
 impl App {
@@ -20,12 +20,10 @@ impl App {
     }
 }
 
-pub async fn exchange(
-    State(app): State<Arc<App>>,
-    Extension(agent): Extension<Identity>,
-    body: Bytes,
-) -> Result<Json<Orders>, ApiError> {
-    let report: Report = extract::json(&body)?;
+/// It checks its own token and body. Layers that did so would take a tenth of a busy coordinator's time.
+pub async fn exchange(State(app): State<Arc<App>>, request: Request) -> Result<Json<Orders>, ApiError> {
+    let agent = guard::authorize(&app, request.headers(), Role::Agent)?;
+    let report: Report = extract::json(&body_limits::read(REPORT_BODY, request).await?)?;
     let poses_as_allocation = agent.node.is_none() && app.allocations.has_node(&report.node);
     if poses_as_allocation || !app.tokens().may_speak_for(&agent, &report.node) {
         let (token, node) = (agent.name, report.node);

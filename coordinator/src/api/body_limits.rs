@@ -74,13 +74,27 @@ impl HttpBody for Limited {
 }
 
 pub async fn at_most(State(most): State<Bytes>, request: Request, next: Next) -> Result<Response, ApiError> {
+    within(most, request, |request| next.run(request)).await
+}
+
+/// For a route that has no [`at_most`] around it.
+pub async fn read(most: Bytes, request: Request) -> Result<body::Bytes, ApiError> {
+    let read = within(most, request, |request| body::to_bytes(request.into_body(), usize::MAX)).await?;
+    read.map_err(ApiError::bad_request)
+}
+
+async fn within<F: Future>(
+    most: Bytes,
+    request: Request,
+    handle: impl FnOnce(Request) -> F,
+) -> Result<F::Output, ApiError> {
     if Bytes(request.body().size_hint().lower()) > most {
         return Err(too_large(most));
     }
     let refusal = Arc::new(Mutex::new(None));
     let (received, began, deadline) = (Bytes::ZERO, Instant::now(), Box::pin(sleep(PATIENCE)));
     let limit = |body| Body::new(Limited { body, most, received, began, deadline, refusal: refusal.clone() });
-    let response = next.run(request.map(limit)).await;
+    let response = handle(request.map(limit)).await;
     refusal.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(response), Err)
 }
 

@@ -201,7 +201,7 @@ pub async fn create(
 ) -> Result<(StatusCode, Json<Booking>), ApiError> {
     app.require_writable()?;
     let booking = match app.blocking(move |_| extract::json(&body)).await? {
-        BookingRequest::Capacity { memory_bytes, cpus, start, duration_s } => {
+        BookingRequest::Capacity { memory_bytes, cpus, starts_at: start, duration_s } => {
             if memory_bytes == units::Bytes::ZERO || cpus == Cpus::ZERO {
                 return Err(ApiError::bad_request("a booking's memory and cpus must be above zero"));
             }

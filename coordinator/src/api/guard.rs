@@ -44,7 +44,7 @@ fn agent_of(allocation: AllocationStatus) -> Result<Identity, ApiError> {
     let node = allocation
         .node()
         .ok_or_else(|| ApiError::unavailable("Slurm has yet to confirm this token's job"))?;
-    let AllocationStatus { name, since: created_at, .. } = allocation;
+    let AllocationStatus { name, changed_at: created_at, .. } = allocation;
     let (role, owner) = (Role::Agent, name.clone());
     Ok(Identity { name, role, owner, run_as: None, node: Some(node), created_at, revoked_at: None })
 }
@@ -55,9 +55,14 @@ pub fn require(Identity { name, role, .. }: &Identity, needed: Role) -> Result<(
     role.includes(needed).then_some(()).ok_or_else(refusal)
 }
 
+/// Whose the request's token is, if it has the role.
+pub fn authorize(app: &App, headers: &HeaderMap, needed: Role) -> Result<Identity, ApiError> {
+    let identity = identify(app, &digest(bearer(headers)?.as_bytes()))?;
+    require(&identity, needed).map(|()| identity)
+}
+
 async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) -> Result<Response, ApiError> {
-    let identity = identify(&app, &digest(bearer(request.headers())?.as_bytes()))?;
-    require(&identity, needed)?;
+    let identity = authorize(&app, request.headers(), needed)?;
     request.extensions_mut().insert(identity);
     let _in_progress = (needed != Role::Agent).then(|| InProgress::new(&app)).transpose()?;
     Ok(next.run(request).await)

@@ -41,7 +41,10 @@ pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
         }
     }
     let known = visible(store, owner, "", NAMES_SEARCHED)?;
-    let hint = did_you_mean(name, known.iter().map(|kind| kind.name.as_str()));
+    let names = || known.iter().map(|kind| kind.name.as_str());
+    // A task's name is the end of its kind's.
+    let of_task = names().find(|kind| kind.strip_suffix(name).is_some_and(|rest| rest.ends_with('/')));
+    let hint = did_you_mean(of_task.unwrap_or(name), names());
     Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
 }
 

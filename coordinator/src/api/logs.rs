@@ -75,15 +75,19 @@ pub async fn show(
     let LogQuery { attempt: named, follow } = query;
     let (task, number) = (app.read_run(run, move |store, _, workflow| {
         let task = tasks::find_runnable(workflow, &name)?;
+        let record = store.task(run, task)?;
         let (made, has_ended) =
-            store.task(run, task)?.map_or((0, false), |task| (task.attempts, task.state.has_ended()));
+            record.as_ref().map_or((0, false), |task| (task.attempts, task.state.has_ended()));
         match named.unwrap_or(made.max(1)) {
             number if (1..=made).contains(&number) || (follow && !has_ended && number > 0) => {
                 Ok((task, number))
             }
-            _ if made == 0 => {
-                Err(ApiError::not_found(format!("{name} has not been started, so it has no log")))
-            }
+            _ if made == 0 => Err(ApiError::not_found(match record.and_then(|task| task.proof) {
+                Some(proof) => {
+                    format!("{name} was reused from the run {}, which has its log", proof.run.short())
+                }
+                None => format!("{name} has not been started, so it has no log"),
+            })),
             number => {
                 Err(ApiError::not_found(format!("{name} has no attempt {number}. Its latest is {made}")))
             }

@@ -46,7 +46,7 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
         )
         .gauge("memory_reserved_bytes", "Reserved on them", total(|node| node.reserved_bytes.as_f64()))
         .gauge("memory_used_bytes", "Used on them", total(|node| node.used_bytes.as_f64()))
-        .gauge("cpus", "Their cpus", total(|node| node.cpus.as_f64()))
+        .gauge("cpus_capacity", "Their cpus", total(|node| node.cpus.as_f64()))
         .gauge("cpus_reserved", "Reserved of those", total(|node| node.reserved_cpus.as_f64()))
         .text();
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response())

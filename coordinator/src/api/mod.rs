@@ -181,12 +181,7 @@ fn admin_routes() -> Routes {
 }
 
 fn agent_routes() -> Routes {
-    taking(
-        REPORT_BODY,
-        Routes::new()
-            .route(EXCHANGE_ROUTE, post(agents::exchange))
-            .route(LOG_ROUTE, post(agents::receive_log)),
-    )
+    taking(REPORT_BODY, Routes::new().route(LOG_ROUTE, post(agents::receive_log)))
 }
 
 fn open_routes() -> Routes {
@@ -220,6 +215,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
+        .route(EXCHANGE_ROUTE, post(agents::exchange))
         .merge(pages::routes(&app).layer(DefaultBodyLimit::disable()))
         .with_state(app)
 }

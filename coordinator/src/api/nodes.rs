@@ -26,7 +26,7 @@ pub async fn drain(State(app): State<Arc<App>>, Path(name): Path<String>) -> Res
     change(&app, name, Scheduler::drain).await
 }
 
-/// Gives a drained node work again. For admins.
+/// Gives a drained or quarantined node work again. For admins.
 #[utoipa::path(post, path = "/api/v1/nodes/{name}/resume", operation_id = "resume_node",
     params(("name" = String, Path, description = "The node's name")),
     responses((status = 200, description = "The node", body = Node), Refusal))]

@@ -256,7 +256,9 @@ impl App {
             }
             let workflow = Arc::new(read(&submission)?);
             fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&workflow, &nodes))?;
-            let Submission { workdir, policy, bounds, fail_fast, resume, queueing, caller, .. } = submission;
+            let Submission { work, workdir, policy, bounds, fail_fast, resume, queueing, caller } =
+                submission;
+            drop(work);
             let priority = queueing.priority.unwrap_or(workflow.priority);
             workflow::parse_priority(&priority.to_string()).map_err(ApiError::bad_request)?;
             if priority > 0 && role != Role::Admin {

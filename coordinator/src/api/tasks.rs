@@ -158,12 +158,12 @@ pub async fn explain(
             state,
             reason: reason.or(runs_because.map(|because| format!("it was not reused, because {because}"))),
             waits_for: Vec::new(),
-            start: shown.map(|attempt| attempt.started_at),
+            starts_at: shown.map(|attempt| attempt.started_at),
             node: shown.map(|attempt| attempt.node.clone()),
             expected_duration_s: last.as_ref().and_then(|attempt| Some(attempt.expected?.as_secs_f64())),
             memory_bytes: shown.map(|attempt| attempt.reserved_bytes),
-            memory_basis: shown.map(|attempt| attempt.basis),
-            observations: None,
+            basis: shown.map(|attempt| attempt.basis),
+            successes: None,
         }))
     })
     .await

@@ -52,7 +52,7 @@ pub struct Entry {
 impl Entry {
     fn enter(&mut self, now: Time, state: State) {
         if std::mem::replace(&mut self.status.state, state) != state {
-            (self.status.since, self.needed_at) = (now, now);
+            (self.status.changed_at, self.needed_at) = (now, now);
         }
     }
 
@@ -107,7 +107,7 @@ impl Fleet {
             entry.needed_at = now;
             // No agent could be in touch while there was no coordinator.
             if matches!(entry.status.state, State::Starting | State::Silent) {
-                entry.status.since = now;
+                entry.status.changed_at = now;
             }
         }
         Self { limits, entries, setback: None, submitted_at: Time::EPOCH, joined_at: now, is_short: false }
@@ -127,7 +127,7 @@ impl Fleet {
             name,
             job: None,
             state: State::Submitting,
-            since: now,
+            changed_at: now,
             reason: None,
             size,
             host: None,
@@ -200,7 +200,7 @@ impl Fleet {
                     entry.status.reason = None;
                     entry.enter(now, State::Releasing);
                 }
-                Some((_, Progress::Ending)) if now - entry.status.since < LONGEST_ENDING => {}
+                Some((_, Progress::Ending)) if now - entry.status.changed_at < LONGEST_ENDING => {}
                 None | Some((_, Progress::Ending | Progress::Ended)) => {
                     let how = job.map_or("is not in Slurm's queue".into(), Job::how_it_ended);
                     if !is_releasing || entry.status.reason.is_none() {
@@ -245,7 +245,7 @@ impl Fleet {
         } else {
             entry.enter(now, if entry.has_joined { State::Silent } else { State::Starting });
             entry.status.reason = None;
-            (now - entry.status.since >= LONGEST_SILENCE).then(|| {
+            (now - entry.status.changed_at >= LONGEST_SILENCE).then(|| {
                 let (time, said) = (duration::human(LONGEST_SILENCE), last_words(&job.name));
                 format!("ran for {time} with no word from its agent, which must be able to reach --slurm-url{said}")
             })

@@ -56,9 +56,9 @@ fn take(room: &mut Load, want: &Want) -> bool {
     }
 }
 
-fn minutes_for(work: Duration, largest: Size) -> u32 {
+fn time_limit_for(work: Duration, largest: Size) -> u64 {
     let minutes = work.saturating_mul(2).saturating_add(SPARE_TIME).as_secs().div_ceil(60);
-    u32::try_from(minutes).unwrap_or(u32::MAX).min(largest.minutes)
+    minutes.saturating_mul(60).min(largest.time_limit_s)
 }
 
 /// Whether the task could run in an allocation of this size that it had to itself.
@@ -92,15 +92,15 @@ pub fn size_for(wants: &[&Want], largest: Size) -> Option<Size> {
     )]
     let count = |part| (total(part, |_| 1.0) - SLACK).ceil() as u32;
     let memory = Bytes::from_f64(total(0, |want| if want.may_grow { HEADROOM } else { 1.0 })) + AGENT_MEMORY;
-    let minutes = |want: &&Want| match want.duration.zip(want.work_left) {
-        Some((own, all)) => minutes_for(own.max(all).max(want.least_time / 2), largest),
-        None => largest.minutes,
+    let time_limit = |want: &&Want| match want.duration.zip(want.work_left) {
+        Some((own, all)) => time_limit_for(own.max(all).max(want.least_time / 2), largest),
+        None => largest.time_limit_s,
     };
     Some(Size {
         memory_bytes: Bytes::mib(memory.0.div_ceil(1 << 20)).min(largest.memory_bytes).max(LEAST_MEMORY),
         cpus: count(1).max(1),
         gpus: count(2),
-        minutes: taken.iter().map(minutes).max()?,
+        time_limit_s: taken.iter().map(time_limit).max()?,
     })
 }
 
@@ -110,6 +110,6 @@ pub fn half_of(failed: Size, largest: Size) -> Size {
         memory_bytes: Bytes::mib(failed.memory_for_tasks().0 >> 21) + AGENT_MEMORY,
         cpus: failed.cpus.div_ceil(2),
         gpus: failed.gpus / 2,
-        minutes: largest.minutes,
+        time_limit_s: largest.time_limit_s,
     }
 }

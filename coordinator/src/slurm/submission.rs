@@ -63,7 +63,7 @@ pub fn arguments(config: &SlurmConfig, name: &str, size: AllocationSize, folder:
         format!("--job-name={name}"),
         format!("--mem={}M", size.memory_bytes.0 >> 20),
         format!("--cpus-per-task={}", size.cpus),
-        format!("--time={}", size.minutes),
+        format!("--time={}", size.time_limit_s / 60),
     ];
     let fixed = ["--nodes=1", "--ntasks=1", "--no-requeue", "--parsable"].map(String::from);
     // Slurm takes the whole path for a pattern, even the part that comes from `--chdir`.

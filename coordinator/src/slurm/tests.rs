@@ -12,7 +12,7 @@ use super::queue::Job;
 use super::sizing::size_for;
 
 const LARGEST: Size =
-    Size { memory_bytes: Bytes(Bytes::gib(16).0 + AGENT_MEMORY.0), cpus: 8, gpus: 2, minutes: 240 };
+    Size { memory_bytes: Bytes(Bytes::gib(16).0 + AGENT_MEMORY.0), cpus: 8, gpus: 2, time_limit_s: 240 * 60 };
 const IDLE: u64 = 120;
 
 fn seconds(count: u64) -> Duration {
@@ -39,9 +39,9 @@ fn lasting(own: u64, all: u64, want: Want) -> Want {
     }
 }
 
-fn sized(wants: &[Want]) -> (Bytes, u32, u32, u32) {
+fn sized(wants: &[Want]) -> (Bytes, u32, u32, u64) {
     let size = size_for(&wants.iter().collect::<Vec<_>>(), LARGEST).unwrap();
-    (size.memory_for_tasks(), size.cpus, size.gpus, size.minutes)
+    (size.memory_for_tasks(), size.cpus, size.gpus, size.time_limit_s / 60)
 }
 
 /// A fleet whose steps are carried out at once, second by second.

@@ -24,7 +24,7 @@ pub struct Arguments {
     #[command(flatten)]
     run: RunArgs,
     /// Plan for the nodes in this file, with only the figures in the workflow
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "booking")]
     cluster: Option<PathBuf>,
     /// With --cluster, use what has been learned as well
     #[arg(long)]

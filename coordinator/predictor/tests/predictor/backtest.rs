@@ -43,14 +43,14 @@ fn a_row_above_the_node_is_held_in_the_end() {
 fn rows_with_nothing_to_score_still_get_a_line() {
     let report = replay(&[("a", task()), ("a", peak(9e4).outcome(Outcome::Failed))]);
     assert_eq!(report.reservations, [[Bytes::gib(8)], [Bytes::gib(8)]]);
-    assert_eq!((report.overall.failures_per_task(), report.overall.duration_error()), (None, None));
+    assert_eq!((report.overall.tasks, report.overall.duration_error()), (0, None));
 }
 
 #[test]
 fn learning_wastes_far_less_than_generous_requests() {
     let totals = replay(&workflow(1)).overall;
     assert!(totals.wastage < totals.request_wastage / 10.0);
-    assert_within(totals.failures_per_task().unwrap(), 0.0, 0.05);
+    assert_within(totals.failed_attempts as f64 / totals.tasks as f64, 0.0, 0.05);
     assert_within(totals.duration_error().unwrap(), 0.05, 0.12);
 }
 

@@ -23,7 +23,7 @@ fn a_line_is_reported_with_how_well_it_predicted() {
     let Trend::Line { fixed, per_input_byte } = memory.trend else { panic!("{memory:?}") };
     assert_within(fixed / mib(200.0).as_f64(), 0.99, 1.01);
     assert_within(per_input_byte, 2.99, 3.01);
-    assert_eq!((memory.runs, accuracy.predictions), (40, 39));
+    assert_eq!((memory.successes, accuracy.predictions), (40, 39));
     assert_eq!(explanation.duration.unwrap().trend, Trend::Flat);
     assert_within(accuracy.enough.unwrap(), 0.9, 1.0);
     assert_within(accuracy.over_reservation.unwrap(), 0.0, 0.1);

@@ -26,8 +26,8 @@ fn a_child_is_told_which_parents_are_left_and_when_it_should_start() {
         (told.reason.unwrap().as_str(), told.waits_for),
         ("waits for its parent slow", vec!["slow".into()])
     );
-    assert_eq!((told.start, told.node), (Some(at(30)), Some("a".into())));
-    assert_eq!((told.memory_bytes, told.memory_basis), (Some(Bytes::mib(20)), Some(Basis::Fixed)));
+    assert_eq!((told.starts_at, told.node), (Some(at(30)), Some("a".into())));
+    assert_eq!((told.memory_bytes, told.basis), (Some(Bytes::mib(20)), Some(Basis::Fixed)));
     let running = rig.task_id(run, "slow");
     assert!(rig.scheduler.explain(rig.now, run, running).is_none());
 }
@@ -41,7 +41,7 @@ fn a_task_is_told_which_resource_is_short_and_when_it_comes_free() {
     let run = rig.submit("second: { memory: 10MiB, resources: { gpu: 1 } }");
     let told = explain(&mut rig, run, "second");
     assert_eq!(told.reason.unwrap(), "waits for 1 gpu (0 are free) on a, which holds room for it");
-    assert_eq!(told.start, Some(at(30)));
+    assert_eq!(told.starts_at, Some(at(30)));
 }
 
 #[test]

@@ -125,6 +125,27 @@ fn a_report_that_may_be_from_before_a_restart_does_not_end_the_wait_for_its_node
 }
 
 #[test]
+fn starts_come_in_small_batches_and_do_not_run_far_ahead_of_the_store() {
+    let mut rig = Rig::new([node("a", 1 << 20, 1500)]);
+    rig.scheduler.drain(&"a".into()).unwrap();
+    let run = rig.submit(&many("t", 2000, "memory: 10MiB"));
+    rig.scheduler.resume(&"a".into()).unwrap();
+    let mut links = Links::<Answer>::new(seconds(30));
+    let mut go_on = |stored: Option<_>| {
+        stored.into_iter().for_each(|batch| links.on_stored(&mut rig.scheduler, batch));
+        let mut batches = vec![links.finish_batch(rig.now, &mut rig.scheduler)];
+        while links.next_timer(&rig.scheduler).is_some_and(|due| due <= rig.now) {
+            batches.push(links.finish_batch(rig.now, &mut rig.scheduler));
+        }
+        assert!(batches.iter().all(|changes| changes.starts <= 128));
+        (rig.scheduler.summary(run).unwrap().counts.running, batches.pop().unwrap().batch)
+    };
+    let (running, batch) = go_on(None);
+    assert_eq!((running, go_on(None).0), (1024, 1024));
+    assert_eq!(go_on(batch).0, 1500);
+}
+
+#[test]
 fn a_handler_waits_until_a_failure_for_want_of_a_larger_node_is_stored() {
     let mut rig = Rig::new([node("a", 256, 2)]);
     rig.submit("t: { memory: { start: 256MiB } }\nalert: { after: [t], when: failure }");

@@ -46,14 +46,17 @@ fn part_key(key: &[u8], part: usize) -> Vec<u8> {
 }
 
 /// The keys and values that hold `json`, with the one under `key` itself last.
-fn entries(key: Vec<u8>, json: Vec<u8>) -> Vec<RawEntry> {
-    if json.len() <= PART_BYTES {
-        return vec![(key, json)];
-    }
-    let parts = json.chunks(PART_BYTES).enumerate();
-    let mut entries: Vec<_> = parts.map(|(part, bytes)| (part_key(&key, part), bytes.to_vec())).collect();
-    entries.push((key, [&[IN_PARTS], entries.len().to_string().as_bytes()].concat()));
-    entries
+fn entries(key: Vec<u8>, json: Vec<u8>) -> impl Iterator<Item = RawEntry> {
+    let parts = if json.len() > PART_BYTES { json.len().div_ceil(PART_BYTES) } else { 0 };
+    let mut rest = Some((key, json));
+    (0..=parts).filter_map(move |part| {
+        if part < parts {
+            let (key, json) = rest.as_ref()?;
+            return Some((part_key(key, part), json.chunks(PART_BYTES).nth(part)?.to_vec()));
+        }
+        let (key, json) = rest.take()?;
+        Some((key, if parts == 0 { json } else { [&[IN_PARTS], parts.to_string().as_bytes()].concat() }))
+    })
 }
 
 /// sled takes a snapshot that a crash left half written for its latest, and then finds it corrupt.

@@ -45,7 +45,7 @@ impl Batch {
     }
 
     pub fn put_json(&mut self, key: Vec<u8>, json: Vec<u8>) {
-        self.0.extend(entries(key, json).into_iter().map(|(key, bytes)| (key, Some(bytes))));
+        self.0.extend(entries(key, json).map(|(key, bytes)| (key, Some(bytes))));
     }
 
     /// Of a value too small to be in parts.
@@ -82,7 +82,7 @@ impl Kv {
     pub fn put(&self, key: Vec<u8>, value: &impl Serialize) -> Result<(), StoreError> {
         let json = serde_json::to_vec(value).map_err(StoreError::Encode)?;
         self.space.for_new_work(json.len())?;
-        let mut entries = entries(key, json).into_iter().map(|(key, bytes)| (key, Some(bytes))).peekable();
+        let mut entries = entries(key, json).map(|(key, bytes)| (key, Some(bytes))).peekable();
         while entries.peek().is_some() {
             self.apply(Batch(entries.by_ref().take(PARTS_AT_ONCE).collect()))?;
         }

@@ -28,7 +28,7 @@ struct Process {
 struct Kernel(BTreeMap<AttemptId, Process>);
 
 impl Caps for Kernel {
-    fn lower(&mut self, holder: Holder, cap: Bytes) -> Result<(), Bytes> {
+    fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
         let process = self.0.get_mut(&holder.attempt().unwrap()).unwrap();
         if crowds(process.used, cap) {
             return Err(process.used);
