@@ -9,7 +9,7 @@ use crate::daemons::Daemon;
 const LOOKS: u32 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_secs(120);
 const WORKFLOW: &str = r#"tasks:
-  brief: { foreach: { range: [1, 50] }, run: echo "$item" }
+  brief: { foreach: { range: [1, 1000] }, run: echo "$item" }
   chatty: { run: seq 20000, after: brief }
   write: { run: seq 100000 >numbers, outputs: numbers }
   sort: { pipe: [sort -r numbers, tail -n 1 >last], inputs: numbers, outputs: last }

@@ -66,6 +66,12 @@ impl Scheduler {
         self.look_at_health(index);
         self.evacuate(index);
         if report.leaving {
+            // A last report is whole, so what was ordered and is not in it never started.
+            let unheard =
+                self.cluster[index].attempts.iter().filter(|(_, it)| it.delivery == Delivery::Unconfirmed);
+            for attempt in unheard.map(|(id, _)| *id).collect::<Vec<_>>() {
+                self.on_declined(index, attempt, None);
+            }
             self.take_down(now, index, "its node's agent was stopped");
         }
         Ok(())

@@ -146,6 +146,18 @@ fn starts_come_in_small_batches_and_do_not_run_far_ahead_of_the_store() {
 }
 
 #[test]
+fn an_order_that_crosses_an_agents_last_report_costs_its_task_nothing() {
+    let mut rig = pair();
+    silence(&mut rig, "a", true);
+    let run = rig.submit("t: { memory: 800MiB, rerun: false }");
+    assert_eq!((rig.states(run, ["t"]), rig.starts_of("t")), ([TaskState::Running], 0));
+    let spec = rig.leave(&"a".into());
+    assert_eq!((rig.states(run, ["t"]), rig.task(run, "t").attempts), ([TaskState::Queued], 0));
+    rig.join(spec);
+    assert_eq!(rig.running(), ["t"]);
+}
+
+#[test]
 fn a_handler_waits_until_a_failure_for_want_of_a_larger_node_is_stored() {
     let mut rig = Rig::new([node("a", 256, 2)]);
     rig.submit("t: { memory: { start: 256MiB } }\nalert: { after: [t], when: failure }");
