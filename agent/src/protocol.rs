@@ -93,6 +93,8 @@ pub enum Event {
     /// The memory on offer has changed.
     Memory(Bytes, OutsideLoad),
     Ended(Ended),
+    /// It is ending its attempts, and declines any more.
+    Departing,
     /// For the operator.
     Warning(String),
 }

@@ -23,6 +23,7 @@ crate::trials! {
         a_dead_node_costs_no_retries_and_teaches_nothing,
         a_process_that_only_has_a_lost_tasks_pid_is_left_alone,
         half_an_output_is_not_taken_for_a_success,
+        a_launcher_on_its_way_out_is_given_no_task_to_lose,
         what_an_attempt_created_is_removed_though_it_was_lost_with_its_launcher,
     ],
 }
@@ -206,4 +207,22 @@ fn half_an_output_is_not_taken_for_a_success(machine: &mut Machine) {
     assert_eq!(cluster.request("POST", &format!("/api/v1/runs/{id}/retry"), &[], "").0, 200);
     assert_eq!(outcomes(&machine.await_run(&id)["tasks"]["write"]), ["lost", "cancelled", "succeeded"]);
     assert_eq!(machine.read("copy"), "half\nrest\n");
+}
+
+fn a_launcher_on_its_way_out_is_given_no_task_to_lose(machine: &mut Machine) {
+    let (cluster, machine) = Cluster::start(machine, 1, &[]);
+    let id = machine.start(
+        "defaults: { memory: 32MiB }\ntasks:
+           quick: { run: helper mark quick await go }
+           lingering: { run: trap '' TERM; echo $PPID >launcher; helper await go }",
+    );
+    machine.await_file("quick");
+    signal(machine.await_pid("launcher"), Signal::SIGTERM);
+    eventually("the first loss is known", || {
+        let (_, run) = cluster.request("GET", &format!("/api/v1/runs/{id}?tasks=all"), &[], "");
+        outcomes(&run["tasks"]["quick"]).first() == Some(&"lost")
+    });
+    machine.write("go", "");
+    let run = machine.await_run(&id);
+    assert!(tasks(&run).all(|(_, task)| outcomes(task) == ["lost", "succeeded"]), "{run:#}");
 }

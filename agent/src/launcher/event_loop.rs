@@ -183,8 +183,6 @@ impl Launcher {
         while let Some(message) = self.peer.take() {
             match message {
                 Message::Hello(settings) => self.on_hello(*settings),
-                // The agent finds it missing from the next launcher's snapshot, and reports it lost.
-                Message::Command(Command::Start(_)) if self.departure.is_some() => {}
                 Message::Command(Command::Start(launch)) => self.accept(*launch),
                 Message::Command(Command::Cancel(attempt)) => self.stop(attempt, Stop::Cancelled),
                 Message::Command(Command::Suspend(attempt)) => self.suspend(attempt, Stop::Cancelled),
@@ -229,12 +227,17 @@ impl Launcher {
             scratch: self.scratches.keys().copied().collect(),
         };
         self.peer.send(&Greeting::Welcome(snapshot));
+        if self.departure.is_some() {
+            self.peer.send(&Event::Departing);
+        }
         self.fit_capacity();
     }
 
     fn depart(&mut self, without_agent: bool) {
         let deadline = Instant::now() + DEPARTURE_TIMEOUT;
         self.departure.get_or_insert(Departure { deadline, without_agent }).without_agent |= without_agent;
+        // Ahead of the results, or their tasks would be sent straight back.
+        self.peer.send(&Event::Departing);
         for attempt in self.accepted.keys().copied().collect::<Vec<_>>() {
             self.suspend(attempt, Stop::Leaving);
         }

@@ -27,6 +27,9 @@ impl Launcher {
         if self.accepted.contains_key(&attempt) || self.unacknowledged.contains_key(&attempt) {
             return;
         }
+        if self.departure.is_some() {
+            return self.publish(attempt, End::Declined);
+        }
         let (ledger, mut kernel) = self.ledger_and_kernel();
         if !ledger.admit(&launch, &mut kernel) {
             // The coordinator must learn why along with it, or it would send the attempt straight back.

@@ -69,6 +69,7 @@ pub struct Reconciler {
     node: NodeName,
     agent: Uuid,
     launcher: Uuid,
+    is_launcher_departing: bool,
     offer: Offer,
     /// Of the last report made.
     stamp: Stamp,
@@ -109,6 +110,7 @@ impl Reconciler {
             node,
             agent,
             launcher: snapshot.launcher,
+            is_launcher_departing: false,
             offer,
             stamp: Stamp { epoch, sequence: 0 },
             applied: Stamp::default(),
@@ -132,7 +134,7 @@ impl Reconciler {
 
     /// A connection to a launcher has been made. What it does not know of is lost.
     pub fn on_launcher(&mut self, snapshot: Snapshot) {
-        self.launcher = snapshot.launcher;
+        (self.launcher, self.is_launcher_departing) = (snapshot.launcher, false);
         (self.offer.memory, self.offer.outside) = (snapshot.memory, snapshot.outside);
         self.offer.enforcement = snapshot.enforcement;
         self.offer.notice = snapshot.notice;
@@ -165,6 +167,7 @@ impl Reconciler {
                 (self.offer.memory, self.offer.outside) = (memory, outside);
             }
             Event::Ended(ended) => self.end(ended),
+            Event::Departing => (self.is_launcher_departing, self.changed) = (true, true),
             Event::Warning(_) => {}
         }
     }
@@ -284,6 +287,7 @@ impl Reconciler {
             ended: ended.collect(),
             epoch: (self.applied > Stamp::default()).then_some(self.applied.epoch),
             probed: mem::take(&mut self.probed),
+            paused: self.is_launcher_departing,
             leaving: false,
         }
     }

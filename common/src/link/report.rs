@@ -33,6 +33,9 @@ pub struct Report {
     /// [`Orders::resend`] if this is another epoch, or if it is `None` while it awaits the node.
     pub epoch: Option<u32>,
     pub probed: Vec<Probed>,
+    /// It can start nothing for now, since its launcher is on its way out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// The agent is shutting down, and has ended all its attempts. This is answered at once.
     pub leaving: bool,
 }

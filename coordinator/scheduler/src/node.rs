@@ -99,7 +99,7 @@ pub struct Node {
     pub bookings: Vec<Booked>,
     /// How many times as long a task takes here as on the mean node.
     pub pace: f64,
-    /// It has less free than its books show, as when it declined what seemed to fit. It gets nothing more until
+    /// It can take less than its books show, as when it declined what seemed to fit. It gets nothing more until
     /// its next report.
     pub paused: bool,
     /// Tasks whose inputs it is to look at, and when it was last asked.

@@ -62,7 +62,7 @@ impl Scheduler {
         }
         self.note_usage(index, &report.running);
         let paused = declined.iter().any(|amount| amount.fits_in(self.cluster[index].pool.free()));
-        self.cluster.update(index, |node| node.paused |= paused);
+        self.cluster.update(index, |node| node.paused |= paused || report.paused);
         self.look_at_health(index);
         self.evacuate(index);
         if report.leaving {

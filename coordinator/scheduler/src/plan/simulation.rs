@@ -47,6 +47,7 @@ fn first_report(node: &NodeSpec) -> Report {
         ended: Vec::new(),
         epoch: None,
         probed: Vec::new(),
+        paused: false,
         leaving: false,
     }
 }

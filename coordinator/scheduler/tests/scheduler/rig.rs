@@ -254,6 +254,7 @@ impl Rig {
             ended,
             epoch: Some(self.config.epoch),
             probed: std::mem::take(&mut agent.probed),
+            paused: false,
             leaving: false,
         }
     }
