@@ -51,7 +51,9 @@ fn an_agent_that_shuts_down_asks_for_a_checkpoint_first(machine: &mut Machine) {
 }
 
 fn signals_come_at_intervals_and_spare_processes_that_have_no_handler(machine: &mut Machine) {
-    let script = "helper await go & n=0; trap 'n=$((n + 1))' USR2; while ((n < 2)); do sleep 0.1; done; touch go; wait $!";
+    // It starts no program while it has the handler, since a child of the shell has that too for an instant.
+    let script = "helper await go & n=0; trap 'n=$((n + 1))' USR2; while ((n < 2)); do wait $! || :; done
+        trap '' USR2; : >go; wait $!";
     let task = machine.run_task(script, "checkpoint: { signal: USR2, every: 1s }");
     assert_eq!(outcomes(&task), ["succeeded"]);
 }

@@ -75,12 +75,21 @@ fn epoch(machine: &Machine) -> u64 {
     records(machine).iter().find(|(key, _)| key == "2365706f6368").unwrap().1.as_u64().unwrap()
 }
 
+/// Whether a coordinator refuses to start. If it does, it must say this and change nothing.
 #[track_caller]
-fn assert_refused_unchanged(machine: &Machine, message: &str) {
+fn is_refused(machine: &Machine, message: &str) -> bool {
     let checksums = || shell(machine, "find coordinator -type f | sort | xargs cksum");
     let before = checksums();
-    machine.highwater(&START).refused(2, message);
+    let mut coordinator = machine.command(&START).spawn().unwrap();
+    let is_up = || machine.has("coordinator/server.json");
+    eventually("it has started or ended", || is_up() || !is_alive(coordinator.id()));
+    if is_up() {
+        coordinator.kill().and_then(|()| coordinator.wait()).unwrap();
+        return false;
+    }
+    Printed::from(coordinator.wait_with_output().unwrap()).refused(2, message);
     assert_eq!(checksums(), before);
+    true
 }
 
 fn a_torn_write_that_was_not_acknowledged_is_dropped(machine: &mut Machine) {
@@ -104,7 +113,7 @@ fn a_lost_tail_is_refused_unchanged_until_the_loss_is_accepted(machine: &mut Mac
     post(&cluster, HELLO);
     cluster.coordinator.stop(Signal::SIGTERM);
     shell(machine, &format!("dd if=/dev/zero of={LOG} bs=1 seek={} count=64 conv=notrunc", end + 16));
-    assert_refused_unchanged(machine, "it has lost the last");
+    assert!(is_refused(machine, "it has lost the last"));
     let accept = "highwater restore --accept-loss --state-dir coordinator";
     assert!(shell(machine, accept).contains("store.damaged-"));
     assert!(shell(machine, accept).contains("has lost nothing"));
@@ -126,21 +135,37 @@ fn a_store_that_is_zeroed_garbled_or_missing_is_refused_unchanged(machine: &mut 
         ),
     );
     post(&cluster, HELLO);
+    // Keys that start with `#` are the store's own.
+    let content = || Vec::from_iter(records(machine).into_iter().filter(|(key, _)| !key.starts_with("23")));
+    let sound = content();
     cluster.coordinator.stop(Signal::SIGTERM);
+    let last_segment = end_of_log(machine) >> 19;
     shell(machine, "cp -a coordinator sound");
-    for damage in [
-        "truncate --size 0 db",
-        "dd if=/dev/zero of=db bs=4K count=1 conv=notrunc",
-        "dd if=/dev/zero of=db bs=4K seek=128 count=1 conv=notrunc",
-        "echo garbage | dd of=db bs=4K seek=200 conv=notrunc",
-        "echo garbage >>$(ls snap.*)",
-        "cd ..; rm -r store",
-    ] {
+    let is_refused_after = |damage: &str| {
         shell(
             machine,
             &format!("rm -r coordinator; cp -a sound coordinator; cd coordinator/store; {damage}"),
         );
-        assert_refused_unchanged(machine, "is damaged");
+        is_refused(machine, "is damaged")
+    };
+    for damage in ["truncate --size 0 db", "echo garbage >>$(ls snap.*)", "cd ..; rm -r store"] {
+        assert!(is_refused_after(damage), "{damage}");
+    }
+
+    // sled writes pages again as it sees fit, so any one segment may hold nothing that still counts.
+    for (source, block) in [("head -c 4K /dev/zero", 0), ("echo garbage", 20)] {
+        let mut refusals = 0;
+        for segment in 0..=last_segment {
+            let damage = format!("{source} | dd of=db bs=4K seek={} conv=notrunc", segment * 128 + block);
+            if is_refused_after(&damage) {
+                refusals += 1;
+            } else {
+                start_again(&mut cluster);
+                assert!(content() == sound, "it was opened, and is not whole, after: {damage}");
+                cluster.coordinator.stop(Signal::SIGTERM);
+            }
+        }
+        assert!(refusals > 0, "{source}");
     }
 }
 

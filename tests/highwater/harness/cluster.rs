@@ -1,13 +1,13 @@
 //! A coordinator and its agents as processes, on loopback unless `--listen=ADDRESS` is among their flags.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
+use tokio::net::TcpSocket;
 
 use super::{Machine, Printed, eventually, eventually_some, is_alive, signal};
 
@@ -26,7 +26,11 @@ fn free_address() -> String {
     static NEXT: AtomicU8 = AtomicU8::new(2);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.{}.{low}.{}", high.max(1), NEXT.fetch_add(1, Ordering::Relaxed));
-    TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
+    // It must not listen: another thread's fork could then keep the address from the daemon.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(format!("{host}:0").parse().unwrap()).unwrap();
+    socket.local_addr().unwrap().to_string()
 }
 
 pub fn send(
