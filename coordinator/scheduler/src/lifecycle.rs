@@ -48,9 +48,9 @@ impl RunSource {
     /// Readies a run that has ended for another go at each task that did not succeed.
     pub fn reopen(&mut self, now: Time) {
         self.record.reopen(&self.workflow, now);
+        let is_sample = |id: &TaskId| matches!(self.workflow.task(*id).role(), Some(Role::Sample(_)));
         let again = self.tasks.iter().filter(|(id, record)| {
-            matches!(record.state, TaskState::Failed | TaskState::Cancelled)
-                && !matches!(self.workflow.task(**id).role(), Some(Role::Sample(_)))
+            matches!(record.state, TaskState::Failed | TaskState::Cancelled) && !is_sample(id)
         });
         let after = Graph::of(&self.workflow).descendants(again.map(|(id, _)| *id));
         let is_done = |record: &TaskRecord| record.state == TaskState::Succeeded;
@@ -60,7 +60,7 @@ impl RunSource {
         for (id, record) in
             self.tasks.iter_mut().filter(|(id, it)| !is_done(it) || (refills && uses_scratch(id)))
         {
-            if !matches!(self.workflow.task(*id).role(), Some(Role::Sample(_))) {
+            if !is_sample(id) {
                 *record = record.reopened(self.workflow.task(*id));
             }
         }
