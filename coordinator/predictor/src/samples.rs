@@ -7,11 +7,17 @@ use highwater_common::units::{Bytes, duration};
 /// The share of the input that each sample takes. Together they are under a twelfth of it.
 pub const MILLIONTHS: [u32; 3] = [7_500, 20_000, 50_000];
 
+/// Two runs of the same work can differ by this much in their peaks.
+const JITTER: Bytes = Bytes::kib(512);
 /// Memory whose slope has fallen to this part of what it was is levelling off.
 const LEVELLING: f64 = 0.6;
-/// Between these powers of the input, a time is taken to grow as sorting does. Three timings cannot tell more.
-const LIKE_SORTING: std::ops::Range<f64> = 1.03..1.5;
-const SORTING: f64 = 1.1;
+/// The power of the input that time grows by, in a program that keeps what it reads: it sorts or looks things up, and
+/// outgrows the processor's caches. This is the mean over twelve such programs and sizes, which went from 0.99 to 1.19.
+const KEEPING: f64 = 1.13;
+/// Timings that point to a lower power than this cannot tell it from their own noise.
+const STEEP: f64 = 1.5;
+/// Nor can those that are fewer seconds apart than this: caches or one hiccup bend them as much as a square would.
+const TELLING: f64 = 1.0;
 
 type Point = (f64, f64);
 
@@ -26,33 +32,37 @@ pub fn extrapolate(samples: &[(Bytes, Bytes, f64)], input: Bytes) -> Option<(Byt
     let peaks: Vec<Point> = samples.iter().map(|(input, peak, _)| (input.as_f64(), peak.as_f64())).collect();
     let times: Vec<Point> = samples.iter().map(|(input, _, seconds)| (input.as_f64(), *seconds)).collect();
     let input = input.as_f64().max(peaks.last()?.0);
-    Some((Bytes::from_f64(peak(&peaks, input)?), duration::from_seconds(seconds(&times, input)?)))
+    let (peak, is_keeping) = peak(&peaks, input)?;
+    let power = steep_power(&times).unwrap_or(if is_keeping { KEEPING } else { 1.0 });
+    Some((Bytes::from_f64(peak), duration::from_seconds(seconds(&times, power, input)?)))
 }
 
-fn peak(points: &[Point], input: f64) -> Option<f64> {
+/// Also says whether it grows in step with the input.
+fn peak(points: &[Point], input: f64) -> Option<(f64, bool)> {
     let (earlier, &[middle, last]) = points.split_last_chunk()?;
     let most = points.iter().map(|point| point.1).fold(0.0, f64::max);
+    if last.1 - middle.1 < JITTER.as_f64() {
+        return Some((most, false));
+    }
     if earlier.last().is_some_and(|first| slope(middle, last) < LEVELLING * slope(*first, middle)) {
         let power = slope((middle.0.ln(), middle.1.ln()), (last.0.ln(), last.1.ln()));
-        return Some(most * (input / last.0).powf(power.min(1.0)));
+        return Some((most * (input / last.0).powf(power.min(1.0)), false));
     }
-    Some(most + slope(middle, last) * (input - last.0))
+    Some((most + slope(middle, last) * (input - last.0), true))
+}
+
+/// The power that timings grow by, where they show a steep one beyond doubt.
+fn steep_power(points: &[Point]) -> Option<f64> {
+    let &[first, middle, last] = points.last_chunk()?;
+    let rise = slope(middle, last) / slope(first, middle);
+    let power = 1.0 + rise.ln() / ((middle.0 + last.0) / (first.0 + middle.0)).ln();
+    (power.is_finite() && power >= STEEP && last.1 - middle.1 >= TELLING).then(|| power.min(2.0))
 }
 
 /// fixed + c × input ^ power, through the first and the last sample.
-fn seconds(points: &[Point], input: f64) -> Option<f64> {
-    let ((first, _), (earlier, &[middle, last])) = (points.split_first()?, points.split_last_chunk()?);
-    let bend = earlier.last().map(|first| {
-        let rise = slope(middle, last) / slope(*first, middle);
-        1.0 + rise.ln() / ((middle.0 + last.0) / (first.0 + middle.0)).ln()
-    });
-    let power = match bend.filter(|power| power.is_finite()).unwrap_or(1.0) {
-        power if LIKE_SORTING.contains(&power) => power.min(SORTING),
-        power if power < LIKE_SORTING.start => 1.0,
-        power => power.min(2.0),
-    };
-    let stretched = |(x, y): Point| (x.powf(power), y);
-    Some(last.1 + slope(stretched(*first), stretched(last)) * (input.powf(power) - last.0.powf(power)))
+fn seconds(points: &[Point], power: f64, input: f64) -> Option<f64> {
+    let [first, last] = [points.first()?, points.last()?].map(|(x, y)| (x.powf(power), *y));
+    Some(last.1 + slope(first, last) * (input.powf(power) - last.0))
 }
 
 #[cfg(test)]
@@ -71,14 +81,32 @@ mod tests {
     #[test]
     fn fixed_costs_plateaus_sorting_and_squares_are_told_apart() {
         let all = [
-            ratios(|size| 200.0 + 3.0 * size, |size| 2.0 + 0.1 * size),
-            ratios(|size| (8.0 * size).min(94.0), |size| 0.01 + 1e-3 * size * (size * 2e4).ln()),
+            ratios(|size| (8.0 * size).min(94.0), |size| 2.0 + 0.1 * size),
             ratios(|_| 5.0, |size| 0.05 + 1e-3 * size * size),
         ];
         assert!(
             all.iter().all(|(memory, time)| (memory - 1.0).abs() < 0.02 && (time - 1.0).abs() < 0.15),
             "{all:?}"
         );
+        // On paper a sort outgrows no cache, so it takes less than a real one.
+        let (memory, time) = ratios(|size| 200.0 + 3.0 * size, |size| 0.01 + 1e-3 * size * (size * 2e4).ln());
+        assert!((memory - 1.0).abs() < 0.02 && (1.0..1.25).contains(&time), "{memory} {time}");
+    }
+
+    #[test]
+    fn noise_in_brief_samples_is_not_taken_for_a_law() {
+        let foreseen = |peaks: [f64; 3], seconds: [f64; 3]| {
+            let sample =
+                |it: usize| (Bytes(MILLIONTHS[it].into()), Bytes::mib(1).times(peaks[it]), seconds[it]);
+            let (peak, time) = extrapolate(&[0, 1, 2].map(sample), Bytes(1_000_000)).unwrap();
+            (peak.as_f64() / Bytes::mib(1).as_f64(), time.as_secs_f64())
+        };
+        // A table in awk, whose whole run took 15 s. These timings also fit a square, which would take 220.
+        let (_, time) = foreseen([8.6, 20.9, 50.2], [0.038, 0.116, 0.551]);
+        assert!((11.0..19.0).contains(&time), "{time}");
+        // A checksum, whose whole run took 6.7 s and as much memory as its samples.
+        let (peak, time) = foreseen([1.3, 1.3, 1.4], [1.053, 1.126, 1.360]);
+        assert!(peak < 1.5 && (5.0..8.4).contains(&time), "{peak} {time}");
     }
 
     #[test]

@@ -58,7 +58,7 @@ pub struct Subject<'a> {
     pub kind: &'a Kind,
     pub input: Option<Bytes>,
     pub exceeded: Option<Bytes>,
-    /// The most that tasks of its kind have been seen to use, while none has succeeded.
+    /// The most that tasks of its kind have been seen to use, while none has succeeded, unless samples foresaw it.
     pub seen: Bytes,
     /// The peak and duration that samples point to.
     pub sampled: Option<(Bytes, Duration)>,

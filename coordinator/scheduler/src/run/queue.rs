@@ -121,13 +121,15 @@ impl Run {
     pub fn subject(&self, id: TaskId) -> Subject<'_> {
         let task = self.task(id);
         let input = if let Input::Known(size) = task.input { size } else { None };
+        let sampled = self.extrapolate(id, input);
+        let seen = self.trial(id).map(|trial| trial.seen);
         Subject {
             task: self.workflow.task(id),
             kind: self.kind(id),
             input,
-            sampled: self.extrapolate(id, input),
+            sampled,
             exceeded: task.record.setbacks().exceeded,
-            seen: self.trial(id).map(|trial| trial.seen).unwrap_or_default(),
+            seen: seen.filter(|seen| sampled.is_none_or(|(peak, _)| *seen > peak)).unwrap_or_default(),
         }
     }
 

@@ -133,6 +133,19 @@ fn one_items_samples_size_the_whole_kind_and_teach_the_history_nothing() {
 }
 
 #[test]
+fn samples_that_all_need_the_same_are_believed() {
+    let mut rig = Rig::new([node("n", 1024, 8)]);
+    rig.submit("a: { inputs: big, sample: true }");
+    for number in 1..=3 {
+        let (input_size, peak) = (Some(Bytes::mib(64)), Some(Bytes::mib(101)));
+        let result = AttemptResult { input_size, peak, ..result(Outcome::Succeeded) };
+        rig.end_with(&format!("a[sample {number}]"), result);
+    }
+    let shown = &rig.disk.attempts.values().next().unwrap().shown;
+    assert_eq!((shown.basis, shown.reserved_bytes.0 >> 20), (Basis::Samples, 106));
+}
+
+#[test]
 fn only_the_step_that_ran_out_gets_more() {
     let mut rig = Rig::new([node("n", 1024, 8)]);
     rig.submit("a: { pipe: [{ run: x, memory: 10MiB }, { run: y, memory: { start: 50MiB } }, { run: z, memory: { start: 20MiB } }] }");
