@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use procfs::process::{MMPermissions, MMapPath, Process};
-use procfs::{Current, Meminfo, MemoryPressure, ProcResult};
+use procfs::process::{MMPermissions, MMapPath, Process, Status};
+use procfs::{Current, FromRead, Meminfo, MemoryPressure, ProcResult};
 
 /// A line of `/proc/self/cgroup`. That of v2 names no controllers.
 #[derive(Clone, Debug)]
@@ -74,9 +74,9 @@ pub fn own_umask() -> Option<u32> {
     Process::myself().ok()?.status().ok()?.umask
 }
 
-/// A bit for each capability in effect.
+/// A bit for each capability in effect in this thread. Another has fewer while it acts as a task's user.
 pub fn own_capabilities() -> u64 {
-    Process::myself().and_then(|own| own.status()).map_or(0, |status| status.capeff)
+    Status::from_file("/proc/thread-self/status").map_or(0, |status| status.capeff)
 }
 
 /// The file that a process runs, by device and inode.

@@ -11,6 +11,7 @@ crate::trials! {
     [Root] => [
         the_node_reads_and_removes_a_tasks_files_only_as_its_user,
         a_fresh_folder_belongs_to_the_runs_user,
+        tasks_start_as_a_user_while_others_of_that_user_end,
         a_task_is_never_run_as_root_or_as_the_agent_in_its_users_place,
     ],
     [Root, Cgroup] => [a_task_cannot_lift_its_cap_or_leave_its_cgroup],
@@ -99,4 +100,11 @@ run: |
   echo $$ >$own/../cgroup.procs || true
   dd if=/dev/zero of=/dev/null bs=200M count=1";
     assert_eq!(outcomes(&submit(machine, task, &[])), ["out_of_memory"]);
+}
+
+fn tasks_start_as_a_user_while_others_of_that_user_end(machine: &mut Machine) {
+    let (_cluster, machine) = open_cluster(machine);
+    let task = "foreach: { range: [1, 400] }\nrun: 'true'\nmemory: 16MiB";
+    let group = submit(machine, task, &[]);
+    assert_eq!(group["state"], "succeeded", "{group:#}");
 }
