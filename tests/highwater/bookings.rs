@@ -106,8 +106,8 @@ fn only_its_owner_or_an_admin_uses_or_cancels_a_booking(machine: &mut Machine) {
     let submit = ["submit", "flow.yaml", "--wait", "--booking", id];
     acting_as(machine, "two", &submit).refused(2, "is one's");
     acting_as(machine, "two", &["book", "--cancel", id]).refused(2, "is one's");
-    assert_eq!(acting_as(machine, "one", &submit).code, Some(0));
-    assert_eq!(machine.highwater(&["book", "--cancel", id]).code, Some(0));
+    acting_as(machine, "one", &submit).succeeded();
+    machine.highwater(&["book", "--cancel", id]).succeeded();
     acting_as(machine, "one", &submit).refused(2, "there is no booking");
     acting_as(machine, "one", &["plan", "flow.yaml", "--booking", id]).refused(2, "there is no booking");
 }

@@ -69,7 +69,7 @@ impl Container {
             _ => (Self { key: "image", path: "../image.sif" }, "apptainer --silent build image.sif root"),
         };
         let built = machine.shell(&format!("{BUILD_ROOT}\n{finish}"));
-        assert_eq!(built.code, Some(0), "{built:?}");
+        built.succeeded();
         container
     }
 
@@ -166,7 +166,7 @@ fn a_task_is_measured_and_capped(machine: &mut Machine, container: &Container) {
 
 fn cancel_gives_a_task_its_grace_and_then_ends_it(machine: &mut Machine, container: &Container) {
     // It waits by reading a named pipe, and so starts no program after TERM.
-    assert_eq!(machine.shell("mkfifo work/silent").code, Some(0));
+    machine.shell("mkfifo work/silent").succeeded();
     let script = r#"exec 3<>silent; trap "read -t 0.3 -u 3 || echo >warned" TERM; echo $$ >pid;
         while :; do read -t 0.1 -u 3 || :; done"#;
     let id = machine.start(&container.workflow(&format!("grace: 3s, run: {}", Value::from(script))));

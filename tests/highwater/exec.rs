@@ -71,7 +71,7 @@ fn a_silent_command_is_retried_larger_but_not_one_that_has_written(machine: &mut
         machine.json(&["cancel", &neighbour]);
         Printed::from(caller.wait_with_output().unwrap())
     };
-    assert_eq!(crowded("touch silent").code, Some(0));
+    crowded("touch silent").succeeded();
     let loud = crowded("echo once; touch loud");
     loud.refused(137, "ran out of memory");
     assert_eq!(loud.stdout, "once\n");
@@ -87,7 +87,7 @@ fn a_makefile_gives_the_same_files_with_and_without_it(machine: &mut Machine) {
     for (folder, run) in [("plain", "RUN="), ("wrapped", "RUN=highwater exec --")] {
         machine.write(&format!("{folder}/Makefile"), makefile);
         let made = Printed::from(machine.program("make", &["-C", folder, "-j", run]).output().unwrap());
-        assert_eq!(made.code, Some(0), "{made:?}");
+        made.succeeded();
     }
     assert_eq!(machine.shell("ls wrapped | wc -l; diff -r plain wrapped && echo same").stdout, "38\nsame\n");
     assert_eq!(machine.json(&["status", "--limit", "100"])["runs"].as_array().unwrap().len(), 39);

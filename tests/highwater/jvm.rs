@@ -19,7 +19,7 @@ crate::trials! {
 
 fn compile(machine: &mut Machine) {
     machine.set("JAVA_TOOL_OPTIONS", "-Dkept=yes").write("Churn.java", include_str!("Churn.java"));
-    assert_eq!(machine.shell("javac -J-XX:TieredStopAtLevel=1 Churn.java").code, Some(0));
+    machine.shell("javac -J-XX:TieredStopAtLevel=1 Churn.java").succeeded();
 }
 
 /// The heap that the JVM itself reported, in MiB.

@@ -51,7 +51,7 @@ fn a_token_is_not_sent_in_the_clear_to_another_host(machine: &mut Machine) {
     // With --check nothing is dialled, whichever way this goes.
     let check = ["agent", "--check", "--coordinator", "http://head.invalid:7420", "--token-file", "token"];
     machine.highwater(&check).refused(2, "in the clear");
-    assert_eq!(machine.highwater(&[&check[..], &["--plain-http"]].concat()).code, Some(0));
+    machine.highwater(&[&check[..], &["--plain-http"]].concat()).succeeded();
 }
 
 fn send(cluster: &Cluster, start: &str) -> TcpStream {
@@ -88,7 +88,7 @@ fn a_body_that_is_too_large_or_too_deep_is_refused_at_once(machine: &mut Machine
 fn a_slow_client_is_told_and_dropped_while_others_are_served(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 0, &[]);
     let slow = [send(&cluster, "GET /health HTT"), send(&cluster, &(post_head(machine, 100) + "name:"))];
-    assert_eq!(machine.highwater(&["status"]).code, Some(0));
+    machine.highwater(&["status"]).succeeded();
     for answer in slow.map(answer) {
         assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("\"detail\""), "{answer}");
     }

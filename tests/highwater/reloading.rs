@@ -20,7 +20,7 @@ crate::trials! {
 /// Puts a new copy of the program in its place, as a package manager does, and gives the file's number.
 fn install(machine: &Machine) -> u64 {
     // By another process: a file that any thread's fork has open for writing cannot be run.
-    assert_eq!(machine.shell("cp bin/highwater bin/new && mv bin/new bin/highwater").code, Some(0));
+    machine.shell("cp bin/highwater bin/new && mv bin/new bin/highwater").succeeded();
     fs::metadata(machine.path("bin/highwater")).unwrap().ino()
 }
 

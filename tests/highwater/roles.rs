@@ -76,12 +76,12 @@ fn a_submitter_changes_only_their_own_runs_and_kinds(machine: &mut Machine) {
     for change in ["cancel", "retry"] {
         acting_as(machine, "two", &[change, text(&run["id"])]).refused(2, "the run is one's");
     }
-    assert_eq!(acting_as(machine, "one-again", &["cancel", "last"]).code, Some(0));
-    assert_eq!(machine.highwater(&["cancel", text(&run["id"])]).code, Some(0));
+    acting_as(machine, "one-again", &["cancel", "last"]).succeeded();
+    machine.highwater(&["cancel", text(&run["id"])]).succeeded();
 
     acting_as(machine, "two", &["history", "forget", "flow/own"]).refused(2, "has no history");
     acting_as(machine, "one", &["history", "forget", "common"]).refused(2, "only an admin");
-    assert_eq!(acting_as(machine, "one", &["history", "forget", "flow/own"]).code, Some(0));
+    acting_as(machine, "one", &["history", "forget", "flow/own"]).succeeded();
     machine
         .write("rows.csv", "kind,input_bytes,peak_bytes,duration_s,requested_bytes\ncommon,1,999999999,1,\n");
     acting_as(machine, "two", &["history", "import", "rows.csv"]).refused(2, "only an admin");
@@ -106,7 +106,7 @@ fn a_revoked_token_stays_revoked_and_no_token_is_stored(machine: &mut Machine) {
     cluster.coordinator.stop(Signal::SIGKILL);
     cluster.coordinator.start_again();
     cluster.coordinator.await_ready();
-    assert_eq!(acting_as(machine, "kept", &["status"]).code, Some(0));
+    acting_as(machine, "kept", &["status"]).succeeded();
     ["gone", "agent"]
         .into_iter()
         .for_each(|name| acting_as(machine, name, &["status"]).refused(2, "revoked"));
@@ -131,7 +131,7 @@ fn the_last_admin_cannot_be_revoked_and_a_lost_one_can_be_replaced(machine: &mut
     cluster.coordinator.stop(Signal::SIGTERM);
     cluster.coordinator.start_again();
     cluster.coordinator.await_ready();
-    assert_eq!(machine.highwater(&["tokens"]).code, Some(0));
+    machine.highwater(&["tokens"]).succeeded();
     acting_as(machine, "lost", &["tokens"]).refused(2, "revoked");
 }
 

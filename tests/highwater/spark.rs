@@ -34,7 +34,7 @@ fn run(machine: &mut Machine, keys: &str) -> serde_json::Value {
 
 fn install(machine: &Machine) {
     machine.write("submit", SUBMIT);
-    assert_eq!(machine.shell("install -D submit home/bin/spark-submit").code, Some(0));
+    machine.shell("install -D submit home/bin/spark-submit").succeeded();
 }
 
 fn what_the_event_log_says_is_shown_and_is_learned_for_the_next_run(machine: &mut Machine) {

@@ -63,7 +63,7 @@ fn bytes_that_do_not_divide_evenly_come_back_whole(machine: &mut Machine) {
     let mut random = fastrand::Rng::with_seed(1);
     machine.write("in", (0..1_000_003).map(|_| random.u8(..)).collect::<Vec<_>>());
     assert_state(&machine.run(&workflow("parts: 7, by: bytes", "run: [gzip]"), &[]), "succeeded");
-    assert_eq!(machine.shell("gunzip <out | cmp - in").code, Some(0));
+    machine.shell("gunzip <out | cmp - in").succeeded();
 }
 
 fn a_record_of_four_lines_is_never_cut(machine: &mut Machine) {
@@ -188,6 +188,6 @@ fn items_are_read_and_parts_are_made_as_the_tasks_user(machine: &mut Machine) {
         machine.highwater(&["submit", "open/flow.yaml", "--wait"])
     };
     submit("private").refused(1, "private cannot be read: Permission denied");
-    assert_eq!(submit("in").code, Some(0));
+    submit("in").succeeded();
     assert_eq!(machine.shell("cat open/outa; stat -c %U open/outa").stdout, "a\nnobody\n");
 }

@@ -31,7 +31,7 @@ const LOG: &str = "coordinator/store/db";
 #[track_caller]
 fn shell(machine: &Machine, script: &str) -> String {
     let printed = machine.shell(&format!("set -euo pipefail; {script}"));
-    assert_eq!(printed.code, Some(0), "{printed:?}");
+    printed.succeeded();
     printed.stdout
 }
 
@@ -235,7 +235,7 @@ fn a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried(machi
 fn a_restored_local_server_does_not_wait_for_its_former_self(machine: &mut Machine) {
     machine.run_task("true", "");
     machine.json(&["backup", "--output", "saved"]);
-    assert_eq!(machine.highwater(&["restore", "saved", "--state-dir", "new"]).code, Some(0));
+    machine.highwater(&["restore", "saved", "--state-dir", "new"]).succeeded();
     assert_state(&machine.json(&["run", "flow.yaml", "--state-dir", "new"]), "succeeded");
     assert!(!machine.read("new/server.log").contains("another agent is up"));
 }

@@ -38,6 +38,11 @@ impl Printed {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("no JSON in {self:?}"))
     }
 
+    #[track_caller]
+    pub fn succeeded(&self) {
+        assert_eq!(self.code, Some(0), "{self:?}");
+    }
+
     /// Asserts the exit status, and a part of the message.
     #[track_caller]
     pub fn refused(&self, code: i32, message: &str) {
