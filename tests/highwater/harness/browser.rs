@@ -20,23 +20,30 @@ pub struct Browser {
     url: String,
 }
 
+/// Gives its port too. It takes one that is free for IPv6, and exits if IPv4 has that in use, so it may need
+/// another go.
+fn start_driver(machine: &Machine) -> (Child, String) {
+    let mut command = machine.program("chromedriver", &["--port=0"]);
+    let log = File::create(machine.path("driver.log")).unwrap();
+    command.env("HOME", machine.root()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0);
+    for _ in 0..5 {
+        let mut driver = command.spawn().unwrap();
+        let port = eventually_some("chromedriver listens or exits", || {
+            let log = machine.read("driver.log");
+            let port = log.split_once("successfully on port ").and_then(|(_, rest)| rest.split_once('.'));
+            let has_exited = driver.try_wait().unwrap().is_some();
+            (has_exited || port.is_some()).then(|| port.map(|(port, _)| port.to_owned()))
+        });
+        if let Some(port) = port {
+            return (driver, port);
+        }
+    }
+    panic!("chromedriver does not start: {}", machine.read("driver.log"));
+}
+
 impl Browser {
     pub fn start(machine: &Machine) -> Self {
-        let mut command = machine.program("chromedriver", &["--port=0"]);
-        let log = File::create(machine.path("driver.log")).unwrap();
-        command.env("HOME", machine.root()).stdout(log.try_clone().unwrap()).stderr(log).process_group(0);
-        let driver = command.spawn().unwrap();
-        let port = eventually_some("chromedriver listens", || {
-            Some(
-                machine
-                    .read("driver.log")
-                    .split_once("successfully on port ")?
-                    .1
-                    .split_once('.')?
-                    .0
-                    .to_owned(),
-            )
-        });
+        let (driver, port) = start_driver(machine);
         let mut browser = Self { driver, url: format!("http://127.0.0.1:{port}/session") };
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server --window-size=1200,900";
