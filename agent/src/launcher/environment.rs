@@ -89,7 +89,7 @@ mod tests {
     fn later_layers_win_and_each_name_appears_once() {
         let inherited =
             ["A", "B", "C", "HIGHWATER_TASK_NAME", "PWD"].map(|name| (name.into(), "caller".into()));
-        let caller = Caller { environment: inherited.into(), umask: 0, attach: None };
+        let caller = Caller { environment: inherited.into(), ..Caller::default() };
         let env = ["B", "C"].map(|name| (name.to_owned(), "task".to_owned()));
         let additions = Additions {
             node: &"n1".into(),

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{io, ptr};
 
+use highwater_common::link::Caller;
 use highwater_common::text::OsText;
 use highwater_common::units::Bytes;
 use nix::errno::Errno;
@@ -34,7 +35,7 @@ pub struct Plan<'a> {
     pub argv: &'a [OsText],
     pub environment: Vec<Vec<u8>>,
     pub workdir: &'a Path,
-    pub umask: u32,
+    pub caller: &'a Caller,
     /// Its stdout and stderr, unless `files` has others. Its stdin is the launcher's, `/dev/null`.
     pub output: BorrowedFd<'a>,
     pub files: &'a Files,
@@ -158,7 +159,7 @@ impl Spawner {
             argv: argv.as_mut_ptr(),
             envp: envp.as_ptr(),
             workdir: &c_path(plan.workdir)?,
-            umask: plan.umask,
+            umask: plan.caller.umask,
             files: &files,
             entrance: None,
             account: plan.account,

@@ -180,7 +180,7 @@ impl Launcher {
             argv: &steps::command(&launch, input_paths),
             environment: environment::build(caller, &launch, &additions),
             workdir,
-            umask: caller.umask,
+            caller,
             output: output.as_fd(),
             files,
             cgroup: cgroup.as_ref(),

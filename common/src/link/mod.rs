@@ -263,7 +263,7 @@ pub enum Workdir {
 }
 
 /// What a run brings from the process that started it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Caller {
     /// Pairs of name and value.
     #[schema(value_type = Vec<Vec<OsText>>)]

@@ -62,6 +62,9 @@ pub struct RunRecord {
     #[serde(default)]
     pub queued_at: Time,
     pub workdir: Option<PathBuf>,
+    /// `None` in a run that was stored by a version which did not note it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentSource>,
     pub state: RunState,
     pub reason: Option<String>,
     /// Set once the run has been told to end early.
@@ -94,6 +97,7 @@ impl RunRecord {
             booking: None,
             queued_at: now,
             workdir: None,
+            environment: None,
             state: RunState::Queued,
             reason: None,
             stop: None,
@@ -140,6 +144,18 @@ impl RunRecord {
     }
 }
 
+/// Where the tasks of a run get their environment, in a retry too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnvironmentSource {
+    /// Each task has that of its node's agent.
+    Agent,
+    /// The store keeps that of the command which started the run.
+    Caller,
+    /// The caller is a local `exec`, which also lends the task its open files.
+    AttachedCaller,
+}
+
 /// Why a run ends early. A later kind overrides an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -174,6 +190,16 @@ pub struct TaskRecord {
     /// For a group: what its members take over of its [`Upstream`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
+    /// Where it last started, if it shares files with other tasks in a run without a `workdir`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Box<Home>>,
+}
+
+/// The node whose own folder has a task's files. Another agent under the same name has another folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Home {
+    pub node: NodeName,
+    pub agent: Uuid,
 }
 
 /// What a task's earlier attempts have left for the next.
@@ -248,6 +274,7 @@ impl TaskRecord {
             proof: None,
             runs_because: None,
             upstream: None,
+            home: None,
         }
     }
 
@@ -257,7 +284,8 @@ impl TaskRecord {
         if let Some(kept) = &mut setbacks {
             (kept.failed_on, kept.own_heap, kept.executors.refused) = (Vec::new(), None, None);
         }
-        Self { attempts: self.attempts, upstream: self.upstream, setbacks, ..Self::untouched(task) }
+        let home = self.home.clone();
+        Self { attempts: self.attempts, upstream: self.upstream, setbacks, home, ..Self::untouched(task) }
     }
 
     pub fn setbacks(&self) -> &Setbacks {
