@@ -9,6 +9,7 @@ pub mod ids;
 pub mod jvm;
 pub mod link;
 pub mod metrics;
+pub mod sizing;
 pub mod spark;
 pub mod stay;
 pub mod text;
