@@ -36,6 +36,7 @@ pub fn launch(task: u32) -> Launch {
         stale_outputs: Vec::new(),
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },
+        sizing: Default::default(),
         group: Group { stage: None, cap: None },
         threads: 1,
         resources: BTreeMap::new(),
@@ -52,6 +53,7 @@ pub fn pipe(task: u32, steps: &[(Bytes, Cap)]) -> Launch {
         env: Vec::new(),
         reservation,
         cap,
+        sizing: Default::default(),
         threads: 1,
     };
     let reservation = steps.iter().map(|(reservation, _)| *reservation).sum();

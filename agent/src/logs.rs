@@ -15,6 +15,8 @@ use highwater_common::link::{LOG_CHUNK_BYTES, LOG_TAIL_BYTES};
 use crate::state_dir::create_private;
 
 const SEGMENT_BYTES: u64 = 4 << 20;
+/// How much of a log's end is kept in memory: enough for an error and the stack trace that follows it.
+const RECENT_BYTES: usize = 16 << 10;
 const HEADER_BYTES: u64 = 8;
 
 fn segment_path(folder: &Path, attempt: AttemptId, segment: u64) -> PathBuf {
@@ -41,8 +43,8 @@ impl LogWriter {
     }
 
     pub fn append(&mut self, mut bytes: &[u8]) {
-        self.tail.extend(&bytes[bytes.len().saturating_sub(LOG_TAIL_BYTES)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(LOG_TAIL_BYTES));
+        self.tail.extend(&bytes[bytes.len().saturating_sub(RECENT_BYTES)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(RECENT_BYTES));
         while !bytes.is_empty() {
             let filled = self.length % SEGMENT_BYTES;
             if filled == 0 {
@@ -62,7 +64,13 @@ impl LogWriter {
     }
 
     pub fn tail(&self) -> Option<String> {
-        (!self.tail.is_empty()).then(|| String::from_utf8_lossy(&self.tail).into_owned())
+        let tail = &self.tail[self.tail.len().saturating_sub(LOG_TAIL_BYTES)..];
+        (!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned())
+    }
+
+    /// The end of the log, which is searched for errors about memory.
+    pub fn recent(&self) -> String {
+        String::from_utf8_lossy(&self.tail).into_owned()
     }
 
     fn open_segment(&self) -> io::Result<File> {

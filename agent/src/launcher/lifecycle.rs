@@ -158,7 +158,7 @@ impl Launcher {
             running.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST))
         {
             started.drain_waiting(&mut self.buffer);
-            let log = started.remains.log.tail().unwrap_or_default();
+            let log = started.remains.log.recent();
             let complete = || jvms.complete(&mut result, &running.launch, &log, Instant::now());
             _ = acting_as(started.remains.account.as_ref(), complete);
         }

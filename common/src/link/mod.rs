@@ -18,6 +18,7 @@ use uuid::Uuid;
 use crate::attempt::Outcome;
 use crate::ids::{AttemptId, RunId, TaskId};
 use crate::jvm::JvmUsage;
+use crate::sizing::{Signs, Sizing, is_default};
 use crate::spark::Findings;
 use crate::text::OsText;
 use crate::units::{Bytes, duration};
@@ -66,7 +67,7 @@ pub struct AttemptResult {
     pub reserved: Bytes,
     /// Never zero: `None` when it could not be measured.
     pub peak: Option<Bytes>,
-    /// What it would have done with, where its JVMs make that differ from its peak.
+    /// What it would have done with, where its JVMs or its page cache make that differ from its peak.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub need: Option<Bytes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,6 +78,8 @@ pub struct AttemptResult {
     /// What it ran out of was a JVM's heap, and not its cap.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ran_out_of_heap: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signs: Signs,
     /// Its own cap at the end, loans included. After an OOM kill, its need is above this.
     pub cap: Option<Bytes>,
     #[serde(with = "duration::seconds")]
@@ -127,6 +130,7 @@ impl AttemptResult {
             jvm: None,
             spark: None,
             ran_out_of_heap: false,
+            signs: Signs::default(),
             cap: None,
             duration: Duration::ZERO,
             cpu_time: None,
@@ -228,6 +232,8 @@ pub struct Launch {
     pub stale_outputs: Vec<String>,
     pub reservation: Bytes,
     pub cap: Cap,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sizing: Sizing,
     pub group: Group,
     pub threads: u64,
     /// How many of each of the node's resources it has.
@@ -249,6 +255,8 @@ pub struct Step {
     pub env: Vec<(String, String)>,
     pub reservation: Bytes,
     pub cap: Cap,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sizing: Sizing,
     pub threads: u64,
 }
 

@@ -57,7 +57,15 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         task.steps().zip(&attempt.steps).zip(&attempt.shown.steps).map(|((step, (cap, threads)), shown)| {
             let (argv, passes_inputs) = argv(step, attempt);
             let (env, reservation) = (step.step_env().collect(), shown.reserved_bytes);
-            Step { argv, passes_inputs, env, reservation, cap: *cap, threads: *threads }
+            Step {
+                argv,
+                passes_inputs,
+                env,
+                reservation,
+                cap: *cap,
+                sizing: Default::default(),
+                threads: *threads,
+            }
         });
     let (argv, passes_inputs) = argv(task, attempt);
     Launch {
@@ -81,6 +89,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         stale_outputs: run.task(attempt.id.task).record.setbacks().stale_outputs.iter().cloned().collect(),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
+        sizing: Default::default(),
         group: attempt.group,
         threads: attempt.threads,
         resources: task.resources(),

@@ -29,13 +29,21 @@ pub fn ids(launch: &Launch) -> impl Iterator<Item = StepId> + use<> {
 
 /// A step as if it were an attempt by itself.
 pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
-    let Some(Step { argv, passes_inputs, env, reservation, cap, threads }) =
+    let Some(Step { argv, passes_inputs, env, reservation, cap, sizing, threads }) =
         whole.pipe.get(position).cloned()
     else {
         return whole.clone();
     };
-    let mut step =
-        Launch { argv, passes_inputs, reservation, cap, threads, pipe: Vec::new(), ..Launch::clone(whole) };
+    let mut step = Launch {
+        argv,
+        passes_inputs,
+        reservation,
+        cap,
+        sizing,
+        threads,
+        pipe: Vec::new(),
+        ..Launch::clone(whole)
+    };
     step.env.extend(env);
     step.wrap.stdin.take_if(|_| position > 0);
     if position + 1 < count(whole) {

@@ -71,7 +71,6 @@ impl From<Compact> for Record {
             lengths.map(|time| time.map(|(seconds, nanos)| Duration::new(seconds, nanos)));
         let observation = Observation {
             ended_at: end.map(time),
-            outcome,
             input_bytes,
             peak_bytes,
             need_bytes,
@@ -82,6 +81,7 @@ impl From<Compact> for Record {
             features,
             node,
             co_running,
+            ..Observation::of(outcome)
         };
         Self { place: time(place), fingerprint, observation }
     }
