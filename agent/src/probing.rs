@@ -118,7 +118,7 @@ mod tests {
     #[test]
     fn the_axes_of_one_foreach_share_the_limit() {
         let large =
-            |_: &Source| Ok(Listing { columns: Vec::new(), rows: vec![vec!["\x01".repeat(5 << 20)]] });
+            |_: &Source| Ok(Listing { rows: vec![vec!["\x01".repeat(5 << 20)]], ..Listing::default() });
         let listings = list_all(&["a", "b"].map(|name| Source::Lines(name.into())), large);
         assert!(listings[0].is_ok());
         assert!(listings[1].as_ref().is_err_and(|fault| fault.starts_with("b brings the items")));

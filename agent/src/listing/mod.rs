@@ -36,7 +36,7 @@ pub fn list(workdir: &Path, source: &Source) -> Result<Listing, String> {
 fn single_values(values: impl IntoIterator<Item = impl Into<String>>) -> Result<Listing, String> {
     let mut rows = Rows::default();
     values.into_iter().try_for_each(|value| rows.push(vec![value.into()]))?;
-    Ok(Listing { columns: Vec::new(), rows: rows.rows })
+    Ok(Listing { rows: rows.rows, ..Listing::default() })
 }
 
 /// Rows that are held to the limits as they come, since short ones can grow to many times their file's size.

@@ -57,7 +57,11 @@ pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, 
         }
         items.push(columns.iter().map(|column| value(column).into_owned()).collect())?;
     }
-    Ok(Listing { columns: columns.into_iter().map(|(name, _)| name).collect(), rows: items.rows })
+    Ok(Listing {
+        columns: columns.into_iter().map(|(name, _)| name).collect(),
+        rows: items.rows,
+        notices: Vec::new(),
+    })
 }
 
 /// A column without a heading, such as the row numbers of pandas and R, has no name to be used by.

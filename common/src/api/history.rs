@@ -57,6 +57,7 @@ pub enum Skip {
     StepsWithoutJob,
     NameTooLong,
     Totals,
+    Unreadable,
 }
 
 impl fmt::Display for Skip {
@@ -70,6 +71,7 @@ impl fmt::Display for Skip {
             Self::StepsWithoutJob => "steps whose job has no row",
             Self::NameTooLong => "the name is too long for a kind",
             Self::Totals => "a row of totals",
+            Self::Unreadable => "could not be read",
         })
     }
 }

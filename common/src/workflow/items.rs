@@ -22,7 +22,7 @@ pub(super) fn for_each(
             Axis::Given(listing) => (Cow::Borrowed(listing), None),
             &Axis::Range { first, step, count, width } => {
                 let rows = range(first, step, count, width).map(|number| vec![number]).collect();
-                (Cow::Owned(Listing { columns: Vec::new(), rows }), None)
+                (Cow::Owned(Listing { rows, ..Listing::default() }), None)
             }
             Axis::Read(_) => {
                 let (listing, source) = read.next().ok_or("its items could not be read")?;

@@ -24,6 +24,9 @@ pub struct Listing {
     pub columns: Vec<String>,
     /// Each has a value for every column, or else one value. None holds a NUL.
     pub rows: Vec<Vec<String>>,
+    /// Sentences for the user about rows that were left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 /// A heading as a workflow names it: `Sample ID` and `sample-id` are both `sample_id`.

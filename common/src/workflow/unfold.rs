@@ -103,9 +103,9 @@ impl Workflow {
 
 fn stand_in(source: &Source) -> Listing {
     let Source::Sheet { key, columns, .. } = source else {
-        return Listing { columns: Vec::new(), rows: vec![vec![UNKNOWN_ITEM.into()]] };
+        return Listing { rows: vec![vec![UNKNOWN_ITEM.into()]], ..Listing::default() };
     };
     let columns: Vec<String> = [key.clone().unwrap_or_default()].into_iter().chain(columns.clone()).collect();
     let row = [UNKNOWN_ITEM].into_iter().chain(std::iter::repeat("1")).take(columns.len()).map(String::from);
-    Listing { rows: vec![row.collect()], columns }
+    Listing { rows: vec![row.collect()], columns, notices: Vec::new() }
 }

@@ -7,7 +7,11 @@ use crate::{argv, assert_refused, assert_says, edges, read, source, with_keys, w
 
 fn listing(columns: &[&str], rows: &[&[&str]]) -> Listing {
     let owned = |texts: &[&str]| texts.iter().map(|text| (*text).to_owned()).collect();
-    Listing { columns: owned(columns), rows: rows.iter().map(|row| owned(row)).collect() }
+    Listing {
+        columns: owned(columns),
+        rows: rows.iter().map(|row| owned(row)).collect(),
+        notices: Vec::new(),
+    }
 }
 
 fn unfolded(mut workflow: Workflow, listing: &Listing) -> Result<Workflow, String> {

@@ -14,6 +14,8 @@ use crate::resume::{Judgement, Precedents};
 
 /// Inputs within about this factor of each other get the same setting.
 const LIKE_SIZE: f64 = 1.1;
+/// A run keeps no more notices than this about its sheets and lists.
+const MOST_NOTICES: usize = 20;
 
 /// The members of the others have files of their own, and are reused one by one.
 fn acts_as_one(task: TaskView) -> bool {
@@ -125,6 +127,11 @@ impl Run {
     ) -> Result<(), String> {
         let (files, listings) = answer.map(|answer| (answer.files, answer.listings)).unwrap_or_default();
         let listings = listings.into_iter().collect::<Result<Vec<_>, _>>()?;
+        for notice in listings.iter().flat_map(|listing| &listing.notices) {
+            if self.record.notices.len() < MOST_NOTICES && !self.record.notices.contains(notice) {
+                self.record.notices.push(notice.clone());
+            }
+        }
         let (task, setting) = (self.workflow.task(id), &mut Vec::new());
         let nodes = self.lane(id).reach.nodes.iter().map(|node| cluster[*node].pool.capacity());
         let room = || Room::of(nodes, self.record.bounds);

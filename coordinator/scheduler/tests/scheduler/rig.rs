@@ -60,7 +60,7 @@ pub fn answer(probe: &Probe, files: &BTreeMap<&str, Bytes>) -> Probed {
         |path: &Input| files.get(path.text()).map(|size| FileFacts { size: *size, ..FileFacts::default() });
     let listing = |source: &Source| match source {
         Source::Lines(path) if path == "broken" => Err("broken is missing".into()),
-        _ => Ok(Listing { columns: Vec::new(), rows: vec![vec!["x".into()], vec!["y".into()]] }),
+        _ => Ok(Listing { rows: vec![vec!["x".into()], vec!["y".into()]], ..Listing::default() }),
     };
     let (files, listings) =
         (probe.paths.iter().map(facts).collect(), probe.sources.iter().map(listing).collect());
