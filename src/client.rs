@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::args::Target;
 use crate::failure::Failure;
-use crate::local::LocalServer;
+use crate::local::{LocalServer, Purpose};
 use crate::remote::Remote;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,28 +31,25 @@ pub struct Client {
 
 impl Client {
     pub fn connect(target: &Target) -> Result<Self, Failure> {
-        Self::connect_for(target, false)
+        Self::open(target, Purpose::default())
     }
 
-    /// `detached`: a local server that this starts should outlive the user's login.
+    /// For a command that starts tasks. `detached`: a local server that this starts should outlive the user's login.
     pub fn connect_for(target: &Target, detached: bool) -> Result<Self, Failure> {
-        Self::open(target, detached, false)
+        Self::open(target, Purpose { starts_tasks: true, detached, uses_gpus: false })
     }
 
     /// A local server must have this shell's GPUs if the workflow uses any.
     pub fn connect_to_run(target: &Target, detached: bool, workflow: &Workflow) -> Result<Self, Failure> {
-        Self::open(
-            target,
-            detached,
-            workflow.all_settings().any(|settings| settings.resources.contains_key("gpu")),
-        )
+        let uses_gpus = workflow.all_settings().any(|settings| settings.resources.contains_key("gpu"));
+        Self::open(target, Purpose { starts_tasks: true, detached, uses_gpus })
     }
 
-    fn open(target: &Target, detached: bool, uses_gpus: bool) -> Result<Self, Failure> {
+    fn open(target: &Target, purpose: Purpose) -> Result<Self, Failure> {
         let (remote, local) = match target {
             Target::Remote { url, token_file, trust } => (Remote::new(url, token_file, trust)?, None),
             Target::Local { state_dir } => {
-                let server = LocalServer::new(state_dir.as_deref(), detached, uses_gpus)?;
+                let server = LocalServer::new(state_dir.as_deref(), purpose)?;
                 (server.find_or_start()?, Some(server))
             }
         };

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use clap::Command;
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, ArgAction, Command};
 use highwater_common::text::did_you_mean;
 
 use crate::failure::Failure;
@@ -64,18 +65,59 @@ fn with_defaults(mut command: Command, text: &str) -> Result<Command, String> {
             }
             let values = words(&value)
                 .ok_or_else(|| format!("{key} in [{name}] must be text, a number or a list of those"))?;
+            if name == "local" && ["state_dir", "outlive_logout"].contains(&id.as_str()) {
+                return Err(format!("[local] has no setting `{key}`. `state_dir` goes under [client]"));
+            }
             let is_meant = |own: &str| {
                 daemon.map_or_else(
                     || DAEMON_TABLES.iter().all(|(_, daemon)| *daemon != own),
                     |daemon| daemon == own,
                 )
             };
+            let meant = command.get_subcommands().filter(|sub| is_meant(sub.get_name()));
+            if let Some(flag) = meant.flat_map(Command::get_arguments).find(|flag| flag.get_id() == &id) {
+                check(flag, &values).map_err(|cause| format!("`{key}` in [{name}] is wrong: {cause}"))?;
+            }
             command = command.mut_subcommands(|sub| {
                 if is_meant(sub.get_name()) { set_default(sub, &id, &values) } else { sub }
             });
         }
     }
     Ok(command)
+}
+
+/// Names a variable that would stop this command, which is about to be started where nobody reads its messages.
+pub fn check_variables(command: Command) -> Result<(), Failure> {
+    for flag in command.get_arguments() {
+        if let Some((name, value)) = flag.get_env().and_then(|name| Some((name, std::env::var_os(name)?))) {
+            check(flag, &[value.to_string_lossy().into_owned()])
+                .map_err(|cause| Failure::BadInput(format!("{} is wrong: {cause}", name.display())))?;
+        }
+    }
+    Ok(())
+}
+
+/// Says why a flag would not take these values.
+fn check(flag: &Arg, values: &[String]) -> Result<(), String> {
+    if values.len() != 1 && !matches!(flag.get_action(), ArgAction::Append) {
+        return Err("it takes one value, and not a list".into());
+    }
+    let alone = Arg::new("value").long("value").action(ArgAction::Append);
+    let alone =
+        alone.value_parser(flag.get_value_parser().clone()).value_delimiter(flag.get_value_delimiter());
+    let mut parser = Command::new("settings").no_binary_name(true).arg(alone);
+    for value in values {
+        let Err(error) = parser.try_get_matches_from_mut([format!("--value={value}")]) else { continue };
+        return Err(match (std::error::Error::source(&error), error.get(ContextKind::ValidValue)) {
+            (Some(cause), _) if cause.to_string().contains(&format!("`{value}`")) => cause.to_string(),
+            (Some(cause), _) => format!("`{value}`: {cause}"),
+            (None, Some(ContextValue::Strings(valid))) if !valid.is_empty() => {
+                format!("`{value}` is not one of {}", valid.join(", "))
+            }
+            (None, _) => format!("`{value}` cannot be used"),
+        });
+    }
+    Ok(())
 }
 
 fn set_default(command: Command, id: &str, values: &[String]) -> Command {

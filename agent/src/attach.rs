@@ -2,12 +2,14 @@
 //!
 //! The caller listens on an abstract socket. To each launcher that connects it sends the number of files,
 //! then each file with the number that it is to have in the task. The connection then stays open, and its
-//! end tells the launcher that the caller is gone.
+//! end tells the launcher that the caller is gone. On it the launcher sends counts of the bytes that the task's
+//! processes wrote, and [`END_OF_WRITES`] after the last if the task ran out of memory.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
 use nix::sys::socket::{
@@ -17,6 +19,8 @@ use uuid::Uuid;
 
 /// Open files, each with its number in the task.
 pub type Files = Vec<(RawFd, OwnedFd)>;
+
+pub const END_OF_WRITES: u64 = u64::MAX;
 
 /// The caller's end.
 #[derive(Debug)]
@@ -37,16 +41,18 @@ impl Host {
         &self.name
     }
 
-    /// Hands `files` to each attempt, on a thread that lasts as long as the process.
-    pub fn serve(self, files: Files) {
+    /// Hands `files` to each attempt, on a thread that lasts as long as the process. Gives each attempt's
+    /// connection. To drop one, or the receiver, ends the attempt.
+    pub fn serve(self, files: Files) -> Receiver<UnixStream> {
+        let (connected, connections) = channel();
         thread::spawn(move || {
-            let mut held = Vec::new();
             for stream in self.listener.incoming().map_while(Result::ok) {
                 if check_peer(&stream).and_then(|()| send(&stream, &files)).is_ok() {
-                    held.push(stream);
+                    _ = connected.send(stream);
                 }
             }
         });
+        connections
     }
 }
 
@@ -113,7 +119,7 @@ mod tests {
         let (mut reader, writer) = io::pipe().unwrap();
         let host = Host::bind().unwrap();
         let name = host.name().to_owned();
-        host.serve(vec![(0, File::open("/dev/null").unwrap().into()), (7, writer.into())]);
+        let _connections = host.serve(vec![(0, File::open("/dev/null").unwrap().into()), (7, writer.into())]);
         for message in [b"one", b"two"] {
             let (_connection, mut files) = fetch(&name).unwrap();
             assert_eq!(files.iter().map(|(number, _)| *number).collect::<Vec<_>>(), [0, 7]);

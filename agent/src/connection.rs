@@ -93,8 +93,9 @@ impl Connection {
             Ok(started) => return Ok(started),
             Err(refusal) => refusal,
         };
-        // A scope would take the tasks out of the allocation's limits.
-        if unified && config.allocation.is_none() && Path::new("/run/systemd/system").exists() {
+        // A scope would take the tasks out of a Slurm job's limits.
+        let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
+        if unified && !is_in_job && Path::new("/run/systemd/system").exists() {
             match Self::start_in_scope(config, state, settings).await {
                 Ok(started) => return Ok(started),
                 Err(why) => reason = format!("{reason}, and {why}"),

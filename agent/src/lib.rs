@@ -12,6 +12,7 @@ mod connection;
 mod files;
 #[cfg(test)]
 mod fixtures;
+pub mod gpus;
 mod health;
 mod jvm;
 mod launcher;

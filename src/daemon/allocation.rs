@@ -18,52 +18,79 @@ const LONGEST_ALONE: Duration = Duration::from_secs(15 * 60);
 
 /// Fills in what no flag says of the node, from the job that this process is in.
 pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
-    let job = Job::read(|name| std::env::var(name).ok())?;
+    let job = Job::read(own_variable)?;
     node.name.get_or_insert_with(|| node_of_job(&job.id));
-    node.memory = node.memory.or(job.memory.map(|all| all - AGENT_MEMORY.min(Bytes(all.0 / 2))));
-    node.cpus.get_or_insert(Cpus::whole(job.cpus));
-    node.default_gpus(&job.gpus);
+    job.share.apply(node);
+    if job.has_gpus {
+        let visible = highwater_agent::gpus::visible().or_else(|| own_variable("SLURM_JOB_GPUS"));
+        node.default_gpus(&visible.unwrap_or_default());
+    }
     Ok(highwater_agent::Job { ends_at: job.end()?, id: job.id })
+}
+
+/// Gives a local server that is in a Slurm job the memory and cpus of that job, unless its settings name others.
+pub fn keep_within_job(node: &mut NodeArgs) -> Result<(), String> {
+    if own_variable("SLURM_JOB_ID").is_some() {
+        Share::read(own_variable)?.apply(node);
+    }
+    Ok(())
+}
+
+fn own_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn number(variable: impl Fn(&str) -> Option<String>, name: &str) -> Result<Option<u32>, String> {
+    let parse = |text: String| text.parse().map_err(|_| format!("{name} is `{text}`, and not a number"));
+    variable(name).map(parse).transpose()
+}
+
+/// What a job has of this host, as far as Slurm counts it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Share {
+    memory: Option<Bytes>,
+    cpus: Option<u32>,
+}
+
+impl Share {
+    fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let cpus = number(&variable, "SLURM_CPUS_ON_NODE")?;
+        let by_cpu =
+            number(&variable, "SLURM_MEM_PER_CPU")?.zip(cpus).map(|(each, cpus)| each.saturating_mul(cpus));
+        // Nought stands for all that the host has.
+        let mebibytes = number(&variable, "SLURM_MEM_PER_NODE")?.or(by_cpu).filter(|count| *count > 0);
+        Ok(Self { memory: mebibytes.map(|count| Bytes::mib(count.into())), cpus })
+    }
+
+    fn apply(self, node: &mut NodeArgs) {
+        node.memory = node.memory.or(self.memory.map(|all| all - AGENT_MEMORY.min(Bytes(all.0 / 2))));
+        node.cpus = node.cpus.or(self.cpus.map(Cpus::whole));
+    }
 }
 
 /// A job, as its variables describe it.
 #[derive(Debug, PartialEq)]
 struct Job {
     id: String,
-    /// `None` where Slurm does not count memory.
-    memory: Option<Bytes>,
-    cpus: u32,
-    gpus: String,
+    share: Share,
+    has_gpus: bool,
     /// Slurm gives it from 23.02 on.
     end: Option<SystemTime>,
 }
 
 impl Job {
     fn read(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let number = |name: &str| {
-            let parse = |text: String| {
-                text.parse::<u32>().map_err(|_| format!("{name} is `{text}`, and not a number"))
-            };
-            variable(name).map(parse).transpose()
-        };
         let needed = |name| {
-            number(name)?.ok_or(format!("--slurm is for an agent in a Slurm job, and {name} is not set"))
+            number(&variable, name)?
+                .ok_or(format!("--slurm is for an agent in a Slurm job, and {name} is not set"))
         };
-        let (id, cpus) = (needed("SLURM_JOB_ID")?, needed("SLURM_CPUS_ON_NODE")?);
-        let by_cpu = number("SLURM_MEM_PER_CPU")?.map(|each| each.saturating_mul(cpus));
-        // Nought stands for all that the host has.
-        let memory = number("SLURM_MEM_PER_NODE")?.or(by_cpu).filter(|mebibytes| *mebibytes > 0);
-        let has_gpus =
-            ["SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS"].into_iter().any(|name| variable(name).is_some());
-        let gpus = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "SLURM_JOB_GPUS"]
-            .into_iter()
-            .find_map(&variable);
+        let id = needed("SLURM_JOB_ID")?;
+        needed("SLURM_CPUS_ON_NODE")?;
         Ok(Self {
             id: id.to_string(),
-            memory: memory.map(|mebibytes| Bytes::mib(mebibytes.into())),
-            cpus,
-            gpus: gpus.filter(|_| has_gpus).unwrap_or_default(),
-            end: number("SLURM_JOB_END_TIME")?
+            share: Share::read(&variable)?,
+            has_gpus: ["SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS"].iter().any(|name| variable(name).is_some()),
+            end: number(&variable, "SLURM_JOB_END_TIME")?
                 .map(|end| SystemTime::UNIX_EPOCH + Duration::from_secs(end.into())),
         })
     }
@@ -124,7 +151,8 @@ mod tests {
 
     #[test]
     fn memory_is_by_the_node_or_by_the_cpu_or_not_counted() {
-        let memory = |given| job(&format!("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4 {given}")).unwrap().memory;
+        let memory =
+            |given| job(&format!("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4 {given}")).unwrap().share.memory;
         assert_eq!(memory("SLURM_MEM_PER_NODE=2048"), Some(Bytes::gib(2)));
         assert_eq!(memory("SLURM_MEM_PER_CPU=256"), Some(Bytes::gib(1)));
         assert_eq!((memory("SLURM_MEM_PER_NODE=0"), memory("")), (None, None));
@@ -132,9 +160,9 @@ mod tests {
 
     #[test]
     fn visible_devices_count_only_in_a_job_that_was_given_gpus() {
-        let gpus = |given| job(&format!("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4 {given}")).unwrap().gpus;
-        assert_eq!(gpus("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES=0,1"), "0,1");
-        assert_eq!(gpus("CUDA_VISIBLE_DEVICES=0,1"), "");
+        let gpus = |given| job(&format!("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4 {given}")).unwrap().has_gpus;
+        assert!(gpus("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES=0,1"));
+        assert!(!gpus("CUDA_VISIBLE_DEVICES=0,1"));
     }
 
     #[test]

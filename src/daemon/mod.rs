@@ -80,7 +80,7 @@ pub fn host_name() -> String {
 }
 
 impl NodeArgs {
-    /// Takes the GPUs from a `CUDA_VISIBLE_DEVICES`, unless it has some. As in CUDA, the list ends at a negative id.
+    /// Takes the GPUs from a list of visible ones, unless it has some. As in CUDA, the list ends at a negative id.
     pub fn default_gpus(&mut self, visible: &str) {
         let ids: Vec<String> = ids_in(visible).into_iter().take_while(|id| !id.starts_with('-')).collect();
         if !ids.is_empty() && self.resource.iter().all(|(name, ..)| name != "gpu") {

@@ -1,5 +1,6 @@
 //! Finding the server of a state directory, and starting one if there is none.
 
+mod jobs;
 pub mod server;
 
 use std::fs::{DirBuilder, File, TryLockError};
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use clap::Args;
+use highwater_agent::gpus;
 use highwater_common::VERSION;
 use highwater_coordinator::{ADMIN_TOKEN_FILE, Coordinator};
 use serde::{Deserialize, Serialize};
@@ -34,9 +37,12 @@ pub struct Note {
     version: String,
     /// It is a local server, with an agent of its own, and not a cluster's coordinator.
     local: bool,
-    /// The `CUDA_VISIBLE_DEVICES` that it was started with.
+    /// The GPUs that its variables let it use.
     #[serde(default)]
     gpus: Option<String>,
+    /// The Slurm job that it is part of, and ends with.
+    #[serde(default)]
+    job: Option<String>,
 }
 
 impl Note {
@@ -50,8 +56,16 @@ impl Note {
             pid: std::process::id(),
             version: VERSION.into(),
             local,
-            gpus: visible_gpus(),
+            gpus: gpus::visible(),
+            job: jobs::current(),
         }
+    }
+
+    /// `None` if no coordinator is using the state directory.
+    fn read(state_dir: &Path) -> Option<Self> {
+        let file = File::open(state_dir.join(NOTE_FILE)).ok()?;
+        let is_held = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        is_held.then(|| serde_json::from_reader(io::BufReader::new(file)).ok())?
     }
 }
 
@@ -90,25 +104,35 @@ impl Drop for Announcement {
     }
 }
 
+/// What a command wants of a local server.
+#[derive(Clone, Copy, Default)]
+pub struct Purpose {
+    pub starts_tasks: bool,
+    /// A server that it starts should outlive the user's login.
+    pub detached: bool,
+    pub uses_gpus: bool,
+}
+
 pub struct LocalServer {
     state_dir: PathBuf,
-    detached: bool,
-    uses_gpus: bool,
+    purpose: Purpose,
+}
+
+fn default_state_dir() -> Result<PathBuf, Failure> {
+    let all = settings::user_directory("XDG_STATE_HOME", ".local/state")
+        .ok_or_else(|| Failure::bad_input("there is no home directory. Give --state-dir"))?;
+    // Hosts may share a home directory, and each needs its own server.
+    let of_host = all.join(daemon::host_name());
+    let Some(job) = jobs::current() else { return Ok(of_host) };
+    jobs::state_dir(&of_host, &job).map_err(|error| {
+        Failure::Unreachable(format!("cannot make a state directory in {}: {error}", all.display()))
+    })
 }
 
 impl LocalServer {
-    pub fn new(state_dir: Option<&Path>, detached: bool, uses_gpus: bool) -> Result<Self, Failure> {
-        // Hosts may share a home directory, and each needs its own server.
-        let default =
-            || Some(settings::user_directory("XDG_STATE_HOME", ".local/state")?.join(daemon::host_name()));
-        let state_dir = state_dir.map(Path::to_owned).or_else(default);
-        let state_dir =
-            state_dir.ok_or_else(|| Failure::bad_input("there is no home directory. Give --state-dir"))?;
-        Ok(Self {
-            state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?,
-            detached,
-            uses_gpus,
-        })
+    pub fn new(state_dir: Option<&Path>, purpose: Purpose) -> Result<Self, Failure> {
+        let state_dir = state_dir.map_or_else(default_state_dir, |given| Ok(given.into()))?;
+        Ok(Self { state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?, purpose })
     }
 
     pub fn runs_tasks(&self) -> bool {
@@ -133,20 +157,20 @@ impl LocalServer {
     }
 
     fn objection(&self, note: &Note) -> Option<String> {
-        let gpus = visible_gpus().filter(|gpus| self.uses_gpus && note.gpus.as_ref() != Some(gpus));
-        let others = note.gpus.as_deref().unwrap_or("unset");
-        match gpus {
-            _ if note.version != VERSION => {
-                Some(format!("has version {}, where this is {VERSION}", note.version))
-            }
-            gpus => Some(format!("has CUDA_VISIBLE_DEVICES {others}, where this shell has {}", gpus?)),
+        if note.version != VERSION {
+            return Some(format!("has version {}, where this is {VERSION}", note.version));
         }
+        if self.purpose.starts_tasks && note.job != jobs::current() {
+            let place = note.job.as_ref().map_or("outside Slurm".into(), |job| format!("in Slurm job {job}"));
+            return Some(format!("runs its tasks {place}, so this command needs another --state-dir"));
+        }
+        let own = gpus::visible().filter(|own| self.purpose.uses_gpus && note.gpus.as_ref() != Some(own))?;
+        let others = note.gpus.as_deref().unwrap_or("unset");
+        Some(format!("has the visible GPUs {others}, where this shell has {own}"))
     }
 
     fn note(&self) -> Option<Note> {
-        let file = File::open(self.state_dir.join(NOTE_FILE)).ok()?;
-        let is_held = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        is_held.then(|| serde_json::from_reader(io::BufReader::new(file)).ok())?
+        Note::read(&self.state_dir)
     }
 
     fn start(&self) -> Result<Note, Failure> {
@@ -163,6 +187,7 @@ impl LocalServer {
         if let Some(note) = self.note() {
             return Ok(note);
         }
+        settings::check_variables(server::Arguments::augment_args(clap::Command::new(SERVER_COMMAND)))?;
         let complaint = self.spawn().map_err(cannot)?;
         self.note().ok_or_else(|| match complaint.trim() {
             "" => cannot(io::Error::other(format!("it ended at once. See {LOG_FILE} there"))),
@@ -181,7 +206,7 @@ impl LocalServer {
             .arg(SERVER_COMMAND)
             .arg("--state-dir")
             .arg(&self.state_dir)
-            .args(self.detached.then_some("--outlive-logout"));
+            .args(self.purpose.detached.then_some("--outlive-logout"));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         // SAFETY: setsid is async-signal-safe, and the closure touches no memory.
         unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
@@ -189,10 +214,6 @@ impl LocalServer {
         server.stdout.take().map_or(Ok(0), |mut stdout| stdout.read_to_string(&mut complaint))?;
         Ok(complaint)
     }
-}
-
-pub fn visible_gpus() -> Option<String> {
-    std::env::var("CUDA_VISIBLE_DEVICES").ok()
 }
 
 /// The descriptors above stderr that this process was started with.

@@ -76,7 +76,8 @@ async fn serve(
 ) -> Result<ExitCode, Failure> {
     let mut signals = Signals::stop()?;
     std::env::set_current_dir("/").map_err(Failure::internal)?;
-    node.default_gpus(&super::visible_gpus().unwrap_or_default());
+    daemon::allocation::keep_within_job(&mut node).map_err(Failure::BadInput)?;
+    node.default_gpus(&highwater_agent::gpus::visible().unwrap_or_default());
     let agent_config =
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;

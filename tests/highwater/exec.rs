@@ -13,6 +13,10 @@ crate::trials! {
         the_command_ends_with_its_caller,
         memory_is_learned_by_program_and_subcommand,
         a_silent_command_is_retried_larger_but_not_one_that_has_written,
+        a_command_that_has_changed_files_is_not_run_again,
+        a_command_is_run_again_if_its_files_are_new_or_it_overwrites_them,
+        the_caller_decides_how_many_commands_run_at_once,
+        a_command_that_waits_says_why,
     ],
     [Program("make")] => [a_makefile_gives_the_same_files_with_and_without_it],
 }
@@ -58,23 +62,78 @@ fn memory_is_learned_by_program_and_subcommand(machine: &mut Machine) {
     assert!((55.0..125.0).contains(&reserved), "{run:#}");
 }
 
-fn a_silent_command_is_retried_larger_but_not_one_that_has_written(machine: &mut Machine) {
+/// Runs `first`, and then outgrows what a neighbour leaves. A second attempt runs `first` and succeeds.
+fn outgrow_after(machine: &mut Machine, flags: &str, first: &str) -> Printed {
     machine.set("HIGHWATER_NODE_MEMORY", "400MiB");
-    let crowded = |first: &str| {
-        let neighbour = machine.start("tasks: { t: { run: helper await never, memory: 300MiB } }");
-        let script = format!("{first}; [ $HIGHWATER_TASK_ATTEMPT = 1 ] || exit 0; helper touch 200 sleep 60");
-        let caller = machine.command(&["exec", "--", "sh", "-c", &script]).spawn().unwrap();
-        eventually("it is killed", || {
-            machine.has(first.rsplit(' ').next().unwrap())
-                && machine.highwater(&["status", "last", "--json"]).stdout.contains("out_of_memory")
-        });
-        machine.json(&["cancel", &neighbour]);
-        Printed::from(caller.wait_with_output().unwrap())
-    };
-    crowded("touch silent").succeeded();
-    let loud = crowded("echo once; touch loud");
+    let neighbour = machine.start("tasks: { t: { run: touch full; helper await never, memory: 300MiB } }");
+    machine.await_file("full");
+    let script =
+        format!("{first}; [ $HIGHWATER_TASK_ATTEMPT = 1 ] || exit 0; helper touch 200 sleep 60; exit 9");
+    // Each call is a kind of its own, so that none starts with what an earlier one taught.
+    let mut arguments = vec!["exec", "--kind", &neighbour];
+    arguments.extend(flags.split_whitespace().chain(["--", "sh", "-c", &script]));
+    let caller = machine.command(&arguments).spawn().unwrap();
+    eventually("it is killed", || {
+        machine.highwater(&["status", "last", "--json"]).stdout.contains("out_of_memory")
+    });
+    machine.json(&["cancel", &neighbour]);
+    let printed = Printed::from(caller.wait_with_output().unwrap());
+    std::fs::remove_file(machine.path("full")).unwrap();
+    printed
+}
+
+fn a_silent_command_is_retried_larger_but_not_one_that_has_written(machine: &mut Machine) {
+    outgrow_after(machine, "", "touch silent").succeeded();
+    let loud = outgrow_after(machine, "--overwrites", "echo once");
     loud.refused(137, "ran out of memory");
     assert_eq!(loud.stdout, "once\n");
+}
+
+fn a_command_that_has_changed_files_is_not_run_again(machine: &mut Machine) {
+    machine.write("far/log", "old\n");
+    machine.write("append.sh", "echo >>far/log");
+    outgrow_after(machine, "", "sh append.sh").refused(137, "had written to files");
+    assert_eq!(machine.read("far/log"), "old\n\n");
+
+    // Here the writer is still alive at the kill, so its shell never reaps it.
+    machine.write("linger.sh", "echo >>far/log; exec helper mark far/begun await never");
+    outgrow_after(machine, "", "sh linger.sh & helper await far/begun").refused(137, "had written to files");
+
+    machine.write("newer", "1");
+    machine.write("newest", "2");
+    machine.write("rotate.sh", "mv newer old; mv newest newer");
+    outgrow_after(machine, "", "sh rotate.sh").refused(137, "has changed");
+    assert_eq!(machine.read("old"), "1");
+}
+
+fn a_command_is_run_again_if_its_files_are_new_or_it_overwrites_them(machine: &mut Machine) {
+    outgrow_after(machine, "", "echo line >>made").succeeded();
+    assert_eq!(machine.read("made"), "line\n");
+    outgrow_after(machine, "--overwrites", "echo $HIGHWATER_TASK_ATTEMPT >made").succeeded();
+    assert_eq!(machine.read("made"), "2\n");
+}
+
+fn the_caller_decides_how_many_commands_run_at_once(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_CPUS", "1");
+    let start = |number| {
+        let mark = format!("begun{number}");
+        machine.command(&["exec", "--memory", "16MiB", "--", "helper", "mark", &mark, "await", "go"]).spawn()
+    };
+    let callers: Vec<_> = (0..12).map(|number| start(number).unwrap()).collect();
+    (0..12).for_each(|number| machine.await_file(&format!("begun{number}")));
+    machine.write("go", "");
+    assert!(callers.into_iter().all(|mut caller| caller.wait().unwrap().success()));
+}
+
+fn a_command_that_waits_says_why(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "400MiB");
+    machine.start("tasks: { t: { run: helper mark full await go, memory: 300MiB } }");
+    machine.await_file("full");
+    let mut caller =
+        machine.program("sh", &["-c", "highwater exec --memory 200MiB -- true 2>>said"]).spawn().unwrap();
+    eventually("it says why", || machine.has("said") && machine.read("said").contains("true waits for room"));
+    machine.write("go", "");
+    assert!(caller.wait().unwrap().success());
 }
 
 fn a_makefile_gives_the_same_files_with_and_without_it(machine: &mut Machine) {

@@ -6,6 +6,7 @@ crate::trials! {
     [Nothing] => [
         tasks_get_different_gpus_of_their_agent_and_others_see_none,
         a_local_run_shares_out_the_gpus_of_its_caller,
+        amd_gpus_are_given_by_the_variable_that_the_others_count_within,
     ],
 }
 
@@ -37,4 +38,14 @@ fn tasks_get_different_gpus_of_their_agent_and_others_see_none(machine: &mut Mac
 fn a_local_run_shares_out_the_gpus_of_its_caller(machine: &mut Machine) {
     assert_shares_out(machine.set("CUDA_VISIBLE_DEVICES", "3,GPU-ab"), ["3", "GPU-ab"]);
     assert_eq!(machine.read("none"), "3,GPU-ab\n");
+}
+
+fn amd_gpus_are_given_by_the_variable_that_the_others_count_within(machine: &mut Machine) {
+    machine.set("ROCR_VISIBLE_DEVICES", "4,5,6").set("HIP_VISIBLE_DEVICES", "0,2");
+    let all = "$ROCR_VISIBLE_DEVICES $HIP_VISIBLE_DEVICES ${CUDA_VISIBLE_DEVICES-}";
+    let workflow = WORKFLOW.replace("$CUDA_VISIBLE_DEVICES", all);
+    assert_state(&machine.run(&workflow, &[]), "succeeded");
+    let mut seen = ["a", "b", "both"].map(|task| machine.read(task));
+    seen.sort();
+    assert_eq!(seen, ["4 0 0\n", "4,6 0,1 0,1\n", "6 0 0\n"]);
 }

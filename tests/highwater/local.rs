@@ -9,6 +9,9 @@ crate::trials! {
         the_server_leaves_when_idle_and_its_runs_are_remembered,
         the_server_and_its_tasks_end_when_the_state_directory_vanishes,
         a_settings_file_gives_defaults_and_a_misspelt_key_is_refused,
+        a_bad_setting_of_the_local_server_is_named,
+        each_slurm_job_has_a_server_of_its_own_with_the_jobs_memory,
+        a_task_has_a_short_way_into_a_long_tmpdir,
         completions_know_the_commands,
     ],
     [Program("script")] => [a_terminal_shows_memory_used_against_reserved],
@@ -64,6 +67,56 @@ fn a_settings_file_gives_defaults_and_a_misspelt_key_is_refused(machine: &mut Ma
     assert_eq!((mebibytes(&node["memory_bytes"]), node["cpus"].as_f64()), (300.0, Some(8.0)));
     machine.write("settings.toml", "[local]\nmemroy = '300MiB'\n");
     machine.highwater(&["nodes"]).refused(2, "Did you mean `memory`?");
+}
+
+fn a_bad_setting_of_the_local_server_is_named(machine: &mut Machine) {
+    let file = machine.path("settings.toml");
+    machine.set("HIGHWATER_CONFIG", file);
+    for (setting, fault) in [
+        ("memory = 'lots'", "`memory` in [local] is wrong: `lots`"),
+        ("cpus = [1, 2]", "`cpus` in [local] is wrong: it takes one value"),
+        ("resource = ['gpu=0,1', 'licence']", "`resource` in [local] is wrong: `licence`"),
+        ("enforcement = true", "`enforcement` in [local] is wrong: `true`"),
+        ("state_dir = '/elsewhere'", "`state_dir` goes under [client]"),
+    ] {
+        machine.write("settings.toml", format!("[local]\n{setting}\n"));
+        machine.highwater(&["nodes"]).refused(2, fault);
+    }
+    machine.write("settings.toml", "");
+    machine
+        .set("HIGHWATER_KEEP_LOGS", "ages")
+        .highwater(&["nodes"])
+        .refused(2, "HIGHWATER_KEEP_LOGS is wrong");
+}
+
+fn each_slurm_job_has_a_server_of_its_own_with_the_jobs_memory(machine: &mut Machine) {
+    let home = machine.path("state");
+    machine.unset("HIGHWATER_STATE_DIR").unset("HIGHWATER_NODE_MEMORY").set("XDG_STATE_HOME", home);
+    let [first, second] = [1, 2].map(|number| format!("{}{number}", std::process::id()));
+    let mut runs = Vec::new();
+    for (job, memory) in [(&first, 428.0), (&second, 628.0)] {
+        machine.set("SLURM_JOB_ID", job).set("SLURM_MEM_PER_NODE", memory.to_string());
+        runs.push(machine.start(&format!("tasks: {{ t: {{ run: helper mark {job} await go }} }}")));
+        machine.await_file(job);
+        assert_eq!(mebibytes(&machine.json(&["nodes"])["nodes"][0]["memory_bytes"]), memory - 128.0);
+    }
+    assert_eq!(machine.set("SLURM_JOB_ID", &first).json(&["status", "last"])["id"], runs[0]);
+    machine.write("go", "");
+    for job in [&first, &second] {
+        assert_state(&machine.set("SLURM_JOB_ID", job).json(&["status", "last", "--watch"]), "succeeded");
+    }
+}
+
+fn a_task_has_a_short_way_into_a_long_tmpdir(machine: &mut Machine) {
+    machine.write("a folder with a long name, as batch systems make them/other", "");
+    let long = machine.path("a folder with a long name, as batch systems make them");
+    let script =
+        r#"echo "$TMPDIR" >given; touch "$TMPDIR/own"; find "$TMPDIR" -type f -exec realpath {} + >found"#;
+    assert_state(&machine.set("TMPDIR", &long).run_task(script, ""), "succeeded");
+    let (given, found) = (machine.read("given"), machine.read("found"));
+    assert!(given.len() < 20 && found.starts_with(long.to_str().unwrap()), "{given}{found}");
+    assert!(!std::path::Path::new(&given).parent().unwrap().is_symlink());
+    assert!(!std::path::Path::new(found.trim()).exists());
 }
 
 fn completions_know_the_commands(machine: &mut Machine) {

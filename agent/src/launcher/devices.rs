@@ -1,8 +1,10 @@
-//! Hands out the ids of a node's resources, such as its GPUs. Pure.
+//! Hands out the ids of a node's resources, such as its GPUs.
 
 use std::collections::{BTreeMap, HashMap};
 
 use highwater_common::ids::AttemptId;
+
+use crate::gpus::Maker;
 
 /// By resource.
 pub type Ids = BTreeMap<String, Vec<String>>;
@@ -39,7 +41,6 @@ pub fn variables(given: &Ids, node: &Ids, hides: bool) -> Vec<(String, String)> 
         let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         (format!("HIGHWATER_TASK_RESOURCE_{name}"), ids.join(","))
     });
-    let visible =
-        given.get(GPU).map(|ids| ids.join(",")).or((hides && node.contains_key(GPU)).then(String::new));
-    own.chain(visible.map(|ids| ("CUDA_VISIBLE_DEVICES".into(), ids))).collect()
+    let visible = given.get(GPU).map(Vec::as_slice).or((hides && node.contains_key(GPU)).then_some(&[]));
+    own.chain(visible.into_iter().flat_map(|ids| Maker::here().variables(ids))).collect()
 }

@@ -15,7 +15,7 @@ use super::running::Running;
 use super::started::Started;
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, checkpoint, reap, steps, tmpdir, watchdog};
+use super::{Accepted, Launcher, checkpoint, steps, tmpdir, watchdog};
 use crate::account::acting_as;
 use crate::ledger::StepId;
 use crate::protocol::Event;
@@ -103,7 +103,7 @@ impl Launcher {
 
     /// The launcher is a subreaper, so besides leaders it reaps what they leave behind.
     pub(super) fn reap(&mut self) {
-        while let Some((pid, exit)) = reap::reap_one() {
+        while let Some((pid, exit)) = self.reap_next() {
             let led =
                 self.running.iter_mut().find(|(_, running)| running.leader == pid && !running.has_exited());
             if let Some((&step, running)) = led {
@@ -162,6 +162,9 @@ impl Launcher {
             let complete = || jvms.complete(&mut result, &running.launch, &log, Instant::now());
             _ = acting_as(started.remains.account.as_ref(), complete);
         }
+        if result.outcome == Outcome::OutOfMemory {
+            self.finish_telling_writes(step.attempt, running.leader);
+        }
         let stop = running.stopped_for();
         self.residue.expect(step.attempt, running.meter.shmem_left());
         if let Some(tree) = &mut self.tree {
@@ -198,7 +201,7 @@ impl Launcher {
             tmpdir = None;
         }
         let is_not_empty =
-            |folder: &PathBuf| acting_as(account, || std::fs::remove_dir(folder)).flatten().is_err();
+            |folder: &PathBuf| acting_as(account, || tmpdir::remove_if_empty(folder)).flatten().is_err();
         let tmpdir = tmpdir.filter(is_not_empty);
         if tmpdir.is_none() && launch.outputs.is_empty() && launch.checkpoint.is_none() {
             remains.complete(&mut result);

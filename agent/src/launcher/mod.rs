@@ -28,6 +28,7 @@ mod tmpdir;
 mod trail;
 mod verdict;
 mod watchdog;
+mod writes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;

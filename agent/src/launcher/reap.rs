@@ -17,13 +17,16 @@ pub struct Exit {
     pub faults: u64,
 }
 
-/// Reaps any one child that has exited.
-pub fn reap_one() -> Option<(Pid, Exit)> {
+/// Reaps this child, or else any one, if it has exited.
+pub fn reap_one(child: Option<Pid>) -> Option<(Pid, Exit)> {
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, and the call writes only to it and to `status`.
     let (pid, usage) = unsafe {
         let mut usage: libc::rusage = mem::zeroed();
-        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL, &mut usage), usage)
+        (
+            libc::wait4(child.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG | libc::__WALL, &mut usage),
+            usage,
+        )
     };
     let count = |figure: libc::c_long| u64::try_from(figure).unwrap_or(0);
     let time = |time: libc::timeval| {

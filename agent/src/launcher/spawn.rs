@@ -83,6 +83,8 @@ pub struct Spawner {
     /// Of `u128`, for the alignment that a stack needs.
     stack: Vec<u128>,
     failure: &'static Failure,
+    /// What a child writes before it becomes the task, which the kernel counts as the task's own.
+    pub bytes_written_in_set_up: u64,
 }
 
 fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, NotStarted> {
@@ -127,7 +129,8 @@ impl Spawner {
         }
         // SAFETY: the page is aligned, zeroed, which is a valid `Failure`, and never unmapped.
         let failure = unsafe { &*page.cast::<Failure>() };
-        Ok(Self { inheritance, stack: vec![0; STACK_BYTES / size_of::<u128>()], failure })
+        let stack = vec![0; STACK_BYTES / size_of::<u128>()];
+        Ok(Self { inheritance, stack, failure, bytes_written_in_set_up: 0 })
     }
 
     /// Returns once the program is running, or has failed to.
@@ -176,6 +179,8 @@ impl Spawner {
                 self.clone_and_wait(&child).map_err(NotStarted::node_trouble)?
             }
         };
+        self.bytes_written_in_set_up =
+            u64::from(child.entrance.is_some()) + u64::from(self.inheritance.oom_protected);
         match self.failure.step.swap(0, Ordering::Acquire) {
             0 => Ok(pid),
             step => {

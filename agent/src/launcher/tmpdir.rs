@@ -1,33 +1,81 @@
 //! An attempt's own `TMPDIR`.
+//!
+//! It is a new folder inside the `TMPDIR` that the task inherits. Programs put sockets there, whose paths are limited
+//! to 108 bytes, so the task must not get a longer path than it inherited. It therefore reaches the folder by a short
+//! way: `/tmp/hw-XXXXXX/t`, where `hw-XXXXXX` is a link. `t` is a real folder, so `find "$TMPDIR"` looks inside it.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
 
 /// The nanoseconds of a folder's time of change for as long as nothing has been put in it.
 const UNTOUCHED_NANOS: u32 = 123_456_789;
 const MODE: u32 = 0o700;
+const SHORT_PARENT: &str = "/tmp";
+const PREFIX: &str = "hw-";
+const INNER: &str = "t";
+/// The length of a path that goes through a link. An inherited path that is shorter gets none.
+const LINKED_LENGTH: usize = "/tmp/hw-XXXXXX/t".len();
+/// How many names are tried, since short ones can be taken.
+const TRIES: usize = 8;
 
+/// One of 2^30 names.
 pub fn new_name() -> String {
-    // Short, because programs put sockets there, whose paths are limited to 108 bytes.
-    format!("highwater-{:012x}", Uuid::new_v4().as_u128() >> 80)
+    const LETTERS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let random = Uuid::new_v4().into_bytes();
+    let letters = random[..6].iter().map(|byte| char::from(LETTERS[usize::from(*byte) % LETTERS.len()]));
+    PREFIX.chars().chain(letters).collect()
+}
+
+/// Has `make` create an entry in `parent` under a name that is not taken.
+fn make_in(parent: &Path, make: impl Fn(&Path) -> io::Result<()>) -> Option<PathBuf> {
+    for path in std::iter::repeat_with(|| parent.join(new_name())).take(TRIES) {
+        match make(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => return made.ok().map(|()| path),
+        }
+    }
+    None
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(MODE).create(folder)
 }
 
 fn parents(inherited: Option<&OsStr>) -> impl Iterator<Item = &Path> {
-    inherited.map(Path::new).filter(|path| path.is_absolute()).into_iter().chain([Path::new("/tmp")])
+    inherited.map(Path::new).filter(|path| path.is_absolute()).into_iter().chain([Path::new(SHORT_PARENT)])
 }
 
 /// Makes it inside the inherited `TMPDIR` or, failing that, `/tmp`. If neither will have it, the task
 /// goes on with what it inherits.
 pub fn create(inherited: Option<&OsStr>) -> Option<PathBuf> {
-    let name = new_name();
-    parents(inherited)
-        .map(|parent| parent.join(&name))
-        .find(|path| DirBuilder::new().mode(MODE).create(path).is_ok())
+    parents(inherited).find_map(|parent| {
+        let folder = make_in(parent, make_private)?;
+        let is_long = parent.as_os_str().len() >= LINKED_LENGTH;
+        is_long.then(|| short_way_into(&folder)).flatten().or(Some(folder))
+    })
+}
+
+fn short_way_into(folder: &Path) -> Option<PathBuf> {
+    // A container is shown the folder under its path without links.
+    let target = fs::canonicalize(folder).ok()?;
+    let link = make_in(Path::new(SHORT_PARENT), |link| symlink(&target, link))?;
+    let inner = link.join(INNER);
+    make_private(&inner).inspect_err(|_| _ = fs::remove_file(&link)).ok().map(|()| inner)
+}
+
+/// The link on the way to a `TMPDIR`, and the folder that it leads to, if [`create`] made one.
+fn link_of(folder: &Path) -> Option<(&Path, PathBuf)> {
+    let is_ours = |path: &Path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(PREFIX));
+    let link = folder.parent().filter(|link| link.parent() == Some(Path::new(SHORT_PARENT)))?;
+    let target = (folder.ends_with(INNER) && is_ours(link)).then(|| fs::read_link(link).ok())??;
+    is_ours(&target).then_some((link, target))
 }
 
 /// The launcher's own folders that their attempts never used. Renaming one is far cheaper than
@@ -39,7 +87,11 @@ impl Spares {
     /// As [`create`].
     pub fn take_or_create(&mut self, inherited: Option<&OsStr>) -> Option<PathBuf> {
         let parent = parents(inherited).next();
-        if let Some(at) = self.0.iter().position(|spare| spare.parent() == parent) {
+        let lies_in_parent = |spare: &PathBuf| match link_of(spare) {
+            Some((_, target)) => target.parent() == parent,
+            None => spare.parent() == parent,
+        };
+        if let Some(at) = self.0.iter().position(lies_in_parent) {
             return Some(self.0.swap_remove(at));
         }
         let folder = create(inherited)?;
@@ -54,8 +106,14 @@ impl Spares {
         let facts = fs::symlink_metadata(folder).ok()?;
         let is_untouched =
             facts.mtime_nsec() == i64::from(UNTOUCHED_NANOS) && facts.mode() == libc::S_IFDIR | MODE;
-        let spare = Some(folder.with_file_name(new_name()))
-            .filter(|spare| is_untouched && fs::rename(folder, spare).is_ok())?;
+        if !is_untouched {
+            return None;
+        }
+        let link = link_of(folder).map(|(link, _)| link);
+        let named = link.unwrap_or(folder);
+        let rename = |to: &Path| Ok(renameat2(AT_FDCWD, named, AT_FDCWD, to, RenameFlags::RENAME_NOREPLACE)?);
+        let renamed = make_in(named.parent()?, rename)?;
+        let spare = if link.is_some() { renamed.join(INNER) } else { renamed };
         self.0.push(spare.clone());
         Some(spare)
     }
@@ -65,8 +123,19 @@ impl Spares {
     }
 }
 
+pub fn remove_if_empty(folder: &Path) -> io::Result<()> {
+    fs::remove_dir(folder)?;
+    link_of(folder)
+        .map_or(Ok(()), |(link, target)| fs::remove_dir(target).and_then(|()| fs::remove_file(link)))
+}
+
 /// Also where the task has left folders that are read-only.
 pub fn remove(folder: &Path) {
+    if let Some((link, target)) = link_of(folder) {
+        remove(&target);
+        _ = fs::remove_file(link);
+        return;
+    }
     if fs::remove_dir_all(folder).is_ok() {
         return;
     }
@@ -94,5 +163,21 @@ mod tests {
         let kept = spares.keep(&unused);
         assert!(kept.is_some() && !unused.exists());
         assert_eq!(spares.take_or_create(Some(parent.path().as_os_str())), kept);
+        [used, kept.unwrap()].iter().for_each(|folder| remove(folder));
+    }
+
+    #[test]
+    fn a_folder_in_a_long_path_has_a_short_way_to_it_and_leaves_nothing_behind() {
+        let top = tempfile::tempdir().unwrap();
+        let parent = top.path().canonicalize().unwrap().join("long".repeat(20));
+        fs::create_dir(&parent).unwrap();
+        let [empty, used] = [(); 2].map(|()| create(Some(parent.as_os_str())).unwrap());
+        assert_eq!(used.as_os_str().len(), LINKED_LENGTH);
+        assert!(used.canonicalize().unwrap().starts_with(&parent) && !used.is_symlink());
+        fs::write(used.join("file"), "").unwrap();
+        assert!(remove_if_empty(&used).is_err() && remove_if_empty(&empty).is_ok());
+        remove(&used);
+        assert_eq!(fs::read_dir(&parent).unwrap().count(), 0);
+        assert!(!empty.parent().unwrap().is_symlink() && !used.parent().unwrap().is_symlink());
     }
 }

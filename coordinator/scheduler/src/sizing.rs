@@ -21,6 +21,9 @@ pub const UNKNOWN_DURATION: Duration = Duration::from_secs(60);
 /// first tasks of a new kind use.
 pub const LEAST_GROWTH: f64 = 1.25;
 
+/// With no history, a task under `rerun: false` gets the memory that goes with at least so many cpus.
+const LEAST_SHARE: Cpus = Cpus::from_millis(250);
+
 /// What a peak that was extrapolated from samples is raised by. The task can grow if that is not enough.
 const SAMPLE_MARGIN: f64 = 1.05;
 
@@ -165,6 +168,9 @@ impl Subject<'_> {
             Memory::Fixed(size) => (size, size, Cap::Fixed),
             Memory::Learned { start, max } => {
                 let start = self.sampled.map(|(peak, _)| peak.times(SAMPLE_MARGIN)).or(start);
+                // A task that cannot be started again does not start on a sliver of memory.
+                let least = if self.task.rerun() { Cpus::ZERO } else { scaled(LEAST_SHARE, limits.cpu_unit) };
+                let share = fair_share(cpus.max(least), limits);
                 let max_or_any = max.unwrap_or(Bytes::MAX);
                 let largest = ceiling.min(max_or_any);
                 // It has outgrown what outside load leaves, so it waits for that to go.
@@ -180,13 +186,13 @@ impl Subject<'_> {
                     () if learned.is_some() => Basis::History,
                     () if self.sampled.is_some() => Basis::Samples,
                     () if start.is_some() => Basis::FirstGuess,
-                    () if self.seen.times(LEAST_GROWTH) > fair_share(cpus, limits) => Basis::FirstOfKind,
+                    () if self.seen.times(LEAST_GROWTH) > share => Basis::FirstOfKind,
                     () => Basis::FairShare,
                 };
                 let wanted =
                     learned.and_then(|estimate| estimate.ladder.first().copied()).unwrap_or_else(|| {
                         let doubled = self.exceeded.unwrap_or_default().times(2.0);
-                        start.unwrap_or_else(|| fair_share(cpus, limits).min(largest)).max(doubled)
+                        start.unwrap_or(share.min(largest)).max(doubled)
                     });
                 let wanted = wanted.max(self.exceeded.unwrap_or_default().max(self.seen).times(LEAST_GROWTH));
                 let wanted = match self.task.command() {

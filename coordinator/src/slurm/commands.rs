@@ -20,7 +20,7 @@ const MOST_CHARACTERS: usize = 400;
 
 /// The starts of variables that would filter the queue, stall `sbatch`, or pass the coordinator's settings and
 /// its own allocation on to the job.
-const WITHHELD: [&str; 15] = [
+const WITHHELD: [&str; 18] = [
     "HIGHWATER_",
     "NOTIFY_SOCKET",
     "WATCHDOG_",
@@ -36,6 +36,9 @@ const WITHHELD: [&str; 15] = [
     "SLURM_GPUS",
     "SLURM_TIME_FORMAT",
     "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
 ];
 
 /// The end of what a program said, on one line.

@@ -2,6 +2,8 @@
 
 mod files;
 mod kind;
+mod rerun;
+mod traces;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -9,14 +11,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
-use highwater_agent::attach::Host;
-use highwater_common::api::{Bounds, Retry, Run, SingleCommand, Submission, Task, Work};
+use highwater_common::api::{Bounds, Retry, Run, SingleCommand, Submission, Task, TaskState, Work};
 use highwater_common::attempt::Outcome;
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Cpus};
 use nix::sys::signal::{SigHandler, Signal, raise, signal};
 
-use self::files::Handover;
+use self::rerun::{Attachment, Obstacle};
 use crate::args::{self, ClientArgs};
 use crate::client::Client;
 use crate::daemon::Signals;
@@ -26,6 +27,12 @@ use crate::print::{self, harmless, note};
 
 /// The exit status for a failure of Highwater's, as with `env` and `timeout`.
 pub const OWN_FAILURE: u8 = 125;
+/// On the caller's own machine the caller, such as `make -j`, decides how much runs at once.
+const LOCAL_CPUS: Cpus = Cpus::from_millis(1);
+/// A cluster's cpus are not the caller's to give out.
+const REMOTE_CPUS: Cpus = Cpus::from_millis(250);
+/// How long the command waits to start before the user is told why.
+const SILENT_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,9 +45,13 @@ pub struct Arguments {
     /// A fixed size, in place of a learned one
     #[arg(long, value_name = "SIZE")]
     memory: Option<Bytes>,
-    /// The cpus to count. The default is small, since the caller, such as `make -j`, decides how much runs at once
-    #[arg(long, value_name = "N", default_value = "0.25")]
-    cpus: Cpus,
+    /// The cpus to count [default: next to none, since the caller, such as `make -j`, decides how much runs at
+    /// once; 0.25 with --coordinator]
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// The command overwrites all its files, as a compiler does, so it may be run again after it has written some
+    #[arg(long)]
+    overwrites: bool,
     /// Do not size or watch the heap of a JVM that it starts
     #[arg(long)]
     no_jvm: bool,
@@ -55,11 +66,23 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     if std::env::var_os("HIGHWATER_TASK_RUN").is_some() {
         return Ok(run_in_place(&arguments.command));
     }
-    let Arguments { kind, input: inputs, memory: memory_bytes, cpus, no_jvm, client: options, command } =
-        arguments;
+    let Arguments {
+        kind,
+        input: inputs,
+        memory: memory_bytes,
+        cpus,
+        overwrites,
+        no_jvm,
+        client: options,
+        command,
+    } = arguments;
     let directory = std::env::current_dir().map_err(Failure::bad_input)?;
     let (name, task) =
         (directory.to_string_lossy().into_owned(), kind::task_name(&command, |path| path.exists()));
+    let mut client = Client::connect_for(&options.target, false)?;
+    let mut caller = args::caller();
+    let attach = || Attachment::offer(&mut caller, &command, &inputs, overwrites);
+    let attachment = client.is_local().then(attach).transpose().map_err(Failure::internal)?;
     let argv = command.into_iter().map(Into::into).collect();
     let work = Work::Command(SingleCommand {
         name,
@@ -68,13 +91,10 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         kind,
         inputs,
         memory_bytes,
-        cpus: Some(cpus),
+        cpus: cpus.or(Some(if client.is_local() { LOCAL_CPUS } else { REMOTE_CPUS })),
         jvm: no_jvm.then_some(false),
     });
 
-    let mut client = Client::connect(&options.target)?;
-    let mut caller = args::caller();
-    let handover = client.is_local().then(|| attach(&mut caller)).transpose().map_err(Failure::internal)?;
     let mut signals = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])?;
     let submission = Submission {
         resume: false,
@@ -87,8 +107,9 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         caller: Some(caller.clone()),
     };
     let run = client.submit(&submission).await?;
+    let policy = Policy { attachment: attachment.as_ref(), is_learned: memory_bytes.is_none(), overwrites };
     let ended = tokio::select! {
-        ended = see_through(&mut client, run.clone(), handover.as_ref(), caller, memory_bytes.is_none()) => Ok(ended?),
+        ended = see_through(&mut client, run.clone(), &policy, caller) => Ok(ended?),
         number = signals.next() => Err(number),
     };
     if ended.is_err() {
@@ -98,15 +119,15 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             _ = signals.next() => {}
         }
     }
-    handover.into_iter().for_each(Handover::finish);
-    let run = match ended {
-        Ok(run) => run,
+    attachment.into_iter().for_each(Attachment::finish);
+    let (run, obstacle) = match ended {
+        Ok(ended) => ended,
         Err(number) => return Ok(die_of(number)),
     };
     if options.json {
         note(serde_json::to_string(&run).unwrap_or_default());
     }
-    only_task(&run).map_or(Ok(ExitCode::from(OWN_FAILURE)), exit_status)
+    only_task(&run).map_or(Ok(ExitCode::from(OWN_FAILURE)), |task| exit_status(task, obstacle))
 }
 
 /// Inside a task the command is already measured and capped, as part of that. Waiting for room of its own
@@ -117,30 +138,31 @@ fn run_in_place(command: &[OsString]) -> ExitCode {
     ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn attach(caller: &mut Caller) -> std::io::Result<Handover> {
-    let (host, (handover, files)) = (Host::bind()?, Handover::prepare()?);
-    caller.attach = Some(host.name().into());
-    host.serve(files);
-    Ok(handover)
-}
-
 fn only_task(run: &Run) -> Option<&Task> {
     run.tasks.as_ref()?.values().next()
 }
 
-/// Waits for the command's end, and has it run again with more memory for as long as nobody can tell.
+/// What decides whether the command is run again.
+struct Policy<'a> {
+    /// `None` if the command runs on a cluster's node.
+    attachment: Option<&'a Attachment>,
+    is_learned: bool,
+    overwrites: bool,
+}
+
+/// Waits for the command's end, and has it run again with more memory for as long as nobody can tell. With the
+/// run comes the reason why it was not run again, where more memory could have been had.
 async fn see_through(
     client: &mut Client,
     run: Run,
-    handover: Option<&Handover>,
+    policy: &Policy<'_>,
     caller: Caller,
-    is_learned: bool,
-) -> Result<Run, Failure> {
+) -> Result<(Run, Option<Obstacle>), Failure> {
     let (id, retry) = (run.id.to_string(), Retry { caller: Some(caller), bounds: Bounds::default() });
     let mut notices = std::collections::HashSet::new();
     loop {
         let mut has_written = false;
-        if handover.is_none() {
+        if policy.attachment.is_none() {
             let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
             let take = |piece: &[u8]| {
                 has_written |= !piece.is_empty();
@@ -150,12 +172,16 @@ async fn see_through(
                 only_task(&run).map(|task| (task.name.as_str(), next_attempt(task))).unwrap_or_default();
             super::logs::read(client, &id, task, Some(number), true, take).await?;
         }
-        let mut wait = Duration::from_secs(1);
+        let mut wait = SILENT_WAIT;
         while let progress = follow::poll(client, run.id, u64::MAX, wait).await?
             && !progress.run.state.has_ended()
         {
-            let fresh = progress.run.notices.into_iter().filter(|notice| notices.insert(notice.clone()));
-            fresh.for_each(|notice| note(format_args!("highwater: {notice}")));
+            let mut fresh = progress.run.notices;
+            if fresh.is_empty() && progress.run.counts.running == 0 {
+                fresh.extend(why_waiting(client, &id).await?);
+            }
+            fresh.retain(|notice| notices.insert(notice.clone()));
+            fresh.iter().for_each(|notice| note(format_args!("highwater: {}", harmless(notice))));
             wait = Duration::from_secs(30);
         }
         let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
@@ -166,20 +192,40 @@ async fn see_through(
             [.., before, last] => last.reserved_bytes > before.reserved_bytes,
             attempts => !attempts.is_empty(),
         };
-        if !is_learned || !can_grow || has_written || handover.is_some_and(Handover::was_used) {
-            return Ok(run);
+        if !policy.is_learned || !can_grow {
+            return Ok((run, None));
+        }
+        let obstacle = match policy.attachment {
+            Some(attachment) => attachment.prepare_rerun().err(),
+            None if has_written => Some(Obstacle::Streams),
+            None => (!policy.overwrites).then_some(Obstacle::Unknown),
+        };
+        if obstacle.is_some() {
+            return Ok((run, obstacle));
         }
         client.post::<Run>(&["runs", &id, "retry"], &retry).await?;
     }
 }
 
+/// `None` if the command has started meanwhile.
+async fn why_waiting(client: &mut Client, id: &str) -> Result<Option<String>, Failure> {
+    let run: Run = client.get(&["runs", id], &[("tasks", "all".into())]).await?;
+    let waiting = only_task(&run).filter(|task| task.state == TaskState::Queued);
+    Ok(waiting.and_then(|task| {
+        let (name, reason) = (&task.name, task.reason.as_ref()?);
+        Some(format!(
+            "{name} {reason}. `highwater nodes` shows the memory and cpus that others have reserved"
+        ))
+    }))
+}
+
 /// The number of the attempt that runs, has just run, or is about to.
 fn next_attempt(task: &Task) -> u32 {
-    let is_queued = task.state == highwater_common::api::TaskState::Queued;
+    let is_queued = task.state == TaskState::Queued;
     u32::try_from(task.attempts.len() + usize::from(is_queued)).unwrap_or(u32::MAX)
 }
 
-fn exit_status(task: &Task) -> Result<ExitCode, Failure> {
+fn exit_status(task: &Task, obstacle: Option<Obstacle>) -> Result<ExitCode, Failure> {
     let reason = || harmless(task.reason.as_deref().unwrap_or("it was cancelled"));
     let Some(attempt) = task.attempts.last() else { return Err(Failure::Internal(reason())) };
     match (attempt.outcome, attempt.exit_code, attempt.signal) {
@@ -188,7 +234,7 @@ fn exit_status(task: &Task) -> Result<ExitCode, Failure> {
                 "highwater: {} ran out of memory at {}: {}",
                 task.name,
                 print::or_dash(attempt.peak_bytes),
-                reason()
+                obstacle.map_or_else(reason, |obstacle| harmless(&obstacle.to_string()))
             ));
             Ok(ExitCode::from(137))
         }

@@ -1,0 +1,62 @@
+//! Gives each Slurm job on a host a state directory, and so a local server, of its own.
+//!
+//! A server is part of the job that started it. Its tasks have that job's memory, cpus and GPUs, and end with that
+//! job. The directories are `HOST`, `HOST+2`, `HOST+3` and so on. Each passes to a later job once its own has ended,
+//! so that what was learned is kept.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::Note;
+
+const VARIABLE: &str = "SLURM_JOB_ID";
+/// In a state directory: the id of the job that had it last.
+const HOLDER_FILE: &str = "slurm-job";
+
+/// The job that this process is part of.
+pub fn current() -> Option<String> {
+    std::env::var(VARIABLE).ok().filter(|id| !id.is_empty())
+}
+
+fn numbered(first: &Path, number: usize) -> PathBuf {
+    let mut path = first.as_os_str().to_owned();
+    if number > 1 {
+        path.push(format!("+{number}"));
+    }
+    path.into()
+}
+
+fn holder(state_dir: &Path) -> Option<String> {
+    fs::read_to_string(state_dir.join(HOLDER_FILE)).ok()
+}
+
+/// Whether one of this user's processes on this host is part of the job.
+fn is_running(job: &str) -> bool {
+    let entry = format!("{VARIABLE}={job}");
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut environments = processes.filter_map(|process| fs::read(process.path().join("environ")).ok());
+    environments.any(|all| all.split(|byte| *byte == 0).any(|own| own == entry.as_bytes()))
+}
+
+/// The directory that the job has already, or else the first that is free. `first` is the host's usual one.
+pub fn state_dir(first: &Path, job: &str) -> io::Result<PathBuf> {
+    let make = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    make(first)?;
+    let turn = File::create(first.join("slurm-job.lock"))?;
+    turn.lock()?;
+    let all = || (1..).map(|number| numbered(first, number));
+    let has_other_server =
+        |folder: &Path| Note::read(folder).is_some_and(|it| it.job.as_deref() != Some(job));
+    let is_own = |folder: &PathBuf| holder(folder).as_deref() == Some(job) && !has_other_server(folder);
+    if let Some(own) = all().take_while(|folder| folder.exists()).find(is_own) {
+        return Ok(own);
+    }
+    let is_free =
+        |folder: &PathBuf| !has_other_server(folder) && !holder(folder).is_some_and(|it| is_running(&it));
+    let free = all().find(is_free).expect("a folder that does not exist is free");
+    make(&free)?;
+    fs::write(free.join(HOLDER_FILE), job)?;
+    Ok(free)
+}
