@@ -29,7 +29,6 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
     let [need, reservation, cpu_time, ended_at, node, co_running, features, scope, fingerprint] = rest;
     let observation = Observation {
-        outcome: ending.parse(outcome)?.unwrap_or(Outcome::Succeeded),
         input_bytes: input.bytes()?,
         features: features.parse(feature_map)?.unwrap_or_default(),
         peak_bytes: peak.bytes()?,
@@ -41,6 +40,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         node: node.name().map(|node| unguarded(node).into()),
         co_running: co_running.parse(cell::number)?,
         ended_at: rows.or_unknown("time of ending", ended_at.parse(cell::date)),
+        ..Observation::of(ending.parse(outcome)?.unwrap_or(Outcome::Succeeded))
     };
     let exported: Option<Fingerprint> = fingerprint.parse(|text, _| text.parse())?;
     let is_called_total = ["total", "totals", "sum"].iter().any(|word| kind.text.eq_ignore_ascii_case(word));

@@ -36,6 +36,7 @@ impl CsvWriter {
             node,
             co_running,
             ended_at,
+            ..
         } = &row.observation;
         let size = |size: &Option<Bytes>| size.map(|size| size.0.to_string());
         let seconds = |time: &Option<Duration>| time.map(|time| (time.as_nanos() as f64 / 1e9).to_string());

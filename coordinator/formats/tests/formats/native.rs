@@ -44,7 +44,6 @@ fn every_row_can_be_had_with_unmeasured_memory_unknown() {
 #[test]
 fn all_that_is_written_reads_back() {
     let full = Observation {
-        outcome: Outcome::OutOfMemory,
         input_bytes: Some(Bytes(0)),
         features: [("a,\"b".into(), 0.1), ("rows".into(), -1e30)].into(),
         peak_bytes: Some(Bytes(2)),
@@ -56,6 +55,7 @@ fn all_that_is_written_reads_back() {
         node: Some("+n1".into()),
         co_running: Some(1.125),
         ended_at: Some(Time::EPOCH + Duration::from_micros(1_741_946_400_123_456)),
+        ..Observation::of(Outcome::OutOfMemory)
     };
     let rows = [row("flow/train", false, full), row("lost", true, Observation::of(Outcome::Lost))];
     assert!(written(&rows).starts_with(CSV.lines().next().unwrap()));
