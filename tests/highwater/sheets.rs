@@ -8,6 +8,7 @@ crate::trials! {
     [Nothing] => [
         a_sheet_gives_the_same_tasks_however_it_was_saved,
         a_fault_in_a_sheet_fails_its_task_and_names_the_line,
+        the_run_says_which_rows_of_a_sheet_were_left_out,
         lines_from_a_windows_editor_stay_text,
         a_glob_skips_dot_files_in_a_folder_whose_own_name_looks_like_a_pattern,
         a_remote_agent_delivers_more_listings_than_one_report_holds,
@@ -31,7 +32,9 @@ fn seen(machine: &Machine, workflow: &str) -> Vec<String> {
 
 fn a_sheet_gives_the_same_tasks_however_it_was_saved(machine: &mut Machine) {
     let unicode_text = "\u{feff}Sample ID\tDose\r\n010\t1,5\r\nZoë\t\r\n".encode_utf16();
-    let saved: [Vec<u8>; 5] = [
+    let saved: [Vec<u8>; 7] = [
+        b"sample_id;dose\r\n010;1,5\r\nZo\xeb;\r\n".into(),
+        "[Header],\nDate,May\n[Data],\nSample_ID,Dose\n010,\"1,5\"\nZoë,\n[Settings],\nAdapter,ACGT\n".into(),
         "sample_id,dose\n010,\"1,5\"\nZoë,\n".into(),
         "\u{feff}Doses in May;;\r\n;;\r\nDOSE;Sample ID;\r\n1,5;010;\r\n;;\r\n;Zoë;\r\n".into(),
         "sep=|\r sample-id | dose \r 010 | 1,5 \rZoë".into(),
@@ -51,13 +54,22 @@ fn a_fault_in_a_sheet_fails_its_task_and_names_the_line(machine: &mut Machine) {
         (&b"sampel id,dose\na,1\n"[..], "Did you mean `sampel_id`?"),
         (b"sample_id,dose\na,1\n\na,2\n", "`a` on both line 2 and line 4"),
         (b"sample_id,dose\na,1,5\n", "3 cells on line 2"),
-        (b"sample_id,dose\nZo\xeb,1\n", "not UTF-8 on line 2"),
         (b"PK\x03\x04", "Save the sheet as CSV"),
     ] {
         machine.write("samples.csv", content);
         machine.highwater(&["run", "flow.yaml"]).refused(1, fault);
     }
     assert!(!machine.has("seen"));
+}
+
+fn the_run_says_which_rows_of_a_sheet_were_left_out(machine: &mut Machine) {
+    machine.write("flow.yaml", SHEET);
+    machine.write("samples.csv", "sample_id,dose\na,1\n#b,2\nTotal,3\n");
+    let printed = machine.highwater(&["run", "flow.yaml"]);
+    printed.succeeded();
+    assert_eq!(machine.read("seen"), "a=1\n");
+    let said = format!("{}{}", printed.stdout, printed.stderr);
+    assert!(said.contains("`#b` on line 3") && said.contains("a row of totals, on line 4"), "{said}");
 }
 
 fn lines_from_a_windows_editor_stay_text(machine: &mut Machine) {

@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use super::left_out::may_be_item;
+
 /// A row that is not blank.
 #[derive(Debug)]
 pub struct Row<'a> {
@@ -14,6 +16,7 @@ pub struct Row<'a> {
     pub cells: Vec<Cow<'a, str>>,
     /// The number of cells with those empty ones.
     pub written: usize,
+    starts_with_quote: bool,
 }
 
 impl Row<'_> {
@@ -21,8 +24,10 @@ impl Row<'_> {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
+    /// Quotes make `#1` a value. They do not make one of `# a note`, which a spreadsheet quotes for its commas.
     pub fn starts_with_hash(&self) -> bool {
-        self.cells[0].starts_with('#')
+        let first = &self.cells[0];
+        first.starts_with('#') && !(self.starts_with_quote && may_be_item(first))
     }
 }
 
@@ -69,7 +74,8 @@ impl<'a> Reader<'a> {
 
     /// Of a row with too many cells, it keeps just one too many.
     fn row(&mut self) -> Result<Row<'a>, OpenQuote> {
-        let mut row = Row { line: self.line, cells: Vec::new(), written: 0 };
+        let starts_with_quote = self.rest.trim_start_matches(' ').starts_with('"');
+        let mut row = Row { line: self.line, cells: Vec::new(), written: 0, starts_with_quote };
         loop {
             let cell = self.cell()?;
             if !cell.is_empty() {
@@ -105,14 +111,17 @@ impl<'a> Iterator for Reader<'a> {
 
     fn next(&mut self) -> Option<Self::Item> {
         while !self.rest.is_empty() {
+            let is_comment = self.rest.trim_start_matches(' ').starts_with('#');
             match self.row() {
                 Ok(row) if row.cells.is_empty() => {}
                 Ok(row) => return Some(Ok(row)),
                 Err(fault) => {
-                    // It goes on with the next line, since above the header a quote means nothing.
+                    // It goes on with the next line, since in a comment or a title a quote means nothing.
                     self.rest = self.rest.split_once('\n').map_or("", |(_, rest)| rest);
                     self.line += 1;
-                    return Some(Err(fault));
+                    if !is_comment {
+                        return Some(Err(fault));
+                    }
                 }
             }
         }

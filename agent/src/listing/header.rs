@@ -8,9 +8,13 @@ use std::collections::HashSet;
 use highwater_common::workflow::column_name;
 
 use super::cells::{Reader, Row};
+use super::left_out::may_be_item;
 
 /// Of two that fit as well, the earlier is less likely to be part of a value.
 const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
+/// Words that show a heading, as in `Sample ID` or `#SampleID`.
+const USUAL_WORDS: [&str; 10] =
+    ["id", "name", "sample", "samples", "sampleid", "samplename", "key", "file", "path", "patient"];
 /// The header is among so many rows that are not blank.
 const ROWS_SEARCHED: usize = 1000;
 
@@ -74,6 +78,32 @@ fn declared_separator(text: &str) -> Option<char> {
     rest.all(|other| other == separator || matches!(other, '"' | ' ')).then_some(separator)
 }
 
+/// How much a row looks like a header.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    /// It has a number or a path, or starts with a name like `s1`.
+    Values,
+    Words,
+    /// It starts with a usual heading.
+    Header,
+}
+
+fn likeness(row: &Row) -> Likeness {
+    let is_value = |cell: &str| cell.contains(['.', '/']) || cell.starts_with(|c: char| c.is_ascii_digit());
+    let is_usual = |cell: &str| {
+        let name = column_name(cell);
+        let words: Vec<_> = name.split('_').collect();
+        words.len() <= 2 && words.last().is_some_and(|word| USUAL_WORDS.contains(word))
+    };
+    let mut filled = row.cells.iter().filter(|cell| !column_name(cell).is_empty());
+    match filled.next() {
+        Some(first) if is_usual(first) => Likeness::Header,
+        Some(first) if first.contains(|c: char| c.is_ascii_digit()) || is_value(first) => Likeness::Values,
+        _ if filled.any(|cell| is_value(cell)) => Likeness::Values,
+        _ => Likeness::Words,
+    }
+}
+
 impl Reading<'_> {
     /// A title or a comment may name the columns too, so a fuller row below it is preferred.
     fn named_header(&self, wanted: &[&str]) -> Option<&Row<'_>> {
@@ -110,15 +140,22 @@ impl Reading<'_> {
     /// The line of the header, given the table's first row that is no comment. Or else two lines that it may be on.
     fn header_at(&self, top: usize) -> Result<usize, (usize, usize)> {
         let row = &self.rows[top];
-        let above = self.rows[..top].last().filter(|above| above.starts_with_hash());
-        if let Some(above) =
-            above.filter(|above| (row.cells.len()..=row.written).contains(&above.cells.len()))
-        {
+        let comments = self.rows[..top].iter().rev().take_while(|above| above.starts_with_hash());
+        let fitting = comments.filter(|above| (row.cells.len()..=row.written).contains(&above.cells.len()));
+        let fitting = fitting.filter(|above| above.cells.len() > 1 || may_be_item(&above.cells[0]));
+        // Of equals this takes the last, which is the one nearest to the table.
+        let likeliest = fitting.collect::<Vec<_>>().into_iter().rev().max_by_key(|above| likeness(above));
+        if let Some(above) = likeliest {
             // `#sample`, or `#` alone, is a heading. `# Made by Ann, in May` may be anything.
-            let is_heading = !above.cells[0].contains(' ') && !above.cells[0].starts_with("##");
-            match above.cells.len() {
-                1 if !is_heading || above.cells[0] == "#" => {}
-                _ if is_heading || self.separator == '\t' => return Ok(above.line),
+            let is_prose =
+                above.cells[0].trim_start_matches(['#', ' ']).contains(' ') && self.separator != '\t';
+            let has_values_below =
+                self.rows[top + 1..].iter().any(|below| likeness(below) == Likeness::Values);
+            match (likeness(above), likeness(row)) {
+                (_, Likeness::Header) | (Likeness::Values, Likeness::Words) => {}
+                (Likeness::Words, Likeness::Words) if has_values_below => {}
+                (Likeness::Header, _) => return Ok(above.line),
+                (Likeness::Words, Likeness::Values) if !is_prose => return Ok(above.line),
                 _ => return Err((above.line, row.line)),
             }
         }

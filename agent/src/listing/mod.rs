@@ -3,6 +3,8 @@
 mod cells;
 pub mod glob;
 mod header;
+mod left_out;
+mod sections;
 mod sheet;
 #[cfg(test)]
 mod tests;
@@ -16,21 +18,60 @@ use highwater_common::workflow::{Listing, MAX_ITEMS, Source};
 /// The most that the listings of one `foreach` come to as JSON. A coordinator takes reports of 64 MiB.
 pub const MOST_SENT: Bytes = Bytes::mib(48);
 
+/// The most characters that a message quotes of a value.
+const MOST_QUOTED: usize = 40;
+
 /// The items, or a phrase that names the file or pattern and what is wrong with it.
 pub fn list(workdir: &Path, source: &Source) -> Result<Listing, String> {
-    let read = |path: &str| text::read(&workdir.join(path));
     match source {
         Source::Glob(pattern) => glob::expand(workdir, pattern)
             .map_err(|error| format!("cannot be expanded: {error}"))
             .and_then(single_values)
             .map_err(|fault| format!("`{pattern}` {fault}")),
-        Source::Lines(path) => read(path)
-            .and_then(|text| single_values(text.lines().filter(|line| !line.trim().is_empty())))
-            .map_err(|fault| format!("{path} {fault}")),
-        Source::Sheet { path, key, columns } => read(path)
-            .and_then(|text| sheet::parse(&text, key.as_deref(), columns))
-            .map_err(|fault| format!("{path} {fault}")),
+        Source::Lines(path) => of_file(workdir, path, lines),
+        Source::Sheet { path, key, columns } => {
+            of_file(workdir, path, |text| sheet::parse(text, key.as_deref(), columns))
+        }
     }
+}
+
+/// The faults and notices of `parse` are phrases, and this puts the file's name before each.
+fn of_file(
+    workdir: &Path,
+    path: &str,
+    parse: impl FnOnce(&str) -> Result<Listing, String>,
+) -> Result<Listing, String> {
+    let text = text::read(&workdir.join(path)).map_err(|fault| format!("{path} {fault}"))?;
+    let mut listing = parse(&text.content).map_err(|fault| format!("{path} {fault}"))?;
+    listing.notices.extend(text.guessed_encoding.map(|name| {
+        format!("is not UTF-8, and was read as {name}. If its letters come out wrong, save it as UTF-8")
+    }));
+    listing.notices.iter_mut().for_each(|phrase| *phrase = format!("{path} {phrase}."));
+    Ok(listing)
+}
+
+fn lines(text: &str) -> Result<Listing, String> {
+    let filled = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let is_comment = |line: &str| line.trim_start().starts_with('#');
+    let candidates = filled.filter(|(_, line)| !is_comment(line) || left_out::may_be_item(line.trim_start()));
+    let keeps_hashes = left_out::hashes_are_items(candidates.clone().map(|(_, line)| line));
+    let mut commented = left_out::Commented::default();
+    let items = candidates.filter_map(|(number, line)| {
+        if is_comment(line) && !keeps_hashes {
+            commented.add(number, line);
+            return None;
+        }
+        Some(line.strip_prefix('\\').filter(|rest| rest.starts_with('#')).unwrap_or(line))
+    });
+    let mut listing = single_values(items)?;
+    listing.notices.extend(commented.notice("Write an item that starts with # as \\#"));
+    Ok(listing)
+}
+
+/// The start of a value, fit to be shown in a message.
+fn shortened(text: &str) -> String {
+    let start = text.chars().take(MOST_QUOTED).map(|c| if c.is_control() { ' ' } else { c });
+    start.chain(text.chars().nth(MOST_QUOTED).map(|_| '…')).collect()
 }
 
 fn single_values(values: impl IntoIterator<Item = impl Into<String>>) -> Result<Listing, String> {
@@ -64,7 +105,7 @@ impl Rows {
 
 /// No less than its rows and columns take as JSON.
 pub fn size(listing: &Listing) -> Bytes {
-    listing.rows.iter().chain([&listing.columns]).map(|row| row_size(row)).sum()
+    listing.rows.iter().chain([&listing.columns, &listing.notices]).map(|row| row_size(row)).sum()
 }
 
 fn row_size(row: &[String]) -> Bytes {

@@ -81,7 +81,7 @@ fn a_named_key_finds_a_header_that_its_shape_does_not_show() {
 #[test]
 fn values_stay_as_written() {
     let content =
-        "Sample ID,note\n#1,\"two\r\nlines\"\n1e3,\"say \"\"hi\"\"\"\n-x,\"5\" disk\nNA,$(id) 'a\"\n";
+        "Sample ID,note\n\"#1\",\"two\r\nlines\"\n1e3,\"say \"\"hi\"\"\"\n-x,\"5\" disk\nNA,$(id) 'a\"\n";
     let expected = "sample_id|note / #1|two\nlines / 1e3|say \"hi\" / -x|\"5\" disk / NA|$(id) 'a\"";
     assert_eq!(sheet(content, &["sample_id"]), expected);
 }
@@ -95,6 +95,101 @@ fn one_column_may_hold_what_is_elsewhere_a_separator() {
         assert_eq!(sheet("id\n", names), "id");
     }
     assert_eq!(sheet("id\ngi|1\ngi|2\ngi|3\n", &["id"]), "id / gi|1 / gi|2 / gi|3");
+}
+
+/// The keys of a sheet for which the workflow names no column, and what the user is told.
+fn keys_and_notices(content: impl AsRef<[u8]>) -> (String, String) {
+    let source = Source::Sheet { path: "f".into(), key: None, columns: Vec::new() };
+    let listing = list_file(content, &source).unwrap();
+    let keys: Vec<_> = listing.rows.iter().map(|row| row[0].as_str()).collect();
+    (keys.join(" "), listing.notices.join(" "))
+}
+
+#[test]
+fn a_row_that_is_commented_out_does_not_run_and_is_named() {
+    for (content, named) in [
+        ("sample,reads\ns1,1.fq\n#s2,2.fq\ns3,3.fq\n", "`#s2` on line 3"),
+        ("sample\n#s0\ns1\n  #s2\ns3\n", "`#s0` on line 2, `#s2` on line 4"),
+        ("#sample,reads\n#s0,0.fq\ns1,1.fq\ns3,3.fq\n", "`#s0` on line 2"),
+        ("#SampleID\tsite\n#q2:types\tcategorical\ns1\tgut\ns3\tskin\n", "`#q2:types` on line 2"),
+        ("sample,reads\ns1,1.fq\n#s2,2.fq,failed,twice\ns3,3.fq\n#4,4.fq\n", "`#4` on line 5"),
+    ] {
+        let (keys, notices) = keys_and_notices(content);
+        assert!(keys == "s1 s3" && notices.contains(named), "{content:?} gave {keys}: {notices}");
+    }
+}
+
+#[test]
+fn a_comment_is_neither_the_header_nor_an_item() {
+    for content in [
+        "#draft\nsample\ns1\ns3\n",
+        "#s0,0.fq\nsample,reads\ns1,1.fq\ns3,3.fq\n",
+        "#old,layout\nlibrary,reads\ns1,1.fq\ns3,3.fq\n",
+        "# Ann, May\nlibrary,reads\ns1,1.fq\ns3,3.fq\n",
+        "sample,reads\ns1,1.fq\n# s2,\"2.fq\n\"# late, again\",\n##\n#\ns3,3.fq\n",
+        "#library,reads\ns1,1.fq\ns3,3.fq\n",
+    ] {
+        assert_eq!(keys_and_notices(content), ("s1 s3".into(), String::new()), "{content:?}");
+    }
+}
+
+#[test]
+fn a_key_may_start_with_a_hash_if_it_is_quoted_or_all_keys_are_numbers_or_colours() {
+    assert_eq!(keys_and_notices("id,x\n\"#a\",1\nb,2\n"), ("#a b".into(), String::new()));
+    assert_eq!(keys_and_notices("id,x\n#12,1\n# note\n#ff0000,2\n"), ("#12 #ff0000".into(), String::new()));
+    assert_eq!(keys_and_notices("id,x\n#a,1\n#b,2\n").0, "");
+    assert_eq!(lines("# list\na\n#b\n\\#c\n").unwrap(), ["a", "#c"]);
+    assert_eq!(lines("#1\n#2\n").unwrap(), ["#1", "#2"]);
+    let notices = list_file("a\n#b\n", &Source::Lines("f".into())).unwrap().notices;
+    assert!(notices[0].starts_with("f has rows that are commented out, and do not run: `#b` on line 2"));
+}
+
+#[test]
+fn a_closing_row_of_totals_does_not_run_but_a_sample_of_that_name_does() {
+    for last in
+        ["Total,,30", "TOTAL:,2 files,\"1,030.5\"", "Grand Total", ",Sum,=SUM(C2:C3)", "Total: 2 samples"]
+    {
+        let (keys, notices) =
+            keys_and_notices(format!("id,reads,n\na,a.fq,10\nb,b.fq,20\n\n{last}\n# end\n"));
+        assert!(keys == "a b" && notices.contains("totals, on line 5"), "{last} gave {keys}: {notices}");
+    }
+    assert_eq!(keys_and_notices("id,reads\npolyA,a.fq\nTotal,3.fq\n").0, "polyA Total");
+    assert_eq!(keys_and_notices("id,n\nTotal,1\npolyA,2\n").0, "Total polyA");
+}
+
+#[test]
+fn only_the_samples_of_an_illumina_sheet_run() {
+    let first = "[Header],,\nIEMFileVersion,4,\n,,\n[Reads],,\n151,,\n[Data],,\nLane,Sample_ID,index\n\
+                 1,a,ACGT\n1,b,TTGA\n2,a,ACGT\n,,\n[Settings],,\nAdapter,CTGT,\n";
+    let second = "[Header]\nFileFormatVersion,2\n[Cloud_Data]\nSample_ID,ProjectName\na,p\n\
+                  [BCLConvert_Settings]\nAdapterRead1,CTGT\n[BCLConvert_Data]\nSample_ID,Index\na,ACGT\nb,TTGA\n\
+                  [DragenGermline_Data]\nSample_ID,Reference\nb,hg38\n";
+    for names in [&[][..], &["sample_id", "index"]] {
+        assert_eq!(sheet(first, names), "sample_id|lane|index / a|1,2|ACGT / b|1|TTGA");
+        assert_eq!(sheet(first.replace(',', ";"), names), sheet(first, names));
+        assert_eq!(sheet(second, names), "sample_id|index / a|ACGT / b|TTGA");
+    }
+    assert_eq!(sheet(second, &["sample_id", "reference"]), "sample_id|reference / b|hg38");
+    assert!(sheet(first, &["sample_id", "lane"]).contains("`a` on both line 8 and line 10"));
+    assert!(sheet(second, &["sample_id", "indx"]).contains("on line 9, has `sample_id`, `index`"));
+    assert_eq!(sheet("id,x\na,1\n\n[Settings]\nb,2\n", &[]), "id|x / a|1");
+    assert_eq!(sheet("id\n[a]\n[b]\n", &[]), "id / [a] / [b]");
+}
+
+#[test]
+fn a_sheet_in_windows_1252_has_its_letters() {
+    for name in
+        ["Zoë", "Müller", "café", "Größe", "5µl", "España", "Søren", "Hélène", "São", "37°C", "Åsa", "à"]
+    {
+        let text = format!("id,x\n{name},1\n");
+        let (keys, notices) =
+            keys_and_notices(text.chars().map(|c| u8::try_from(c).unwrap()).collect::<Vec<_>>());
+        assert!(
+            keys == name && notices.contains("was read as windows-1252"),
+            "{name} gave {keys}: {notices}"
+        );
+    }
+    assert_eq!(keys_and_notices(b"id,x\nAnn\x92s \x96 5\x80,1\n").0, "Ann’s – 5€");
 }
 
 #[test]
@@ -114,11 +209,11 @@ fn a_fault_in_a_sheet_is_named_with_its_line() {
         (b"id,x\na,\"1\nb,2\n", &[], "a quote on line 2 that is never closed"),
         (b"id,x\na,\"1\nb,\"2\"\n", &[], "a quote on line 2 that is never closed"),
         (b"id,x\na,1\nid,x\n", &["id"], "repeats its header, of line 1, on line 3"),
-        (b"# Ann, May\nid,x\na,1\n", &[], "header on line 1 or on line 2"),
+        (b"#organ,side\nlung,left\near,right\n", &[], "header on line 1 or on line 2"),
         (b"Samples\n\nid\na\n", &[], "header on line 1 or on line 3"),
         (b"", &[], "f has no header"),
         (b"PK\x03\x04\x14\0", &[], "f is a workbook (.xlsx"),
-        (b"id\rZo\xeb\r", &[], "f is not UTF-8 on line 2"),
+        (b"[Header]\nDate,today\n[Reads]\n151\n", &[], "f has sections, but none with samples"),
         (b"\xef\xbb\xbfid\nZo\xeb\n", &[], "f is not UTF-8 on line 2"),
         (b"id\na\nb\0\n", &[], "f has a NUL on line 3"),
     ];
@@ -130,9 +225,9 @@ fn a_fault_in_a_sheet_is_named_with_its_line() {
 
 #[test]
 fn lines_lose_only_their_ends_and_the_blank_ones() {
-    let text = " a b \r\n\r\n \t\n# c,\"d\"\r010";
+    let text = " a b \r\n\r\n \t\nc,\"d\" # e\r010";
     for content in [format!("\u{feff}{text}").into_bytes(), utf16(text, u16::to_le_bytes)] {
-        assert_eq!(lines(content).unwrap(), [" a b ", "# c,\"d\"", "010"]);
+        assert_eq!(lines(content).unwrap(), [" a b ", "c,\"d\" # e", "010"]);
     }
     assert_eq!(lines(""), Ok(Vec::new()));
 }

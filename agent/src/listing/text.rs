@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::MAX_LISTING_BYTES;
 
@@ -16,8 +16,17 @@ const NOT_TEXT: [(&[u8], &str); 3] = [
     (b"\x1f\x8b", "is compressed with gzip. Unpack it first"),
 ];
 
+/// A domain whose pages were in Windows-1252. The detector then takes that, unless the letters speak against it.
+const WESTERN: &[u8] = b"de";
+
+pub struct Text {
+    pub content: String,
+    /// The name of its encoding, unless that is one of Unicode's. Such a one is told by the letters alone.
+    pub guessed_encoding: Option<&'static str>,
+}
+
 /// A fault is a phrase that follows the file's name.
-pub fn read(path: &Path) -> Result<String, String> {
+pub fn read(path: &Path) -> Result<Text, String> {
     let unreadable = |error: io::Error| match error.kind() {
         ErrorKind::NotFound => "is missing".to_owned(),
         _ => format!("cannot be read: {error}"),
@@ -37,21 +46,21 @@ pub fn read(path: &Path) -> Result<String, String> {
     decode(&bytes)
 }
 
-fn decode(bytes: &[u8]) -> Result<String, String> {
+fn decode(bytes: &[u8]) -> Result<Text, String> {
     if let Some((_, fault)) = NOT_TEXT.iter().find(|(start, _)| bytes.starts_with(start)) {
         return Err((*fault).into());
     }
-    let mut decoded = Vec::new();
-    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    decoder.read_to_end(&mut decoded).map_err(|error| format!("cannot be read: {error}"))?;
-    let Some(chunk) = decoded.utf8_chunks().next() else { return Ok(String::new()) };
-    let text = chunk.valid().replace("\r\n", "\n").replace('\r', "\n");
-    let line_at = |offset: usize| text[..offset].matches('\n').count() + 1;
-    if let Some(offset) = text.find('\0') {
-        Err(format!("has a NUL on line {}, which no item can hold. Save it as UTF-8 text", line_at(offset)))
-    } else if !chunk.invalid().is_empty() {
-        Err(format!("is not UTF-8 on line {}. Save it as UTF-8 text", line_at(text.len())))
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A byte-order mark overrides the guess.
+    let (decoded, encoding, has_faults) = detector.guess(Some(WESTERN), Utf8Detection::Allow).decode(bytes);
+    let (content, name) = (decoded.replace("\r\n", "\n").replace('\r', "\n"), encoding.name());
+    let line_of = |mark: char| Some(content[..content.find(mark)?].matches('\n').count() + 1);
+    if let Some(line) = line_of('\0') {
+        Err(format!("has a NUL on line {line}, which no item can hold. Save it as UTF-8 text"))
+    } else if let Some(line) = has_faults.then(|| line_of(char::REPLACEMENT_CHARACTER)).flatten() {
+        Err(format!("is not {name} on line {line}. Save it as UTF-8 text"))
     } else {
-        Ok(text)
+        Ok(Text { content, guessed_encoding: Some(name).filter(|name| !name.starts_with("UTF-")) })
     }
 }
