@@ -7,6 +7,7 @@ use crate::harness::*;
 crate::trials! {
     [Nothing] => [
         an_import_reports_what_it_skipped_and_adds_nothing_twice,
+        benchmarks_go_to_their_rules_whichever_part_of_the_path_that_is,
         one_unreadable_file_keeps_all_from_being_imported,
         a_running_run_sees_an_import_and_a_later_one_sees_it_forgotten,
         a_default_kind_starts_warm_from_an_import_for_its_workflow,
@@ -38,6 +39,19 @@ fn an_import_reports_what_it_skipped_and_adds_nothing_twice(machine: &mut Machin
     assert_eq!(machine.json(&["history", "forget", "big"])["forgotten"], 3);
     machine.highwater(&["history", "forget", "big"]).refused(2, "has no history");
     assert_eq!(import(machine, &[])["imported"], 3);
+}
+
+fn benchmarks_go_to_their_rules_whichever_part_of_the_path_that_is(machine: &mut Machine) {
+    let files =
+        ["one/benchmarks/s1/a", "one/benchmarks/s2/a", "two/benchmarks/ear/b", "two/benchmarks/c/ear"];
+    let files = files.map(|file| format!("{file}.tsv"));
+    for (peak, file) in (10..).zip(&files) {
+        machine.write(file, format!("s\tmax_rss\n1.5\t{peak}\n"));
+    }
+    machine.write("two/workflow/rules/all.smk", "rule b:\nrule c:\n");
+    let arguments: Vec<&str> =
+        ["history", "import"].into_iter().chain(files.iter().map(String::as_str)).collect();
+    assert_eq!(machine.json(&arguments)["imported_by_kind"], json!({ "a": 2, "b": 1, "c": 1 }));
 }
 
 fn one_unreadable_file_keeps_all_from_being_imported(machine: &mut Machine) {

@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use highwater_common::api::Skip;
 use highwater_common::history::Observation;
 use highwater_common::units::Bytes;
+use highwater_common::units::duration::LONGEST;
 
 use crate::error::Fault;
 use crate::{Fingerprint, Format, KindName, Naming, Reading, Row, limits};
+
+/// The most rows that cannot be read which a file's notices name.
+const MOST_NAMED: usize = 5;
+const KIND_FROM_PATH: &str = "kind";
 
 /// Where a row comes from, which decides when it is left out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,18 +30,26 @@ pub enum Origin {
 pub struct Collector<'a> {
     naming: &'a Naming,
     keeps_unmeasured: bool,
+    /// The kind of rows that name none, in place of the one in the path.
+    rule: Option<&'a str>,
     /// Each kind, and how often each fingerprint has occurred in it.
     seen: HashMap<KindName, HashMap<Fingerprint, u32>>,
     rows: Vec<Row>,
     skipped: BTreeMap<Skip, u64>,
     /// The first on each topic.
     notices: BTreeMap<&'static str, String>,
+    /// Why each of the first rows that could not be read was left out.
+    unreadable: Vec<String>,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(naming: &'a Naming, keeps_unmeasured: bool) -> Self {
-        let (seen, rows, skipped, notices) = Default::default();
-        Self { naming, keeps_unmeasured, seen, rows, skipped, notices }
+        let (seen, rows, skipped, notices, unreadable) = Default::default();
+        Self { naming, keeps_unmeasured, rule: None, seen, rows, skipped, notices, unreadable }
+    }
+
+    pub fn of_rule(self, rule: &'a str) -> Self {
+        Self { rule: Some(rule), ..self }
     }
 
     pub fn naming(&self) -> &'a Naming {
@@ -55,17 +68,22 @@ impl<'a> Collector<'a> {
         {
             size.take_if(|size| *size == Bytes::ZERO);
         }
+        // A run whose start was lost seems to have lasted since 1970.
+        for time in [&mut observation.duration, &mut observation.cpu_time] {
+            time.take_if(|time| *time > LONGEST);
+        }
         if observation.need().is_none() && !self.keeps_unmeasured && !matches!(origin, Origin::Export { .. })
         {
             return self.skip(Skip::Unmeasured);
         }
+        let name = name.or(self.rule);
         let kind =
             self.naming.kind(name, !matches!(origin, Origin::OwnRun | Origin::Export { shared: false }))?;
         if kind.is_too_long() {
             return self.skip(Skip::NameTooLong);
         }
         if name.is_none() && self.naming.kind.is_none() {
-            self.notice("kind", || {
+            self.notice(KIND_FROM_PATH, || {
                 format!("the kind `{}` is taken from the path. --kind sets another", kind.name)
             });
         }
@@ -91,21 +109,26 @@ impl<'a> Collector<'a> {
         self.notices.entry(topic).or_insert_with(text);
     }
 
+    /// Tells the user of a row that cannot be read. The reader counts it, or the job that it is part of.
+    pub fn note_unreadable(&mut self, fault: Fault) {
+        if self.unreadable.len() < MOST_NAMED {
+            self.unreadable.push(format!("{fault}. It is left out"));
+        }
+    }
+
     /// For a figure that a row is still of use without.
     pub fn or_unknown<T>(&mut self, topic: &'static str, value: Result<Option<T>, Fault>) -> Option<T> {
         value.unwrap_or_else(|fault| {
-            self.notice(topic, || {
-                let error = fault.in_file("");
-                let place = error.line.map(|line| format!("line {line}: ")).unwrap_or_default();
-                format!("{place}{}. The {topic} is left unknown in such rows", error.cause)
-            });
+            self.notice(topic, || format!("{fault}. The {topic} is left unknown in such rows"));
             None
         })
     }
 
     pub fn finish(self, format: Format) -> Reading {
         let file = self.naming.file_label();
-        let notices = self.notices.into_values().map(|notice| format!("{file}: {notice}")).collect();
-        Reading { format, rows: self.rows, skipped: self.skipped, notices }
+        let is_named_by_path = self.notices.contains_key(KIND_FROM_PATH);
+        let notices = self.unreadable.into_iter().chain(self.notices.into_values());
+        let notices = notices.map(|notice| format!("{file}: {notice}")).collect();
+        Reading { format, rows: self.rows, skipped: self.skipped, notices, is_named_by_path }
     }
 }

@@ -11,7 +11,8 @@ pub struct ReadError {
 }
 
 /// A [`ReadError`] that does not yet name its file.
-#[derive(Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{cause}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 pub struct Fault {
     line: Option<u64>,
     cause: String,

@@ -11,7 +11,8 @@ pub const MAX_ROWS: usize = 2_000_000;
 pub const MAX_TABLE_ROW_BYTES: Bytes = Bytes::mib(4);
 /// Spark writes a query's whole plan on one line.
 pub const MAX_JSON_LINE_BYTES: Bytes = Bytes::mib(256);
-pub const MAX_WFFORMAT_BYTES: Bytes = Bytes::gib(2);
+/// For WfFormat and `sacct --json`.
+pub const MAX_JSON_DOCUMENT_BYTES: Bytes = Bytes::gib(2);
 /// A table's header must lie within both of these.
 pub const HEAD_BYTES: u64 = 256 << 10;
 pub const HEAD_LINES: usize = 100;

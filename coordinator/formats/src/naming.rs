@@ -84,21 +84,27 @@ impl Naming {
     }
 }
 
+fn is_marker(word: &str) -> bool {
+    ["benchmark", "benchmarks"].iter().any(|known| word.eq_ignore_ascii_case(known))
+}
+
 /// The rule in the paths that Snakefiles usually give: `benchmarks/RULE/SAMPLE.tsv`,
 /// `SAMPLE.RULE.benchmark.txt` and `RULE.tsv`.
-fn name_in_path(path: &str) -> Option<&str> {
-    let is_marker =
-        |word: &str| ["benchmark", "benchmarks"].iter().any(|known| word.eq_ignore_ascii_case(known));
+pub(crate) fn name_in_path(path: &str) -> Option<&str> {
     let parts: Vec<&str> = path.rsplit('/').filter(|part| !["", ".", ".."].contains(part)).take(4).collect();
-    let file = *parts.first()?;
     if let Some(marker @ 2..) = parts.iter().position(|part| is_marker(part)) {
         return Some(parts[marker - 1]);
     }
+    stem_of_file(parts.first()?).or(parts.get(1).copied())
+}
+
+/// A file's name without its extension and the word `benchmark`. `None` if that leaves nothing.
+pub(crate) fn stem_of_file(file: &str) -> Option<&str> {
     let (stem, extension) = file.rsplit_once('.').unwrap_or((file, ""));
     let name = match stem.rsplit_once(['.', '_']) {
         Some((rest, last)) if is_marker(last) => rest.rsplit('.').next(),
         _ if is_marker(extension) => stem.rsplit('.').next(),
-        _ if is_marker(stem) => parts.get(1).copied(),
+        _ if is_marker(stem) => None,
         _ => Some(stem),
     };
     name.map(str::trim).filter(|name| !name.is_empty())

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::error::{Fault, excerpt};
 use crate::limits::HEAD_LINES;
+use crate::sacct;
 use crate::table::{Dialect, heading_key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,8 @@ pub fn recognise(head: &[u8]) -> Result<(Format, Layout), Fault> {
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("```"));
     let Some(first) = first else { return Err(Fault::new("the file is empty")) };
     if first.starts_with('{') {
-        return Ok((json_format(first), Layout::Json));
+        let is_sacct = !first.contains("\"Event\"") && sacct::is_json(&text);
+        return Ok((if is_sacct { Format::Sacct } else { json_format(first) }, Layout::Json));
     }
     match find_header(head) {
         Some((format, dialect)) => Ok((format, Layout::Table(dialect))),
@@ -125,7 +127,7 @@ fn why_unknown(first_line: &str) -> String {
             .into()
     } else {
         format!(
-            "{} starts no format that can be imported. Give a Nextflow trace, a Snakemake benchmark, `sacct -P` \
+            "{} starts no format that can be imported. Give a Nextflow trace, a Snakemake benchmark, sacct's \
              output or Highwater's CSV, each with its header, or a Spark event log or WfFormat",
             excerpt(first_line)
         )

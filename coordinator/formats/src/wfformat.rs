@@ -15,7 +15,7 @@ use crate::cell::{self, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::{Fault, excerpt};
 use crate::json;
-use crate::limits::MAX_WFFORMAT_BYTES;
+use crate::limits::MAX_JSON_DOCUMENT_BYTES;
 use crate::text::Text;
 
 #[derive(Deserialize)]
@@ -73,7 +73,7 @@ impl File {
 }
 
 pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
-    text.start_part("document", MAX_WFFORMAT_BYTES);
+    text.start_part("document", MAX_JSON_DOCUMENT_BYTES);
     let instance: Instance = serde_json::from_reader(BufReader::new(text))
         .map_err(|error| Fault::at(error.line().max(1) as u64, json::cause(&error)))?;
     let workflow = instance.workflow.ok_or_else(|| {

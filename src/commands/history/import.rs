@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use highwater_common::api::{ImportReport, Skip};
 use highwater_common::units::Bytes;
-use highwater_formats::{CsvWriter, MAX_ROWS, Naming};
+use highwater_formats::{Benchmark, CsvWriter, Format, MAX_ROWS, Naming, ReadError, Reading};
 use reqwest::Method;
 
+use super::snakefile::Snakefiles;
 use crate::args::ClientArgs;
 use crate::client::Client;
 use crate::failure::Failure;
@@ -55,12 +56,7 @@ pub async fn execute(arguments: Arguments, options: &ClientArgs) -> Result<(), F
 /// All the files' rows as Highwater's CSV, and what was left out of it.
 fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
     let (mut csv, mut report, mut seen) = (CsvWriter::default(), ImportReport::default(), HashSet::new());
-    for path in &arguments.files {
-        let naming =
-            Naming { file: None, kind: arguments.kind.clone(), workflow: arguments.workflow.clone() };
-        let (input, naming) = open(path, naming)?;
-        let reading = highwater_formats::read(input, &naming)
-            .map_err(|error| Failure::BadInput(format!("{error}. Nothing was imported")))?;
+    let mut add = |path: &Path, reading: Reading| {
         reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
         report.notices.extend(reading.notices);
         for row in reading.rows {
@@ -75,8 +71,49 @@ fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
                 path.display()
             )));
         }
+        Ok(())
+    };
+    let mut benchmarks = Vec::new();
+    for path in &arguments.files {
+        let naming =
+            Naming { file: None, kind: arguments.kind.clone(), workflow: arguments.workflow.clone() };
+        let (input, naming) = open(path, naming)?;
+        let reading = highwater_formats::read(input, &naming).map_err(refusal)?;
+        if reading.format == Format::Snakemake && reading.is_named_by_path {
+            benchmarks.push((naming, reading));
+        } else {
+            add(path, reading)?;
+        }
+    }
+    let rules = rules_of(&benchmarks);
+    for ((naming, mut reading), rule) in benchmarks.into_iter().zip(rules) {
+        let path = Path::new(naming.file_label());
+        if let Some(rule) = rule {
+            let (input, naming) = open(path, naming.clone())?;
+            reading = highwater_formats::read_of_rule(input, &naming, &rule).map_err(refusal)?;
+        }
+        add(path, reading)?;
     }
     Ok((csv.finish(), report))
+}
+
+fn refusal(error: ReadError) -> Failure {
+    Failure::BadInput(format!("{error}. Nothing was imported"))
+}
+
+/// Which part of a benchmark's path is its rule shows only beside the other benchmarks, or in its Snakefile.
+fn rules_of(benchmarks: &[(Naming, Reading)]) -> Vec<Option<String>> {
+    let mut snakefiles = Snakefiles::default();
+    let known: Vec<_> =
+        benchmarks.iter().map(|(it, _)| snakefiles.rules_for(it.file_label().as_ref())).collect();
+    let files = benchmarks.iter().zip(&known).map(|((naming, reading), rules)| {
+        let peak = reading.rows.iter().filter_map(|row| row.observation.peak_bytes).max();
+        Benchmark { path: naming.file_label(), peak: peak.unwrap_or_default(), rules }
+    });
+    highwater_formats::rules_of(&files.collect::<Vec<_>>())
+        .into_iter()
+        .map(|rule| rule.map(String::from))
+        .collect()
 }
 
 /// A file, or standard input for `-`, and the naming with its path filled in.

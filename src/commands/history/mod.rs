@@ -5,6 +5,7 @@ mod export;
 mod forget;
 mod import;
 mod show;
+mod snakefile;
 
 use std::process::ExitCode;
 

@@ -51,17 +51,18 @@ impl Header {
     }
 }
 
-/// A row with as many cells as its header.
 pub struct Line<'a> {
     number: u64,
     header: &'a Header,
     cells: &'a [String],
     locale: Locale,
+    /// Says that it has not as many cells as its header. Only sacct's reader is given such a row.
+    pub misfit: Option<Fault>,
 }
 
 impl<'a> Line<'a> {
     pub(super) fn new(number: u64, header: &'a Header, cells: &'a [String], locale: Locale) -> Self {
-        Self { number, header, cells, locale }
+        Self { number, header, cells, locale, misfit: None }
     }
 
     pub fn number(&self) -> u64 {

@@ -15,14 +15,14 @@ pub struct FreeText {
 }
 
 impl FreeText {
-    pub fn of(format: Format, header: &Header, separator: u8) -> Self {
-        let (lines, one_line): (&[&str], &[&str]) = match format {
-            Format::Nextflow => (&["script", "env"], &[]),
-            Format::Sacct if separator == b'|' => (&["SubmitLine"], &["Constraints", "Comment", "JobName"]),
+    pub fn of(format: Format, header: &Header) -> Self {
+        let lines: &[&str] = match format {
+            Format::Nextflow => &["script", "env"],
+            Format::Sacct if !header.is_aligned() => &["SubmitLine"],
             _ => return Self::default(),
         };
         let scripts = || lines.iter().filter_map(|heading| header.find(&[heading]));
-        let (widest, script) = (header.find(lines).or(header.find(one_line)), scripts().min());
+        let (widest, script) = (header.find(lines), scripts().min());
         Self {
             widest,
             script,
@@ -52,15 +52,18 @@ pub fn fit(cells: &mut Vec<String>, width: usize, free_text: &FreeText, separato
     if cells.len() <= width {
         return;
     }
-    let separator = char::from(separator).to_string();
     if let Some(column) = free_text.widest {
-        let end = column + cells.len() - width;
-        let whole = cells[column..=end].join(&separator);
-        cells.splice(column..=end, [whole]);
-        return;
+        return join_into(cells, column, width, separator);
     }
-    join_brackets(cells, &separator);
+    join_brackets(cells, &char::from(separator).to_string());
     while cells.len() > width && cells.pop_if(|cell| cell.trim().is_empty()).is_some() {}
+}
+
+/// Has one column take in the cells that a row has too many.
+pub fn join_into(cells: &mut Vec<String>, column: usize, width: usize, separator: u8) {
+    let end = column + cells.len() - width;
+    let whole = cells[column..=end].join(&char::from(separator).to_string());
+    cells.splice(column..=end, [whole]);
 }
 
 /// Makes one cell again of `align (a, b)` and of `[id:a, paired:true]`.

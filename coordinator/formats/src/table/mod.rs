@@ -2,11 +2,14 @@
 
 mod line;
 mod mend;
+mod padded;
+mod unquoted;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use highwater_common::api::Skip;
 
 use self::mend::FreeText;
+use self::padded::Ruler;
 use crate::cell::Locale;
 use crate::collector::Collector;
 use crate::error::{Fault, excerpt};
@@ -15,6 +18,7 @@ use crate::recognise::{Format, format_of};
 use crate::text::Text;
 
 pub use line::{Cell, Header, Line, heading_key};
+pub use padded::CUT;
 
 /// How a table is written, and where it starts.
 pub struct Dialect {
@@ -44,6 +48,9 @@ pub struct Table<'a> {
     record: ByteRecord,
     format: Format,
     dialect: Dialect,
+    /// The number of headings, once they have been read.
+    width: usize,
+    ruler: Option<Ruler>,
 }
 
 /// A record, before it is known to be a row.
@@ -57,12 +64,11 @@ pub type IsCutShort = bool;
 
 impl<'a> Table<'a> {
     pub fn new(text: Text<'a>, format: Format, dialect: Dialect) -> Self {
-        Self {
-            reader: reader(dialect.separator).from_reader(text),
-            record: ByteRecord::new(),
-            format,
-            dialect,
-        }
+        let is_sacct = format == Format::Sacct;
+        // A padded line is taken whole, as if its end were the only separator.
+        let separator = if is_sacct && dialect.separator == b' ' { 0 } else { dialect.separator };
+        let reader = reader(separator).quoting(!is_sacct).from_reader(text);
+        Self { reader, record: ByteRecord::new(), format, dialect, width: 0, ruler: None }
     }
 
     /// Calls `on_header` for the header and for each repeat of it, and `on_row` for each row with its result.
@@ -78,7 +84,8 @@ impl<'a> Table<'a> {
             else {
                 let header = Header::new(cells, self.dialect.separator);
                 let columns = on_header(&header, rows).map_err(|fault| fault.or_at(line))?;
-                let free_text = FreeText::of(self.format, &header, self.dialect.separator);
+                let free_text = FreeText::of(self.format, &header);
+                self.width = header.width();
                 current = Some((header, free_text, columns));
                 continue;
             };
@@ -91,16 +98,23 @@ impl<'a> Table<'a> {
                 }
                 self.continue_row(&mut cells, header, free_text)?;
             }
-            mend::fit(&mut cells, header.width(), free_text, self.dialect.separator);
+            match self.format {
+                Format::Sacct => unquoted::fit(&mut cells, header, self.dialect.separator),
+                _ => mend::fit(&mut cells, header.width(), free_text, self.dialect.separator),
+            }
             let is_last = self.reader.get_ref().has_ended();
             let has_open_quote = is_last && cells.last().is_some_and(|cell| cell.contains('\n'));
             if cells.len() < header.width() && is_last && (!has_open_quote || free_text.spans_lines(&cells)) {
                 return rows.skip(Skip::CutShort).map(|()| true);
             }
+            let mut row = Line::new(line, header, &cells, self.dialect.locale);
             if cells.len() != header.width() {
-                return Err(Fault::at(line, misfit(&cells, header.width(), has_open_quote)));
+                let fault = Fault::at(line, misfit(&cells, header.width(), has_open_quote));
+                if self.format != Format::Sacct {
+                    return Err(fault);
+                }
+                row.misfit = Some(fault);
             }
-            let row = Line::new(line, header, &cells, self.dialect.locale);
             on_row(columns, &row, rows).map_err(|fault| fault.or_at(line))?;
         }
         Ok(false)
@@ -142,8 +156,38 @@ impl<'a> Table<'a> {
         let inner_ends = self.record.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
         let ends = inner_ends + u64::from(!self.reader.get_ref().has_ended());
         let line = (self.reader.position().line() + lines_above).saturating_sub(ends);
-        let cells = self.record.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
+        let mut cells: Vec<_> = self.record.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
+        if self.format == Format::Sacct && self.dialect.separator == b' ' {
+            cells = self.padded_cells().map_err(|fault| fault.or_at(line))?;
+        } else if self.format == Format::Sacct && cells.iter().any(|cell| cell.contains('"')) {
+            let unquoted = unquoted::without_quotes(&cells, self.dialect.separator);
+            // Too few cells show that the quotes were text.
+            if unquoted.len() >= self.width.min(cells.len()) || self.is_header(&unquoted) {
+                cells = unquoted;
+            }
+        }
         Ok(Some(Record { line, cells }))
+    }
+
+    /// The line of dashes has no cells, and a line that does not fit the columns has one.
+    fn padded_cells(&mut self) -> Result<Vec<String>, Fault> {
+        let bytes = self.record.as_slice();
+        let text = String::from_utf8_lossy(bytes);
+        let words: Vec<String> = text.split_whitespace().map(String::from).collect();
+        if words.is_empty() || self.width == 0 || self.is_header(&words) {
+            return Ok(words);
+        }
+        if let Some(ruler) = Ruler::of(bytes) {
+            self.ruler = Some(ruler);
+            return Ok(Vec::new());
+        }
+        let ruler = self.ruler.as_ref().ok_or_else(|| {
+            Fault::new(
+                "the header has no line of dashes to show its columns. Keep that line, or run `sacct -P`",
+            )
+        })?;
+        let is_cut_short = self.reader.get_ref().has_ended() && ruler.is_short(bytes);
+        Ok(ruler.cut(bytes).filter(|_| !is_cut_short).unwrap_or_else(|| vec![text.trim().into()]))
     }
 }
 

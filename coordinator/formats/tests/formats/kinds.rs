@@ -1,6 +1,7 @@
 //! Which kind a row goes to.
 
-use highwater_formats::ReadError;
+use highwater_common::units::Bytes;
+use highwater_formats::{Benchmark, ReadError, rules_in_snakefile, rules_of};
 
 use crate::*;
 
@@ -23,6 +24,54 @@ fn a_plain_benchmark_takes_its_rule_from_the_path() {
         assert_eq!(first_kind(snakemake::PLAIN, Naming::of_file(path)), Ok(("align".into(), true)), "{path}");
     }
     assert!(first_kind(snakemake::PLAIN, Naming::default()).unwrap_err().cause.contains("--kind"));
+}
+
+/// The rules of files under `/work`, each given as `PATH:MIB`, with `?` for one that stays open.
+fn rules(files: &str, snakefile: &str) -> String {
+    let rules = rules_in_snakefile(snakefile).map(String::from).collect();
+    let files: Vec<_> = files.split(' ').map(|file| format!("/work/{file}")).collect();
+    let benchmarks = files.iter().map(|file| file.split_once(':').unwrap());
+    let benchmarks = benchmarks.map(|(path, peak)| Benchmark {
+        path,
+        peak: Bytes::mib(peak.parse().unwrap()),
+        rules: &rules,
+    });
+    rules_of(&benchmarks.collect::<Vec<_>>())
+        .iter()
+        .map(|rule| rule.unwrap_or("?"))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn the_rule_is_the_folder_or_the_file_whichever_is_not_the_sample() {
+    for (files, expected) in [
+        ("benchmarks/SRR12/align.tsv:9", "align"),
+        ("benchmarks/wt1/bowtie2.tsv:9 benchmarks/wt2/bowtie2.tsv:900", "bowtie2 bowtie2"),
+        ("benchmarks/bowtie2/wt1.tsv:9 benchmarks/bowtie2/wt2.tsv:900", "bowtie2 bowtie2"),
+        ("benchmarks/s1/chr1/call.benchmark.txt:9 benchmarks/s2/chr1/call.benchmark.txt:9", "call call"),
+        ("times/align/s1.tsv:9 times/sort/s1.tsv:9", "align sort"),
+        (
+            "benchmarks/ear/big.tsv:900 benchmarks/ear/wee.tsv:9 benchmarks/eye/big.tsv:700 benchmarks/eye/wee.tsv:8",
+            "big wee big wee",
+        ),
+        (
+            "benchmarks/big/ear.tsv:900 benchmarks/wee/ear.tsv:9 benchmarks/big/eye.tsv:700 benchmarks/wee/eye.tsv:8",
+            "big wee big wee",
+        ),
+        ("benchmarks/ear/bwa_mem.tsv:9 benchmarks/eye/bwa_mem.tsv:9", "bwa_mem bwa_mem"),
+        ("benchmarks/step1/ear.tsv:9 benchmarks/step2/ear.tsv:9 benchmarks/align.tsv:9", "? ? ?"),
+    ] {
+        assert_eq!(rules(files, ""), expected, "{files}");
+    }
+}
+
+#[test]
+fn a_snakefile_settles_the_rule() {
+    let snakefile =
+        "rule all:\n  input: 'x'\nrule map:\ncheckpoint map_again: # rule ear:\nuse rule map as qc with:\n";
+    let files = "benchmarks/ear/map.tsv:9 benchmarks/qc/ear.tsv:9 benchmarks/ear_map_again.tsv:9 benchmarks/ball.tsv:9";
+    assert_eq!(rules(files, snakefile), "map qc map_again ?");
 }
 
 #[test]

@@ -35,11 +35,13 @@ fn a_mutated_file_never_panics_and_its_rows_survive_an_export() {
         snakemake::PLAIN,
         snakemake::LINES,
         sacct::JOBS,
+        sacct::PADDED,
+        sacct::JSON,
         spark::LOG,
         wfformat::CURRENT,
     ];
     let mut random = fastrand::Rng::with_seed(3);
-    for sample in samples.iter().cycle().take(2100) {
+    for sample in samples.iter().cycle().take(2700) {
         let mut file = sample.as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
             let start = random.usize(..=file.len());

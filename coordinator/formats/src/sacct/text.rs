@@ -1,4 +1,4 @@
-//! The output of Slurm's `sacct -P` or `-p`. A job has a row, and its memory is in the rows of its steps.
+//! sacct's table, with any separator or padded. A job has a row, and each of its steps has one below it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,13 +8,16 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, Time};
 
+use super::{Job, Step, Summary, add_jobs, state};
 use crate::cell::{self, Cause, Locale};
-use crate::collector::{Collector, Origin};
+use crate::collector::Collector;
 use crate::error::Fault;
-use crate::table::{Header, Line, Table, heading_key};
-use crate::{Fingerprint, limits};
+use crate::limits;
+use crate::table::{CUT, Cell, Header, Line, Table};
 
-const ADVICE: &str = "Run `sacct -P --format=JobID,JobName,State,MaxRSS,ReqMem,Elapsed,TotalCPU,End`";
+const ADVICE: &str =
+    "Run `sacct -P --format=JobID,JobName,State,MaxRSS,MaxVMSize,ReqMem,Elapsed,TotalCPU,End`";
+const TOO_NARROW: Cause = "is cut short by its column. Run sacct with -P";
 
 struct Columns {
     id: Option<usize>,
@@ -22,6 +25,9 @@ struct Columns {
     state: Option<usize>,
     exit: Option<usize>,
     peak: Option<usize>,
+    virtual_peak: Option<usize>,
+    read: Option<usize>,
+    written: Option<usize>,
     request: Option<usize>,
     cpus: Option<usize>,
     nodes: Option<usize>,
@@ -34,25 +40,14 @@ struct Columns {
     end: Option<usize>,
 }
 
-struct Job {
-    id: String,
-    peak: Option<Bytes>,
-    /// From the job's own row. It is an error until that is read.
-    summary: Result<Summary, Skip>,
-}
-
-struct Summary {
-    line: u64,
-    name: Option<String>,
-    observation: Observation,
-}
-
 #[derive(Default)]
 struct Jobs {
+    /// A job's summary is `StepsWithoutJob` until its own row is read.
     all: Vec<Job>,
     /// The latest with each id. A requeued job has a row for each time that it ran.
     by_id: HashMap<String, usize>,
     last_read: usize,
+    first_fault: Option<Fault>,
 }
 
 pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
@@ -61,40 +56,19 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
         // The step that was cut off may have been the job's largest.
         jobs.all.get_mut(jobs.last_read).into_iter().for_each(|job| job.summary = Err(Skip::CutShort));
     }
-    if !jobs.all.is_empty() && jobs.all.iter().all(Job::lacks_own_row) {
+    let is_unreadable = |job: &Job| matches!(job.summary, Err(Skip::Unreadable | Skip::StepsWithoutJob));
+    if let Some(fault) = jobs.first_fault.filter(|_| jobs.all.iter().all(is_unreadable)) {
+        return Err(fault);
+    }
+    if !jobs.all.is_empty() && jobs.all.iter().all(lacks_own_row) {
         return Err(Fault::new(format!(
             "every JobID is a step's, such as 12.0, and none is a job's. {ADVICE}"
         )));
     }
-    if !jobs.all.is_empty() && jobs.all.iter().all(|job| job.peak.is_none()) {
-        rows.notice("steps", || "no row has a MaxRSS. Only steps have one, so run sacct without -X".into());
-    }
-    for Job { id, peak, summary } in jobs.all {
-        match summary {
-            Ok(Summary { line, name, observation }) => {
-                // Ids wrap around, and each cluster has its own.
-                let seconds = observation.duration.unwrap_or_default().as_secs();
-                let fingerprint = Fingerprint::of(format!("{id} {seconds}"));
-                rows.add(
-                    name.as_deref(),
-                    Origin::Run,
-                    fingerprint,
-                    Observation { peak_bytes: peak, ..observation },
-                )
-                .map_err(|fault| fault.or_at(line))?;
-            }
-            Err(reason) => rows.skip(reason)?,
-        }
-    }
-    Ok(())
+    add_jobs(jobs.all, rows)
 }
 
 fn columns(header: &Header, rows: &mut Collector) -> Result<Columns, Fault> {
-    if header.is_aligned() {
-        return Err(Fault::new(format!(
-            "this is sacct's padded layout, which cuts long values short. {ADVICE}"
-        )));
-    }
     if header.find(&["State", "ExitCode"]).is_none() {
         rows.notice("state", || {
             "there is no State or ExitCode, so every job is taken to have succeeded".into()
@@ -104,6 +78,9 @@ fn columns(header: &Header, rows: &mut Collector) -> Result<Columns, Fault> {
     Ok(Columns {
         id: header.require(&["JobID", "JobIDRaw"], ADVICE)?,
         peak: header.require(&["MaxRSS"], ADVICE)?,
+        virtual_peak: find("MaxVMSize"),
+        read: header.find(&["MaxDiskRead", "AveDiskRead"]),
+        written: header.find(&["MaxDiskWrite", "AveDiskWrite"]),
         name: find("JobName"),
         state: find("State"),
         exit: find("ExitCode"),
@@ -120,74 +97,113 @@ fn columns(header: &Header, rows: &mut Collector) -> Result<Columns, Fault> {
     })
 }
 
-impl Job {
-    fn lacks_own_row(&self) -> bool {
-        matches!(self.summary, Err(Skip::StepsWithoutJob))
+fn lacks_own_row(job: &Job) -> bool {
+    matches!(job.summary, Err(Skip::StepsWithoutJob))
+}
+
+/// The job and the step in an id such as `12`, `12.batch`, `12_3.0`, `12+1.0` or `12_[3,7-9%2]`. A spreadsheet may have
+/// made a comma of the point.
+fn job_and_step(written: Cell<'_>) -> Result<(&str, &str), Fault> {
+    let text = written.text;
+    let (job, step) = text.split_once(['.', ',']).filter(|_| !text.contains('[')).unwrap_or((text, ""));
+    let is_grouped = step.starts_with(|c: char| c.is_ascii_digit()) && step.contains(['.', ',', 'E', 'e']);
+    if !job.starts_with(|c: char| c.is_ascii_digit()) || is_grouped {
+        return Err(
+            written.fault("is not the id of a job or a step. A spreadsheet must keep this column as text")
+        );
     }
+    Ok((job, step))
 }
 
 impl Jobs {
     fn on_row(&mut self, columns: &Columns, line: &Line, rows: &mut Collector) -> Result<(), Fault> {
         let written = line.cell(columns.id);
-        let (id, step) = written.text.split_once(['.', ',']).unwrap_or((written.text, ""));
-        let is_grouped =
-            step.starts_with(|c: char| c.is_ascii_digit()) && step.contains(['.', ',', 'E', 'e']);
-        if !id.starts_with(|c: char| c.is_ascii_digit()) || is_grouped {
-            return Err(written
-                .fault("is not the id of a job or a step. A spreadsheet must keep this column as text"));
-        }
-        let peak = line.cell(columns.peak).parse(max_rss)?.flatten();
-        let known = self.by_id.get(id).copied();
-        let has_own_row = known.is_some_and(|known| !self.all[known].lacks_own_row());
-        // A spreadsheet turns the step 12.0 into 12, but only a step has a MaxRSS.
-        let is_step = !step.is_empty() || (has_own_row && peak.is_some());
+        let (id, step) = match job_and_step(written) {
+            Ok(parts) => parts,
+            Err(fault) => {
+                self.note(line.misfit.clone().unwrap_or(fault), rows);
+                return rows.skip(Skip::Unreadable);
+            }
+        };
+        // A padded line that does not fit its columns comes as one cell.
+        let id = id.split(' ').next().filter(|_| line.misfit.is_some()).unwrap_or(id);
+        let name = line.cell(columns.name).text;
+        let has_peak = line.misfit.is_none() && line.cell(columns.peak).present().is_some();
+        // A spreadsheet turns the step 12.0 into 12, and padding may cut it to 1…, but only a step has a MaxRSS.
+        let may_be_step = has_peak || (id.ends_with(CUT) && ["batch", "extern"].contains(&name));
+        let is_last_read = |start| self.all.get(self.last_read).is_some_and(|job| job.id.starts_with(start));
+        let known = match id.strip_suffix(CUT) {
+            Some(start) => (may_be_step && is_last_read(start)).then_some(self.last_read),
+            None => self.by_id.get(id).copied(),
+        };
+        let has_own_row = known.is_some_and(|known| !lacks_own_row(&self.all[known]));
+        let is_step = !step.is_empty() || (has_own_row && may_be_step);
         self.last_read = known.filter(|_| is_step || !has_own_row).unwrap_or_else(|| {
             self.by_id.insert(id.into(), self.all.len());
-            self.all.push(Job { id: id.into(), peak: None, summary: Err(Skip::StepsWithoutJob) });
+            self.all.push(Job { id: id.into(), largest: None, summary: Err(Skip::StepsWithoutJob) });
             self.all.len() - 1
         });
+        let is_extern =
+            step.to_lowercase().starts_with("ex") || (written.text.ends_with(CUT) && name == "extern");
+
         let job = &mut self.all[self.last_read];
-        if !step.eq_ignore_ascii_case("extern") {
-            job.peak = job.peak.max(peak);
-        }
-        if !is_step {
-            job.summary = match verdict(columns, line)? {
-                Some(reason) => Err(reason),
-                None => Ok(summary(columns, line, rows)?),
-            };
+        let mut read = || {
+            line.misfit.clone().map_or(Ok(()), Err)?;
+            if !is_extern {
+                job.add_step(figures_of_step(columns, line)?);
+            }
+            if !is_step {
+                job.summary = match verdict(columns, line)? {
+                    Some(reason) => Err(reason),
+                    None => Ok(summary(columns, line, rows)?),
+                };
+            }
+            Ok(())
+        };
+        if let Err(fault) = read() {
+            // A step that cannot be read may have been the job's largest.
+            if job.summary.is_ok() || lacks_own_row(job) {
+                job.summary = Err(Skip::Unreadable);
+            }
+            self.note(fault, rows);
         }
         limits::check_rows(self.all.len())
     }
-}
 
-/// For a figure that it lacks, Slurm may print one near 2^64, or one with a question mark for its unit.
-fn max_rss(text: &str, locale: Locale) -> Result<Option<Bytes>, Cause> {
-    match cell::size(text, Bytes(1), locale) {
-        Err(cause) if cause == cell::TOO_LARGE || text.ends_with('?') => Ok(None),
-        size => size.map(Some),
+    fn note(&mut self, fault: Fault, rows: &mut Collector) {
+        self.first_fault.get_or_insert_with(|| fault.clone());
+        rows.note_unreadable(fault);
     }
 }
 
-fn state(text: &str) -> Result<Option<Skip>, Cause> {
-    const ENDED: &str = "bootfail cancelled deadline failed nodefail outofmemory preempted requeued revoked \
-        specialexit timeout bf ca dl f nf oom pr rq rv se to";
-    const LIVE: &str = "completing configuring pending requeuefed requeuehold resizing resvdelhold running \
-        signaling stageout stopped suspended cf cg pd r rs s";
-    // A cancelled job's state goes on with who did it.
-    let word = heading_key(text.split(" by ").next().unwrap_or(text));
-    let is_in = |words: &str| words.split_whitespace().any(|known| known == word);
-    match word.as_str() {
-        "completed" | "cd" => Ok(None),
-        _ if is_in(ENDED) || word.starts_with("cancelled") => Ok(Some(Skip::Unsuccessful)),
-        _ if is_in(LIVE) => Ok(Some(Skip::Unfinished)),
-        _ => Err("is not a state that Slurm writes, such as COMPLETED or FAILED"),
+fn figures_of_step(columns: &Columns, line: &Line) -> Result<Option<Step>, Fault> {
+    let size = |column| line.cell(column).parse(size_or_lacking).map(Option::flatten);
+    let if_readable = |column| size(column).ok().flatten();
+    Ok(size(columns.peak)?.map(|peak| Step {
+        peak,
+        virtual_peak: if_readable(columns.virtual_peak),
+        traffic: if_readable(columns.read)
+            .zip(if_readable(columns.written))
+            .map(|(read, written)| read + written),
+    }))
+}
+
+/// For a figure that it lacks, Slurm may print one near 2^64, or one with a question mark for its unit.
+fn size_or_lacking(text: &str, locale: Locale) -> Result<Option<Bytes>, Cause> {
+    match cell::size(text, Bytes(1), locale) {
+        Err(_) if text.ends_with(CUT) => Err(TOO_NARROW),
+        Err(cause) if cause == cell::TOO_LARGE || text.ends_with('?') => Ok(None),
+        size => size.map(Some),
     }
 }
 
 /// Why the job is left out, if it is.
 fn verdict(columns: &Columns, line: &Line) -> Result<Option<Skip>, Fault> {
     if columns.state.is_some() {
-        return Ok(line.cell(columns.state).parse(|text, _| state(text))?.unwrap_or(Some(Skip::Unfinished)));
+        return Ok(line
+            .cell(columns.state)
+            .parse(|text, _| state::verdict(text))?
+            .unwrap_or(Some(Skip::Unfinished)));
     }
     if columns.end.is_some() && line.cell(columns.end).present().is_none() {
         return Ok(Some(Skip::Unfinished));
@@ -196,13 +212,19 @@ fn verdict(columns: &Columns, line: &Line) -> Result<Option<Skip>, Fault> {
 }
 
 fn summary(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<Summary, Fault> {
+    let name = line.cell(columns.name);
+    if name.text.ends_with(CUT) && rows.naming().kind.is_none() {
+        return Err(name.fault(TOO_NARROW));
+    }
     let mut time =
         |column| -> Option<Time> { rows.or_unknown("time of ending", line.cell(column).parse(cell::date)) };
     let (end, start) = (time(columns.end), time(columns.start));
     let duration = match line.cell(columns.seconds).parse(cell::whole_seconds)? {
         Some(seconds) => Some(seconds),
         None => {
-            line.cell(columns.elapsed).parse(cell::clock)?.or(end.zip(start).map(|(end, start)| end - start))
+            let elapsed = Some(line.cell(columns.elapsed)).filter(|it| !it.text.ends_with(CUT));
+            let elapsed = elapsed.map_or(Ok(None), |it| it.parse(cell::clock))?;
+            elapsed.or(end.zip(start).map(|(end, start)| end - start))
         }
     };
     let observation = Observation {
@@ -212,7 +234,7 @@ fn summary(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<Summa
         ended_at: end.or(start.zip(duration).map(|(start, duration)| start + duration)),
         ..Observation::of(Outcome::Succeeded)
     };
-    Ok(Summary { line: line.number(), name: line.cell(columns.name).name().map(String::from), observation })
+    Ok(Summary { line: Some(line.number()), name: name.name().map(String::from), observation })
 }
 
 /// Not `CPUTime`, which is the time that the cpus were held.

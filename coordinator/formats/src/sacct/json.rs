@@ -1,0 +1,130 @@
+//! `sacct --json`, whose details differ from one version of Slurm to the next.
+
+use std::io::BufReader;
+use std::time::Duration;
+
+use highwater_common::api::Skip;
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Observation;
+use highwater_common::units::Bytes;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Job, Step, Summary, add_jobs, state};
+use crate::collector::Collector;
+use crate::error::{Fault, excerpt};
+use crate::text::Text;
+use crate::{cell, json, limits};
+
+/// Slurm writes figures from here on for those that it lacks.
+const LACKING: u64 = 1 << 60;
+
+pub fn is_json(head: &str) -> bool {
+    let has = |key: &str| head.contains(&format!("\"{key}\""));
+    has("jobs") && !has("schemaVersion") && (has("job_id") || (has("meta") && has("plugin")))
+}
+
+#[derive(Deserialize)]
+struct Document {
+    jobs: Vec<Entry>,
+}
+
+/// Each job is reduced as it is read, since its JSON takes many kilobytes.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct Entry(Result<Job, String>);
+
+impl From<Value> for Entry {
+    fn from(value: Value) -> Self {
+        Self(job(&value))
+    }
+}
+
+pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
+    text.start_part("document", limits::MAX_JSON_DOCUMENT_BYTES);
+    let mut jobs = Vec::new();
+    for document in serde_json::Deserializer::from_reader(BufReader::new(text)).into_iter::<Document>() {
+        let document = document.map_err(|error| Fault::at(error.line() as u64, json::cause(&error)))?;
+        for Entry(job) in document.jobs {
+            match job {
+                Ok(job) => jobs.push(job),
+                Err(cause) => {
+                    rows.note_unreadable(Fault::new(cause));
+                    rows.skip(Skip::Unreadable)?;
+                }
+            }
+        }
+        limits::check_rows(jobs.len())?;
+    }
+    add_jobs(jobs, rows)
+}
+
+/// From 23.02 on, a number that may be absent is an object with `set` and `number`.
+fn number(value: &Value) -> Option<u64> {
+    let wrapped = || value["number"].as_u64().filter(|_| value["set"] != false && value["infinite"] != true);
+    value.as_u64().or_else(wrapped).filter(|number| *number < LACKING)
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// The count of one type in a list of trackable resources.
+fn count(resources: &Value, wanted: &str) -> Option<u64> {
+    number(&list(resources).iter().find(|resource| resource["type"] == wanted)?["count"])
+}
+
+/// As the table spells it, so that a job is the same job in both forms.
+fn id(job: &Value) -> Option<String> {
+    let member = |group: &Value, position: &str, mark: char| {
+        let whole = number(&group["job_id"]).filter(|id| *id > 0)?;
+        Some(format!("{whole}{mark}{}", number(&group[position])?))
+    };
+    let of_group = member(&job["array"], "task_id", '_').or_else(|| member(&job["het"], "job_offset", '+'));
+    of_group.or_else(|| Some(number(&job["job_id"])?.to_string()))
+}
+
+fn job(value: &Value) -> Result<Job, String> {
+    let id = id(value).ok_or("a job has no `job_id`")?;
+    // From 23.11 on it is a list: the state, and any flags beside it.
+    let states = list(&value["state"]["current"]).iter().map(|state| state.as_str().unwrap_or_default());
+    let verdict =
+        |text| state::verdict(text).map_err(|cause| format!("{} of job {id} {cause}", excerpt(text)));
+    let verdicts: Vec<_> = states.map(verdict).collect::<Result<_, _>>()?;
+    let skip =
+        if verdicts.is_empty() { Some(Skip::Unfinished) } else { verdicts.into_iter().flatten().next() };
+    let mut job = Job { id, largest: None, summary: skip.map_or_else(|| Ok(summary(value)), Err) };
+    for step in list(&value["steps"]).iter().filter(|step| step["step"]["name"] != "extern") {
+        // In a step, "requested" is what it took in and "consumed" what it put out.
+        let (taken, put_out) = (&step["tres"]["requested"]["max"], &step["tres"]["consumed"]["max"]);
+        job.add_step(count(taken, "mem").map(|peak| Step {
+            peak: Bytes(peak),
+            virtual_peak: count(taken, "vmem").map(Bytes),
+            traffic: count(taken, "fs").map(|read| Bytes(read + count(put_out, "fs").unwrap_or(0))),
+        }));
+    }
+    Ok(job)
+}
+
+fn summary(job: &Value) -> Summary {
+    let seconds = |value: &Value| number(value).and_then(|count| u32::try_from(count).ok()).map(u64::from);
+    let cpu_time = |of: &Value| {
+        let part = |unit: &str| seconds(&of["time"]["total"][unit]).unwrap_or(0);
+        Duration::from_secs(part("seconds")) + Duration::from_micros(part("microseconds"))
+    };
+    let of_steps = list(&job["steps"]).iter().map(cpu_time).sum();
+    let requested = &job["tres"]["requested"];
+    let nodes = count(requested, "node").unwrap_or(1).max(1);
+    let observation = Observation {
+        duration: seconds(&job["time"]["elapsed"]).map(Duration::from_secs),
+        cpu_time: Some(cpu_time(job).max(of_steps)).filter(|time| !time.is_zero()),
+        requested_bytes: count(requested, "mem")
+            .and_then(|all| cell::scaled(all as f64 / nodes as f64, Bytes::mib(1)).ok()),
+        ended_at: seconds(&job["time"]["end"])
+            .filter(|end| *end > 0)
+            .and_then(|end| cell::from_epoch(end as f64)),
+        ..Observation::of(Outcome::Succeeded)
+    };
+    let name = job["name"].as_str().map(str::trim).filter(|name| !name.is_empty());
+    Summary { line: None, name: name.map(String::from), observation }
+}
