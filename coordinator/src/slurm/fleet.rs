@@ -95,6 +95,7 @@ pub struct Fleet {
     limits: Limits,
     pub entries: Vec<Entry>,
     setback: Option<Setback>,
+    minimum: sizing::Minimum,
     submitted_at: Time,
     joined_at: Time,
     /// Work waits that nothing on its way will take.
@@ -110,7 +111,15 @@ impl Fleet {
                 entry.status.changed_at = now;
             }
         }
-        Self { limits, entries, setback: None, submitted_at: Time::EPOCH, joined_at: now, is_short: false }
+        Self {
+            limits,
+            entries,
+            setback: None,
+            minimum: sizing::Minimum::default(),
+            submitted_at: Time::EPOCH,
+            joined_at: now,
+            is_short: false,
+        }
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Entry> {
@@ -161,6 +170,7 @@ impl Fleet {
         let (Ending::Done(reason) | Ending::Failed(reason)) = ending;
         entry.status.reason = Some(reason.clone());
         if entry.has_failed {
+            self.minimum.learn(entry.status.size, &reason);
             let count = self.setback.as_ref().map_or(0, |setback| setback.count) + 1;
             self.setback = Some(Setback { count, at: now, size: entry.status.size, reason });
         }
@@ -270,6 +280,7 @@ impl Fleet {
         left.retain(counts);
         let smaller = self.setback.as_ref().map(|setback| sizing::half_of(setback.size, largest));
         let size = smaller.into_iter().chain([largest]).find_map(|bound| sizing::size_for(&left, bound));
+        let size = size.map(|size| self.minimum.raise(size, largest));
         self.is_short = size.is_some();
         let is_full = self.open().count() >= most_allocations;
         let must_make_way =

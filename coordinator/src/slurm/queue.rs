@@ -6,6 +6,8 @@ use highwater_common::units::duration::LONGEST;
 
 /// The reason is last, as it may hold anything.
 pub const FORMAT: &str = "%i|%j|%T|%N|%S|%r";
+/// How the reasons start for which a job is smaller than its QOS allows, such as `QOSMinCpuNotSatisfied`.
+pub const BELOW_MINIMUM: &str = "QOSMin";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
@@ -71,9 +73,8 @@ impl Job {
     /// A state that is not known counts as running, which ends in a release if no agent is there.
     pub fn progress(&self) -> Progress {
         match self.state.as_str() {
-            "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD" => {
-                Progress::Pending
-            }
+            "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
+            | "SPECIAL_EXIT" | "EXPEDITING" | "POWER_UP_NODE" => Progress::Pending,
             "COMPLETING" | "STAGE_OUT" => Progress::Ending,
             "BOOT_FAIL" | "CANCELLED" | "COMPLETED" | "DEADLINE" | "FAILED" | "NODE_FAIL"
             | "OUT_OF_MEMORY" | "PREEMPTED" | "TIMEOUT" => Progress::Ended,
@@ -111,12 +112,24 @@ impl Job {
         let advice = match reason {
             _ if reason == "PartitionTimeLimit" || reason.contains("MaxWall") => "Lower --slurm-max-time",
             "InvalidAccount" | "AccountNotAllowed" => "Change --slurm-account",
-            "InvalidQOS" | "QOSNotAllowed" | "DependencyNeverSatisfied" | "BadConstraints" => {
-                "Change --slurm-arg"
+            "InvalidQOS"
+            | "QOSNotAllowed"
+            | "DependencyNeverSatisfied"
+            | "BadConstraints"
+            | "DeadLine"
+            | "ReservationDeleted" => "Change --slurm-arg",
+            _ if reason.starts_with(BELOW_MINIMUM) => {
+                "It is below the minimum of its QOS. If the largest allocation is too, raise --slurm-max-memory, \
+                 --slurm-max-cpus or --slurm-max-gpus, or choose another QOS with --slurm-arg"
             }
-            _ if is_own_limit
-                || ["PartitionConfig", "PartitionNodeLimit", "MaxMemPerLimit"].contains(&reason) =>
-            {
+            "PartitionNodeLimit" => {
+                "Its partition takes no job of one host, or has no host in service. Change --slurm-partition"
+            }
+            // Slurm holds such a job until someone releases it.
+            _ if reason == "JobHoldMaxRequeue" || reason.replace('_', " ").ends_with("requeued held") => {
+                "Its host could not launch it"
+            }
+            _ if is_own_limit || ["PartitionConfig", "MaxMemPerLimit"].contains(&reason) => {
                 "Lower --slurm-max-memory, --slurm-max-cpus or --slurm-max-gpus, or change --slurm-partition"
             }
             _ => return None,
@@ -170,9 +183,17 @@ mod tests {
             jobs(&format!("1|highwater-a|PENDING||N/A|{reason}")).unwrap()[0].why_hopeless().is_some()
         };
         assert!(
-            ["PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit", "AssocMaxCpuPerJobLimit"]
-                .into_iter()
-                .all(is_hopeless)
+            [
+                "PartitionTimeLimit",
+                "QOSMaxWallDurationPerJobLimit",
+                "AssocMaxCpuPerJobLimit",
+                "QOSMinGRES",
+                "PartitionNodeLimit",
+                "ReservationDeleted",
+                "launch failed requeued held"
+            ]
+            .into_iter()
+            .all(is_hopeless)
         );
         assert!(
             !["Resources", "QOSMaxJobsPerUserLimit", "AssocGrpCpuLimit", "PartitionDown"]

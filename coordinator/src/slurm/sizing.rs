@@ -7,6 +7,8 @@ use highwater_common::units::{Bytes, Cpus};
 use highwater_scheduler::records::Amount;
 use highwater_scheduler::{Supply, Want};
 
+use super::queue::BELOW_MINIMUM;
+
 const GPU: &str = "gpu";
 /// Tasks that are shorter are counted as running one after another, for this long.
 pub const BRIEF: Duration = Duration::from_secs(60);
@@ -111,5 +113,39 @@ pub fn half_of(failed: Size, largest: Size) -> Size {
         cpus: failed.cpus.div_ceil(2),
         gpus: failed.gpus / 2,
         time_limit_s: largest.time_limit_s,
+    }
+}
+
+/// The least that Slurm has shown itself to take, where a QOS sets a minimum for each job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Minimum {
+    memory: Bytes,
+    cpus: u32,
+    gpus: u32,
+}
+
+impl Minimum {
+    /// Slurm says what a job had too little of, but not how much it wants. So that part is doubled.
+    pub fn learn(&mut self, failed: Size, reason: &str) {
+        let Some((_, part)) = reason.split_once(BELOW_MINIMUM) else { return };
+        let is_billing = part.starts_with("Billing");
+        if is_billing || part.starts_with("Cpu") {
+            self.cpus = failed.cpus.saturating_mul(2);
+        }
+        if is_billing || part.starts_with("Mem") {
+            self.memory = failed.memory_bytes.times(2.0);
+        }
+        if part.starts_with("GRES") {
+            self.gpus = failed.gpus.saturating_mul(2).max(1);
+        }
+    }
+
+    pub fn raise(self, size: Size, largest: Size) -> Size {
+        Size {
+            memory_bytes: size.memory_bytes.max(self.memory.min(largest.memory_bytes)),
+            cpus: size.cpus.max(self.cpus.min(largest.cpus)),
+            gpus: size.gpus.max(self.gpus.min(largest.gpus)),
+            ..size
+        }
     }
 }

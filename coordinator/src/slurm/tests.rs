@@ -209,6 +209,19 @@ fn a_task_whose_size_is_refused_does_not_hold_up_smaller_ones() {
 }
 
 #[test]
+fn a_job_below_the_minimum_of_its_qos_is_given_up_for_a_larger_one() {
+    let mut world = World::new(4, vec![want(1, 1)]);
+    for _ in 0..100 {
+        world.pass(1);
+        for (job, (_, size)) in world.jobs.iter_mut().zip(&world.submissions) {
+            job.reason = Some(if size.cpus < 3 { "QOSMinCpuNotSatisfied" } else { "Priority" }.into());
+        }
+    }
+    assert_eq!(world.submissions.iter().map(|(_, size)| size.cpus).collect::<Vec<_>>(), [1, 2, 4]);
+    assert_eq!(world.states(), [State::Failed, State::Failed, State::Pending]);
+}
+
+#[test]
 fn an_allocation_that_runs_a_task_ends_the_back_off() {
     let mut world = World { accepts: |_| false, ..World::new(4, vec![want(1, 1)]) };
     world.pass(100);
