@@ -41,8 +41,17 @@ in_each! {
     [a_task_is_measured_and_capped, cancel_gives_a_task_its_grace_and_then_ends_it]
 }
 
+mod roots {
+    use super::a_root_may_have_thousands_of_entries_beside_a_mount_point;
+    use crate::harness::Machine;
+
+    crate::trials! {
+        [Program("bwrap")] => [a_root_may_have_thousands_of_entries_beside_a_mount_point],
+    }
+}
+
 pub fn trials() -> Vec<libtest_mimic::Trial> {
-    bubblewrap::trials().into_iter().chain(apptainer::trials()).collect()
+    [bubblewrap::trials(), apptainer::trials(), roots::trials()].into_iter().flatten().collect()
 }
 
 const BUILD_ROOT: &str = r#"set -euo pipefail
@@ -105,6 +114,22 @@ fn a_task_sees_its_own_folders_and_binds_and_no_more_of_the_node(
     assert_state(&machine.run_task(script, &keys), "succeeded");
     assert_eq!(machine.read("work/seen"), format!("inside\nbound\n{}\n", machine.path("work").display()));
     assert_eq!(snapshot(), before);
+}
+
+fn a_root_may_have_thousands_of_entries_beside_a_mount_point(machine: &mut Machine) {
+    let container = Container::build(machine, "bwrap");
+    let script = r#"cat /var/tmp/many3100 /many3100 /etc/marker >seen; echo >"$TMPDIR/a"
+        if echo >/var/tmp/new || echo >/new; then exit 1; fi"#;
+    // The working directory is in /var/tmp, and a long TMPDIR is reached through a link.
+    machine
+        .shell(
+            "mkdir long; for n in $(seq 3100); do echo $n >root/var/tmp/many$n; echo $n >root/many$n; done",
+        )
+        .succeeded();
+    let long = machine.path("long");
+    assert_state(&machine.set("TMPDIR", long).run_task(script, &container.keys()), "succeeded");
+    assert_eq!(machine.read("work/seen"), "3100\n3100\ninside\n");
+    assert_eq!(machine.shell("ls -A long").stdout, "");
 }
 
 fn arguments_and_variables_arrive_as_written(machine: &mut Machine, container: &Container) {

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use super::container::View;
 use super::{Failure, cannot};
+use crate::gpus::Maker;
 use crate::proc;
 
 /// What Apptainer adds to the end of the image's own `PATH`.
@@ -27,7 +28,8 @@ pub fn command(mut apptainer: Command, image: &str, workdir: &Path, view: &View)
     if let Some(home) = env::var("HOME").ok().filter(|home| home.starts_with('/') && !home.contains(':')) {
         apptainer.args(["--home", &home]);
     }
-    apptainer.args(view.has_gpus.then_some("--nv")).args(is_limited_root().then_some("--userns")).arg(image);
+    let driver = view.gpus.map(|maker| if maker == Maker::Amd { "--rocm" } else { "--nv" });
+    apptainer.args(driver).args(is_limited_root().then_some("--userns")).arg(image);
     if env::var_os(PATH_TAIL).is_none() {
         apptainer.envs(env::var_os("PATH").map(|path| (PATH_TAIL, path)));
     }
@@ -61,26 +63,27 @@ fn is_limited_root() -> bool {
 mod tests {
     use super::*;
 
-    fn arguments(image: &str, has_gpus: bool) -> Result<Vec<String>, Failure> {
-        let view = View { shared: Vec::new(), start: "/w".into(), has_gpus };
+    fn arguments(image: &str, gpus: Option<Maker>) -> Result<Vec<String>, Failure> {
+        let view = View { shared: Vec::new(), start: "/w".into(), gpus };
         let command = command(Command::new("apptainer"), image, Path::new("/w"), &view)?;
         Ok(command.get_args().map(|word| word.display().to_string()).collect())
     }
 
     #[test]
     fn a_uri_is_left_to_apptainer_but_a_missing_file_is_refused() {
-        assert_eq!(
-            arguments("oci-archive:tools.tar", false).unwrap().pop().unwrap(),
-            "oci-archive:tools.tar"
-        );
+        assert_eq!(arguments("oci-archive:tools.tar", None).unwrap().pop().unwrap(), "oci-archive:tools.tar");
         for image in ["tools.sif", "images/tools:1.sif", "--nv:"] {
-            assert!(arguments(image, false).unwrap_err().message.contains(&format!("image /w/{image}")));
+            assert!(arguments(image, None).unwrap_err().message.contains(&format!("image /w/{image}")));
         }
     }
 
     #[test]
     fn the_gpu_driver_is_asked_for_only_with_a_gpu() {
-        let asks = |has_gpus| arguments("oci:tools", has_gpus).unwrap().contains(&"--nv".to_owned());
-        assert_eq!((asks(true), asks(false)), (true, false));
+        let asks = |gpus| {
+            let all = arguments("oci:tools", gpus).unwrap();
+            ["--nv", "--rocm"].map(|option| all.contains(&option.to_owned()))
+        };
+        let asked = [Some(Maker::Nvidia), Some(Maker::Amd), None].map(asks);
+        assert_eq!(asked, [[true, false], [false, true], [false, false]]);
     }
 }

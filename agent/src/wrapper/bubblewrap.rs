@@ -2,20 +2,29 @@
 //!
 //! The folder is never written to, so it cannot be given mount points. The root is bubblewrap's own empty one,
 //! and the folder's entries are mounted in that, one by one along the way to each mount point that is lacking.
+//! bubblewrap takes only so many arguments, so a folder with very many entries is shown as a folder of links to them.
 
 use std::env;
 use std::fs;
 use std::io;
+use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use super::container::View;
 use super::{Failure, cannot};
+use crate::gpus::Maker;
 
 /// The node's own take the place of the root's, so that names resolve.
 const NETWORK_FILES: [&str; 2] = ["etc/hosts", "etc/resolv.conf"];
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
+/// bubblewrap's own limit. A mount takes three.
+const MOST_ARGUMENTS: usize = 9000;
+/// The most entries of one folder that are mounted one by one.
+const MOST_ENTRIES: usize = 200;
+/// Where the whole root is mounted again, for links to lead to.
+const WHOLE_ROOT: &str = "/.highwater-root";
 
 /// Something of the node's, and its place in the root, as a relative path without links.
 struct Mount {
@@ -27,10 +36,23 @@ struct Mount {
 /// All but the task's own arguments.
 pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, Failure> {
     let mounts = mounts(root, view);
-    let laid_out = lay_out(&mut bwrap, root, Path::new(""), &mounts);
-    laid_out.map_err(cannot("read the container's root folder", root.display()))?;
+    let mut linked = Vec::new();
+    let laid_out = lay_out(&mut bwrap, root, Path::new(""), &mounts, &mut linked);
+    laid_out.map_err(cannot("lay out the container's root folder", root.display()))?;
+    if !linked.is_empty() {
+        bwrap.arg("--ro-bind").arg(root).arg(WHOLE_ROOT);
+    }
     for Mount { option, source, place } in mounts {
         bwrap.arg(option).args(source).arg(Path::new("/").join(place));
+    }
+    for folder in linked {
+        bwrap.arg("--remount-ro").arg(folder);
+    }
+    if bwrap.get_args().len() > MOST_ARGUMENTS {
+        return Err(Failure::new(format!(
+            "{} binds are more than bubblewrap can mount. Put the folder that holds them in `binds`",
+            view.shared.len()
+        )));
     }
     bwrap.args(["--remount-ro", "/", "--chdir"]).arg(&view.start);
     bwrap.args(["--setenv", "PATH"]).arg(env::join_paths(search_path()).unwrap_or_default());
@@ -60,9 +82,13 @@ fn mounts(root: &Path, view: &View) -> Vec<Mount> {
         vec![fresh("--dev", "dev"), fresh("--proc", "proc"), same("--ro-bind-try", Path::new("/sys"))];
     let network_files = NETWORK_FILES.iter().filter(|file| root.join(file).symlink_metadata().is_ok());
     mounts.extend(network_files.map(|file| same("--ro-bind-try", &Path::new("/").join(file))));
-    if view.has_gpus {
+    if let Some(maker) = view.gpus {
+        let is_of_maker = |name: &[u8]| match maker {
+            Maker::Nvidia => name.starts_with(b"nvidia"),
+            Maker::Amd => name == b"kfd" || name == b"dri",
+        };
         let devices = fs::read_dir("/dev").into_iter().flatten().flatten();
-        let gpus = devices.filter(|device| device.file_name().as_encoded_bytes().starts_with(b"nvidia"));
+        let gpus = devices.filter(|device| is_of_maker(device.file_name().as_encoded_bytes()));
         mounts.extend(gpus.map(|device| same("--dev-bind", &device.path())));
     }
     mounts.extend(view.shared.iter().map(|path| match path.strip_prefix("/dev") {
@@ -94,20 +120,35 @@ fn resolve(root: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// Adds the entries of one folder of the root.
-fn lay_out(bwrap: &mut Command, root: &Path, folder: &Path, mounts: &[Mount]) -> io::Result<()> {
-    for entry in fs::read_dir(root.join(folder))? {
-        let entry = entry?;
+/// Adds the entries of one folder of the root. Notes in `linked` each folder that it shows as one of links.
+fn lay_out(
+    bwrap: &mut Command,
+    root: &Path,
+    folder: &Path,
+    mounts: &[Mount],
+    linked: &mut Vec<PathBuf>,
+) -> io::Result<()> {
+    let entries = fs::read_dir(root.join(folder))?.collect::<io::Result<Vec<_>>>()?;
+    let links = (entries.len() > MOST_ENTRIES).then(new_folder).transpose()?;
+    if let Some(links) = &links {
+        let inside = Path::new("/").join(folder);
+        bwrap.arg("--bind").arg(links).arg(&inside);
+        linked.push(inside);
+    }
+    for entry in entries {
         let (place, kind) = (folder.join(entry.file_name()), entry.file_type()?);
         let inside = Path::new("/").join(&place);
-        let lacks_point =
-            |mount: &Mount| mount.place.starts_with(&place) && !root.join(&mount.place).exists();
-        if mounts.iter().any(|mount| mount.place == place) {
+        let within: Vec<_> = mounts.iter().filter(|mount| mount.place.starts_with(&place)).collect();
+        let target = kind.is_symlink().then(|| fs::read_link(entry.path())).transpose()?;
+        if within.iter().any(|mount| mount.place == place) {
             continue;
-        } else if kind.is_symlink() {
-            bwrap.arg("--symlink").arg(fs::read_link(entry.path())?).arg(inside);
-        } else if kind.is_dir() && mounts.iter().any(lacks_point) {
-            lay_out(bwrap, root, &place, mounts)?;
+        } else if let Some(links) = links.as_ref().filter(|_| within.is_empty()) {
+            let target = target.unwrap_or_else(|| Path::new(WHOLE_ROOT).join(&place));
+            symlink(target, links.join(entry.file_name()))?;
+        } else if let Some(target) = target {
+            bwrap.arg("--symlink").arg(target).arg(inside);
+        } else if kind.is_dir() && within.iter().any(|mount| !root.join(&mount.place).exists()) {
+            lay_out(bwrap, root, &place, mounts, linked)?;
         } else {
             bwrap.arg("--ro-bind").arg(entry.path()).arg(inside);
         }
@@ -115,10 +156,15 @@ fn lay_out(bwrap: &mut Command, root: &Path, folder: &Path, mounts: &[Mount]) ->
     Ok(())
 }
 
+/// It is in the attempt's `TMPDIR`, and goes with that.
+fn new_folder() -> io::Result<PathBuf> {
+    let folder = env::temp_dir().join(format!(".highwater-links-{}", uuid::Uuid::new_v4().simple()));
+    fs::create_dir(&folder)?;
+    fs::canonicalize(folder)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
-
     use super::*;
     use crate::fixtures::tree;
 

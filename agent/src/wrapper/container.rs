@@ -10,6 +10,7 @@ use highwater_common::workflow::{Container, Root};
 use nix::unistd::{AccessFlags, access};
 
 use super::{Failure, apptainer, bubblewrap, cannot, tidied};
+use crate::gpus::{self, Maker};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -18,7 +19,8 @@ pub struct View {
     pub shared: Vec<PathBuf>,
     /// Where the command starts.
     pub start: PathBuf,
-    pub has_gpus: bool,
+    /// The maker of the task's GPUs, if it has any.
+    pub gpus: Option<Maker>,
 }
 
 /// The command that runs `argv` in the container. Relative paths start from the real working directory.
@@ -40,7 +42,7 @@ pub fn command(
     let view = View {
         shared: outermost(paths),
         start: stand_in.unwrap_or(workdir).into(),
-        has_gpus: env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|devices| !devices.is_empty()),
+        gpus: gpus::visible().filter(|ids| !ids.is_empty()).map(|_| Maker::here()),
     };
     if view.shared == [Path::new("/")] {
         return Err(Failure::new(
