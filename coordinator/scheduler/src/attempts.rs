@@ -31,7 +31,10 @@ impl Scheduler {
         let mut starts = vec![(candidate.priority.task, need)];
         if candidate.brings_stage {
             starts = stage_on(node, &self.runs[&id], &starts[0].1.amount, &mut self.predictor);
-            starts.retain(|(_, need)| self.cluster[node].outlasts(now, need.duration));
+            let (run, node) = (&self.runs[&id], &self.cluster[node]);
+            starts.retain(|(task, need)| {
+                node.outlasts(now, need.duration) && run.lane(*task).constraint.tie.allows(node.name())
+            });
         }
         for (task, mut need) in starts {
             let serial = self.next_number();
@@ -87,6 +90,7 @@ impl Scheduler {
         self.changes.records.push(Record::Attempt(Box::new(record.clone())));
         self.touched.insert(id);
         self.place(node, record, delivery, passage);
+        self.note_home(id, task, node);
     }
 
     /// Its orders may never have arrived, so they are sent again. The agent ignores what it already has.

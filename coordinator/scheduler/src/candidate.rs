@@ -12,8 +12,8 @@ use crate::Scheduler;
 use crate::bookings::{Admission, UNKNOWN_STAY, UNLIMITED_STAY};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::forecast::Passage;
-use crate::lane::Priority;
-use crate::leaving::{time_needed, time_to_move};
+use crate::lane::{Priority, Tie};
+use crate::leaving::time_needed;
 use crate::node::{Hold, Node};
 use crate::run::{Phase, Run};
 use crate::sharing::Standing;
@@ -45,11 +45,14 @@ pub struct Candidate {
     /// The nodes on which it has failed, as long as there is another for it.
     shunned: Vec<NodeName>,
     time_to_move: Option<Duration>,
+    /// The node that has the files which it shares with other tasks.
+    home: Option<NodeName>,
 }
 
 /// Why a node with room is not for a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Objection {
+    FilesElsewhere,
     FailedThere,
     EndsTooSoon,
 }
@@ -76,6 +79,9 @@ impl Candidate {
 
     /// To its starting there at a time.
     pub fn objection(&self, start: Time, node: &Node) -> Option<Objection> {
+        if self.home.as_ref().is_some_and(|home| home != node.name()) {
+            return Some(Objection::FilesElsewhere);
+        }
         if self.shunned.contains(node.name()) {
             return Some(Objection::FailedThere);
         }
@@ -145,7 +151,7 @@ impl Candidate {
             fits(node)
         } else if let Some(held) = run.holds.get(&self.priority.task).copied().and_then(fits) {
             Some(held)
-        } else if lane.constraint.nodes.is_empty() && !lane.constraint.uses_scratch {
+        } else if !lane.constraint.lists_nodes() && !lane.constraint.uses_scratch {
             let groups = cluster.with_free(&self.need.amount);
             groups.flat_map(|nodes| nodes.filter_map(fits).take(choices)).min_by_key(best)
         } else {
@@ -172,6 +178,7 @@ impl Scheduler {
                 && node.outlasts(self.now, need.duration)
                 && run.task(task).record.setbacks().failed_on.is_empty()
                 && run.lane(task).constraint.allows(node.name(), node.pool.capacity())
+                && run.lane(task).constraint.tie.allows(node.name())
         });
         let shared = planned.filter(|_| run.record.policy == Policy::FullParallel && run.can_share(task));
         let stage_load = shared.and_then(|node| Some((node, stages?.current()?.load.get(&node)?)));
@@ -235,7 +242,8 @@ impl Scheduler {
             caution: if self.learns { 1.0 + need.doubt } else { 1.0 },
             unknown_stay: if self.learns { UNKNOWN_STAY.min(longest) } else { UNKNOWN_DURATION },
             shunned: self.shunned(run, task, &need),
-            time_to_move: time_to_move(view),
+            time_to_move: run.time_to_move(task),
+            home: if let Tie::At(home) = &run.lane(task).constraint.tie { Some(home.clone()) } else { None },
             need,
         }
     }

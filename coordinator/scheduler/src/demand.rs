@@ -1,5 +1,6 @@
 //! The scheduler's side of nodes that are allocated on demand: the work that waits for one, and how each is used.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use highwater_common::api::NodeState;
@@ -12,8 +13,8 @@ use highwater_predictor::Predictor;
 use crate::Scheduler;
 use crate::amount::Amount;
 use crate::cluster::Cluster;
-use crate::lane::{Constraint, Lane};
-use crate::leaving::{time_needed, time_to_move};
+use crate::lane::{Constraint, Lane, Tie};
+use crate::leaving::time_needed;
 use crate::node::Node;
 use crate::records::Record;
 use crate::run::{Phase, Run};
@@ -46,6 +47,16 @@ pub struct Want {
     pub waited: Option<Duration>,
     /// How many tasks it stands for, in a queue that is too long to list.
     pub stands_for: u32,
+}
+
+impl Want {
+    /// For a task that will tie others to its node, by a scratch or by files, whatever they turn out to need.
+    fn widen_for<'a>(&mut self, others: impl Iterator<Item = &'a Constraint>, supply: &Supply) {
+        (self.amount.memory, self.work_left) = (supply.largest.memory, None);
+        for (name, count) in others.flat_map(|other| &other.resources) {
+            self.amount.resources.insert(name.clone(), self.amount.count(name).max(*count));
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +102,9 @@ impl Scheduler {
 
     pub fn node_use(&self, name: &NodeName) -> Option<NodeUse> {
         let node = &self.cluster[self.cluster.find(name)?];
-        Some(NodeUse { is_up: node.state == NodeState::Up, is_busy: is_busy(node), used_at: node.used_at })
+        let is_up = node.state == NodeState::Up;
+        let is_busy = is_busy(node) || (is_up && self.runs.values().any(|run| run.is_at_home_on(name)));
+        Some(NodeUse { is_up, is_busy, used_at: node.used_at })
     }
 
     /// Says whether the node can be given up at no loss. If so, it gets no more work.
@@ -120,7 +133,11 @@ impl Run {
         let suits = |it: &Constraint| it.nodes.is_empty() && largest.has_resources(&it.resources);
         let mut users = self.lanes.iter().map(|lane| &lane.constraint).filter(|it| it.uses_scratch);
         let own = &self.lanes[lane].constraint;
-        if suits(own) && (!own.uses_scratch || (self.scratch.place.is_none() && users.all(suits))) {
+        let has_home = matches!(own.tie, Tie::At(_));
+        if suits(own)
+            && !has_home
+            && (!own.uses_scratch || (self.scratch.place.is_none() && users.all(suits)))
+        {
             self.lanes[lane].reach.add_allocation(largest, cluster);
         }
     }
@@ -128,7 +145,7 @@ impl Run {
     pub(crate) fn least_time(&self, task: TaskId, need: &Need) -> Duration {
         let likely =
             duration::from_seconds(need.duration.unwrap_or_default().as_secs_f64() * (1.0 + need.doubt));
-        time_needed(likely, time_to_move(self.workflow.task(task))).saturating_add(STARTING_TIME)
+        time_needed(likely, self.time_to_move(task)).saturating_add(STARTING_TIME)
     }
 
     /// Up to `most` of the lane's tasks that wait for a node, and how many there are.
@@ -171,6 +188,7 @@ impl Run {
         }
         let work_left = if waiting.is_empty() { None } else { self.work_left(most, predictor) };
         let (mut allowed, mut wants, mut has_scratch) = (self.pool.free().clone(), Vec::new(), false);
+        let mut circles = BTreeSet::new();
         for (task, stands_for) in waiting {
             let Some(need) = self.need(task, predictor) else { continue };
             let counted = need.amount.without_resources();
@@ -205,20 +223,20 @@ impl Run {
                 if std::mem::replace(&mut has_scratch, true) {
                     continue;
                 }
-                self.widen_for_scratch(&mut want, supply);
+                let users = self.lanes.iter().map(|lane| &lane.constraint).filter(|it| it.uses_scratch);
+                want.widen_for(users, supply);
+                want.stands_for = 1;
+            }
+            if let Some(circle) = self.homes.homeless_circle(task) {
+                let others = self.homes.circles.all[circle].needs.keys();
+                if !circles.insert(circle) || others.clone().any(|other| !other.nodes.is_empty()) {
+                    continue;
+                }
+                want.widen_for(others, supply);
             }
             wants.extend(want.amount.fits_in(&supply.largest).then_some(want));
         }
         wants
-    }
-
-    /// All the users of a scratch are tied to the first one's node, whatever they turn out to need.
-    fn widen_for_scratch(&self, want: &mut Want, supply: &Supply) {
-        (want.amount.memory, want.work_left, want.stands_for) = (supply.largest.memory, None, 1);
-        let users = self.lanes.iter().filter(|lane| lane.constraint.uses_scratch);
-        for (name, count) in users.flat_map(|lane| &lane.constraint.resources) {
-            want.amount.resources.insert(name.clone(), want.amount.count(name).max(*count));
-        }
     }
 
     /// `None` for a run of over `most` tasks too.

@@ -51,7 +51,7 @@ impl Scheduler {
     fn take_turns(&mut self, now: Time, most: usize) {
         let (mut blocked, mut freed) = (Vec::new(), BTreeSet::new());
         loop {
-            self.is_held_back = self.changes.starts >= most;
+            self.is_held_back = self.changes.starts >= most || self.store_obstacle.is_some();
             if self.is_held_back {
                 self.cluster.freed.append(&mut freed);
                 break;
@@ -147,7 +147,7 @@ impl Scheduler {
     /// A blocked lane that names its nodes is not looked at again until it or one of them changes.
     fn put_to_sleep(&mut self, id: RunId, lane: usize) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        if !run.lanes[lane].constraint.nodes.is_empty() {
+        if run.lanes[lane].constraint.lists_nodes() {
             run.awake.remove(&lane);
             for node in &run.lanes[lane].reach.nodes {
                 self.sleepers.entry(*node).or_default().insert((id, lane));

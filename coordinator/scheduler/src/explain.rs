@@ -107,6 +107,7 @@ impl Scheduler {
             (Some(Objection::EndsTooSoon), Some(end)) => {
                 return format!("its allocation ends too soon, at {end:.0}");
             }
+            (Some(Objection::FilesElsewhere), _) => return "its files are on another node".into(),
             (Some(_), _) => return "has failed there, and waits for another node".into(),
             (None, _) => {}
         }

@@ -26,6 +26,11 @@ impl Graph {
         }
     }
 
+    /// For a dependency that the workflow does not show.
+    pub fn add_edge(&mut self, parent: TaskId, child: TaskId) {
+        self.children[parent.index()].push(child);
+    }
+
     /// Removes the edges to some of a task's children, and gives those.
     pub fn unlink(&mut self, parent: TaskId, is_meant: impl Fn(TaskId) -> bool) -> Vec<TaskId> {
         self.children[parent.index()].extract_if(.., |child| is_meant(*child)).collect()

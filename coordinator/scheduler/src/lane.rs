@@ -23,11 +23,32 @@ pub struct Priority {
 }
 
 /// What narrows a task's choice of nodes, besides memory and cpus.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Constraint {
     pub nodes: Vec<NodeName>,
     pub resources: BTreeMap<String, u64>,
     pub uses_scratch: bool,
+    pub tie: Tie,
+}
+
+/// The nodes that a task is kept to by the files that it shares with others. See [`crate::homes`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tie {
+    #[default]
+    Free,
+    /// None of those tasks has started, and only these nodes can run them all. The names are sorted.
+    Among(Vec<NodeName>),
+    At(NodeName),
+}
+
+impl Tie {
+    pub fn allows(&self, name: &NodeName) -> bool {
+        match self {
+            Self::Free => true,
+            Self::Among(names) => names.binary_search(name).is_ok(),
+            Self::At(home) => home == name,
+        }
+    }
 }
 
 impl Constraint {
@@ -36,9 +57,16 @@ impl Constraint {
             nodes: task.nodes().to_vec(),
             resources: task.resources(),
             uses_scratch: task.scratch().is_some(),
+            tie: Tie::Free,
         }
     }
 
+    /// Whether it leaves only a list of nodes, so that no others need be looked at.
+    pub fn lists_nodes(&self) -> bool {
+        !self.nodes.is_empty() || self.tie != Tie::Free
+    }
+
+    /// Whether the node has what the task itself asks for, wherever its files are.
     pub fn allows(&self, name: &NodeName, capacity: &Amount) -> bool {
         (self.nodes.is_empty() || self.nodes.contains(name)) && capacity.has_resources(&self.resources)
     }
@@ -70,12 +98,16 @@ impl Reach {
         scratch: &Scratch,
         narrow: impl Fn(NodeIndex) -> bool,
     ) -> Self {
-        let named: BTreeSet<NodeIndex> =
-            constraint.nodes.iter().filter_map(|name| cluster.find(name)).collect();
-        let any = constraint.nodes.is_empty().then(|| cluster.all()).into_iter().flatten();
+        let names = match &constraint.tie {
+            Tie::Free => &constraint.nodes[..],
+            Tie::Among(names) => names,
+            Tie::At(home) => std::slice::from_ref(home),
+        };
+        let named: BTreeSet<NodeIndex> = names.iter().filter_map(|name| cluster.find(name)).collect();
+        let any = (!constraint.lists_nodes()).then(|| cluster.all()).into_iter().flatten();
         let allowed =
             any.chain(named.into_iter().map(|index| (index, &cluster[index]))).filter(|(_, node)| {
-                node.state != NodeState::Down && node.pool.capacity().has_resources(&constraint.resources)
+                node.state != NodeState::Down && constraint.allows(node.name(), node.pool.capacity())
             });
         let all: Vec<NodeIndex> = allowed.map(|(index, _)| index).filter(|index| narrow(*index)).collect();
         let (withdrawn, nodes): (Vec<_>, Vec<_>) =

@@ -52,7 +52,7 @@ impl Scheduler {
         }
         let due = |placed: &Placed| {
             let id = placed.record.id;
-            let lead = time_to_move(self.runs.get(&id.run)?.workflow.task(id.task))?;
+            let lead = self.runs.get(&id.run)?.time_to_move(id.task)?;
             let is_closing = node.ends_at.is_some_and(|end| self.now + lead + CLOSING_TIME >= end);
             let cause = if node.record.draining { Displacement::Drain } else { Displacement::AllocationEnd };
             (node.record.draining || is_closing).then_some((id, cause))

@@ -20,6 +20,7 @@ mod forecast;
 mod graph;
 mod health;
 mod holds;
+mod homes;
 mod lane;
 mod leaving;
 mod lifecycle;
@@ -63,6 +64,7 @@ pub use bookings::{Conflict, Wanted};
 pub use demand::{NodeUse, Supply, Want};
 pub use durability::Batch;
 pub use health::Risk;
+pub use homes::Hosts;
 pub use lifecycle::{PreparedRun, RunSource};
 pub use links::{Links, Reply};
 pub use membership::{NameTaken, UnknownNode};
@@ -105,6 +107,8 @@ enum Timer {
     Term(NodeIndex),
     Trial(RunId, TrialKey),
     RunTimeout(RunId),
+    /// The end of the wait for a node that is down, and has files of the run.
+    Homes(RunId),
     RetryDelay(RunId, TaskId),
 }
 
@@ -142,6 +146,8 @@ pub struct Scheduler {
     deferred: VecDeque<Deferred>,
     /// The last dispatch used up its allowance of starts.
     is_held_back: bool,
+    /// Why nothing may start, while the store could not keep the results.
+    store_obstacle: Option<String>,
 }
 
 impl Scheduler {
@@ -165,10 +171,11 @@ impl Scheduler {
             counter: 0,
             pulse: None,
             changes: Changes::default(),
-            batch: Batch::default().next(),
+            batch: Batch::FIRST,
             stored: Batch::default(),
             deferred: VecDeque::new(),
             is_held_back: false,
+            store_obstacle: None,
         }
     }
 
@@ -195,6 +202,7 @@ impl Scheduler {
                 Timer::Trial(run, key) => self.widen_trial(now, run, key),
                 Timer::Lease(node) => self.check_lease(now, node),
                 Timer::Term(node) => self.end_term(node),
+                Timer::Homes(run) => self.review_homes(run),
                 Timer::RunTimeout(run) => self.time_out(run),
                 Timer::RetryDelay(run, task) => self.end_delay(run, task),
             }

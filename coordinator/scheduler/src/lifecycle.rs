@@ -14,6 +14,7 @@ use highwater_predictor::Predictor;
 
 use crate::durability::Evidence;
 use crate::graph::Graph;
+use crate::homes::Hosts;
 use crate::node::Delivery;
 use crate::planning::BRIEF;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
@@ -46,8 +47,10 @@ impl RunSource {
     }
 
     /// Readies a run that has ended for another go at each task that did not succeed.
-    pub fn reopen(&mut self, now: Time) {
+    pub fn reopen(&mut self, now: Time, hosts: &Hosts) {
         self.record.reopen(&self.workflow, now);
+        let remade = self.give_up_lost_files(hosts);
+        self.record.notices.extend(remade);
         let is_sample = |id: &TaskId| matches!(self.workflow.task(*id).role(), Some(Role::Sample(_)));
         let again = self.tasks.iter().filter(|(id, record)| {
             matches!(record.state, TaskState::Failed | TaskState::Cancelled) && !is_sample(id)
@@ -200,6 +203,10 @@ impl Scheduler {
             self.stop_run(id, Stop::FailFast);
             return self.settle(id);
         }
+        if self.settle_homes(id) {
+            return self.settle(id);
+        }
+        let Some(run) = self.runs.get_mut(&id) else { return };
         if run.scratch.users == 0 && run.scratch.place.is_some() {
             self.close_scratch(id);
             return self.settle(id);

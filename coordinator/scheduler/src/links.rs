@@ -151,7 +151,8 @@ impl<R: Reply> Links<R> {
 
     /// When [`Self::finish_batch`] is due even if nothing happens.
     pub fn next_timer(&self, scheduler: &Scheduler) -> Option<Time> {
-        let goes_on = (scheduler.is_held_back && self.throttle.allowance() > 0).then_some(scheduler.now);
+        let may_start = self.throttle.allowance() > 0 && scheduler.store_obstacle.is_none();
+        let goes_on = (scheduler.is_held_back && may_start).then_some(scheduler.now);
         self.next_deadline().into_iter().chain(scheduler.next_timer()).chain(goes_on).min()
     }
 

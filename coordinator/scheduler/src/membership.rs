@@ -27,7 +27,8 @@ impl Scheduler {
     /// Takes in a node from the store. Nothing is dispatched until it has been heard or its lease has run out.
     pub fn restore_node(&mut self, now: Time, record: NodeRecord) {
         let state = if record.up { NodeState::Awaited } else { NodeState::Down };
-        let index = self.cluster.add(Node::new(record, state));
+        // One that is down gets a lease's time too, before the files that runs have there count as lost.
+        let index = self.cluster.add(Node { lease_end: now + self.config.lease, ..Node::new(record, state) });
         self.watch_health(index);
         if state == NodeState::Awaited {
             self.start_lease(now, index);
@@ -141,7 +142,10 @@ impl Scheduler {
         match &self.cluster[index] {
             node if node.state == NodeState::Down => {}
             node if node.lease_end > now => _ = self.timers.insert((node.lease_end, Timer::Lease(index))),
-            _ => {
+            node => {
+                if node.state == NodeState::Awaited {
+                    self.warn_of_unrecorded_starts(index);
+                }
                 self.weigh_loss(index, "fell silent");
                 self.take_down(now, index, "its node fell silent");
             }

@@ -35,6 +35,9 @@ impl Scheduler {
                 Phase::Delayed => "waits for the end of its `retry_delay`".into(),
                 _ if !run.may_start => self.why_held_back(run)?,
                 _ if self.cluster.awaits_nodes() => "waits for nodes to report after a restart".into(),
+                _ if self.store_obstacle.is_some() => {
+                    "waits until the coordinator can store its result".into()
+                }
                 Phase::TooLarge => stuck(),
                 _ if run.lane(task).reach.nodes.is_empty() => stuck(),
                 Phase::Probing | Phase::Deciding => "waits for a node to look at its files".into(),
@@ -90,7 +93,9 @@ impl Scheduler {
             )
         });
         let held_back = self.why_held_back(run).map(|reason| format!("The run {reason}."));
-        let mut notices: Vec<String> = held_back.into_iter().chain(stuck).chain(cold).collect();
+        let unstorable =
+            self.store_obstacle.iter().map(|cause| format!("No task starts for now, because {cause}."));
+        let mut notices: Vec<String> = unstorable.chain(held_back).chain(stuck).chain(cold).collect();
         notices.dedup();
         notices
     }
@@ -170,6 +175,9 @@ impl Scheduler {
             return misfit.to_string();
         }
         let (name, reach) = (run.workflow.task(task).name(), &run.lane(task).reach);
+        if let Some(cause) = run.why_tied(task, &self.cluster) {
+            return cause;
+        }
         if reach.withdrawn.is_empty() && reach.most_memory() < reach.whole_memory {
             let most = reach.most_memory().unwrap_or_default();
             return format!(

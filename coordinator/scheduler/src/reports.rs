@@ -28,6 +28,9 @@ impl Scheduler {
         if is_latest && launcher_changed && !self.cluster[index].attempts.is_empty() {
             self.weigh_loss(index, "was restarted");
         }
+        if is_latest && launcher_changed && adopts {
+            self.warn_of_unrecorded_starts(index);
+        }
         if is_latest {
             self.renew(now, index, &report);
         }
@@ -158,6 +161,7 @@ impl Scheduler {
         let Some(run) = self.runs.get_mut(&id.run).filter(|_| id.epoch < self.config.epoch) else { return };
         let Some(task) = run.tasks.get(id.task.index()) else { return };
         if id.number <= task.record.attempts
+            || !run.lane(id.task).constraint.tie.allows(self.cluster[index].name())
             || matches!(task.phase, Phase::Waiting | Phase::Running | Phase::Joining | Phase::Ended)
         {
             return;

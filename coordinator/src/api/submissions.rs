@@ -316,6 +316,7 @@ impl App {
     ) -> Result<RunId, ApiError> {
         self.require_writable()?;
         let (_alone, clock) = (self.exclusively(id).await, self.clock);
+        let hosts = self.core.ask(|core, _| core.scheduler.hosts()).await?;
         let run = (self.read(move |store| {
             let mut record = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
             guard::may_change_run(&caller, &record.owner)?;
@@ -346,7 +347,7 @@ impl App {
             check_bounds(&source.workflow, source.record.bounds)?;
             store.mark_live(id, retry.caller.as_ref())?;
             source.caller = retry.caller.map(Arc::new);
-            source.reopen(clock.now());
+            source.reopen(clock.now(), &hosts);
             Ok(source.prepare())
         }))
         .await?;

@@ -111,7 +111,10 @@ impl Run {
         let (planned, mut order): (HashMap<_, _>, _) = (self.route.iter().copied().collect(), Vec::new());
         while let Some(Reverse((_, priority))) = ready.pop() {
             order.push((priority.task, planned.get(&priority.task).copied()));
-            for child in self.children(priority.task) {
+            // A `retry` can add edges to the graph that the workflow lacks, and that were not counted above.
+            let is_counted =
+                |child: &&TaskId| self.workflow.task(**child).parents().binary_search(&priority.task).is_ok();
+            for child in self.children(priority.task).iter().filter(is_counted) {
                 let is_free = waits.get_mut(child).is_some_and(|waits| (*waits -= 1, *waits == 0).1);
                 ready.extend(is_free.then(|| entry(*child)));
             }

@@ -81,6 +81,7 @@ impl Run {
         let Some(members) = workflow.task(group).members() else { return };
         let durations: Vec<_> =
             members.clone().map(|id| self.add_task(workflow.task(id), None, None, predictor)).collect();
+        self.house_new_tasks();
         self.graph.link(&workflow, members.clone().chain(is_group.then_some(group)));
         self.rank(group, members.clone().zip(durations).collect());
         self.route.clear();

@@ -2,6 +2,7 @@
 
 mod deciding;
 mod groups;
+mod homes;
 mod queue;
 mod sampling;
 mod slots;
@@ -32,6 +33,7 @@ use crate::amount::{Amount, Pool};
 use crate::cluster::NodeIndex;
 use crate::durability::{Batch, Evidence};
 use crate::graph::Graph;
+use crate::homes::Homes;
 use crate::lane::{Constraint, Lane, Priority};
 use crate::planning::{Outlook, Reviews};
 use crate::records::{RunRecord, TaskRecord, Upstream};
@@ -76,6 +78,8 @@ pub struct TaskRun {
     pub record: TaskRecord,
     pub priority: Priority,
     pub lane: usize,
+    /// The lane that it would have if it shared no files.
+    untied_lane: usize,
     pub evidence: Evidence,
     /// When it last became ready.
     pub ready_at: Time,
@@ -139,6 +143,7 @@ pub struct Run {
     /// The kinds that are being tried out.
     pub trials: BTreeMap<TrialKey, Trial>,
     pub scratch: Scratch,
+    pub homes: Homes,
     pub groups: Groups,
     precedents: Option<Precedents>,
     graph: Graph,
@@ -176,6 +181,8 @@ impl Run {
         record.counts = Counts::default();
         let mut run = Self {
             pool: Pool::new(Amount::from(record.bounds)),
+            // A run that is only planned makes no files.
+            homes: Homes { is_needed: record.workdir.is_none() && inputs.is_none(), ..Homes::default() },
             record,
             graph: Graph::of(&workflow),
             scratch: Scratch::of(&workflow),
@@ -219,6 +226,8 @@ impl Run {
             known.extend(expected.filter(|_| !task.is_joining()));
             durations.push(expected.unwrap_or(UNKNOWN_DURATION));
         }
+        run.house_new_tasks();
+        run.await_remade_files();
         for (task, rank) in run.tasks.iter_mut().zip(run.graph.ranks(&durations)) {
             task.priority.rank = Reverse(rank);
         }
@@ -250,17 +259,14 @@ impl Run {
         let kind = self.kinds.insert_full(task.kind(&self.record.owner)).0;
         self.kind_sizes.resize(self.kinds.len(), 0);
         self.kind_sizes[kind] += u32::from(task.pattern().is_none());
-        let lane = *self.lane_of.entry(Constraint::of(task)).or_insert_with_key(|constraint| {
-            self.lanes.push(Lane::new(constraint.clone()));
-            self.shape = None;
-            self.lanes.len() - 1
-        });
+        let lane = self.lane_for(Constraint::of(task));
         let may_be_reused = self.precedents.is_some() && !task.is_sandboxed();
         let may_be_sampled = task.sampling().is_some() && size.is_none();
         self.tasks.push(TaskRun {
             phase,
             priority: Priority { rank: Reverse(UNKNOWN_DURATION), task: id },
             lane,
+            untied_lane: lane,
             evidence: Evidence::default(),
             ready_at: Time::EPOCH,
             waits_since: None,
@@ -283,6 +289,14 @@ impl Run {
             return Some(Duration::ZERO);
         }
         self.subject(id).expectation(predictor).map(|(duration, _)| duration)
+    }
+
+    fn lane_for(&mut self, constraint: Constraint) -> usize {
+        *self.lane_of.entry(constraint).or_insert_with_key(|constraint| {
+            self.lanes.push(Lane::new(constraint.clone()));
+            self.shape = None;
+            self.lanes.len() - 1
+        })
     }
 
     pub fn task(&self, task: TaskId) -> &TaskRun {

@@ -91,7 +91,8 @@ impl Run {
 
     pub fn ceiling(&self, task: TaskId) -> Ceiling {
         let (on_node, in_run) = self.beside(task);
-        let most = self.lane(task).reach.whole_memory.map(|most| most - on_node);
+        // A task that outgrows only the node with its files is judged with its circle, which may be able to move.
+        let most = self.lanes[self.task(task).untied_lane].reach.whole_memory.map(|most| most - on_node);
         match (most, self.record.bounds.memory_bytes.map(|bound| bound - in_run)) {
             (most, Some(bound)) if most.is_none_or(|most| bound <= most) => Ceiling::Run(bound),
             (Some(most), _) => Ceiling::Node(most),

@@ -24,7 +24,7 @@ impl Run {
     pub fn set_phase(&mut self, id: TaskId, phase: Phase) {
         let task = &mut self.tasks[id.index()];
         let lane = &mut self.lanes[task.lane];
-        let trial = self.trials.get_mut(&(task.kind, task.lane));
+        let trial = self.trials.get_mut(&(task.kind, task.untied_lane));
         let was = std::mem::replace(&mut task.phase, phase);
         match (was, phase, trial) {
             (_, Phase::Parked, Some(trial)) => _ = trial.parked.insert(task.priority),
@@ -85,6 +85,7 @@ impl Run {
 
     /// Queues a task whose parents no longer hold it back.
     pub fn admit(&mut self, task: TaskId) {
+        self.homes.unchecked.extend(self.homes.is_tied(task).then_some(task));
         if !self.take_slots(task) {
             return self.set_phase(task, Phase::Limited);
         }

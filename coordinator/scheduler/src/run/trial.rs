@@ -41,7 +41,7 @@ pub struct Trial {
 
 impl Run {
     fn trial_key(&self, task: TaskId) -> TrialKey {
-        (self.task(task).kind, self.task(task).lane)
+        (self.task(task).kind, self.task(task).untied_lane)
     }
 
     /// The trial that a task is part of. One with a figure of its own is part of none.

@@ -13,6 +13,7 @@ mod flow;
 mod generate;
 mod groups;
 mod health;
+mod homes;
 mod leaving;
 mod memory;
 mod nodes;

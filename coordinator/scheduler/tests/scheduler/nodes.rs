@@ -218,3 +218,31 @@ fn tasks_that_wait_only_for_drained_nodes_say_so_and_start_on_resume() {
 fn draining_an_unknown_node_is_refused() {
     assert_says(&pair().scheduler.drain(&"c".into()).unwrap_err().to_string(), "no node is named c");
 }
+
+#[test]
+fn nothing_starts_while_the_store_cannot_keep_results() {
+    let mut rig = Rig::new([node("n", 1024, 1)]);
+    let run = rig.submit("a: {}\nb: {}");
+    rig.scheduler.hold_starts(Some("the disk is full".into()));
+    rig.succeed("a");
+    assert_eq!(rig.starts_of("b"), 0);
+    assert_says(&rig.notices(run), "No task starts for now, because the disk is full");
+    rig.scheduler.hold_starts(None);
+    rig.step();
+    assert_eq!(rig.running(), ["b"]);
+}
+
+#[test]
+fn a_run_says_so_if_a_start_may_have_been_forgotten_by_both_the_coordinator_and_its_node() {
+    for is_node_lost in [false, true] {
+        let mut rig = Rig::with_lease(seconds(30), [node("n", 1024, 1)]);
+        let run = rig.submit("a: {}\nb: {}");
+        rig.is_disk_stalled = true;
+        rig.succeed("a");
+        assert_eq!(rig.running(), ["b"]);
+        rig.agents.values_mut().for_each(|agent| agent.is_silent = is_node_lost);
+        rig.restart();
+        rig.pass(seconds(31));
+        assert_eq!(rig.notices(run).contains("may run again"), is_node_lost);
+    }
+}

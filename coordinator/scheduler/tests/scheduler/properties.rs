@@ -90,7 +90,7 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
     }
 }
 
-fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
+pub fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
     let Some(workflow) = rig.scheduler.workflow(run) else { return Vec::new() };
     let tasks: Vec<_> = workflow.task_ids().collect();
     let reasons = tasks.iter().zip(rig.scheduler.reasons_for_waiting(run, &tasks));
@@ -100,7 +100,7 @@ fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
 }
 
 /// Takes the reviews that are due, and hands back some, in any order.
-fn exchange_reviews(rig: &mut Rig, under_way: &mut Vec<Review>, rng: &mut Rng) {
+pub fn exchange_reviews(rig: &mut Rig, under_way: &mut Vec<Review>, rng: &mut Rng) {
     under_way.extend(std::iter::from_fn(|| rig.scheduler.take_review(rig.now)));
     while !under_way.is_empty() && rng.bool() {
         let review = under_way.swap_remove(rng.usize(..under_way.len()));

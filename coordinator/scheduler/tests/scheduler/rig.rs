@@ -98,6 +98,8 @@ pub struct Rig {
     pub agents: BTreeMap<NodeName, Agent>,
     /// Every start so far, in order.
     pub started: Vec<Started>,
+    /// Every question about files so far, with the node that was asked.
+    pub probes: Vec<(NodeName, Probe)>,
     pub checker: Option<Checker>,
     /// Records pile up unsynced, and a restart loses them.
     pub is_disk_stalled: bool,
@@ -125,6 +127,7 @@ impl Rig {
             disk,
             agents,
             started,
+            probes: Vec::new(),
             checker,
             is_disk_stalled: false,
             reviews: false,
@@ -160,6 +163,7 @@ impl Rig {
     pub fn submit_with(&mut self, workflow: Workflow, adjust: impl FnOnce(&mut RunRecord)) -> RunId {
         let (id, workflow) = (RunId(Uuid::from_u128(self.disk.workflows.len() as u128)), Arc::new(workflow));
         let mut record = RunRecord::new(id, &workflow, "user", self.now);
+        record.workdir = Some("/shared".into());
         adjust(&mut record);
         self.disk.workflows.insert(id, workflow.clone());
         self.scheduler.on_run(RunSource::new(record, workflow).prepare());
@@ -169,7 +173,7 @@ impl Rig {
 
     pub fn retry(&mut self, run: RunId) {
         let mut source = self.disk.source(run);
-        source.reopen(self.now);
+        source.reopen(self.now, &self.scheduler.hosts());
         self.scheduler.on_run(source.prepare());
         self.step();
     }
@@ -316,6 +320,7 @@ impl Rig {
         let answers = orders.probes.iter().map(|probe| answer(probe, &self.files));
         agent.scratch = orders.scratch;
         agent.probed.extend(answers);
+        self.probes.extend(orders.probes.into_iter().map(|probe| (name.clone(), probe)));
         if !agent.probed.is_empty() || !ended.is_empty() {
             self.report(name, ended);
         }
