@@ -290,11 +290,11 @@ fn text_of(path: &Path) -> Result<String, String> {
     }
 }
 
-/// This process's environment and umask, for its tasks.
+/// This process's environment, umask and limits, for its tasks.
 pub fn caller() -> Caller {
     // The umask can only be read by setting it.
     let mask = umask(Mode::from_bits_truncate(0o077));
     umask(mask);
     let environment = std::env::vars_os().map(|(name, value)| (name.into(), value.into())).collect();
-    Caller { environment, umask: mask.bits(), attach: None }
+    Caller { environment, umask: mask.bits(), limits: Some(highwater_agent::own_limits()), attach: None }
 }

@@ -11,14 +11,18 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::args::Target;
+use crate::daemon::Signals;
 use crate::failure::Failure;
 use crate::local::{LocalServer, Purpose};
+use crate::print::note;
 use crate::remote::Remote;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For an answer, or for its next part. A submission of a million tasks takes some seconds to read.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const LOCAL_TRIES: u32 = 20;
+/// How often a command asks again while it waits for a local server with lower limits to leave.
+const TURN_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The pairs of a query string.
 pub type Query<'a> = &'a [(&'a str, String)];
@@ -135,7 +139,7 @@ impl Client {
         path: &[&str],
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response, Failure> {
-        let mut tries = 0;
+        let (mut tries, mut interruption) = (0, None);
         loop {
             let mut url = self.remote.url.clone();
             _ = url
@@ -147,6 +151,10 @@ impl Client {
                     .await
                 {
                     Ok(response) if response.status().is_success() => Ok(response),
+                    Ok(response) if response.status() == StatusCode::LOCKED && self.local.is_some() => {
+                        await_turn(self.refusal(response).await, &mut interruption).await?;
+                        continue;
+                    }
                     Ok(response) => Err(self.refusal(response).await),
                     Err(error) => Err(self.unreachable(&error)),
                 };
@@ -181,6 +189,22 @@ impl Client {
             cause += ". Give --ca-file the ca.crt of its state directory";
         }
         Failure::Unreachable(format!("cannot reach the coordinator at {}: {cause}", self.remote.url))
+    }
+}
+
+/// Pauses before a request is sent again, and says why the first time. Ctrl-C and TERM end the wait with `cause`.
+async fn await_turn(cause: Failure, interruption: &mut Option<Signals>) -> Result<(), Failure> {
+    let signals = match interruption {
+        Some(signals) => signals,
+        None => {
+            let signals = interruption.insert(Signals::stop()?);
+            note(format_args!("Waiting, because {cause}."));
+            signals
+        }
+    };
+    tokio::select! {
+        () = tokio::time::sleep(TURN_INTERVAL) => Ok(()),
+        _ = signals.next() => Err(cause),
     }
 }
 

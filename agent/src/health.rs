@@ -34,7 +34,8 @@ pub type Questions = mpsc::Sender<oneshot::Sender<Status>>;
 
 pub async fn serve(listener: TcpListener, questions: Questions) {
     let routes = Router::new().route("/health", get(health)).route("/ready", get(ready));
-    let service = TowerToHyperService::new(routes.route("/metrics", get(metrics)).with_state(questions));
+    let routes = routes.route("/metrics", get(metrics)).method_not_allowed_fallback(unknown_method);
+    let service = TowerToHyperService::new(routes.fallback(unknown_route).with_state(questions));
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -55,16 +56,24 @@ struct Unavailable(String);
 
 impl IntoResponse for Unavailable {
     fn into_response(self) -> Response {
-        let status = StatusCode::SERVICE_UNAVAILABLE;
-        let problem = Problem {
-            run: None,
-            title: "Service Unavailable".into(),
-            status: status.as_u16(),
-            detail: self.0,
-            alternatives: Vec::new(),
-        };
-        (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+        problem(StatusCode::SERVICE_UNAVAILABLE, self.0)
     }
+}
+
+fn problem(status: StatusCode, detail: String) -> Response {
+    let title = status.canonical_reason().unwrap_or_default().into();
+    let problem = Problem { run: None, title, status: status.as_u16(), detail, alternatives: Vec::new() };
+    (status, [(header::CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+}
+
+async fn unknown_route() -> Response {
+    let detail =
+        "this is an agent, which has only /health, /ready and /metrics. The API is the coordinator's";
+    problem(StatusCode::NOT_FOUND, detail.into())
+}
+
+async fn unknown_method() -> Response {
+    problem(StatusCode::METHOD_NOT_ALLOWED, "an agent's routes take only GET".into())
 }
 
 async fn ask(questions: &Questions) -> Result<Status, Unavailable> {

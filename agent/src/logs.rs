@@ -7,10 +7,12 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{LOG_CHUNK_BYTES, LOG_TAIL_BYTES};
+use nix::sys::statvfs::statvfs;
 
 use crate::state_dir::create_private;
 
@@ -19,6 +21,35 @@ const SEGMENT_BYTES: u64 = 4 << 20;
 const RECENT_BYTES: usize = 16 << 10;
 const HEADER_BYTES: u64 = 8;
 
+/// Logs leave this much of their disk free, or half of a small one. That is twice what a store on the same disk
+/// keeps in reserve.
+const LEFT_FREE_BYTES: u64 = 128 << 20;
+/// All logs together take no more than this, and for no longer, between two looks at the disk.
+const ALLOWANCE: (u64, Duration) = (1 << 20, Duration::from_secs(1));
+/// The least that a file takes of its disk.
+const BLOCK_BYTES: u64 = 4096;
+
+/// Returns true if the disk of `folder` can spare so much more for logs.
+fn take_room(folder: &Path, bytes: u64) -> bool {
+    /// What is left of the allowance, and when the disk was looked at.
+    static LEFT: Mutex<Option<(u64, Instant)>> = Mutex::new(None);
+    let mut left = LEFT.lock().unwrap_or_else(PoisonError::into_inner);
+    let enough = left.filter(|(left, since)| *left >= bytes && since.elapsed() < ALLOWANCE.1);
+    let (room, since) =
+        enough.unwrap_or_else(|| (spare_bytes(folder).min(ALLOWANCE.0.max(bytes)), Instant::now()));
+    *left = room.checked_sub(bytes).map(|rest| (rest, since));
+    left.is_some()
+}
+
+/// The folder need not exist yet. A file system that gives no figures is taken to have room.
+fn spare_bytes(folder: &Path) -> u64 {
+    let disk = folder.ancestors().find_map(|path| statvfs(path).ok()).filter(|disk| disk.blocks() > 0);
+    disk.map_or(u64::MAX, |disk| {
+        let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+        bytes(disk.blocks_available()).saturating_sub(LEFT_FREE_BYTES.min(bytes(disk.blocks()) / 2))
+    })
+}
+
 fn segment_path(folder: &Path, attempt: AttemptId, segment: u64) -> PathBuf {
     folder.join(match segment {
         0 => format!("{attempt}.log"),
@@ -26,7 +57,7 @@ fn segment_path(folder: &Path, attempt: AttemptId, segment: u64) -> PathBuf {
     })
 }
 
-/// Takes an attempt's output. It never fails: what the disk refuses is dropped, up to the next segment.
+/// Takes an attempt's output. It never fails: what the disk has no room for is dropped, up to the next segment.
 #[derive(Debug)]
 pub struct LogWriter {
     folder: PathBuf,
@@ -48,11 +79,12 @@ impl LogWriter {
         while !bytes.is_empty() {
             let filled = self.length % SEGMENT_BYTES;
             if filled == 0 {
-                self.file = self.open_segment().ok();
+                self.file = take_room(&self.folder, BLOCK_BYTES).then(|| self.open_segment().ok()).flatten();
             }
             let room = usize::try_from(SEGMENT_BYTES - filled).unwrap_or(usize::MAX);
             let (part, rest) = bytes.split_at(room.min(bytes.len()));
-            self.file.take_if(|file| file.write_all(part).is_err());
+            self.file
+                .take_if(|file| !take_room(&self.folder, part.len() as u64) || file.write_all(part).is_err());
             self.length += part.len() as u64;
             bytes = rest;
         }

@@ -48,12 +48,13 @@ pub enum AgentError {
     Listen { address: SocketAddr, cause: io::Error },
 }
 
-fn own_surroundings() -> Caller {
+/// The environment and umask of this process, without its settings, for tasks whose run brings none.
+pub fn own_surroundings() -> Caller {
     let variables = std::env::vars_os().filter(|(name, _)| !is_own_setting(name));
     Caller {
         environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
         umask: proc::own_umask().unwrap_or(0o022),
-        attach: None,
+        ..Caller::default()
     }
 }
 

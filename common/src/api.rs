@@ -167,7 +167,7 @@ pub struct Bounds {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
-    /// The first caller's environment was dropped when the run ended. Without this, tasks get the agent's.
+    /// Replaces the environment that the run was started with. Only the run's owner may give it.
     pub caller: Option<Caller>,
     /// Each that is given replaces the run's own.
     #[serde(default)]

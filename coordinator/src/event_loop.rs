@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::clock::Clock;
 use crate::feed::Feeds;
 use crate::store::Write;
-use crate::writer::{Group, Writer};
+use crate::writer::{self, Group, Writer};
 
 const QUEUE: usize = 4096;
 /// The most events between one dispatch and the next.
@@ -83,9 +83,20 @@ impl CoreHandle {
         stored.await.map_err(|_| Stopped)
     }
 
-    /// Returns when the store shows all that has happened so far.
+    /// Returns when all that has happened so far is on disk.
     pub async fn synced(&self) -> Result<(), Stopped> {
         self.change(|_, _| {}).await
+    }
+
+    /// Returns when reads of the store show all that has happened so far, even if it could not be written.
+    pub async fn readable(&self) -> Result<(), Stopped> {
+        let (reply, readable) = oneshot::channel();
+        let event = |core: &mut Core, _| {
+            core.group.readers.push(Box::new(|| _ = reply.send(())));
+            core.group.urgent = true;
+        };
+        self.events.send(Box::new(event)).await.map_err(|_| Stopped)?;
+        readable.await.map_err(|_| Stopped)
     }
 
     pub async fn exchange(&self, report: Report) -> Result<Result<Orders, NameTaken>, Stopped> {
@@ -147,6 +158,9 @@ impl Core {
         loop {
             let now = clock.now();
             batch.drain(..).for_each(|event: Event| event(&mut self, now));
+            let obstacle = writer.obstacle();
+            let longest_wait = if obstacle.is_some() { writer::RETRY } else { Duration::MAX };
+            self.scheduler.hold_starts(obstacle);
             self.finish_batch(now, &writer);
             self.start_thinking(now);
             let (deadline, pace) = (self.links.next_timer(&self.scheduler), self.links.pace());
@@ -154,7 +168,7 @@ impl Core {
                 // The thread is this loop's alone, and tokio's timers count in whole milliseconds.
                 std::thread::sleep((now + pace) - clock.now());
             }
-            let patience = deadline.map_or(Duration::MAX, |deadline| deadline - clock.now());
+            let patience = deadline.map_or(longest_wait, |deadline| longest_wait.min(deadline - clock.now()));
             if tokio::time::timeout(patience, events.recv_many(&mut batch, BATCH)).await == Ok(0) {
                 return writer.close();
             }

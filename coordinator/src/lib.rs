@@ -21,10 +21,11 @@ use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use highwater_common::link::{LogChunk, Orders, Report};
+use highwater_common::link::{Caller, LogChunk, Orders, Report};
 use highwater_scheduler::Scheduler;
 use tokio::net::TcpListener;
 
@@ -62,6 +63,9 @@ pub struct Config {
     pub keep_runs: Duration,
     /// It serves one user on one machine, whose runs may have more cpus than the machine.
     pub local: bool,
+    /// For runs that bring no caller. A local server gives its own environment, so that a retry under a later
+    /// server has the same.
+    pub default_caller: Option<Caller>,
     pub tls: Tls,
     pub max_connections: u32,
     /// Replaces the token named `admin`, and its file.
@@ -78,6 +82,7 @@ impl Config {
             lease: DEFAULT_LEASE,
             keep_runs: DEFAULT_KEEP_RUNS,
             local: false,
+            default_caller: None,
             tls: Tls::Off,
             max_connections: DEFAULT_CONNECTIONS,
             new_admin_token: false,
@@ -125,6 +130,7 @@ impl Coordinator {
         let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let store = Arc::new(Store::open(&config.state_dir)?);
+        store.hold_spare_room();
         let tls = config.tls.acceptor(&config.state_dir)?;
         let server = Server { listener, tls, most_connections: config.max_connections as usize };
 
@@ -170,6 +176,7 @@ impl Coordinator {
         let pages = api::Pages::new(server.tls.is_some(), address.port());
         let mut app = App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages);
         app.allocations = Board::new(config.slurm.as_ref());
+        app.default_caller = config.default_caller;
         let app = Arc::new(app);
         let (state_dir, tls, keep_runs) = (&config.state_dir, &config.tls, config.keep_runs);
         let surroundings = Surroundings { app: app.clone(), clock, state_dir, address, tls, keep_runs };
@@ -237,10 +244,15 @@ impl Handle {
         let (mut runs, mut requests) = (self.0.core.live_runs.clone(), self.0.requests.subscribe());
         loop {
             let is_idle = (*runs.borrow_and_update(), *requests.borrow_and_update()) == (0, Some(0));
+            let is_awaited = self.0.leaves_when_idle.load(Ordering::Relaxed) && !self.0.waits_for_room();
             tokio::select! {
-                () = tokio::time::sleep(time), if is_idle => {}
+                () = tokio::time::sleep(if is_awaited { Duration::ZERO } else { time }), if is_idle => {}
                 _ = runs.changed() => continue,
                 _ = requests.changed() => continue,
+            }
+            // No other server could start on a full disk, and only this one knows how the last runs ended.
+            if self.0.waits_for_room() {
+                continue;
             }
             // Only a request can start a run, so with none in progress the count of runs holds still.
             if self

@@ -104,6 +104,9 @@ enum Command {
 
 impl Cli {
     pub fn execute(self) -> Result<ExitCode, Failure> {
+        if matches!(self.command, Command::LocalServer(_)) {
+            highwater_agent::lift_own_limits();
+        }
         let is_coordinator = matches!(self.command, Command::Coordinator(_));
         let mut builder =
             if is_coordinator { Builder::new_multi_thread() } else { Builder::new_current_thread() };

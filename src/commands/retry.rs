@@ -17,6 +17,9 @@ pub struct Arguments {
     run: String,
     #[command(flatten)]
     bounds: BoundArgs,
+    /// Give its tasks this shell's environment, in place of the one that the run was started with
+    #[arg(long)]
+    new_env: bool,
     /// Print the run's id and return, leaving it running
     #[arg(long)]
     detach: bool,
@@ -25,11 +28,11 @@ pub struct Arguments {
 }
 
 pub async fn execute(
-    Arguments { run, bounds, detach, client: options }: Arguments,
+    Arguments { run, bounds, new_env, detach, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
     let mut client = Client::connect_for(&options.target, detach)?;
     let signals = Signals::stop()?;
-    let retry = Retry { caller: Some(args::caller()), bounds: bounds.bounds() };
+    let retry = Retry { caller: new_env.then(args::caller), bounds: bounds.bounds() };
     let run: Run = client.post(&["runs", &run, "retry"], &retry).await?;
     if detach {
         return Ok(super::run::started(&run, options.json));

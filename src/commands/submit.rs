@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 
-use crate::args::{ClientArgs, StartArgs};
+use crate::args::{self, ClientArgs, StartArgs};
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::follow;
@@ -22,9 +22,11 @@ pub struct Arguments {
 
 pub async fn execute(Arguments { start, wait, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let file = start.run.read()?;
-    let submission = start.submission(&file);
+    let mut submission = start.submission(&file);
     let mut client = Client::connect_to_run(&options.target, !wait, &file.workflow)?;
     drop(file);
+    // A local server has only the environment of whichever command happened to start it.
+    submission.caller = client.is_local().then(args::caller);
     let run = follow::submit_in_turn(&mut client, &submission, None).await?;
     if wait {
         follow::to_the_end(&mut client, run.id, None, options.json).await

@@ -1,15 +1,29 @@
 //! A coordinator and agents as separate processes, driven over REST.
 
+mod places;
+mod retries;
+
 use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use self::places::*;
+use self::retries::*;
 use crate::harness::*;
 
 crate::trials! {
-    [Program("curl")] => [a_workflow_posted_with_curl_runs_across_two_agents],
+    [Program("curl")] => [
+        a_workflow_posted_with_curl_runs_across_two_agents,
+        a_retry_has_the_runs_own_environment_from_the_page_rest_and_the_terminal,
+    ],
     [Nothing] => [
+        the_words_example_gives_over_rest_on_two_agents_what_it_gives_in_one_folder,
+        a_gather_without_a_workdir_reads_every_item_under_every_policy,
+        files_that_are_lost_with_their_node_are_made_again_by_a_retry,
+        a_kept_environment_serves_only_its_own_run_and_goes_with_it,
+        a_local_exec_cannot_be_retried_without_its_caller,
+        unknown_routes_methods_and_parameters_are_refused_by_name,
         a_missing_or_wrong_token_is_refused,
         an_idempotency_key_gives_one_run_and_is_refused_for_another,
         tasks_go_to_the_nodes_and_resources_that_they_name,
@@ -58,6 +72,29 @@ fn a_missing_or_wrong_token_is_refused(machine: &mut Machine) {
     let agent =
         ["agent", "--token-file", "wrong.token", "--state-dir", "stranger", "--listen", "127.0.0.1:0"];
     machine.highwater(&agent).refused(2, "refused this agent");
+}
+
+fn unknown_routes_methods_and_parameters_are_refused_by_name(machine: &mut Machine) {
+    let (cluster, _) = Cluster::start(machine, 1, &[]);
+    let assert_refused = |(status, problem): (u16, Value), expected: u16, word: &str| {
+        assert_eq!((status, &problem["status"]), (expected, &expected.into()), "{problem}");
+        assert!(text(&problem["detail"]).contains(word), "no `{word}` in {problem}");
+    };
+    let document = cluster.request("GET", "/api/v1/openapi.json", &[], "").1;
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for method in methods.as_object().unwrap().keys() {
+            let target = format!("{}?bogus=1", path.replace(['{', '}'], ""));
+            assert_refused(cluster.request(&method.to_uppercase(), &target, &[], ""), 400, "bogus");
+        }
+    }
+    assert_refused(cluster.request("POST", "/api/v1/runs/last/retry?set=a=b", &[], ""), 400, "set");
+    for path in ["/api/v1/nothing", "/api/v2/runs", "/api/v1/runs/last/nothing", "/nothing"] {
+        assert_refused(cluster.request("GET", path, &[], ""), 404, path);
+    }
+    for path in ["/api/v1/runs", "/health", "/api/v1/agent/exchange"] {
+        assert_refused(cluster.request("PUT", path, &[], ""), 405, "PUT");
+    }
+    assert_refused(cluster.agents[0].request("GET", "/api/v1/runs", &[], ""), 404, "agent");
 }
 
 const HELLO: &str = "{\"name\": \"hello\", \"tasks\": {\"greet\": {\"run\": \"echo hello\"}}}";

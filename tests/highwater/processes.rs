@@ -1,10 +1,13 @@
 //! Attempts end whole, and their logs are bounded bytes.
 
+mod limits;
+
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use nix::sys::signal::Signal;
 
+use self::limits::*;
 use crate::harness::*;
 
 crate::trials! {
@@ -14,7 +17,10 @@ crate::trials! {
         a_task_has_no_input_and_ends_with_its_leader,
     ],
     [Cgroup] => [no_cgroup_or_process_is_left_by_tasks_that_leave_children],
+    [Program("taskset"), Program("ionice")] => [each_run_of_a_local_server_has_the_limits_and_priorities_of_its_own_caller],
     [Nothing] => [
+        a_local_server_under_a_lower_hard_limit_does_not_pass_it_on,
+        a_clusters_tasks_keep_their_agents_limits,
         ctrl_c_cancels_the_run,
         a_dropped_terminal_does_not_cancel_the_run,
         a_flood_of_output_is_cut_in_the_middle_and_marked,

@@ -1,10 +1,13 @@
 //! The store: damage, backup and restore, retention, a full disk, and the files of earlier versions.
 
+mod full_disk;
+
 use std::fs;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use self::full_disk::*;
 use crate::harness::*;
 
 crate::trials! {
@@ -22,6 +25,11 @@ crate::trials! {
         a_backup_of_format_1_is_restored_whole,
     ],
     [Root, Program("unshare"), Program("nsenter"), Program("curl")] => [a_full_disk_refuses_new_work_and_loses_nothing],
+    [Root, Program("unshare"), Program("nsenter")] => [
+        a_server_that_is_killed_on_a_full_disk_runs_no_task_twice,
+        on_a_full_disk_a_run_says_why_it_waits_shows_what_has_ended_and_can_be_cancelled,
+        logs_leave_room_for_the_store,
+    ],
 }
 
 const HELLO: &str = "name: hello\ntasks: { greet: { run: 'true' } }";
@@ -229,7 +237,8 @@ fn a_restored_run_that_cannot_safely_go_on_is_cancelled_and_can_be_retried(machi
         assert!(run["notices"].to_string().contains(cause), "{run:#}");
     }
     machine.write("go", "");
-    assert_state(&machine.json(&["retry", &with_caller]), "succeeded");
+    machine.highwater(&["retry", &with_caller]).refused(2, "--new-env");
+    assert_state(&machine.json(&["retry", &with_caller, "--new-env"]), "succeeded");
 }
 
 fn a_restored_local_server_does_not_wait_for_its_former_self(machine: &mut Machine) {
@@ -325,7 +334,7 @@ fn a_full_disk_refuses_new_work_and_loses_nothing(machine: &mut Machine) {
     machine.write("third.go", "");
     let gauges = || cluster.curl(&[&format!("{}/metrics", cluster.coordinator.url)]).stdout;
     eventually("the result waits", || gauges().contains("store_writable 0"));
-    assert_refuses("POST", &format!("/api/v1/runs/{third}/cancel"));
+    assert_refuses("POST", &format!("/api/v1/runs/{first}/retry"));
     assert_eq!(listed(machine).len(), 3);
 
     inside("rm filler");

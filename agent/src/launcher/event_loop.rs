@@ -92,7 +92,7 @@ impl Launcher {
             self.on_time(Instant::now());
             self.report_growth();
             self.flush();
-            if self.is_done() {
+            if self.is_done() && self.hand_over() {
                 return Ok(());
             }
             let wait = self.next_timer().saturating_duration_since(Instant::now());

@@ -217,7 +217,8 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         departure: None,
     };
     launcher.run()?;
-    launcher.exit()
+    launcher.exit();
+    Ok(())
 }
 
 fn create_tree(settings: &Settings) -> Result<Tree, (CgroupError, Option<Version>)> {
@@ -235,24 +236,39 @@ impl Launcher {
     }
 
     /// The agent's connection closes last, which tells it that all is cleared up.
-    fn exit(mut self) -> Result<(), LauncherError> {
+    fn exit(mut self) {
         self.spares.clear();
         if let Some(tree) = self.tree.take() {
             tree.remove();
         }
         self.scratches.values().for_each(Scratch::remove_folder);
         if self.has_lost_state_dir() {
-            return Ok(());
+            return;
         }
         let _ = fs::remove_file(self.state.socket());
         if self.accepted.is_empty() {
             self.trail.clear();
         }
+    }
+
+    /// Writes down what the next launcher needs. Returns false if this one must stay instead, because the disk takes
+    /// nothing and it has results that nobody else has. Their tasks would otherwise run again.
+    fn hand_over(&mut self) -> bool {
         // After an orderly departure the coordinator has nothing on its way here that the id would vouch for.
-        if self.departure.is_none() || !self.unacknowledged.is_empty() {
-            self.state.save(HANDOVER, &Handover { launcher: self.id, ended: self.ended() })?;
+        if self.has_lost_state_dir() || (self.departure.is_some() && self.unacknowledged.is_empty()) {
+            return true;
         }
-        Ok(())
+        let Err(error) = self.state.save(HANDOVER, &Handover { launcher: self.id, ended: self.ended() })
+        else {
+            return true;
+        };
+        let was_told_to_go = self.departure.is_some_and(|departure| departure.without_agent);
+        if was_told_to_go || self.unacknowledged.is_empty() {
+            let _ = writeln!(io::stderr(), "the launcher leaves nothing to the next: {error}");
+            return true;
+        }
+        self.wanted_at = Instant::now();
+        false
     }
 
     fn has_lost_state_dir(&self) -> bool {

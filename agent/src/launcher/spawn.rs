@@ -8,10 +8,11 @@ use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{io, ptr};
 
-use highwater_common::link::Caller;
+use highwater_common::link::{Caller, ProcessLimits};
 use highwater_common::text::OsText;
 use highwater_common::units::Bytes;
 use nix::errno::Errno;
@@ -25,6 +26,7 @@ use super::verdict::NotStarted;
 use crate::account::{Account, set_thread_groups};
 use crate::attach::Files;
 use crate::cgroup::{Cgroup, Version};
+use crate::limits;
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 const SHELL: &CStr = c"/bin/sh";
@@ -68,6 +70,9 @@ struct Child<'a> {
     envp: *const *const c_char,
     workdir: &'a CStr,
     umask: libc::mode_t,
+    /// Those of its caller, if it is to have them.
+    limits: Option<&'a ProcessLimits>,
+    launchers_limits: &'a ProcessLimits,
     /// Pairs of a descriptor and the number that it is to have.
     files: &'a [(RawFd, RawFd)],
     entrance: Option<&'a CStr>,
@@ -80,6 +85,7 @@ struct Child<'a> {
 
 pub struct Spawner {
     inheritance: Inheritance,
+    limits: Arc<ProcessLimits>,
     /// Of `u128`, for the alignment that a stack needs.
     stack: Vec<u128>,
     failure: &'static Failure,
@@ -130,7 +136,8 @@ impl Spawner {
         // SAFETY: the page is aligned, zeroed, which is a valid `Failure`, and never unmapped.
         let failure = unsafe { &*page.cast::<Failure>() };
         let stack = vec![0; STACK_BYTES / size_of::<u128>()];
-        Ok(Self { inheritance, stack, failure, bytes_written_in_set_up: 0 })
+        let limits = Arc::new(limits::own_limits());
+        Ok(Self { inheritance, limits, stack, failure, bytes_written_in_set_up: 0 })
     }
 
     /// Returns once the program is running, or has failed to.
@@ -163,6 +170,9 @@ impl Spawner {
             envp: envp.as_ptr(),
             workdir: &c_path(plan.workdir)?,
             umask: plan.caller.umask,
+            // A launcher that can become other users could also raise their limits, which is not theirs to ask for.
+            limits: plan.caller.limits.as_ref().filter(|_| plan.account.is_none()),
+            launchers_limits: &self.limits.clone(),
             files: &files,
             entrance: None,
             account: plan.account,
@@ -258,7 +268,12 @@ impl Child<'_> {
                 check(libc::dup2(*file, *number), Step::SetUp)?;
             }
             libc::umask(self.umask);
-            check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?;
+            match self.limits {
+                Some(wanted) => limits::take_on(wanted, self.launchers_limits),
+                None => {
+                    check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?
+                }
+            }
             if !self.account.is_none_or(become_user)
                 || (self.inheritance.capabilities && !drop_capabilities())
             {

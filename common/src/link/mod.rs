@@ -4,6 +4,7 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod limits;
 mod report;
 mod wrap;
 
@@ -24,6 +25,7 @@ use crate::text::OsText;
 use crate::units::{Bytes, duration};
 use crate::workflow::{Checkpoint, Input, Listing, Secret, Source};
 
+pub use limits::*;
 pub use report::*;
 pub use wrap::*;
 
@@ -277,6 +279,9 @@ pub struct Caller {
     #[schema(value_type = Vec<Vec<OsText>>)]
     pub environment: Vec<(OsText, OsText)>,
     pub umask: u32,
+    /// Only a local server gives these to tasks. Those of a cluster have their agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<ProcessLimits>,
     /// For a local `exec`: the abstract Unix socket on which the caller hands over its open files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attach: Option<String>,

@@ -48,24 +48,26 @@ async fn mind_the_disk(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    // Agents keep their leases, and their results until those are stored.
-    if [EXCHANGE_ROUTE, LOG_ROUTE].contains(&request.uri().path()) {
+    // Agents keep their leases, and their results until those are stored. Reads and cancels do without the store's
+    // writes, and so does signing in, which a cancel on a page needs.
+    let path = request.uri().path();
+    let needs_no_write = request.method().is_safe()
+        || [EXCHANGE_ROUTE, LOG_ROUTE, "/api/v1/tickets", highwater_pages::links::SIGN_IN].contains(&path)
+        || path.ends_with("/cancel");
+    if needs_no_write {
         return Ok(next.run(request).await);
     }
-    let (failure, is_change) = (app.writer.next_failure(), !request.method().is_safe());
-    if is_change {
-        app.require_writable()?;
-    }
+    let failure = app.writer.next_failure();
+    app.require_writable()?;
     let response = tokio::select! {
         biased;
         response = next.run(request) => response,
         Some(cause) = failure => {
-            let doubt = if is_change { ". This request may yet take effect" } else { "" };
-            return Err(ApiError::unavailable(format!("{cause}{doubt}")));
+            return Err(ApiError::unavailable(format!("{cause}. This request may yet take effect")));
         }
     };
     // The store's refusal of new work is no fault of the coordinator's, and will pass.
-    if is_change && response.status() == StatusCode::INTERNAL_SERVER_ERROR {
+    if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
         app.store.require_room().map_err(ApiError::unavailable)?;
     }
     Ok(response)

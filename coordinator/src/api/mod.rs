@@ -10,23 +10,28 @@ mod guard;
 mod health;
 mod history;
 mod kinds;
+mod limits;
 mod logs;
 mod metrics;
 mod nodes;
 mod pages;
 mod plans;
 mod problem;
+mod retry;
 mod runs;
 mod submissions;
 mod tasks;
 mod tokens;
+mod unknown;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, RwLock};
 
 use axum::extract::DefaultBodyLimit;
+use axum::http::Uri;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE};
+use highwater_common::link::{Caller, EXCHANGE_ROUTE, LOG_ROUTE};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::MAX_WORKFLOW_BYTES;
 use highwater_formats::MAX_FILE_BYTES;
@@ -56,8 +61,11 @@ pub struct App {
     pub core: CoreHandle,
     pub log_relay: logs::Relay,
     pub allocations: Board,
+    pub default_caller: Option<Caller>,
     /// The number of clients' requests in progress. `None` once no more are taken.
     pub requests: watch::Sender<Option<usize>>,
+    /// A local server is to leave as soon as it is idle, since a caller waits to start another.
+    pub leaves_when_idle: AtomicBool,
     /// Ends long polls at a shutdown.
     pub closing: CancellationToken,
     store: Arc<Store>,
@@ -87,7 +95,9 @@ impl App {
             core,
             log_relay,
             allocations: Board::default(),
+            default_caller: None,
             requests,
+            leaves_when_idle: AtomicBool::new(false),
             closing,
             store,
             writer,
@@ -113,10 +123,13 @@ impl App {
         &self,
         work: impl FnOnce(&Store) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        if self.writer.failure().is_none() {
-            self.core.synced().await?;
-        }
+        self.core.readable().await?;
         self.blocking(work).await
+    }
+
+    /// Whether it has changes that only a full disk keeps out of the store.
+    pub fn waits_for_room(&self) -> bool {
+        self.writer.failure().is_some() && !self.store.is_broken()
     }
 
     fn require_writable(&self) -> Result<(), ApiError> {
@@ -134,7 +147,8 @@ struct Document;
 type Routes = OpenApiRouter<Arc<App>>;
 
 fn taking(most: Bytes, routes: Routes) -> Routes {
-    routes.layer(middleware::from_fn_with_state(most, body_limits::at_most))
+    unknown::refusing_other_parameters(routes)
+        .layer(middleware::from_fn_with_state(most, body_limits::at_most))
 }
 
 /// For readers where the method changes nothing, and else for submitters.
@@ -149,7 +163,7 @@ fn client_routes() -> Routes {
         .routes(routes!(runs::progress))
         .routes(routes!(runs::cancel))
         .routes(routes!(pages::run::report))
-        .routes(routes!(submissions::retry))
+        .routes(routes!(retry::retry))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
         .routes(routes!(tasks::explain))
@@ -185,10 +199,11 @@ fn agent_routes() -> Routes {
 }
 
 fn open_routes() -> Routes {
-    Routes::new()
+    let routes = Routes::new()
         .routes(routes!(health::health))
         .routes(routes!(health::ready))
-        .routes(routes!(metrics::metrics))
+        .routes(routes!(metrics::metrics));
+    unknown::refusing_other_parameters(routes)
 }
 
 /// The OpenAPI document. The agents' routes are between Highwater's own parts, and are not in it.
@@ -212,10 +227,15 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(admin_routes().route_layer(needing(Role::Admin)))
         .merge(agent_routes().route_layer(needing(Role::Agent)))
         .merge(open_routes())
-        .route("/api/v1/openapi.json", get(|| async { Json(openapi()) }))
+        .route(
+            "/api/v1/openapi.json",
+            get(|uri: Uri| async move { unknown::require_only(&[], &uri).map(|()| Json(openapi())) }),
+        )
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
         .route(EXCHANGE_ROUTE, post(agents::exchange))
         .merge(pages::routes(&app).layer(DefaultBodyLimit::disable()))
+        .method_not_allowed_fallback(unknown::method)
+        .fallback(unknown::route)
         .with_state(app)
 }

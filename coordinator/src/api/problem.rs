@@ -113,7 +113,7 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// Gives the errors that axum makes by itself, such as for an unknown route, the same form as ours.
+/// Gives the errors that axum makes by itself, such as for a malformed query, the same form as ours.
 pub async fn from_plain_errors(response: Response) -> Response {
     if response.status().as_u16() < 400 || response.headers().get(header::CONTENT_TYPE) == Some(&CONTENT_TYPE)
     {
@@ -122,7 +122,7 @@ pub async fn from_plain_errors(response: Response) -> Response {
     let (parts, body) = response.into_parts();
     let text = axum::body::to_bytes(body, 4096).await.unwrap_or_default();
     let detail = if text.is_empty() {
-        "there is no such route, or not for this method. See /api/v1/openapi.json".into()
+        "the request was not understood. See /api/v1/openapi.json".into()
     } else {
         String::from_utf8_lossy(&text)
     };

@@ -21,7 +21,31 @@ impl App {
         if let Some(live) = self.core.ask(move |core, _| core.scheduler.summary(id)).await? {
             return Ok(live);
         }
-        self.read(move |store| Ok(store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?.view())).await
+        let mut run = self
+            .read(move |store| Ok(store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?.view()))
+            .await?;
+        if let Some(cause) = self.writer.failure().filter(|_| self.store.has_unstored(id)) {
+            run.notices.push(format!("The end of this run is not stored yet, because {cause}."));
+        }
+        Ok(run)
+    }
+
+    /// Returns when the cancel is on disk: in the store, or beside it if the store takes no writes.
+    async fn cancel(&self, id: RunId) -> Result<(), ApiError> {
+        let failure = self.writer.next_failure();
+        if self.writer.failure().is_none() {
+            tokio::select! {
+                stored = self.core.change(move |core, _| core.scheduler.on_cancel(id)) => return Ok(stored?),
+                _ = failure => {}
+            }
+        }
+        let is_live = self.core.ask(move |core, _| core.scheduler.has_run(id)).await?;
+        (self.read(move |store| match is_live || store.has_unstored(id) {
+            true => store.note_cancel(id).map_err(ApiError::unavailable),
+            false => Ok(()),
+        }))
+        .await?;
+        Ok(self.core.ask(move |core, _| core.scheduler.on_stored_cancel(id)).await?)
     }
 
     async fn wait_for_end(&self, id: RunId, patience: Duration) -> Result<(), ApiError> {
@@ -154,6 +178,6 @@ pub async fn cancel(
 ) -> Result<Json<Run>, ApiError> {
     let id = extract::run_id(&app, &caller, id).await?;
     guard::may_change_run(&caller, &app.summary(id).await?.owner)?;
-    app.core.change(move |core, _| core.scheduler.on_cancel(id)).await?;
+    app.cancel(id).await?;
     app.summary(id).await.map(Json)
 }

@@ -1,29 +1,27 @@
-//! Starting runs: a workflow as a body, a full submission, or a retry.
+//! Starting runs: a workflow as a body, or a full submission.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use highwater_common::api::{
-    Bounds, NodeSpec, Queueing, Retry, Run, RunState, Submission, Work, WorkflowText,
-};
+use highwater_common::api::{Bounds, NodeSpec, Queueing, Run, Submission, Work, WorkflowText};
 use highwater_common::ids::RunId;
-use highwater_common::text::did_you_mean;
+use highwater_common::link::Caller;
 use highwater_common::units::{self, Cpus};
 use highwater_common::workflow::{self, Workflow};
-use highwater_scheduler::records::RunRecord;
+use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use highwater_scheduler::{RunSource, fit};
 use tokio::sync::MutexGuard;
 use uuid::Uuid;
 
 use super::guard::InProgress;
 use super::problem::Refusal;
-use super::{ApiError, App, extract, guard};
+use super::{ApiError, App, extract};
 use crate::auth::{self, Identity, Role};
 use crate::store::{Request, Write};
 
@@ -34,7 +32,7 @@ const LONGEST_PATH: usize = 4096;
 #[utoipa::path(post, path = "/api/v1/runs", operation_id = "submit_workflow",
     request_body(content = String, content_type = "application/yaml", example = "name: hello\ntasks:\n  greet: { run: echo hello }\n"),
     params(
-        ("workdir" = Option<String>, Query, description = "An absolute path on the nodes. The default is a fresh folder on each"),
+        ("workdir" = Option<String>, Query, description = "An absolute path on the nodes. The default is a fresh folder on each, and tasks that share files then share a node"),
         ("set" = Option<Vec<String>>, Query, description = "NAME=VALUE, for one of the workflow's `params`"),
         ("policy" = Option<highwater_common::workflow::Policy>, Query, description = "Overrides the workflow's own"),
         ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
@@ -95,24 +93,7 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
                 let (param, value) = value.split_once('=').ok_or_else(|| refuse(&"write set=NAME=VALUE"))?;
                 source.set.insert(param.into(), value.into());
             }
-            _ => {
-                let hint = did_you_mean(
-                    &name,
-                    [
-                        "workdir",
-                        "policy",
-                        "memory",
-                        "cpus",
-                        "fail_fast",
-                        "resume",
-                        "priority",
-                        "no_overlap",
-                        "booking",
-                        "set",
-                    ],
-                );
-                return Err(refuse(&format!("this route has no such parameter{hint}")));
-            }
+            _ => return Err(refuse(&"this route has no such parameter")),
         }
     }
     Ok(Submission {
@@ -156,7 +137,7 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     Ok(workflow)
 }
 
-fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), ApiError> {
+pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), ApiError> {
     if bounds.memory_bytes == Some(units::Bytes::ZERO) || bounds.cpus == Some(Cpus::ZERO) {
         return Err(ApiError::bad_request("a run's bounds on memory and cpus must be above zero"));
     }
@@ -187,13 +168,24 @@ pub async fn start(
     app: &Arc<App>,
     caller: Identity,
     key: Option<String>,
-    submission: Submission,
+    mut submission: Submission,
 ) -> Result<RunId, ApiError> {
+    submission.caller = app.without_foreign_limits(submission.caller).or_else(|| app.default_caller.clone());
+    app.require_limits_of(submission.caller.as_ref())?;
     to_the_end(app, app.clone().start(caller, key, submission)).await
 }
 
+/// What a run's record says about the environment of its tasks.
+pub fn source_of(caller: Option<&Caller>) -> EnvironmentSource {
+    match caller {
+        None => EnvironmentSource::Agent,
+        Some(Caller { attach: None, .. }) => EnvironmentSource::Caller,
+        Some(_) => EnvironmentSource::AttachedCaller,
+    }
+}
+
 /// Does all of `work` even if its client goes away, so that a run is started whole or not at all.
-async fn to_the_end(
+pub async fn to_the_end(
     app: &Arc<App>,
     work: impl Future<Output = Result<RunId, ApiError>> + Send + 'static,
 ) -> Result<RunId, ApiError> {
@@ -207,7 +199,7 @@ impl App {
         Ok(if self.local { Some(self.core.ask(|core, _| core.scheduler.node_specs()).await?) } else { None })
     }
 
-    async fn exclusively(&self, subject: impl Hash) -> MutexGuard<'_, ()> {
+    pub(super) async fn exclusively(&self, subject: impl Hash) -> MutexGuard<'_, ()> {
         let mut hasher = DefaultHasher::new();
         subject.hash(&mut hasher);
         self.starting[usize::from(hasher.finish().to_le_bytes()[0]) % self.starting.len()].lock().await
@@ -225,6 +217,7 @@ impl App {
         let Identity { owner, run_as: user, role, .. } = caller;
         self.require_writable()?;
         let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock, self.fixed_nodes().await?);
+        let notices = Vec::from_iter(self.limits_notice(submission.caller.as_ref()));
         let _alone = match &key {
             Some(key) => Some(self.exclusively((&owner, key)).await),
             None => None,
@@ -272,6 +265,8 @@ impl App {
                 policy: policy.unwrap_or(workflow.policy),
                 user,
                 workdir,
+                environment: Some(source_of(caller.as_ref())),
+                notices,
                 bounds,
                 fail_fast,
                 resume,
@@ -307,66 +302,4 @@ impl App {
         }
         Ok(id)
     }
-
-    async fn restart(
-        self: Arc<Self>,
-        id: RunId,
-        caller: Identity,
-        mut retry: Retry,
-    ) -> Result<RunId, ApiError> {
-        self.require_writable()?;
-        let (_alone, clock) = (self.exclusively(id).await, self.clock);
-        let hosts = self.core.ask(|core, _| core.scheduler.hosts()).await?;
-        let run = (self.read(move |store| {
-            let mut record = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
-            guard::may_change_run(&caller, &record.owner)?;
-            match caller.owner == record.owner {
-                true => record.user = caller.run_as,
-                // An admin's environment is not for somebody else's tasks to see.
-                false => retry.caller = None,
-            }
-            match record.state {
-                RunState::Failed | RunState::Cancelled => {}
-                RunState::Succeeded if record.counts.failed > 0 => {}
-                RunState::Succeeded => {
-                    return Err(ApiError::conflict(format!(
-                        "run {} succeeded, so there is nothing to retry",
-                        id.short()
-                    )));
-                }
-                _ => {
-                    return Err(ApiError::conflict(format!(
-                        "run {} has not ended. Wait for it, or cancel it",
-                        id.short()
-                    )));
-                }
-            }
-            record.bounds.memory_bytes = retry.bounds.memory_bytes.or(record.bounds.memory_bytes);
-            record.bounds.cpus = retry.bounds.cpus.or(record.bounds.cpus);
-            let mut source = store.source(record)?;
-            check_bounds(&source.workflow, source.record.bounds)?;
-            store.mark_live(id, retry.caller.as_ref())?;
-            source.caller = retry.caller.map(Arc::new);
-            source.reopen(clock.now(), &hosts);
-            Ok(source.prepare())
-        }))
-        .await?;
-        self.core.change(|core, _| core.add_run(run)).await?;
-        Ok(id)
-    }
-}
-
-/// Runs again the tasks of an ended run that did not succeed. The run keeps its id and its earlier attempts.
-#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", request_body = Option<Retry>,
-    params(("id" = String, Path, description = "The run's id, the start of it, or `last`")),
-    responses((status = 200, description = "The run", body = Run), Refusal))]
-pub async fn retry(
-    State(app): State<Arc<App>>,
-    Extension(caller): Extension<Identity>,
-    Path(id): Path<String>,
-    body: Bytes,
-) -> Result<Json<Run>, ApiError> {
-    let id = extract::run_id(&app, &caller, id).await?;
-    let retry = if body.is_empty() { Retry::default() } else { extract::json(&body)? };
-    app.summary(to_the_end(&app, app.clone().restart(id, caller, retry)).await?).await.map(Json)
 }

@@ -1,15 +1,26 @@
-//! Callers' environments, which may hold passwords. Each is a file that goes when its run ends: a value
-//! removed from sled would stay readable in its log.
+//! Callers' environments, which may hold passwords. Each is a file that stays for as long as its run can be
+//! retried. A value that is removed from sled would stay readable in its log.
 
-use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
+use highwater_common::api::RunState;
 use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
+use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 
 use super::StoreError;
 use crate::private_file;
+
+/// For a run that has ended.
+pub fn may_be_retried(run: &RunRecord) -> bool {
+    run.state != RunState::Succeeded || run.counts.failed > 0
+}
+
+/// Whether the run still needs its caller's file. A local `exec` brings its caller again with each retry.
+pub fn is_kept(run: &RunRecord) -> bool {
+    !run.state.has_ended() || (may_be_retried(run) && run.environment == Some(EnvironmentSource::Caller))
+}
 
 pub struct Callers(PathBuf);
 
@@ -40,12 +51,15 @@ impl Callers {
     }
 
     /// Removes what a crash left behind.
-    pub fn keep_only(&self, runs: impl Iterator<Item = RunId>) -> Result<(), StoreError> {
-        let kept: HashSet<PathBuf> = runs.map(|run| self.path(run)).collect();
-        self.attempt(self.attempt(std::fs::read_dir(&self.0))?.try_for_each(|entry| {
-            let path = entry?.path();
-            if kept.contains(&path) { Ok(()) } else { std::fs::remove_file(path) }
-        }))
+    pub fn keep_only(&self, is_needed: impl Fn(RunId) -> Result<bool, StoreError>) -> Result<(), StoreError> {
+        for entry in self.attempt(std::fs::read_dir(&self.0))? {
+            let entry = self.attempt(entry)?;
+            let run = entry.file_name().to_str().and_then(|name| name.parse().ok()).map(RunId);
+            if !run.map_or(Ok(false), &is_needed)? {
+                self.attempt(std::fs::remove_file(entry.path()))?;
+            }
+        }
+        Ok(())
     }
 
     fn path(&self, run: RunId) -> PathBuf {

@@ -2,6 +2,7 @@
 
 mod backup;
 mod callers;
+mod cancels;
 mod error;
 mod files;
 mod history;
@@ -17,6 +18,7 @@ mod runs;
 mod space;
 #[cfg(test)]
 mod tests;
+mod unstored;
 mod witness;
 
 use std::collections::HashSet;
@@ -29,10 +31,13 @@ use highwater_scheduler::records::{NodeRecord, Record};
 use serde::{Deserialize, Serialize};
 
 use self::callers::Callers;
+use self::cancels::Cancels;
 use self::kv::{Batch, Kv};
+use self::unstored::Unstored;
 use crate::auth::Identity;
 
 pub use backup::{BackupError, Contents, verify_backup};
+pub use callers::may_be_retried;
 pub use error::StoreError;
 pub use inspection::{INSPECT_COMMAND, inspect};
 pub use opening::{Loss, accept_loss};
@@ -71,6 +76,8 @@ pub struct Request {
 pub struct Store {
     kv: Kv,
     callers: Callers,
+    cancels: Cancels,
+    unstored: Unstored,
     history_locks: history::Locks,
     /// Keeps the expiry of a run and its retry apart.
     expiring: Mutex<()>,
@@ -98,7 +105,7 @@ impl Store {
                 Write::Record(Record::Run(run)) => {
                     if run.state.has_ended() {
                         recovery::unmark_live(&mut batch, run.id);
-                        ended.push(run.id);
+                        ended.push(run);
                     }
                     batch.put(key, run)?;
                 }
@@ -120,11 +127,38 @@ impl Store {
             }
         }
         self.kv.commit(batch)?;
-        // No failure of the commit, which would be made again. The next start removes what is left.
-        for error in ended.into_iter().filter_map(|run| self.callers.remove(run).err()) {
-            tracing::warn!("{error}");
+        // No failure of the commit, which would be made again. What is left goes at the next start, or with its run.
+        for run in ended {
+            let dropped = if callers::is_kept(run) { Ok(()) } else { self.callers.remove(run.id) };
+            if let Err(error) = dropped.and(self.cancels.remove(run.id)) {
+                tracing::warn!("{error}");
+            }
         }
         Ok(())
+    }
+
+    /// Has reads show these writes, which could not be committed, in place of any that it was given before.
+    pub fn show_unstored(&self, writes: &[Write]) {
+        self.unstored.set(writes);
+    }
+
+    /// Whether reads show more of the run than is on disk.
+    pub fn has_unstored(&self, run: RunId) -> bool {
+        self.unstored.run(run).is_some()
+    }
+
+    /// Keeps a cancel across a crash, while commits fail.
+    pub fn note_cancel(&self, run: RunId) -> Result<(), StoreError> {
+        self.cancels.note(run)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.kv.require_unbroken().is_err()
+    }
+
+    /// Whether the results of further tasks could be kept.
+    pub fn require_room_for_starts(&self) -> Result<(), StoreError> {
+        self.kv.space.for_starts()
     }
 
     /// Whether it takes new work.

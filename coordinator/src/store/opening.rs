@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::callers::Callers;
+use super::cancels::Cancels;
 use super::inspection::{self, Finding};
 use super::kv::{Batch, Kv};
 use super::space::Space;
@@ -37,8 +38,9 @@ impl Store {
         // The epochs of a past that is lost are unknown, but there were fewer than there have been seconds.
         let epoch = (last + 1).max(if is_rewound || is_unattested { unix_seconds() } else { 0 });
         let callers = Callers::open(state_dir.join("callers"))?;
-        let (history_locks, expiring, count) = Default::default();
-        let store = Self { kv, callers, history_locks, expiring, epoch, count };
+        let (cancels, (unstored, history_locks, expiring, count)) =
+            (Cancels::of(state_dir), Default::default());
+        let store = Self { kv, callers, cancels, unstored, history_locks, expiring, epoch, count };
         let mut batch = Batch::default();
         if is_rewound {
             store.review_live_runs(&mut batch)?;

@@ -11,7 +11,7 @@ use highwater_scheduler::records::{RunRecord, TaskRecord};
 use serde::{Deserialize, Serialize};
 
 use super::kv::Batch;
-use super::{Store, StoreError, keys};
+use super::{Store, StoreError, callers, keys};
 
 /// What may keep a live run from going on after a restart.
 #[derive(Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub enum Caveat {
 
 pub struct RecoveredRun {
     pub source: RunSource,
-    /// One of its notices says why.
+    /// A user has asked for that, or else one of its notices says why.
     pub must_be_cancelled: bool,
 }
 
@@ -47,7 +47,7 @@ impl Store {
         if !debris.is_empty() {
             self.kv.commit(debris)?;
         }
-        self.callers.keep_only(live.iter().map(|run| run.id))?;
+        self.callers.keep_only(|id| Ok(self.run(id)?.is_some_and(|run| callers::is_kept(&run))))?;
         live.sort_by_key(|run| run.submitted_at);
         Ok(live.into_iter().map(|run| self.recover(run)))
     }
@@ -56,7 +56,7 @@ impl Store {
         let mut source = self.source(run)?;
         let notice = match self.kv.get(&keys::caveat(source.record.id))? {
             Some(Caveat::NeedsCaller) if source.caller.is_none() => Some(
-                "cancelled, because its caller's environment is in no backup. `highwater retry` goes on with yours",
+                "cancelled, because its caller's environment is in no backup. `highwater retry --new-env` goes on with yours",
             ),
             Some(Caveat::MayHaveRun) => Some(
                 "cancelled, because a task with `rerun: false` may have run since the time that the store was \
@@ -66,7 +66,8 @@ impl Store {
         };
         let notices = &mut source.record.notices;
         notices.extend(notice.map(String::from).filter(|notice| !notices.contains(notice)));
-        Ok(RecoveredRun { source, must_be_cancelled: notice.is_some() })
+        let must_be_cancelled = notice.is_some() || self.cancels.has(source.record.id);
+        Ok(RecoveredRun { source, must_be_cancelled })
     }
 
     /// For a store that has gone back in time, or lost some records.

@@ -53,6 +53,8 @@ impl Store {
             batch.remove(keys::idempotency(&owner, &key));
             batch.remove(keys::started_by(id));
         }
+        self.callers.remove(id)?;
+        self.cancels.remove(id)?;
         self.kv.remove_all(batch, &keys::run(id))?;
         batch.put(keys::expired(id), &id)
     }

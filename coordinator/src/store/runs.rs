@@ -37,6 +37,7 @@ impl Store {
     pub fn mark_live(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
         let _no_expiry = self.expiring.lock().unwrap_or_else(PoisonError::into_inner);
         self.require_run(run)?;
+        self.cancels.remove(run)?;
         self.enliven(run, caller)
     }
 
@@ -52,7 +53,7 @@ impl Store {
     }
 
     pub fn run(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
-        self.kv.get(&keys::run(id))
+        self.unstored.run(id).map_or_else(|| self.kv.get(&keys::run(id)), |run| Ok(Some(run)))
     }
 
     /// As far as it has grown.
@@ -65,6 +66,12 @@ impl Store {
                 return Err(StoreError::NoWorkflow(id));
             }
             workflow.grow(expansion);
+        }
+        for expansion in self.unstored.expansions(id) {
+            // It may have been stored just now.
+            if workflow.task(expansion.group).members().is_none() {
+                workflow.grow(expansion);
+            }
         }
         Ok(workflow)
     }
@@ -99,7 +106,7 @@ impl Store {
     }
 
     pub fn task(&self, run: RunId, task: TaskId) -> Result<Option<TaskRecord>, StoreError> {
-        self.kv.get(&keys::task(run, task))
+        self.unstored.task(run, task).map_or_else(|| self.kv.get(&keys::task(run, task)), |it| Ok(Some(it)))
     }
 
     pub(super) fn task_records(
@@ -110,7 +117,10 @@ impl Store {
     }
 
     pub fn attempts(&self, run: RunId, task: TaskId) -> Result<Vec<AttemptRecord>, StoreError> {
-        self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1)).collect()
+        let stored = self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1));
+        let mut attempts = stored.collect::<Result<_, StoreError>>()?;
+        self.unstored.update_attempts(run, task, &mut attempts);
+        Ok(attempts)
     }
 
     /// The state of each of a workflow's tasks.
@@ -124,6 +134,9 @@ impl Store {
         for entry in self.kv.scan::<Stated>(&keys::tasks(run)) {
             let (key, Stated { state }) = entry?;
             states.get_mut(keys::task_in(&key).index()).into_iter().for_each(|known| *known = state);
+        }
+        for (task, record) in self.unstored.tasks(run) {
+            states.get_mut(task.index()).into_iter().for_each(|known| *known = record.state);
         }
         Ok(states)
     }

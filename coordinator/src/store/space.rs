@@ -30,6 +30,15 @@ impl Space {
         self.require(|size| RESERVE.0.min(size / 4) + cost(length))
     }
 
+    /// For starting tasks. The spare room, or as much again, must be left for the results of those under way.
+    pub fn for_starts(&self) -> Result<(), StoreError> {
+        let without_spare = self.require(|_| SPARE.0 + 2 * FLOOR.0);
+        without_spare.or_else(|error| match self.0.join(SPARE_FILE).exists() {
+            true => self.require(|_| 2 * FLOOR.0),
+            false => Err(error),
+        })
+    }
+
     /// For any other write.
     pub fn for_write(&self, length: usize) -> Result<(), StoreError> {
         self.at_any_price(cost(length))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Path, Query, State};
-use axum::http::header;
+use axum::http::{Uri, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use highwater_common::api::{Task, TaskState};
 use highwater_common::ids::{RunId, TaskId};
@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::{Shown, Trouble};
 use crate::api::logs::{self, LogQuery};
 use crate::api::problem::Refusal;
-use crate::api::{ApiError, App, extract, guard, runs, submissions, tasks};
+use crate::api::{ApiError, App, extract, guard, retry, runs, tasks, unknown};
 use crate::auth::{Identity, Role};
 
 /// How many tasks are listed, and how many failures shown.
@@ -164,8 +164,10 @@ pub async fn cancel(
     app: State<Arc<App>>,
     token: Extension<Identity>,
     id: Path<String>,
+    uri: Uri,
 ) -> Result<Redirect, Trouble> {
     guard::require(&token, Role::Submit)?;
+    unknown::require_only(&[], &uri)?;
     Ok(Redirect::to(&links::run(runs::cancel(app, token, id).await?.id)))
 }
 
@@ -173,7 +175,9 @@ pub async fn retry(
     app: State<Arc<App>>,
     token: Extension<Identity>,
     id: Path<String>,
+    uri: Uri,
 ) -> Result<Redirect, Trouble> {
     guard::require(&token, Role::Submit)?;
-    Ok(Redirect::to(&links::run(submissions::retry(app, token, id, Default::default()).await?.id)))
+    unknown::require_only(&[], &uri)?;
+    Ok(Redirect::to(&links::run(retry::retry(app, token, id, Default::default()).await?.id)))
 }
