@@ -273,6 +273,8 @@ fn lock_state_dir(directory: &Path) -> Result<File, StartError> {
         .and_then(|()| File::create(&path))
         .map_err(|source| StartError::File { path: directory.into(), source })?;
     match lock.try_lock() {
+        // A coordinator that is leaving lets go of its database a moment after this lock.
+        Ok(()) if store::is_open_elsewhere(directory) => Err(StartError::InUse(directory.into())),
         Ok(()) => Ok(lock),
         Err(std::fs::TryLockError::WouldBlock) => Err(StartError::InUse(directory.into())),
         Err(std::fs::TryLockError::Error(source)) => Err(StartError::File { path, source }),

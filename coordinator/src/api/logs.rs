@@ -24,7 +24,6 @@ use super::{ApiError, App, extract, tasks};
 use crate::auth::Identity;
 use crate::event_loop::Stopped;
 
-const NOT_KEPT: &str = "whose disk was nearly full or whose --keep-logs has passed";
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(150);
 const NODE_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -188,20 +187,23 @@ impl Reader {
             (None, None) if !self.follow && self.offset == 0 => Err(ApiError::conflict(format!(
                 "the log is on the node {node}, which does not answer. Start its agent"
             ))),
-            (Some(_), tail) if self.offset > 0 || tail.is_none() => {
-                let rest = Bytes(attempt.log_length - std::mem::replace(&mut self.offset, u64::MAX));
-                let tail = tail.as_ref().map_or("]\n".into(), |tail| format!(" It ended with:]\n{tail}"));
-                let mark =
-                    format!("\n[highwater: the last {rest} of this log are not on {node}, {NOT_KEPT}.{tail}");
-                Ok(Some(mark.into()))
-            }
-            (_, tail) => {
+            (chunk, tail) => {
+                let rest = Bytes(attempt.log_length.saturating_sub(self.offset));
+                let what = match chunk {
+                    Some(_) if self.offset > 0 => {
+                        format!(
+                            "\n[highwater: the last {rest} of this log were dropped, as the disk was nearly full."
+                        )
+                    }
+                    Some(_) => format!(
+                        "[highwater: the log cannot be had from {node}. It is older than --keep-logs, or the disk \
+                         was nearly full."
+                    ),
+                    None => format!("[highwater: the log cannot be had from {node}."),
+                };
                 (self.offset, self.done) = (u64::MAX, !self.follow);
-                let tail = tail.as_ref().map(|tail| format!(" It ended with:]\n{tail}"));
-                Ok(Some(
-                    format!("[highwater: the log cannot be had from {node}.{}", tail.unwrap_or("]\n".into()))
-                        .into(),
-                ))
+                let tail = tail.as_ref().map_or("]\n".into(), |tail| format!(" It ended with:]\n{tail}"));
+                Ok(Some((what + &tail).into()))
             }
         }
     }

@@ -40,7 +40,7 @@ pub use backup::{BackupError, Contents, verify_backup};
 pub use callers::may_be_retried;
 pub use error::StoreError;
 pub use inspection::{INSPECT_COMMAND, inspect};
-pub use opening::{Loss, accept_loss};
+pub use opening::{Loss, accept_loss, is_open_elsewhere};
 pub use restore::{exists, restore};
 pub use runs::RunLookup;
 

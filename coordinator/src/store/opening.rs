@@ -1,5 +1,6 @@
 //! Opening and closing. A store is opened only once it is known to hold all that was acknowledged.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -57,6 +58,12 @@ impl Store {
     pub fn seal(&self) -> Result<(), StoreError> {
         self.kv.seal()
     }
+}
+
+/// Whether another process has sled's lock on the database.
+pub fn is_open_elsewhere(state_dir: &Path) -> bool {
+    let database = File::open(state_dir.join(FOLDER).join("db"));
+    database.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 fn unix_seconds() -> u32 {

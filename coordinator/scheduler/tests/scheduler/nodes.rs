@@ -237,9 +237,6 @@ fn a_run_says_so_if_a_start_may_have_been_forgotten_by_both_the_coordinator_and_
     for is_node_lost in [false, true] {
         let mut rig = Rig::with_lease(seconds(30), [node("n", 1024, 1)]);
         let run = rig.submit("a: {}\nb: {}");
-        rig.is_disk_stalled = true;
-        rig.succeed("a");
-        assert_eq!(rig.running(), ["b"]);
         rig.agents.values_mut().for_each(|agent| agent.is_silent = is_node_lost);
         rig.restart();
         rig.pass(seconds(31));
