@@ -33,14 +33,14 @@ impl Section<'_> {
             _ if self.is_data() => Some(1),
             "" if self.body.lines().any(is_table_row) => Some(4),
             "" => None,
-            _ if self.is_known() => None,
+            name if is_known(name) => None,
             _ => Some(3),
         }
     }
+}
 
-    fn is_known(&self) -> bool {
-        self.is_data() || self.name.ends_with("settings") || KNOWN.contains(&self.name.as_str())
-    }
+fn is_known(name: &str) -> bool {
+    matches!(name.rsplit('_').next(), Some("data" | "settings")) || KNOWN.contains(&name)
 }
 
 /// A spreadsheet pads each line with separators, and may quote its cells.
@@ -52,9 +52,10 @@ fn is_table_row(line: &str) -> bool {
     !bare(line).is_empty() && !bare(line).starts_with('#')
 }
 
+/// Only a known section may have a remark beside its name.
 fn section_name(line: &str) -> Option<String> {
-    let name = bare(line).strip_prefix('[')?.strip_suffix(']')?;
-    Some(column_name(name)).filter(|key| !key.is_empty() && !name.contains(['[', ']']))
+    let (written, rest) = bare(line).strip_prefix('[')?.split_once(']')?;
+    Some(column_name(written)).filter(|name| !name.is_empty() && (rest.is_empty() || is_known(name)))
 }
 
 /// The sections that may hold the samples, with the likeliest first. `None` for a sheet without sections.
@@ -69,7 +70,7 @@ pub fn tables(text: &str) -> Option<Vec<Section<'_>>> {
         }
         offset += line.len();
     }
-    if !sections.iter().any(Section::is_known) {
+    if !sections.iter().any(|section| is_known(&section.name)) {
         return None;
     }
     sections.retain(|section| section.rank().is_some());

@@ -159,7 +159,7 @@ fn a_closing_row_of_totals_does_not_run_but_a_sample_of_that_name_does() {
 
 #[test]
 fn only_the_samples_of_an_illumina_sheet_run() {
-    let first = "[Header],,\nIEMFileVersion,4,\n,,\n[Reads],,\n151,,\n[Data],,\nLane,Sample_ID,index\n\
+    let first = "[Header],,\nIEMFileVersion,4,\n,,\n[Reads],,\n151,,\n[Data],,checked\nLane,Sample_ID,index\n\
                  1,a,ACGT\n1,b,TTGA\n2,a,ACGT\n,,\n[Settings],,\nAdapter,CTGT,\n";
     let second = "[Header]\nFileFormatVersion,2\n[Cloud_Data]\nSample_ID,ProjectName\na,p\n\
                   [BCLConvert_Settings]\nAdapterRead1,CTGT\n[BCLConvert_Data]\nSample_ID,Index\na,ACGT\nb,TTGA\n\

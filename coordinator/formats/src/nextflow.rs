@@ -80,7 +80,7 @@ fn row(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<(), Fault
         }
         None => Origin::Run,
     };
-    if line.cell(columns.exit).present().is_some_and(|exit| !exit.chars().all(|c| "0.,".contains(c))) {
+    if !matches!(line.cell(columns.exit).parse(cell::number), Ok(None | Some(0.0))) {
         return rows.skip(Skip::Unsuccessful);
     }
     let realtime = line.cell(columns.realtime);

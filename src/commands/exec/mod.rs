@@ -5,6 +5,8 @@ mod kind;
 mod rerun;
 mod traces;
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
@@ -13,12 +15,13 @@ use std::time::Duration;
 use clap::Args;
 use highwater_common::api::{Bounds, Retry, Run, SingleCommand, Submission, Task, TaskState, Work};
 use highwater_common::attempt::Outcome;
+use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Cpus};
 use nix::sys::signal::{SigHandler, Signal, raise, signal};
 
 use self::rerun::{Attachment, Obstacle};
-use crate::args::{self, ClientArgs};
+use crate::args::{self, ClientArgs, Target};
 use crate::client::Client;
 use crate::daemon::Signals;
 use crate::failure::Failure;
@@ -111,6 +114,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let ended = tokio::select! {
         ended = see_through(&mut client, run.clone(), &policy, caller) => Ok(ended?),
         number = signals.next() => Err(number),
+        // Its own failure matters to nobody, and only takes this branch out.
+        Ok(never) = explain_waits(&options.target, run.id) => match never {},
     };
     if ended.is_err() {
         follow::cancel(&mut client, &run.id.to_string()).await?;
@@ -159,7 +164,6 @@ async fn see_through(
     caller: Caller,
 ) -> Result<(Run, Option<Obstacle>), Failure> {
     let (id, retry) = (run.id.to_string(), Retry { caller: Some(caller), bounds: Bounds::default() });
-    let mut notices = std::collections::HashSet::new();
     loop {
         let mut has_written = false;
         if policy.attachment.is_none() {
@@ -172,18 +176,7 @@ async fn see_through(
                 only_task(&run).map(|task| (task.name.as_str(), next_attempt(task))).unwrap_or_default();
             super::logs::read(client, &id, task, Some(number), true, take).await?;
         }
-        let mut wait = SILENT_WAIT;
-        while let progress = follow::poll(client, run.id, u64::MAX, wait).await?
-            && !progress.run.state.has_ended()
-        {
-            let mut fresh = progress.run.notices;
-            if fresh.is_empty() && progress.run.counts.running == 0 {
-                fresh.extend(why_waiting(client, &id).await?);
-            }
-            fresh.retain(|notice| notices.insert(notice.clone()));
-            fresh.iter().for_each(|notice| note(format_args!("highwater: {}", harmless(notice))));
-            wait = Duration::from_secs(30);
-        }
+        while !follow::poll(client, run.id, u64::MAX, Duration::from_secs(30)).await?.run.state.has_ended() {}
         let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
         let attempts = only_task(&run).map(|task| task.attempts.as_slice()).unwrap_or_default();
         let can_grow = match attempts {
@@ -207,16 +200,25 @@ async fn see_through(
     }
 }
 
-/// `None` if the command has started meanwhile.
-async fn why_waiting(client: &mut Client, id: &str) -> Result<Option<String>, Failure> {
-    let run: Run = client.get(&["runs", id], &[("tasks", "all".into())]).await?;
-    let waiting = only_task(&run).filter(|task| task.state == TaskState::Queued);
-    Ok(waiting.and_then(|task| {
-        let (name, reason) = (&task.name, task.reason.as_ref()?);
-        Some(format!(
-            "{name} {reason}. `highwater nodes` shows the memory and cpus that others have reserved"
-        ))
-    }))
+/// Passes on the run's notices, and says why the command waits whenever it does. It returns only on an error.
+async fn explain_waits(target: &Target, run: RunId) -> Result<Infallible, Failure> {
+    tokio::time::sleep(SILENT_WAIT).await;
+    let (mut client, id, mut said) = (Client::connect(target)?, run.to_string(), HashSet::new());
+    loop {
+        let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
+        let waiting =
+            only_task(&run).filter(|task| task.state == TaskState::Queued && run.notices.is_empty());
+        let why = waiting.and_then(|task| {
+            let (name, reason) = (&task.name, task.reason.as_ref()?);
+            Some(format!(
+                "{name} {reason}. `highwater nodes` shows the memory and cpus that others have reserved"
+            ))
+        });
+        for notice in run.notices.into_iter().chain(why).filter(|notice| said.insert(notice.clone())) {
+            note(format_args!("highwater: {}", harmless(&notice)));
+        }
+        tokio::time::sleep(Duration::from_secs(30)).await;
+    }
 }
 
 /// The number of the attempt that runs, has just run, or is about to.

@@ -19,7 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Why a command is not run again.
 #[derive(Debug, thiserror::Error)]
 pub enum Obstacle {
-    #[error("it had read input or written output, so it is not run again. It gets more memory next time")]
+    #[error(
+        "it may have read input or written output, so it is not run again. It gets more memory next time"
+    )]
     Streams,
     #[error("it had written to files or pipes, {ADVICE}")]
     Wrote,

@@ -62,7 +62,9 @@ pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
 /// From 23.02 on, a number that may be absent is an object with `set` and `number`.
 fn number(value: &Value) -> Option<u64> {
     let wrapped = || value["number"].as_u64().filter(|_| value["set"] != false && value["infinite"] != true);
-    value.as_u64().or_else(wrapped).filter(|number| *number < LACKING)
+    // Another tool may have written it again, with a point or as text.
+    let rewritten = || value.to_string().trim_matches('"').trim_end_matches(".0").parse().ok();
+    value.as_u64().or_else(wrapped).or_else(rewritten).filter(|number| *number < LACKING)
 }
 
 fn list(value: &Value) -> &[Value] {
