@@ -134,8 +134,15 @@ async fn start_coordinator(state_dir: &std::path::Path, keep_runs: Duration) -> 
     loop {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
         let new_admin_token = !state_dir.join(ADMIN_TOKEN_FILE).exists();
-        let config =
-            Config { local: true, new_admin_token, keep_runs, ..Config::new(state_dir.into(), listen) };
+        // A run from the page or REST then keeps its environment for a retry.
+        let default_caller = Some(highwater_agent::own_surroundings());
+        let config = Config {
+            local: true,
+            new_admin_token,
+            default_caller,
+            keep_runs,
+            ..Config::new(state_dir.into(), listen)
+        };
         match Coordinator::start(config).await {
             Err(StartError::InUse(_)) if began.elapsed() < HANDOVER => {
                 tokio::time::sleep(Duration::from_millis(5)).await
