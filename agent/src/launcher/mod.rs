@@ -251,8 +251,8 @@ impl Launcher {
         }
     }
 
-    /// Writes down what the next launcher needs. Returns false if this one must stay instead, because the disk takes
-    /// nothing and it has results that nobody else has. Their tasks would otherwise run again.
+    /// Writes down what the next launcher needs. Returns false if the disk takes nothing and this one must stay
+    /// instead, since tasks whose results it has would otherwise run again.
     fn hand_over(&mut self) -> bool {
         // After an orderly departure the coordinator has nothing on its way here that the id would vouch for.
         if self.has_lost_state_dir() || (self.departure.is_some() && self.unacknowledged.is_empty()) {
@@ -262,12 +262,14 @@ impl Launcher {
         else {
             return true;
         };
-        let was_told_to_go = self.departure.is_some_and(|departure| departure.without_agent);
-        if was_told_to_go || self.unacknowledged.is_empty() {
+        if self.departure.is_some_and(|departure| departure.without_agent) {
             let _ = writeln!(io::stderr(), "the launcher leaves nothing to the next: {error}");
             return true;
         }
-        self.wanted_at = Instant::now();
+        // Its id is worth a limited wait, and its results any wait.
+        if !self.unacknowledged.is_empty() {
+            self.wanted_at = Instant::now();
+        }
         false
     }
 

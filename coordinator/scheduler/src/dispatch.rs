@@ -157,7 +157,10 @@ impl Scheduler {
 
     fn wake_lanes(&mut self, node: NodeIndex) {
         for (id, lane) in self.sleepers.remove(&node).unwrap_or_default() {
-            self.runs.get_mut(&id).into_iter().for_each(|run| run.wake(lane));
+            // The lane may be one from before a `retry`, after which the run can have fewer.
+            if let Some(run) = self.runs.get_mut(&id).filter(|run| lane < run.lanes.len()) {
+                run.wake(lane);
+            }
             self.queue_up(id);
         }
     }

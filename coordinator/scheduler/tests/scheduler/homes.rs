@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use highwater_common::api::{NodeSpec, RunState, TaskState};
+use highwater_common::api::{NodeSpec, RunState, TaskState, WorkflowText};
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{NodeName, RunId};
 use highwater_common::link::Report;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::Policy;
+use highwater_common::workflow::{self, Policy};
 use uuid::Uuid;
 
 use crate::generate::{one_in, seeds};
@@ -77,6 +77,23 @@ fn items_that_follow_each_other_stay_together_and_different_items_spread() {
     );
     rig.run_out();
     assert_eq!(["[w]", "[x]", "[y]", "[z]", "["].map(|item| nodes_of(&rig, item).len()), [1, 1, 1, 1, 2]);
+}
+
+#[test]
+fn the_tasks_of_a_used_file_are_joined_among_themselves_and_to_those_that_read_their_files() {
+    let inner = "params: { name: x }\ndefaults: { run: x, memory: 8MiB }\ntasks:
+        make: { outputs: ['{{ params.name }}.a'] }
+        read: { inputs: ['{{ params.name }}.a'], outputs: ['{{ params.name }}.b'] }";
+    let outer = "name: outer\ntasks:\n  u: { foreach: [w, x, y, z], use: inner.yaml, params: { name: '{{ item }}' } }";
+    for (gather, nodes) in [("", 2), ("\n  all: { run: x, inputs: ['*.b'] }", 1)] {
+        let files = [("inner.yaml".into(), inner.into())].into();
+        let source = WorkflowText { text: format!("{outer}{gather}"), files, ..WorkflowText::default() };
+        let mut rig = two_nodes();
+        let run = rig.submit_with(workflow::read(&source, None).unwrap(), |record| record.workdir = None);
+        rig.run_out();
+        assert_eq!(rig.state(run), RunState::Succeeded);
+        assert_eq!(["[w]", "[x]", "[y]", "[z]", ""].map(|it| nodes_of(&rig, it).len()), [1, 1, 1, 1, nodes]);
+    }
 }
 
 #[test]
@@ -282,7 +299,7 @@ fn random_lines(rng: &mut Rng) -> (String, BTreeMap<String, Vec<String>>) {
 #[test]
 fn whatever_happens_a_task_starts_only_where_all_that_it_reads_was_last_made() {
     let mut starts_that_read = 0;
-    for seed in seeds(300) {
+    for seed in seeds(400) {
         let rng = &mut Rng::with_seed(seed.0);
         let nodes = (0..3).map(|number| node(&format!("n{number}"), rng.u64(256..1024), rng.u32(1..4)));
         let mut rig = Rig::with_lease(seconds(30), nodes);
