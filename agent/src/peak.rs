@@ -13,8 +13,9 @@ const UNSEEN_PROCESSES: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    /// Anonymous, shared and swapped memory.
+    /// Anonymous, shared, swapped and locked memory, and kernel memory that cannot be reclaimed.
     pub need: Bytes,
+    /// What a process has resident that is not need.
     pub mapped_files: Bytes,
     pub charge: Option<Charge>,
 }
@@ -22,7 +23,7 @@ pub struct Sample {
 /// What only a cgroup can tell.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Charge {
-    /// Page cache and kernel memory.
+    /// What is charged and is not need, such as page cache.
     pub other: Bytes,
     pub mark: Bytes,
     /// The mark starts afresh after this sample.
@@ -38,8 +39,8 @@ pub struct Exit {
     pub faults: u64,
     /// A child starts with its parent's `ru_maxrss`.
     pub launcher_size: Bytes,
-    /// Any fault may have brought in a huge page, so that their number bounds nothing.
-    pub huge_pages: bool,
+    /// Under the watchdog, the most that its faults can have brought in as huge pages.
+    pub in_huge_pages: Bytes,
     pub out_of_memory: bool,
 }
 
@@ -111,8 +112,7 @@ impl Peak {
                 let several = self.sampled + Bytes(exit.max_rss.0.saturating_mul(UNSEEN_PROCESSES));
                 self.faulted.min(several).max(resident.min(self.marked))
             }
-            None if exit.huge_pages => resident,
-            None => resident.min(touched),
+            None => resident.min(touched + exit.in_huge_pages),
         };
         Some(self.sampled.max(spike)).filter(|peak| *peak > Bytes::ZERO)
     }
@@ -145,7 +145,13 @@ mod tests {
 
     fn exit(max_rss: u64, faulted: u64) -> Exit {
         let (max_rss, faults) = (Bytes::mib(max_rss), faulted * FAULTS_PER_MIB);
-        Exit { max_rss, faults, launcher_size: Bytes::mib(4), huge_pages: false, out_of_memory: false }
+        Exit {
+            max_rss,
+            faults,
+            launcher_size: Bytes::mib(4),
+            in_huge_pages: Bytes::ZERO,
+            out_of_memory: false,
+        }
     }
 
     fn peak_mib(samples: &[Sample], exit: Exit) -> Option<u64> {
@@ -163,7 +169,10 @@ mod tests {
     #[test]
     fn a_spike_in_huge_pages_is_caught_though_it_made_few_faults() {
         assert_eq!(peak_mib(&[v1([5, 0, 0, 5, 5]), v1([5, 0, 0, 205, 6])], exit(210, 6)), Some(205));
-        assert_eq!(peak_mib(&[watched(5, 5)], Exit { huge_pages: true, ..exit(210, 6) }), Some(205));
+        assert_eq!(
+            peak_mib(&[watched(5, 5)], Exit { in_huge_pages: Bytes::mib(900), ..exit(210, 6) }),
+            Some(205)
+        );
     }
 
     #[test]

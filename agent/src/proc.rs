@@ -61,6 +61,15 @@ pub fn memory_pressure() -> Option<f64> {
     Some(f64::from(MemoryPressure::current().ok()?.some.avg10) / 100.0)
 }
 
+/// All that processes on the machine have faulted in as transparent huge pages, since it started.
+pub fn faulted_in_huge_pages() -> Option<Bytes> {
+    static SIZE: LazyLock<Option<u64>> = LazyLock::new(|| {
+        fs::read_to_string("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").ok()?.trim().parse().ok()
+    });
+    let faults = u64::try_from(*procfs::vmstat().ok()?.get("thp_fault_alloc")?).ok()?;
+    Some(Bytes(faults.saturating_mul((*SIZE)?)))
+}
+
 pub fn page_size() -> Bytes {
     Bytes(procfs::page_size())
 }
@@ -142,9 +151,10 @@ pub fn family(root: Pid) -> Vec<Pid> {
 /// One process's memory, with pages that it shares counted in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resident {
-    /// Anonymous, shared and swapped.
+    /// Anonymous, shared and swapped, and files that are locked in memory.
     pub need: Bytes,
     pub shared: Bytes,
+    pub locked_files: Bytes,
     pub mapped_files: Bytes,
     /// The highest that its resident set has been.
     pub high_water_mark: Bytes,
@@ -189,10 +199,14 @@ pub fn written(pid: Pid) -> Option<Bytes> {
 /// By bytes, since procfs refuses a `status` in which the process's name is not UTF-8.
 fn parse_status(status: &[u8]) -> Option<Resident> {
     let size = |name| size_field(status, name);
+    let (own, shared, files) = (size("RssAnon:")?, size("RssShmem:")?, size("RssFile:")?);
+    // The one figure for locked memory does not say what is locked, so only what must be files counts.
+    let locked_files = (size("VmLck:").unwrap_or_default() - own - shared).min(files);
     Some(Resident {
-        need: size("RssAnon:")? + size("RssShmem:")? + size("VmSwap:").unwrap_or_default(),
-        shared: size("RssShmem:")?,
-        mapped_files: size("RssFile:")?,
+        need: own + shared + locked_files + size("VmSwap:").unwrap_or_default(),
+        shared,
+        locked_files,
+        mapped_files: files - locked_files,
         high_water_mark: size("VmHWM:")?,
     })
 }
@@ -213,6 +227,7 @@ mod tests {
         let expected = Resident {
             need: Bytes::kib(53),
             shared: Bytes::kib(2),
+            locked_files: Bytes::ZERO,
             mapped_files: Bytes::kib(8),
             high_water_mark: Bytes::kib(70),
         };

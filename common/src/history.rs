@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::attempt::Outcome;
 use crate::ids::NodeName;
+use crate::sizing::{Habits, is_default};
 use crate::units::{Bytes, Time, duration};
 
 /// Numbers besides input size that a task's needs may depend on.
@@ -38,9 +39,11 @@ pub struct Observation {
     pub features: Features,
     /// Null when it could not be measured. After `out_of_memory` it is a lower bound on the need.
     pub peak_bytes: Option<Bytes>,
-    /// What it would have done with, where that is not its peak: a JVM fills whatever heap it is given.
+    /// What it would have done with, where that is not its peak, as for a JVM or a task that needs its page cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub need_bytes: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub habits: Habits,
     #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub duration: Option<Duration>,
@@ -66,6 +69,7 @@ impl Observation {
             features: Features::new(),
             peak_bytes: None,
             need_bytes: None,
+            habits: Habits::default(),
             duration: None,
             cpu_time: None,
             requested_bytes: None,

@@ -25,6 +25,18 @@ pub struct Habits {
     /// The memory with which it succeeded, after it had said that it had too little.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enough_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_heap: Option<LastHeap>,
+}
+
+/// The latest success of a kind whose Java heap is learned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct LastHeap {
+    /// A hash of its command, its variables and the size of its inputs.
+    pub work: u32,
+    pub need_bytes: Bytes,
+    /// A repeat of that work in a narrow heap has shown no lower need.
+    pub is_settled: bool,
 }
 
 /// What a node needs to know to size an attempt, or one step of a `pipe`.

@@ -1,4 +1,4 @@
-/** Keeps so many MiB live while it replaces them piece by piece: Churn LIVE_MIB ROUNDS [thread]. */
+/** Keeps so many MiB live while it replaces them piece by piece: Churn LIVE_MIB ROUNDS [thread|linger]. */
 public class Churn {
     static byte[][] live;
 
@@ -11,7 +11,8 @@ public class Churn {
 
     public static void main(String[] arguments) throws InterruptedException {
         Runnable work = () -> churn(Integer.parseInt(arguments[0]), Integer.parseInt(arguments[1]));
-        if (arguments.length > 2) {
+        String manner = arguments.length > 2 ? arguments[2] : "";
+        if (manner.equals("thread")) {
             // Left to itself, a JVM exits with status 0 when another thread than the first runs out of heap.
             Thread other = new Thread(() -> {
                 try {
@@ -23,6 +24,11 @@ public class Churn {
             });
             other.start();
             other.join();
+        } else if (manner.equals("linger")) {
+            // JVMs that were started together are then sure to run, and to be full, at the same time.
+            Thread.sleep(1000);
+            work.run();
+            Thread.sleep(1000);
         } else {
             work.run();
         }

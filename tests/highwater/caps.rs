@@ -23,7 +23,11 @@ crate::trials! {
         a_fixed_size_above_the_node_is_refused,
         a_big_task_is_not_starved_by_a_stream_of_small_ones,
         full_parallel_tasks_compete_under_the_stage_cap,
+        a_task_that_sizes_itself_is_told_no_less_from_run_to_run,
+        a_listed_exit_status_is_retried_with_more_and_what_was_enough_is_kept,
+        a_listed_exit_status_that_no_memory_mends_ends_with_the_whole_node,
     ],
+    [Cgroup, Program("node")] => [node_that_sized_its_heap_from_a_small_cap_is_retried_with_more],
     [Cgroup] => [
         a_task_just_under_its_cap_never_stalls,
         a_lone_borrower_that_needs_nine_times_its_estimate_takes_one_attempt,
@@ -210,6 +214,58 @@ fn full_parallel_tasks_compete_under_the_stage_cap(machine: &mut Machine) {
         &["--policy", "full-parallel", "--memory", "300MiB", "--fail-fast"],
     );
     assert!(tasks(&run).any(|(_, task)| outcomes(task) == ["out_of_memory"]), "{run:#}");
+}
+
+fn a_task_that_sizes_itself_is_told_no_less_from_run_to_run(machine: &mut Machine) {
+    let script = "echo $HIGHWATER_TASK_MEMORY_BYTES >told; helper touch $((HIGHWATER_TASK_MEMORY_BYTES >> 22)) sleep 0.1";
+    machine.write("script", script);
+    let run = |command, kind| {
+        let task = machine.run_task(command, &format!("kind: {kind}"));
+        assert_eq!(outcomes(&task), ["succeeded"], "{task:#}");
+        (machine.read("told").trim().parse::<u64>().unwrap() >> 20, reservations(&task)[0])
+    };
+    for round in 0..4 {
+        assert_eq!(run(script, "named"), (256, 256.0));
+        let (told, reserved) = run("bash script", "hidden");
+        assert!(told == 256 && (round == 0 || reserved < 128.0), "told {told} with {reserved}");
+    }
+}
+
+fn a_listed_exit_status_is_retried_with_more_and_what_was_enough_is_kept(machine: &mut Machine) {
+    machine.write("script", "[ $HIGHWATER_TASK_MEMORY_BYTES -ge 300000000 ] || exit 42");
+    assert_eq!(outcomes(&machine.run_task("sh script", "oom_exit_codes: [41]")), ["failed"]);
+    let run = || machine.run_task("sh script", "oom_exit_codes: [41, 42]");
+    assert_eq!(outcomes(&run()), ["out_of_memory", "succeeded"]);
+    (0..3).for_each(|_| assert_eq!(outcomes(&run()), ["succeeded"]));
+}
+
+fn a_listed_exit_status_that_no_memory_mends_ends_with_the_whole_node(machine: &mut Machine) {
+    for command in ["run: exit 42", "pipe: [exit 42, cat]"] {
+        let run = machine.run(
+            &format!("name: {}\ntasks: {{ task: {{ {command}, oom_exit_codes: 42 }} }}", &command[..3]),
+            &[],
+        );
+        let task = &run["tasks"]["task"];
+        assert!(attempts(task).len() <= 5 && reservations(task).last() > Some(&1023.0), "{task:#}");
+        assert!(text(&task["reason"]).contains("more than the largest node has"), "{task:#}");
+    }
+}
+
+/// Its neighbours leave it a cap of an eighth of the node, although they use none of theirs.
+fn node_that_sized_its_heap_from_a_small_cap_is_retried_with_more(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "2GiB");
+    machine.write("fill.js", "const kept = Array.from({ length: 400 }, () => new Array(1 << 17).fill(0.5));");
+    for (name, command) in [("logged", "node fill.js"), ("silent", "node fill.js 2>/dev/null")] {
+        let workflow = format!(
+            "name: {name}\ndefaults: {{ memory: {{ start: 16MiB }} }}\ntasks:
+               idle: {{ foreach: {{ range: [1, 7] }}, run: helper mark {name}$item await {name} }}
+               gate: {{ run: helper await {name}1 await {name}7 }}
+               task: {{ run: trap 'touch {name}' EXIT; ulimit -c 0; {command}, after: [gate] }}"
+        );
+        let task = &machine.run(&workflow, &[])["tasks"]["task"];
+        assert_state(task, "succeeded");
+        assert_eq!(attempts(task)[0]["reason"], "ran out of Node's heap", "{task:#}");
+    }
 }
 
 /// The test's own memory cgroup, unless the controller is on v2.

@@ -32,6 +32,30 @@ impl Mapping {
         )
     }
 
+    fn of(file: &File) -> Self {
+        let length = usize::try_from(file.metadata().unwrap().len()).unwrap();
+        Self::new(length, PROT_READ, MAP_SHARED, file.as_raw_fd())
+    }
+
+    fn locked(self) -> Self {
+        // SAFETY: it changes no content.
+        assert_eq!(unsafe { libc::mlock(self.start.cast(), self.length) }, 0);
+        self
+    }
+
+    fn in_huge_pages(self) -> Self {
+        // SAFETY: it changes no content.
+        unsafe { libc::madvise(self.start.cast(), self.length, libc::MADV_HUGEPAGE) };
+        self
+    }
+
+    /// Reads each page once, in a scattered order.
+    fn look_up(&self) {
+        let pages = self.length / PAGE;
+        // SAFETY: each offset is inside the mapping.
+        (0..pages).for_each(|n| _ = unsafe { self.start.add(n * 7919 % pages * PAGE).read_volatile() });
+    }
+
     fn written(self) -> Self {
         // SAFETY: each offset is inside the mapping, which is writable.
         (0..self.length).step_by(PAGE).for_each(|at| unsafe { self.start.add(at).write_volatile(1) });
@@ -63,10 +87,14 @@ pub fn main() -> ExitCode {
             "reserve" => held.push(Mapping::anonymous(&value(), MAP_PRIVATE | MAP_NORESERVE)),
             "free" => held.clear(),
             "read" => _ = std::io::copy(&mut File::open(value()).unwrap(), &mut std::io::sink()).unwrap(),
-            "map" => {
-                let file = File::open(value()).unwrap();
-                let length = usize::try_from(file.metadata().unwrap().len()).unwrap();
-                held.push(Mapping::new(length, PROT_READ, MAP_SHARED, file.as_raw_fd()).read());
+            "map" => held.push(Mapping::of(&File::open(value()).unwrap()).read()),
+            "lock" => held.push(Mapping::of(&File::open(value()).unwrap()).locked()),
+            "look-up" => held.last().unwrap().look_up(),
+            "huge" => held.push(Mapping::anonymous(&value(), MAP_PRIVATE).in_huge_pages().written()),
+            "share-thrice" => {
+                let file = tempfile::tempfile_in("/dev/shm").unwrap();
+                file.set_len(value().parse::<u64>().unwrap() << 20).unwrap();
+                held.extend([(); 3].map(|()| Mapping::of(&file).read()));
             }
             // SAFETY: this process has one thread.
             "fork" => assert!(unsafe { libc::fork() } >= 0),

@@ -17,8 +17,18 @@ crate::trials! {
         a_small_task_stays_small_after_a_flood_through_the_launcher,
         address_space_is_not_need,
         an_odd_process_name_shifts_no_figure,
+        shared_memory_that_one_process_maps_thrice_counts_once,
+        a_spike_in_huge_pages_is_caught,
     ],
-    [Cgroup] => [files_in_tmpfs_are_need, what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted],
+    [EachEnforcement, Root] => [a_file_that_is_locked_in_memory_is_need],
+    [Cgroup] => [
+        files_in_tmpfs_are_need,
+        what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted,
+        the_kernel_memory_of_many_processes_is_need,
+        a_mapped_file_that_is_looked_up_again_and_again_is_lent_for_and_learned,
+        a_file_that_is_read_again_and_again_is_lent_for_and_learned,
+        a_file_that_is_read_once_under_a_small_cap_is_not_learned,
+    ],
 }
 
 /// Within 10% + 25 MiB.
@@ -90,6 +100,65 @@ fn address_space_is_not_need(machine: &mut Machine) {
 
 fn an_odd_process_name_shifts_no_figure(machine: &mut Machine) {
     assert_peak(&machine.run_task("helper odd-name touch 100 sleep 0.5", ""), 100.0);
+}
+
+fn shared_memory_that_one_process_maps_thrice_counts_once(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper share-thrice 150 sleep 1", "memory: 250MiB"), 150.0);
+}
+
+fn a_spike_in_huge_pages_is_caught(machine: &mut Machine) {
+    assert_peak(&machine.run_task("helper sleep 1.3 huge 200 free sleep 0.5", "memory: 900MiB"), 200.0);
+}
+
+fn a_file_that_is_locked_in_memory_is_need(machine: &mut Machine) {
+    assert_peak(&machine.run_task("truncate -s 200M index; helper lock index sleep 1", ""), 200.0);
+}
+
+/// Each holds some 30 KiB in stack and page tables, and twice that with its mappings and its own pages.
+fn the_kernel_memory_of_many_processes_is_need(machine: &mut Machine) {
+    let script = "for n in $(seq 500); do sleep 600 & done; sleep 1; kill $(jobs -p)";
+    let peak = last(&machine.run_task(script, ""))["peak_bytes"].as_f64().unwrap();
+    let held_to_it = machine.run_task(script, &format!("memory: {}KiB", (peak * 1.15 / 1024.0).round()));
+    assert_eq!(outcomes(&held_to_it), ["succeeded"], "{held_to_it:#}");
+}
+
+/// Runs a script on a file of 200 MiB, with an eighth of the node for its first cap, and gives its next reservation.
+/// The file has no blocks, so the script's reads cost no time on a disk.
+fn reservation_after(machine: &Machine, script: &str) -> f64 {
+    let workflow = format!(
+        "tasks:
+           idle: {{ foreach: {{ range: [1, 7] }}, run: helper mark idle$item await over, memory: {{ start: 16MiB }} }}
+           gate: {{ run: helper await idle1 await idle7, memory: 16MiB }}
+           task: {{ run: {}, after: [gate], memory: {{ start: 16MiB }}, timeout: 1m }}",
+        Value::from(format!("trap 'touch over' EXIT; truncate -s 200M index; {script}"))
+    );
+    let run = machine.run(&workflow, &[]);
+    assert_eq!(outcomes(&run["tasks"]["task"]), ["succeeded"], "{run:#}");
+    mebibytes(&machine.json(&["plan", "flow.yaml"])["tasks"]["task"]["memory_bytes"])
+}
+
+fn a_mapped_file_that_is_looked_up_again_and_again_is_lent_for_and_learned(machine: &mut Machine) {
+    let script = "helper map index look-up look-up sleep 0.5 look-up sleep 0.5";
+    let learned = reservation_after(machine, script);
+    assert!((200.0..600.0).contains(&learned), "{learned}");
+
+    // With the whole node to itself nothing presses on its cache, which must not make it look small again.
+    for _ in 0..4 {
+        machine.run_task(&format!("rm index; truncate -s 200M index; {script}"), "");
+    }
+    let history = machine.json(&["history", "flow/task"]);
+    let needs = history["observations"].as_array().unwrap().iter().map(|seen| mebibytes(&seen["need_bytes"]));
+    assert_eq!(needs.filter(|need| *need >= 200.0).count(), 5, "{history:#}");
+}
+
+fn a_file_that_is_read_again_and_again_is_lent_for_and_learned(machine: &mut Machine) {
+    let learned = reservation_after(machine, &format!("helper {}", "read index sleep 0.3 ".repeat(6)));
+    assert!((200.0..600.0).contains(&learned), "{learned}");
+}
+
+fn a_file_that_is_read_once_under_a_small_cap_is_not_learned(machine: &mut Machine) {
+    let learned = reservation_after(machine, "truncate -s 600M other; helper read other map index sleep 0.5");
+    assert!(learned < 40.0, "{learned}");
 }
 
 fn in_tmpfs() -> tempfile::NamedTempFile {

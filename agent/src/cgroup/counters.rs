@@ -1,6 +1,6 @@
 //! Reads what a cgroup's memory controller has counted.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -9,8 +9,13 @@ use highwater_common::units::Bytes;
 
 use super::{Cgroup, Version};
 
+/// At most, for a small process: its stack, its mappings and a few pipes.
+const KERNEL_MEMORY_PER_THREAD: Bytes = Bytes::kib(256);
+/// An entry of 8 bytes maps a page of 4 KiB.
+const BYTES_PER_PAGE_TABLE_BYTE: u64 = 512;
+
 /// From `memory.stat`, for a cgroup and all beneath it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub anon: Bytes,
     pub shmem: Bytes,
@@ -19,12 +24,54 @@ pub struct Stat {
     /// The page cache, of which `shmem` is a part.
     pub cache: Bytes,
     pub mapped: Bytes,
+    /// The part of the page cache that is locked in memory, without `shmem`.
+    pub locked: Bytes,
+    /// The part that has been used more than once, without `shmem`.
+    pub active: Bytes,
+    /// Kernel memory that cannot be reclaimed. Only v2 tells it from the rest.
+    pub kernel: Option<Bytes>,
     pub faults: u64,
+    pub major_faults: u64,
+    /// Pages of files that were read again after their eviction. Older kernels do not count them on v1.
+    pub refaults: Option<u64>,
 }
 
 impl Stat {
     pub fn need(self) -> Bytes {
-        self.anon + self.shmem + self.swap
+        self.anon + self.shmem + self.swap + self.locked + self.kernel.unwrap_or_default()
+    }
+
+    fn parse(text: &str, version: Version) -> Option<Self> {
+        // On v1 only the figures with this prefix take in the cgroups beneath.
+        let (prefix, [anon, cache, mapped]) = match version {
+            Version::V1 => ("total_", ["rss", "cache", "mapped_file"]),
+            Version::V2 => ("", ["anon", "file", "file_mapped"]),
+        };
+        let lines: Vec<_> =
+            text.lines().filter_map(|line| line.strip_prefix(prefix)?.split_once(' ')).collect();
+        let count = |name| lines.iter().find(|(own, _)| *own == name)?.1.parse::<u64>().ok();
+        let size = |name| count(name).map(Bytes);
+        let sum = |names: &[&'static str]| names.iter().copied().filter_map(size).sum::<Bytes>();
+        let (cache, shmem) = (size(cache)?, size("shmem")?);
+        // The total, from Linux 5.18, also has what no other line shows, such as the buffers of pipes.
+        let kernel = size("kernel").map_or_else(
+            || sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
+            |total| total - sum(&["slab_reclaimable"]),
+        );
+        Some(Self {
+            anon: size(anon)?,
+            shmem,
+            swap: sum(&["swap"]),
+            cache,
+            mapped: size(mapped)?,
+            // The unevictable list also has locked anonymous pages, which `anon` counts already.
+            locked: (cache - shmem - sum(&["active_file", "inactive_file"])).min(sum(&["unevictable"])),
+            active: sum(&["active_file"]),
+            kernel: (version == Version::V2).then(|| kernel + sum(&["sock"])),
+            faults: count("pgfault")?,
+            major_faults: count("pgmajfault").unwrap_or(0),
+            refaults: count("workingset_refault_file").or_else(|| count("workingset_refault")),
+        })
     }
 }
 
@@ -46,20 +93,16 @@ fn bytes(text: &str) -> Option<Bytes> {
 
 impl Cgroup {
     pub fn stat(&self) -> Option<Stat> {
-        let [anon, shmem, cache, mapped, faults] = match self.version {
-            Version::V1 => ["total_rss", "total_shmem", "total_cache", "total_mapped_file", "total_pgfault"],
-            Version::V2 => ["anon", "shmem", "file", "file_mapped", "pgfault"],
-        };
-        read(&self.path.join("memory.stat"), |text| {
-            Some(Stat {
-                anon: Bytes(field(text, anon)?),
-                shmem: Bytes(field(text, shmem)?),
-                swap: Bytes(field(text, "total_swap").unwrap_or(0)),
-                cache: Bytes(field(text, cache)?),
-                mapped: Bytes(field(text, mapped)?),
-                faults: field(text, faults)?,
-            })
-        })
+        read(&self.path.join("memory.stat"), |text| Stat::parse(text, self.version))
+    }
+
+    /// An estimate of [`Stat::kernel`] for v1, whose one figure includes caches of file names that can be reclaimed.
+    /// It is believed as far as the stacks and page tables of the cgroup's threads could account for it.
+    pub fn estimate_kernel_memory(&self, stat: Stat) -> Option<Bytes> {
+        let total = read(&self.path.join("memory.kmem.usage_in_bytes"), bytes)?;
+        let threads = fs::read_to_string(self.entrance()).ok()?.lines().count() as u64;
+        let page_tables = Bytes((stat.anon + stat.mapped).0 / BYTES_PER_PAGE_TABLE_BYTE);
+        Some(total.min(Bytes((KERNEL_MEMORY_PER_THREAD + page_tables).0.saturating_mul(threads))))
     }
 
     /// The highest charge, cache and kernel memory included. v2 has it from Linux 5.19.
@@ -108,7 +151,9 @@ mod tests {
             swap: Bytes(0),
             cache: Bytes(8),
             mapped: Bytes(3),
+            kernel: Some(Bytes::ZERO),
             faults: 4,
+            ..Stat::default()
         };
         assert_eq!(cgroup.stat(), Some(stat));
         assert_eq!(cgroup.oom_kills(), Some(2));
@@ -129,8 +174,30 @@ mod tests {
             cache: Bytes(8),
             mapped: Bytes(3),
             faults: 4,
+            ..Stat::default()
         };
         assert_eq!(cgroup.stat(), Some(stat));
         assert_eq!(cgroup.oom_kills(), Some(0));
+    }
+
+    #[test]
+    fn v2_need_has_locked_files_and_the_kernel_memory_that_cannot_be_reclaimed() {
+        let common = "anon 100\nfile 900\nshmem 0\nfile_mapped 0\npgfault 0\nactive_file 500\ninactive_file 200\n\
+                      unevictable 300\nkernel_stack 10\npagetables 20\nslab_reclaimable 5000\nslab_unreclaimable 4\n";
+        let stat = |more| Stat::parse(&format!("{common}{more}"), Version::V2).unwrap();
+        let (older, newer) =
+            (stat("workingset_refault 7\n"), stat("kernel 5040\nworkingset_refault_file 8\n"));
+        assert_eq!((older.need(), older.refaults), (Bytes(334), Some(7)));
+        assert_eq!((newer.need(), newer.refaults), (Bytes(340), Some(8)));
+    }
+
+    #[test]
+    fn v1_does_not_take_the_cached_names_of_a_large_folder_for_need() {
+        let estimate = |threads| {
+            let root =
+                tree(&[("memory.kmem.usage_in_bytes", "104857600"), ("tasks", &"1\n".repeat(threads))]);
+            Cgroup::at(root.path().into(), Version::V1).estimate_kernel_memory(Stat::default())
+        };
+        assert_eq!((estimate(4), estimate(2000)), (Some(Bytes::mib(1)), Some(Bytes::mib(100))));
     }
 }

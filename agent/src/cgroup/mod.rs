@@ -1,5 +1,6 @@
 //! Memory cgroups, v1 and v2. Nothing here writes above or beside the agent's own cgroup.
 
+mod cache;
 mod counters;
 mod delegation;
 mod limit;
@@ -12,6 +13,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub use cache::{CacheSample, CacheUse};
 pub use counters::{Gauge, Stat};
 use highwater_common::units::Bytes;
 pub use location::Location;
@@ -32,6 +34,8 @@ pub enum CgroupError {
     NotMounted,
     #[error("the memory controller is not delegated to {}", .0.display())]
     NotDelegated(PathBuf),
+    #[error("this kernel does not count kills for memory, as Linux does from 4.13")]
+    NoKillCount,
     #[error("other programs share the cgroup {}", .0.display())]
     Shared(PathBuf),
     #[error("{} cannot be written: {cause}", path.display())]

@@ -78,6 +78,8 @@ impl Tree {
         }
         let path = node.path.clone();
         let finish = || {
+            // Without the count, a killed child of a shell that exits 0 would pass for a success.
+            node.oom_kills().ok_or(CgroupError::NoKillCount)?;
             node.enable_children()?;
             let gauge = node.gauge().map_err(|cause| CgroupError::Write { path: path.clone(), cause })?;
             let mut tree = Self { node, gauge, with_swap, groups: HashMap::new(), stuck: Vec::new() };

@@ -16,6 +16,8 @@ pub struct Counters {
     pub used: Bytes,
     /// The part of `used` that no collection has looked at yet.
     pub eden: Bytes,
+    /// Set where `used` and `eden` stand still between collections: the most that eden can hold.
+    pub stale_eden: Option<Bytes>,
     pub committed: Bytes,
     pub max: Bytes,
     pub metaspace: Bytes,
@@ -48,7 +50,9 @@ impl<'a> Entries<'a> {
             let entry;
             (entry, rest) = rest.split_at_checked(offset(rest, 0)?)?;
             let name = str::from_utf8(up_to_nul(entry.get(offset(entry, 4)?..)?)).ok()?;
-            if name.starts_with("sun.gc.") || matches!(name, "sun.os.hrt.frequency" | "java.rt.vmArgs") {
+            if name.starts_with("sun.gc.")
+                || matches!(name, "sun.os.hrt.frequency" | "sun.os.hrt.ticks" | "java.rt.vmArgs")
+            {
                 entries.push((name, entry.get(offset(entry, 16)?..)?));
             }
         }
@@ -86,7 +90,10 @@ pub fn parse(file: &[u8]) -> Option<Counters> {
     let ticks = entries.sum("sun.gc.collector.", ".time") as f64;
     let invocations = |collector| entries.number(&format!("sun.gc.collector.{collector}.invocations"));
     let options = entries.matching("java.rt.vmArgs", "").next().map(up_to_nul).unwrap_or_default();
+    // JDK 25 dropped the thread that kept this clock, and the figures of the older collectors, up to date.
+    let is_stale = !has_regions && entries.matching("sun.os.hrt.ticks", "").next().is_none();
     let counters = Counters {
+        stale_eden: is_stale.then(|| Bytes(entries.number("sun.gc.generation.0.space.0.capacity"))),
         used: generations(&|generation| entries.sum(generation, ".used")).into_iter().sum(),
         eden: Bytes(if has_eden { entries.number("sun.gc.generation.0.space.0.used") } else { 0 }),
         committed: whole("capacity").into_iter().sum(),
@@ -111,6 +118,7 @@ mod tests {
             ("sun.gc.generation.0.maxCapacity", 100),
             ("sun.gc.generation.0.capacity", 30),
             ("sun.gc.generation.0.space.0.maxCapacity", 80),
+            ("sun.gc.generation.0.space.0.capacity", 20),
             ("sun.gc.generation.0.space.0.used", 10),
             ("sun.gc.generation.0.space.1.used", 2),
             ("sun.gc.generation.1.maxCapacity", 200),
@@ -141,6 +149,7 @@ mod tests {
         let expected = Counters {
             used: Bytes(52),
             eden: Bytes(10),
+            stale_eden: Some(Bytes(20)),
             committed: Bytes(90),
             max: Bytes(300),
             metaspace: Bytes::ZERO,

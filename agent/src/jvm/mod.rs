@@ -1,21 +1,30 @@
 //! Sizes and watches the JVMs of one attempt from outside, however they were started.
 
+mod clues;
 mod counters;
 mod discovery;
 mod live_set;
 mod options;
+mod scripts;
 mod tally;
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use highwater_common::link::{AttemptResult, Launch};
+use highwater_common::spark;
 use highwater_common::units::Bytes;
 use nix::unistd::Pid;
 use uuid::Uuid;
 
+use self::clues::Clues;
 use self::discovery::{CounterFile, Search};
 pub use self::options::{MARK_VARIABLE, OPTIONS_VARIABLE};
+use self::options::{Plan, Room};
+use self::scripts::Places;
 use self::tally::{Heap, Tally};
 use crate::proc;
 
@@ -24,7 +33,20 @@ pub const SAMPLE: Duration = Duration::from_millis(50);
 /// Even the smallest JVM needs more, so one cannot start without a change of this much.
 pub const SMALLEST: Bytes = Bytes::mib(4);
 /// Any more of one attempt's JVMs at a time count only by their pages.
-const MOST_WATCHED: usize = 16;
+const MOST_WATCHED: usize = 64;
+/// Where a caller's environment may have options for JVMs.
+const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "JAVA_OPTS"];
+
+static INSTALLED: LazyLock<Bytes> = LazyLock::new(|| proc::installed_memory().unwrap_or(Bytes::MAX));
+
+fn find_clues<'a>(launch: &Launch, workdir: &Path, variable: impl Fn(&str) -> Option<&'a OsStr>) -> Clues {
+    let mut clues = Clues::default();
+    let places = Places { workdir, search_path: variable("PATH").unwrap_or_default() };
+    scripts::visit(&launch.argv, places, |text| clues.read(text));
+    launch.env.iter().for_each(|(_, value)| clues.read(value));
+    OPTION_VARIABLES.into_iter().filter_map(variable).for_each(|value| clues.read(&value.to_string_lossy()));
+    Clues { reads_version: clues.reads_version && !launch.sizing.needs_jvm_options, ..clues }
+}
 
 #[derive(Debug)]
 struct Jvm {
@@ -46,17 +68,35 @@ pub struct Jvms {
 }
 
 impl Jvms {
-    /// A Spark driver's heap follows from the reservation that it was ordered with, and any other from `memory`.
-    pub fn new(launch: &Launch, memory: Bytes) -> Self {
+    /// `sure_of` is the attempt's memory without loans, and `variable` looks in its environment.
+    pub fn new<'a>(
+        launch: &Launch,
+        sure_of: Bytes,
+        workdir: &Path,
+        variable: impl Fn(&str) -> Option<&'a OsStr>,
+    ) -> Self {
+        let (sizing, own_options) = (&launch.sizing, variable(OPTIONS_VARIABLE).map(OsStr::as_bytes));
+        let room = Room {
+            sure_of,
+            spare: sizing.spare,
+            allowance: sizing.allowance.unwrap_or(sure_of),
+            installed: *INSTALLED,
+        };
+        let tally = if launch.wrap.spark.is_some() {
+            // A driver's heap follows from the reservation that it was ordered with.
+            let room = Room { sure_of: spark::jvm_memory(launch.reservation), spare: Bytes::ZERO, ..room };
+            Tally::for_driver(Plan::new(room, 1, Clues::default(), own_options), launch.reservation)
+        } else {
+            let clues = find_clues(launch, workdir, &variable);
+            let jvms = sizing.habits.jvms_at_once.or(u32::try_from(clues.jvms_at_once).ok());
+            Tally::new(Plan::new(room, jvms.unwrap_or(1), clues, own_options))
+        };
         Self {
             mark: format!("/tmp/highwater-{}.heap", Uuid::new_v4().simple()).into(),
             running: Vec::new(),
             search: Search::default(),
             searched_at: Bytes::ZERO,
-            tally: match launch.wrap.spark {
-                Some(_) => Tally::for_driver(launch.reservation),
-                None => Tally::new(memory),
-            },
+            tally,
         }
     }
 
@@ -64,8 +104,9 @@ impl Jvms {
         &self.mark
     }
 
-    pub fn options(&self) -> String {
-        options::for_memory(self.tally.memory)
+    /// The value for [`OPTIONS_VARIABLE`], unless that is to be left alone.
+    pub fn options(&self) -> Option<&[u8]> {
+        self.tally.plan.options.as_deref()
     }
 
     pub fn in_heaps(&self) -> Bytes {
@@ -90,13 +131,12 @@ impl Jvms {
                 heap: Heap::default(),
             }));
         }
-        let (mut in_heap, count) = (None, self.running.len());
+        let (mut in_heaps, count) = (Vec::new(), self.running.len());
         self.running.retain_mut(|jvm| {
-            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters));
             let resident = proc::resident(jvm.pid).map(|resident| resident.need);
+            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, resident));
             if self.tally.is_ours(&jvm.heap) {
-                // One that is exiting no longer shows its pages, but `need` has them until they are freed.
-                in_heap = in_heap.max(Some(resident.map_or(need, |resident| jvm.heap.part_of(resident))));
+                in_heaps.push(resident.map(|resident| jvm.heap.part_of(resident)));
             }
             let is_gone = resident.is_none() && !Path::new(&format!("/proc/{}", jvm.pid)).exists();
             if is_gone {
@@ -105,18 +145,24 @@ impl Jvms {
             }
             !is_gone
         });
-        self.tally.add_sample(need, in_heap);
+        self.tally.add_sample(need, &in_heaps);
         self.running.len() < count && self.mark.exists()
     }
 
-    /// Once no process of the attempt is left.
-    pub fn complete(mut self, result: &mut AttemptResult, launch: &Launch, log: &str, now: Instant) {
+    /// Call it once no process of the attempt is left. It returns what [`Tally::complete`] does.
+    pub fn complete(
+        mut self,
+        result: &mut AttemptResult,
+        launch: &Launch,
+        log: &str,
+        now: Instant,
+    ) -> Option<String> {
         for mut jvm in self.running {
-            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters));
+            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, None));
             self.tally.add_ended(&jvm.heap, now - jvm.found);
         }
         // A driver's log repeats the errors of its executors, which the event log tells better.
         let log = if result.spark.is_some_and(|findings| findings.ran_out) { "" } else { log };
-        self.tally.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log);
+        self.tally.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log)
     }
 }

@@ -1,42 +1,133 @@
-//! The options that every JVM of a task gets through its environment. Pure.
+//! Chooses the heap for a task's JVMs, and the options that they get through its environment. Pure.
 
-use highwater_common::jvm::heap_for;
+use highwater_common::jvm::{heap_for, reservation_for};
 use highwater_common::link::Launch;
 use highwater_common::units::Bytes;
+
+use super::clues::Clues;
 
 pub const OPTIONS_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 /// Names the file that a JVM makes when its heap runs out.
 pub const MARK_VARIABLE: &str = "HIGHWATER_TASK_HEAP_MARK";
+/// Ours is the longer form.
 const HEAP_LIMITS: [&str; 2] = ["-Xmx", "-XX:MaxHeapSize="];
+/// The share of a machine that a JVM takes for its heap by itself.
+const DEFAULT_HEAP_SHARE: f64 = 0.25;
+/// JDK 8 passes over the whole variable, without a word, from this length on.
+const TOO_LONG_FOR_JDK_8: usize = 1024;
 
-/// They go before the task's own, which then win.
-///
-/// A share of a stated memory gives way to the task's `-Xmx`, `-Xms` and percentages alike, where our own
-/// `-Xmx` would override or contradict some. JVMs before 8u191 must be told to pass over what they do not know.
-pub fn for_memory(memory: Bytes) -> String {
-    let heap = heap_for(memory);
-    let memory = memory.max(heap);
-    let share = 100.0 * heap.as_f64() / memory.as_f64();
-    format!(
-        "-XX:+IgnoreUnrecognizedVMOptions -XX:MaxRAM={} -XX:MaxRAMPercentage={share:.2} \
-         -XX:MinRAMPercentage={share:.2} -XX:OnOutOfMemoryError=>${MARK_VARIABLE} -XX:+ExitOnOutOfMemoryError",
-        memory.0
-    )
+/// The memory that an attempt has, and might have.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub sure_of: Bytes,
+    /// What it may count on borrowing.
+    pub spare: Bytes,
+    /// What it is told in its environment.
+    pub allowance: Bytes,
+    /// All that the machine has.
+    pub installed: Bytes,
 }
 
-/// The option with which a JVM was given a heap by its task.
-pub fn own_limit(options: &str) -> Option<&str> {
-    options.split(' ').rfind(|option| HEAP_LIMITS.iter().any(|limit| option.starts_with(limit)))
+/// How the JVMs of an attempt are sized.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    /// What all of them together may fill.
+    pub memory: Bytes,
+    /// What a task works its own `-Xmx` out from.
+    pub allowance: Bytes,
+    /// How many are expected at one time.
+    pub jvms: u32,
+    /// The heap of each, unless it follows from a size that the task gave or they get no options.
+    pub learned_heap: Option<Bytes>,
+    /// Ours and then the task's own, which win. `None` leaves the variable as it is.
+    pub options: Option<Vec<u8>>,
+    /// The one of ours that sets the heap.
+    heap_option: String,
 }
 
-/// Whether a heap is the one that [`for_memory`] gives, but for the collector's rounding.
-pub fn is_ours(heap: Bytes, memory: Bytes) -> bool {
-    let ours = heap_for(memory);
-    heap.0.abs_diff(ours.0) <= ours.0 / 50 + Bytes::mib(4).0
+impl Plan {
+    /// A heap cannot grow later, so it takes in what could be borrowed, up to the heap that the JVM would have chosen.
+    pub fn new(room: Room, jvms: u32, clues: Clues, own_options: Option<&[u8]>) -> Self {
+        let (jvms, allowance) = (jvms.max(1), room.allowance);
+        let unhindered = reservation_for(room.installed.times(DEFAULT_HEAP_SHARE)).times(jvms.into());
+        let memory = (room.sure_of + room.spare).min(unhindered).max(room.sure_of);
+        let learned = heap_for(Bytes(memory.0 / u64::from(jvms)));
+        // Our limit would override the task's percentage, and a JVM refuses one that is below its `-Xms`.
+        let heap = clues.heap_share.map_or(learned, |share| allowance.times(share)).max(clues.initial_heap);
+        let heap_option = format!("{}{}", HEAP_LIMITS[1], heap.0);
+
+        // Every JVM knows these options, so none need be told to pass over unknown ones, such as a user's typos.
+        // The shell reads `${IFS}` as a space, which cannot stand in an option without quotes.
+        let mut ours =
+            format!("{heap_option} -XX:OnOutOfMemoryError=>${MARK_VARIABLE};kill${{IFS}}-9${{IFS}}%p");
+        if !clues.reads_vm_output {
+            // The JVM's report of the error would otherwise land among the program's results.
+            ours += " -XX:+DisplayVMOutputToStderr";
+        }
+        let all = [ours.as_bytes()].into_iter().chain(own_options).collect::<Vec<_>>().join(&b' ');
+        let would_lose_own =
+            all.len() >= TOO_LONG_FOR_JDK_8 && own_options.is_some_and(|own| own.len() < TOO_LONG_FOR_JDK_8);
+        let options = (!clues.reads_version && !would_lose_own).then_some(all);
+        let learned_heap = (options.is_some() && heap == learned).then_some(heap);
+        Self { memory, allowance, jvms, learned_heap, options, heap_option }
+    }
+
+    /// The option with which a JVM was given a heap by its task.
+    pub fn own_limit<'a>(&self, options: &'a str) -> Option<&'a str> {
+        let last =
+            options.split(' ').rfind(|option| HEAP_LIMITS.iter().any(|limit| option.starts_with(limit)));
+        last.filter(|option| *option != self.heap_option)
+    }
+
+    /// Whether a heap is the learned one, but for the collector's rounding.
+    pub fn is_learned(&self, heap: Bytes) -> bool {
+        self.learned_heap.is_some_and(|ours| heap.0.abs_diff(ours.0) <= ours.0 / 50 + Bytes::mib(4).0)
+    }
 }
 
 /// Whether an option stands in the task as it is, and so was not worked out from the task's memory.
 pub fn is_written_in(option: &str, launch: &Launch) -> bool {
     let arguments = launch.argv.iter().map(|argument| String::from_utf8_lossy(argument.as_bytes()));
     arguments.chain(launch.env.iter().map(|(_, value)| value.into())).any(|text| text.contains(option))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn room(sure_of_gib: u64, spare_gib: u64) -> Room {
+        let (sure_of, spare) = (Bytes::gib(sure_of_gib), Bytes::gib(spare_gib));
+        Room { sure_of, spare, allowance: Bytes::gib(2), installed: Bytes::gib(64) }
+    }
+
+    fn heap_mib(room: Room, jvms: u32) -> u64 {
+        Plan::new(room, jvms, Clues::default(), None).learned_heap.unwrap().0 >> 20
+    }
+
+    #[test]
+    fn a_heap_takes_in_spare_memory_up_to_the_jvms_own_choice_and_is_divided_among_several() {
+        assert_eq!(heap_mib(room(1, 0), 1), 755);
+        assert_eq!(heap_mib(room(1, 4), 1), 4032);
+        assert_eq!(heap_mib(room(1, 60), 1), 16 << 10);
+        assert_eq!(heap_mib(room(60, 0), 1), (48 << 10) - 64);
+        assert_eq!(heap_mib(room(1, 4), 4), 960);
+    }
+
+    #[test]
+    fn the_tasks_own_percentage_and_initial_heap_are_kept_to() {
+        let heap_option = |clues| Plan::new(room(1, 0), 1, clues, None).heap_option;
+        assert_eq!(
+            heap_option(Clues { heap_share: Some(0.5), ..Clues::default() }),
+            "-XX:MaxHeapSize=1073741824"
+        );
+        let large_start = Clues { initial_heap: Bytes::gib(4), ..Clues::default() };
+        assert_eq!(heap_option(large_start), "-XX:MaxHeapSize=4294967296");
+    }
+
+    #[test]
+    fn our_options_never_make_jdk_8_drop_the_tasks_own() {
+        let given = |length| Plan::new(room(1, 0), 1, Clues::default(), Some(&vec![b'x'; length])).options;
+        assert!((0..1024).filter_map(given).all(|options| options.len() < 1024));
+        assert!(given(800).is_some() && given(1024).is_some());
+    }
 }

@@ -10,12 +10,14 @@ use highwater_common::units::Bytes;
 
 use super::counters::Counters;
 use super::live_set::LiveSet;
-use super::options;
+use super::options::{self, Plan};
 
 /// A heap whose collector paused the program for less of its life than this was large enough.
 const EASY_GC_SHARE: f64 = 0.05;
 /// A collector's tables grow with its heap, to about this many times its size in all.
 const WITH_TABLES: f64 = 1.06;
+/// A JVM whose heap takes less than this share of the largest, such as a mere launcher, needs no share of its own.
+const SLIGHT_SHARE: f64 = 0.125;
 
 /// One JVM's samples.
 #[derive(Debug, Default)]
@@ -24,10 +26,27 @@ pub struct Heap {
     live: LiveSet,
     peak: Bytes,
     most_committed: Bytes,
+    resident: Bytes,
+    /// As of the last sample before the latest collection.
+    resident_before_collection: Bytes,
 }
 
 impl Heap {
-    pub fn add(&mut self, counters: Counters) {
+    /// `resident` is its process's memory, unless that has exited.
+    pub fn add(&mut self, mut counters: Counters, resident: Option<Bytes>) {
+        if counters.collections != self.last.collections {
+            self.resident_before_collection = self.resident;
+        }
+        self.resident = resident.unwrap_or(self.resident);
+        if let Some(eden) = counters.stale_eden {
+            // An eden that has filled once may be full again. What else the process has gained may be live.
+            let (eden, retained) =
+                (if counters.collections > 0 { eden } else { Bytes::ZERO }, counters.used - counters.eden);
+            let unseen =
+                (self.resident - self.resident_before_collection).min(self.resident - retained - eden);
+            counters.used = (retained + unseen + eden).min(counters.committed);
+            counters.eden = eden.min(counters.used - retained - unseen);
+        }
         self.live.add(&counters);
         self.peak = self.peak.max(counters.used);
         self.most_committed = self.most_committed.max(counters.committed);
@@ -43,8 +62,7 @@ impl Heap {
 
 #[derive(Debug, Default)]
 pub struct Tally {
-    /// What the attempt's JVMs were told that they have.
-    pub memory: Bytes,
+    pub plan: Plan,
     /// All that the attempt has, if it runs a Spark driver. That is given our heap by an option of its own.
     with_driver: Option<Bytes>,
     /// Of the JVM with the most that is live.
@@ -58,29 +76,36 @@ pub struct Tally {
     beside: Bytes,
     apart: Bytes,
     sampled: Bytes,
+    /// The most JVMs with a heap of ours that ran at one time.
+    at_once: u32,
 }
 
 impl Tally {
-    pub fn new(memory: Bytes) -> Self {
-        Self { memory, ..Self::default() }
+    pub fn new(plan: Plan) -> Self {
+        Self { plan, ..Self::default() }
     }
 
-    pub fn for_driver(reservation: Bytes) -> Self {
-        Self { with_driver: Some(reservation), ..Self::new(spark::jvm_memory(reservation)) }
+    pub fn for_driver(plan: Plan, reservation: Bytes) -> Self {
+        Self { with_driver: Some(reservation), ..Self::new(plan) }
     }
 
     pub fn is_ours(&self, heap: &Heap) -> bool {
-        (self.with_driver.is_some() || options::own_limit(&heap.last.options).is_none())
-            && options::is_ours(heap.last.max, self.memory)
+        (self.with_driver.is_some() || self.plan.own_limit(&heap.last.options).is_none())
+            && self.plan.is_learned(heap.last.max)
     }
 
-    /// `in_heap` is the part of the attempt's `need` that is the largest heap of ours, if one is running.
-    pub fn add_sample(&mut self, need: Bytes, in_heap: Option<Bytes>) {
+    /// `in_heaps` has the part of the attempt's `need` that each heap of ours takes. It is `None` for a JVM that
+    /// is exiting, which no longer shows its pages, though `need` has them until they are freed.
+    pub fn add_sample(&mut self, need: Bytes, in_heaps: &[Option<Bytes>]) {
         self.sampled = self.sampled.max(need);
-        match in_heap {
-            Some(heap) => self.beside = self.beside.max(need - heap),
-            None => self.apart = self.apart.max(need),
+        if in_heaps.is_empty() {
+            self.apart = self.apart.max(need);
+        } else if let Some(all) = in_heaps.iter().copied().sum::<Option<Bytes>>() {
+            self.beside = self.beside.max(need - all);
         }
+        let slight = in_heaps.iter().flatten().max().map(|largest| largest.times(SLIGHT_SHARE));
+        let count = in_heaps.iter().filter(|heap| heap.is_some() && **heap >= slight).count();
+        self.at_once = self.at_once.max(u32::try_from(count).unwrap_or(u32::MAX));
     }
 
     pub fn add_ended(&mut self, heap: &Heap, age: Duration) {
@@ -92,7 +117,7 @@ impl Tally {
             self.enough = self.enough.max(Some(heap.live.enough().min(most)));
         }
         if self.largest.is_none_or(|largest| largest.live_bytes < live_bytes) {
-            self.own_limit = options::own_limit(options).map(String::from);
+            self.own_limit = self.plan.own_limit(options).map(String::from);
             self.largest = Some(JvmUsage {
                 heap_max_bytes: *max,
                 heap_peak_bytes: heap.peak,
@@ -109,22 +134,41 @@ impl Tally {
         // A heap does not rise and fall between two samples, so a spike was something else.
         let spike = if peak > self.sampled.times(1.25) { peak } else { Bytes::ZERO };
         let aside = self.with_driver.map_or(Bytes::ZERO, |_| spark::DRIVER_OVERHEAD);
-        let for_the_rest =
-            (reservation_leaving(self.beside - aside) + aside).min(peak).max(self.apart).max(spike);
-        Some((reservation_for(self.enough?) + aside).max(for_the_rest))
+        let jvms = f64::from(self.at_once.max(1));
+        let leaving_the_rest =
+            reservation_leaving((self.beside - aside).times(1.0 / jvms)).times(jvms) + aside;
+        let for_the_rest = leaving_the_rest.min(peak).max(self.apart).max(spike);
+        Some((reservation_for(self.enough?).times(jvms) + aside).max(for_the_rest))
     }
 
     /// `marked`: a JVM has said that it threw an `OutOfMemoryError`. `log` is the end of the attempt's log.
-    pub fn complete(&self, result: &mut AttemptResult, launch: &Launch, marked: bool, log: &str) {
+    ///
+    /// If a heap ran out that the JVM had worked out from its cap or its allowance, this returns the reason instead
+    /// of setting it, since that is judged as it is for any program that sizes itself.
+    pub fn complete(
+        &self,
+        result: &mut AttemptResult,
+        launch: &Launch,
+        marked: bool,
+        log: &str,
+    ) -> Option<String> {
         result.jvm = self.largest.map(|usage| JvmUsage { gc_time_s: self.gc_time.as_secs_f64(), ..usage });
+        let counted = Some(self.at_once).filter(|count| *count > 0 && self.with_driver.is_none());
+        result.signs.habits.jvms_at_once = counted;
         let was_ended_for_it = marked && result.outcome == Outcome::OutOfMemory;
         if !was_ended_for_it && !matches!(result.outcome, Outcome::Succeeded | Outcome::Failed) {
-            return;
+            result.signs.heaps_were_missized =
+                result.outcome == Outcome::OutOfMemory && counted > Some(self.plan.jvms);
+            return None;
         }
         let has_failed = result.outcome == Outcome::Failed && result.jvm.is_some();
+        let size = result.jvm.map(|jvm| format!(" of {}", jvm.heap_max_bytes)).unwrap_or_default();
+        let ran_out = format!("ran out of its Java heap{size}");
+        let is_learned = result.jvm.map_or(self.plan.learned_heap.is_some(), |jvm| jvm.heap_is_learned);
         let (outcome, reason) = match (wants_heap(log), self.own_limit.as_deref()) {
             (says, _) if !(marked || (has_failed && says == Some(true))) => {
-                return result.need = result.peak.filter(|_| !has_failed).and_then(|peak| self.need(peak));
+                result.need = result.peak.filter(|_| !has_failed).and_then(|peak| self.need(peak));
+                return None;
             }
             (Some(false), _) => {
                 (Outcome::Failed, "threw an OutOfMemoryError that more memory would not mend".into())
@@ -135,14 +179,20 @@ impl Tally {
                     "ran out of the Java heap that its own {limit} sets. Raise that, or remove it to have it learned"
                 ),
             ),
+            (_, None) if !is_learned => {
+                result.signs.heaps_were_missized = self.plan.options.is_none();
+                return Some(ran_out);
+            }
             _ => {
                 // A loan does not enlarge a heap.
-                (result.cap, result.ran_out_of_heap) = (self.with_driver.or(Some(self.memory)), true);
-                let size = result.jvm.map(|jvm| format!(" of {}", jvm.heap_max_bytes)).unwrap_or_default();
-                (Outcome::OutOfMemory, format!("ran out of its Java heap{size}"))
+                let had = if is_learned { self.plan.memory } else { self.plan.allowance };
+                (result.cap, result.ran_out_of_heap) = (self.with_driver.or(Some(had)), true);
+                result.signs.heaps_were_missized = is_learned && counted.unwrap_or(1) < self.plan.jvms;
+                (Outcome::OutOfMemory, ran_out)
             }
         };
         (result.outcome, result.reason) = (outcome, Some(reason));
+        None
     }
 }
 
@@ -152,15 +202,22 @@ mod tests {
 
     use super::*;
     use crate::fixtures::launch;
+    use crate::jvm::clues::Clues;
+    use crate::jvm::options::Room;
+
+    fn plan(sure_of: Bytes) -> Plan {
+        let room = Room { sure_of, spare: Bytes::ZERO, allowance: sure_of, installed: Bytes::gib(64) };
+        Plan::new(room, 1, Clues::default(), None)
+    }
 
     /// In MiB, of a JVM that has 100 live and fills 2,000 of the heap that 4 GiB give.
     fn need(beside: u64, afterwards: u64) -> u64 {
-        let (mut tally, mut heap) = (Tally::new(Bytes::gib(4)), Heap::default());
+        let (mut tally, mut heap) = (Tally::new(plan(Bytes::gib(4))), Heap::default());
         let max = heap_for(Bytes::gib(4));
-        heap.add(Counters { used: Bytes::mib(100), max, collections: 5, ..Counters::default() });
-        tally.add_sample(Bytes::mib(2000 + beside), Some(Bytes::mib(2000)));
+        heap.add(Counters { used: Bytes::mib(100), max, collections: 5, ..Counters::default() }, None);
+        tally.add_sample(Bytes::mib(2000 + beside), &[Some(Bytes::mib(2000))]);
         tally.add_ended(&heap, Duration::from_secs(9));
-        tally.add_sample(Bytes::mib(afterwards), None);
+        tally.add_sample(Bytes::mib(afterwards), &[]);
         let peak = Some(Bytes::mib(2000 + beside));
         let mut result = AttemptResult { peak, ..AttemptResult::unmeasured(Outcome::Succeeded, "") };
         tally.complete(&mut result, &launch(1), false, "");
@@ -178,8 +235,28 @@ mod tests {
     fn the_heap_that_a_spark_driver_is_started_with_counts_as_learned() {
         let (reservation, mut heap) = (Bytes::gib(2), Heap::default());
         let max = spark::driver_heap(reservation);
-        heap.add(Counters { max, options: format!("-Xmx{}m", max.0 >> 20), ..Counters::default() });
-        assert!(Tally::for_driver(reservation).is_ours(&heap));
-        assert!(!Tally::new(spark::jvm_memory(reservation)).is_ours(&heap));
+        heap.add(Counters { max, options: format!("-Xmx{}m", max.0 >> 20), ..Counters::default() }, None);
+        let plan = plan(spark::jvm_memory(reservation));
+        assert!(Tally::for_driver(plan.clone(), reservation).is_ours(&heap));
+        assert!(!Tally::new(plan).is_ours(&heap));
+    }
+
+    #[test]
+    fn a_small_launcher_beside_a_jvm_is_not_counted_as_a_second() {
+        let at_once = |sizes: &[u64]| {
+            let (mut tally, heaps) = (Tally::default(), sizes.iter().map(|size| Some(Bytes::mib(*size))));
+            tally.add_sample(Bytes::gib(2), &heaps.collect::<Vec<_>>());
+            tally.at_once
+        };
+        assert_eq!((at_once(&[20, 900]), at_once(&[300, 900, 500])), (1, 3));
+    }
+
+    #[test]
+    fn what_stale_counters_miss_is_taken_from_the_processs_growth() {
+        let (mut heap, committed) = (Heap::default(), Bytes::gib(1));
+        let stale = Counters { stale_eden: Some(Bytes::mib(64)), committed, ..Counters::default() };
+        heap.add(stale.clone(), Some(Bytes::mib(20)));
+        heap.add(Counters { collections: 1, used: Bytes::mib(1), ..stale }, Some(Bytes::mib(320)));
+        assert_eq!(heap.live.estimate(), Bytes::mib(320));
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Caller, Launch};
+use highwater_common::sizing::MEMORY_VARIABLE;
 use highwater_common::units::Bytes;
 
 use crate::account::Account;
@@ -15,7 +16,7 @@ use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
 /// What the node adds.
 pub struct Additions<'a> {
     pub node: &'a NodeName,
-    /// The memory that the attempt is sure of.
+    /// The memory that the attempt is to size itself for.
     pub memory: Bytes,
     pub workdir: &'a Path,
     pub tmpdir: Option<&'a Path>,
@@ -31,6 +32,18 @@ pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
     found.map(|(_, value)| value.as_os_str())
 }
 
+/// A variable as the task's `secrets` or `env` set it, or else its caller.
+pub fn of_task<'a>(
+    caller: &'a Caller,
+    launch: &'a Launch,
+    secrets: &'a [(String, Vec<u8>)],
+    wanted: &str,
+) -> Option<&'a OsStr> {
+    let secret = secrets.iter().find(|(name, _)| name == wanted).map(|(_, value)| OsStr::from_bytes(value));
+    let own = launch.env.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value.as_ref());
+    secret.or(own).or_else(|| find(caller, wanted))
+}
+
 /// Entries of the form `NAME=value`, with each name once.
 pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec<u8>> {
     let facts = [
@@ -38,7 +51,7 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_RUN", launch.attempt.run.to_string()),
         ("HIGHWATER_TASK_ATTEMPT", launch.attempt.number.to_string()),
         ("HIGHWATER_TASK_NODE", additions.node.to_string()),
-        ("HIGHWATER_TASK_MEMORY_BYTES", additions.memory.0.to_string()),
+        (MEMORY_VARIABLE, additions.memory.0.to_string()),
         ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
     ];
     let checkpoints = super::checkpoint::folder(launch, additions.workdir);
@@ -65,12 +78,8 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     variables.extend(
         paths.iter().filter_map(|(name, path)| Some((name.as_bytes(), (*path)?.as_os_str().as_bytes()))),
     );
-    let jvm_options = additions.jvms.map(|jvms| {
-        let own = variables.get(OPTIONS_VARIABLE.as_bytes()).copied();
-        let ours = jvms.options();
-        [ours.as_bytes()].into_iter().chain(own).collect::<Vec<_>>().join(&b' ')
-    });
-    variables.extend(jvm_options.as_deref().map(|value| (OPTIONS_VARIABLE.as_bytes(), value)));
+    let jvm_options = additions.jvms.and_then(Jvms::options);
+    variables.extend(jvm_options.map(|value| (OPTIONS_VARIABLE.as_bytes(), value)));
     let entry = |(name, value): (&[u8], &[u8])| {
         // With room for the NUL that ends it as a C string.
         let mut entry = Vec::with_capacity(name.len() + value.len() + 2);

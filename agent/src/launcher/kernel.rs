@@ -75,6 +75,9 @@ impl Caps for Kernel<'_> {
         if is_close && self.meter(holder).is_some_and(Meter::is_cramped) && self.write(holder, from) {
             return Err(cap);
         }
+        if let Some(running) = holder.step().and_then(|step| self.running.get_mut(&step)) {
+            running.own_limit.note_cap(cap);
+        }
         Ok(())
     }
 

@@ -19,7 +19,7 @@ use super::{Accepted, Launcher, checkpoint, steps, tmpdir, watchdog};
 use crate::account::acting_as;
 use crate::ledger::StepId;
 use crate::protocol::Event;
-use crate::{jvm, wrapper};
+use crate::wrapper;
 
 impl Launcher {
     pub(super) fn accept(&mut self, launch: Launch) {
@@ -154,14 +154,11 @@ impl Launcher {
             let read = || wrapper::spark::findings(tmpdir);
             result.spark = acting_as(started.remains.account.as_ref(), read).unwrap_or_default();
         }
-        if let Some(jvms) =
-            running.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST))
-        {
+        let account = started.remains.account.clone();
+        running.interpret(&mut result, account.as_ref(), || {
             started.drain_waiting(&mut self.buffer);
-            let log = started.remains.log.recent();
-            let complete = || jvms.complete(&mut result, &running.launch, &log, Instant::now());
-            _ = acting_as(started.remains.account.as_ref(), complete);
-        }
+            started.remains.log.recent()
+        });
         if result.outcome == Outcome::OutOfMemory {
             self.finish_telling_writes(step.attempt, running.leader);
         }

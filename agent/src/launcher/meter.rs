@@ -1,10 +1,10 @@
 //! Measures and signals one step's processes, through its cgroup or through `/proc`.
 
-use std::fs;
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::Instant;
 
+use highwater_common::attempt::Outcome;
+use highwater_common::link::{AttemptResult, Launch};
 use highwater_common::units::Bytes;
 use nix::sys::eventfd::EventFd;
 use nix::sys::signal::Signal;
@@ -14,8 +14,8 @@ use super::reap::Exit;
 use super::scratch::Written;
 use super::verdict::Stop;
 use super::watchdog::Watched;
-use crate::cgroup::{Cgroup, Gauge, Stat};
-use crate::ledger::crowds;
+use crate::cgroup::{CacheSample, CacheUse, Cgroup, Gauge, Stat};
+use crate::ledger::{Pressure, crowds};
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
 
@@ -23,11 +23,8 @@ use crate::proc;
 const NEGLIGIBLE: Bytes = Bytes::mib(2);
 /// A steady charge spares the other reads, but at most this many times in a row.
 const MOST_SKIPS: u8 = 15;
-
-static HUGE_PAGES: LazyLock<bool> = LazyLock::new(|| {
-    fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")
-        .is_ok_and(|modes| modes.contains("[always]"))
-});
+/// Less kernel memory than this is not worth the reads that v1 takes to estimate it.
+const SLIGHT_KERNEL_MEMORY: Bytes = Bytes::mib(4);
 
 #[derive(Debug)]
 pub struct Meter {
@@ -55,6 +52,11 @@ struct Held {
     shmem: Bytes,
     /// For a user of a scratch, the part of `shmem` that is known not to be there. The rest is not need.
     own_shmem: Option<Bytes>,
+    cache: CacheUse,
+    /// The most that its need and the cache that it needs have come to.
+    need_with_cache: Bytes,
+    /// Kernel memory that is not counted as need takes more of its cap than is left.
+    is_filled_by_kernel: bool,
 }
 
 impl Held {
@@ -70,8 +72,28 @@ impl Held {
         // Until the scratch is next weighed, what has been freed is taken to have been its own.
         self.own_shmem = self.own_shmem.map(|own| own - (self.shmem - stat.shmem));
         (self.charge, self.skips, self.shmem) = (Some(charge), 0, stat.shmem);
-        let stat = Stat { shmem: stat.shmem.min(self.own_shmem.unwrap_or(Bytes::MAX)), ..stat };
-        let other = charge - stat.anon - stat.shmem;
+        let in_kernel = charge - stat.anon - stat.cache;
+        let estimate =
+            || (in_kernel > SLIGHT_KERNEL_MEMORY).then(|| self.cgroup.estimate_kernel_memory(stat));
+        let kernel = stat.kernel.or_else(|| estimate()?);
+        let limit = self.cgroup.limit().unwrap_or(Bytes::MAX);
+        let uncounted = in_kernel - kernel.unwrap_or_default();
+        self.is_filled_by_kernel =
+            uncounted > SLIGHT_KERNEL_MEMORY && uncounted > limit - (stat.anon + stat.shmem + in_kernel);
+        self.cache.add(CacheSample {
+            size: stat.cache - stat.shmem - stat.locked,
+            mapped: stat.mapped - stat.shmem - stat.locked,
+            active: stat.active,
+            refaulted: stat.refaults.map(|pages| Bytes(proc::page_size().0.saturating_mul(pages))),
+            major_faults: stat.major_faults,
+            is_full: is_saturated(charge, limit),
+        });
+
+        let stat = Stat { shmem: stat.shmem.min(self.own_shmem.unwrap_or(Bytes::MAX)), kernel, ..stat };
+        if self.cache.needed() > Bytes::ZERO {
+            self.need_with_cache = self.need_with_cache.max(stat.need() + self.cache.needed());
+        }
+        let other = charge - (stat.need() - stat.swap);
         Some(Sample {
             need: stat.need(),
             // The kernel counts mapped shmem among the mapped files.
@@ -87,7 +109,7 @@ fn is_saturated(charge: Bytes, cap: Bytes) -> bool {
 }
 
 impl Meter {
-    pub fn new(cgroup: Option<Cgroup>, leader: Pid, scratch: Option<&Path>) -> Self {
+    pub fn new(cgroup: Option<Cgroup>, leader: Pid, scratch: Option<&Path>, launch: &Launch) -> Self {
         let hold = match cgroup {
             Some(cgroup) => Hold::Cgroup(Held {
                 cgroup,
@@ -98,6 +120,9 @@ impl Meter {
                 skips: 0,
                 shmem: Bytes::ZERO,
                 own_shmem: scratch.map(|_| Bytes::ZERO),
+                cache: CacheUse::new(launch.sizing.habits.rereads_files.then_some(launch.reservation)),
+                need_with_cache: Bytes::ZERO,
+                is_filled_by_kernel: false,
             }),
             None => Hold::Watchdog(Watched::new(leader, scratch)),
         };
@@ -142,6 +167,26 @@ impl Meter {
     /// As of the last sample.
     pub fn need(&self) -> Bytes {
         self.need
+    }
+
+    /// As of the last sample. Under the watchdog no cap holds its cache or its kernel memory.
+    pub fn pressure(&self) -> Pressure {
+        let Hold::Cgroup(held) = &self.hold else { return Pressure::default() };
+        Pressure {
+            cache: held.cache.needed(),
+            wants_loan: held.cache.wants_loan() || held.is_filled_by_kernel,
+        }
+    }
+
+    /// Adds the cache that it needed to what is learned from its result.
+    pub fn add_cache_to(&self, result: &mut AttemptResult) {
+        let Hold::Cgroup(held) = &self.hold else { return };
+        result.signs.habits.rereads_files = held.cache.rereads_files();
+        if let Some(peak) = result.peak.filter(|_| result.outcome == Outcome::Succeeded)
+            && held.need_with_cache > peak
+        {
+            result.need = Some(result.need.unwrap_or(peak) + (held.need_with_cache - peak));
+        }
     }
 
     /// The cgroup's whole charge, now. It is never less than the need in RAM.
@@ -205,6 +250,7 @@ impl Meter {
 
     /// Takes a last sample after the leader's exit, and gives the peak.
     pub fn finish(&mut self, exit: Exit, stop: Option<Stop>) -> Option<Bytes> {
+        let mut in_huge_pages = Bytes::ZERO;
         match &mut self.hold {
             Hold::Cgroup(held) => {
                 let mark = held.cgroup.high_water_mark();
@@ -218,13 +264,13 @@ impl Meter {
                 }
                 held.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));
             }
-            Hold::Watchdog(watched) => watched.on_exit(),
+            Hold::Watchdog(watched) => in_huge_pages = watched.on_exit(),
         }
         self.peak.finish(peak::Exit {
             max_rss: exit.max_rss,
             faults: exit.faults,
             launcher_size: proc::resident(Pid::this()).map_or(Bytes::MAX, |own| own.high_water_mark),
-            huge_pages: *HUGE_PAGES,
+            in_huge_pages,
             out_of_memory: stop == Some(Stop::OutOfMemory),
         })
     }

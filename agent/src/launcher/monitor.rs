@@ -77,7 +77,7 @@ impl Launcher {
         let account =
             self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.remains.account.as_ref());
         // As after a kill by the kernel, the script that started it may be waiting for it, or going on without it.
-        if self.running.get_mut(&step).is_some_and(|running| running.sample_jvms(account, now)) {
+        if self.running.get_mut(&step).is_some_and(|running| running.sample_programs(account, now)) {
             self.stop_step(step, Stop::OutOfMemory);
         }
     }
@@ -91,6 +91,7 @@ impl Launcher {
             return self.stop_step(step, Stop::OutOfMemory);
         }
         let need = running.meter.sample(entry.cap, steps, now);
+        self.ledger.note_pressure(step, running.meter.pressure());
         self.monitor.restless = true;
         self.observe(step, need);
         if self.is_watched(step)

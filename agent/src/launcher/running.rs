@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Cap, Launch};
+use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -13,11 +14,11 @@ use super::meter::Meter;
 use super::pace;
 use super::reap::Exit;
 use super::trail::Footprint;
-use super::verdict::{Evidence, Stop, judge};
+use super::verdict::{Evidence, OwnLimit, Stop, judge};
 use crate::account::{Account, acting_as};
 use crate::attach::Files;
 use crate::cgroup::Parent;
-use crate::jvm::Jvms;
+use crate::jvm::{self, Jvms};
 use crate::proc;
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +43,7 @@ pub struct Running {
     /// its death for the end of the data, or fail for it first.
     pub joints: Files,
     pub jvms: Option<Jvms>,
+    pub own_limit: OwnLimit,
     pub footprint: Footprint,
     /// When the kernel last said that it was about to kill.
     pub alarmed_at: Option<Instant>,
@@ -72,6 +74,7 @@ impl Running {
             sample_at: started + pace::FIRST_SAMPLE,
             joints: Vec::new(),
             jvms: None,
+            own_limit: OwnLimit::new(Bytes::ZERO, None),
             footprint,
             alarmed_at: None,
             stop: None,
@@ -102,12 +105,35 @@ impl Running {
     }
 
     /// Says whether a JVM has just ended for want of heap.
-    pub fn sample_jvms(&mut self, account: Option<&Account>, now: Instant) -> bool {
+    pub fn sample_programs(&mut self, account: Option<&Account>, now: Instant) -> bool {
         let (need, leader) = (self.meter.need(), self.leader);
-        let processes =
+        let mut processes =
             || self.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
+        self.own_limit.note_need(need, &mut processes);
         let Some(jvms) = &mut self.jvms else { return false };
         acting_as(account, || jvms.sample(need, processes, now)).unwrap_or(false)
+    }
+
+    /// Adds to its result what its JVMs, its cache and the end of its log say of its memory.
+    pub fn interpret(
+        &mut self,
+        result: &mut AttemptResult,
+        account: Option<&Account>,
+        log: impl FnOnce() -> String,
+    ) {
+        result.signs.habits = Habits { jvms_at_once: None, ..self.launch.sizing.habits };
+        let jvms = self.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST));
+        let log = if jvms.is_some() || result.outcome == Outcome::Failed { log() } else { String::new() };
+        if let Some(jvms) = jvms {
+            let complete = || jvms.complete(result, &self.launch, &log, Instant::now());
+            if let Ok(Some(reason)) = acting_as(account, complete) {
+                self.own_limit.declare(result, reason);
+            }
+        }
+        if result.outcome == Outcome::Failed && self.stop.is_none() {
+            self.own_limit.judge(result, &self.launch.sizing.oom_exit_codes, &log);
+        }
+        self.meter.add_cache_to(result);
     }
 
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.

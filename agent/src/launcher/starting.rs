@@ -18,7 +18,7 @@ use super::spawn::Plan;
 use super::started::{Remains, Started};
 use super::steps::{self, Ends};
 use super::trail::Footprint;
-use super::verdict::{NotStarted, Stop};
+use super::verdict::{NotStarted, OwnLimit, Stop};
 use super::{Launcher, devices, environment, tmpdir};
 use crate::account::{Account, acting_as};
 use crate::attach::Files;
@@ -157,15 +157,24 @@ impl Launcher {
     ) -> Result<Running, NotStarted> {
         let entry = self.ledger.entry(step).ok_or_else(|| NotStarted::node_trouble("it was not admitted"))?;
         let (cap, sure_of) = (entry.cap, entry.committed);
-        let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
-        let jvms =
-            launch.jvm.then(|| Jvms::new(&launch, if is_shared { launch.reservation } else { sure_of }));
+        let allowance = launch.sizing.allowance.unwrap_or(sure_of);
         let Common { account, workdir, tmpdir, scratch, secrets, devices, input_paths, output } = *common;
+        let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
+        let memory = if is_shared { launch.reservation } else { sure_of };
+        let variable = |name: &str| environment::of_task(caller, &launch, secrets, name);
+        let plan_jvms = || Jvms::new(&launch, memory, workdir, variable);
+        let jvms = launch
+            .jvm
+            .then(|| acting_as(account, plan_jvms))
+            .transpose()
+            .map_err(NotStarted::node_trouble)?;
+        let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
+        let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let additions = environment::Additions {
             node: &self.settings.node,
-            memory: sure_of,
+            memory: allowance,
             workdir,
             tmpdir,
             scratch,
@@ -174,7 +183,6 @@ impl Launcher {
             account,
             jvms: jvms.as_ref(),
         };
-        let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let started = Instant::now();
         let spawned = self.spawner.spawn(Plan {
             argv: &steps::command(&launch, input_paths),
@@ -200,9 +208,10 @@ impl Launcher {
 
         let footprint = Footprint::new(tmpdir.map(Into::into), account, cgroup.is_none().then_some(leader));
         self.trail.note(&footprint);
-        let meter = Meter::new(cgroup, leader, scratch);
+        let own_limit = OwnLimit::new(allowance, cgroup.as_ref().map(|_| cap));
+        let meter = Meter::new(cgroup, leader, scratch, &launch);
         let mut running = Running::new(self.next_serial(), launch, parent, leader, started, meter, footprint);
-        running.jvms = jvms;
+        (running.jvms, running.own_limit) = (jvms, own_limit);
         Ok(running)
     }
 }

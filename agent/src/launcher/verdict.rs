@@ -1,5 +1,7 @@
 //! Says how an attempt ended, from the evidence. Pure.
 
+mod own_limit;
+
 use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -9,6 +11,8 @@ use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Launch};
 use highwater_common::units::{Bytes, duration};
 use nix::sys::signal::Signal;
+
+pub use self::own_limit::OwnLimit;
 
 /// Why an attempt was ended from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +25,7 @@ pub enum Stop {
     WithPipe,
     /// It took its run's scratch over this size.
     ScratchFull(Bytes),
-    /// The kernel's count of kills rose, or the watchdog killed it. An exit status is never evidence.
+    /// The kernel's count of kills rose, or the watchdog killed it.
     OutOfMemory,
 }
 

@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use crate::peak::Sample;
 use crate::proc::{self, Resident};
 
-/// If all but the largest process have no more than this, sharing cannot make much difference.
+/// If no more than this lies outside the largest process's private memory, sharing cannot make much difference.
 const SLIGHT: Bytes = Bytes::mib(8);
 /// Reading proportional sizes takes about 16 ms for each GiB. This holds it to a twentieth of the time.
 const PAUSE_PER_MIB: Duration = Duration::from_micros(320);
@@ -26,6 +26,8 @@ pub struct Watched {
     processes: usize,
     proportional: Option<Proportional>,
     scratch: Option<PathBuf>,
+    /// The machine's count at the first sample.
+    in_huge_pages: Option<Bytes>,
 }
 
 /// The last reading that divided shared pages among their users.
@@ -44,11 +46,21 @@ fn sum(residents: &[Resident]) -> Bytes {
 impl Watched {
     pub fn new(leader: Pid, scratch: Option<&Path>) -> Self {
         let scratch = scratch.map(Into::into);
-        Self { leader: Some(leader), strays: Vec::new(), processes: 1, proportional: None, scratch }
+        Self {
+            leader: Some(leader),
+            strays: Vec::new(),
+            processes: 1,
+            proportional: None,
+            scratch,
+            in_huge_pages: None,
+        }
     }
 
-    pub fn on_exit(&mut self) {
+    /// Returns the most that it can have faulted in as huge pages, each of which counts as a single fault.
+    pub fn on_exit(&mut self) -> Bytes {
         self.leader = None;
+        let since = |before| Some(proc::faulted_in_huge_pages()? - before);
+        self.in_huge_pages.and_then(since).unwrap_or_default()
     }
 
     pub fn processes(&self) -> usize {
@@ -66,6 +78,7 @@ impl Watched {
         let in_scratch = self.mapped_scratch(pid, resident).min(resident.shared);
         Some(Resident {
             need: resident.need - in_scratch,
+            shared: resident.shared - in_scratch,
             mapped_files: resident.mapped_files + in_scratch,
             ..resident
         })
@@ -85,7 +98,9 @@ impl Watched {
         let family = proc::family(self.leader?);
         self.processes = family.len();
         let residents = self.measure(&family);
-        let largest = residents.iter().map(|resident| resident.need).max()?;
+        self.in_huge_pages.get_or_insert_with(|| proc::faulted_in_huge_pages().unwrap_or(Bytes::MAX));
+        // One process can map the same shared pages several times, as a JVM does its heap under ZGC.
+        let largest = residents.iter().map(|resident| resident.need - resident.shared).max()?;
         let mapped_files = residents.iter().map(|resident| resident.mapped_files).max()?;
         let sum = sum(&residents);
         let need = if sum == largest || (sum - largest <= SLIGHT && sum <= cap) {
@@ -99,7 +114,8 @@ impl Watched {
             // An old reading no longer holds for processes that have shrunk since.
             self.proportional.map_or(largest, |last| (last.need - (last.sum - sum)).clamp(largest, sum))
         };
-        Some(Sample { need, mapped_files, charge: None })
+        let counted_again = residents.iter().map(|resident| resident.need - need).max()?;
+        Some(Sample { need, mapped_files: mapped_files + counted_again, charge: None })
     }
 
     fn read_proportional(&mut self, family: &[Pid], before: Bytes, attempts: usize, now: Instant) {
@@ -110,8 +126,10 @@ impl Watched {
             proc::proportional_need(*pid, spared).or_else(|| Some(self.resident(*pid)?.need))
         };
         let total: Bytes = family.iter().filter_map(each).sum();
+        let after = self.measure(family);
+        let locked_files = after.iter().map(|resident| resident.locked_files).max().unwrap_or_default();
         // A process that exits or calls exec meanwhile leaves its part of shared pages to be counted again.
-        let need = total - (before - sum(&self.measure(family)));
+        let need = total + locked_files - (before - sum(&after));
         let mebibytes = u32::try_from((before.0 >> 20).saturating_mul(attempts as u64)).unwrap_or(u32::MAX);
         self.proportional =
             Some(Proportional { need, sum: before, stale_at: now + PAUSE_PER_MIB * mebibytes });

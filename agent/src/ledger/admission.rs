@@ -6,12 +6,13 @@ use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
 use highwater_common::units::Bytes;
 
-use super::{Caps, Entry, GroupId, Holder, Ledger, Scope, StepId, part};
+use super::{Caps, Entry, GroupId, Holder, Ledger, Pressure, Scope, StepId, part};
 
 impl Ledger {
     /// Enters all the steps of an attempt, and its run's scratch if that is new, or says that there is no room
     /// and enters none. The caller applies their first caps.
     pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
+        self.lend_for_cache(caps);
         let group = GroupId::of(launch);
         let earlier_cap = self.group_cap(group);
         // A group's cap never falls under attempts that are running.
@@ -57,6 +58,17 @@ impl Ledger {
         if let Some(index) = self.index(step.into()) {
             let entry = &mut self.entries[index];
             (entry.used, entry.ceiling, entry.hunger) = (Bytes::ZERO, entry.committed, 0);
+            entry.pressure = Pressure::default();
+        }
+    }
+
+    /// A step that lacks cache is never killed for it, so it would crawl for as long as starts took all that came free.
+    fn lend_for_cache(&mut self, caps: &mut impl Caps) {
+        for index in 0..self.entries.len() {
+            let entry = &self.entries[index];
+            if entry.lacks_cache() {
+                self.observe(entry.holder, entry.used, caps);
+            }
         }
     }
 

@@ -88,6 +88,15 @@ impl fmt::Display for GroupId {
     }
 }
 
+/// What presses on a step's cap besides its use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pressure {
+    /// The page cache that it needs, which may be more than it has room for.
+    pub cache: Bytes,
+    /// Cache or kernel memory fills its cap, and it may do better with a loan.
+    pub wants_loan: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub holder: Holder,
@@ -97,6 +106,7 @@ pub struct Entry {
     pub committed: Bytes,
     pub cap: Bytes,
     pub used: Bytes,
+    pub(super) pressure: Pressure,
     /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
     pub(super) ceiling: Bytes,
     pub(super) learned: bool,
@@ -113,6 +123,7 @@ impl Entry {
             committed: size,
             cap: Bytes::ZERO,
             used: Bytes::ZERO,
+            pressure: Pressure::default(),
             ceiling: size,
             learned: false,
             hunger: 0,
@@ -131,14 +142,20 @@ impl Entry {
         self.committed < self.ceiling
     }
 
+    /// Whether its cap has no room for the page cache that it needs.
+    pub(super) fn lacks_cache(&self) -> bool {
+        self.pressure.cache > Bytes::ZERO && crowds(self.used + self.pressure.cache, self.cap)
+    }
+
     /// Lets the reservation follow use. Says whether the commitment grew.
     pub(super) fn follow_use(&mut self) -> bool {
         if !self.learned {
             return false;
         }
-        let grows = crowds(self.used, self.committed) && self.committed < self.cap;
+        let needed = self.used + self.pressure.cache;
+        let grows = crowds(needed, self.committed) && self.committed < self.cap;
         if grows {
-            self.committed = roomy(self.used).min(self.cap);
+            self.committed = roomy(needed).min(self.cap);
             self.reservation = self.reservation.max(self.committed);
         }
         grows

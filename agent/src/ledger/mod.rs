@@ -15,7 +15,7 @@ use std::mem;
 use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::units::Bytes;
 
-pub use self::entry::{Entry, GroupId, Holder, StepId};
+pub use self::entry::{Entry, GroupId, Holder, Pressure, StepId};
 
 /// A smaller rise between two samples is noise.
 const GROWTH: Bytes = Bytes::mib(1);
@@ -121,6 +121,13 @@ impl Ledger {
         self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
     }
 
+    /// It counts from the step's next [`Self::observe`].
+    pub fn note_pressure(&mut self, step: StepId, pressure: Pressure) {
+        if let Some(index) = self.index(step.into()) {
+            self.entries[index].pressure = pressure;
+        }
+    }
+
     /// Notes a step's use, and lends it more if that is worth a write.
     pub fn observe(&mut self, holder: impl Into<Holder>, used: Bytes, caps: &mut impl Caps) {
         let holder = holder.into();
@@ -133,7 +140,9 @@ impl Ledger {
         let tight = roomy(used) > entry.cap;
         let racing =
             growth >= GROWTH && (used > entry.reservation || entry.headroom() < Bytes(growth.0 * 16));
-        entry.hunger = if tight || racing { HUNGER_SAMPLES } else { entry.hunger.saturating_sub(1) };
+        let pressed = entry.pressure.wants_loan || entry.lacks_cache();
+        entry.hunger =
+            if tight || racing || pressed { HUNGER_SAMPLES } else { entry.hunger.saturating_sub(1) };
         self.follow_use(index);
 
         let fair = self.fair_cap(index);

@@ -128,6 +128,21 @@ impl Node {
     }
 }
 
+#[test]
+fn needed_cache_is_reserved_and_gets_what_comes_free_before_a_start_does() {
+    let mut node = Node::new(mib(1000));
+    assert!(node.start(launch(1)) && node.start(fixed(2, mib(900))));
+    let step = StepId { attempt: attempt(1), position: 0 };
+    node.ledger.note_pressure(step, Pressure { cache: mib(300), wants_loan: true });
+    node.sample(1, mib(10));
+    assert_eq!(node.cap(1), mib(100));
+
+    node.end(2);
+    assert!(!node.start(fixed(3, mib(900))));
+    assert!(node.start(fixed(3, mib(600))));
+    assert!(node.ledger.entry(step).unwrap().reservation >= mib(310) && node.cap(1) >= mib(310));
+}
+
 fn fixed(task: u32, size: Bytes) -> Launch {
     Launch { cap: Cap::Fixed, reservation: size, ..launch(task) }
 }

@@ -138,7 +138,7 @@ impl Settings {
             };
         }
         keys!(run, shell, workdir, inputs, outputs, kind, memory, cpus, duration, timeout, grace, retries, retry_delay,
-            rerun, jvm, when, nodes, max_parallel, allow_failure, scratch, container, checkpoint;
+            rerun, oom_exit_codes, jvm, when, nodes, max_parallel, allow_failure, scratch, container, checkpoint;
             features, env, secrets, resources, late);
     }
 }

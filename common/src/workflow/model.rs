@@ -138,6 +138,8 @@ pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rerun: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub oom_exit_codes: Option<Box<[u8]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub jvm: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<When>,

@@ -15,7 +15,7 @@ use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::Bytes;
 
-pub const TASK_KEYS: [&str; 36] = [
+pub const TASK_KEYS: [&str; 37] = [
     "run",
     "after",
     "inputs",
@@ -32,6 +32,7 @@ pub const TASK_KEYS: [&str; 36] = [
     "retries",
     "retry_delay",
     "rerun",
+    "oom_exit_codes",
     "jvm",
     "when",
     "env",
@@ -170,6 +171,7 @@ impl SettingsReader<'_> {
             "retry_delay" => settings.retry_delay = Some(value.duration()?),
             "jvm" => settings.jvm = Some(value.flag()?),
             "rerun" => settings.rerun = Some(value.flag()?),
+            "oom_exit_codes" => settings.oom_exit_codes = Some(exit_codes(value)?),
             "when" => {
                 let words =
                     [("success", When::Success), ("failure", When::Failure), ("always", When::Always)];
@@ -369,6 +371,14 @@ impl SettingsReader<'_> {
             Err(value.fault(format!("`{name}` is in both `env` and `secrets`. Keep one")))
         })
     }
+}
+
+fn exit_codes(list: Value<'_>) -> Result<Box<[u8]>, Fault> {
+    let code = |item: Value<'_>| match item.count::<u64>().map(u8::try_from)? {
+        Ok(code @ 1..) => Ok(code),
+        _ => Err(item.fault("that is not the status of a failure. Write a number from 1 to 255")),
+    };
+    list.given_items().map(code).collect()
 }
 
 fn input(path: String) -> Input {

@@ -9,6 +9,7 @@ use super::patterns::Role;
 use super::spark::Spark;
 use crate::history::{Features, Kind};
 use crate::ids::{NodeName, TaskId};
+use crate::sizing::MEMORY_VARIABLE;
 use crate::units::{Bytes, Cpus};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -198,6 +199,25 @@ impl<'a> TaskView<'a> {
 
     pub fn rerun(self) -> bool {
         self.get(|settings| settings.rerun).unwrap_or(true)
+    }
+
+    /// The exit statuses by which it says that it ran out of memory.
+    pub fn oom_exit_codes(self) -> &'a [u8] {
+        self.get(|settings| settings.oom_exit_codes.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether its command names the variable that tells it its memory, or the file that has its cgroup's limit.
+    pub fn names_its_memory(self) -> bool {
+        let names_it = |text: &str| {
+            [MEMORY_VARIABLE, "memory.max", "memory.limit_in_bytes"].iter().any(|name| text.contains(name))
+        };
+        match self.command() {
+            Some(Command::Shell(text)) => names_it(text),
+            Some(Command::Argv(argv)) => {
+                argv.iter().any(|word| names_it(&String::from_utf8_lossy(word.as_bytes())))
+            }
+            _ => false,
+        }
     }
 
     /// Whether its JVMs are sized and watched.

@@ -16,6 +16,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::NodeName;
+use highwater_common::sizing::Habits;
 
 pub use estimate::{DurationEstimate, MemoryEstimate, Query};
 pub use explanation::{Explanation, explain};
@@ -91,6 +92,10 @@ impl Predictor {
     /// `None` until something is known of the kind's memory.
     pub fn memory(&mut self, kind: &Kind, query: &Query) -> Option<MemoryEstimate> {
         self.models.get_mut(kind)?.memory(query)
+    }
+
+    pub fn habits(&self, kind: &Kind) -> Habits {
+        self.models.get(kind).map(|model| model.habits).unwrap_or_default()
     }
 
     /// On the nodes and in the company that the kind usually has. `None` until an attempt has succeeded.

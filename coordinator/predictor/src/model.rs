@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
+use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 
 use crate::duration::{DurationModel, NodeSpeeds, Outlook};
@@ -35,6 +37,7 @@ pub struct Model {
     pub names: FeatureNames,
     pub memory: MemoryModel,
     pub duration: DurationModel,
+    pub habits: Habits,
     revision: u64,
     answers: Option<Box<Answers>>,
     /// Names the latest fit that was handed out, and the number of runs that there had been by then.
@@ -48,8 +51,24 @@ impl Model {
         let has_new_names = self.names.extend(&observation.features);
         let place = self.names.place(observation.input_bytes, &observation.features);
         has_new_names
+            | self.note_habits(observation)
             | self.memory.observe(&place, observation)
             | self.duration.observe(&place, observation, speeds)
+    }
+
+    /// A task that started before a habit was known does not report it, so a success never takes one away.
+    /// Returns whether they have changed.
+    fn note_habits(&mut self, observation: &Observation) -> bool {
+        let (known, seen) = (self.habits, observation.habits);
+        if observation.outcome == Outcome::Succeeded {
+            self.habits = Habits {
+                jvms_at_once: seen.jvms_at_once.or(known.jvms_at_once),
+                rereads_files: seen.rereads_files || known.rereads_files,
+                enough_bytes: seen.enough_bytes.max(known.enough_bytes),
+                last_heap: seen.last_heap.or(known.last_heap),
+            };
+        }
+        self.habits != known
     }
 
     /// Takes in the runs that wait. A revision must follow.

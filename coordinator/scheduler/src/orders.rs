@@ -9,7 +9,7 @@ use highwater_common::workflow::{Command, TaskView};
 use crate::Scheduler;
 use crate::node::Delivery;
 use crate::records::AttemptRecord;
-use crate::run::Run;
+use crate::sizing::advice::Advisor;
 use crate::spark;
 
 /// Without `--norc`, bash reads start-up files whenever its environment looks like that of an ssh command.
@@ -33,7 +33,12 @@ impl Scheduler {
         for (id, placed) in &self.cluster[index].attempts {
             match placed.delivery {
                 Delivery::Withheld => {}
-                Delivery::Unconfirmed => orders.start.push(launch(&self.runs[&id.run], &placed.record)),
+                Delivery::Unconfirmed => orders.start.push(launch(Advisor {
+                    run: &self.runs[&id.run],
+                    node: &self.cluster[index],
+                    attempt: &placed.record,
+                    predictor: &self.predictor,
+                })),
                 Delivery::Confirmed => orders.keep.push(*id),
                 Delivery::Stopping => orders.stop.push(*id),
             }
@@ -50,7 +55,8 @@ impl Scheduler {
     }
 }
 
-fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
+fn launch(advisor: Advisor) -> Launch {
+    let Advisor { run, attempt, .. } = advisor;
     let task = run.workflow.task(attempt.id.task);
     let params = run.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
     let steps =
@@ -63,7 +69,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
                 env,
                 reservation,
                 cap: *cap,
-                sizing: Default::default(),
+                sizing: advisor.for_step(step, reservation, *cap),
                 threads: *threads,
             }
         });
@@ -89,7 +95,7 @@ fn launch(run: &Run, attempt: &AttemptRecord) -> Launch {
         stale_outputs: run.task(attempt.id.task).record.setbacks().stale_outputs.iter().cloned().collect(),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
-        sizing: Default::default(),
+        sizing: advisor.for_task(),
         group: attempt.group,
         threads: attempt.threads,
         resources: task.resources(),

@@ -216,6 +216,12 @@ pub struct Setbacks {
     /// The size of a heap that it set itself, and ran out of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_heap: Option<Bytes>,
+    /// It has failed with an error or a status which says that it had too little memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_said_too_little: bool,
+    /// The JVMs that it was seen to run at once, when it ran out of memory with heaps for another number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvms_at_once: Option<u32>,
     /// Declared outputs that its attempts made or may have made, to be removed before the next.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub stale_outputs: BTreeSet<String>,

@@ -14,7 +14,7 @@ use crate::durability::Evidence;
 use crate::node::{Delivery, Placed};
 use crate::pipes;
 use crate::records::{AttemptRecord, Proof, Record, Stop};
-use crate::sizing::UNKNOWN_DURATION;
+use crate::sizing::{UNKNOWN_DURATION, habits};
 use crate::verdict::{self, Verdict};
 use crate::{Scheduler, Timer, spark};
 
@@ -102,6 +102,7 @@ impl Scheduler {
         }
         let view = workflow.task(task);
         spark::interpret(view, &mut record, &mut result);
+        habits::interpret(run, &record, &mut result);
         complete(&mut record, &result, now);
         result.input_size = result.input_size.map(|size| view.share_of(size));
         if view.checkpoint().is_some() {
@@ -214,6 +215,7 @@ fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -> Ob
         features: task.features(),
         peak_bytes: result.peak.max(outgrown),
         need_bytes: result.need,
+        habits: result.signs.habits,
         duration: Some(result.duration).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
         requested_bytes: task.memory().requested(),

@@ -1,11 +1,16 @@
 //! How much a task is given: from its file, its history and the size of the nodes that it can use.
 
+pub mod advice;
+pub mod habits;
+mod heaps;
+
 use std::time::Duration;
 
 use highwater_common::api::Basis;
 use highwater_common::history::Kind;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Cap, LEARNED_FLOOR};
+use highwater_common::sizing::Habits;
 use highwater_common::spark;
 use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::{Command, Memory, TaskView};
@@ -23,6 +28,9 @@ pub const LEAST_GROWTH: f64 = 1.25;
 
 /// With no history, a task under `rerun: false` gets the memory that goes with at least so many cpus.
 const LEAST_SHARE: Cpus = Cpus::from_millis(250);
+
+/// However many cpus share a node, a task is told to size itself for this much, or for a quarter of all it can have.
+const SMALL_ALLOWANCE: Bytes = Bytes::mib(256);
 
 /// What a peak that was extrapolated from samples is raised by. The task can grow if that is not enough.
 const SAMPLE_MARGIN: f64 = 1.05;
@@ -196,6 +204,14 @@ impl Subject<'_> {
                     });
                 let wanted = wanted.max(self.exceeded.unwrap_or_default().max(self.seen).times(LEAST_GROWTH));
                 let wanted = match self.task.command() {
+                    _ if self.task.names_its_memory() => {
+                        let share = fair_share(cpus.max(limits.cpu_unit), limits);
+                        let least = least_allowance(self.task, share, predictor.habits(self.kind), largest);
+                        if least > wanted && self.exceeded.is_none() {
+                            basis = Basis::FairShare;
+                        }
+                        wanted.max(least)
+                    }
                     Some(Command::Spark(_)) => wanted.max(spark::reservation_for(spark::SMALLEST_HEAP)),
                     _ => wanted,
                 };
@@ -223,6 +239,13 @@ impl Subject<'_> {
             steps: Vec::new(),
         })
     }
+}
+
+/// The least that a learned task is told to size itself for. This never follows what the task has used, or one that
+/// takes a part of what it is told would be told less on every run.
+fn least_allowance(task: TaskView, share: Bytes, habits: Habits, largest: Bytes) -> Bytes {
+    let known = task.memory().requested().max(habits.enough_bytes).unwrap_or_default();
+    share.max(known).max(SMALL_ALLOWANCE.min(largest.times(0.25))).min(largest)
 }
 
 /// The memory that goes with so many cpus, on a node and within the run's bounds.

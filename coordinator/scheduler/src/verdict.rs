@@ -38,6 +38,14 @@ impl Ceiling {
             Self::Unknown => self,
         }
     }
+
+    /// The most that a task can count as having outgrown, and still be given more.
+    fn just_below(self) -> Bytes {
+        match self {
+            Self::Node(most) | Self::Run(most) => most - Bytes(1),
+            Self::Unknown => Bytes::MAX,
+        }
+    }
 }
 
 /// Counts the attempt in `record`, and decides.
@@ -59,6 +67,22 @@ pub fn judge(
             }
             Verdict::Again
         }
+        (Outcome::OutOfMemory, Cap::Learned { max } | Cap::Shared { max })
+            if result.signs.sized_for.is_some() =>
+        {
+            raise_own_limit(task, record, result, ceiling);
+            match nothing_larger(attempt.claim.memory, max, ceiling) {
+                Some(advice) if !resize_heaps(record, result) => {
+                    return ordinary_failure(
+                        task,
+                        record,
+                        format!("{reason}. Unless it sets that limit itself, it {advice}"),
+                    );
+                }
+                _ => Verdict::Again,
+            }
+        }
+        (Outcome::OutOfMemory, _) if resize_heaps(record, result) => Verdict::Again,
         (Outcome::OutOfMemory, Cap::Learned { max } | Cap::Shared { max }) if result.ran_out_of_heap => {
             if let Some(advice) = enlarge_heap(record, result, max, ceiling) {
                 return Verdict::Failed(advice);
@@ -99,6 +123,26 @@ pub fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String)
     if task.rerun() && record.failures <= task.retries() { Verdict::Retry } else { Verdict::Failed(reason) }
 }
 
+/// Has the next attempt's heaps sized for the JVMs that this one ran. Returns whether that is worth a try: it is the
+/// first time, and later only for a higher count, so that the tries come to an end.
+fn resize_heaps(record: &mut TaskRecord, result: &AttemptResult) -> bool {
+    let counted = result.signs.habits.jvms_at_once.or(Some(1));
+    let is_news = result.signs.heaps_were_missized && counted > record.setbacks().jvms_at_once;
+    if is_news {
+        record.setbacks_mut().jvms_at_once = counted;
+    }
+    is_news
+}
+
+/// Counts what a task sized itself for as outgrown. If it says again that it had too little, the steps lengthen,
+/// since its limit may not follow its memory at all.
+fn raise_own_limit(task: TaskView, record: &mut TaskRecord, result: &AttemptResult, ceiling: Ceiling) {
+    let (allowance, setbacks) = (result.cap.unwrap_or_default(), record.setbacks_mut());
+    let sized_for = result.signs.sized_for.filter(|_| !task.names_its_memory()).unwrap_or(allowance);
+    let growth = if std::mem::replace(&mut setbacks.has_said_too_little, true) { 2.0 } else { 1.0 };
+    setbacks.exceeded = setbacks.exceeded.max(Some(sized_for.times(growth).min(ceiling.just_below())));
+}
+
 /// Has the next attempt get twice the memory and twice the heap, or gives advice if that cannot help.
 fn enlarge_heap(
     record: &mut TaskRecord,
@@ -115,7 +159,8 @@ fn enlarge_heap(
         ));
     }
     let doubled = had.times(2.0).max(jvm::reservation_for(jvm::heap_for(had).times(2.0)));
-    record.setbacks_mut().exceeded = record.setbacks().exceeded.max(Some(doubled - Bytes(1)));
+    record.setbacks_mut().exceeded =
+        record.setbacks().exceeded.max(Some((doubled - Bytes(1)).min(ceiling.just_below())));
     nothing_larger(had, max, ceiling)
 }
 

@@ -123,6 +123,8 @@ impl MemoryModel {
         let (Some(need), Some(reserved)) = (observation.need_bytes, observation.reserved_bytes) else {
             return false;
         };
+        // A heap that took in spare memory had more than its reservation.
+        let reserved = reserved.max(observation.peak_bytes.unwrap_or_default());
         let mut has_tightened = false;
         for (serial, _) in self.loose.iter().filter(|(_, earlier)| *earlier > reserved) {
             has_tightened |=

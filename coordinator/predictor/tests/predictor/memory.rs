@@ -180,13 +180,16 @@ fn failures_of_a_noisy_kind_are_steered_to_the_budget() {
 
 #[test]
 fn a_jvms_loose_need_gives_way_to_one_measured_in_less_memory() {
-    let jvm = |need| Run(Observation { need_bytes: Some(mib(need)), ..peak(3000.0).0 });
-    let mut learner = Learner::after([]);
-    let first = Observation { reserved_bytes: Some(mib(4096.0)), ..jvm(1600.0).0 };
-    learner.predictor.observe(&learner.kind, &first);
-    learner.see(jvm(600.0));
-    learner.see(jvm(350.0));
-    assert!((350.0..450.0).contains(&learner.first(&task())));
+    let jvm = |need, used| Run(Observation { need_bytes: Some(mib(need)), ..peak(used).0 });
+    // The first heap is generous either by its reservation or by what it borrows.
+    for reserved in [4096.0, 200.0] {
+        let mut learner = Learner::after([]);
+        let first = Observation { reserved_bytes: Some(mib(reserved)), ..jvm(1600.0, 3000.0).0 };
+        learner.predictor.observe(&learner.kind, &first);
+        learner.see(jvm(600.0, 1200.0));
+        learner.see(jvm(350.0, 500.0));
+        assert!((350.0..450.0).contains(&learner.first(&task())));
+    }
 
     // The same figures as peaks are three true samples.
     assert!(Learner::after([1600.0, 600.0, 350.0].map(peak)).first(&task()) > 450.0);
