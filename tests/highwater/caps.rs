@@ -234,8 +234,11 @@ fn a_task_that_sizes_itself_is_told_no_less_from_run_to_run(machine: &mut Machin
 fn a_listed_exit_status_is_retried_with_more_and_what_was_enough_is_kept(machine: &mut Machine) {
     machine.write("script", "[ $HIGHWATER_TASK_MEMORY_BYTES -ge 300000000 ] || exit 42");
     assert_eq!(outcomes(&machine.run_task("sh script", "oom_exit_codes: [41]")), ["failed"]);
+    assert_eq!(outcomes(&machine.run_task("true", "")), ["succeeded"]);
     let run = || machine.run_task("sh script", "oom_exit_codes: [41, 42]");
-    assert_eq!(outcomes(&run()), ["out_of_memory", "succeeded"]);
+    let retried = run();
+    assert_eq!(outcomes(&retried), ["out_of_memory", "succeeded"]);
+    assert!(reservations(&retried)[1] <= 3.0 * 256.0, "{retried:#}");
     (0..3).for_each(|_| assert_eq!(outcomes(&run()), ["succeeded"]));
 }
 

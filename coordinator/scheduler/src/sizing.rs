@@ -29,6 +29,10 @@ pub const LEAST_GROWTH: f64 = 1.25;
 /// With no history, a task under `rerun: false` gets the memory that goes with at least so many cpus.
 const LEAST_SHARE: Cpus = Cpus::from_millis(250);
 
+/// A task that sizes itself is retried with at most this many times what it has outgrown. What it then succeeds
+/// with stays its kind's allowance, so a leap would be wasted on every later task.
+const MOST_GROWTH: f64 = 3.0;
+
 /// However many cpus share a node, a task is told to size itself for this much, or for a quarter of all it can have.
 const SMALL_ALLOWANCE: Bytes = Bytes::mib(256);
 
@@ -203,6 +207,9 @@ impl Subject<'_> {
                         start.unwrap_or(share.min(largest)).max(doubled)
                     });
                 let wanted = wanted.max(self.exceeded.unwrap_or_default().max(self.seen).times(LEAST_GROWTH));
+                let sizes_itself = || self.task.names_its_memory() || !self.task.oom_exit_codes().is_empty();
+                let longest = self.exceeded.filter(|_| sizes_itself()).map(|had| had.times(MOST_GROWTH));
+                let wanted = wanted.min(longest.unwrap_or(Bytes::MAX).max(self.seen));
                 let wanted = match self.task.command() {
                     _ if self.task.names_its_memory() => {
                         let share = fair_share(cpus.max(limits.cpu_unit), limits);
