@@ -1,17 +1,22 @@
 //! Finds the text of a task's command, and of the scripts that it runs, such as a Java program's launcher.
 
-use std::collections::VecDeque;
-use std::ffi::OsStr;
+use std::cell::RefCell;
+use std::collections::{HashSet, VecDeque};
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use highwater_common::text::OsText;
 
 /// These bound the work that the start of one task can cause.
 const MOST_LOOKUPS: usize = 48;
 const LONGEST_TEXT: u64 = 64 << 10;
+
+/// For how long a program that was found to be compiled is not looked up again.
+const MEMORY_SPAN: Duration = Duration::from_secs(1);
 
 const SHELLS: [&str; 7] = ["bash", "sh", "dash", "ksh", "zsh", "source", "."];
 const OTHER_INTERPRETERS: [&str; 5] = ["python", "python3", "perl", "ruby", "Rscript"];
@@ -92,6 +97,38 @@ impl Places<'_> {
     }
 }
 
+/// The programs that were lately found to be no scripts, which spares a flood of like tasks all its lookups.
+#[derive(Default)]
+struct Compiled {
+    forget_at: Option<Instant>,
+    /// By working directory, search path and name.
+    programs: HashSet<(PathBuf, OsString, String)>,
+}
+
+thread_local! {
+    static COMPILED: RefCell<Compiled> = RefCell::default();
+}
+
+impl Compiled {
+    /// The path and text of the script that is mentioned, if it is one.
+    fn look_up(&mut self, mention: &Mention, places: Places, folder: &Path) -> Option<(PathBuf, String)> {
+        let now = Instant::now();
+        if self.forget_at.is_none_or(|at| at <= now) {
+            *self = Self { forget_at: Some(now + MEMORY_SPAN), programs: HashSet::new() };
+        }
+        let program = (places.workdir.into(), places.search_path.into(), mention.word.into());
+        if mention.interpreter.is_none() && self.programs.contains(&program) {
+            return None;
+        }
+        let path = places.find(mention, folder)?;
+        let script = read_script(&path, mention.interpreter.is_none());
+        if script.is_none() {
+            self.programs.insert(program);
+        }
+        Some((path, script?))
+    }
+}
+
 /// The start of a script. `None` for a compiled program.
 fn read_script(path: &Path, needs_shebang: bool) -> Option<String> {
     let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
@@ -121,8 +158,8 @@ pub fn visit(argv: &[OsText], places: Places, mut read: impl FnMut(&str)) {
                 continue;
             }
             looked_up.push(mention.word.into());
-            let Some(path) = places.find(&mention, &folder) else { continue };
-            let Some(script) = read_script(&path, mention.interpreter.is_none()) else { continue };
+            let found = COMPILED.with_borrow_mut(|compiled| compiled.look_up(&mention, places, &folder));
+            let Some((path, script)) = found else { continue };
             read(&script);
             if is_shell_script(&script, mention.interpreter) {
                 // A launcher is often linked into a `bin` folder, away from its parts.
