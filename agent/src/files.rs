@@ -1,88 +1,220 @@
-//! The size and age of a task's inputs and outputs.
+//! The size, age and identity of a task's inputs and outputs.
 
-use std::collections::HashSet;
-use std::fs;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use highwater_common::link::FileFacts;
 use highwater_common::units::Bytes;
 use highwater_common::workflow::Input;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::listing::glob;
+
+/// The content of a file up to this size counts too, where the file is named by itself.
+pub const SMALL_FILE: Bytes = Bytes::kib(64);
+
+/// The size and time of one file, by which a change to it is noticed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub size: u64,
+    pub modified_ns: i64,
+}
+
+impl Mark {
+    pub fn of(metadata: &Metadata) -> Self {
+        let modified_ns =
+            metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
+        Self { size: metadata.len(), modified_ns }
+    }
+
+    fn facts(self) -> FileFacts {
+        FileFacts { size: Bytes(self.size), modified_ns: self.modified_ns, ..FileFacts::default() }
+    }
+}
+
+/// Whether this is the name of a folder that Highwater keeps among a user's files.
+pub fn is_own_folder(name: &OsStr) -> bool {
+    name == ".highwater" || name.as_bytes().starts_with(b".highwater-")
+}
+
+/// Without `.`, and with each `..` taken back where it can be. It does not look at any file.
+pub fn tidied(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match (part, tidy.components().next_back()) {
+            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
+            (Component::ParentDir, Some(Component::Normal(_))) => _ = tidy.pop(),
+            _ => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+/// Without a trailing slash, which would lead through a link to what it points at.
+pub fn itself(workdir: &Path, name: &str) -> PathBuf {
+    workdir.join(name).components().collect()
+}
+
+pub fn is_absent(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+}
+
+/// Digests are stored, so this must not change.
+pub fn digest(parts: &[&[u8]]) -> u64 {
+    let hash = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+    u64::from_le_bytes(std::array::from_fn(|index| hash[index]))
+}
 
 /// The facts of an input, and its paths as it spells them, sorted by their bytes.
 ///
 /// A glob that matches nothing is [`io::ErrorKind::NotFound`], like a missing file.
 pub fn look(workdir: &Path, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
-    let paths = match input {
-        Input::Path(path) => return Ok((facts(&workdir.join(path))?, vec![path.clone()])),
-        Input::Glob { glob } => glob::expand(workdir, glob)?,
-    };
-    if paths.is_empty() {
-        return Err(io::Error::new(io::ErrorKind::NotFound, "nothing matches it"));
-    }
-    let mut total = FileFacts { modified_ns: i64::MIN, ..FileFacts::default() };
-    for path in &paths {
-        let found = facts(&workdir.join(path));
-        let found = found.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
-        add(&mut total, Path::new(path), found);
-    }
-    Ok((total, paths))
+    Survey::new(workdir).look(input)
 }
 
-/// The facts of a file, or the total size and newest time of all that is in a directory.
-///
-/// Links to files count as those files. Links to directories are followed only at the top, so that one
-/// stray link cannot lead in a circle or through the whole file system.
-pub fn facts(path: &Path) -> io::Result<FileFacts> {
-    let top = fs::metadata(path)?;
-    if !top.is_dir() {
-        return Ok(file_facts(&top));
+/// Looks at the files of one task.
+pub struct Survey<'a> {
+    workdir: &'a Path,
+    /// These are taken not to be there.
+    pub left_out: HashSet<PathBuf>,
+    /// Once it is `Some`, it gets each file that is looked at.
+    pub seen: Option<Vec<(PathBuf, Mark)>>,
+    real_folders: HashMap<PathBuf, PathBuf>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(workdir: &'a Path) -> Self {
+        Self { workdir, left_out: HashSet::new(), seen: None, real_folders: HashMap::new() }
     }
-    let mut total = FileFacts { modified_ns: modified_ns(&top), ..FileFacts::default() };
-    // Bind mounts can make a circle without any link.
-    let mut seen = HashSet::from([(top.dev(), top.ino())]);
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(path.join(&folder)).into_iter().flatten().flatten() {
-            let Ok(metadata) = fs::metadata(entry.path()) else { continue };
-            let name = folder.join(entry.file_name());
-            if !metadata.is_dir() {
-                add(&mut total, &name, file_facts(&metadata));
-            } else if entry.file_type().is_ok_and(|kind| kind.is_dir())
-                && seen.insert((metadata.dev(), metadata.ino()))
-            {
-                total.modified_ns = total.modified_ns.max(modified_ns(&metadata));
-                folders.push(name);
+
+    /// As [`look`].
+    pub fn look(&mut self, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
+        let mut paths = match input {
+            Input::Path(path) => return Ok((self.facts(path)?, vec![path.clone()])),
+            Input::Glob { glob } => glob::expand(self.workdir, glob)?,
+        };
+        paths.retain(|path| !self.is_left_out(path));
+        if paths.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::NotFound, "nothing matches it"));
+        }
+        let mut total = FileFacts { modified_ns: i64::MIN, ..FileFacts::default() };
+        for path in &paths {
+            let found = self.file_or_folder(path).map(|(facts, _)| facts);
+            let found = found.map_err(|error| io::Error::new(error.kind(), format!("{path}: {error}")))?;
+            add(&mut total, Path::new(path), found);
+        }
+        Ok((total, paths))
+    }
+
+    pub fn is_left_out(&self, name: &str) -> bool {
+        !self.left_out.is_empty() && self.workdir.join(name).ancestors().any(|it| self.left_out.contains(it))
+    }
+
+    /// The facts of a file, or the total size and newest time of all that is in a folder.
+    pub fn facts(&mut self, name: &str) -> io::Result<FileFacts> {
+        if self.is_left_out(name) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let (mut facts, metadata) = self.file_or_folder(name)?;
+        // Files under /proc have no size, and change all the time.
+        if metadata.is_file() && (1..=SMALL_FILE.0).contains(&metadata.len()) {
+            let content = fs::read(self.workdir.join(name)).unwrap_or_default();
+            facts.identity = facts.identity.wrapping_add(digest(&[&content]));
+        }
+        Ok(facts)
+    }
+
+    fn file_or_folder(&mut self, name: &str) -> io::Result<(FileFacts, Metadata)> {
+        let (spelt, path) = (self.workdir.join(name), itself(self.workdir, name));
+        let own = fs::symlink_metadata(&path)?;
+        let (metadata, real) = match (path.parent(), path.file_name()) {
+            (Some(folder), Some(file)) if !own.is_symlink() && !name.ends_with('/') => {
+                (own, self.real_folder(folder).join(file))
+            }
+            // A link may lead to a pipe, which has no path.
+            _ => (fs::metadata(&spelt)?, fs::canonicalize(&path).unwrap_or_default()),
+        };
+        let mut facts =
+            if metadata.is_dir() { self.folder(&path, &metadata, &real) } else { self.file(path, &metadata) };
+        facts.identity = facts.identity.wrapping_add(self.place(&real));
+        Ok((facts, metadata))
+    }
+
+    fn real_folder(&mut self, folder: &Path) -> &Path {
+        if !self.real_folders.contains_key(folder) {
+            self.real_folders
+                .insert(folder.into(), fs::canonicalize(folder).unwrap_or_else(|_| folder.into()));
+        }
+        &self.real_folders[folder]
+    }
+
+    /// A digest of where a file really is. Nodes may have the working directory mounted at different places.
+    fn place(&mut self, real: &Path) -> u64 {
+        let inside = real.strip_prefix(self.real_folder(self.workdir)).unwrap_or(real);
+        digest(&[inside.as_os_str().as_bytes()])
+    }
+
+    fn file(&mut self, path: PathBuf, metadata: &Metadata) -> FileFacts {
+        let mark = Mark::of(metadata);
+        if let Some(seen) = self.seen.as_mut().filter(|_| metadata.is_file()) {
+            seen.push((path, mark));
+        }
+        mark.facts()
+    }
+
+    /// Links are followed, except to a folder that holds this one: that could lead through the whole file system.
+    fn folder(&mut self, path: &Path, top: &Metadata, real: &Path) -> FileFacts {
+        let mut total = FileFacts { modified_ns: Mark::of(top).modified_ns, ..FileFacts::default() };
+        // Each folder is read once, so neither links nor bind mounts can lead in a circle.
+        let mut visited = HashSet::from([(top.dev(), top.ino())]);
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            let entries = fs::read_dir(path.join(&folder)).into_iter().flatten().flatten();
+            let mut entries: Vec<_> = entries.filter(|entry| !is_own_folder(&entry.file_name())).collect();
+            entries.retain(|entry| !self.left_out.contains(&entry.path()));
+            entries.sort_by_cached_key(fs::DirEntry::file_name);
+            if entries.is_empty() {
+                add(&mut total, &folder, FileFacts::default());
+            }
+            for entry in entries {
+                let (name, own_path) = (folder.join(entry.file_name()), entry.path());
+                let Ok(metadata) = fs::metadata(&own_path) else { continue };
+                if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+                    let target = fs::canonicalize(&own_path).unwrap_or_default();
+                    let link = digest(&[name.as_os_str().as_bytes(), &self.place(&target).to_le_bytes()]);
+                    total.identity = total.identity.wrapping_add(link);
+                    if metadata.is_dir() && real.starts_with(&target) {
+                        continue;
+                    }
+                }
+                if !metadata.is_dir() {
+                    let file = self.file(own_path, &metadata);
+                    add(&mut total, &name, file);
+                } else if visited.insert((metadata.dev(), metadata.ino())) {
+                    folders.push(name);
+                }
             }
         }
+        total
     }
-    Ok(total)
 }
 
-fn file_facts(metadata: &fs::Metadata) -> FileFacts {
-    FileFacts { size: Bytes(metadata.len()), modified_ns: modified_ns(metadata), digest: 0 }
-}
-
-/// Digests are stored, so their recipe must not change. They are summed, so the order of files does not count.
+/// Digests are summed, so the order of files does not count.
 fn add(total: &mut FileFacts, name: &Path, file: FileFacts) {
-    let hash = Sha256::new()
-        .chain_update(file.size.0.to_le_bytes())
-        .chain_update(file.modified_ns.to_le_bytes())
-        .chain_update(file.digest.to_le_bytes())
-        .chain_update(name.as_os_str().as_bytes())
-        .finalize();
-    total.digest = total.digest.wrapping_add(u64::from_le_bytes(std::array::from_fn(|index| hash[index])));
+    // A folder's own time says nothing that its digest does not.
+    let modified_ns = if file.digest == 0 { file.modified_ns } else { 0 };
+    let [size, time, inner] =
+        [file.size.0.to_le_bytes(), modified_ns.to_le_bytes(), file.digest.to_le_bytes()];
+    total.digest = total.digest.wrapping_add(digest(&[&size, &time, &inner, name.as_os_str().as_bytes()]));
+    total.identity = total.identity.wrapping_add(file.identity);
     total.size += file.size;
     total.modified_ns = total.modified_ns.max(file.modified_ns);
-}
-
-fn modified_ns(metadata: &fs::Metadata) -> i64 {
-    metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec())
 }
 
 #[cfg(test)]
@@ -94,7 +226,7 @@ mod tests {
     use crate::fixtures::tree;
 
     #[test]
-    fn a_directory_is_summed_through_links_to_files_but_not_round_a_loop() {
+    fn a_directory_is_summed_through_links_but_not_round_a_loop() {
         let folder = tempfile::tempdir().unwrap();
         let data = folder.path().join("data");
         fs::create_dir_all(data.join("deep")).unwrap();
@@ -103,7 +235,11 @@ mod tests {
         symlink("../outside", data.join("linked")).unwrap();
         symlink("../..", data.join("deep/loop")).unwrap();
         symlink("nowhere", data.join("broken")).unwrap();
-        assert_eq!(facts(&data).unwrap().size, Bytes(120));
+        fs::create_dir(folder.path().join("batch")).unwrap();
+        fs::write(folder.path().join("batch/b"), [0; 3]).unwrap();
+        symlink("../batch", data.join("batch")).unwrap();
+        symlink("../data", folder.path().join("batch/back")).unwrap();
+        assert_eq!(look(folder.path(), &"data".into()).unwrap().0.size, Bytes(123));
     }
 
     fn set_time(path: &Path, seconds: u64) {
@@ -131,9 +267,14 @@ mod tests {
         let root = tree(&[("a", "123")]);
         set_time(&root.path().join("a"), 7);
         let look = |glob: &str| look(root.path(), &Input::Glob { glob: glob.into() });
-        let facts =
-            FileFacts { size: Bytes(3), modified_ns: 7_000_000_000, digest: 3_915_991_448_306_008_307 };
-        assert_eq!(look("*").unwrap(), (facts, vec!["a".into()]));
+        let facts = FileFacts {
+            size: Bytes(3),
+            modified_ns: 7_000_000_000,
+            digest: 3_915_991_448_306_008_307,
+            identity: 0,
+        };
+        let (found, paths) = look("*").unwrap();
+        assert!(found.is_unchanged_since(facts) && paths == ["a"], "{found:?}");
         assert_eq!(look("b*").unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

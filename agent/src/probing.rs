@@ -2,47 +2,66 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use highwater_common::link::{Probe, Probed};
+use highwater_common::link::{Caller, Probe, Probed, ReuseCheck};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Listing, Source};
+use highwater_common::workflow::{Input, Listing, Source};
 use tokio::task::JoinSet;
 
 use crate::account::{Account, acting_as};
-use crate::files;
+use crate::awaiting;
+use crate::files::{Survey, itself};
 use crate::listing::{self, MOST_SENT};
+use crate::mentions::{Command, FolderTimes};
+use crate::outputs::{self, Reader, Records, Veil};
 use crate::state_dir::StateDir;
 
 /// A batch of answers is closed once its listings come to this. With the last one it still fits in a report.
 const FULL_BATCH: Bytes = Bytes::mib(4);
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// Works on other threads, since a file system may keep it waiting for any time.
 pub struct Prober {
     state: Arc<StateDir>,
     default_user: Option<String>,
+    /// The environment of tasks that bring none.
+    inherited: Arc<Caller>,
     /// Each gives its answers, and the questions that it left.
     batches: JoinSet<(Vec<Probed>, VecDeque<Probe>)>,
 }
 
 impl Prober {
-    pub fn new(state: Arc<StateDir>, default_user: Option<String>) -> Self {
-        Self { state, default_user, batches: JoinSet::new() }
+    pub fn new(state: Arc<StateDir>, default_user: Option<String>, inherited: Caller) -> Self {
+        Self { state, default_user, inherited: Arc::new(inherited), batches: JoinSet::new() }
     }
 
     pub fn ask(&mut self, mut probes: VecDeque<Probe>) {
         if probes.is_empty() {
             return;
         }
-        let (state, user) = (self.state.clone(), self.default_user.clone());
+        let mut batch = Batch {
+            state: self.state.clone(),
+            default_user: self.default_user.clone(),
+            inherited: self.inherited.clone(),
+            container_folders: FolderTimes::new(),
+        };
         self.batches.spawn_blocking(move || {
-            let (mut answers, mut size) = (Vec::new(), Bytes::ZERO);
+            let (mut answers, mut size, mut postponed) = (Vec::new(), Bytes::ZERO, Vec::new());
             while size < FULL_BATCH
                 && let Some(probe) = probes.pop_front()
             {
-                let answer = answer(&state, &probe, user.as_deref());
+                let Some(answer) = batch.answer(&probe) else {
+                    postponed.push(probe);
+                    continue;
+                };
                 size += answer.listings.iter().flatten().map(listing::size).sum();
                 answers.push(answer);
             }
+            if answers.is_empty() {
+                pause(&mut postponed);
+            }
+            probes.extend(postponed);
             (answers, probes)
         });
     }
@@ -56,18 +75,99 @@ impl Prober {
     }
 }
 
-fn answer(state: &StateDir, probe: &Probe, default_user: Option<&str>) -> Probed {
-    let workdir = state.workdir(probe.run, &probe.workdir);
-    let look = || {
-        let files = probe.paths.iter().map(|input| files::look(&workdir, input).ok().map(|(facts, _)| facts));
-        (files.collect(), list_all(&probe.sources, |source| listing::list(&workdir, source)))
-    };
-    let account = probe.user.as_deref().or(default_user).map_or(Ok(None), Account::find);
-    let (files, listings) = account
-        .map_err(|error| error.to_string())
-        .and_then(|account| acting_as(account.as_ref(), look).map_err(|error| error.to_string()))
-        .unwrap_or_else(|cause| (vec![None; probe.paths.len()], vec![Err(cause); probe.sources.len()]));
-    Probed { run: probe.run, task: probe.task, files, listings }
+/// Waits before probes that could not be answered are tried again, and takes that off their patience.
+fn pause(postponed: &mut [Probe]) {
+    std::thread::sleep(PAUSE);
+    for filing in postponed.iter_mut().filter_map(|probe| probe.filing.as_deref_mut()) {
+        filing.awaited.take_if(|awaited| {
+            awaited.patience = awaited.patience.saturating_sub(PAUSE);
+            awaited.patience.is_zero()
+        });
+    }
+}
+
+/// What the probes of one batch share.
+struct Batch {
+    state: Arc<StateDir>,
+    default_user: Option<String>,
+    inherited: Arc<Caller>,
+    container_folders: FolderTimes,
+}
+
+impl Batch {
+    /// `None` where the answer has to wait.
+    fn answer(&mut self, probe: &Probe) -> Option<Probed> {
+        let account = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), Account::find);
+        let answer = account.map_err(|error| error.to_string()).and_then(|account| {
+            acting_as(account.as_ref(), || self.look(probe)).map_err(|error| error.to_string())
+        });
+        answer.unwrap_or_else(|cause| {
+            let (files, listings) = (vec![None; probe.paths.len()], vec![Err(cause); probe.sources.len()]);
+            Some(Probed { files, listings, ..Probed::to(probe) })
+        })
+    }
+
+    /// It sees the files as an attempt would, without leftovers.
+    fn look(&mut self, probe: &Probe) -> Option<Probed> {
+        let workdir = self.state.workdir(probe.run, &probe.workdir);
+        let (mut answer, mut survey) = (Probed::to(probe), Survey::new(&workdir));
+        let caller = probe.reuse.as_ref().and_then(|reuse| reuse.caller.as_ref()).unwrap_or(&self.inherited);
+        let (mut records, mut _veil) = (None, None);
+        if let Some(filing) = probe.filing.as_deref() {
+            let read: Vec<Input> =
+                probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
+            let mut unseen =
+                filing.awaited.as_ref().map(|it| awaiting::wanted(it, &workdir, &read)).unwrap_or_default();
+            awaiting::drop_visible(&mut unseen);
+            let project = self.state.workdir(probe.run, &filing.project);
+            let records = records.insert(Records::new(&project, &workdir, &filing.workflow, caller.umask));
+            if !unseen.is_empty() {
+                return None;
+            }
+            Veil::lift(records);
+            if filing.takes_leftovers && records.exist() {
+                _veil = Some(Veil::try_keep_lifted(records)?);
+            } else if !read.is_empty() && records.exist() {
+                _veil = Some(Veil::keep_drawn(records));
+                let mut reader = Reader::new(records, probe.run, filing);
+                reader.search(&workdir, &read);
+                // An attempt gives this notice itself, but a group has none.
+                answer.notices.extend(reader.notice().filter(|_| !probe.sources.is_empty()));
+                survey.left_out.extend(reader.found.into_iter().map(|leftover| leftover.path));
+            }
+        }
+        answer.files =
+            probe.paths.iter().map(|input| survey.look(input).ok().map(|(facts, _)| facts)).collect();
+        answer.listings = list_all(&probe.sources, |source| {
+            let mut listing = listing::list(&workdir, source)?;
+            if matches!(source, Source::Glob(_)) {
+                listing.rows.retain(|row| !row.iter().any(|path| survey.is_left_out(path)));
+            }
+            Ok(listing)
+        });
+        if let Some(ReuseCheck { outputs, command_texts: texts, env, container, .. }) = probe.reuse.as_deref()
+        {
+            survey.left_out.clear();
+            for output in outputs {
+                let path = itself(&workdir, output);
+                let is_ours =
+                    records.as_ref().is_none_or(|records| outputs::vouch_for(records, probe.run, &path));
+                answer.files.push(survey.facts(output).ok().filter(|_| is_ours));
+            }
+            let (container, inputs) = (container.as_ref(), &probe.paths[..]);
+            let command = Command { workdir: &workdir, texts, env, caller, container, inputs, outputs };
+            let scan = command.scan(Some(&mut self.container_folders));
+            (answer.mentions, answer.params) = (scan.mentions(&command), scan.params(&command));
+        }
+        Some(answer)
+    }
+}
+
+fn as_input(source: &Source) -> Input {
+    match source {
+        Source::Glob(glob) => Input::Glob { glob: glob.clone() },
+        Source::Lines(path) | Source::Sheet { path, .. } => Input::Path(path.clone()),
+    }
 }
 
 /// The listings of one probe travel together, so they share one limit.
@@ -98,7 +198,11 @@ mod tests {
     #[tokio::test]
     async fn many_large_listings_come_in_batches_that_each_fit_in_a_report() {
         let folder = tree(&[("items", &"x".repeat(3 << 20))]);
-        let mut prober = Prober::new(Arc::new(StateDir::create(&folder.path().join("state")).unwrap()), None);
+        let mut prober = Prober::new(
+            Arc::new(StateDir::create(&folder.path().join("state")).unwrap()),
+            None,
+            Caller::default(),
+        );
         let probe = |task| Probe {
             run: launch(1).attempt.run,
             task: TaskId(task),
@@ -106,6 +210,8 @@ mod tests {
             paths: Vec::new(),
             sources: vec![Source::Lines("items".into())],
             user: None,
+            filing: None,
+            reuse: None,
         };
         prober.ask((0..5).map(probe).collect());
         let mut batches = Vec::new();

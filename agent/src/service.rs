@@ -135,7 +135,11 @@ impl<L: Link> Agent<L> {
         let (launcher, snapshot) = origin.connect().await?;
         Ok(Self {
             _lock: lock,
-            prober: Prober::new(origin.state.clone(), origin.config.task_user.clone()),
+            prober: Prober::new(
+                origin.state.clone(),
+                origin.config.task_user.clone(),
+                origin.settings.inherited.clone(),
+            ),
             origin,
             link: Arc::new(link),
             launcher,

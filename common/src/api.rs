@@ -336,6 +336,9 @@ pub struct Attempt {
     /// The end of the log, if it did not succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<String>,
+    /// Things to know, such as where files were set aside and which processes were killed at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 /// One command of a `pipe`, in one attempt.

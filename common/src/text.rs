@@ -45,6 +45,11 @@ impl From<String> for OsText {
     }
 }
 
+/// The text as one word of a shell. Inside single quotes, only a quote itself has a meaning.
+pub fn single_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// The known name that `written` most likely stands for, if any is close.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();

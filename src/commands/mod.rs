@@ -6,6 +6,7 @@ mod backup;
 mod book;
 mod cancel;
 mod check;
+mod clean;
 mod completions;
 mod coordinator;
 mod exec;
@@ -76,6 +77,8 @@ enum Command {
     Cancel(cancel::Arguments),
     /// Run again the tasks of a run that did not succeed
     Retry(retry::Arguments),
+    /// List and remove the files that were set aside from tasks' outputs
+    Clean(clean::Arguments),
     /// List the nodes with their memory, or drain one
     Nodes(nodes::Arguments),
     /// List the Slurm jobs that the coordinator has submitted, and why any is pending or failed
@@ -135,6 +138,7 @@ impl Command {
             Self::Book(arguments) => book::execute(arguments).await,
             Self::Cancel(arguments) => cancel::execute(arguments).await,
             Self::Retry(arguments) => retry::execute(arguments).await,
+            Self::Clean(arguments) => clean::execute(&arguments),
             Self::Nodes(arguments) => nodes::execute(arguments).await,
             Self::Allocations(arguments) => allocations::execute(arguments).await,
             Self::History(arguments) => history::execute(arguments).await,

@@ -51,7 +51,7 @@ impl Display {
         let mut lines: Vec<String> = progress.changes.iter().filter(is_news).map(describe).collect();
         if !progress.run.state.has_ended() {
             let fresh = progress.run.notices.iter().filter(|notice| self.notices.insert((*notice).clone()));
-            lines.extend(fresh.map(|notice| format!("Note: {notice}")));
+            lines.extend(fresh.map(|notice| format!("Note: {}", harmless(notice))));
         }
         let is_due =
             self.panel.is_none() && self.estimated_at.is_none_or(|at| at.elapsed() >= ESTIMATE_INTERVAL);

@@ -1,6 +1,7 @@
 //! Runs, one or many.
 
 use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskState};
+use highwater_common::text::single_quoted;
 
 use super::{ago, counted, elapsed, from_now, harmless, line, or_dash, table};
 
@@ -42,7 +43,7 @@ pub fn one(run: &Run, tasks: &[Task]) {
         .iter()
         .filter(|task| task.state == TaskState::Failed && task.members.is_none())
         .for_each(|task| failure(run, task));
-    run.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
+    run.notices.iter().for_each(|notice| line(format_args!("Note: {}", harmless(notice))));
     line(headline(run));
     time_left(run).into_iter().for_each(|left| line(format_args!("There is {left}.")));
 }
@@ -116,7 +117,7 @@ pub(super) fn failure(run: &Run, task: &Task) {
 /// So that it can be pasted into a shell.
 fn shell_word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain { text.into() } else { single_quoted(text) }
 }
 
 pub fn time_left(run: &Run) -> Option<String> {

@@ -37,6 +37,8 @@ in_each! {
         a_split_and_a_pipe_run_inside,
         a_sample_runs_inside_and_leaves_the_real_output_alone,
         what_is_missing_is_named,
+        a_rebuilt_image_is_not_resumed_from,
+        a_task_may_have_more_inputs_than_a_command_takes_arguments,
     ];
     [a_task_is_measured_and_capped, cancel_gives_a_task_its_grace_and_then_ends_it]
 }
@@ -155,12 +157,15 @@ fn a_sample_runs_inside_and_leaves_the_real_output_alone(machine: &mut Machine, 
     machine.write("work/counts", "");
     machine.write("work/results/beside", "beside\n");
     let keys = "sample: true, inputs: [in], outputs: [results/out],
-      run: 'wc -l <in >>counts; cat results/beside /etc/marker >>results/out'";
-    assert_state(&machine.run(&container.workflow(keys), &[]), "succeeded");
+      run: 'wc -l <in; wc -l <in >>counts || :; cat results/beside /etc/marker >>results/out'";
+    let run = machine.run(&container.workflow(keys), &[]);
+    assert_state(&run, "succeeded");
     assert_eq!(machine.read("work/results/out"), "beside\ninside\n");
-    let counts: Vec<usize> = machine.read("work/counts").lines().map(|it| it.parse().unwrap()).collect();
-    let (whole, samples) = counts.split_last().unwrap();
-    assert!(*whole == lines && !samples.is_empty() && samples.iter().all(|it| *it < lines), "{counts:?}");
+    assert_eq!(machine.read("work/counts"), format!("{lines}\n"));
+    let sample = format!("{}[sample 1]", tasks(&run).next().unwrap().0);
+    assert_state(&run["tasks"][&sample], "succeeded");
+    let log = machine.highwater(&["logs", "last", &sample]).stdout;
+    assert!(log.lines().any(|line| line.parse().is_ok_and(|count: usize| count < lines)), "{log}");
 }
 
 fn what_is_missing_is_named(machine: &mut Machine, container: &Container) {
@@ -199,4 +204,27 @@ fn cancel_gives_a_task_its_grace_and_then_ends_it(machine: &mut Machine, contain
     machine.json(&["cancel", &id]);
     assert_eq!(outcomes(&machine.await_run(&id)["tasks"]["task"]), ["cancelled"]);
     assert!(machine.has("work/warned") && !is_alive(pid));
+}
+
+fn a_rebuilt_image_is_not_resumed_from(machine: &mut Machine, container: &Container) {
+    let workflow = container.workflow("run: 'true'");
+    let because = |run: Value| tasks(&run).next().unwrap().1["runs_because"].clone();
+    assert_state(&machine.run(&workflow, &[]), "succeeded");
+    assert_eq!(because(machine.run(&workflow, &["--resume"])), Value::Null);
+    let rebuild = format!(
+        "cd work; if [ -d {0} ]; then cp -p {0}/etc/marker {0}/etc/new; else touch {0}; fi",
+        container.path
+    );
+    machine.shell(&rebuild).succeeded();
+    assert_eq!(
+        because(machine.run(&workflow, &["--resume"])),
+        format!("its image {} changed", container.path)
+    );
+}
+
+fn a_task_may_have_more_inputs_than_a_command_takes_arguments(machine: &mut Machine, container: &Container) {
+    machine.shell("mkdir work/in; cd work/in; seq 10000 | xargs touch").succeeded();
+    let keys = r#"inputs: 'in/*', run: 'echo "${#inputs[@]} $#" >count'"#;
+    assert_state(&machine.run(&container.workflow(keys), &[]), "succeeded");
+    assert_eq!(machine.read("work/count"), "10000 0\n");
 }

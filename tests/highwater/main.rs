@@ -13,15 +13,18 @@ mod draining;
 mod example;
 mod exec;
 mod foreach;
+mod fresh_run;
 mod gpus;
 mod harness;
 mod health;
 mod helper;
 mod history;
 mod jvm;
+mod leftovers;
 mod local;
 mod measuring;
 mod network;
+mod outputs;
 mod pages;
 mod partition;
 mod pipes;
@@ -84,6 +87,9 @@ fn main() -> ExitCode {
         jvm::trials,
         local::trials,
         measuring::trials,
+        outputs::trials,
+        leftovers::trials,
+        fresh_run::trials,
         pages::trials,
         pipes::trials,
         planning::trials,

@@ -18,7 +18,7 @@ crate::trials! {
         only_the_step_that_ran_out_of_memory_is_retried_larger,
         a_missing_program_fails_the_pipe_and_names_its_step,
         the_steps_share_a_log_a_tmpdir_and_a_timeout,
-        a_step_gets_the_inputs_unless_they_are_more_than_the_kernel_takes,
+        a_step_gets_the_inputs_even_if_they_are_more_than_the_kernel_takes,
     ],
 }
 
@@ -144,7 +144,7 @@ fn a_missing_program_fails_the_pipe_and_names_its_step(machine: &mut Machine) {
     assert!(!machine.has("began"));
 }
 
-fn a_step_gets_the_inputs_unless_they_are_more_than_the_kernel_takes(machine: &mut Machine) {
+fn a_step_gets_the_inputs_even_if_they_are_more_than_the_kernel_takes(machine: &mut Machine) {
     let steps = [r#"run: 'cat "${inputs[@]}"'"#, "run: sort >out"];
     ["few/b c", "few/a"].into_iter().for_each(|name| machine.write(name, format!("{name}\n")));
     assert_state(&run_pipe(machine, "inputs: ['few/*']", &steps), "succeeded");
@@ -153,8 +153,9 @@ fn a_step_gets_the_inputs_unless_they_are_more_than_the_kernel_takes(machine: &m
     // Whatever the limit on the stack, the kernel takes no more than 6 MiB.
     let deep = format!("many/{}", format!("{}/", "x".repeat(250)).repeat(14));
     (0..2000).for_each(|number| machine.write(&format!("{deep}{number}"), ""));
-    let task = run_pipe(machine, &format!("inputs: ['{deep}*']"), &steps);
-    assert!(text(&last(&task)["reason"]).contains("more than the kernel takes"), "{task:#}");
+    let steps = [r#"run: 'printf "%s\n" "${inputs[@]}"'"#, "run: wc -l >out"];
+    assert_state(&run_pipe(machine, &format!("inputs: ['{deep}*']"), &steps), "succeeded");
+    assert_eq!(machine.read("out"), "2000\n");
 }
 
 fn the_steps_share_a_log_a_tmpdir_and_a_timeout(machine: &mut Machine) {

@@ -15,6 +15,9 @@ crate::trials! {
         cancel_ends_a_descendant_that_left_the_session_and_ignores_term,
         a_timeout_sends_term_first_and_ends_the_whole_tree,
         a_task_has_no_input_and_ends_with_its_leader,
+        writers_that_outlive_the_shell_finish_before_the_task_is_done,
+        a_late_writer_is_still_held_to_the_cap,
+        a_process_that_keeps_an_output_open_and_never_ends_fails_the_task,
     ],
     [Cgroup] => [no_cgroup_or_process_is_left_by_tasks_that_leave_children],
     [Program("taskset"), Program("ionice")] => [each_run_of_a_local_server_has_the_limits_and_priorities_of_its_own_caller],
@@ -53,6 +56,32 @@ fn a_task_has_no_input_and_ends_with_its_leader(machine: &mut Machine) {
     assert_eq!(outcomes(&task), ["succeeded"]);
     assert!(!is_alive(machine.await_pid("left")));
     assert_eq!(machine.highwater(&["logs", "last", "task"]).stdout, "finished\n");
+    assert!(text(&last(&task)["notices"][0]).contains("killed at its end: `helper`"), "{task:#}");
+}
+
+fn writers_that_outlive_the_shell_finish_before_the_task_is_done(machine: &mut Machine) {
+    for script in [
+        "seq 1000 | tee >(exec >copy; sleep 0.5; cat) >main",
+        "seq 1000 | tee >(sleep 0.5; sort -n -o copy) >main",
+        "seq 1000 >main; (sleep 0.5; cat main) >copy &",
+        "seq 1000 >main; mkfifo $TMPDIR/p; (sleep 0.5; cat $TMPDIR/p >copy) & cat main >$TMPDIR/p &",
+    ] {
+        let task = machine.run_task(script, "outputs: [main, copy]");
+        assert!(task["state"] == "succeeded" && last(&task)["notices"].is_null(), "{script}: {task:#}");
+        assert_eq!(machine.read("copy"), machine.read("main"), "{script}");
+    }
+}
+
+fn a_late_writer_is_still_held_to_the_cap(machine: &mut Machine) {
+    let task = machine
+        .run_task("echo | tee >(helper sleep 0.3 touch 200 sleep 20 >out)", "memory: 48MiB, outputs: out");
+    assert_eq!(outcomes(&task), ["out_of_memory"]);
+}
+
+fn a_process_that_keeps_an_output_open_and_never_ends_fails_the_task(machine: &mut Machine) {
+    let task = machine.run_task("(echo half; exec sleep 600) >out &", "outputs: out, grace: 0s");
+    assert!(text(&task["reason"]).contains("kept its output out open"), "{task:#}");
+    assert!(!machine.has("out"));
 }
 
 fn no_cgroup_or_process_is_left_by_tasks_that_leave_children(machine: &mut Machine) {

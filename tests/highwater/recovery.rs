@@ -24,7 +24,7 @@ crate::trials! {
         a_process_that_only_has_a_lost_tasks_pid_is_left_alone,
         half_an_output_is_not_taken_for_a_success,
         a_launcher_on_its_way_out_is_given_no_task_to_lose,
-        what_an_attempt_created_is_removed_though_it_was_lost_with_its_launcher,
+        what_an_attempt_wrote_is_set_aside_though_it_was_lost_with_its_launcher,
     ],
 }
 
@@ -168,14 +168,14 @@ fn a_process_that_only_has_a_lost_tasks_pid_is_left_alone(machine: &mut Machine)
     assert_eq!(outcomes(&run["tasks"]["t"]), ["lost", "succeeded"]);
 }
 
-fn what_an_attempt_created_is_removed_though_it_was_lost_with_its_launcher(machine: &mut Machine) {
+fn what_an_attempt_wrote_is_set_aside_though_it_was_lost_with_its_launcher(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 1, &[]);
     machine.write("old", "kept\n");
     let id = machine.start(
         "tasks:
            write:
              run: echo half >>new; helper touch 40 mark began.$HIGHWATER_TASK_ATTEMPT await go; echo rest >>new
-             outputs: [old, new]
+             outputs: [{ path: old, update: true }, new]
              memory: 100MiB",
     );
     eventually("its node has reported on it", || mebibytes(&cluster.node("n1")["used_bytes"]) > 30.0);

@@ -10,6 +10,11 @@ crate::trials! {
         after_a_kill_in_mid_write_only_that_task_and_its_dependants_run,
         each_task_that_runs_says_why,
         only_new_items_run_and_a_split_is_reused_whole,
+        a_change_to_what_a_command_names_reruns_it_and_no_other,
+        a_param_counts_for_the_scripts_that_mention_it,
+        files_behind_links_count,
+        a_gather_runs_again_when_its_group_loses_an_item,
+        parts_that_were_cut_another_way_are_not_joined,
         it_waits_for_an_earlier_run_that_is_still_going,
     ],
 }
@@ -102,4 +107,97 @@ fn it_waits_for_an_earlier_run_that_is_still_going(machine: &mut Machine) {
     assert!(line.starts_with("Waiting for run"), "{line}");
     machine.write("go", "");
     assert!(ran(&Printed::from(second.wait_with_output().unwrap()).json()).is_empty());
+}
+
+fn a_change_to_what_a_command_names_reruns_it_and_no_other(machine: &mut Machine) {
+    let workflow = r#"tasks:
+  callers: { run: echo "$CUTOFF" "$API_TOKEN" }
+  data: { run: [cat, data.txt] }
+  folder: { run: cd tools && sh inner.sh }
+  ledger: { run: echo ran | tee -a ledger; echo ran >>other }
+  nested: { run: sh outer.sh }
+  path: { run: on-path }
+  variable: { run: sh "$SCRIPT", env: { SCRIPT: by-variable.sh } }"#;
+    let edited = ["data.txt", "tools/inner.sh", "tools/lib.sh", "bin/on-path", "by-variable.sh"];
+    edited.iter().chain(&["ledger", "other"]).for_each(|name| machine.write(name, ": 1\n"));
+    machine.write("outer.sh", r#". "$(dirname "$0")/tools/lib.sh""#);
+    machine.shell("chmod +x bin/on-path").succeeded();
+    assert_state(&machine.set("CUTOFF", "1").set("API_TOKEN", "a").run(workflow, &[]), "succeeded");
+    machine.shell("touch outer.sh; echo >>ledger; echo >>other").succeeded();
+    assert_eq!(ran(&machine.set("API_TOKEN", "b").run(workflow, &["--resume"])), [""; 0]);
+
+    // The edits leave each file's size and time as they were.
+    for name in edited {
+        machine.shell(&format!("cp -p {name} time; echo ': 2' >{name}; touch -r time {name}")).succeeded();
+    }
+    let expected = [
+        "callers: a variable that it takes from its caller changed".into(),
+        "data: its file data.txt changed".into(),
+        "folder: its script tools/inner.sh changed".into(),
+        "nested: its script tools/lib.sh changed".into(),
+        "path: its script bin/on-path changed".into(),
+        "variable: its script by-variable.sh changed".to_owned(),
+    ];
+    assert_eq!(ran(&machine.set("CUTOFF", "2").run(workflow, &["--resume"])), expected);
+}
+
+fn a_param_counts_for_the_scripts_that_mention_it(machine: &mut Machine) {
+    let workflow = r#"params: { cutoff: 5 }
+tasks:
+  any: { run: sh any.sh }
+  argument: { run: [printenv, param_cutoff] }
+  imported: { run: cat main.py }
+  other: { run: sh other.sh }
+  text: { run: echo "$param_cutoff" }"#;
+    machine.write("any.sh", "env | grep ^param_");
+    machine.write("main.py", "from lib import settings");
+    machine.write("lib/settings.py", "cutoff = os.environ['param_cutoff']");
+    machine.write("other.sh", "echo other");
+    assert_state(&machine.run(workflow, &[]), "succeeded");
+    let expected = ["any", "argument", "imported"].map(|task| format!("{task}: its param cutoff changed"));
+    let again = ran(&machine.run(workflow, &["--resume", "--set", "cutoff=9"]));
+    assert_eq!(again, [&expected[..], &["text: its params changed".into()]].concat());
+}
+
+fn files_behind_links_count(machine: &mut Machine) {
+    let workflow = "tasks:
+  behind: { run: 'true', inputs: data/ }
+  file: { run: 'true', inputs: link }
+  folder: { run: 'true', inputs: current/big }
+  glob: { run: 'true', inputs: 'current/*' }";
+    let set_up = "mkdir data batch v1 v2; ln -s ../batch data/batch; echo 1 >batch/a
+        head -c 100K /dev/zero >v1/big; cp -p v1/big v2/big; ln -s v1 current; ln -s v1/big link";
+    machine.shell(set_up).succeeded();
+    assert_state(&machine.run(workflow, &[]), "succeeded");
+    assert!(ran(&machine.run(workflow, &["--resume"])).is_empty());
+    machine.shell("echo 22 >batch/a; ln -sfn v2 current; ln -sf v2/big link").succeeded();
+    assert_eq!(ran(&machine.run(workflow, &["--resume"])).len(), 4);
+}
+
+fn a_gather_runs_again_when_its_group_loses_an_item(machine: &mut Machine) {
+    let workflow = "tasks:
+  each: { foreach: { lines: items }, run: 'test -s in/$item', inputs: 'in/{{ item }}', allow_failure: true }
+  next: { foreach: { each: each }, run: 'true' }
+  gather: { run: 'true', after: next }";
+    ["in/a", "in/b", "in/c"].into_iter().for_each(|name| machine.write(name, "1"));
+    machine.write("items", "a\nb\nc\n");
+    assert_state(&machine.run(workflow, &[]), "succeeded");
+    machine.write("items", "a\nb\n");
+    assert_eq!(ran(&machine.run(workflow, &["--resume"])), ["gather: its parents' items changed"]);
+    machine.write("in/b", "");
+    let again = ran(&machine.run(workflow, &["--resume"]));
+    assert_eq!(again, ["each[b]: its input in/b changed", "gather: next has run since"]);
+}
+
+fn parts_that_were_cut_another_way_are_not_joined(machine: &mut Machine) {
+    let workflow = r#"tasks:
+  t:
+    split: { input: in, output: out, parts: 2, record: 1 }
+    run: cat; [ "$HIGHWATER_TASK_NAME" != 't[2]' ] || [ -e mended ]"#;
+    let input = "1\n2\n3\n4\n5\n6\n";
+    machine.write("in", input);
+    assert_state(&machine.run(workflow, &[]), "failed");
+    machine.write("mended", "");
+    assert_state(&machine.run(&workflow.replace("record: 1", "record: 4"), &["--resume"]), "succeeded");
+    assert_eq!(machine.read("out"), input);
 }

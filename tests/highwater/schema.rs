@@ -73,6 +73,7 @@ fn the_loose_spellings_that_the_parser_takes_are_valid(machine: &mut Machine) {
         "foreach: { axes: { a: { lines: f }, b: { glob: '*' }, c: { csv: f }, d: [{ k: 1 }, { k: 2 }] } }",
         "split: { input: a, output: b }",
         "split: { input: a, output: b, parts: Auto, by: LINES, record: 4, join: [cat] }",
+        "outputs: [a, { path: b, update: true }], update: false, leftovers: true",
         "container: tools.sif",
         "container: false, scratch: false, sample: false",
         "container: { root: root, binds: /data }",
@@ -102,6 +103,7 @@ fn files_that_the_parser_refuses_are_not_valid(machine: &mut Machine) {
     ];
     let keys = [
         "needs: b",
+        "outputs: [{ update: true }]",
         "after: { b: 1 }",
         "memory: 512",
         "memory: lots",

@@ -108,7 +108,10 @@ fn a_command_may_stop_reading_early(machine: &mut Machine) {
     machine.write("in", "line\n".repeat(1 << 20));
     assert_eq!(split(machine, "parts: 2", "run: head -n 1"), "line\nline\n");
     // What it leaves behind holds the pipe open, and never reads.
-    assert_eq!(split(machine, "parts: 2", "run: 'helper await never <&0 & echo left'"), "left\nleft\n");
+    assert_eq!(
+        split(machine, "parts: 2", "grace: 0s, run: 'helper await never <&0 >&2 & echo left'"),
+        "left\nleft\n"
+    );
 }
 
 fn an_input_that_changes_size_fails_the_part(machine: &mut Machine) {

@@ -93,10 +93,7 @@ impl Launcher {
             let Some(running) = self.running.get_mut(&step).filter(|running| !running.has_exited()) else {
                 continue;
             };
-            let leader = running.leader;
-            let all =
-                running.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
-            for pid in all.into_iter().filter(|pid| proc::catches(*pid, signal)) {
+            for pid in running.meter.processes().into_iter().filter(|pid| proc::catches(*pid, signal)) {
                 is_heard |= kill(pid, signal).is_ok();
             }
         }

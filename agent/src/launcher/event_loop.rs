@@ -271,12 +271,15 @@ impl Launcher {
         }
         self.survey_outside();
         self.survey_residue();
+        self.give_up_preparations(now);
         self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {
             tree.tidy(now);
         }
         self.spares.clear();
         let folders = self.scratches.values().map(|scratch| &scratch.footprint);
+        let folders =
+            folders.chain(self.accepted.values().filter_map(|accepted| accepted.footprint.as_ref()));
         self.trail.compact(self.running.values().map(|running| &running.footprint).chain(folders));
         // Figures for an agent that is not reading would only pile up.
         if !self.accepted.is_empty() && !self.peer.has_backlog() {
@@ -298,7 +301,6 @@ impl Launcher {
     fn usage(&self, attempt: AttemptId, now: Instant) -> Option<Usage> {
         let accepted = self.accepted.get(&attempt)?;
         let entries = || steps::ids(&accepted.launch).filter_map(|step| self.ledger.entry(step));
-        let found = accepted.started.as_ref().map(|started| &started.remains.found);
         let jvms = steps::ids(&accepted.launch).filter_map(|step| self.running.get(&step)?.jvms.as_ref());
         Some(Usage {
             attempt,
@@ -307,7 +309,6 @@ impl Launcher {
             cap: entries().map(|entry| entry.cap).sum(),
             heap: jvms.map(Jvms::in_heaps).sum(),
             age: now.saturating_duration_since(accepted.at),
-            absent_outputs: found.map(|found| found.absent_outputs.clone()).unwrap_or_default(),
         })
     }
 

@@ -2,24 +2,30 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, End, Ended, Launch};
 use nix::unistd::Pid;
 
-use super::chores::{self, Done, Prepared};
+use super::concluding::{self, Found};
 use super::event_loop::DEPARTURE_GRACE;
+use super::preparing::{self, Preparation, Prepared};
 use super::running::Running;
 use super::started::Started;
 use super::trail::Footprint;
 use super::verdict::{NotStarted, Stop};
-use super::{Accepted, Launcher, checkpoint, steps, tmpdir, watchdog};
-use crate::account::acting_as;
+use super::workers::Done;
+use super::{Accepted, Launcher, Preparing, steps, tmpdir, watchdog};
+use crate::account::{Account, acting_as};
 use crate::ledger::StepId;
 use crate::protocol::Event;
 use crate::wrapper;
+
+/// How long a stopped attempt waits for the worker that readies its files, which may hang.
+const PREPARATION_GRACE: Duration = Duration::from_secs(5);
 
 impl Launcher {
     pub(super) fn accept(&mut self, launch: Launch) {
@@ -39,56 +45,118 @@ impl Launcher {
         self.keep_scratch(&launch);
         let now = Instant::now();
         let launch = Arc::new(launch);
+        let preparing = Preparing::default();
+        let is_stopped = preparing.is_stopped.clone();
         let accepted = Accepted {
             launch: launch.clone(),
             at: now,
             attempt_seconds: self.count_attempt_seconds(now),
             times_out_at: launch.timeout.and_then(|timeout| now.checked_add(timeout)),
             checkpoints: Default::default(),
-            preparing: true,
+            preparing: Some(preparing),
+            found: Found::default(),
+            footprint: None,
             started: None,
         };
         self.accepted.insert(attempt, accepted);
 
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
-        let (umask, attach) = (caller.umask, caller.attach.clone().filter(|_| self.settings.attach));
+        let attach = caller.attach.clone().filter(|_| self.settings.attach);
         let user = launch.user.clone().or_else(|| self.settings.task_user.clone());
-        if attach.is_some() || user.is_some() || chores::has_files(&launch) {
-            let state = self.state.clone();
-            self.workers.run(move || {
-                Done::Prepared(
-                    attempt,
-                    chores::prepare(&launch, &state, user.as_deref(), umask, attach.as_deref()),
-                )
-            });
-        } else {
-            self.on_chore(Done::Prepared(attempt, Ok(Prepared::default())));
+        if attach.is_none() && user.is_none() && !preparing::has_files(&launch) {
+            let workdir = self.state.workdir(attempt.run, &launch.workdir);
+            if let Some(mentions) = preparing::command(&launch, &workdir, caller).quick_scan() {
+                let prepared =
+                    Prepared { found: Found { mentions, ..Found::default() }, ..Prepared::default() };
+                return self.on_prepared(launch, prepared);
+            }
         }
+        let caller = launch.caller.clone().unwrap_or_else(|| Arc::new(caller.clone()));
+        let preparation = Preparation { launch, state: self.state.clone(), user, caller, attach, is_stopped };
+        self.workers.run(move || match preparation.run() {
+            Ok(prepared) => Done::Prepared(preparation.launch, prepared),
+            Err(result) => Done::Concluded(attempt, result),
+        });
     }
 
     pub(super) fn on_chore(&mut self, done: Done) {
         match done {
-            Done::Prepared(attempt, prepared) => {
-                // It may have been stopped meanwhile.
-                let Some(accepted) = self.accepted.get_mut(&attempt) else { return };
-                accepted.preparing = false;
-                let launch = accepted.launch.clone();
-                if let Err(failure) = prepared.and_then(|prepared| self.start(&launch, prepared)) {
-                    self.finish(attempt, failure.into_result(&launch));
+            Done::Prepared(launch, prepared) => self.on_prepared(launch, *prepared),
+            Done::Concluded(attempt, mut result) => {
+                // A worker that is interrupted does not know why.
+                let stop = self.accepted.get(&attempt).and_then(|accepted| accepted.preparing.as_ref()?.stop);
+                if let Some((stop, _)) = stop.filter(|_| result.outcome == Outcome::Cancelled) {
+                    *result =
+                        AttemptResult { notices: result.notices, ..NotStarted::from(stop).into_result() };
                 }
+                self.finish(attempt, *result);
             }
-            Done::Concluded(attempt, result) => self.finish(attempt, *result),
         }
+    }
+
+    fn on_prepared(&mut self, launch: Arc<Launch>, mut prepared: Prepared) {
+        let (found, account) = (std::mem::take(&mut prepared.found), prepared.account.clone());
+        let Some(accepted) = self.accepted.get_mut(&launch.attempt) else {
+            // It was stopped, and has ended without waiting for this. Its files must still be put back.
+            let result = NotStarted::from(Stop::Cancelled).into_result();
+            return self.conclude_unstarted(launch, account, found, result);
+        };
+        let stop = accepted.preparing.take().and_then(|preparing| preparing.stop);
+        accepted.footprint = found.records().map(|records| Footprint::of_records(records, account.as_ref()));
+        accepted.footprint.iter().for_each(|footprint| self.trail.note(footprint));
+        accepted.found = found;
+        let started = match stop {
+            Some((stop, _)) => Err(stop.into()),
+            None => self.start(&launch, prepared),
+        };
+        if let Err(failure) = started {
+            let found = self.take_found(launch.attempt);
+            self.conclude_unstarted(launch, account, found, failure.into_result());
+        }
+    }
+
+    fn take_found(&mut self, attempt: AttemptId) -> Found {
+        self.accepted
+            .get_mut(&attempt)
+            .map(|accepted| std::mem::take(&mut accepted.found))
+            .unwrap_or_default()
+    }
+
+    fn conclude_unstarted(
+        &mut self,
+        launch: Arc<Launch>,
+        account: Option<Account>,
+        found: Found,
+        mut result: AttemptResult,
+    ) {
+        let workdir = self.state.workdir(launch.attempt.run, &launch.workdir);
+        self.workers.run(move || {
+            concluding::conclude(&launch, &workdir, account.as_ref(), found, &mut result);
+            Done::Concluded(launch.attempt, Box::new(result))
+        });
     }
 
     pub(super) fn stop(&mut self, attempt: AttemptId, stop: Stop) {
         let Some(accepted) = self.accepted.get_mut(&attempt) else { return };
         accepted.checkpoints.clear();
-        if accepted.preparing {
-            let result = NotStarted::from(stop).into_result(&accepted.launch);
-            self.finish(attempt, result);
-        } else {
-            steps::ids(&accepted.launch).for_each(|step| self.stop_step(step, stop));
+        let Some(preparing) = &mut accepted.preparing else {
+            return steps::ids(&accepted.launch).for_each(|step| self.stop_step(step, stop));
+        };
+        preparing.is_stopped.store(true, Ordering::Relaxed);
+        preparing.stop.get_or_insert((stop, Instant::now() + PREPARATION_GRACE));
+        if accepted.launch.filing.is_none() {
+            self.finish(attempt, NotStarted::from(stop).into_result());
+        }
+    }
+
+    /// Ends the stopped attempts whose workers have not come back in time.
+    pub(super) fn give_up_preparations(&mut self, now: Instant) {
+        let overdue = self.accepted.iter().filter_map(|(attempt, accepted)| {
+            let (stop, deadline) = accepted.preparing.as_ref()?.stop?;
+            (deadline <= now).then_some((*attempt, stop))
+        });
+        for (attempt, stop) in overdue.collect::<Vec<_>>() {
+            self.finish(attempt, NotStarted::from(stop).into_result());
         }
     }
 
@@ -105,9 +173,9 @@ impl Launcher {
     pub(super) fn reap(&mut self) {
         while let Some((pid, exit)) = self.reap_next() {
             let led =
-                self.running.iter_mut().find(|(_, running)| running.leader == pid && !running.has_exited());
+                self.running.iter_mut().find(|(_, running)| running.leader == pid && !running.is_reaped());
             if let Some((&step, running)) = led {
-                running.on_exit(exit, Instant::now());
+                running.on_leader_exit(exit, Instant::now());
                 if running.launch.scratch.is_some() {
                     self.weigh_scratch(step.attempt.run);
                 }
@@ -127,13 +195,19 @@ impl Launcher {
         }
     }
 
-    /// Ends what the leaders that have exited left behind, and concludes each step that has no process.
+    /// Waits for or ends what the leaders that have exited left behind, and concludes each step that has no process.
     fn clear(&mut self, now: Instant) {
-        if self.tree.is_none() && self.running.values().any(Running::has_exited) {
-            let leaders = self.running.values().filter(|running| !running.has_exited());
+        if self.tree.is_none() && self.running.values().any(Running::is_reaped) {
+            let leaders = self.running.values().filter(|running| !running.is_reaped());
             let strays = watchdog::strays(&leaders.map(|running| running.leader).collect::<Vec<Pid>>());
-            let exited = self.running.values_mut().filter(|running| running.has_exited());
-            watchdog::assign(&strays, exited.filter_map(|running| running.meter.strays()).collect());
+            let reaped = self.running.values_mut().filter(|running| running.is_reaped());
+            let lists = reaped.filter_map(|running| Some((running.leader, running.meter.strays()?)));
+            watchdog::assign(&strays, lists.collect(), |pid| nix::unistd::getsid(Some(pid)).ok());
+        }
+        for (step, running) in self.running.iter_mut().filter(|(_, running)| running.has_stragglers()) {
+            let started = self.accepted.get(&step.attempt).and_then(|accepted| accepted.started.as_ref());
+            let workdir = self.state.workdir(step.attempt.run, &running.launch.workdir);
+            running.watch_stragglers(&workdir, started.and_then(|it| it.remains.account.as_ref()), now);
         }
         let cleared = self.running.extract_if(|_, running| running.has_exited() && running.clear(now));
         let mut cleared: Vec<_> = cleared.collect();
@@ -200,26 +274,16 @@ impl Launcher {
         let is_not_empty =
             |folder: &PathBuf| acting_as(account, || tmpdir::remove_if_empty(folder)).flatten().is_err();
         let tmpdir = tmpdir.filter(is_not_empty);
-        if tmpdir.is_none() && launch.outputs.is_empty() && launch.checkpoint.is_none() {
-            remains.complete(&mut result);
-            return self.finish(attempt, result);
-        }
-        let workdir = self.state.workdir(attempt.run, &launch.workdir);
-        self.workers.run(move || {
-            let mut result = result.clone();
-            let inspected = acting_as(remains.account.as_ref(), || {
-                tmpdir.iter().for_each(|folder| tmpdir::remove(folder));
-                chores::inspect_outputs(&launch, &workdir, &remains.found, &mut result);
-                if result.outcome == Outcome::Succeeded {
-                    checkpoint::discard(&launch, &workdir);
-                }
-            });
-            if let Err(error) = inspected {
-                (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
-            }
+        let (found, workdir) = (self.take_found(attempt), self.state.workdir(attempt.run, &launch.workdir));
+        let needs_worker = tmpdir.is_some() || found.needs_worker(&launch, result.outcome);
+        let chore = move || {
+            let account = remains.account.as_ref();
+            tmpdir.iter().for_each(|folder| _ = acting_as(account, || tmpdir::remove(folder)));
+            concluding::conclude(&launch, &workdir, account, found, &mut result);
             remains.complete(&mut result);
             Done::Concluded(attempt, Box::new(result))
-        });
+        };
+        if needs_worker { self.workers.run(chore) } else { self.on_chore(chore()) }
     }
 
     /// Frees the attempt's memory, and makes its result known.

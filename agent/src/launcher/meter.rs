@@ -43,6 +43,8 @@ enum Hold {
 struct Held {
     cgroup: Cgroup,
     removed: bool,
+    /// It had no process when its leader had exited.
+    was_vacant: bool,
     /// Opened when first needed, like `alarm`: most attempts of a flood never live to be sampled.
     gauge: Option<Gauge>,
     alarm: Option<EventFd>,
@@ -114,6 +116,7 @@ impl Meter {
             Some(cgroup) => Hold::Cgroup(Held {
                 cgroup,
                 removed: false,
+                was_vacant: false,
                 gauge: None,
                 alarm: None,
                 charge: None,
@@ -248,6 +251,27 @@ impl Meter {
         self.cgroup().and_then(|cgroup| cgroup.oom_kills()).is_some_and(|kills| kills > 0)
     }
 
+    pub fn processes(&self) -> Vec<Pid> {
+        match &self.hold {
+            Hold::Cgroup(held) => held.cgroup.processes(),
+            Hold::Watchdog(watched) => watched.family(),
+        }
+    }
+
+    /// Says whether the leader is known to have been the last of its processes.
+    pub fn on_leader_exit(&mut self) -> bool {
+        match &mut self.hold {
+            Hold::Cgroup(held) => {
+                held.was_vacant = held.cgroup.is_vacant();
+                held.was_vacant
+            }
+            Hold::Watchdog(watched) => {
+                watched.forget_leader();
+                false
+            }
+        }
+    }
+
     /// Takes a last sample after the leader's exit, and gives the peak.
     pub fn finish(&mut self, exit: Exit, stop: Option<Stop>) -> Option<Bytes> {
         let mut in_huge_pages = Bytes::ZERO;
@@ -258,8 +282,7 @@ impl Meter {
                 if let (Some(mark), None, None) = (small, held.charge, held.own_shmem) {
                     // Unread, so taken to be enough for the next survey to look, but not for one at once.
                     held.shmem = Bytes::kib(512).min(mark);
-                    held.cgroup.is_reusable =
-                        stop.is_none() && held.alarm.is_none() && held.cgroup.is_vacant();
+                    held.cgroup.is_reusable = stop.is_none() && held.alarm.is_none() && held.was_vacant;
                     return Some(mark);
                 }
                 held.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));

@@ -3,7 +3,7 @@
 //! One thread waits on epoll and does everything but the file chores that might hang.
 
 mod checkpoint;
-mod chores;
+mod concluding;
 mod devices;
 mod environment;
 mod event_loop;
@@ -16,6 +16,7 @@ mod outside;
 mod own_process;
 mod pace;
 mod peer;
+mod preparing;
 mod reap;
 mod residue;
 mod running;
@@ -24,10 +25,12 @@ mod spawn;
 mod started;
 mod starting;
 mod steps;
+mod stragglers;
 mod tmpdir;
 mod trail;
 mod verdict;
 mod watchdog;
+mod workers;
 mod writes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -39,6 +42,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use highwater_common::ids::{AttemptId, RunId};
@@ -48,7 +52,7 @@ use nix::sys::signalfd::SignalFd;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use self::chores::Workers;
+use self::concluding::Found;
 use self::monitor::Monitor;
 use self::own_process::OwnProcess;
 use self::peer::Peer;
@@ -57,7 +61,9 @@ use self::running::Running;
 use self::scratch::Scratch;
 use self::spawn::Spawner;
 use self::started::Started;
-use self::trail::Trail;
+use self::trail::{Footprint, Trail};
+use self::verdict::Stop;
+use self::workers::Workers;
 use crate::cgroup::{CgroupError, Location, Tree, Version};
 use crate::ledger::{Ledger, StepId};
 use crate::proc;
@@ -95,10 +101,22 @@ struct Accepted {
     attempt_seconds: f64,
     times_out_at: Option<Instant>,
     checkpoints: checkpoint::Timetable,
-    /// Its files are being readied, and it has no process yet.
-    preparing: bool,
+    /// While its files are being readied, and it has no process yet.
+    preparing: Option<Preparing>,
+    /// From then until it is concluded.
+    found: Found,
+    /// Names the records of its outputs, for a launcher that has to clear up after this one.
+    footprint: Option<Footprint>,
     /// From when it is spawned until no process of it is left.
     started: Option<Started>,
+}
+
+#[derive(Debug, Default)]
+struct Preparing {
+    /// Tells the worker to wait for nothing more.
+    is_stopped: Arc<AtomicBool>,
+    /// Why it was stopped, and how long the worker has to put its files back before it ends without that.
+    stop: Option<(Stop, Instant)>,
 }
 
 struct Launcher {

@@ -1,5 +1,6 @@
 //! One step that has been spawned: its processes, and how it is coming to its end.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,13 +14,13 @@ use nix::unistd::Pid;
 use super::meter::Meter;
 use super::pace;
 use super::reap::Exit;
+use super::stragglers::{self, Killed, Targets, Wait};
 use super::trail::Footprint;
 use super::verdict::{Evidence, OwnLimit, Stop, judge};
 use crate::account::{Account, acting_as};
 use crate::attach::Files;
 use crate::cgroup::Parent;
 use crate::jvm::{self, Jvms};
-use crate::proc;
 
 #[derive(Clone, Copy, Debug)]
 struct Exited {
@@ -51,6 +52,9 @@ pub struct Running {
     /// The end of its grace. From then on, whatever is found of it is killed.
     kill_from: Option<Instant>,
     press_at: Option<Instant>,
+    /// Its leader has exited, and it goes on for the sake of its other processes.
+    wait: Option<Wait>,
+    killed: Option<Killed>,
     exited: Option<Exited>,
 }
 
@@ -80,12 +84,24 @@ impl Running {
             stop: None,
             kill_from: None,
             press_at: None,
+            wait: None,
+            killed: None,
             exited: None,
         }
     }
 
+    /// Whether its leader has exited, and no other process of it is waited for.
     pub fn has_exited(&self) -> bool {
         self.exited.is_some()
+    }
+
+    pub fn has_stragglers(&self) -> bool {
+        self.wait.is_some()
+    }
+
+    /// Whether its leader has exited, whose pid may now be another's.
+    pub fn is_reaped(&self) -> bool {
+        self.has_exited() || self.has_stragglers()
     }
 
     /// Whether it has been killed for its memory, which is then as good as free.
@@ -100,15 +116,16 @@ impl Running {
     pub fn due_at(&self) -> Instant {
         match self.press_at {
             Some(press_at) if self.has_exited() => press_at,
-            press_at => press_at.map_or(self.sample_at, |press_at| press_at.min(self.sample_at)),
+            press_at => {
+                let look_at = self.wait.as_ref().map(|wait| wait.look_at);
+                press_at.into_iter().chain(look_at).fold(self.sample_at, Instant::min)
+            }
         }
     }
 
     /// Says whether a JVM has just ended for want of heap.
     pub fn sample_programs(&mut self, account: Option<&Account>, now: Instant) -> bool {
-        let (need, leader) = (self.meter.need(), self.leader);
-        let mut processes =
-            || self.meter.cgroup().map_or_else(|| proc::family(leader), |cgroup| cgroup.processes());
+        let (need, mut processes) = (self.meter.need(), || self.meter.processes());
         self.own_limit.note_need(need, &mut processes);
         let Some(jvms) = &mut self.jvms else { return false };
         acting_as(account, || jvms.sample(need, processes, now)).unwrap_or(false)
@@ -165,15 +182,51 @@ impl Running {
 
     /// Kills it if that is due. Says whether it is time to call [`Self::clear`] instead.
     pub fn press(&mut self, now: Instant) -> bool {
-        let Some(due) = self.press_at.filter(|due| *due <= now) else { return false };
+        let is_look_due = self.wait.as_ref().is_some_and(|wait| wait.look_at <= now);
+        let Some(due) = self.press_at.filter(|due| *due <= now) else { return is_look_due };
         if !self.has_exited() {
             self.meter.signal(Signal::SIGKILL);
             self.press_at = Some(now + pace::recheck(now - self.kill_from.unwrap_or(due)));
         }
-        self.has_exited()
+        self.is_reaped()
     }
 
-    pub fn on_exit(&mut self, exit: Exit, now: Instant) {
+    pub fn on_leader_exit(&mut self, exit: Exit, now: Instant) {
+        if self.meter.on_leader_exit() || self.stop.is_some() {
+            self.on_exit(exit, now);
+        } else {
+            self.wait = Some(Wait::new(exit, now));
+        }
+    }
+
+    /// Ends the wait for the processes that its leader left, if they are gone or are not worth it.
+    pub fn watch_stragglers(&mut self, workdir: &Path, account: Option<&Account>, now: Instant) {
+        let Some(mut wait) = self.wait.take() else { return };
+        let processes = if self.stop.is_none() { self.meter.processes() } else { Vec::new() };
+        if processes.is_empty() {
+            return self.on_exit(wait.exit, now);
+        }
+        if wait.look_at <= now {
+            let look = || stragglers::look(&processes, &self.targets(workdir));
+            let sight = acting_as(account, look).unwrap_or_default();
+            if !wait.goes_on(&sight, self.launch.grace, now) {
+                self.killed = Killed::new(&processes, sight.stake);
+                return self.on_exit(wait.exit, now);
+            }
+        }
+        self.wait = Some(wait);
+    }
+
+    fn targets(&self, workdir: &Path) -> Targets {
+        let outputs =
+            self.launch.outputs.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
+        let stdout = self.joints.iter().find(|(number, _)| *number == libc::STDOUT_FILENO);
+        let pipe = stdout.and_then(|(_, pipe)| nix::sys::stat::fstat(pipe).ok()).map(|pipe| pipe.st_ino);
+        // The outputs of a pipe may well be for a later step to make.
+        Targets { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe }
+    }
+
+    fn on_exit(&mut self, exit: Exit, now: Instant) {
         let saw_oom_kill =
             matches!(self.stop, None | Some(Stop::WithPipe | Stop::OutOfMemory)) && self.meter.saw_oom_kill();
         if saw_oom_kill {
@@ -205,8 +258,14 @@ impl Running {
         };
         let (shared, crowded) = (matches!(self.launch.cap, Cap::Shared { .. }), had_company && saw_oom_kill);
         let highest = self.meter.highest_mark().filter(|_| !shared && self.launch.scratch.is_none()).or(peak);
-        let judged =
+        let mut judged =
             judge(Evidence { status: exit.status, stop: self.stop, cap, peak, highest, shared, crowded });
+        if let Some(killed) = &self.killed {
+            judged.notices.push(killed.notice());
+            if let Some(objection) = killed.objection().filter(|_| judged.outcome == Outcome::Succeeded) {
+                (judged.outcome, judged.reason) = (Outcome::Failed, Some(objection));
+            }
+        }
         AttemptResult { duration: at - self.started, cpu_time: Some(exit.cpu_time), ..judged }
     }
 }

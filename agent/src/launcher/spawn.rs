@@ -20,8 +20,8 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
-use super::chores::unusable_workdir;
 use super::own_process::Inheritance;
+use super::preparing::unusable_workdir;
 use super::verdict::NotStarted;
 use crate::account::{Account, set_thread_groups};
 use crate::attach::Files;

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use highwater_common::attempt::Outcome;
 use highwater_common::link::AttemptResult;
 
-use super::chores::Found;
 use super::steps::Ends;
 use crate::account::Account;
 use crate::logs::LogWriter;
@@ -19,17 +18,12 @@ const MOST_FINAL_READS: usize = 32;
 #[derive(Debug)]
 pub struct Remains {
     pub log: LogWriter,
-    pub found: Found,
     pub account: Option<Account>,
 }
 
 impl Remains {
     /// Call it once the outcome is final.
     pub fn complete(&self, result: &mut AttemptResult) {
-        result.input_size = self.found.input_size();
-        if result.outcome == Outcome::Succeeded {
-            result.inputs = self.found.inputs.clone();
-        }
         result.log_length = self.log.length();
         result.log_tail = (result.outcome != Outcome::Succeeded).then(|| self.log.tail()).flatten();
     }

@@ -10,9 +10,9 @@ use highwater_common::link::{Cap, Launch};
 use highwater_common::units::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::chores::Prepared;
 use super::event_loop::Source;
 use super::meter::Meter;
+use super::preparing::Prepared;
 use super::running::Running;
 use super::spawn::Plan;
 use super::started::{Remains, Started};
@@ -32,6 +32,8 @@ struct Common<'a> {
     account: Option<&'a Account>,
     workdir: &'a Path,
     tmpdir: Option<&'a Path>,
+    /// Where shell text is put, with the paths of the inputs, that is too long to be passed as arguments.
+    text_folder: Option<&'a Path>,
     scratch: Option<&'a Path>,
     secrets: &'a [(String, Vec<u8>)],
     devices: &'a [(String, String)],
@@ -53,7 +55,7 @@ fn joints(steps: usize) -> io::Result<Vec<Files>> {
 impl Launcher {
     /// After an error, nothing has been spawned.
     pub(super) fn start(&mut self, launch: &Arc<Launch>, prepared: Prepared) -> Result<(), NotStarted> {
-        let Prepared { account, secrets, found, input_paths, attached } = prepared;
+        let Prepared { account, secrets, input_paths, attached, .. } = prepared;
         let scratch = self.scratch_folder(launch, account.as_ref())?;
         // A program that opens /dev/stdout by name must own the pipe.
         let pipes = acting_as(account.as_ref(), || Ok((io::pipe()?, joints(steps::ids(launch).count())?)));
@@ -67,7 +69,9 @@ impl Launcher {
 
         let has_tmpdir = caller.is_some() || launch.env.iter().any(|(name, _)| name == "TMPDIR");
         let needs_tmpdir = !has_tmpdir || launch.wrap.sandbox.is_some() || launch.wrap.spark.is_some();
-        let tmpdir = needs_tmpdir.then(|| self.make_tmpdir(launch, account.as_ref())).flatten();
+        let has_long_text = steps::has_long_text(launch, &input_paths);
+        let tmpdir =
+            (needs_tmpdir || has_long_text).then(|| self.make_tmpdir(launch, account.as_ref())).flatten();
         if tmpdir.is_none() && launch.wrap.spark.is_some() {
             return Err(NotStarted::node_trouble("no temporary folder could be made for Spark's event log"));
         }
@@ -77,7 +81,8 @@ impl Launcher {
         let common = Common {
             account: account.as_ref(),
             workdir: &self.state.workdir(launch.attempt.run, &launch.workdir),
-            tmpdir: tmpdir.as_deref(),
+            tmpdir: tmpdir.as_deref().filter(|_| needs_tmpdir),
+            text_folder: tmpdir.as_deref().filter(|_| has_long_text),
             scratch: scratch.as_deref(),
             secrets: &secrets,
             devices: &devices,
@@ -102,12 +107,12 @@ impl Launcher {
         }
 
         let log = LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt);
-        let (remains, ends) = (Remains { log, found, account }, Ends::of(launch));
+        let (remains, ends) = (Remains { log, account }, Ends::of(launch));
         if let Some(accepted) = self.accepted.get_mut(&launch.attempt) {
             accepted.started = Some(Started { serial, output: Some(output), caller, tmpdir, remains, ends });
         }
         for (step, failure, stop, _joints) in unstarted {
-            self.on_step_end(step, failure.into_step_result(), stop);
+            self.on_step_end(step, failure.into_result(), stop);
         }
         self.plan_glance(Instant::now());
         Ok(())
@@ -155,12 +160,21 @@ impl Launcher {
         common: &Common,
         files: &Files,
     ) -> Result<Running, NotStarted> {
+        let text_file =
+            common.text_folder.map(|folder| folder.join(format!(".highwater-step-{}", step.position)));
+        let (argv, text) = steps::command(&launch, common.input_paths, text_file.as_deref());
+        if let Some((file, text)) = text_file.zip(text) {
+            let written = acting_as(common.account, || std::fs::write(file, text)).flatten();
+            written.map_err(|error| {
+                NotStarted::node_trouble(format!("its list of paths cannot be written: {error}"))
+            })?;
+        }
         let entry = self.ledger.entry(step).ok_or_else(|| NotStarted::node_trouble("it was not admitted"))?;
         let (cap, sure_of) = (entry.cap, entry.committed);
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
         let allowance = launch.sizing.allowance.unwrap_or(sure_of);
-        let Common { account, workdir, tmpdir, scratch, secrets, devices, input_paths, output } = *common;
+        let Common { account, workdir, tmpdir, scratch, secrets, devices, output, .. } = *common;
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let memory = if is_shared { launch.reservation } else { sure_of };
         let variable = |name: &str| environment::of_task(caller, &launch, secrets, name);
@@ -185,7 +199,7 @@ impl Launcher {
         };
         let started = Instant::now();
         let spawned = self.spawner.spawn(Plan {
-            argv: &steps::command(&launch, input_paths),
+            argv: &argv,
             environment: environment::build(caller, &launch, &additions),
             workdir,
             caller,

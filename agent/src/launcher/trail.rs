@@ -2,6 +2,7 @@
 //!
 //! It is a line of JSON for each step or scratch, and is never synced: neither outlives a crash of the machine.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tmpdir;
 use crate::account::{Account, acting_as};
+use crate::outputs::{self, Records};
 use crate::proc;
 use crate::state_dir::{StateDir, StateDirError};
 
@@ -67,6 +69,9 @@ pub struct Footprint {
     user: Option<String>,
     /// Only under the watchdog.
     leader: Option<Identity>,
+    /// The folder with the records of an attempt's outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    records: Option<PathBuf>,
 }
 
 impl Footprint {
@@ -75,14 +80,17 @@ impl Footprint {
             folder,
             user: account.map(|account| account.name.clone()),
             leader: leader.and_then(Identity::of),
+            records: None,
         }
     }
 
-    fn remove_folder(&self) {
-        if let (Some(folder), Ok(account)) =
-            (&self.folder, self.user.as_deref().map_or(Ok(None), Account::find))
-        {
-            _ = acting_as(account.as_ref(), || tmpdir::remove(folder));
+    pub fn of_records(records: &Records, account: Option<&Account>) -> Self {
+        Self { records: Some(records.folder.clone()), ..Self::new(None, account, None) }
+    }
+
+    fn as_its_user(&self, work: impl FnOnce()) {
+        if let Ok(account) = self.user.as_deref().map_or(Ok(None), Account::find) {
+            _ = acting_as(account.as_ref(), work);
         }
     }
 }
@@ -94,14 +102,24 @@ pub struct Trail {
 }
 
 impl Trail {
-    /// Ends the processes and removes the folders that the last launcher left.
+    /// Ends the processes, removes the folders and takes back the unfinished outputs that the last launcher left.
     pub fn take_over(state: &StateDir) -> Result<Self, StateDirError> {
         let file = state.append_to("trail.jsonl")?;
         let lines = BufReader::new(&file).split(b'\n').map_while(Result::ok);
         let left: Vec<Footprint> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
         let deadline = Instant::now() + KILL_TIMEOUT;
         left.iter().flat_map(|footprint| &footprint.leader).for_each(|leader| leader.end_family(deadline));
-        left.iter().for_each(Footprint::remove_folder);
+        let mut settled = HashSet::new();
+        for footprint in &left {
+            if let Some(folder) = &footprint.folder {
+                footprint.as_its_user(|| tmpdir::remove(folder));
+            }
+            if let Some(records) =
+                footprint.records.as_ref().filter(|it| settled.insert((*it, &footprint.user)))
+            {
+                footprint.as_its_user(|| outputs::settle_abandoned(records));
+            }
+        }
         let mut trail = Self { file, lines: 0 };
         trail.clear();
         Ok(trail)
@@ -144,9 +162,14 @@ mod tests {
             .map(|child| Identity::of(Pid::from_raw(child.id().cast_signed())).unwrap());
         let mut trail = Trail::take_over(&state).unwrap();
         let left = tmpdir::create(Some(folder.path().as_os_str())).unwrap();
-        trail.note(&Footprint { folder: Some(left.clone()), user: None, leader: Some(found.clone()) });
+        trail.note(&Footprint {
+            folder: Some(left.clone()),
+            user: None,
+            leader: Some(found.clone()),
+            records: None,
+        });
         let earlier = Identity { start_time: other.start_time - 1, ..other.clone() };
-        trail.note(&Footprint { folder: None, user: None, leader: Some(earlier) });
+        trail.note(&Footprint { folder: None, user: None, leader: Some(earlier), records: None });
 
         Trail::take_over(&state).unwrap();
         let alive = (found.is_alive(), other.is_alive());

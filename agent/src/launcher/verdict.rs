@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use highwater_common::attempt::Outcome;
-use highwater_common::link::{AttemptResult, Launch};
+use highwater_common::link::AttemptResult;
 use highwater_common::units::{Bytes, duration};
 use nix::sys::signal::Signal;
 
@@ -71,12 +71,16 @@ impl NotStarted {
         }
     }
 
-    /// The stale outputs may not have been removed, so they are passed on to the next attempt.
-    pub fn into_result(self, launch: &Launch) -> AttemptResult {
-        AttemptResult { created_outputs: launch.stale_outputs.clone(), ..self.into_step_result() }
+    /// An earlier attempt has done its work, and only the result was lost.
+    pub fn nothing_to_do() -> Self {
+        Self {
+            outcome: Outcome::Succeeded,
+            reason: "had been done by an earlier attempt".into(),
+            exit_code: None,
+        }
     }
 
-    pub fn into_step_result(self) -> AttemptResult {
+    pub fn into_result(self) -> AttemptResult {
         AttemptResult { exit_code: self.exit_code, ..AttemptResult::unmeasured(self.outcome, self.reason) }
     }
 }

@@ -56,9 +56,13 @@ impl Watched {
         }
     }
 
-    /// Returns the most that it can have faulted in as huge pages, each of which counts as a single fault.
-    pub fn on_exit(&mut self) -> Bytes {
+    /// For when it has been reaped.
+    pub fn forget_leader(&mut self) {
         self.leader = None;
+    }
+
+    /// Returns the most that it can have faulted in as huge pages, each of which counts as a single fault.
+    pub fn on_exit(&self) -> Bytes {
         let since = |before| Some(proc::faulted_in_huge_pages()? - before);
         self.in_huge_pages.and_then(since).unwrap_or_default()
     }
@@ -95,7 +99,7 @@ impl Watched {
 
     /// Its need is above `cap` only if that is certain.
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Option<Sample> {
-        let family = proc::family(self.leader?);
+        let family = self.family();
         self.processes = family.len();
         let residents = self.measure(&family);
         self.in_huge_pages.get_or_insert_with(|| proc::faulted_in_huge_pages().unwrap_or(Bytes::MAX));
@@ -136,10 +140,12 @@ impl Watched {
     }
 
     /// The leader and the strays are unreaped children of the launcher, so their pids are not reused.
+    pub fn family(&self) -> Vec<Pid> {
+        self.leader.iter().chain(&self.strays).flat_map(|root| proc::family(*root)).collect()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        let all: Vec<Pid> =
-            self.leader.iter().chain(&self.strays).flat_map(|root| proc::family(*root)).collect();
-        for pid in all {
+        for pid in self.family() {
             let _ = kill(pid, signal);
         }
     }
@@ -150,14 +156,15 @@ pub fn strays(leaders: &[Pid]) -> Vec<Pid> {
     proc::children(Pid::this()).into_iter().filter(|child| !leaders.contains(child)).collect()
 }
 
-/// Updates the lists of the attempts whose leaders have exited. Nothing says which of them a new stray
-/// came from, so they all wait for it.
-pub fn assign(strays: &[Pid], lists: Vec<&mut Vec<Pid>>) {
-    let new: Vec<Pid> =
-        strays.iter().copied().filter(|pid| !lists.iter().any(|list| list.contains(pid))).collect();
-    for list in lists {
+/// Updates the lists of the attempts whose leaders have exited, each given with its leader. A stray that is still
+/// in a leader's session is that attempt's. Nothing says where any other came from, so they all wait for it.
+pub fn assign(strays: &[Pid], lists: Vec<(Pid, &mut Vec<Pid>)>, session: impl Fn(Pid) -> Option<Pid>) {
+    let new = strays.iter().copied().filter(|pid| !lists.iter().any(|(_, list)| list.contains(pid)));
+    let leader_of = |pid| session(pid).filter(|session| lists.iter().any(|(leader, _)| leader == session));
+    let new: Vec<(Pid, Option<Pid>)> = new.map(|pid| (pid, leader_of(pid))).collect();
+    for (leader, list) in lists {
         list.retain(|pid| strays.contains(pid));
-        list.extend(&new);
+        list.extend(new.iter().filter(|(_, own)| own.is_none_or(|own| own == leader)).map(|(pid, _)| *pid));
     }
 }
 
@@ -169,7 +176,9 @@ mod tests {
     fn an_attempt_does_not_wait_for_or_kill_the_strays_of_one_that_ended_earlier() {
         let [gone, old, new] = [10, 11, 12].map(Pid::from_raw);
         let (mut earlier, mut later) = (vec![gone, old], Vec::new());
-        assign(&[old, new], vec![&mut earlier, &mut later]);
-        assert_eq!((earlier, later), (vec![old, new], vec![new]));
+        let [first, second, own] = [1, 2, 13].map(Pid::from_raw);
+        let session = |pid| (pid == own).then_some(first);
+        assign(&[old, new, own], vec![(first, &mut earlier), (second, &mut later)], session);
+        assert_eq!((earlier, later), (vec![old, new, own], vec![new]));
     }
 }

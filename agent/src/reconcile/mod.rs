@@ -156,8 +156,7 @@ impl Reconciler {
             Event::Usage(usages) => {
                 for usage in usages {
                     if let Some(running) = self.running.get_mut(&usage.attempt) {
-                        self.changed |= usage.reserved > running.usage.reserved
-                            || usage.absent_outputs.len() > running.usage.absent_outputs.len();
+                        self.changed |= usage.reserved > running.usage.reserved;
                         running.usage = usage;
                     }
                 }
@@ -349,7 +348,6 @@ impl Reconciler {
                     cap: launch.reservation,
                     heap: Bytes::ZERO,
                     age: Duration::ZERO,
-                    absent_outputs: Vec::new(),
                 };
                 self.running.insert(attempt, usage.into());
                 self.scratch.extend(launch.scratch.map(|_| attempt.run));

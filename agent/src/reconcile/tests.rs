@@ -183,11 +183,13 @@ fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
         paths: Vec::new(),
         sources: Vec::new(),
         user: None,
+        filing: None,
+        reuse: None,
     }];
     let asked =
         |agent: &mut _| exchange(agent, Orders { probes: probes.clone(), ..Orders::default() }).probes.len();
     assert_eq!((asked(&mut agent), asked(&mut agent)), (1, 0));
-    agent.on_probed(vec![Probed { run, task, files: Vec::new(), listings: Vec::new() }]);
+    agent.on_probed(vec![Probed::to(&probes[0])]);
     assert_eq!(asked(&mut agent), 1);
 }
 

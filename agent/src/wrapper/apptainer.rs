@@ -22,7 +22,7 @@ pub fn command(mut apptainer: Command, image: &str, workdir: &Path, view: &View)
     };
     apptainer.args(["--quiet", "exec", "--no-eval", "--no-mount", "home,tmp,cwd", "--pwd"]).arg(&view.start);
     for path in &view.shared {
-        apptainer.arg("--mount").arg(mount(path));
+        apptainer.arg("--mount").arg(mount(path) + if view.read_only.contains(path) { ",ro" } else { "" });
     }
     // It would set `HOME` from the user database. To it, a colon separates two paths.
     if let Some(home) = env::var("HOME").ok().filter(|home| home.starts_with('/') && !home.contains(':')) {
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     fn arguments(image: &str, gpus: Option<Maker>) -> Result<Vec<String>, Failure> {
-        let view = View { shared: Vec::new(), start: "/w".into(), gpus };
+        let view = View { shared: Vec::new(), read_only: Vec::new(), start: "/w".into(), gpus };
         let command = command(Command::new("apptainer"), image, Path::new("/w"), &view)?;
         Ok(command.get_args().map(|word| word.display().to_string()).collect())
     }

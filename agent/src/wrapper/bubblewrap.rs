@@ -95,6 +95,7 @@ fn mounts(root: &Path, view: &View) -> Vec<Mount> {
         Ok(rest) => {
             Mount { option: "--dev-bind", source: Some(path.clone()), place: Path::new("dev").join(rest) }
         }
+        Err(_) if view.read_only.contains(path) => same("--ro-bind", path),
         Err(_) => same("--bind", path),
     }));
     mounts

@@ -9,14 +9,17 @@ use std::process::Command;
 use highwater_common::workflow::{Container, Root};
 use nix::unistd::{AccessFlags, access};
 
-use super::{Failure, apptainer, bubblewrap, cannot, tidied};
+use super::{Failure, apptainer, bubblewrap, cannot, confinement, tidied};
 use crate::gpus::{self, Maker};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct View {
-    /// Absolute paths that are the same inside as outside. None lies within another.
+    /// Absolute paths that are the same inside as outside. None lies within another, but for a sample's `TMPDIR`,
+    /// which comes last.
     pub shared: Vec<PathBuf>,
+    /// Those of them that a sample may not write to.
+    pub read_only: Vec<PathBuf>,
     /// Where the command starts.
     pub start: PathBuf,
     /// The maker of the task's GPUs, if it has any.
@@ -28,6 +31,7 @@ pub fn command(
     container: &Container,
     workdir: &Path,
     stand_in: Option<&Path>,
+    is_sample: bool,
     argv: &[OsString],
 ) -> Result<Command, Failure> {
     let own =
@@ -39,8 +43,19 @@ pub fn command(
         paths.push(fs::canonicalize(&path).map_err(cannot("give the container", path.display()))?);
         paths.extend(Some(tidied(&path)).filter(|path| path.exists()));
     }
+    let (mut shared, mut read_only) = (outermost(paths), Vec::new());
+    if is_sample {
+        let disposable = confinement::disposable_places(workdir);
+        read_only
+            .extend(shared.iter().filter(|path| !disposable.iter().any(|it| path.starts_with(it))).cloned());
+        let own = env::var_os("TMPDIR").and_then(|own| fs::canonicalize(own).ok());
+        read_only.retain(|path| Some(path) != own.as_ref());
+        let is_covered = |own: &PathBuf| read_only.iter().any(|path| own.starts_with(path));
+        shared.extend(own.filter(is_covered));
+    }
     let view = View {
-        shared: outermost(paths),
+        shared,
+        read_only,
         start: stand_in.unwrap_or(workdir).into(),
         gpus: gpus::visible().filter(|ids| !ids.is_empty()).map(|_| Maker::here()),
     };

@@ -53,8 +53,6 @@ impl Piece {
 #[derive(Clone, Debug)]
 pub struct Feeder {
     pieces: Vec<Piece>,
-    /// Where the pieces are parts, which go after a success.
-    folder: Option<String>,
 }
 
 impl Feeder {
@@ -66,7 +64,7 @@ impl Feeder {
                 let mut text = BufReader::with_capacity(SCAN_BYTES, whole.open()?);
                 let range =
                     cuts::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
-                Ok(Self { pieces: vec![Piece { range, ..whole }], folder: None })
+                Ok(Self { pieces: vec![Piece { range, ..whole }] })
             }
             Feed::Parts { folder, parts } => {
                 let piece = |part| {
@@ -74,10 +72,7 @@ impl Feeder {
                     let size = fs::metadata(&path).map_err(cannot("join the part", &path))?.len();
                     Ok(Piece { path, size, range: 0..size })
                 };
-                Ok(Self {
-                    pieces: (0..*parts).map(piece).collect::<Result<_, _>>()?,
-                    folder: Some(folder.clone()),
-                })
+                Ok(Self { pieces: (0..*parts).map(piece).collect::<Result<_, _>>()? })
             }
         }
     }
@@ -104,15 +99,9 @@ impl Feeder {
         nix::unistd::close(output).map_err(io::Error::from).map_err(cannot("write", "the joined parts"))
     }
 
-    /// After a success: removes parts, or makes sure that a file that was split has not changed meanwhile.
+    /// After a success: makes sure that what was read has not changed meanwhile.
     pub fn finish(&self) -> Result<(), Failure> {
-        let Some(folder) = &self.folder else {
-            return self.pieces.iter().try_for_each(|piece| piece.open().map(drop));
-        };
-        // The output is whole, so what cannot be removed is no reason to fail.
-        self.pieces.iter().for_each(|piece| _ = fs::remove_file(&piece.path));
-        _ = fs::remove_dir(folder);
-        Ok(())
+        self.pieces.iter().try_for_each(|piece| piece.open().map(drop))
     }
 }
 

@@ -6,6 +6,7 @@
 mod apptainer;
 mod bubblewrap;
 mod child;
+mod confinement;
 mod container;
 mod cuts;
 mod feed;
@@ -16,7 +17,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use highwater_common::link::Wrap;
@@ -24,6 +25,7 @@ use highwater_common::text::OsText;
 
 use self::feed::Feeder;
 use self::spark::Submission;
+use crate::files::tidied;
 
 /// The first argument of the binary in this mode.
 pub const WRAPPER: &str = "wrapper";
@@ -72,6 +74,7 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let workdir = std::env::current_dir().map_err(cannot("find", "the working directory"))?;
     let stand_in = wrap.sandbox.as_ref().map(|it| sandbox::enter(it, wrap.stdout.as_deref(), &workdir));
     let stand_in = stand_in.transpose()?;
+    let is_sample = wrap.sandbox.as_ref().is_some_and(|sandbox| sandbox.sample.is_some());
     // All that can be refused comes before the output is emptied.
     let feeder = wrap.stdin.as_ref().map(Feeder::open).transpose()?;
     let submission = wrap.spark.as_ref().map(|watch| Submission::prepare(watch, &workdir)).transpose()?;
@@ -79,7 +82,9 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let argv = submitted.as_deref().unwrap_or(argv);
     let command = match (argv, &wrap.container) {
         ([], _) => None,
-        (_, Some(container)) => Some(container::command(container, &workdir, stand_in.as_deref(), argv)?),
+        (_, Some(container)) => {
+            Some(container::command(container, &workdir, stand_in.as_deref(), is_sample, argv)?)
+        }
         ([program, arguments @ ..], None) => {
             let mut command = Command::new(program);
             command.args(arguments);
@@ -88,6 +93,10 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     };
     let stdout =
         wrap.stdout.as_deref().map(|path| create(path).map_err(cannot("write", path))).transpose()?;
+    // Landlock would keep a container from being made. That shows a sample the real files read-only instead.
+    if is_sample && wrap.container.is_none() {
+        confinement::confine(&workdir)?;
+    }
     let to_check = wrap.sandbox.as_ref().filter(|sandbox| sandbox.checks_outputs);
 
     match (command, &feeder, stdout) {
@@ -101,7 +110,7 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
                 None if feeder.is_none() && to_check.is_none() => return Err(child::replace_with(command)),
                 None => child::supervise(command, feeder.clone())?,
             };
-            // An attempt that was told to end does not count, and the next one needs the parts.
+            // An attempt that was told to end does not count.
             if !status.success() || child::was_told_to_end() {
                 return Ok(child::end_as(status));
             }
@@ -115,17 +124,4 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
 fn create(path: &str) -> io::Result<File> {
     Path::new(path).parent().into_iter().try_for_each(fs::create_dir_all)?;
     File::create(path)
-}
-
-/// Without `.`, and with each `..` taken back where it can be. It does not look at any file.
-fn tidied(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match (part, tidy.components().next_back()) {
-            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => _ = tidy.pop(),
-            _ => tidy.push(part),
-        }
-    }
-    tidy
 }

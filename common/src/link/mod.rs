@@ -4,6 +4,7 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod files;
 mod limits;
 mod report;
 mod wrap;
@@ -25,6 +26,7 @@ use crate::text::OsText;
 use crate::units::{Bytes, duration};
 use crate::workflow::{Checkpoint, Input, Listing, Secret, Source};
 
+pub use files::*;
 pub use limits::*;
 pub use report::*;
 pub use wrap::*;
@@ -101,9 +103,14 @@ pub struct AttemptResult {
     pub steps: Vec<AttemptResult>,
     /// After a success, one for each of [`Launch::outputs`].
     pub outputs: Vec<FileFacts>,
-    /// After anything but a success, those of [`Launch::outputs`] that it left and that were absent before it.
+    /// After a success: what its command names, as that was at the start.
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
+    /// After anything but a success: an input that was changed, moved or removed while it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_input: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub created_outputs: Vec<String>,
+    pub notices: Vec<Notice>,
     /// The length of its log, dropped parts included.
     pub log_length: u64,
     /// The end of the log of an attempt that did not succeed, which then outlasts the node.
@@ -141,22 +148,13 @@ impl AttemptResult {
             inputs: Vec::new(),
             steps: Vec::new(),
             outputs: Vec::new(),
-            created_outputs: Vec::new(),
+            mentions: Mentions::default(),
+            changed_input: None,
+            notices: Vec::new(),
             log_length: 0,
             log_tail: None,
         }
     }
-}
-
-/// A file, a directory with all that is in it, or all that a glob matches.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileFacts {
-    pub size: Bytes,
-    /// Nanoseconds since the Unix epoch, by the file system's clock.
-    pub modified_ns: i64,
-    /// Changes with the name, size or time of any file of a directory or a glob. It is 0 for one file.
-    #[serde(default)]
-    pub digest: u64,
 }
 
 /// All that a node should be doing.
@@ -197,7 +195,7 @@ pub struct Launch {
     pub task_name: String,
     /// The program is looked up on the task's own `PATH`. Empty only for a `pipe`, and for a plain [`Feed::Parts`].
     pub argv: Vec<OsText>,
-    /// The paths of `inputs`, with globs expanded, follow `argv` as further arguments.
+    /// `argv` ends with shell text and the `$0` for that, and the paths of `inputs` are its positional parameters.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passes_inputs: bool,
     /// For a `pipe`: its stdin is the first step's and its stdout the last's, and all share one sandbox.
@@ -229,9 +227,12 @@ pub struct Launch {
     pub outputs: Vec<String>,
     /// Whether to size and watch its JVMs.
     pub jvm: bool,
-    /// The outputs to remove: the [`AttemptResult::created_outputs`] of the task's last attempt that ran.
+    /// `None` for a task that neither reads nor writes any file that Highwater knows of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filing: Option<Box<Filing>>,
+    /// The shell text and arguments in which to look for [`Mentions`]. Empty where the run cannot be resumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stale_outputs: Vec<String>,
+    pub command_texts: Vec<String>,
     pub reservation: Bytes,
     pub cap: Cap,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -318,6 +319,10 @@ pub struct Probe {
     pub paths: Vec<Input>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<Source>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filing: Option<Box<Filing>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<Box<ReuseCheck>>,
     /// As in [`Launch::user`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
@@ -332,6 +337,22 @@ pub struct Probed {
     /// One for each source, or a phrase such as `samples.csv has no column `bam``.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listings: Vec<Result<Listing, String>>,
+    /// For a [`ReuseCheck`].
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
+    /// For a [`ReuseCheck`]: the params that the command or its scripts may read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub params: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
+}
+
+impl Probed {
+    /// An answer that says nothing yet.
+    pub fn to(probe: &Probe) -> Self {
+        let (files, listings, mentions, params, notices) = Default::default();
+        Self { run: probe.run, task: probe.task, files, listings, mentions, params, notices }
+    }
 }
 
 /// Asks for part of an attempt's log.

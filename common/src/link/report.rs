@@ -102,7 +102,4 @@ pub struct Usage {
     pub heap: Bytes,
     #[serde(with = "duration::seconds")]
     pub age: Duration,
-    /// The positions in [`Launch::outputs`] of those that were absent before it, in case it is lost without a result.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub absent_outputs: Vec<usize>,
 }

@@ -37,7 +37,7 @@ pub enum Feed {
     /// One of the `parts` segments of a file, counted from 0. In order they are the whole file, which must still
     /// have this size.
     Segment { path: String, size: Bytes, part: u32, parts: u32, by: Cut },
-    /// The files [`part_file`] of a folder, in order. After a success they are removed, and so is the folder.
+    /// The files [`part_file`] of a folder, in order. They are removed once the node has recorded the success.
     /// With no command, they are copied to [`Wrap::stdout`].
     Parts { folder: String, parts: u32 },
 }

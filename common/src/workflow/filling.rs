@@ -37,7 +37,7 @@ impl Settings {
             let (Root::Image(path) | Root::Folder(path)) = root;
             binds.iter_mut().chain([path]).for_each(|text| visit(text, false));
         }
-        let lists = [&mut self.shell, &mut self.outputs].into_iter().flatten().flatten();
+        let lists = [&mut self.shell, &mut self.outputs, &mut self.updated].into_iter().flatten().flatten();
         let secrets = self.secrets.values_mut().map(|Secret::File(path)| path);
         lists
             .chain(secrets)
@@ -67,6 +67,7 @@ impl Settings {
             shell: keep(Self { shell: self.shell.clone(), ..none() }).shell,
             inputs: keep(Self { inputs: self.inputs.clone(), ..none() }).inputs,
             outputs: keep(Self { outputs: self.outputs.clone(), ..none() }).outputs,
+            updated: keep(Self { updated: self.updated.clone(), ..none() }).updated,
             container: keep(Self { container: self.container.clone(), ..none() }).container,
             workdir: self.workdir.clone().filter(|text| has_holes(text)),
             kind: self.kind.clone().filter(|text| has_holes(text)),
@@ -137,7 +138,8 @@ impl Settings {
                 $(for (name, value) in $map.iter() { self.$map.entry(name.clone()).or_insert_with(|| value.to_owned()); })*
             };
         }
-        keys!(run, shell, workdir, inputs, outputs, kind, memory, cpus, duration, timeout, grace, retries, retry_delay,
+        keys!(run, shell, workdir, inputs, outputs, updated, update, leftovers,
+            kind, memory, cpus, duration, timeout, grace, retries, retry_delay,
             rerun, oom_exit_codes, jvm, when, nodes, max_parallel, allow_failure, scratch, container, checkpoint;
             features, env, secrets, resources, late);
     }

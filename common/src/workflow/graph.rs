@@ -182,7 +182,7 @@ impl<'a> Linker<'a> {
         })
     }
 
-    /// An output inside another task's is refused too, as clearing up after that task would remove it.
+    /// An output inside another task's is refused too, as nothing would show which task made a file there.
     fn clash_fault(&self, outer: &Output, inner: &Output) -> Fault {
         let describe = |output: &Output| {
             let item = self.tie(output.task, |ties| ties.outputs).nth(output.position);
@@ -198,7 +198,7 @@ impl<'a> Linker<'a> {
         } else {
             format!(
                 "the output `{path}` of task `{second}` is inside the output `{folder}` of task `{first}`, \
-                 {lines}, so a retry of `{first}` could remove it. Move it, or list the files of `{first}`"
+                 {lines}, so both would claim it. Move it, or list the files of `{first}`"
             )
         })
     }

@@ -31,7 +31,7 @@ pub(super) fn outputs_within(settings: &Settings, patterns: Option<&Patterns>) -
 }
 
 /// The same for what it reads, with its globs loosened.
-fn inputs_within(settings: &Settings, patterns: Option<&Patterns>) -> Vec<String> {
+pub(super) fn inputs_within(settings: &Settings, patterns: Option<&Patterns>) -> Vec<String> {
     let used = patterns.and_then(|it| it.used.as_deref()).unwrap_or_default();
     let inner = used.iter().flat_map(|task| inputs_within(&task.settings, task.patterns.as_deref()));
     let sources = patterns.iter().flat_map(|it| &it.foreach).flat_map(|it| &it.axes).filter_map(
@@ -59,10 +59,12 @@ fn loosened(glob: &str) -> String {
     glob.chars().map(loosen).collect()
 }
 
-struct Shape {
-    task: TaskId,
+/// A path in which items and wildcards stand for any text.
+#[derive(Debug)]
+pub(super) struct Shape {
+    pub task: TaskId,
     /// As [`RunDirectory::key`] gives it.
-    key: String,
+    pub key: String,
     is_folder: bool,
     has_items: bool,
     /// It was linked already, by its spelling.
@@ -83,8 +85,7 @@ impl Shape {
             })
         };
         let known = holes::fill(path, |_, name| glob_of(name));
-        // A path that is all item could be anything.
-        let is_blind = holes::fill(&known, |_, _| Some("")).chars().all(|c| c == '/');
+        let is_blind = Self::is_all_item(&known);
         let loose = holes::fill(&known, |_, _| Some(ANY.to_string()));
         let is_exact = is_own && !loose.contains(ANY);
         let (is_folder, has_items) = (path.ends_with('/'), has_holes(path));
@@ -97,12 +98,23 @@ impl Shape {
         })
     }
 
-    fn start(&self) -> &str {
+    /// Such a path could be anything.
+    pub fn is_all_item(path: &str) -> bool {
+        holes::fill(path, |_, _| Some("")).chars().all(|c| c == '/')
+    }
+
+    /// Whether it is a folder, or has items or wildcards.
+    pub fn is_many(&self) -> bool {
+        self.is_folder || self.key.contains(ANY)
+    }
+
+    /// All before its first item or wildcard.
+    pub fn start(&self) -> &str {
         self.key.split(ANY).next().unwrap_or_default()
     }
 
     /// Whether the two could be the same file, or one a folder that holds the other.
-    fn meets(&self, other: &Self) -> bool {
+    pub fn meets(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|it| it.key.split_terminator('/').collect::<Vec<_>>());
         let is_any_depth = |name: &&str| name.len() == 2 && name.chars().all(|c| c == ANY);
         let before =
@@ -140,7 +152,7 @@ fn names_meet(one: &str, other: &str) -> bool {
 
 type Within = fn(&Settings, Option<&Patterns>) -> Vec<String>;
 
-fn shapes<'a>(
+pub(super) fn shapes<'a>(
     workflow: &'a Workflow,
     directory: &'a RunDirectory,
     within: Within,

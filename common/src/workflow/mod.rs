@@ -1,5 +1,6 @@
 //! The workflow file: what it means, and how it is read.
 
+mod arrays;
 mod checkpoint;
 mod cluster;
 mod document;
@@ -7,6 +8,7 @@ mod error;
 mod expand;
 mod files;
 mod filling;
+mod footprint;
 mod foreach;
 mod graph;
 mod holes;
@@ -21,6 +23,7 @@ mod params;
 mod pattern_keys;
 mod patterns;
 mod read;
+mod reading;
 mod settings;
 mod single;
 mod spark;
@@ -38,6 +41,7 @@ pub use cluster::read_cluster;
 pub use error::WorkflowError;
 pub use expand::Findings;
 pub use files::resolve;
+pub use footprint::Footprint;
 pub use holes::shown as as_written;
 pub use limits::*;
 pub use listing::{Listing, Source, column_name};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::checkpoint::Checkpointing;
-use super::patterns::{Member, Patterns};
+use super::patterns::{Member, Patterns, Role};
 use super::spark::Spark;
 use super::sparse::Sparse;
 use super::view::TaskView;
@@ -70,6 +70,12 @@ impl Workflow {
         named.map(|name| Kind { owner: None, name: super::holes::start(name).into() }).chain(own).collect()
     }
 
+    /// Whether it only tries out settings, for `highwater tune`.
+    pub fn is_tuning(&self) -> bool {
+        let last = self.tasks.last().and_then(|task| task.member.as_ref());
+        last.is_some_and(|member| member.role == Role::Setting { is_trial: true })
+    }
+
     pub fn task_ids(&self) -> impl ExactSizeIterator<Item = TaskId> + DoubleEndedIterator + use<> {
         (0..self.tasks.len()).map(TaskId::from_index)
     }
@@ -117,6 +123,14 @@ pub struct Settings {
     pub inputs: Option<Box<[Input]>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outputs: Option<Box<[String]>>,
+    /// The paths of those `outputs` that have `update: true` of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated: Option<Box<[String]>>,
+    /// All its outputs are updated in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leftovers: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Box<str>>,
     #[serde(skip_serializing_if = "Sparse::is_empty")]
@@ -240,6 +254,22 @@ pub enum Root {
     Image(String),
     /// For bubblewrap.
     Folder(String),
+}
+
+impl Root {
+    /// The file or folder that it is read from. `None` for an image that is fetched from elsewhere.
+    pub fn path(&self) -> Option<&str> {
+        let uri = match self {
+            Self::Folder(path) => return Some(path),
+            Self::Image(uri) => uri,
+        };
+        match uri.split_once(':') {
+            // The name of an image may follow that of its archive.
+            Some(("docker-archive" | "oci-archive" | "oci", rest)) => rest.split(':').next(),
+            Some(("docker-daemon", _)) => None,
+            _ => (!uri.contains("://")).then_some(uri),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -104,6 +104,10 @@ fn read_workflow(
     (workflow.tasks, written) = TasksReader::new(&sections.tasks, &reader, library).read(needs_run, faults);
     (workflow.params, workflow.named_params) = (params.values, params.named.into_inner());
 
+    for (id, task) in workflow.task_ids().zip(&written) {
+        faults.keep(workflow.task(id).check_arrays().map_err(|cause| task.key.fault(cause)));
+    }
+
     let linker = Linker {
         workflow: &workflow,
         written: &written,

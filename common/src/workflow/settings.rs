@@ -15,11 +15,13 @@ use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::Bytes;
 
-pub const TASK_KEYS: [&str; 37] = [
+pub const TASK_KEYS: [&str; 39] = [
     "run",
     "after",
     "inputs",
     "outputs",
+    "update",
+    "leftovers",
     "memory",
     "cpus",
     "resources",
@@ -145,7 +147,12 @@ impl SettingsReader<'_> {
                 (settings.inputs, ties.inputs) =
                     (Some(self.paths(value)?.into_iter().map(input).collect()), Some(value))
             }
-            "outputs" => (settings.outputs, ties.outputs) = (Some(self.paths(value)?), Some(value)),
+            "outputs" => {
+                self.outputs(value, settings)?;
+                ties.outputs = Some(value);
+            }
+            "update" => settings.update = Some(value.flag()?),
+            "leftovers" => settings.leftovers = Some(value.flag()?),
             "memory" => settings.memory = Some(value.sizing()?),
             "cpus" => match self.scope.fill(value, "a number of cpus")? {
                 text if has_holes(&text) => _ = settings.late.insert(String::new(), text),
@@ -254,6 +261,23 @@ impl SettingsReader<'_> {
 
     pub fn paths(&self, list: Value<'_>) -> Result<Box<[String]>, Fault> {
         list.given_items().map(|item| self.path(item)).collect()
+    }
+
+    /// Each is a path, or a map such as `{ path: counts.db, update: true }`.
+    fn outputs(&self, list: Value<'_>, settings: &mut Settings) -> Result<(), Fault> {
+        let (mut all, mut updated) = (Vec::new(), Vec::new());
+        for item in list.given_items() {
+            let [path, update] =
+                if item.is_map() { item.fields(["path", "update"])? } else { [Some(item), None] };
+            let path = self.path(path.ok_or_else(|| item.fault("the output has no `path`. Give it one"))?)?;
+            if update.map(Value::flag).transpose()? == Some(true) {
+                updated.push(path.clone());
+            }
+            all.push(path);
+        }
+        settings.outputs = Some(all.into());
+        settings.updated = (!updated.is_empty()).then(|| updated.into());
+        Ok(())
     }
 
     fn kind(&self, value: Value<'_>) -> Result<Box<str>, Fault> {

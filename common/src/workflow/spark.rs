@@ -70,6 +70,12 @@ impl Spark {
         (texts.collect::<Vec<_>>(), self.args.clone(), self.conf.clone())
     }
 
+    /// The values that may name files: its application, its lists of files and its arguments.
+    pub(super) fn file_texts(&self) -> Vec<String> {
+        let texts = ["app"].into_iter().chain(LISTS).filter_map(|key| self.text(key).map(String::from));
+        texts.chain(self.args.iter().flatten().cloned()).collect()
+    }
+
     /// What follows `spark-submit`, but for where the event log goes. The heaps are in whole MiB.
     pub fn arguments(&self, threads: u64, driver: Bytes, executor: Option<Bytes>) -> Vec<String> {
         let size = |size: Bytes| format!("{}m", size.0 >> 20);

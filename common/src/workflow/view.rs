@@ -133,6 +133,21 @@ impl<'a> TaskView<'a> {
         self.local(|settings| settings.outputs.as_deref()).unwrap_or_default()
     }
 
+    /// The outputs that stay in place when an attempt starts. What a `split` writes is always made anew.
+    pub fn updated_outputs(self) -> Vec<String> {
+        if matches!(self.role(), Some(Role::Part(_) | Role::Join(_))) {
+            return Vec::new();
+        }
+        let are_all_updated = self.local(|settings| settings.update) == Some(true);
+        let marked = self.local(|settings| settings.updated.as_deref()).unwrap_or_default();
+        self.outputs().iter().filter(|path| are_all_updated || marked.contains(path)).cloned().collect()
+    }
+
+    /// Whether it may read outputs of its workflow that this run did not make or reuse.
+    pub fn takes_leftovers(self) -> bool {
+        self.get(|settings| settings.leftovers) == Some(true)
+    }
+
     pub fn kind(self, owner: &str) -> Kind {
         let is_named_step = self.step.is_some_and(|step| step.kind.is_some());
         let mut kind = match self.local(|settings| settings.kind.as_deref()) {

@@ -30,6 +30,7 @@ fn the_schema_has_the_inner_keys_that_the_parser_lists_for_an_unknown_one() {
     for (written, pointers) in [
         ("memory: { ? }", &["memory/anyOf/2"][..]),
         ("secrets: { A: { ? } }", &["task/properties/secrets/additionalProperties"]),
+        ("outputs: [{ ? }]", &["output"]),
         ("split: { ? }", &["task/properties/split"]),
         ("pipe: [{ ? }]", &["step"]),
         ("spark: { ? }", &["spark"]),

@@ -212,6 +212,7 @@ pub(crate) fn new_record(
         started_at,
         ended_at: None,
         log_tail: None,
+        notices: Vec::new(),
     };
     let Need { amount: claim, cap, threads, duration: expected, steps, .. } = need;
     let steps = steps.into_iter().map(|(_, cap, threads)| (cap, threads)).collect();

@@ -1,6 +1,5 @@
 //! A workflow's edges from parent to child, and the lengths of its paths.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use highwater_common::ids::TaskId;
@@ -38,15 +37,6 @@ impl Graph {
 
     pub fn children(&self, task: TaskId) -> &[TaskId] {
         &self.children[task.index()]
-    }
-
-    /// All that come after any of these.
-    pub fn descendants(&self, tasks: impl Iterator<Item = TaskId>) -> BTreeSet<TaskId> {
-        let (mut open, mut found): (Vec<_>, _) = (tasks.collect(), BTreeSet::new());
-        while let Some(task) = open.pop() {
-            open.extend(self.children(task).iter().filter(|child| found.insert(**child)));
-        }
-        found
     }
 
     /// The tasks by depth: each is one level below the deepest of its parents.

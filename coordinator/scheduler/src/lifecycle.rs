@@ -9,12 +9,10 @@ use highwater_common::history::Kind;
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Time, duration};
-use highwater_common::workflow::{Role, Workflow};
+use highwater_common::workflow::Workflow;
 use highwater_predictor::Predictor;
 
 use crate::durability::Evidence;
-use crate::graph::Graph;
-use crate::homes::Hosts;
 use crate::node::Delivery;
 use crate::planning::BRIEF;
 use crate::records::{AttemptRecord, Record, RunRecord, Stop, TaskRecord};
@@ -46,44 +44,9 @@ impl RunSource {
         Self { record, workflow, caller: None, tasks, running, history, input_sizes: None, precedents: None }
     }
 
-    /// Readies a run that has ended for another go at each task that did not succeed.
-    pub fn reopen(&mut self, now: Time, hosts: &Hosts) {
-        self.record.reopen(&self.workflow, now);
-        let remade = self.give_up_lost_files(hosts);
-        self.record.notices.extend(remade);
-        let is_sample = |id: &TaskId| matches!(self.workflow.task(*id).role(), Some(Role::Sample(_)));
-        let again = self.tasks.iter().filter(|(id, record)| {
-            matches!(record.state, TaskState::Failed | TaskState::Cancelled) && !is_sample(id)
-        });
-        let after = Graph::of(&self.workflow).descendants(again.map(|(id, _)| *id));
-        let is_done = |record: &TaskRecord| record.state == TaskState::Succeeded;
-        let uses_scratch = |id: &TaskId| self.workflow.task(*id).may_use_scratch();
-        // The scratch is gone, so those that filled it go again too.
-        let refills = self.tasks.iter().any(|(id, record)| !is_done(record) && uses_scratch(id));
-        for (id, record) in
-            self.tasks.iter_mut().filter(|(id, it)| !is_done(it) || (refills && uses_scratch(id)))
-        {
-            if !is_sample(id) {
-                *record = record.reopened(self.workflow.task(*id));
-            }
-        }
-        let kept = after.into_iter().filter(|id| self.tasks.get(id).is_some_and(is_done));
-        let mut kept = kept.map(|id| self.workflow.task(id)).filter(|task| !task.is_joining());
-        if let Some(first) = kept.next() {
-            let others = match kept.count() {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            self.record.notices.push(format!(
-                "{}{others} succeeded after a task that runs again, and will not be repeated. \
-                 `highwater run --resume` repeats such tasks too",
-                first.name()
-            ));
-        }
-    }
-
     /// Does the work that grows with the workflow, on whatever thread calls it.
     pub fn prepare(mut self) -> PreparedRun {
+        self.restore_edges();
         let unfinished = self.tasks.iter().filter(|(_, record)| !record.state.has_ended());
         let unfinished: Vec<TaskId> = unfinished.map(|(id, _)| *id).collect();
         let is_reopened = self.record.state == RunState::Queued;
@@ -139,6 +102,7 @@ impl Scheduler {
         self.runs.insert(id, *run);
         scratch.into_iter().for_each(|node| self.open_scratch(id, node));
         self.line_up_namesakes(&owner, &name);
+        self.line_up_with_rivals(id);
         self.load_changes += 1;
         self.end_turn(id);
         running.into_iter().for_each(|attempt| self.restore_attempt(attempt));
@@ -194,7 +158,7 @@ impl Scheduler {
     pub(crate) fn settle(&mut self, id: RunId) {
         let is_open = self.opens_at(id).is_none_or(|start| start <= self.now);
         let Some(run) = self.runs.get_mut(&id) else { return };
-        run.may_start = is_open && run.behind.is_none();
+        run.may_start = is_open && !run.waits_for_another_run();
         // A task that looks undecided after a restart may be running on a node that has not been heard yet.
         if !self.cluster.awaits_nodes() {
             run.decide(&self.cluster, self.config.oversubscribe, &mut self.predictor);
@@ -254,6 +218,7 @@ impl Scheduler {
         let Some(run) = self.runs.remove(&id) else { return };
         self.shares.unqueue(&run.record, run.turn);
         self.line_up_namesakes(&run.record.owner, &run.record.name);
+        self.release_rivals(&run);
         self.load_changes += 1;
         run.record.deadline.inspect(|deadline| _ = self.timers.remove(&(*deadline, Timer::RunTimeout(id))));
         // Default kinds are as many as tasks, so their models are dropped with the last run that uses them.

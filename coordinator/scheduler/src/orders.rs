@@ -2,11 +2,12 @@
 
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Launch, Orders, Stamp, Step};
-use highwater_common::text::OsText;
+use highwater_common::text::{OsText, single_quoted};
 use highwater_common::units::Time;
 use highwater_common::workflow::{Command, TaskView};
 
 use crate::Scheduler;
+use crate::cluster::NodeIndex;
 use crate::node::Delivery;
 use crate::records::AttemptRecord;
 use crate::sizing::advice::Advisor;
@@ -33,12 +34,16 @@ impl Scheduler {
         for (id, placed) in &self.cluster[index].attempts {
             match placed.delivery {
                 Delivery::Withheld => {}
-                Delivery::Unconfirmed => orders.start.push(launch(Advisor {
-                    run: &self.runs[&id.run],
-                    node: &self.cluster[index],
-                    attempt: &placed.record,
-                    predictor: &self.predictor,
-                })),
+                Delivery::Unconfirmed => orders.start.push(launch(
+                    now,
+                    index,
+                    Advisor {
+                        run: &self.runs[&id.run],
+                        node: &self.cluster[index],
+                        attempt: &placed.record,
+                        predictor: &self.predictor,
+                    },
+                )),
                 Delivery::Confirmed => orders.keep.push(*id),
                 Delivery::Stopping => orders.stop.push(*id),
             }
@@ -55,10 +60,9 @@ impl Scheduler {
     }
 }
 
-fn launch(advisor: Advisor) -> Launch {
+fn launch(now: Time, node: NodeIndex, advisor: Advisor) -> Launch {
     let Advisor { run, attempt, .. } = advisor;
     let task = run.workflow.task(attempt.id.task);
-    let params = run.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
     let steps =
         task.steps().zip(&attempt.steps).zip(&attempt.shown.steps).map(|((step, (cap, threads)), shown)| {
             let (argv, passes_inputs) = argv(step, attempt);
@@ -74,6 +78,8 @@ fn launch(advisor: Advisor) -> Launch {
             }
         });
     let (argv, passes_inputs) = argv(task, attempt);
+    let is_attached = run.caller.as_ref().is_some_and(|caller| caller.attach.is_some());
+    let may_be_resumed = run.record.workdir.is_some() && !is_attached && !task.is_sandboxed();
     Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
@@ -86,13 +92,14 @@ fn launch(advisor: Advisor) -> Launch {
         workdir: run.workdir(attempt.id.task),
         user: run.record.user.clone(),
         caller: run.caller.clone(),
-        env: params.chain(task.variables()).chain(task.env()).collect(),
+        env: run.task_env(attempt.id.task),
         secrets: task.secrets(),
         inputs: task.inputs().to_vec(),
         inputs_required: !task.is_handler(),
         outputs: if task.is_sandboxed() { Vec::new() } else { task.outputs().to_vec() },
         jvm: task.jvm(),
-        stale_outputs: run.task(attempt.id.task).record.setbacks().stale_outputs.iter().cloned().collect(),
+        filing: run.filing(now, attempt.id.task, node),
+        command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.for_task(),
@@ -104,30 +111,37 @@ fn launch(advisor: Advisor) -> Launch {
     }
 }
 
-/// With whether the node is to add the inputs. Bash takes no arrays from the environment, so it has those from its
-/// arguments, and the outputs from single quotes, inside which only a quote itself has meaning.
+/// With whether the node is to add the inputs.
 fn argv(task: TaskView, attempt: &AttemptRecord) -> (Vec<OsText>, bool) {
-    match (task.command(), task.shell()) {
-        (Some(Command::Argv(argv)), _) => (argv.clone(), false),
-        (Some(Command::Shell(text)), Some(shell)) => {
-            (shell.iter().chain([text]).map(|word| word.as_str().into()).collect(), false)
-        }
-        (Some(Command::Shell(text)), None) => {
-            let (mut script, passes_inputs) = (String::new(), text.contains("inputs"));
-            if passes_inputs {
-                script += "inputs=(\"$@\"); set --; ";
-            }
-            if text.contains("outputs") {
-                let quoted = task.outputs().iter().map(|path| format!("'{}'", path.replace('\'', r"'\''")));
-                script += &format!("outputs=({}); ", quoted.collect::<Vec<_>>().join(" "));
-            }
-            script += text;
-            // The word after the script is its `$0`, which bash names in its messages.
-            let words = DEFAULT_SHELL.into_iter().chain([script.as_str(), task.name()]);
-            (words.map(OsText::from).collect(), passes_inputs)
-        }
-        (Some(Command::Pipe(_)), _) => (Vec::new(), false),
-        (Some(Command::Spark(_)), _) => (spark::argv(task, attempt), false),
-        (None, _) => (vec!["false".into()], false),
+    match task.command() {
+        Some(Command::Argv(argv)) => (argv.clone(), false),
+        Some(Command::Shell(text)) => shell_argv(task, text),
+        Some(Command::Pipe(_)) => (Vec::new(), false),
+        Some(Command::Spark(_)) => (spark::argv(task, attempt), false),
+        None => (vec!["false".into()], false),
     }
+}
+
+/// A shell takes no arrays from the environment. So it has the inputs from its arguments, which the node adds once
+/// it has expanded the globs, and the outputs from quoted text.
+fn shell_argv(task: TaskView, text: &str) -> (Vec<OsText>, bool) {
+    let mut argv: Vec<OsText> = match task.shell() {
+        Some(shell) => shell.iter().map(|word| word.as_str().into()).collect(),
+        None => DEFAULT_SHELL.map(OsText::from).into(),
+    };
+    if !task.has_arrays() {
+        argv.push(text.into());
+        return (argv, false);
+    }
+    let mut script = String::new();
+    let passes_inputs = !(task.inputs().is_empty() && task.outputs().is_empty());
+    if passes_inputs {
+        let outputs: Vec<String> = task.outputs().iter().map(|path| single_quoted(path)).collect();
+        script = format!("inputs=(\"$@\"); set --; outputs=({}); ", outputs.join(" "));
+    } else if text.contains("inputs") || text.contains("outputs") {
+        script += "inputs=(); outputs=(); ";
+    }
+    // The word after the script is its `$0`, which the shell names in its messages.
+    argv.extend([script + text, task.name().into()].map(OsText::from));
+    (argv, passes_inputs)
 }

@@ -89,10 +89,8 @@ pub fn judge(
     let taken: Bytes = others.map(|(_, (step, exceeded))| least(step, *exceeded)).sum();
     let mut alone = AttemptRecord { cap, claim: Amount::memory(reserved), ..attempt.clone() };
     alone.shown.reserved_bytes = reserved;
-    let own =
-        AttemptResult { created_outputs: result.created_outputs.clone(), ..result.steps[index].clone() };
     record.setbacks_mut().exceeded = record.setbacks().steps_exceeded[index];
-    let verdict = verdict::judge(task, record, &alone, &own, ceiling.less(taken));
+    let verdict = verdict::judge(task, record, &alone, &result.steps[index], ceiling.less(taken));
     record.setbacks_mut().steps_exceeded[index] = record.setbacks_mut().exceeded.take();
     Some(match verdict {
         Verdict::Failed(reason) => Verdict::Failed(format!("step {} {reason}", index + 1)),

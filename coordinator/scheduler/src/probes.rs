@@ -30,9 +30,9 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn probes_due(&mut self, now: Time, node: NodeIndex) -> Vec<Probe> {
+    pub(crate) fn probes_due(&mut self, now: Time, index: NodeIndex) -> Vec<Probe> {
         let runs = &self.runs;
-        self.cluster.update(node, |node| {
+        self.cluster.update(index, |node| {
             let (mut due, mut moot) = (Vec::new(), Vec::new());
             let mut open = 0;
             for (&(id, task), asked) in &mut node.probes {
@@ -42,7 +42,7 @@ impl Scheduler {
                 };
                 if asked.is_none_or(|asked| asked + PATIENCE <= now) {
                     *asked = Some(now);
-                    due.push(run.probe(task));
+                    due.push(run.probe(now, task, index));
                 }
                 open += 1;
                 if open == BATCH {

@@ -101,6 +101,9 @@ impl Scheduler {
     }
 
     fn why_held_back(&self, run: &Run) -> Option<String> {
+        if let Some(rival) = run.rival {
+            return Some(format!("waits for run {}, which may write the same outputs", rival.short()));
+        }
         match (run.behind, self.opens_at(run.record.id).filter(|start| *start > self.now)) {
             (Some(earlier), _) => {
                 Some(format!("waits for run {} of the same name, which it may not overlap", earlier.short()))

@@ -1,6 +1,5 @@
 //! What the scheduler asks to have stored, and is restored from. These types are the store's format.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use highwater_common::api::{self, Bounds, Counts, RunState, TaskState};
 use highwater_common::curve::Curve;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
-use highwater_common::link::{Cap, FileFacts, Group, Offer};
+use highwater_common::link::{Cap, FileFacts, Group, Mentions, Offer};
 use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::{Expansion, Policy, TaskView, Workflow};
 use serde::{Deserialize, Serialize};
@@ -187,7 +186,7 @@ pub struct TaskRecord {
     /// Under `resume`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<Box<str>>,
-    /// For a group: what its members take over of its [`Upstream`].
+    /// For a group or a skipped task: its [`Upstream`], which it passes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Upstream>,
     /// Where it last started, if it shares files with other tasks in a run without a `workdir`.
@@ -222,9 +221,6 @@ pub struct Setbacks {
     /// The JVMs that it was seen to run at once, when it ran out of memory with heaps for another number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvms_at_once: Option<u32>,
-    /// Declared outputs that its attempts made or may have made, to be removed before the next.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub stale_outputs: BTreeSet<String>,
     /// As `exceeded`, for each step of a `pipe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps_exceeded: Vec<Option<Bytes>>,
@@ -260,6 +256,8 @@ pub struct Proof {
     pub inputs: Vec<Option<FileFacts>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<FileFacts>,
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
     /// For a sample: what it read, its peak, and its seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<(Bytes, Bytes, f64)>,
@@ -301,10 +299,6 @@ impl TaskRecord {
 
     pub fn setbacks_mut(&mut self) -> &mut Setbacks {
         self.setbacks.get_or_insert_default()
-    }
-
-    pub fn note_stale_outputs(&mut self, outputs: impl IntoIterator<Item = String>) {
-        outputs.into_iter().for_each(|output| _ = self.setbacks_mut().stale_outputs.insert(output));
     }
 }
 

@@ -109,27 +109,11 @@ impl Scheduler {
         });
         for usage in running {
             self.follow_growth(index, usage);
-            self.note_absent_outputs(index, usage);
             let run = self.runs.get_mut(&usage.attempt.run).filter(|run| !run.trials.is_empty());
             let is_booked = self.cluster[index].attempts.contains_key(&usage.attempt);
             if let Some(trial) = run.filter(|_| is_booked).and_then(|run| run.trial_mut(usage.attempt.task)) {
                 trial.seen = trial.seen.max(usage.used);
             }
-        }
-    }
-
-    /// Whatever is at those paths when the task next starts is this attempt's unfinished work.
-    fn note_absent_outputs(&mut self, index: NodeIndex, usage: &Usage) {
-        let id = usage.attempt;
-        let is_news = !usage.absent_outputs.is_empty() && self.cluster[index].attempts.contains_key(&id);
-        let Some(run) = self.runs.get_mut(&id.run).filter(|_| is_news) else { return };
-        let (outputs, noted) =
-            (run.workflow.task(id.task).outputs(), &run.task(id.task).record.setbacks().stale_outputs);
-        let absent = usage.absent_outputs.iter().filter_map(|position| outputs.get(*position));
-        let unnoted: Vec<String> = absent.filter(|output| !noted.contains(*output)).cloned().collect();
-        if !unnoted.is_empty() {
-            run.record_mut(id.task).note_stale_outputs(unnoted);
-            self.touched.insert(id.run);
         }
     }
 

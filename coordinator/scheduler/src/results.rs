@@ -128,14 +128,19 @@ impl Scheduler {
         run.see(&self.cluster, self.config.oversubscribe);
         let ceiling = run.ceiling(task);
         let verdict = match displaced.is_some() {
-            true => verdict::requeue(run.record_mut(task), &result),
+            true => Verdict::Again,
             false => pipes::judge(view, run.record_mut(task), &record, &result, ceiling)
                 .or_else(|| spark::judge(view, run.record_mut(task), &record, &result))
                 .unwrap_or_else(|| verdict::judge(view, run.record_mut(task), &record, &result, ceiling)),
         };
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
+        let verdict =
+            if run.is_stopped(task) { verdict } else { verdict::unless_inputs_changed(verdict, &result) };
         match verdict {
             Verdict::Succeeded => {
+                if self.cluster.all().nth(1).is_some() {
+                    run.note_recent_outputs(now, task, index);
+                }
                 run.note_outputs(task, &result.outputs);
                 let measured = result.input_size.zip(result.need.or(result.peak)).filter(|_| is_sample);
                 run.record_mut(task).proof = Some(Box::new(Proof {
@@ -144,6 +149,7 @@ impl Scheduler {
                     measured: measured.map(|(input, peak)| (input, peak, result.duration.as_secs_f64())),
                     inputs: result.inputs,
                     outputs: result.outputs,
+                    mentions: result.mentions,
                 }));
                 run.end_task(task, TaskState::Succeeded, None);
             }
@@ -161,6 +167,7 @@ impl Scheduler {
                 run.admit(task);
             }
         }
+        run.add_notices(task, &result.notices);
         self.changes.progress.push((attempt.run, run.change(task, Some(record.shown.clone()))));
         self.changes.records.push(Record::Attempt(Box::new(record)));
         if run.record.fail_fast && run.task(task).record.state == TaskState::Failed && !view.is_excused() {
@@ -173,6 +180,7 @@ fn complete(record: &mut AttemptRecord, result: &AttemptResult, now: Time) {
     let shown = &mut record.shown;
     (shown.outcome, shown.exit_code, shown.signal) = (Some(result.outcome), result.exit_code, result.signal);
     (shown.reason, shown.log_tail) = (result.reason.clone(), result.log_tail.clone());
+    shown.notices = result.notices.iter().map(|notice| notice.text.clone()).collect();
     (shown.peak_bytes, shown.jvm) = (result.peak, result.jvm);
     shown.cpu_time_s = result.cpu_time.map(|time| time.as_secs_f64());
     // Only durations come from the node, so its clock does not matter, nor how late its result arrives.

@@ -1,95 +1,67 @@
 //! `resume`: whether an earlier run's success stands for a task, and if not, why.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::link::FileFacts;
+use highwater_common::link::{FileFacts, FileRole, Mentions, NamedFile, Probed};
 use highwater_common::units::Time;
-use highwater_common::workflow::{Command, Pattern, TaskView, Workflow};
+use highwater_common::workflow::{Root, TaskView, Workflow};
 
+use crate::recipe::{Recipe, Recipes};
 use crate::records::{Proof, TaskRecord, Upstream};
-
-/// All of a task that its result may depend on, besides files: a digest for each of [`PARTS`].
-type Recipe = [u64; 5];
-const PARTS: [&str; 5] = ["command", "variables", "params", "list of inputs or outputs", "container"];
-
-fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-fn words(command: Option<&Command>) -> Vec<&[u8]> {
-    match command {
-        Some(Command::Shell(text)) => vec![b"", text.as_bytes()],
-        Some(Command::Argv(words)) => words.iter().map(|word| word.as_bytes()).collect(),
-        Some(Command::Pipe(_) | Command::Spark(_)) | None => Vec::new(),
-    }
-}
-
-fn recipe(workflow: &Workflow, task: TaskView) -> Recipe {
-    let all = || [task].into_iter().chain(task.steps());
-    let commands: Vec<_> =
-        all().map(|it| (words(it.command()), it.shell(), it.spark().map(|it| it.recipe()))).collect();
-    let split = if let Some(Pattern::Split(split)) = task.pattern() { Some(split) } else { None };
-    let env: Vec<_> = all().map(TaskView::env).collect();
-    // A param that the file names nowhere can only be meant for the programs that tasks start.
-    let own = if workflow.named_params.is_empty() { BTreeSet::new() } else { task.shell_words() };
-    let is_used = |(name, _): &(&String, &String)| {
-        !workflow.named_params.contains(*name) || own.contains(format!("param_{name}").as_str())
-    };
-    [
-        digest((commands, task.workdir(), split.map(|split| (split.by, words(split.join.as_ref()))))),
-        digest((env, task.secrets(), task.variables())),
-        digest(workflow.params.iter().filter(is_used).collect::<Vec<_>>()),
-        digest((task.inputs(), task.outputs())),
-        digest(task.container()),
-    ]
-}
 
 /// What the earlier runs of a workflow did with each task, by its name.
 #[derive(Debug, Default)]
 pub struct Precedents {
     tasks: HashMap<String, Earlier>,
     latest: Time,
+    /// For the run that resumes.
+    recipes: Recipes,
 }
 
 #[derive(Debug, Default)]
 struct Earlier {
     /// Newest first.
-    successes: Vec<(Recipe, Proof)>,
+    successes: Vec<Success>,
     /// How the last run that started it left it, unless that was a success.
     setback: Option<TaskState>,
-    /// The outputs that attempts since its last success made, and did not finish.
-    leftovers: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+struct Success {
+    recipe: Recipe,
+    /// All those of its run.
+    params: Arc<BTreeMap<String, String>>,
+    proof: Proof,
 }
 
 pub enum Judgement {
     Reuse(Proof),
-    Run { because: String, leftovers: BTreeSet<String> },
+    Run { because: String },
 }
 
 impl Precedents {
-    /// Runs must be added newest first.
-    pub fn add(&mut self, workflow: &Workflow, id: TaskId, record: TaskRecord) {
-        let task = workflow.task(id);
-        if task.is_sandboxed() || (record.attempts == 0 && record.proof.is_none()) {
-            return;
-        }
-        let earlier = self.tasks.entry(task.name().into()).or_default();
-        match record.proof {
-            Some(proof) if earlier.successes.iter().all(|(_, known)| *known != *proof) => {
-                self.latest = self.latest.max(proof.at);
-                earlier.successes.push((recipe(workflow, task), *proof));
+    /// Adds the records of one run. Runs must be added newest first.
+    pub fn add(&mut self, workflow: &Workflow, records: impl IntoIterator<Item = (TaskId, TaskRecord)>) {
+        let (mut recipes, params) = (Recipes::default(), Arc::new(workflow.params.clone()));
+        for (id, record) in records {
+            let task = workflow.task(id);
+            if task.is_sandboxed() || (record.attempts == 0 && record.proof.is_none()) {
+                continue;
             }
-            None if earlier.successes.is_empty() && earlier.setback.is_none() => {
-                (earlier.setback, earlier.leftovers) =
-                    (Some(record.state), record.setbacks().stale_outputs.clone());
+            let earlier = self.tasks.entry(task.name().into()).or_default();
+            match record.proof {
+                Some(proof) if earlier.successes.iter().all(|known| known.proof != *proof) => {
+                    self.latest = self.latest.max(proof.at);
+                    let recipe = recipes.of(workflow, id);
+                    earlier.successes.push(Success { recipe, params: params.clone(), proof: *proof });
+                }
+                None if earlier.successes.is_empty() => _ = earlier.setback.get_or_insert(record.state),
+                _ => {}
             }
-            _ => {}
         }
     }
 
@@ -98,64 +70,100 @@ impl Precedents {
         self.latest + Duration::from_millis(1)
     }
 
-    /// `files` has the facts of the task's inputs, and then of its outputs.
-    pub fn judge(
-        &self,
-        workflow: &Workflow,
-        id: TaskId,
-        files: &[Option<FileFacts>],
-        upstream: Option<Upstream>,
-    ) -> Judgement {
-        let (task, none) = (workflow.task(id), Earlier::default());
-        let (earlier, own) = (self.tasks.get(task.name()).unwrap_or(&none), recipe(workflow, task));
-        let (inputs, outputs) = files.split_at_checked(task.inputs().len()).unwrap_or_default();
-        let objection = |(recipe, proof): &(Recipe, Proof)| {
-            if let Some(part) = (0..PARTS.len()).find(|part| recipe[*part] != own[*part]) {
-                return Some(format!("its {} changed", PARTS[part]));
-            }
+    /// `found` has the facts of the task's inputs, and then of its outputs.
+    pub fn judge(&mut self, workflow: &Workflow, found: &Probed, upstream: Option<Upstream>) -> Judgement {
+        let (task, none) = (workflow.task(found.task), Earlier::default());
+        let earlier = self.tasks.get(task.name()).unwrap_or(&none);
+        let own = self.recipes.of(workflow, found.task);
+        let objection = |Success { recipe, params, proof }: &Success| {
             if let Some((_, parent)) = upstream.filter(|(at, _)| *at > proof.at) {
                 return Some(format!("{} has run since", workflow.task(parent).name()));
             }
-            let changed =
-                |role: &str, name: &str, now: Option<&Option<FileFacts>>, then: Option<FileFacts>| {
-                    let now = now.copied().flatten();
-                    (now != then).then(|| {
-                        format!("its {role} {name} {}", if now.is_some() { "changed" } else { "is missing" })
-                    })
-                };
-            let inputs = task.inputs().iter().enumerate().map(|(at, input)| {
-                changed("input", input.text(), inputs.get(at), proof.inputs.get(at).copied().flatten())
-            });
-            let outputs = task.outputs().iter().enumerate().map(|(at, output)| {
-                changed(
-                    "output",
-                    output,
-                    outputs.get(at),
-                    Some(proof.outputs.get(at).copied().unwrap_or_default()),
-                )
-            });
-            inputs.chain(outputs).flatten().next()
+            if let Some(part) = recipe.difference(&own) {
+                return Some(format!("its {part} changed"));
+            }
+            if let Some(name) =
+                found.params.iter().find(|name| params.get(*name) != workflow.params.get(*name))
+            {
+                return Some(format!("its param {name} changed"));
+            }
+            changed_file(task, &found.files, proof).or_else(|| changed_mention(&found.mentions, proof))
         };
         // With no outputs to vouch for it, only the last thing that a task did counts.
+        let never = why_never_reused(task);
         let trusted = match (task.outputs().is_empty(), earlier.setback) {
-            _ if task.scratch().is_some() => 0,
+            _ if never.is_some() => 0,
             (true, Some(_)) => 0,
             (true, None) => 1,
             (false, _) => usize::MAX,
         };
-        if let Some((_, proof)) = earlier.successes.iter().take(trusted).find(|it| objection(it).is_none()) {
-            return Judgement::Reuse(proof.clone());
+        if let Some(success) = earlier.successes.iter().take(trusted).find(|it| objection(it).is_none()) {
+            return Judgement::Reuse(success.proof.clone());
         }
-        let because = match earlier.setback {
-            Some(TaskState::Failed) => "it failed last time".into(),
-            Some(_) => "it was cut short last time".into(),
-            None if earlier.successes.is_empty() => "it has not succeeded before".into(),
-            None => earlier
-                .successes
-                .first()
-                .and_then(objection)
-                .unwrap_or("scratch is not kept between runs".into()),
+        let because = match (earlier.setback, earlier.successes.first()) {
+            (Some(TaskState::Failed), _) => "it failed last time".into(),
+            (Some(_), _) => "it was cut short last time".into(),
+            (None, None) => "it has not succeeded before".into(),
+            (None, Some(last)) => objection(last).or(never).unwrap_or_default(),
         };
-        Judgement::Run { because, leftovers: earlier.leftovers.clone() }
+        Judgement::Run { because }
     }
+}
+
+fn why_never_reused(task: TaskView) -> Option<String> {
+    match task.container().map(|container| &container.root) {
+        _ if task.scratch().is_some() => Some("scratch is not kept between runs".into()),
+        Some(root @ Root::Image(uri)) if root.path().is_none() && !uri.contains("@sha256:") => Some(format!(
+            "its image {uri} may have been rebuilt. Name it by its digest, or pull it into a file"
+        )),
+        _ => None,
+    }
+}
+
+fn change(role: &str, name: &str, now: Option<FileFacts>, then: Option<FileFacts>) -> Option<String> {
+    match (now, then) {
+        (None, None) => None,
+        (Some(now), Some(then)) if now.is_unchanged_since(then) => None,
+        (Some(_), _) => Some(format!("its {role} {name} changed")),
+        (None, _) => Some(format!("its {role} {name} is missing")),
+    }
+}
+
+fn changed_file(task: TaskView, files: &[Option<FileFacts>], proof: &Proof) -> Option<String> {
+    let (inputs, outputs) = files.split_at_checked(task.inputs().len()).unwrap_or_default();
+    let at = |facts: &[Option<FileFacts>], position: usize| facts.get(position).copied().flatten();
+    let inputs = (task.inputs().iter().enumerate()).map(|(position, input)| {
+        change("input", input.text(), at(inputs, position), at(&proof.inputs, position))
+    });
+    let outputs = task.outputs().iter().enumerate().map(|(position, output)| {
+        let then = proof.outputs.get(position).copied().unwrap_or_default();
+        change("output", output, at(outputs, position), Some(then))
+    });
+    inputs.chain(outputs).flatten().next()
+}
+
+fn changed_mention(now: &Mentions, proof: &Proof) -> Option<String> {
+    let role = |file: &NamedFile| match file.role {
+        FileRole::Script => "script",
+        FileRole::Image => "image",
+        FileRole::Data => "file",
+    };
+    let find =
+        |among: &Mentions, path: &str| among.files.iter().find(|it| it.path == path).map(|it| it.facts);
+    let then = &proof.mentions;
+    let of_noted = (then.files.iter())
+        .find_map(|file| change(role(file), &file.path, find(now, &file.path), Some(file.facts)));
+    // An attempt does not note a container's folder, which would take long, nor a script that was not there.
+    let ended_ns = (proof.at - Time::EPOCH).as_nanos().cast_signed();
+    let is_newer = |file: &&NamedFile| {
+        file.role != FileRole::Data
+            && find(then, &file.path).is_none()
+            && i128::from(file.facts.modified_ns) > ended_ns
+    };
+    let of_others =
+        || now.files.iter().find(is_newer).map(|it| format!("its {} {} changed", role(it), it.path));
+    let of_variables = || {
+        (now.variables != then.variables).then(|| "a variable that it takes from its caller changed".into())
+    };
+    of_noted.or_else(of_others).or_else(of_variables)
 }

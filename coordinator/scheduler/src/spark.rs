@@ -205,14 +205,13 @@ pub fn judge(
             tries.below_refused(start).is_none().then_some("")
         }
     };
-    let again = verdict::requeue(record, result);
     Some(match advice {
         Some(advice) => {
             // Workers that were busy may have come free by a retry.
             record.setbacks_mut().executors.refused = None;
             verdict::ordinary_failure(task, record, reason + advice)
         }
-        None if task.rerun() => again,
+        None if task.rerun() => Verdict::Again,
         None => Verdict::Failed(format!("{reason}, and may not be started twice")),
     })
 }

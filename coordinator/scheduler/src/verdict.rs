@@ -57,7 +57,6 @@ pub fn judge(
     ceiling: Ceiling,
 ) -> Verdict {
     let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
-    record.note_stale_outputs(result.created_outputs.iter().cloned());
     let verdict = match (result.outcome, attempt.cap) {
         (Outcome::Succeeded, _) => return Verdict::Succeeded,
         (Outcome::Lost | Outcome::Cancelled, _) => {
@@ -112,10 +111,18 @@ pub fn judge(
     if task.rerun() { verdict } else { Verdict::Failed(format!("{reason}, and may not be started twice")) }
 }
 
-/// For an attempt that was ended through no fault of its own or its node's.
-pub fn requeue(record: &mut TaskRecord, result: &AttemptResult) -> Verdict {
-    record.note_stale_outputs(result.created_outputs.iter().cloned());
-    Verdict::Again
+/// Another attempt would start from other files than the first did, and could give a wrong result.
+pub fn unless_inputs_changed(verdict: Verdict, result: &AttemptResult) -> Verdict {
+    match (verdict, &result.changed_input) {
+        (Verdict::Again | Verdict::Retry, Some(input)) => {
+            let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
+            Verdict::Failed(format!(
+                "{reason}. It is not retried, as its input {input} was changed, moved or removed while it ran. \
+                 Put that right, and then use `highwater retry`"
+            ))
+        }
+        (verdict, _) => verdict,
+    }
 }
 
 pub fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String) -> Verdict {

@@ -56,10 +56,10 @@ impl App {
             let mut source = store.source(record)?;
             check_bounds(&source.workflow, source.record.bounds)?;
             let caller = choose_caller(&source.record, source.caller.as_deref(), given, app.local)?;
+            source.reopen(app.clock.now(), &hosts).map_err(ApiError::conflict)?;
             store.mark_live(id, caller.as_ref())?;
             let is_guess = source.record.environment.is_none() && caller.is_none();
             source.record.environment = Some(source_of(caller.as_ref()));
-            source.reopen(app.clock.now(), &hosts);
             source.record.notices.extend(is_guess.then(|| UNKNOWN_ENVIRONMENT.into()));
             source.record.notices.extend(app.limits_notice(caller.as_ref()));
             source.caller = caller.map(Arc::new);

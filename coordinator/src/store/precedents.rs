@@ -1,7 +1,6 @@
 //! The earlier runs that a run resumes from.
 
 use highwater_common::ids::RunId;
-use highwater_common::workflow::{Role, Workflow};
 use highwater_scheduler::Precedents;
 use highwater_scheduler::records::RunRecord;
 
@@ -36,11 +35,10 @@ impl Store {
                 Err(StoreError::NoWorkflow(_)) => continue,
                 workflow => workflow?,
             };
-            for entry in self.task_records(id).filter(|_| !is_tuning(&workflow)) {
-                let (task, record) = entry?;
-                if task.index() < workflow.tasks.len() {
-                    precedents.add(&workflow, task, record);
-                }
+            if !workflow.is_tuning() {
+                let mut records: Vec<_> = self.task_records(id).collect::<Result<_, _>>()?;
+                records.retain(|(task, _)| task.index() < workflow.tasks.len());
+                precedents.add(&workflow, records);
             }
             seen += workflow.tasks.len();
             if seen >= MOST_TASKS {
@@ -49,11 +47,4 @@ impl Store {
         }
         Ok(precedents)
     }
-}
-
-fn is_tuning(workflow: &Workflow) -> bool {
-    workflow
-        .task_ids()
-        .next_back()
-        .is_some_and(|id| workflow.task(id).role() == Some(&Role::Setting { is_trial: true }))
 }

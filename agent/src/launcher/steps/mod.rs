@@ -4,11 +4,12 @@
 mod tests;
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::Arc;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Launch, Step};
-use highwater_common::text::OsText;
+use highwater_common::text::{OsText, single_quoted};
 use highwater_common::units::Bytes;
 
 use super::verdict::Stop;
@@ -17,6 +18,10 @@ use crate::wrapper;
 
 /// What a shell exits with when its command is killed by SIGPIPE.
 const BROKEN_PIPE_STATUS: i32 = 128 + libc::SIGPIPE;
+
+/// Well below bubblewrap's limit of 9,000 arguments, and the kernel's of 128 KiB for one.
+const MOST_ARGUMENTS: usize = 1000;
+const MOST_BYTES: usize = 64 << 10;
 
 fn count(launch: &Launch) -> usize {
     launch.pipe.len().max(1)
@@ -53,13 +58,42 @@ pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
     Arc::new(step)
 }
 
+/// Whether the shell text of any step, with the paths of the inputs, is too much to pass as arguments.
+pub fn has_long_text(launch: &Launch, input_paths: &[String]) -> bool {
+    let steps = launch.pipe.iter().map(|step| (&step.argv, step.passes_inputs));
+    let shells =
+        steps.chain([(&launch.argv, launch.passes_inputs)]).filter(|(_, passes_inputs)| *passes_inputs);
+    let longest = shells.map(|(argv, _)| argv.iter().map(|word| word.as_bytes().len()).sum::<usize>()).max();
+    longest.is_some_and(|text| {
+        input_paths.len() > MOST_ARGUMENTS
+            || text + input_paths.iter().map(String::len).sum::<usize>() > MOST_BYTES
+    })
+}
+
 /// All that is spawned for a step: its wrapper, its command and the paths of its inputs.
-pub fn command<'a>(step: &'a Launch, input_paths: &[String]) -> Cow<'a, [OsText]> {
-    let mut argv = Cow::from(&step.argv);
+///
+/// With `text_file`, the shell reads its text and the paths from that file, whose content is returned too.
+pub fn command<'a>(
+    step: &'a Launch,
+    input_paths: &[String],
+    text_file: Option<&Path>,
+) -> (Cow<'a, [OsText]>, Option<Vec<u8>>) {
+    let (mut argv, mut content) = (Cow::from(&step.argv), None);
     if step.passes_inputs {
-        argv.to_mut().extend(input_paths.iter().map(|path| path.as_str().into()));
+        match (argv.to_mut().as_mut_slice(), text_file) {
+            ([.., text, _name], Some(file)) => {
+                let paths: Vec<String> = input_paths.iter().map(|path| single_quoted(path)).collect();
+                content =
+                    Some([format!("set -- {}; ", paths.join(" ")).as_bytes(), text.as_bytes()].concat());
+                *text = format!(". {}", single_quoted(&file.to_string_lossy())).into();
+            }
+            _ => argv.to_mut().extend(input_paths.iter().map(|path| path.as_str().into())),
+        }
     }
-    if step.wrap.is_empty() { argv } else { wrapper::command(&step.wrap, argv.into_owned()).into() }
+    (
+        if step.wrap.is_empty() { argv } else { wrapper::command(&step.wrap, argv.into_owned()).into() },
+        content,
+    )
 }
 
 #[derive(Debug)]
@@ -149,6 +183,7 @@ impl Ends {
             need: total(|step| step.need).and(total(|step| step.need.or(step.peak))),
             cap: total(|step| step.cap),
             jvm: None,
+            notices: steps.iter().flat_map(|step| step.notices.clone()).collect(),
             duration: steps.iter().map(|step| step.duration).max().unwrap_or_default(),
             cpu_time: steps.iter().filter_map(|step| step.cpu_time).reduce(|total, more| total + more),
             steps,

@@ -155,8 +155,9 @@ impl Scheduler {
         let (is_flow, arrived_in) = (run.record.policy == Policy::Flow, run.arrived_in);
         // The planner knows nothing of tasks that are yet to come, or that must share a node.
         let is_known = run.groups.folded == 0 && run.scratch.users == 0;
-        let unstarted = (is_small && is_known && run.behind.is_none() && (is_flow || run.stages.is_some()))
-            .then(|| run.unstarted())?;
+        let unstarted =
+            (is_small && is_known && !run.waits_for_another_run() && (is_flow || run.stages.is_some()))
+                .then(|| run.unstarted())?;
         let picture = self
             .picture(at, id, &unstarted, Purpose::Reviewing)
             .filter(|it| it.left_out == 0 && !it.nodes.is_empty())?;

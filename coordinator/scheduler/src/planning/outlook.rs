@@ -78,7 +78,7 @@ impl Scheduler {
             .filter(|task| !matches!(run.task(*task).phase, Phase::Joining | Phase::Ended))
             .step_by(stride)
             .collect();
-        let (mut areas, mut unknown, mut is_stuck) = ([0.0; 2], 0, is_waiting || run.behind.is_some());
+        let (mut areas, mut unknown, mut is_stuck) = ([0.0; 2], 0, is_waiting || run.waits_for_another_run());
         for task in &sample {
             let Some(need) = run.work_out_need(*task, &mut self.predictor) else {
                 is_stuck = true;

@@ -2,14 +2,14 @@
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::link::{Probe, Probed};
+use highwater_common::link::{Probe, Probed, ReuseCheck};
 use highwater_common::units::{Bytes, Time};
 use highwater_common::workflow::{self, Findings, Pattern, TaskView};
 use highwater_predictor::Predictor;
 
 use super::{Input, Phase, Run};
 use crate::choices::{self, Room};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NodeIndex};
 use crate::resume::{Judgement, Precedents};
 
 /// Inputs within about this factor of each other get the same setting.
@@ -23,30 +23,43 @@ fn acts_as_one(task: TaskView) -> bool {
 }
 
 impl Run {
+    /// Whether an earlier success may yet stand for it.
+    fn may_be_reused(&self, id: TaskId) -> bool {
+        self.precedents.is_some() && self.task(id).is_undecided && acts_as_one(self.workflow.task(id))
+    }
+
     /// What a node is asked about a task in [`Phase::Probing`].
-    pub fn probe(&self, id: TaskId) -> Probe {
+    pub fn probe(&self, now: Time, id: TaskId, node: NodeIndex) -> Probe {
         let task = self.workflow.task(id);
-        let paths = match () {
-            () if !acts_as_one(task) => Vec::new(),
-            () if self.precedents.is_some() && self.task(id).is_undecided => task.files().collect(),
-            () => task.inputs().to_vec(),
-        };
-        let (run, user) = (self.record.id, self.record.user.clone());
-        Probe { run, task: id, workdir: self.workdir(id), paths, sources: task.sources(), user }
+        let reuse = self.may_be_reused(id).then(|| ReuseCheck {
+            outputs: task.outputs().to_vec(),
+            command_texts: task.command_texts(),
+            env: self.task_env(id),
+            caller: self.caller.clone(),
+            container: task.container().cloned(),
+        });
+        Probe {
+            run: self.record.id,
+            task: id,
+            workdir: self.workdir(id),
+            paths: if acts_as_one(task) { task.inputs().to_vec() } else { Vec::new() },
+            sources: task.sources(),
+            filing: self.filing(now, id, node),
+            reuse: reuse.map(Box::new),
+            user: self.record.user.clone(),
+        }
     }
 
     /// Has a node look at an undecided task, unless there is nothing to look at.
     pub(super) fn inquire(&mut self, id: TaskId) {
-        let (task, probe) = (self.workflow.task(id), self.probe(id));
+        let task = self.workflow.task(id);
+        let has_files = (acts_as_one(task) && !task.inputs().is_empty()) || !task.sources().is_empty();
         // Choosing a setting needs to know of a node at least.
-        if probe.paths.is_empty()
-            && probe.sources.is_empty()
-            && !matches!(task.pattern(), Some(Pattern::Tune(_)))
-        {
+        if has_files || self.may_be_reused(id) || matches!(task.pattern(), Some(Pattern::Tune(_))) {
+            self.set_phase(id, Phase::Probing);
+        } else {
             self.groups.undecided.push_back((id, None));
             self.set_phase(id, Phase::Deciding);
-        } else {
-            self.set_phase(id, Phase::Probing);
         }
     }
 
@@ -55,6 +68,7 @@ impl Run {
         if !self.tasks.get(id.index()).is_some_and(|task| task.phase == Phase::Probing) {
             return;
         }
+        self.add_notices(id, &answer.notices);
         let task = self.workflow.task(id);
         let inputs = answer.files.iter().take(task.inputs().len()).map(|file| file.map(|file| file.size));
         let total = inputs.sum::<Option<Bytes>>().filter(|_| !task.inputs().is_empty());
@@ -90,9 +104,11 @@ impl Run {
     /// Under `resume`: ends the task if an earlier success stands for it, or else notes why not.
     fn is_reused(&mut self, id: TaskId, answer: Option<&Probed>) -> bool {
         let task = self.workflow.task(id);
-        let Some(precedents) = self.precedents.as_ref().filter(|_| acts_as_one(task)) else { return false };
-        let files = answer.map_or(&[][..], |answer| &answer.files);
-        match precedents.judge(&self.workflow, id, files, self.task(id).upstream) {
+        let upstream = self.task(id).upstream;
+        let (Some(precedents), Some(found), true) = (&mut self.precedents, answer, acts_as_one(task)) else {
+            return false;
+        };
+        match precedents.judge(&self.workflow, found, upstream) {
             Judgement::Reuse(proof) => {
                 let reason = format!("unchanged since run {}", proof.run.short());
                 self.note_outputs(id, &proof.outputs);
@@ -100,14 +116,12 @@ impl Run {
                 self.end_task(id, TaskState::Succeeded, Some(reason));
                 true
             }
-            Judgement::Run { because, leftovers } => {
+            Judgement::Run { because } => {
                 let whole = task.group().filter(|group| acts_as_one(*group));
                 let because = whole
                     .and_then(|it| self.task(it.id()).record.runs_because.clone())
                     .unwrap_or(because.into());
-                let record = self.record_mut(id);
-                record.runs_because = Some(because);
-                record.note_stale_outputs(leftovers);
+                self.record_mut(id).runs_because = Some(because);
                 false
             }
         }

@@ -175,9 +175,11 @@ impl Run {
         let proof = |task: Option<&TaskId>| self.task(*task?).record.proof.as_deref();
         let (at, newest) = self.task(id).upstream?;
         let run = proof(Some(&newest)).map_or(self.record.id, |proof| proof.run);
-        let mut joint = Proof { run, at, inputs: Vec::new(), outputs: Vec::new(), measured: None };
+        let (inputs, outputs, mentions) = Default::default();
+        let mut joint = Proof { run, at, inputs, outputs, mentions, measured: None };
         if matches!(self.workflow.task(id).pattern(), Some(Pattern::Split(_) | Pattern::Tune(_))) {
             joint.inputs.clone_from(&proof(members.first())?.inputs);
+            joint.mentions.clone_from(&proof(members.first())?.mentions);
             joint.outputs.clone_from(&proof(members.last())?.outputs);
         }
         Some(joint)

@@ -1,6 +1,7 @@
 //! One run while it lives: its tasks, their queues and its share of the cluster.
 
 mod deciding;
+mod filing;
 mod groups;
 mod homes;
 mod queue;
@@ -18,15 +19,16 @@ use std::time::Duration;
 use highwater_common::api::{Counts, TaskState};
 use highwater_common::history::Kind;
 use highwater_common::ids::{AttemptId, RunId, TaskId};
-use highwater_common::link::{Caller, Workdir};
+use highwater_common::link::{Caller, Topic, Workdir};
 use highwater_common::units::{Bytes, Cpus, Time};
-use highwater_common::workflow::{Policy, Role, TaskView, Workflow};
+use highwater_common::workflow::{Footprint, Policy, Role, TaskView, Workflow};
 use highwater_predictor::Predictor;
 use indexmap::IndexSet;
 
 pub use self::slots::limit_on;
 pub use self::trial::TrialKey;
 
+use self::filing::RecentOutputs;
 use self::groups::Groups;
 use self::trial::Trial;
 use crate::amount::{Amount, Pool};
@@ -126,7 +128,11 @@ pub struct Run {
     pub turn: Turn,
     /// A run of the same name that must end first.
     pub behind: Option<RunId>,
-    /// It waits neither for that nor for its booking to open.
+    /// The paths that it may write.
+    pub footprint: Footprint,
+    /// An earlier run that may write the same outputs, and must end first.
+    pub rival: Option<RunId>,
+    /// It waits neither for those nor for its booking to open.
     pub may_start: bool,
     /// Its plan, if it has one: the tasks that had not ended in the order to place them, each with a node.
     pub route: VecDeque<(TaskId, NodeIndex)>,
@@ -155,6 +161,9 @@ pub struct Run {
     on_time: Vec<Option<NodeIndex>>,
     /// The sizes of the outputs that its attempts have reported.
     outputs: HashMap<PathBuf, Bytes>,
+    recent_outputs: RecentOutputs,
+    /// How many notices of each topic its tasks have had.
+    notice_counts: BTreeMap<Topic, usize>,
     /// The number of tasks in [`Phase::Probing`].
     pub probing: usize,
     cpu_unit: Cpus,
@@ -183,6 +192,7 @@ impl Run {
             pool: Pool::new(Amount::from(record.bounds)),
             // A run that is only planned makes no files.
             homes: Homes { is_needed: record.workdir.is_none() && inputs.is_none(), ..Homes::default() },
+            footprint: Footprint::of(&workflow, record.id, record.workdir.as_deref()),
             record,
             graph: Graph::of(&workflow),
             scratch: Scratch::of(&workflow),
@@ -198,6 +208,7 @@ impl Run {
             stages: None,
             turn: Turn::default(),
             behind: None,
+            rival: None,
             may_start: false,
             route: VecDeque::new(),
             outlook: Outlook::default(),
@@ -212,6 +223,8 @@ impl Run {
             on_time: Vec::new(),
             kinds: IndexSet::new(),
             outputs: HashMap::new(),
+            recent_outputs: RecentOutputs::default(),
+            notice_counts: BTreeMap::new(),
             probing: 0,
             cpu_unit: Cpus::ONE,
             shape: None,
@@ -343,6 +356,18 @@ impl Run {
             None if own.is_absolute() => Workdir::At(own.into()),
             None => Workdir::Fresh(own.into()),
         }
+    }
+
+    /// The variables that the workflow gives a task. Later entries win.
+    pub fn task_env(&self, id: TaskId) -> Vec<(String, String)> {
+        let task = self.workflow.task(id);
+        let params =
+            self.workflow.params.iter().map(|(name, value)| (format!("param_{name}"), value.clone()));
+        params.chain(task.variables()).chain(task.env()).collect()
+    }
+
+    pub fn waits_for_another_run(&self) -> bool {
+        self.behind.is_some() || self.rival.is_some()
     }
 
     pub fn is_over(&self) -> bool {

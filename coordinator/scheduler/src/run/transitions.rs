@@ -158,6 +158,9 @@ impl Run {
         }
         self.set_phase(task, Phase::Ended);
         self.set_state(task, state);
+        if state == TaskState::Skipped {
+            self.record_mut(task).upstream = self.task(task).upstream;
+        }
         let record = self.record_mut(task);
         (record.reason, record.by_failure, record.not_before) = (reason, by_failure, None);
         if let Some(stages) = &mut self.stages {
@@ -178,10 +181,14 @@ impl Run {
     /// Tells a task of a parent's end, and says whether that has ended it too.
     pub(super) fn release(&mut self, parent: TaskId, id: TaskId) -> bool {
         let (before, task) = (self.workflow.task(parent), self.workflow.task(id));
-        let TaskRecord { state, by_failure, ref proof, .. } = self.task(parent).record;
+        let TaskRecord { state, by_failure, ref proof, upstream, .. } = self.task(parent).record;
         let is_allowed = state == TaskState::Failed && before.may_fail();
-        let at = proof.as_ref().map(|proof| proof.at);
-        let at = at.or((state == TaskState::Failed).then(|| self.fresh_time(self.record.queued_at)));
+        // When the parent's part in the result was settled. A skip is as new as what led to it.
+        let at = match state {
+            TaskState::Failed => Some(self.fresh_time(self.record.queued_at)),
+            TaskState::Skipped => upstream.map(|(at, _)| at),
+            _ => proof.as_ref().map(|proof| proof.at),
+        };
         let is_blocked = task.when() == When::Success
             && state != TaskState::Succeeded
             && (!is_allowed || task.follows() == Some(parent));

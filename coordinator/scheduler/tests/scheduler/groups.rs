@@ -50,7 +50,29 @@ fn a_failed_item_of_a_sweep_stops_only_its_own_chain_and_can_be_retried() {
     assert_eq!(rig.state(run), RunState::Succeeded);
     rig.retry(run);
     rig.run_out();
-    assert_eq!(["a[x]", "a[y]", "b[x]", "c"].map(|task| rig.starts_of(task)), [2, 1, 1, 1]);
+    assert_eq!(["a[x]", "a[y]", "b[x]", "c"].map(|task| rig.starts_of(task)), [2, 1, 1, 2]);
+}
+
+#[test]
+fn a_retry_repeats_in_order_all_that_went_on_without_the_failed_item() {
+    let mut rig = Rig::new([node("n", 1024, 8)]);
+    let run = rig.submit(
+        "a: { foreach: [x, y], memory: 8MiB, allow_failure: true }
+         gather: { after: a }
+         plot: { foreach: [p, q], after: gather, memory: 8MiB }
+         publish: { after: plot, rerun: false }",
+    );
+    rig.end("a[x]", Outcome::Failed);
+    rig.run_out();
+    rig.retry(run);
+    assert_eq!(rig.running(), ["a[x]"]);
+    rig.succeed("a[x]");
+    rig.restart();
+    rig.report_all();
+    assert_eq!(rig.running(), ["gather"]);
+    rig.run_out();
+    assert_eq!(["a[y]", "gather", "plot[p]", "publish"].map(|task| rig.starts_of(task)), [1, 2, 2, 1]);
+    assert_says(&rig.notices(run), "publish succeeded after a task that runs again");
 }
 
 #[test]

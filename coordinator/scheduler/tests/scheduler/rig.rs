@@ -64,7 +64,7 @@ pub fn answer(probe: &Probe, files: &BTreeMap<&str, Bytes>) -> Probed {
     };
     let (files, listings) =
         (probe.paths.iter().map(facts).collect(), probe.sources.iter().map(listing).collect());
-    Probed { run: probe.run, task: probe.task, files, listings }
+    Probed { files, listings, ..Probed::to(probe) }
 }
 
 /// An attempt that a node was told to start.
@@ -173,7 +173,7 @@ impl Rig {
 
     pub fn retry(&mut self, run: RunId) {
         let mut source = self.disk.source(run);
-        source.reopen(self.now, &self.scheduler.hosts());
+        source.reopen(self.now, &self.scheduler.hosts()).unwrap();
         self.scheduler.on_run(source.prepare());
         self.step();
     }
@@ -237,7 +237,6 @@ impl Rig {
             age: self.now - it.at,
             cap: Bytes::ZERO,
             heap: Bytes::ZERO,
-            absent_outputs: Vec::new(),
         };
         self.reports += 1;
         Report {

@@ -91,7 +91,6 @@ impl Launcher {
                 age: now - process.since,
                 cap: Bytes::ZERO,
                 heap: Bytes::ZERO,
-                absent_outputs: Vec::new(),
             }
         };
         self.kernel.0.iter().map(usage).collect()

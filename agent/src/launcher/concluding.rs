@@ -1,0 +1,120 @@
+//! Sees to a task's files once no process of it is left. It may hang on a network file system, so it is done by a
+//! worker.
+
+use std::fs;
+use std::path::Path;
+
+use highwater_common::attempt::Outcome;
+use highwater_common::link::{AttemptResult, Feed, FileFacts, FileRole, Launch, Mentions, Notice, part_file};
+use highwater_common::units::Bytes;
+
+use super::checkpoint;
+use super::preparing::trouble;
+use crate::account::{Account, acting_as};
+use crate::files::Survey;
+use crate::mentions;
+use crate::outputs::{Ending, Inputs, Outputs, Records, Veil};
+
+/// How a task's files stood before it ran, and its hold on them while it runs.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// By position among the task's inputs. `None` for one that was missing.
+    pub inputs: Vec<Option<FileFacts>>,
+    pub input_files: Inputs,
+    pub mentions: Mentions,
+    pub outputs: Option<Outputs>,
+    pub veil: Option<Veil>,
+    pub notices: Vec<Notice>,
+}
+
+impl Found {
+    pub fn input_size(&self) -> Option<Bytes> {
+        self.inputs.iter().flatten().map(|facts| facts.size).reduce(|total, size| total + size)
+    }
+
+    /// The records by which files that it has moved can be put back.
+    pub fn records(&self) -> Option<&Records> {
+        self.outputs.as_ref().map(Outputs::records).or(self.veil.as_ref().map(Veil::records))
+    }
+
+    /// Whether [`conclude`] would touch any file.
+    pub fn needs_worker(&self, launch: &Launch, outcome: Outcome) -> bool {
+        self.outputs.is_some()
+            || self.veil.is_some()
+            || launch.checkpoint.is_some()
+            || self.mentions.files.iter().any(|file| file.role == FileRole::Data)
+            || (outcome != Outcome::Succeeded && !self.input_files.0.is_empty())
+    }
+}
+
+/// Makes the result final: a success that lacks an output becomes a failure.
+pub fn conclude(
+    launch: &Launch,
+    workdir: &Path,
+    account: Option<&Account>,
+    found: Found,
+    result: &mut AttemptResult,
+) {
+    result.input_size = found.input_size();
+    if let Err(error) = acting_as(account, || conclude_as_user(launch, workdir, found, result)) {
+        (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
+    }
+}
+
+fn fail(result: &mut AttemptResult, cause: &str) {
+    (result.outcome, result.reason) = (Outcome::Failed, Some(format!("exited with status 0, but {cause}")));
+    result.outputs.clear();
+}
+
+fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut AttemptResult) {
+    let Found { inputs, input_files, mut mentions, outputs, veil, notices } = found;
+    result.notices.extend(notices);
+    if outputs.as_ref().is_some_and(Outputs::is_superseded) {
+        (result.outcome, result.reason) = (Outcome::Lost, Some("was replaced by a later attempt".into()));
+        return;
+    }
+    if result.outcome == Outcome::Succeeded {
+        let mut survey = Survey::new(workdir);
+        let facts = |name: &String| survey.facts(name).map_err(|error| trouble("output", name, &error));
+        match launch.outputs.iter().map(facts).collect() {
+            Ok(facts) => result.outputs = facts,
+            Err(cause) => fail(result, &cause),
+        }
+    }
+    let must_check = outputs.is_some() || result.outcome != Outcome::Succeeded;
+    let changed = if must_check { input_files.changed() } else { Vec::new() };
+    if let Some(outputs) = outputs {
+        let ending = match result.outcome {
+            Outcome::Succeeded => Ending::Succeeded,
+            Outcome::Cancelled => Ending::Cancelled,
+            _ => Ending::Failed,
+        };
+        let records = outputs.records().clone();
+        let (accepted, notices) = outputs.conclude(ending, &input_files, &changed);
+        result.notices.extend(notices);
+        match accepted {
+            Err(cause) => fail(result, &cause),
+            Ok(()) if ending == Ending::Succeeded => remove_parts(launch, workdir, &records),
+            Ok(()) => {}
+        }
+    }
+    drop(veil);
+    if result.outcome == Outcome::Succeeded {
+        checkpoint::discard(launch, workdir);
+        mentions::drop_changed_data(&mut mentions, workdir);
+        (result.inputs, result.mentions) = (inputs, mentions);
+    } else {
+        let name = |path: &&Path| path.strip_prefix(workdir).unwrap_or(path).display().to_string();
+        result.changed_input = changed.first().map(name);
+    }
+}
+
+/// For the join of a `split`, once its output is on record. What cannot be removed is no reason to fail.
+fn remove_parts(launch: &Launch, workdir: &Path, records: &Records) {
+    let Some(Feed::Parts { folder, parts }) = &launch.wrap.stdin else { return };
+    for part in (0..*parts).map(|part| workdir.join(part_file(folder, part))) {
+        _ = fs::remove_file(&part);
+        _ = fs::remove_file(records.file(&part));
+    }
+    _ = fs::remove_dir(workdir.join(folder));
+}

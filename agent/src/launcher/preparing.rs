@@ -1,0 +1,344 @@
+//! Readies a task's files before it runs. It may hang on a network file system, so it is done by a worker.
+
+use std::fmt::Display;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use highwater_common::link::{AttemptResult, Caller, Feed, Filing, Launch, Workdir, part_file};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::{Input, Secret};
+
+use super::concluding::{self, Found};
+use super::verdict::{NotStarted, Stop};
+use super::{checkpoint, own_process, pace};
+use crate::account::{Account, acting_as};
+use crate::files::{Survey, is_absent, itself};
+use crate::outputs::{self, Inputs, Outputs, Reader, Records, Request, Veil};
+use crate::state_dir::StateDir;
+use crate::{attach, awaiting, mentions};
+
+/// The kernel takes no longer variable.
+const LONGEST_SECRET: Bytes = Bytes::kib(128);
+
+#[derive(Default)]
+pub struct Prepared {
+    pub account: Option<Account>,
+    pub secrets: Vec<(String, Vec<u8>)>,
+    pub found: Found,
+    /// With globs expanded.
+    pub input_paths: Vec<String>,
+    pub attached: Option<(UnixStream, attach::Files)>,
+}
+
+pub struct Preparation {
+    pub launch: Arc<Launch>,
+    pub state: Arc<StateDir>,
+    /// Who the task is to run as, if that is not left to the launcher.
+    pub user: Option<String>,
+    pub caller: Arc<Caller>,
+    /// The socket of a caller whose open files the task is to have.
+    pub attach: Option<String>,
+    /// Set when the attempt is stopped, which ends any wait here.
+    pub is_stopped: Arc<AtomicBool>,
+}
+
+pub fn has_files(launch: &Launch) -> bool {
+    matches!(launch.workdir, Workdir::Fresh(_))
+        || launch.checkpoint.is_some()
+        || launch.filing.is_some()
+        || !launch.secrets.is_empty()
+}
+
+pub fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) -> mentions::Command<'a> {
+    let Launch { command_texts: texts, env, inputs, outputs, .. } = launch;
+    mentions::Command {
+        workdir,
+        texts,
+        env,
+        caller,
+        container: launch.wrap.container.as_ref(),
+        inputs,
+        outputs,
+    }
+}
+
+/// A phrase such as `its input a.csv is missing`.
+pub fn trouble(role: &str, name: impl Display, error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => format!("its {role} {name} is missing"),
+        _ => format!("its {role} {name} cannot be used: {error}"),
+    }
+}
+
+fn refusal(role: &str, name: impl Display) -> impl FnOnce(io::Error) -> NotStarted {
+    move |error| NotStarted::because(trouble(role, name, &error))
+}
+
+pub fn unusable_workdir(workdir: &Path, error: &io::Error) -> NotStarted {
+    NotStarted::because(trouble("working directory", workdir.display(), error))
+}
+
+impl Preparation {
+    /// After an error, the outputs are as a failed attempt would leave them.
+    pub fn run(&self) -> Result<Box<Prepared>, Box<AttemptResult>> {
+        let workdir = self.state.workdir(self.launch.attempt.run, &self.launch.workdir);
+        let mut prepared = Box::<Prepared>::default();
+        let Err(refusal) = self.prepare(&workdir, &mut prepared) else { return Ok(prepared) };
+        let (mut result, Prepared { found, account, .. }) = (refusal.into_result(), *prepared);
+        concluding::conclude(&self.launch, &workdir, account.as_ref(), found, &mut result);
+        Err(Box::new(result))
+    }
+
+    fn prepare(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let account =
+            self.user.as_deref().map(Account::find).transpose().map_err(NotStarted::because)?.flatten();
+        prepared.account.clone_from(&account);
+        let is_fresh = matches!(self.launch.workdir, Workdir::Fresh(_));
+        if is_fresh {
+            let made = self.state.make_fresh_folder(self.launch.attempt.run, account.as_ref());
+            made.map_err(NotStarted::node_trouble)?;
+        }
+        let files = acting_as(account.as_ref(), || {
+            let found = if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
+            found.map_err(|error| unusable_workdir(workdir, &error))?;
+            self.prepare_files(workdir, prepared)
+        });
+        files.map_err(NotStarted::node_trouble)??;
+        prepared.attached =
+            self.attach.as_deref().map(attach::fetch).transpose().map_err(|_| Stop::CallerGone)?;
+        Ok(())
+    }
+
+    fn prepare_files(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let (launch, checkpoints) = (&*self.launch, checkpoint::folder(&self.launch, workdir));
+        if let Some(filing) = launch.filing.as_deref() {
+            let project = self.state.workdir(launch.attempt.run, &filing.project);
+            let records = Records::new(&project, workdir, &filing.workflow, self.caller.umask);
+            self.await_inputs(workdir, filing, &records)?;
+            if self.has_joined_already(workdir, &records) {
+                return Err(NotStarted::nothing_to_do());
+            }
+            let has_saved = |folder| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+            let has_checkpoint = checkpoints.as_ref().is_some_and(has_saved);
+            self.claim_outputs(workdir, filing, &records, has_checkpoint, &mut prepared.found)?;
+            self.veil_leftovers(workdir, filing, &records, &mut prepared.found)?;
+        }
+        self.look_at_inputs(workdir, prepared)?;
+        for (name, Secret::File(file)) in &launch.secrets {
+            let value = read_secret(&workdir.join(file)).map_err(refusal("secret file", file))?;
+            prepared.secrets.push((name.clone(), value));
+        }
+        if let Some(folder) = &checkpoints {
+            self.create_folders(folder).map_err(refusal("checkpoint folder", folder.display()))?;
+        }
+        for output in &launch.outputs {
+            if let Some(parent) = itself(workdir, output).parent().filter(|parent| !parent.is_dir()) {
+                self.create_folders(parent).map_err(refusal("folder for the output", output))?;
+            }
+        }
+        let found = &mut prepared.found;
+        if !launch.command_texts.is_empty() {
+            let command = command(launch, workdir, &self.caller);
+            found.mentions = command.scan(None).mentions(&command);
+        }
+        found.outputs.as_mut().map_or(Ok(()), |it| it.begin(&found.input_files).map_err(NotStarted::because))
+    }
+
+    /// Asks until there is an answer, or the attempt is stopped.
+    fn wait_for<T>(&self, mut ask: impl FnMut() -> Option<T>) -> Result<T, NotStarted> {
+        let began = Instant::now();
+        loop {
+            match ask() {
+                Some(answer) => return Ok(answer),
+                None if self.is_stopped.load(Ordering::Relaxed) => return Err(Stop::Cancelled.into()),
+                None => std::thread::sleep(pace::recheck(began.elapsed()).max(Duration::from_millis(5))),
+            }
+        }
+    }
+
+    /// An input may not have arrived from another node yet, or be hidden just now as another task's leftover.
+    fn await_inputs(&self, workdir: &Path, filing: &Filing, records: &Records) -> Result<(), NotStarted> {
+        if let Some(awaited) = &filing.awaited {
+            let (mut unseen, began) =
+                (awaiting::wanted(awaited, workdir, &self.launch.inputs), Instant::now());
+            self.wait_for(|| {
+                awaiting::drop_visible(&mut unseen);
+                (unseen.is_empty() || began.elapsed() >= awaited.patience).then_some(())
+            })?;
+            if let Some(path) = unseen.first().filter(|_| self.launch.inputs_required) {
+                return Err(NotStarted::because(format!(
+                    "{} was made on another node, and has not appeared on this one. Nodes must share the file \
+                     system of a run's `workdir`",
+                    records.name(path).display()
+                )));
+            }
+        }
+        let is_missing =
+            |input: &Input| matches!(input, Input::Path(path) if is_absent(&itself(workdir, path)));
+        self.wait_for(|| (Veil::lift(records) || !self.launch.inputs.iter().any(is_missing)).then_some(()))
+    }
+
+    /// The join of a `split` removes its parts, so one whose result was lost on its way cannot be run again.
+    fn has_joined_already(&self, workdir: &Path, records: &Records) -> bool {
+        let Launch { wrap, outputs, attempt, .. } = &*self.launch;
+        let (Some(Feed::Parts { folder, .. }), Some(output)) = (&wrap.stdin, outputs.first()) else {
+            return false;
+        };
+        is_absent(&workdir.join(part_file(folder, 0)))
+            && outputs::has_made(records, attempt.run, &itself(workdir, output))
+    }
+
+    fn claim_outputs(
+        &self,
+        workdir: &Path,
+        filing: &Filing,
+        records: &Records,
+        has_checkpoint: bool,
+        found: &mut Found,
+    ) -> Result<(), NotStarted> {
+        let Launch { attempt, task_name: task, inputs, outputs, .. } = &*self.launch;
+        if outputs.is_empty() {
+            return Ok(());
+        }
+        let request = Request { attempt: *attempt, task, workdir, inputs, outputs, filing };
+        let claimed = found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request))?);
+        claimed.set_aside(&request, has_checkpoint).map_err(NotStarted::because)
+    }
+
+    fn veil_leftovers(
+        &self,
+        workdir: &Path,
+        filing: &Filing,
+        records: &Records,
+        found: &mut Found,
+    ) -> Result<(), NotStarted> {
+        let (run, inputs) = (self.launch.attempt.run, &self.launch.inputs);
+        if (inputs.is_empty() && filing.gathered.is_empty()) || !records.exist() {
+            return Ok(());
+        } else if filing.takes_leftovers {
+            found.veil = Some(self.wait_for(|| Veil::try_keep_lifted(records))?);
+            return Ok(());
+        }
+        let is_many =
+            |input: &Input| matches!(input, Input::Glob { .. }) || workdir.join(input.text()).is_dir();
+        let may_meet_any =
+            !filing.gathered.is_empty() || !filing.doubtful_parents.is_empty() || inputs.iter().any(is_many);
+        found.veil = may_meet_any.then(|| Veil::keep_drawn(records));
+        let mut reader = Reader::new(records, run, filing);
+        reader.search(workdir, inputs);
+        if let Some(conflict) = reader.conflict.take() {
+            return Err(NotStarted::because(conflict));
+        }
+        found.notices.extend(reader.notice());
+        let Some(veil) = &found.veil else { return Ok(()) };
+        let hidden =
+            self.wait_for(|| Some(veil.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false))))?;
+        hidden.map(drop).map_err(|error| {
+            NotStarted::because(format!(
+                "what an earlier run left cannot be moved out of its sight: {error}. Remove that, or set \
+                 `leftovers: true`"
+            ))
+        })
+    }
+
+    fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let mut survey = Survey::new(workdir);
+        survey.seen = Some(Vec::new());
+        for input in &self.launch.inputs {
+            let (facts, paths) = match (survey.look(input), input) {
+                (Ok((facts, paths)), _) => (Some(facts), paths),
+                (Err(error), Input::Path(path)) if self.launch.inputs_required => {
+                    return Err(refusal("input", path)(error));
+                }
+                (Err(error), Input::Glob { glob }) if self.launch.inputs_required => {
+                    return Err(NotStarted::because(format!("its input {glob} cannot be used: {error}")));
+                }
+                (Err(_), Input::Path(path)) => (None, vec![path.clone()]),
+                (Err(_), Input::Glob { .. }) => (None, Vec::new()),
+            };
+            prepared.found.inputs.push(facts);
+            prepared.input_paths.extend(paths);
+        }
+        prepared.found.input_files = Inputs(survey.seen.unwrap_or_default());
+        Ok(())
+    }
+
+    /// Makes the missing folders of a path as the task itself would, under its umask.
+    fn create_folders(&self, path: &Path) -> io::Result<()> {
+        let mode = 0o777 & !self.caller.umask;
+        let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
+        DirBuilder::new().recursive(true).mode(mode).create(path)?;
+        for folder in missing.into_iter().filter(|_| mode & own_process::UMASK != 0) {
+            let mode = fs::metadata(folder)?.permissions().mode() | mode;
+            fs::set_permissions(folder, Permissions::from_mode(mode))?;
+        }
+        Ok(())
+    }
+}
+
+fn read_secret(path: &Path) -> io::Result<Vec<u8>> {
+    let mut value = Vec::new();
+    File::open(path)?.take(LONGEST_SECRET.0).read_to_end(&mut value)?;
+    if value.len() as u64 == LONGEST_SECRET.0 {
+        return Err(io::Error::other(format!("a variable holds less than {LONGEST_SECRET}")));
+    }
+    value.pop_if(|last| *last == b'\n');
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{launch, tree};
+
+    fn prepare(launch: Launch, root: &Path) -> Result<Box<Prepared>, Box<AttemptResult>> {
+        Preparation {
+            launch: Arc::new(Launch { workdir: Workdir::At(root.into()), ..launch }),
+            state: Arc::new(StateDir::open(root).unwrap()),
+            user: None,
+            caller: Arc::default(),
+            attach: None,
+            is_stopped: Arc::default(),
+        }
+        .run()
+    }
+
+    #[test]
+    fn a_missing_input_stops_only_a_task_that_requires_it() {
+        let root = tree(&[("here", "12345")]);
+        let required = Launch { inputs: vec!["here".into(), "gone".into()], ..launch(1) };
+        let failure = prepare(required.clone(), root.path()).err().unwrap();
+        assert_eq!(failure.reason.unwrap(), "could not start: its input gone is missing");
+        let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
+        assert_eq!(prepared.found.input_size(), Some(Bytes(5)));
+        assert_eq!(prepared.input_paths, ["here", "gone"]);
+    }
+
+    #[test]
+    fn a_glob_gives_its_matches_and_is_never_passed_as_it_is_written() {
+        let root = tree(&[("b.txt", "12"), ("a b.txt", "345")]);
+        let inputs = ["*.txt", "*.csv"].map(|glob| Input::Glob { glob: glob.into() });
+        let required = Launch { inputs: inputs.into(), ..launch(1) };
+        let failure = prepare(required.clone(), root.path()).err().unwrap();
+        assert_eq!(
+            failure.reason.unwrap(),
+            "could not start: its input *.csv cannot be used: nothing matches it"
+        );
+        let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
+        assert_eq!(prepared.input_paths, ["a b.txt", "b.txt"]);
+        let sizes: Vec<_> = prepared.found.inputs.iter().map(|facts| facts.map(|it| it.size)).collect();
+        assert_eq!(sizes, [Some(Bytes(5)), None]);
+    }
+
+    #[test]
+    fn a_secret_loses_one_final_newline_and_cannot_be_endless() {
+        assert_eq!(read_secret(&tree(&[("key", "a\n\n")]).path().join("key")).unwrap(), b"a\n");
+        assert!(read_secret(Path::new("/dev/zero")).is_err());
+    }
+}

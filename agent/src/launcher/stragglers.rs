@@ -1,0 +1,208 @@
+//! Decides how long to wait for the processes that are still there when a step's first process has exited.
+//!
+//! Some are still writing the step's results, like the `gzip` in `tee >(gzip > x.gz)`. Others would never end, like
+//! a server that was started with `&`. They are told apart by the files that they have open.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use highwater_common::link::{Notice, Topic};
+use nix::unistd::Pid;
+use procfs::process::{FDPermissions, FDTarget, Process};
+
+use super::pace;
+use super::reap::Exit;
+use crate::proc;
+
+/// The names of processes that a notice lists.
+const MOST_NAMES: usize = 5;
+
+/// The best reason that any of the processes gives to wait for them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stake {
+    #[default]
+    Nothing,
+    /// None has a file open for writing, but the task has outputs that one could be about to open.
+    LaterOutput,
+    /// One has some file open for writing.
+    File,
+    /// A declared output is not there yet.
+    MissingOutput,
+    /// One reads the rest of a pipe that nobody writes to any more, and so should end by itself.
+    Pipe,
+    /// One has a declared output open for writing, or the pipe to the next step. This names it.
+    Output(String),
+}
+
+/// What one look at the processes shows.
+#[derive(Debug, Default)]
+pub struct Sight {
+    pub stake: Stake,
+    /// A thread is running, or waits for a cpu or a disk.
+    pub is_busy: bool,
+    /// All that they have written so far.
+    pub written: u64,
+}
+
+/// What a step writes its results to.
+pub struct Targets {
+    /// Each declared output's name, and its path without links if it exists.
+    pub outputs: Vec<(String, Option<PathBuf>)>,
+    /// The inode of the pipe to the next step.
+    pub pipe: Option<u64>,
+}
+
+impl Targets {
+    fn stake_in(&self, file: &Path) -> Stake {
+        let holds =
+            |(_, path): &&(String, Option<PathBuf>)| path.as_ref().is_some_and(|it| file.starts_with(it));
+        match self.outputs.iter().find(holds) {
+            _ if file.starts_with("/dev") && !file.starts_with("/dev/shm") => Stake::Nothing,
+            Some((name, _)) => Stake::Output(format!("its output {name}")),
+            None => Stake::File,
+        }
+    }
+}
+
+pub fn look(processes: &[Pid], targets: &Targets) -> Sight {
+    let mut sight = Sight::default();
+    if !targets.outputs.is_empty() {
+        let is_one_missing = targets.outputs.iter().any(|(_, path)| path.is_none());
+        sight.stake = if is_one_missing { Stake::MissingOutput } else { Stake::LaterOutput };
+    }
+    let (mut read_pipes, mut written_pipes) = (Vec::new(), HashSet::new());
+    for (pid, process) in processes.iter().filter_map(|pid| Some((*pid, Process::new(pid.as_raw()).ok()?))) {
+        let mut threads = process.tasks().into_iter().flatten().flatten();
+        sight.is_busy |=
+            threads.any(|thread| thread.stat().is_ok_and(|stat| matches!(stat.state, 'R' | 'D')));
+        sight.written += proc::written(pid).unwrap_or_default().0;
+        for open in process.fd().into_iter().flatten().flatten() {
+            let is_written = open.mode().contains(FDPermissions::WRITE);
+            match open.target {
+                FDTarget::Pipe(pipe) if is_written => _ = written_pipes.insert(pipe),
+                FDTarget::Pipe(pipe) if open.fd == 0 => read_pipes.push(pipe),
+                FDTarget::Path(file) if is_written => sight.stake = sight.stake.max(targets.stake_in(&file)),
+                _ => {}
+            }
+        }
+    }
+    if read_pipes.iter().any(|pipe| !written_pipes.contains(pipe)) {
+        sight.stake = sight.stake.max(Stake::Pipe);
+    }
+    if targets.pipe.is_some_and(|pipe| written_pipes.contains(&pipe)) {
+        sight.stake = Stake::Output("its pipe to the next step".into());
+    }
+    sight
+}
+
+/// The wait for the other processes of a step whose first has exited. Pure.
+#[derive(Debug)]
+pub struct Wait {
+    pub exit: Exit,
+    pub look_at: Instant,
+    since: Instant,
+    looked_at: Instant,
+    /// The time in which they were seen to do nothing, added up.
+    idle: Duration,
+    written: u64,
+}
+
+impl Wait {
+    pub fn new(exit: Exit, now: Instant) -> Self {
+        Self { exit, look_at: now, since: now, looked_at: now, idle: Duration::ZERO, written: 0 }
+    }
+
+    /// Says whether to wait on. A writer has all the time that it uses, and only its idle time is limited.
+    pub fn goes_on(&mut self, sight: &Sight, grace: Duration, now: Instant) -> bool {
+        let has_written = std::mem::replace(&mut self.written, sight.written) != sight.written;
+        // The reader of a pipe may be slow without being busy, as when it uploads. Its input is finite.
+        if !(sight.is_busy || (has_written && sight.stake == Stake::Pipe)) {
+            self.idle += now - self.looked_at;
+        }
+        let waited = now - self.since;
+        (self.looked_at, self.look_at) = (now, now + pace::recheck(waited));
+        let grace = grace.max(Duration::from_secs(1));
+        match &sight.stake {
+            // After a failure no result is at stake, but an error message may still be on its way to a file.
+            _ if !self.exit.status.success() => self.idle < Duration::from_millis(100) && waited < grace,
+            Stake::Nothing => self.idle < Duration::from_millis(100) && waited < grace,
+            Stake::LaterOutput => self.idle < grace.min(Duration::from_secs(2)) && waited < grace,
+            Stake::File => self.idle < grace,
+            Stake::MissingOutput | Stake::Pipe | Stake::Output(_) => self.idle < grace.saturating_mul(6),
+        }
+    }
+}
+
+/// The processes that were still there when the wait was given up.
+#[derive(Debug)]
+pub struct Killed {
+    /// Such as "`sleep` (2) and `tail`".
+    names: String,
+    stake: Stake,
+}
+
+impl Killed {
+    pub fn new(processes: &[Pid], stake: Stake) -> Option<Self> {
+        let mut counts = BTreeMap::<String, usize>::new();
+        let stats = processes.iter().filter_map(|pid| Process::new(pid.as_raw()).ok()?.stat().ok());
+        stats.filter(|stat| stat.state != 'Z').for_each(|stat| *counts.entry(stat.comm).or_default() += 1);
+        let name = |(name, count): (&String, &usize)| match count {
+            1 => format!("`{name}`"),
+            _ => format!("`{name}` ({count})"),
+        };
+        let more = (counts.len() > MOST_NAMES).then(|| "others".to_owned());
+        let names: Vec<String> = counts.iter().take(MOST_NAMES).map(name).chain(more).collect();
+        (!names.is_empty()).then(|| Self { names: names.join(", "), stake })
+    }
+
+    pub fn notice(&self) -> Notice {
+        let text = format!("what it left running was killed at its end: {}.", self.names);
+        Notice { topic: Topic::KilledProcesses, text }
+    }
+
+    /// Why the step cannot count as a success, if that is so.
+    pub fn objection(&self) -> Option<String> {
+        let Stake::Output(target) = &self.stake else { return None };
+        Some(format!(
+            "exited with status 0, but left a process that kept {target} open and did not finish. End that process \
+             in the command, or `wait` for it"
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::ExitStatus;
+
+    use highwater_common::units::Bytes;
+
+    use super::*;
+
+    /// The seconds for which such processes are waited for, up to an hour.
+    fn seconds_waited(stake: Stake, is_busy: bool, wait_status: i32) -> u64 {
+        let status = ExitStatus::from_raw(wait_status);
+        let (start, exit) =
+            (Instant::now(), Exit { status, cpu_time: Duration::ZERO, max_rss: Bytes::ZERO, faults: 0 });
+        let (mut wait, mut now, sight) =
+            (Wait::new(exit, start), start, Sight { stake, is_busy, written: 0 });
+        while wait.goes_on(&sight, Duration::from_secs(5), now) && now - start < Duration::from_secs(3600) {
+            now = wait.look_at;
+        }
+        (now - start).as_secs()
+    }
+
+    #[test]
+    fn a_busy_writer_is_waited_for_however_long_it_takes_and_an_idle_one_is_not() {
+        let output = || Stake::Output("x".into());
+        assert_eq!([output(), Stake::Pipe, Stake::File].map(|it| seconds_waited(it, true, 0)), [3600; 3]);
+        assert_eq!([output(), Stake::Pipe, Stake::File].map(|it| seconds_waited(it, false, 0)), [30, 30, 5]);
+    }
+
+    #[test]
+    fn a_process_that_writes_nothing_or_follows_a_failure_has_the_grace_at_most() {
+        assert_eq!([true, false].map(|is_busy| seconds_waited(Stake::Nothing, is_busy, 0)), [5, 0]);
+        assert_eq!([true, false].map(|is_busy| seconds_waited(Stake::Pipe, is_busy, 1 << 8)), [5, 0]);
+    }
+}

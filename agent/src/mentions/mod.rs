@@ -1,0 +1,324 @@
+//! Finds what a command depends on besides its declared inputs, so that `--resume` notices when that changes: the
+//! scripts and files that it names, the scripts that those name, its container, and variables that they mention.
+
+mod words;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::fs::{self, Metadata};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use highwater_common::link::{Caller, FileFacts, FileRole, Mentions, NamedFile};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::{Container, Input};
+
+use crate::files::{SMALL_FILE, Survey, digest, is_own_folder, tidied};
+
+/// The most files that are noted for one task. The command's own come first.
+const MOST_FILES: usize = 512;
+/// The most folders from which a command's paths are tried, since it may `cd`.
+const MOST_FOLDERS: usize = 8;
+/// A longer file is not read for what it mentions.
+const LONGEST_SCRIPT: Bytes = Bytes::mib(1);
+/// What is here is the machine's, and not the workflow's.
+const SYSTEM_FOLDERS: [&str; 13] = [
+    "/bin",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/sbin",
+    "/usr/share",
+];
+/// These differ from one shell or node to the next, and say nothing of a result.
+const SESSION_VARIABLES: [&str; 15] = [
+    "_",
+    "COLUMNS",
+    "CUDA_VISIBLE_DEVICES",
+    "DISPLAY",
+    "HOME",
+    "HOSTNAME",
+    "LINES",
+    "LOGNAME",
+    "OLDPWD",
+    "PATH",
+    "PWD",
+    "SHLVL",
+    "TERM",
+    "TMPDIR",
+    "USER",
+];
+const SESSION_PREFIXES: [&str; 5] = ["HIGHWATER_", "SLURM_", "SSH_", "TMUX", "XDG_"];
+/// Not even a digest of a credential is stored.
+const CREDENTIAL_WORDS: [&str; 5] = ["CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
+
+pub struct Command<'a> {
+    pub workdir: &'a Path,
+    pub texts: &'a [String],
+    /// What the workflow sets, on top of the caller's environment.
+    pub env: &'a [(String, String)],
+    pub caller: &'a Caller,
+    pub container: Option<&'a Container>,
+    pub inputs: &'a [Input],
+    pub outputs: &'a [String],
+}
+
+/// The newest change in each container folder that has been looked at. Many tasks share one.
+pub type FolderTimes = HashMap<PathBuf, i64>;
+
+#[derive(Default)]
+pub struct Scan {
+    files: BTreeMap<String, NamedFile>,
+    identifiers: BTreeSet<String>,
+    /// It runs a program of the project's own that cannot be read, or puts the names of params together.
+    may_read_any_param: bool,
+}
+
+impl Command<'_> {
+    fn variable(&self, name: &str) -> Option<String> {
+        if name == "PWD" {
+            return Some(".".into());
+        }
+        let own = self.env.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
+        let inherited =
+            self.caller.environment.iter().rev().filter(|(own, _)| own.as_bytes() == name.as_bytes());
+        own.or_else(|| inherited.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into()).next())
+    }
+
+    fn search_path(&self, name: &str) -> Vec<PathBuf> {
+        let folders = self.variable(name).unwrap_or_default();
+        folders
+            .split(':')
+            .filter(|it| !it.is_empty() && !is_system(Path::new(it)))
+            .map(PathBuf::from)
+            .collect()
+    }
+
+    fn words(&self) -> BTreeSet<String> {
+        let mut all: BTreeSet<String> =
+            self.texts.iter().flat_map(|text| words::paths(text, &|name| self.variable(name))).collect();
+        let joined = self.texts.join(" ");
+        if joined.contains("python") {
+            all.extend(words::python_modules(&joined));
+        }
+        if all.contains("make") {
+            all.extend(["GNUmakefile", "Makefile", "makefile"].map(String::from));
+        }
+        all
+    }
+
+    /// Each place where a word could lead, from the working directory or on the `PATH`.
+    fn places(&self, words: &BTreeSet<String>) -> Vec<PathBuf> {
+        let mut places: Vec<PathBuf> =
+            words.iter().map(PathBuf::from).filter(|path| !is_system(path)).collect();
+        let mut programs = words.iter().filter(|word| !word.contains(['/', ' '])).peekable();
+        let folders = if programs.peek().is_some() { self.search_path("PATH") } else { Vec::new() };
+        places.extend(programs.flat_map(|program| folders.iter().map(move |folder| folder.join(program))));
+        places
+    }
+
+    /// The answer for a command that names no file, which is had without a thread. It looks only where starting
+    /// the command would look too.
+    pub fn quick_scan(&self) -> Option<Mentions> {
+        let words = self.words();
+        let is_elsewhere = |word: &String| word.starts_with('/') && !is_system(Path::new(word));
+        let is_there = |path: &PathBuf| self.workdir.join(path).exists();
+        if self.container.is_some()
+            || words.iter().any(is_elsewhere)
+            || self.places(&words).iter().any(is_there)
+        {
+            return None;
+        }
+        let mut scan = Scan::default();
+        self.texts.iter().for_each(|text| scan.read(text));
+        Some(scan.mentions(self))
+    }
+
+    /// A container's folder is looked through only where `folders` is given.
+    pub fn scan(&self, folders: Option<&mut FolderTimes>) -> Scan {
+        let (mut scan, mut survey, words) = (Scan::default(), Survey::new(self.workdir), self.words());
+        self.texts.iter().for_each(|text| scan.read(text));
+        let is_folder = |word: &&String| !word.starts_with('/') && self.workdir.join(word).is_dir();
+        let bases: Vec<&String> = words.iter().filter(is_folder).take(MOST_FOLDERS).collect();
+        let mut due: VecDeque<PathBuf> = self.places(&words).into();
+        due.extend(bases.iter().flat_map(|base| words.iter().map(move |word| Path::new(base).join(word))));
+        let declared = |path: &str| self.name(Path::new(path));
+        let inputs: BTreeSet<PathBuf> = self.inputs.iter().map(|input| declared(input.text())).collect();
+        let outputs: BTreeSet<PathBuf> = self.outputs.iter().map(|output| declared(output)).collect();
+        // A script among the inputs may be started as "${inputs[0]}".
+        due.extend(inputs.iter().take(MOST_FILES).cloned());
+
+        let mut tried = BTreeSet::new();
+        while let Some(path) = due.pop_front() {
+            let name = self.name(&path);
+            if is_system(&name)
+                || name.ancestors().any(|it| outputs.contains(it))
+                || !tried.insert(name.clone())
+            {
+                continue;
+            }
+            let Some(found) = fs::metadata(self.workdir.join(&name)).ok().filter(Metadata::is_file) else {
+                continue;
+            };
+            if scan.files.len() == MOST_FILES {
+                scan.may_read_any_param = true;
+                break;
+            }
+            let Some(spelt) = name.to_str() else { continue };
+            let is_script = words::is_script_name(spelt) || found.mode() & 0o111 != 0;
+            // A data file with no ending may be a script that an interpreter is given.
+            let is_read = is_script
+                || (found.len() <= SMALL_FILE.0 && !inputs.contains(&name))
+                || name.extension().is_none();
+            match is_read.then(|| text_of(&self.workdir.join(&name), &found)).flatten() {
+                Some(text) => {
+                    scan.read(&text);
+                    if is_script || text.starts_with("#!") {
+                        due.extend(self.named_by_script(&name, &text));
+                    }
+                }
+                None => scan.may_read_any_param |= is_script && name.is_relative(),
+            }
+            if !inputs.contains(&name) {
+                scan.note(&mut survey, spelt, if is_script { FileRole::Script } else { FileRole::Data });
+            }
+        }
+        if let Some(root) = self.container.and_then(|container| container.root.path()) {
+            scan.note_image(&mut survey, self.workdir, root, folders);
+        }
+        scan
+    }
+
+    /// From the working directory if it lies inside.
+    fn name(&self, path: &Path) -> PathBuf {
+        let path: PathBuf = path.components().filter(|part| *part != std::path::Component::CurDir).collect();
+        path.strip_prefix(tidied(self.workdir)).map(PathBuf::from).unwrap_or(path)
+    }
+
+    fn named_by_script(&self, script: &Path, text: &str) -> Vec<PathBuf> {
+        let (named, modules) =
+            (words::paths_in_script(text, &|name| self.variable(name)), words::python_modules(text));
+        let near = [script.parent().map(PathBuf::from).unwrap_or_default(), PathBuf::new()];
+        let mut places: Vec<PathBuf> = Vec::new();
+        for folder in &near {
+            places.extend(named.iter().chain(&modules).map(|word| tidied(&folder.join(word))));
+        }
+        for folder in self.search_path("PYTHONPATH") {
+            places.extend(modules.iter().map(|module| folder.join(module)));
+        }
+        places
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    let is_data = path.starts_with("/dev/shm") || path.starts_with("/run/media");
+    path.is_absolute() && !is_data && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+/// `None` for a file that is too long, or is not text.
+fn text_of(path: &Path, found: &Metadata) -> Option<String> {
+    let mut bytes = Vec::new();
+    let file = (found.len() <= LONGEST_SCRIPT.0).then(|| fs::File::open(path).ok())??;
+    file.take(LONGEST_SCRIPT.0).read_to_end(&mut bytes).ok()?;
+    (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+impl Scan {
+    fn read(&mut self, text: &str) {
+        let identifiers: BTreeSet<&str> = words::identifiers(text).collect();
+        self.may_read_any_param |= identifiers.contains("param_");
+        self.identifiers.extend(identifiers.into_iter().map(String::from));
+    }
+
+    fn note(&mut self, survey: &mut Survey, path: &str, role: FileRole) {
+        if let Ok(mut facts) = survey.facts(path) {
+            // A small script counts by its content, so that a checkout or a copy on another node changes nothing.
+            if role == FileRole::Script && facts.size <= SMALL_FILE {
+                facts.digest = facts.identity;
+            }
+            self.files.insert(path.into(), NamedFile { path: path.into(), role, facts });
+        }
+    }
+
+    fn note_image(
+        &mut self,
+        survey: &mut Survey,
+        workdir: &Path,
+        root: &str,
+        folders: Option<&mut FolderTimes>,
+    ) {
+        let path = workdir.join(root);
+        if !path.is_dir() {
+            return self.note(survey, root, FileRole::Image);
+        }
+        if let Some(folders) = folders {
+            let modified_ns = *folders.entry(path).or_insert_with_key(|path| newest_change(path));
+            let facts = FileFacts { modified_ns, ..FileFacts::default() };
+            self.files.insert(root.into(), NamedFile { path: root.into(), role: FileRole::Image, facts });
+        }
+    }
+
+    pub fn mentions(&self, command: &Command) -> Mentions {
+        let counts = |name: &str| {
+            self.identifiers.contains(name)
+                && !SESSION_VARIABLES.contains(&name)
+                && !SESSION_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+                && !CREDENTIAL_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+                && command.env.iter().all(|(own, _)| own != name)
+        };
+        let mentioned = command
+            .caller
+            .environment
+            .iter()
+            .filter(|(name, _)| str::from_utf8(name.as_bytes()).is_ok_and(counts));
+        let digests = mentioned.map(|(name, value)| digest(&[name.as_bytes(), b"=", value.as_bytes()]));
+        Mentions {
+            files: self.files.values().cloned().collect(),
+            variables: digests.fold(0, u64::wrapping_add),
+        }
+    }
+
+    pub fn params(&self, command: &Command) -> Vec<String> {
+        let given = command.env.iter().map(|(name, _)| name).filter(|_| self.may_read_any_param);
+        given
+            .chain(&self.identifiers)
+            .filter_map(|name| name.strip_prefix("param_"))
+            .map(String::from)
+            .collect()
+    }
+}
+
+/// When anything in a container's folder was last created, changed or renamed. Unlike the time of modification,
+/// this is not set back by unpacking an archive. Links are not followed, nor other file systems entered.
+fn newest_change(root: &Path) -> i64 {
+    let changed =
+        |found: &Metadata| found.ctime().saturating_mul(1_000_000_000).saturating_add(found.ctime_nsec());
+    let (Ok(link), Ok(top)) = (fs::symlink_metadata(tidied(root)), fs::metadata(root)) else { return 0 };
+    let (mut newest, mut folders) = (changed(&link).max(changed(&top)), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let found = entry
+                .metadata()
+                .ok()
+                .filter(|it| it.dev() == top.dev() && !is_own_folder(&entry.file_name()));
+            newest = newest.max(found.as_ref().map_or(0, changed));
+            folders.extend(found.is_some_and(|found| found.is_dir()).then(|| entry.path()));
+        }
+    }
+    newest
+}
+
+/// Drops the data files that the attempt has changed: it does not only read those.
+pub fn drop_changed_data(mentions: &mut Mentions, workdir: &Path) {
+    let mut survey = Survey::new(workdir);
+    mentions.files.retain(|file| {
+        file.role != FileRole::Data || survey.facts(&file.path).is_ok_and(|now| now == file.facts)
+    });
+}

@@ -1,0 +1,266 @@
+//! All the declared outputs of one attempt, from before its start to after its end.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use highwater_common::ids::AttemptId;
+use highwater_common::link::{Filing, Notice, Topic};
+use highwater_common::workflow::Input;
+
+use super::contents::Evidence;
+use super::output::{Kept, Output};
+use super::record::{AsideKind, Handling, Lock, Pending, Record, Records};
+use crate::files::{Mark, digest, is_absent, itself};
+
+pub struct Request<'a> {
+    pub attempt: AttemptId,
+    pub task: &'a str,
+    pub workdir: &'a Path,
+    pub inputs: &'a [Input],
+    pub outputs: &'a [String],
+    pub filing: &'a Filing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+/// Each file among an attempt's inputs, as it was at the start.
+#[derive(Debug, Default)]
+pub struct Inputs(pub Vec<(PathBuf, Mark)>);
+
+impl Inputs {
+    /// Those that have been changed, moved or removed. Files that were added to a folder do not count.
+    pub fn changed(&self) -> Vec<&Path> {
+        let is_same = |path: &Path, mark: &Mark| fs::metadata(path).is_ok_and(|now| Mark::of(&now) == *mark);
+        self.0.iter().filter(|(path, mark)| !is_same(path, mark)).map(|(path, _)| &**path).collect()
+    }
+
+    fn digest(&self) -> u64 {
+        let of = |(path, mark): &(PathBuf, Mark)| {
+            digest(&[path.as_os_str().as_bytes(), &mark.size.to_le_bytes(), &mark.modified_ns.to_le_bytes()])
+        };
+        self.0.iter().map(of).fold(0, u64::wrapping_add)
+    }
+}
+
+#[derive(Debug)]
+pub struct Outputs {
+    records: Records,
+    /// Each with its name as declared. One that lies inside another comes before it.
+    all: Vec<(String, Output)>,
+    /// The digest of its inputs that a lost attempt of the same task and run began with.
+    inputs_when_lost: Option<u64>,
+    _lock: Lock,
+}
+
+/// Devices and named pipes are written to, never replaced.
+fn is_special(path: &Path) -> bool {
+    let is_system =
+        ["/dev", "/proc", "/sys"].iter().any(|top| path.starts_with(top)) && !path.starts_with("/dev/shm");
+    is_system || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
+/// The path with links followed, except at its last name.
+fn entry_path(path: &Path) -> Option<PathBuf> {
+    Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
+}
+
+/// Where the inputs that are named by themselves really are, and the links by which they are named.
+fn real_inputs(request: &Request) -> HashSet<PathBuf> {
+    let named = request.inputs.iter().filter(|input| matches!(input, Input::Path(_)));
+    let paths = named.map(|input| itself(request.workdir, input.text()));
+    paths.flat_map(|path| [entry_path(&path), fs::canonicalize(&path).ok()]).flatten().collect()
+}
+
+impl Outputs {
+    /// Takes charge of the outputs. It is `None` while an attempt of another run has one of them.
+    pub fn try_claim(records: &Records, request: &Request) -> Option<Self> {
+        let paths = request.outputs.iter().map(|name| (name.clone(), itself(request.workdir, name)));
+        let mut paths: Vec<_> = paths.filter(|(_, path)| !is_special(path)).collect();
+        paths.sort_by_cached_key(|(_, path)| std::cmp::Reverse(records.name(path)));
+        paths.dedup_by_key(|(_, path)| records.name(path));
+        let first = paths.first().map(|(_, path)| path.clone());
+        let lock = match &first {
+            Some(first) => Self::lock(records, first, request.attempt)?,
+            None => Lock::try_exclusive(None)?,
+        };
+        let locked = records.stored(&first.unwrap_or_default());
+        let found: Vec<Record> =
+            paths.iter().map(|(_, path)| records.read(path).unwrap_or_default()).collect();
+        let pendings = || found.iter().filter_map(|record| record.pending.as_ref());
+        let is_ours = |pending: &Pending| pending.attempt.run == request.attempt.run;
+        if pendings().any(|it| !is_ours(it) && it.locked != locked && records.is_alive(it) == Some(true)) {
+            return None;
+        }
+        let inputs_when_lost = pendings().filter(|it| is_ours(it)).find_map(|pending| pending.inputs);
+        let own_clock =
+            || SystemTime::UNIX_EPOCH.elapsed().ok().and_then(|now| now.as_nanos().try_into().ok());
+        let pending = Pending {
+            attempt: request.attempt,
+            task: request.task.into(),
+            locked,
+            since_ns: lock.now_ns().or_else(own_clock).unwrap_or(i64::MAX),
+            handling: Handling::Remade,
+            follows_link: false,
+            may_fail: request.filing.may_fail,
+            inputs: None,
+        };
+        let all = paths.into_iter().zip(found).map(|((name, path), record)| {
+            let record = Record { path: records.stored(&path), ..Output::settle(records, record) };
+            (name, Output { path, record, pending: pending.clone(), present: None })
+        });
+        Some(Self { records: records.clone(), all: all.collect(), inputs_when_lost, _lock: lock })
+    }
+
+    /// An earlier attempt of the same run has been given up, though it may still run on a node that is cut off.
+    /// Its lock is left behind with the old file.
+    fn lock(records: &Records, output: &Path, attempt: AttemptId) -> Option<Lock> {
+        records.try_lock(output).or_else(|| {
+            let is_given_up =
+                |it: &Pending| it.attempt.run == attempt.run && it.attempt.number < attempt.number;
+            let record =
+                records.read(output).filter(|record| record.pending.as_ref().is_some_and(is_given_up))?;
+            fs::remove_file(records.file(output)).ok()?;
+            let lock = records.try_lock(output)?;
+            _ = records.write(&record);
+            Some(lock)
+        })
+    }
+
+    /// Gets what is at the outputs out of the way. `has_checkpoint`: the task goes on from one.
+    pub fn set_aside(&mut self, request: &Request, has_checkpoint: bool) -> Result<(), String> {
+        let inputs = std::cell::LazyCell::new(|| real_inputs(request));
+        let is_input =
+            |path: &Path| !inputs.is_empty() && entry_path(path).is_some_and(|it| inputs.contains(&it));
+        let updated: HashSet<&String> = request.filing.updated.iter().collect();
+        let mut outcome = Ok(());
+        for (name, output) in &mut self.all {
+            let is_own_link = output.record.entries.iter().any(|it| it.name.0.as_os_str().is_empty());
+            output.pending.follows_link =
+                name.ends_with('/') && !is_own_link && output.path.is_symlink() && output.path.is_dir();
+            if updated.contains(name) || (!is_absent(&output.path) && is_input(&output.path)) {
+                output.pending.handling = Handling::InPlace;
+            } else if outcome.is_ok() {
+                outcome = output.set_aside(&self.records, is_input).map_err(|error| {
+                    format!(
+                        "its output {name} cannot be set aside: {error}. To have it changed in place, give it \
+                         `update: true`"
+                    )
+                });
+            }
+            if let Some(unfinished) = output.unfinished().filter(|_| has_checkpoint) {
+                output.pending.since_ns = unfinished.since_ns;
+            }
+            output.open(&self.records, has_checkpoint);
+        }
+        outcome
+    }
+
+    /// The last step before the command starts.
+    pub fn begin(&mut self, inputs: &Inputs) -> Result<(), String> {
+        let digest = inputs.digest();
+        if self.inputs_when_lost.is_some_and(|then| then != digest) {
+            return Err(
+                "its inputs have changed since the start of an attempt that was lost. Put them right, and \
+                        then use `highwater retry`"
+                    .into(),
+            );
+        }
+        for (name, output) in &mut self.all {
+            output.pending.inputs = Some(digest);
+            let noted = output.note(&self.records);
+            noted.map_err(|error| format!("the record of its output {name} cannot be written: {error}"))?;
+        }
+        Ok(())
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    /// Whether a later attempt has taken over, so that what is at the outputs is not this one's to touch.
+    pub fn is_superseded(&self) -> bool {
+        self.all.first().is_some_and(|(_, output)| {
+            let record = self.records.read(&output.path);
+            let is_other =
+                |it: &Record| it.pending.as_ref().is_none_or(|it| it.attempt != output.pending.attempt);
+            output.pending.inputs.is_some() && record.as_ref().is_some_and(is_other)
+        })
+    }
+
+    /// Accepts the outputs, or takes them back. The error says why an attempt that seemed to succeed has not.
+    pub fn conclude(
+        mut self,
+        ending: Ending,
+        inputs: &Inputs,
+        changed: &[&Path],
+    ) -> (Result<(), String>, Vec<Notice>) {
+        let records = &self.records;
+        let is_remakeable =
+            |path: &&Path| path.ancestors().any(|it| records.read(it).is_some_and(|it| !it.is_updated));
+        let mut evidence =
+            Evidence { is_irreplaceable: !changed.iter().all(is_remakeable), ..Evidence::default() };
+        if changed.is_empty() {
+            evidence.input_times = inputs.0.iter().map(|(_, mark)| mark.modified_ns).collect();
+        }
+        let (mut changes, mut outcome) = (Vec::new(), Ok(()));
+        for (name, output) in self.all.iter().filter(|_| ending == Ending::Succeeded) {
+            evidence.since_ns = output.pending.since_ns;
+            let (new, changed) = output.changes(&evidence);
+            let is_untouched =
+                output.pending.handling == Handling::Remade && new.is_empty() && changed.is_empty();
+            if is_untouched && output.has_only_unknown_files() {
+                outcome = Err(format!(
+                    "it wrote nothing into its output {name}, which holds only files that were there before. If that \
+                     is in order, give the output `update: true`"
+                ));
+            }
+            changes.push((new, changed));
+        }
+        let has_succeeded = ending == Ending::Succeeded && outcome.is_ok();
+        let mut kept = Vec::new();
+        if has_succeeded {
+            kept.extend(
+                self.all.iter_mut().zip(changes).flat_map(|((_, it), changes)| it.accept(records, changes)),
+            );
+        } else {
+            for (_, output) in &mut self.all {
+                evidence.since_ns = output.pending.since_ns;
+                let puts_back = !output.pending.may_fail || ending == Ending::Cancelled;
+                kept.extend(output.take_back(records, &evidence, puts_back));
+            }
+        }
+        (outcome, notices(&kept, has_succeeded))
+    }
+}
+
+fn notices(kept: &[Kept], has_succeeded: bool) -> Vec<Notice> {
+    let places = |kind: AsideKind| {
+        let mut places = kept.iter().filter(|it| it.kind == kind);
+        let last = places.next_back()?.place.display();
+        Some(match places.count() {
+            0 => last.to_string(),
+            more => format!("{last} and {more} more"),
+        })
+    };
+    let earlier = places(AsideKind::Earlier).map(|places| match has_succeeded {
+        true => format!(
+            "files that were in its way, and that it may not be able to make again, are kept in {places}."
+        ),
+        false => format!("what was at its outputs before is set aside in {places}."),
+    });
+    let failed = places(AsideKind::Failed).map(|places| match has_succeeded {
+        true => format!("files that appeared during an attempt that failed are kept in {places}."),
+        false => format!("what it wrote before it ended is set aside in {places}."),
+    });
+    let failed_topic = if has_succeeded { Topic::KeptFiles } else { Topic::FailedOutputs };
+    let earlier = earlier.map(|text| Notice { topic: Topic::KeptFiles, text });
+    earlier.into_iter().chain(failed.map(|text| Notice { topic: failed_topic, text })).collect()
+}

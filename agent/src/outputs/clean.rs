@@ -1,0 +1,84 @@
+//! Lists and removes what has been set aside in a run directory.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use highwater_common::units::Bytes;
+
+use super::aside;
+use super::contents::{self, Origin};
+use super::leftovers::settled;
+use super::record::{AsideKind, Records, own_folder};
+use super::veil::Veil;
+
+/// A file that has been set aside, and that no running task needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SetAside {
+    /// From the run directory, or absolute.
+    pub path: PathBuf,
+    pub size: Bytes,
+    /// The task whose output it was at, if the record has that.
+    pub task: Option<String>,
+    /// An attempt that did not succeed wrote it.
+    pub is_from_failure: bool,
+    /// A task wrote it, and it is unchanged since. Any other may be the only copy of something.
+    pub can_be_made_again: bool,
+}
+
+/// Concludes the attempts that died without that, in one workflow's folder of records.
+pub fn settle_abandoned(folder: &Path) {
+    let records = Records::at(folder);
+    for record in records.all().filter(|record| record.pending.is_some()) {
+        settled(&records, &records.absolute(&record.path));
+    }
+    Veil::lift(&records);
+}
+
+/// With `settles`, what a lost attempt left out of place is first put right.
+pub fn set_aside_in(root: &Path, settles: bool) -> Vec<SetAside> {
+    let (mut all, mut listed, mut is_busy) = (Vec::new(), HashSet::new(), false);
+    let own = own_folder(root);
+    for folder in fs::read_dir(own.join("records")).into_iter().flatten().flatten() {
+        if settles {
+            settle_abandoned(&folder.path());
+        }
+        let records = Records::at(&folder.path());
+        is_busy |= Veil::is_drawn(&records);
+        for record in records.all() {
+            is_busy |= record.pending.is_some();
+            for aside in record.asides.iter().filter(|_| record.pending.is_none()) {
+                for entry in &aside.entries {
+                    let path = entry.within(&records.absolute(&aside.place));
+                    let Some(found) = fs::symlink_metadata(&path).ok().filter(|it| !it.is_dir()) else {
+                        continue;
+                    };
+                    let is_made = matches!(entry.origin, Origin::Written | Origin::Unpacked);
+                    all.push(SetAside {
+                        path: records.stored(&path).0,
+                        size: Bytes(found.len()),
+                        task: Some(record.task.clone()),
+                        is_from_failure: aside.kind == AsideKind::Failed,
+                        can_be_made_again: is_made && entry.describes(&found),
+                    });
+                    listed.insert(path);
+                }
+            }
+        }
+    }
+    // While a task is running, a file that no record was seen to have may be one that it has just set aside.
+    let store = aside::main_store(&own);
+    for (name, found) in contents::list(&store, false).into_iter().filter(|_| !is_busy) {
+        if !found.is_dir() && !listed.contains(&store.join(&name)) {
+            let (path, size) = (store.strip_prefix(root).unwrap_or(&store).join(name), Bytes(found.len()));
+            all.push(SetAside { path, size, task: None, is_from_failure: false, can_be_made_again: false });
+        }
+    }
+    all.sort_by(|one, other| one.path.cmp(&other.path));
+    all
+}
+
+pub fn remove_set_aside(root: &Path, file: &SetAside) -> io::Result<()> {
+    aside::delete(&root.join(&file.path))
+}

@@ -1,0 +1,226 @@
+//! Finds leftovers: files that a workflow made in an earlier run, and that the present run has neither made nor
+//! reused. Their item was dropped or has failed, so a fresh run would not have them.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use highwater_common::ids::RunId;
+use highwater_common::link::{Filing, Notice, Topic};
+use highwater_common::workflow::Input;
+
+use super::contents::Entry;
+use super::output::Output;
+use super::record::{Record, Records};
+use super::veil::{EmptiedFolders, Leftover};
+use crate::files::{is_absent, is_own_folder, itself};
+use crate::listing::glob;
+
+/// A declared output, and its files by their names inside it.
+struct Known {
+    path: PathBuf,
+    record: Record,
+    entries: HashMap<PathBuf, Entry>,
+}
+
+/// Looks for leftovers among what one task reads.
+pub struct Reader<'a> {
+    records: &'a Records,
+    run: RunId,
+    filing: &'a Filing,
+    /// For each folder that has been looked at, the declared output that it is or lies in.
+    folders: HashMap<PathBuf, Option<Rc<Known>>>,
+    emptied: EmptiedFolders,
+    pub found: Vec<Leftover>,
+    /// The task that made the first of them.
+    maker: Option<String>,
+    /// Why the task cannot have what its own run made.
+    pub conflict: Option<String>,
+}
+
+/// The record of an output, with any attempt concluded that has died without that.
+pub(super) fn settled(records: &Records, output: &Path) -> Option<Record> {
+    let record = records.read(output)?;
+    if record.pending.as_ref().is_none_or(|pending| records.is_alive(pending) != Some(false)) {
+        return Some(record);
+    }
+    let Some(_lock) = records.try_lock(output) else { return Some(record) };
+    Some(Output::settle(records, records.read(output)?))
+}
+
+/// Notes that a run counts an output as its own, because it is about to reuse or remake it. Says whether it can.
+pub fn vouch_for(records: &Records, run: RunId, output: &Path) -> bool {
+    match settled(records, output) {
+        Some(Record { pending: Some(_), .. }) => false,
+        Some(mut record) if !record.runs.contains(&run) => {
+            record.add_run(run);
+            records.write(&record).is_ok()
+        }
+        _ => true,
+    }
+}
+
+/// Whether an attempt of this run has made the output, and it is still as that left it.
+pub fn has_made(records: &Records, run: RunId, output: &Path) -> bool {
+    records.read(output).is_some_and(|Record { runs, entries, pending, .. }| {
+        let is_whole = !entries.is_empty() && entries.iter().all(|entry| entry.is_unchanged_in(output));
+        pending.is_none() && runs.first() == Some(&run) && is_whole
+    })
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(records: &'a Records, run: RunId, filing: &'a Filing) -> Self {
+        Self {
+            records,
+            run,
+            filing,
+            folders: HashMap::new(),
+            emptied: EmptiedFolders::default(),
+            found: Vec::new(),
+            maker: None,
+            conflict: None,
+        }
+    }
+
+    /// Looks through a task's inputs, and through the outputs of the groups that it waits for.
+    pub fn search(&mut self, workdir: &Path, inputs: &[Input]) {
+        let mut named = Vec::new();
+        for input in inputs {
+            match input {
+                Input::Glob { glob } => self.search_glob(workdir, glob),
+                Input::Path(name) => named.extend(self.search_named(itself(workdir, name))),
+            }
+        }
+        for glob in &self.filing.gathered {
+            self.search_glob(&self.records.root, glob);
+        }
+        named.sort_unstable();
+        // What lies inside a folder sorts right after it.
+        let holds_named = |path: &Path| {
+            named.get(named.partition_point(|it| **it < *path)).is_some_and(|it| it.starts_with(path))
+        };
+        self.found.retain(|leftover| !holds_named(&leftover.path));
+        self.found.sort_by(|one, other| one.path.cmp(&other.path));
+        self.found.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
+    }
+
+    fn search_glob(&mut self, workdir: &Path, pattern: &str) {
+        let fixed = pattern.split(['*', '?', '[']).next().unwrap_or_default();
+        let anchor = itself(workdir, fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
+        for name in glob::expand(workdir, pattern).unwrap_or_default() {
+            let path = itself(workdir, &name);
+            let around = path.parent().and_then(|folder| self.output_around(folder));
+            self.visit(path, around, &anchor);
+        }
+    }
+
+    /// Gives the path back if it is an output of an earlier run that the task asks for by name, and may have.
+    /// That is how a workflow goes on from the results of a task that has been taken out.
+    fn search_named(&mut self, path: PathBuf) -> Option<PathBuf> {
+        let around = path.parent().and_then(|folder| self.output_around(folder));
+        let known = self.output_at(&path).or(around.clone()).filter(|known| self.is_stale(&known.record));
+        let is_doubtful = |task: &str| {
+            let is_or_holds = |parent: &String| {
+                task.strip_prefix(parent.as_str())
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
+            };
+            self.filing.doubtful_parents.iter().any(is_or_holds)
+        };
+        if let Some(Known { record, .. }) = known.as_deref()
+            && (record.is_updated || !is_doubtful(&record.task))
+        {
+            self.note_conflict(record);
+            return Some(path);
+        }
+        self.visit(path.clone(), around, &path);
+        None
+    }
+
+    /// An output that an attempt is writing just now is no leftover.
+    fn is_stale(&self, record: &Record) -> bool {
+        record.pending.is_none() && !record.runs.contains(&self.run)
+    }
+
+    fn note_conflict(&mut self, record: &Record) {
+        if record.replaced_runs.contains(&self.run) && !record.is_updated {
+            self.conflict.get_or_insert_with(|| {
+                format!(
+                    "another run has replaced {} since this run made it. Start a new run, with --resume",
+                    record.path.0.display()
+                )
+            });
+        }
+    }
+
+    fn output_at(&self, path: &Path) -> Option<Rc<Known>> {
+        let mut record = settled(self.records, path)?;
+        let entries = std::mem::take(&mut record.entries).into_iter().filter(|_| self.is_stale(&record));
+        let entries = entries.map(|entry| (entry.name.0.clone(), entry)).collect();
+        Some(Rc::new(Known { path: path.into(), record, entries }))
+    }
+
+    fn output_around(&mut self, folder: &Path) -> Option<Rc<Known>> {
+        if let Some(known) = self.folders.get(folder) {
+            return known.clone();
+        }
+        let known = self.output_at(folder).or_else(|| self.output_around(folder.parent()?));
+        self.folders.insert(folder.into(), known.clone());
+        known
+    }
+
+    /// Says whether the path is a leftover as a whole.
+    fn visit(&mut self, path: PathBuf, around: Option<Rc<Known>>, anchor: &Path) -> bool {
+        let known = self.output_at(&path).or(around);
+        // Another task may have just hidden it.
+        let Ok(own) = fs::symlink_metadata(&path) else { return is_absent(&path) };
+        let is_left = known.as_deref().is_some_and(|known| self.is_left(known, &path, &own));
+        // A user's link to a folder is followed where it is the input itself.
+        let is_folder = own.is_dir() || (!is_left && path == anchor && path.is_dir());
+        let start = self.found.len();
+        let is_whole = if is_folder {
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            let paths: Vec<_> =
+                entries.filter(|it| !is_own_folder(&it.file_name())).map(|it| it.path()).collect();
+            let count = paths.len();
+            let left =
+                paths.into_iter().filter(|inner| self.visit(inner.clone(), known.clone(), anchor)).count();
+            own.is_dir()
+                && left == count
+                && (self.found.len() > start || is_left || self.emptied.contains(self.records, &path))
+                && !self.records.root.starts_with(&path)
+        } else {
+            is_left
+        };
+        if is_whole {
+            self.found.truncate(start);
+            self.found.push(Leftover { path, anchor: anchor.into() });
+        }
+        is_whole
+    }
+
+    /// A file that has been changed since a task made it is its user's.
+    fn is_left(&mut self, known: &Known, path: &Path, found: &Metadata) -> bool {
+        let entry = path.strip_prefix(&known.path).ok().and_then(|name| known.entries.get(name));
+        let is_left = entry.is_some_and(|entry| entry.describes(found));
+        if is_left {
+            self.note_conflict(&known.record);
+            self.maker.get_or_insert_with(|| known.record.task.clone());
+        }
+        is_left
+    }
+
+    pub fn notice(&self) -> Option<Notice> {
+        let (first, maker) = (self.records.name(&self.found.first()?.path), self.maker.as_deref()?);
+        let others = match self.found.len() - 1 {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        let text = format!(
+            "it was not given {}{others}, left by tasks that have not succeeded in this run, such as {maker}. \
+             `leftovers: true` takes such files.",
+            first.display()
+        );
+        Some(Notice { topic: Topic::Leftovers, text })
+    }
+}

@@ -1,0 +1,19 @@
+//! Keeps two promises about a task's declared outputs: a run that succeeds leaves what a fresh run would have
+//! made, and nothing is destroyed that cannot be made again. `docs/outputs.md` has the rules.
+//!
+//! All here is done with the rights of the task's user, on a thread that may wait for a file system.
+
+mod aside;
+mod attempt;
+mod clean;
+mod contents;
+mod leftovers;
+mod output;
+mod record;
+mod veil;
+
+pub use attempt::{Ending, Inputs, Outputs, Request};
+pub use clean::{SetAside, remove_set_aside, set_aside_in, settle_abandoned};
+pub use leftovers::{Reader, has_made, vouch_for};
+pub use record::Records;
+pub use veil::Veil;

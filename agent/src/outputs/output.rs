@@ -1,0 +1,243 @@
+//! One declared output on its way through an attempt: set aside, made, and then accepted or taken back.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::aside::{self, places};
+use super::contents::{self, Entry, Evidence, Origin, is_born_since};
+use super::record::{Aside, AsideKind, Handling, Pending, Record, Records, StoredPath};
+use crate::files::Mark;
+
+#[derive(Debug)]
+pub struct Output {
+    pub path: PathBuf,
+    pub record: Record,
+    pub pending: Pending,
+    /// What was at the path when the command started. `None` for an attempt that was lost.
+    pub present: Option<HashMap<PathBuf, Mark>>,
+}
+
+/// Files that stay set aside, and that their user should know of.
+pub struct Kept {
+    pub kind: AsideKind,
+    pub place: PathBuf,
+}
+
+impl Output {
+    /// Concludes an attempt that nobody saw the end of, as one that failed.
+    pub fn settle(records: &Records, mut record: Record) -> Record {
+        let Some(pending) = record.pending.take() else { return record };
+        let evidence = Evidence { since_ns: pending.since_ns, is_irreplaceable: true, ..Evidence::default() };
+        let (path, puts_back) = (records.absolute(&record.path), !pending.may_fail);
+        let mut output = Self { path, record, pending, present: None };
+        output.take_back(records, &evidence, puts_back);
+        output.record
+    }
+
+    /// Writes the record as that of an attempt that is going on.
+    pub fn note(&self, records: &Records) -> io::Result<()> {
+        records.write(&Record { pending: Some(self.pending.clone()), ..self.record.clone() })
+    }
+
+    fn list(&self) -> Vec<(PathBuf, fs::Metadata)> {
+        contents::list(&self.path, self.pending.follows_link)
+    }
+
+    /// Clears the path: all of a file, and of a folder what its task has made. `is_input` spares a file in a folder.
+    pub fn set_aside(&mut self, records: &Records, is_input: impl Fn(&Path) -> bool) -> io::Result<()> {
+        let recorded: HashMap<&Path, &Entry> =
+            self.record.entries.iter().map(|it| (&*it.name.0, it)).collect();
+        let in_the_way = |(name, found): (PathBuf, fs::Metadata)| {
+            let (known, is_whole) = (recorded.get(&*name), name.as_os_str().is_empty() && !found.is_dir());
+            let origin = match known {
+                Some(entry) if entry.describes(&found) => entry.origin,
+                _ if found.is_dir() || !(is_whole || known.is_some_and(|it| !it.origin.stays())) => {
+                    return None;
+                }
+                _ => Origin::Precious,
+            };
+            let entry = Entry { name: StoredPath(name), mark: Mark::of(&found), origin };
+            (is_whole || !(origin.stays() || is_input(&entry.within(&self.path)))).then_some(entry)
+        };
+        let entries = self.list().into_iter().filter_map(in_the_way).collect();
+        self.move_aside(records, AsideKind::Earlier, entries)
+    }
+
+    /// The record names the place before anything is moved there.
+    fn move_aside(&mut self, records: &Records, kind: AsideKind, entries: Vec<Entry>) -> io::Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let Pending { attempt, since_ns, .. } = self.pending;
+        let label = if kind == AsideKind::Earlier { "earlier" } else { "failed" };
+        let mut first_error = None;
+        for place in places(records, attempt.run, label, &self.path.clone(), &self.path.clone()) {
+            let stored = records.stored(&place.path);
+            self.record.asides.push(Aside {
+                kind,
+                place: stored,
+                entries: entries.clone(),
+                attempt,
+                since_ns,
+            });
+            _ = self.note(records);
+            let Err(error) = place.take_entries(records, &self.path, &entries) else { return Ok(()) };
+            self.put_back_last(records, kind);
+            aside::prune(&place.path);
+            first_error.get_or_insert(error);
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+
+    /// Puts back the latest files of a kind that were set aside, as far as their paths are free.
+    fn put_back_last(&mut self, records: &Records, kind: AsideKind) {
+        let Some(at) = self.record.asides.iter().rposition(|aside| aside.kind == kind) else { return };
+        let mut aside = self.record.asides.remove(at);
+        aside.entries = aside::put_entries_back(&records.absolute(&aside.place), &self.path, aside.entries);
+        if !aside.entries.is_empty() {
+            self.record.asides.insert(at, aside);
+        }
+    }
+
+    fn own_aside(&self, kind: AsideKind) -> Option<&Aside> {
+        self.record.asides.iter().rfind(|aside| aside.kind == kind && aside.attempt == self.pending.attempt)
+    }
+
+    /// What the task's last attempt in this run had written when it ended.
+    pub fn unfinished(&self) -> Option<&Aside> {
+        let last = self.record.asides.iter().rfind(|aside| aside.kind == AsideKind::Failed);
+        last.filter(|aside| aside.attempt.run == self.pending.attempt.run)
+    }
+
+    /// Notes what is there as the command starts. A task that goes on from a checkpoint first gets back its
+    /// [`Self::unfinished`] files, which count as new.
+    pub fn open(&mut self, records: &Records, goes_on: bool) {
+        self.present = Some(self.list().into_iter().map(|(name, found)| (name, Mark::of(&found))).collect());
+        if goes_on && self.unfinished().is_some() {
+            self.put_back_last(records, AsideKind::Failed);
+        }
+    }
+
+    /// What the attempt has brought to the path, and what was there and has been changed.
+    pub fn changes(&self, evidence: &Evidence) -> (Vec<Entry>, Vec<Entry>) {
+        let (mut new, mut changed) = (Vec::new(), Vec::new());
+        for (name, found) in self.list() {
+            let mark = Mark::of(&found);
+            let entry = |origin| Entry { name: StoredPath(name.clone()), mark, origin };
+            match self.present.as_ref().map(|present| present.get(&name)) {
+                None if !is_born_since(&found, evidence.since_ns) => {}
+                None | Some(None) => new.push(entry(evidence.origin(&found))),
+                Some(Some(before)) if *before == mark || found.is_dir() => {}
+                Some(Some(_)) => changed.push(entry(Origin::Precious)),
+            }
+        }
+        (new, changed)
+    }
+
+    /// A file in a folder may be the declared output of another task, which looks after it.
+    fn without_others(&self, records: &Records, mut entries: Vec<Entry>) -> Vec<Entry> {
+        let mut theirs: Vec<PathBuf> = Vec::new();
+        entries.retain(|entry| {
+            let is_declared = || {
+                let record = records.read(&entry.within(&self.path));
+                record.is_some_and(|it| it.pending.is_some() || it.runs.contains(&self.pending.attempt.run))
+            };
+            let name = &entry.name.0;
+            let is_theirs = theirs.iter().any(|folder| name.starts_with(folder))
+                || (!name.as_os_str().is_empty() && is_declared());
+            theirs.extend((is_theirs && entry.is_folder()).then(|| name.clone()));
+            !is_theirs
+        });
+        entries
+    }
+
+    /// Whether the folder had files before the attempt that no task is known to have put there, and only such.
+    pub fn has_only_unknown_files(&self) -> bool {
+        let is_shown = |name: &Path| name.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."));
+        let has_known =
+            self.record.entries.iter().any(|it| !it.is_folder() && it.is_unchanged_in(&self.path));
+        !has_known && self.list().iter().any(|(name, found)| !found.is_dir() && is_shown(name))
+    }
+
+    /// The record has the entries that are still there, and these on top.
+    fn record_entries(&mut self, newer: impl IntoIterator<Item = Entry>) {
+        let earlier =
+            std::mem::take(&mut self.record.entries).into_iter().filter(|it| it.is_unchanged_in(&self.path));
+        let by_name: BTreeMap<_, _> = earlier.chain(newer).map(|entry| (entry.name.clone(), entry)).collect();
+        self.record.entries = by_name.into_values().collect();
+    }
+
+    /// An output that is changed in place is the task's only as far as the task has made it.
+    fn record_in_place(&mut self, new: Vec<Entry>, mut changed: Vec<Entry>) {
+        let recorded: BTreeMap<_, _> = self.record.entries.iter().map(|it| (&it.name, ())).collect();
+        changed.retain(|entry| recorded.contains_key(&entry.name));
+        let precious = |it: Entry| if it.is_folder() { it } else { Entry { origin: Origin::Precious, ..it } };
+        self.record_entries(new.into_iter().chain(changed).map(precious));
+    }
+
+    /// After a success: records what the attempt has made, and deletes what that supersedes.
+    pub fn accept(&mut self, records: &Records, (new, changed): (Vec<Entry>, Vec<Entry>)) -> Vec<Kept> {
+        let (new, changed) = (self.without_others(records, new), self.without_others(records, changed));
+        if self.pending.handling == Handling::InPlace {
+            self.record_in_place(new.clone(), changed);
+        } else {
+            self.record_entries(new.iter().cloned().chain(changed));
+        }
+        self.record.retire_runs();
+        self.record.add_run(self.pending.attempt.run);
+        self.close(records, &new, |_| true)
+    }
+
+    /// After anything but a success: sets aside what the attempt wrote, and puts back what was there before.
+    pub fn take_back(&mut self, records: &Records, evidence: &Evidence, puts_back: bool) -> Vec<Kept> {
+        let (new, changed) = self.changes(evidence);
+        let (new, run) = (self.without_others(records, new), self.pending.attempt.run);
+        let (mut staying, written): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| it.origin.stays());
+        if self.pending.handling == Handling::InPlace {
+            self.record_in_place([staying, written].concat(), changed);
+            self.record.retire_runs();
+            self.record.forget_run(run);
+            return self.close(records, &[], |_| false);
+        }
+        if self.move_aside(records, AsideKind::Failed, written.clone()).is_err() {
+            // They are recorded as made by no run, so that no task is given them.
+            staying.extend(written.iter().cloned());
+        }
+        if puts_back && self.own_aside(AsideKind::Earlier).is_some() {
+            self.put_back_last(records, AsideKind::Earlier);
+        }
+        if self.own_aside(AsideKind::Earlier).is_some() {
+            self.record.retire_runs();
+        }
+        self.record_entries(staying);
+        self.record.forget_run(run);
+        let attempt = self.pending.attempt;
+        self.close(records, &written, |aside| aside.kind == AsideKind::Failed && aside.attempt != attempt)
+    }
+
+    /// Ends the attempt's part in the record, and deletes the files in the chosen asides that `newer` supersedes.
+    fn close(&mut self, records: &Records, newer: &[Entry], is_chosen: impl Fn(&Aside) -> bool) -> Vec<Kept> {
+        let newer: HashMap<&Path, &Entry> = newer.iter().map(|entry| (&*entry.name.0, entry)).collect();
+        let mut doomed = Vec::new();
+        for aside in &mut self.record.asides {
+            let (place, is_chosen) = (records.absolute(&aside.place), is_chosen(aside));
+            aside.entries.retain(|entry| {
+                let Ok(found) = fs::symlink_metadata(entry.within(&place)) else { return false };
+                let is_superseded = newer.get(&*entry.name.0).is_some_and(|new| entry.is_superseded_by(new));
+                let is_doomed = is_chosen && is_superseded && entry.describes(&found);
+                doomed.extend(is_doomed.then(|| entry.within(&place)));
+                !is_doomed
+            });
+        }
+        self.record.asides.retain(|aside| aside.entries.iter().any(|entry| !entry.is_folder()));
+        self.record.task.clone_from(&self.pending.task);
+        self.record.is_updated = self.pending.handling == Handling::InPlace;
+        _ = records.write(&self.record);
+        doomed.iter().for_each(|path| _ = aside::delete(path));
+        let of_this_run =
+            self.record.asides.iter().filter(|aside| aside.attempt.run == self.pending.attempt.run);
+        of_this_run.map(|aside| Kept { kind: aside.kind, place: aside.place.0.clone() }).collect()
+    }
+}

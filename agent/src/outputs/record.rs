@@ -1,0 +1,336 @@
+//! The record: one small JSON file for each declared output, under `.highwater/` in the run directory.
+//!
+//! Only the attempt that makes an output writes its file, so nodes need no common lock. A file that is missing or
+//! damaged says nothing, and what nothing is known of is never deleted.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::text::OsText;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::contents::Entry;
+use crate::files::{digest, tidied};
+
+const OWN_FOLDER: &str = ".highwater";
+/// How many runs a record remembers, in each of its lists.
+const MOST_RUNS: usize = 16;
+
+/// What is known of one declared output.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// From the run directory, or absolute.
+    pub path: StoredPath,
+    /// The name of the task, with its item, that made it.
+    pub task: String,
+    /// The run that made it, and those that have reused it.
+    pub runs: Vec<RunId>,
+    /// The runs that made or reused what was there before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced_runs: Vec<RunId>,
+    /// Its task changes it in place.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_updated: bool,
+    /// What the task put there.
+    pub entries: Vec<Entry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub asides: Vec<Aside>,
+    /// Written before an attempt moves anything, and taken out when it has been concluded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+}
+
+impl Record {
+    pub fn add_run(&mut self, run: RunId) {
+        self.replaced_runs.retain(|other| *other != run);
+        self.runs.push(run);
+        keep_latest(&mut self.runs);
+    }
+
+    /// For when what the earlier runs made is there no longer.
+    pub fn retire_runs(&mut self) {
+        self.replaced_runs.append(&mut self.runs);
+        keep_latest(&mut self.replaced_runs);
+    }
+
+    pub fn forget_run(&mut self, run: RunId) {
+        self.runs.retain(|other| *other != run);
+        self.replaced_runs.retain(|other| *other != run);
+    }
+}
+
+fn keep_latest(runs: &mut Vec<RunId>) {
+    runs.drain(..runs.len().saturating_sub(MOST_RUNS));
+}
+
+/// A path that need not be UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "OsText", into = "OsText")]
+pub struct StoredPath(pub PathBuf);
+
+impl From<OsText> for StoredPath {
+    fn from(text: OsText) -> Self {
+        Self(text.as_os_str().into())
+    }
+}
+
+impl From<StoredPath> for OsText {
+    fn from(path: StoredPath) -> Self {
+        path.0.into_os_string().into()
+    }
+}
+
+/// Files of an output that have been moved out of the way together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    pub kind: AsideKind,
+    /// What stands for the output's own path.
+    pub place: StoredPath,
+    pub entries: Vec<Entry>,
+    /// The attempt that moved them, and when that began.
+    pub attempt: AttemptId,
+    pub since_ns: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AsideKind {
+    /// What was there when an attempt started.
+    Earlier,
+    /// What an attempt wrote that did not succeed.
+    Failed,
+}
+
+/// An attempt that has begun, with all that it takes to conclude it if it is lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub attempt: AttemptId,
+    pub task: String,
+    /// The output whose record the attempt keeps locked while it lives.
+    pub locked: StoredPath,
+    /// When it began, by the file system's clock. For a task that goes on from a checkpoint, when its first did.
+    pub since_ns: i64,
+    pub handling: Handling,
+    /// The output is a link to a folder, which the user made, and what counts is in that folder.
+    pub follows_link: bool,
+    pub may_fail: bool,
+    /// A digest of the task's inputs at its start, once they have been looked at.
+    pub inputs: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Handling {
+    /// What was there is set aside, and the attempt makes it anew.
+    Remade,
+    /// It has `update: true`, or is one of the task's inputs.
+    InPlace,
+}
+
+/// The records of one workflow in one run directory.
+#[derive(Clone, Debug)]
+pub struct Records {
+    pub root: PathBuf,
+    /// Highwater's folder in `root`.
+    pub own: PathBuf,
+    pub folder: PathBuf,
+    umask: u32,
+}
+
+impl Records {
+    /// Where the run directory is not the user's to write to, the task's working directory stands in for it.
+    pub fn new(run_directory: &Path, workdir: &Path, workflow: &str, umask: u32) -> Self {
+        let is_usable =
+            run_directory == workdir || is_writable(run_directory) || run_directory.join(OWN_FOLDER).exists();
+        let root = if is_usable { run_directory } else { workdir };
+        let own = own_folder(root);
+        let readable: String = workflow.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        let name = format!("{readable}-{:016x}", digest(&[workflow.as_bytes()]));
+        Self { root: root.into(), folder: own.join("records").join(name), own, umask }
+    }
+
+    /// The records in a [`Self::folder`].
+    pub fn at(folder: &Path) -> Self {
+        let above = |levels| folder.ancestors().nth(levels).unwrap_or(folder).into();
+        Self { root: above(3), own: above(2), folder: folder.into(), umask: 0o022 }
+    }
+
+    pub fn exist(&self) -> bool {
+        self.folder.exists()
+    }
+
+    /// Paths inside the run directory are stored without it, so that it can be moved.
+    pub fn stored(&self, path: &Path) -> StoredPath {
+        StoredPath(path.strip_prefix(&self.root).unwrap_or(path).into())
+    }
+
+    pub fn absolute(&self, stored: &StoredPath) -> PathBuf {
+        self.root.join(&stored.0).components().collect()
+    }
+
+    /// The one spelling of a path: from the run directory if it lies inside, and otherwise absolute.
+    pub fn name(&self, path: &Path) -> PathBuf {
+        let path = tidied(path);
+        path.strip_prefix(tidied(&self.root)).map(PathBuf::from).unwrap_or(path)
+    }
+
+    /// The file with the record of an output.
+    pub fn file(&self, output: &Path) -> PathBuf {
+        let hash = Sha256::digest(self.name(output).as_os_str().as_bytes());
+        self.folder.join(format!("{:032x}.json", u128::from_le_bytes(std::array::from_fn(|at| hash[at]))))
+    }
+
+    pub fn read(&self, output: &Path) -> Option<Record> {
+        read_file(&self.file(output))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Record> {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        files
+            .filter(|file| file.extension().is_some_and(|it| it == "json"))
+            .filter_map(|file| read_file(&file))
+    }
+
+    /// Opens a file in [`Self::folder`] for writing, and makes both if need be.
+    pub fn open(&self, file: &Path) -> io::Result<File> {
+        let mode = 0o666 & !self.umask;
+        let open =
+            || File::options().read(true).write(true).create(true).truncate(false).mode(mode).open(file);
+        let opened = match open() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.make_folders(&self.folder).and_then(|()| open())
+            }
+            // It is another user's, in a folder that both may write to.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                fs::remove_file(file).and_then(|()| open())
+            }
+            opened => opened,
+        }?;
+        // The launcher's own umask takes these away.
+        if mode & 0o022 != 0 {
+            _ = opened.set_permissions(Permissions::from_mode(mode));
+        }
+        Ok(opened)
+    }
+
+    /// Makes a folder under [`Self::own`], for whoever may use the run directory.
+    pub fn make_folders(&self, folder: &Path) -> io::Result<()> {
+        if folder.is_dir() {
+            return Ok(());
+        }
+        folder.parent().filter(|parent| *parent != self.root).map_or(Ok(()), |it| self.make_folders(it))?;
+        make_folder_like(folder, &self.root)?;
+        if folder == self.own {
+            _ = fs::write(folder.join(".gitignore"), "*\n");
+        }
+        Ok(())
+    }
+
+    /// It is overwritten in place, which keeps its lock. A record that cannot be written is removed instead, since
+    /// an outdated one would mislead. The error is for one that stays outdated.
+    pub fn write(&self, record: &Record) -> io::Result<()> {
+        let file = self.file(&self.absolute(&record.path));
+        let write = || {
+            let (opened, bytes) = (self.open(&file)?, serde_json::to_vec(record)?);
+            opened.write_all_at(&bytes, 0)?;
+            opened.set_len(bytes.len() as u64)?;
+            nix::unistd::close(opened).map_err(io::Error::from)
+        };
+        write().or_else(
+            |error| if fs::remove_file(&file).is_ok() || !file.exists() { Ok(()) } else { Err(error) },
+        )
+    }
+
+    /// Locks the record of an output, unless another has.
+    pub fn try_lock(&self, output: &Path) -> Option<Lock> {
+        Lock::try_exclusive(self.open(&self.file(output)).ok())
+    }
+
+    /// Whether the attempt is still going on, on any node. `None` where the file system has no locks to tell by.
+    pub fn is_alive(&self, pending: &Pending) -> Option<bool> {
+        let Ok(file) = File::open(self.file(&self.absolute(&pending.locked))) else { return Some(false) };
+        match file.try_lock_shared() {
+            Ok(()) => file.unlock().ok().map(|()| false),
+            Err(TryLockError::WouldBlock) => Some(true),
+            Err(TryLockError::Error(_)) => None,
+        }
+    }
+}
+
+fn is_writable(folder: &Path) -> bool {
+    faccessat(AT_FDCWD, folder, AccessFlags::W_OK, AtFlags::AT_EACCESS).is_ok()
+}
+
+fn is_sticky(mode: u32) -> bool {
+    mode & 0o1000 != 0
+}
+
+/// Users share it as they share the run directory. Where they cannot or must not change each other's files, as in
+/// `/tmp`, all but the first have one with their user id in its name.
+pub fn own_folder(root: &Path) -> PathBuf {
+    let shared = root.join(OWN_FOLDER);
+    // Asking for no valid id only gives the present one.
+    let user = nix::unistd::setfsuid(u32::MAX.into()).as_raw();
+    let is_anothers = fs::symlink_metadata(&shared).is_ok_and(|found| found.uid() != user);
+    let is_closed = || !is_writable(&shared) || fs::metadata(root).is_ok_and(|root| is_sticky(root.mode()));
+    if is_anothers && is_closed() { root.join(format!("{OWN_FOLDER}-{user}")) } else { shared }
+}
+
+/// What follows the JSON is the rest of a longer record, which a crash kept from being cut off.
+fn read_file(file: &Path) -> Option<Record> {
+    serde_json::Deserializer::from_slice(&fs::read(file).ok()?).into_iter().next()?.ok()
+}
+
+/// Makes a folder that is open to the same users as `model`, so that a file which moves between them is too.
+pub fn make_folder_like(folder: &Path, model: &Path) -> io::Result<()> {
+    let mode = fs::metadata(model).map_or(0o700, |model| model.mode() & 0o7777 | 0o700);
+    // There, users may not change each other's files.
+    let mode = if is_sticky(mode) { mode & 0o755 } else { mode };
+    match DirBuilder::new().mode(mode).create(folder) {
+        Ok(()) if mode & 0o2022 != 0 => _ = fs::set_permissions(folder, Permissions::from_mode(mode)),
+        Err(error) if !folder.is_dir() => return Err(error),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A lock that the kernel, or an NFS server, lets go of when its holder dies. Where a file system has no locks,
+/// or the file cannot be had, every lock is granted.
+#[derive(Debug)]
+pub struct Lock(Option<File>);
+
+impl Lock {
+    pub fn try_exclusive(file: Option<File>) -> Option<Self> {
+        let is_taken = file.as_ref().is_some_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)));
+        (!is_taken).then_some(Self(file))
+    }
+
+    /// Waits for one who has it exclusively.
+    pub fn shared(file: Option<File>) -> Self {
+        file.iter().for_each(|file| _ = file.lock_shared());
+        Self(file)
+    }
+
+    /// The present time by the clock of the file system, which may not be this node's.
+    pub fn now_ns(&self) -> Option<i64> {
+        use nix::sys::time::TimeSpec;
+        let file = self.0.as_ref()?;
+        nix::sys::stat::futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW).ok()?;
+        Some(crate::files::Mark::of(&file.metadata().ok()?).modified_ns)
+    }
+}
+
+impl Drop for Lock {
+    /// Closing would not do: a child that is being spawned may have a copy of the descriptor.
+    fn drop(&mut self) {
+        self.0.iter().for_each(|file| _ = file.unlock());
+    }
+}

@@ -1,0 +1,139 @@
+//! Keeps leftovers out of sight while a task reads their folder, since its command may list that folder itself.
+//!
+//! Several tasks may do so at once, on several nodes. Each has a shared lock, and the last to end puts the files
+//! back. If it dies first, the next task of the workflow does. Tasks that take leftovers have a shared lock of
+//! their own, and the two sorts wait for each other only while there are leftovers.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use highwater_common::ids::RunId;
+
+use super::aside::{self, places};
+use super::record::{Lock, Records, StoredPath};
+use crate::files::tidied;
+
+/// A line of JSON for each path that is hidden: where it was, and where it is.
+const HIDDEN: &str = "hidden.jsonl";
+const HIDERS: &str = "hiders.lock";
+const TAKERS: &str = "takers.lock";
+
+#[derive(Debug)]
+pub struct Leftover {
+    /// A file, or a folder that holds nothing else.
+    pub path: PathBuf,
+    /// The input that it was found through.
+    pub anchor: PathBuf,
+}
+
+/// One task's claim on whether leftovers are to be seen. Dropping it ends that claim.
+#[derive(Debug)]
+pub struct Veil {
+    records: Records,
+    lock: Option<Lock>,
+}
+
+fn open(records: &Records, name: &str) -> Option<fs::File> {
+    records.open(&records.folder.join(name)).ok()
+}
+
+fn hidden_list(records: &Records) -> PathBuf {
+    records.folder.join(HIDDEN)
+}
+
+fn read_hidden(records: &Records) -> Vec<(PathBuf, PathBuf)> {
+    let lines = fs::read(hidden_list(records)).unwrap_or_default();
+    let pairs = lines.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
+    pairs
+        .map(|(path, place): (StoredPath, StoredPath)| (records.absolute(&path), records.absolute(&place)))
+        .collect()
+}
+
+/// The folders from which tasks have hidden something, as far as the list had grown when it was last read.
+#[derive(Default)]
+pub struct EmptiedFolders {
+    list_length: u64,
+    folders: HashSet<PathBuf>,
+}
+
+impl EmptiedFolders {
+    pub fn contains(&mut self, records: &Records, folder: &Path) -> bool {
+        let length = fs::metadata(hidden_list(records)).map_or(0, |list| list.len());
+        if std::mem::replace(&mut self.list_length, length) != length {
+            self.folders =
+                read_hidden(records).iter().filter_map(|(path, _)| path.parent().map(tidied)).collect();
+        }
+        self.folders.contains(&tidied(folder))
+    }
+}
+
+impl Veil {
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
+    pub fn is_drawn(records: &Records) -> bool {
+        hidden_list(records).exists()
+    }
+
+    /// Puts back what is hidden, unless a task still needs it so. Says whether nothing is hidden now.
+    pub fn lift(records: &Records) -> bool {
+        if !Self::is_drawn(records) {
+            return true;
+        }
+        let Some(_alone) = Lock::try_exclusive(open(records, HIDERS)) else { return false };
+        // Backwards, as a folder may have been hidden after a file in it.
+        for (path, place) in read_hidden(records).into_iter().rev() {
+            aside::put_back(&place, &path);
+            aside::prune(&place);
+        }
+        _ = fs::remove_file(hidden_list(records));
+        true
+    }
+
+    /// For a task that takes leftovers. It is `None` while another task needs them hidden.
+    pub fn try_keep_lifted(records: &Records) -> Option<Self> {
+        let lock = Lock::shared(open(records, TAKERS));
+        Self::lift(records).then(|| Self { records: records.clone(), lock: Some(lock) })
+    }
+
+    /// Call it before looking for leftovers: those that another task has hidden then stay so.
+    pub fn keep_drawn(records: &Records) -> Self {
+        Self { records: records.clone(), lock: Some(Lock::shared(open(records, HIDERS))) }
+    }
+
+    /// Says whether it could. It cannot while a task is running that takes leftovers.
+    pub fn try_hide(&self, run: RunId, leftovers: &[Leftover]) -> io::Result<bool> {
+        if leftovers.is_empty() {
+            return Ok(true);
+        }
+        let records = &self.records;
+        let Some(_alone) = Lock::try_exclusive(open(records, TAKERS)) else { return Ok(false) };
+        let mut list = records.open(&hidden_list(records))?;
+        io::Seek::seek(&mut list, io::SeekFrom::End(0))?;
+        for Leftover { path, anchor } in leftovers {
+            let mut moved = Ok(());
+            for place in places(records, run, "hidden", path, anchor) {
+                let line = serde_json::to_string(&(records.stored(path), records.stored(&place.path)))?;
+                list.write_all(format!("\n{line}").as_bytes())?;
+                moved = place.take(records, path, &place.path);
+                if moved.is_ok() {
+                    break;
+                }
+            }
+            moved.map_err(|error| {
+                io::Error::new(error.kind(), format!("{}: {error}", records.name(path).display()))
+            })?;
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Veil {
+    fn drop(&mut self) {
+        self.lock = None;
+        Self::lift(&self.records);
+    }
+}

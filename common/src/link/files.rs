@@ -1,0 +1,132 @@
+//! What a node is told about a task's files, and what it finds out about them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Workdir};
+use crate::units::{Bytes, duration};
+use crate::workflow::Container;
+
+/// A file, a directory with all that is in it, or all that a glob matches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileFacts {
+    pub size: Bytes,
+    /// Nanoseconds since the Unix epoch, by the file system's clock.
+    pub modified_ns: i64,
+    /// Changes with the name, size or time of any file of a directory or a glob. It is 0 for one file.
+    #[serde(default)]
+    pub digest: u64,
+    /// Changes when a link leads somewhere else, and with the content of a small file. 0 means unknown.
+    #[serde(default)]
+    pub identity: u64,
+}
+
+impl FileFacts {
+    pub fn is_unchanged_since(self, earlier: Self) -> bool {
+        // A directory's own time moves when a file is set aside and put back, so only its digest counts.
+        let has_same_time = self.digest != 0 || self.modified_ns == earlier.modified_ns;
+        let has_same_identity = earlier.identity == 0 || self.identity == earlier.identity;
+        (self.size, self.digest) == (earlier.size, earlier.digest) && has_same_time && has_same_identity
+    }
+}
+
+/// What a node needs in order to keep and use the record of a workflow's outputs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Filing {
+    /// The run directory, which holds `.highwater/`.
+    pub project: Workdir,
+    pub workflow: String,
+    /// The task's outputs that stay in place when an attempt starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub updated: Vec<String>,
+    /// Other tasks go on if this one fails, so its earlier outputs must not be put back for them to read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_fail: bool,
+    /// The task has `leftovers: true`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_leftovers: bool,
+    /// Globs, from `project`, for the outputs of groups that the task waits for and may read undeclared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gathered: Vec<String>,
+    /// The names of parents that may not have made all their outputs in this run: groups, and those that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubtful_parents: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Awaited>,
+}
+
+/// Outputs that other nodes have just made, and that a network file system may not show here yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaited {
+    /// Absolute. The node waits only for those that the task reads.
+    pub paths: Vec<String>,
+    #[serde(with = "duration::seconds")]
+    pub patience: Duration,
+}
+
+/// Asks whether an earlier success can stand for a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReuseCheck {
+    /// Their facts follow those of the inputs. Any that are as a task made them are noted as part of this run.
+    pub outputs: Vec<String>,
+    /// As [`super::Launch::command_texts`].
+    pub command_texts: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub caller: Option<Arc<Caller>>,
+    pub container: Option<Container>,
+}
+
+/// What a command depends on besides its declared inputs, as far as its text and its scripts show that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mentions {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<NamedFile>,
+    /// A digest of the caller's variables that are mentioned, or 0 if there are none.
+    pub variables: u64,
+}
+
+impl Mentions {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.variables == 0
+    }
+}
+
+/// A file that a command, or one of its scripts, names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedFile {
+    /// Absolute, or relative to the task's working directory.
+    pub path: String,
+    pub role: FileRole,
+    pub facts: FileFacts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileRole {
+    /// A script, or another program that is not the system's.
+    Script,
+    /// A container's image, or its root folder.
+    Image,
+    Data,
+}
+
+/// Something that an attempt's user should know, whatever its outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub topic: Topic,
+    /// Whole sentences, which follow the task's name and a colon.
+    pub text: String,
+}
+
+/// A run shows a few notices of each topic, so that many of one do not hide the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    KeptFiles,
+    FailedOutputs,
+    Leftovers,
+    KilledProcesses,
+}

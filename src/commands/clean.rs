@@ -1,0 +1,98 @@
+//! `highwater clean`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Args;
+use highwater_agent::SetAside;
+use highwater_common::units::Bytes;
+use serde::Serialize;
+
+use crate::args::ClientArgs;
+use crate::failure::Failure;
+use crate::print::{self, counted};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A run directory, or a workflow file in one
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// Only list the files
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Also remove files that no task is known to have made, and that may be the only copy
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    path: String,
+    size_bytes: Bytes,
+    /// Null where that is no longer known.
+    task: Option<String>,
+    from_failed_attempt: bool,
+    can_be_made_again: bool,
+    removed: bool,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
+    let path = std::path::absolute(&arguments.path).map_err(|error| Failure::file(&arguments.path, error))?;
+    let is_folder = path.metadata().map_err(|error| Failure::file(&arguments.path, error))?.is_dir();
+    let root = if is_folder { &path } else { path.parent().unwrap_or(&path) };
+    let files = highwater_agent::set_aside_in(root, !arguments.dry_run);
+    let listed =
+        files.into_iter().map(|file| handle(root, file, arguments)).collect::<Result<Vec<_>, _>>()?;
+    arguments.client.show(&serde_json::json!({ "files": listed }), |_| in_words(&listed, arguments));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn handle(root: &Path, file: SetAside, arguments: &Arguments) -> Result<Listed, Failure> {
+    let (path, removed) =
+        (file.path.display().to_string(), !arguments.dry_run && (arguments.all || file.can_be_made_again));
+    if removed {
+        let removal = highwater_agent::remove_set_aside(root, &file);
+        removal.map_err(|error| Failure::internal(format!("cannot remove {path}: {error}")))?;
+    }
+    let SetAside { size, task, is_from_failure, can_be_made_again, .. } = file;
+    Ok(Listed {
+        path,
+        size_bytes: size,
+        task,
+        from_failed_attempt: is_from_failure,
+        can_be_made_again,
+        removed,
+    })
+}
+
+fn in_words(listed: &[Listed], arguments: &Arguments) {
+    if listed.is_empty() {
+        return print::line("Nothing is set aside.");
+    }
+    let row = |file: &Listed| {
+        let what = match (file.can_be_made_again, file.from_failed_attempt) {
+            (false, _) => "may be the only copy",
+            (true, true) => "from a failed attempt",
+            (true, false) => "an earlier output",
+        };
+        let fate = if file.removed { "removed" } else { "kept" };
+        [
+            file.path.clone(),
+            file.size_bytes.to_string(),
+            print::or_dash(file.task.as_ref()),
+            what.into(),
+            fate.into(),
+        ]
+    };
+    print::table(["FILE", ">SIZE", "TASK", "WHAT", ""], listed.iter().map(row));
+    let total = |removed: bool| {
+        let sizes = listed.iter().filter(|file| file.removed == removed).map(|file| file.size_bytes);
+        format!("{} ({})", counted(sizes.clone().count() as u64, "file"), sizes.sum::<Bytes>())
+    };
+    print::line(format_args!("\nRemoved {}, and kept {}.", total(true), total(false)));
+    if !arguments.all && listed.iter().any(|file| !file.can_be_made_again) {
+        print::line("What may be the only copy is removed only with --all.");
+    }
+}
