@@ -125,8 +125,8 @@ impl Running {
 
     /// Says whether a JVM has just ended for want of heap.
     pub fn sample_programs(&mut self, account: Option<&Account>, now: Instant) -> bool {
-        let (need, mut processes) = (self.meter.need(), || self.meter.processes());
-        self.own_limit.note_need(need, &mut processes);
+        let (need, processes) = (self.meter.need(), || self.meter.processes());
+        self.own_limit.note_need(need, processes);
         let Some(jvms) = &mut self.jvms else { return false };
         acting_as(account, || jvms.sample(need, processes, now)).unwrap_or(false)
     }
