@@ -6,7 +6,7 @@ mod write;
 pub use read::read;
 pub use write::CsvWriter;
 
-const COLUMNS: [&str; 15] = [
+const COLUMNS: [&str; 16] = [
     "kind",
     "input_bytes",
     "peak_bytes",
@@ -22,6 +22,7 @@ const COLUMNS: [&str; 15] = [
     "features",
     "scope",
     "fingerprint",
+    "habits",
 ];
 
 const SHARED: &str = "shared";

@@ -3,6 +3,7 @@
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Features, Observation};
+use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 
 use super::{COLUMNS, OWN, SHARED, unguarded};
@@ -27,12 +28,15 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
 /// `total` is the sum of the peaks above.
 fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) -> Result<(), Fault> {
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
-    let [need, reservation, cpu_time, ended_at, node, co_running, features, scope, fingerprint] = rest;
+    let [need, reservation, cpu_time, ended_at, node, co_running, features, scope, fingerprint, habits] =
+        rest;
     let observation = Observation {
+        outcome: ending.parse(outcome)?.unwrap_or(Outcome::Succeeded),
         input_bytes: input.bytes()?,
         features: features.parse(feature_map)?.unwrap_or_default(),
         peak_bytes: peak.bytes()?,
         need_bytes: need.bytes()?,
+        habits: habits.parse(habit_map)?.unwrap_or_default(),
         duration: duration.parse(cell::seconds)?,
         cpu_time: cpu_time.parse(cell::seconds)?,
         requested_bytes: request.bytes()?,
@@ -40,7 +44,6 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         node: node.name().map(|node| unguarded(node).into()),
         co_running: co_running.parse(cell::number)?,
         ended_at: rows.or_unknown("time of ending", ended_at.parse(cell::date)),
-        ..Observation::of(ending.parse(outcome)?.unwrap_or(Outcome::Succeeded))
     };
     let exported: Option<Fingerprint> = fingerprint.parse(|text, _| text.parse())?;
     let is_called_total = ["total", "totals", "sum"].iter().any(|word| kind.text.eq_ignore_ascii_case(word));
@@ -76,6 +79,10 @@ fn outcome(text: &str, _: Locale) -> Result<Outcome, Cause> {
 
 fn feature_map(text: &str, _: Locale) -> Result<Features, Cause> {
     serde_json::from_str(text).map_err(|_| r#"is not a JSON object of numbers, like {"rows":1000}"#)
+}
+
+fn habit_map(text: &str, _: Locale) -> Result<Habits, Cause> {
+    serde_json::from_str(text).map_err(|_| r#"is not a JSON object of habits, like {"jvms_at_once":2}"#)
 }
 
 fn is_shared(text: &str, _: Locale) -> Result<bool, Cause> {

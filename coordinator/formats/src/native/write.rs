@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use highwater_common::history::Observation;
+use highwater_common::sizing::is_default;
 use highwater_common::units::Bytes;
 
 use super::{COLUMNS, OWN, SHARED, guarded};
@@ -29,6 +30,7 @@ impl CsvWriter {
             features,
             peak_bytes,
             need_bytes,
+            habits,
             duration,
             cpu_time,
             requested_bytes,
@@ -36,7 +38,6 @@ impl CsvWriter {
             node,
             co_running,
             ended_at,
-            ..
         } = &row.observation;
         let size = |size: &Option<Bytes>| size.map(|size| size.0.to_string());
         let seconds = |time: &Option<Duration>| time.map(|time| (time.as_nanos() as f64 / 1e9).to_string());
@@ -56,6 +57,7 @@ impl CsvWriter {
             Some(features).filter(|map| !map.is_empty()).and_then(|map| serde_json::to_string(map).ok()),
             Some(if row.kind.shared { SHARED } else { OWN }.into()),
             Some(row.fingerprint.to_string()),
+            Some(habits).filter(|habits| !is_default(*habits)).and_then(|it| serde_json::to_string(it).ok()),
         ];
         self.0.write_record(cells.map(Option::unwrap_or_default)).expect(IN_MEMORY);
     }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use highwater_common::attempt::Outcome;
+use highwater_common::sizing::Habits;
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::{CsvWriter, KindName, Row};
 
@@ -44,10 +45,12 @@ fn every_row_can_be_had_with_unmeasured_memory_unknown() {
 #[test]
 fn all_that_is_written_reads_back() {
     let full = Observation {
+        outcome: Outcome::OutOfMemory,
         input_bytes: Some(Bytes(0)),
         features: [("a,\"b".into(), 0.1), ("rows".into(), -1e30)].into(),
         peak_bytes: Some(Bytes(2)),
         need_bytes: Some(Bytes(3)),
+        habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::from_millis(1234)),
         cpu_time: Some(Duration::new(86_400, 123_456_789)),
         requested_bytes: Some(Bytes(4)),
@@ -55,7 +58,6 @@ fn all_that_is_written_reads_back() {
         node: Some("+n1".into()),
         co_running: Some(1.125),
         ended_at: Some(Time::EPOCH + Duration::from_micros(1_741_946_400_123_456)),
-        ..Observation::of(Outcome::OutOfMemory)
     };
     let rows = [row("flow/train", false, full), row("lost", true, Observation::of(Outcome::Lost))];
     assert!(written(&rows).starts_with(CSV.lines().next().unwrap()));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Features, Observation};
 use highwater_common::ids::NodeName;
+use highwater_common::sizing::{Habits, is_default};
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::Fingerprint;
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,7 @@ struct Compact(
     Features,
     Option<NodeName>,
     Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")] Habits,
 );
 
 impl From<Record> for Compact {
@@ -57,13 +59,23 @@ impl From<Record> for Compact {
         let lengths =
             [seen.duration, seen.cpu_time].map(|time| time.map(|time| (time.as_secs(), time.subsec_nanos())));
         let times = (micros(place), seen.ended_at.map(micros));
-        Self(fingerprint, seen.outcome, times, sizes, lengths, seen.features, seen.node, seen.co_running)
+        Self(
+            fingerprint,
+            seen.outcome,
+            times,
+            sizes,
+            lengths,
+            seen.features,
+            seen.node,
+            seen.co_running,
+            seen.habits,
+        )
     }
 }
 
 impl From<Compact> for Record {
     fn from(
-        Compact(fingerprint, outcome, (place, end), sizes, lengths, features, node, co_running): Compact,
+        Compact(fingerprint, outcome, (place, end), sizes, lengths, features, node, co_running, habits): Compact,
     ) -> Self {
         let time = |micros| Time::EPOCH + Duration::from_micros(micros);
         let [input_bytes, peak_bytes, need_bytes, requested_bytes, reserved_bytes] = sizes;
@@ -71,6 +83,7 @@ impl From<Compact> for Record {
             lengths.map(|time| time.map(|(seconds, nanos)| Duration::new(seconds, nanos)));
         let observation = Observation {
             ended_at: end.map(time),
+            outcome,
             input_bytes,
             peak_bytes,
             need_bytes,
@@ -81,7 +94,7 @@ impl From<Compact> for Record {
             features,
             node,
             co_running,
-            ..Observation::of(outcome)
+            habits,
         };
         Self { place: time(place), fingerprint, observation }
     }

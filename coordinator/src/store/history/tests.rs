@@ -5,6 +5,7 @@ use std::time::Duration;
 use highwater_common::api::{ImportReport, Skip};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
+use highwater_common::sizing::Habits;
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::{Fingerprint, KindName, Row};
 use highwater_scheduler::records::Record;
@@ -124,6 +125,7 @@ fn every_figure_of_a_default_kind_survives_a_restart() {
         input_bytes: Some(Bytes(1)),
         features: [("rows".into(), 0.1)].into(),
         need_bytes: Some(Bytes(3)),
+        habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::new(4, 5)),
         cpu_time: Some(Duration::new(6, 7)),
         requested_bytes: Some(Bytes(8)),
