@@ -10,11 +10,13 @@ mod daemons;
 mod fleet;
 mod footprint;
 mod large;
+mod outputs;
 mod overhead;
 mod soak;
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("overhead", overhead::measure),
+    ("outputs", outputs::measure),
     ("footprint", footprint::measure),
     ("fleet", fleet::measure),
     ("queue", large::queue),

@@ -52,6 +52,9 @@ tasks_are_measured_capped_and_ended() {
         caps::recalling_a_loan_that_kernel_memory_fills_kills_nobody
         caps::capacity_is_the_smallest_limit_up_the_tree_less_a_reserve
         measuring::forked_pages_count_once_and_kill_nobody
+        measuring::the_kernel_memory_of_many_processes_is_need
+        measuring::a_mapped_file_that_is_looked_up_again_and_again_is_lent_for_and_learned
+        measuring::a_file_that_is_read_again_and_again_is_lent_for_and_learned
         measuring::a_spike_between_samples_is_caught
         measuring::writing_more_than_the_cap_succeeds_with_a_small_peak
         measuring::what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted
@@ -61,6 +64,7 @@ tasks_are_measured_capped_and_ended() {
         scratch::it_is_reserved_once_and_is_not_residue
         processes::cancel_ends_a_descendant_that_left_the_session_and_ignores_term
         processes::a_task_has_no_input_and_ends_with_its_leader
+        processes::a_late_writer_is_still_held_to_the_cap
     )
     integration_tests "${tests[@]}"
 }
