@@ -55,6 +55,9 @@ pub(crate) enum Greeting {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub launcher: Uuid,
+    /// Its [`highwater_common::link::REVISION`].
+    #[serde(default)]
+    pub revision: u32,
     /// The file that it runs, by device and inode.
     pub program: Option<(u64, u64)>,
     pub memory: Bytes,

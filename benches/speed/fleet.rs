@@ -33,6 +33,7 @@ fn reconciler(number: u32) -> Reconciler {
     Reconciler::new(
         identity,
         Snapshot {
+            revision: highwater_common::link::REVISION,
             launcher,
             program: None,
             memory,

@@ -37,6 +37,7 @@ class Node:
             "node": self.name,
             "agent": identity,
             "launcher": identity,
+            "revision": 1,
             "stamp": {"epoch": 1, "sequence": self.sequence},
             "offer": self.offer,
             "running": [],

@@ -9,7 +9,10 @@ use crate::harness::*;
 
 crate::trials! {
     [Root, Program("ip")] => [a_partition_heals_with_one_result_for_each_task_and_no_stale_copy],
-    [Nothing] => [a_paused_agent_returns_to_one_result_for_each_task_and_no_stale_copy],
+    [Nothing] => [
+        a_paused_agent_returns_to_one_result_for_each_task_and_no_stale_copy,
+        a_copy_on_a_silent_node_is_ended_before_the_next_writes_the_same_output,
+    ],
 }
 
 const LEASE: &str = "--lease=4s";
@@ -59,6 +62,25 @@ fn a_paused_agent_returns_to_one_result_for_each_task_and_no_stale_copy(machine:
     let (cluster, machine) = Cluster::start(machine, 2, &[LEASE]);
     let send = |signal| cluster.agents[1].signal(signal);
     cut_off_and_heal(&cluster, machine, || send(Signal::SIGSTOP), || send(Signal::SIGCONT));
+}
+
+fn a_copy_on_a_silent_node_is_ended_before_the_next_writes_the_same_output(machine: &mut Machine) {
+    let (mut cluster, machine) = Cluster::start(machine, 1, &[LEASE]);
+    let id = machine.start(
+        "tasks:
+  t:
+    memory: 32MiB
+    outputs: out
+    run: |
+      echo $$ >$HIGHWATER_TASK_NODE.pid
+      until echo $HIGHWATER_TASK_NODE >>out; [ $HIGHWATER_TASK_NODE = n2 ]; do sleep 0.05; done
+      sleep 0.3",
+    );
+    let stale = machine.await_pid("n1.pid");
+    cluster.add_agent(&[]);
+    cluster.agents[0].signal(Signal::SIGSTOP);
+    assert_eq!(outcomes(&machine.await_run(&id)["tasks"]["t"]), ["lost", "succeeded"]);
+    assert!(machine.read("out") == "n2\n" && !is_alive(stale));
 }
 
 /// A network namespace with no name, which goes with its links once this and its processes have gone.

@@ -10,6 +10,7 @@ use highwater_common::units::Bytes;
 
 use super::checkpoint;
 use super::preparing::trouble;
+use super::verdict::{NotStarted, Stop};
 use crate::account::{Account, acting_as};
 use crate::files::Survey;
 use crate::mentions;
@@ -70,7 +71,7 @@ fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut 
     let Found { inputs, input_files, mut mentions, outputs, veil, notices } = found;
     result.notices.extend(notices);
     if outputs.as_ref().is_some_and(Outputs::is_superseded) {
-        (result.outcome, result.reason) = (Outcome::Lost, Some("was replaced by a later attempt".into()));
+        (result.outcome, result.reason) = (Outcome::Lost, Some(NotStarted::from(Stop::Replaced).reason));
         return;
     }
     if result.outcome == Outcome::Succeeded {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::attempt::Enforcement;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::Usage;
+use highwater_common::link::{REVISION, Usage};
 use nix::errno::Errno;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::Signal;
@@ -213,6 +213,7 @@ impl Launcher {
         self.survey_outside();
         let snapshot = Snapshot {
             launcher: self.id,
+            revision: REVISION,
             program: crate::proc::program(nix::unistd::Pid::this()),
             memory: self.memory_on_offer(),
             outside: self.outside.load,
@@ -272,6 +273,7 @@ impl Launcher {
         self.survey_outside();
         self.survey_residue();
         self.give_up_preparations(now);
+        self.look_for_successors(now);
         self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {
             tree.tidy(now);

@@ -82,6 +82,7 @@ impl Launcher {
     pub(super) fn on_chore(&mut self, done: Done) {
         match done {
             Done::Prepared(launch, prepared) => self.on_prepared(launch, *prepared),
+            Done::Replaced(attempts) => self.on_replaced(attempts),
             Done::Concluded(attempt, mut result) => {
                 // A worker that is interrupted does not know why.
                 let stop = self.accepted.get(&attempt).and_then(|accepted| accepted.preparing.as_ref()?.stop);
@@ -163,7 +164,7 @@ impl Launcher {
     pub(super) fn stop_step(&mut self, step: StepId, stop: Stop) {
         let Some(running) = self.running.get_mut(&step) else { return };
         let grace = match stop {
-            Stop::Leaving => running.launch.grace.min(DEPARTURE_GRACE),
+            Stop::Leaving | Stop::Replaced => running.launch.grace.min(DEPARTURE_GRACE),
             _ => running.launch.grace,
         };
         running.stop(stop, grace, Instant::now());

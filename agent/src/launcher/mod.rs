@@ -8,6 +8,7 @@ mod devices;
 mod environment;
 mod event_loop;
 mod forewarning;
+mod handing_over;
 mod kernel;
 mod lifecycle;
 mod meter;
@@ -150,6 +151,8 @@ struct Launcher {
     buffer: Vec<u8>,
     housekeeping_at: Instant,
     log_sweep_at: Instant,
+    /// When to see next whether attempts have been replaced. `None` while a worker does so.
+    successor_look_at: Option<Instant>,
     /// When it was last seen to have an agent or an attempt.
     wanted_at: Instant,
     departure: Option<Departure>,
@@ -231,6 +234,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,
         log_sweep_at: now + event_loop::HOUSEKEEPING_IDLE,
+        successor_look_at: Some(now),
         wanted_at: now,
         departure: None,
     };

@@ -207,7 +207,9 @@ impl Preparation {
             return Ok(());
         }
         let request = Request { attempt: *attempt, task, workdir, inputs, outputs, filing };
-        let claimed = found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request))?);
+        let began = Instant::now();
+        let claimed =
+            found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
         claimed.set_aside(&request, has_checkpoint).map_err(NotStarted::because)
     }
 
@@ -228,7 +230,7 @@ impl Preparation {
         let is_many =
             |input: &Input| matches!(input, Input::Glob { .. }) || workdir.join(input.text()).is_dir();
         let may_meet_any =
-            !filing.gathered.is_empty() || !filing.doubtful_parents.is_empty() || inputs.iter().any(is_many);
+            !filing.gathered.is_empty() || !filing.doubtful_tasks.is_empty() || inputs.iter().any(is_many);
         found.veil = may_meet_any.then(|| Veil::keep_drawn(records));
         let mut reader = Reader::new(records, run, filing);
         reader.search(workdir, inputs);

@@ -21,6 +21,8 @@ pub enum Stop {
     CallerGone,
     TimedOut(Duration),
     Leaving,
+    /// Its node was given up, and a later attempt of its task wants its outputs.
+    Replaced,
     /// Another step of its `pipe` failed.
     WithPipe,
     /// It took its run's scratch over this size.
@@ -38,6 +40,7 @@ impl Stop {
                 (Outcome::TimedOut, format!("ran past its timeout of {}", duration::human(limit)))
             }
             Self::Leaving => (Outcome::Lost, "was ended, as its node's agent shut down".into()),
+            Self::Replaced => (Outcome::Lost, "was replaced by a later attempt".into()),
             Self::WithPipe => (Outcome::Cancelled, "was ended, as another step failed".into()),
             Self::ScratchFull(size) => {
                 (Outcome::Failed, format!("took its run's scratch over its size of {size}. Raise `scratch`"))

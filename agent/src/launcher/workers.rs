@@ -17,6 +17,8 @@ pub enum Done {
     Prepared(Arc<Launch>, Box<Prepared>),
     /// Also for an attempt whose files could not be readied.
     Concluded(AttemptId, Box<AttemptResult>),
+    /// The attempts that a later one has asked to end.
+    Replaced(Vec<AttemptId>),
 }
 
 type Chore = Box<dyn FnOnce() -> Done + Send>;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{Filing, Notice, Topic};
@@ -14,6 +14,9 @@ use super::contents::Evidence;
 use super::output::{Kept, Output};
 use super::record::{AsideKind, Handling, Lock, Pending, Record, Records};
 use crate::files::{Mark, digest, is_absent, itself};
+
+/// How long an attempt waits for an earlier one of its task to end.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Request<'a> {
     pub attempt: AttemptId,
@@ -80,15 +83,15 @@ fn real_inputs(request: &Request) -> HashSet<PathBuf> {
 }
 
 impl Outputs {
-    /// Takes charge of the outputs. It is `None` while an attempt of another run has one of them.
-    pub fn try_claim(records: &Records, request: &Request) -> Option<Self> {
+    /// Takes charge of the outputs. It is `None` while another attempt has one of them.
+    pub fn try_claim(records: &Records, request: &Request, waited: Duration) -> Option<Self> {
         let paths = request.outputs.iter().map(|name| (name.clone(), itself(request.workdir, name)));
         let mut paths: Vec<_> = paths.filter(|(_, path)| !is_special(path)).collect();
         paths.sort_by_cached_key(|(_, path)| std::cmp::Reverse(records.name(path)));
         paths.dedup_by_key(|(_, path)| records.name(path));
         let first = paths.first().map(|(_, path)| path.clone());
         let lock = match &first {
-            Some(first) => Self::lock(records, first, request.attempt)?,
+            Some(first) => Self::lock(records, first, request.attempt, waited)?,
             None => Lock::try_exclusive(None)?,
         };
         let locked = records.stored(&first.unwrap_or_default());
@@ -119,19 +122,25 @@ impl Outputs {
         Some(Self { records: records.clone(), all: all.collect(), inputs_when_lost, _lock: lock })
     }
 
-    /// An earlier attempt of the same run has been given up, though it may still run on a node that is cut off.
-    /// Its lock is left behind with the old file.
-    fn lock(records: &Records, output: &Path, attempt: AttemptId) -> Option<Lock> {
-        records.try_lock(output).or_else(|| {
-            let is_given_up =
-                |it: &Pending| it.attempt.run == attempt.run && it.attempt.number < attempt.number;
-            let record =
-                records.read(output).filter(|record| record.pending.as_ref().is_some_and(is_given_up))?;
-            fs::remove_file(records.file(output)).ok()?;
-            let lock = records.try_lock(output)?;
-            _ = records.write(&record);
-            Some(lock)
-        })
+    /// An earlier attempt of the same run has been given up, but may still run on a node that is cut off. It is asked
+    /// to end. If its launcher does not answer, its lock is left behind with the old file.
+    fn lock(records: &Records, output: &Path, attempt: AttemptId, waited: Duration) -> Option<Lock> {
+        if let Some(lock) = records.try_lock(output) {
+            return Some(lock);
+        }
+        let record = records.read(output)?;
+        let earlier = record.pending.as_ref()?.attempt;
+        if (earlier.run, earlier.task) != (attempt.run, attempt.task) || earlier.number >= attempt.number {
+            return None;
+        }
+        _ = records.open(&records.request_to_end(earlier));
+        if waited < HANDOVER_PATIENCE {
+            return None;
+        }
+        fs::remove_file(records.file(output)).ok()?;
+        let lock = records.try_lock(output)?;
+        _ = records.write(&record);
+        Some(lock)
     }
 
     /// Gets what is at the outputs out of the way. `has_checkpoint`: the task goes on from one.
@@ -203,6 +212,9 @@ impl Outputs {
         changed: &[&Path],
     ) -> (Result<(), String>, Vec<Notice>) {
         let records = &self.records;
+        if let Some((_, output)) = self.all.first().filter(|_| ending != Ending::Succeeded) {
+            _ = fs::remove_file(records.request_to_end(output.pending.attempt));
+        }
         let is_remakeable =
             |path: &&Path| path.ancestors().any(|it| records.read(it).is_some_and(|it| !it.is_updated));
         let mut evidence =

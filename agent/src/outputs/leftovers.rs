@@ -121,11 +121,11 @@ impl<'a> Reader<'a> {
         let around = path.parent().and_then(|folder| self.output_around(folder));
         let known = self.output_at(&path).or(around.clone()).filter(|known| self.is_stale(&known.record));
         let is_doubtful = |task: &str| {
-            let is_or_holds = |parent: &String| {
-                task.strip_prefix(parent.as_str())
+            let is_or_holds = |name: &String| {
+                task.strip_prefix(name.as_str())
                     .is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
             };
-            self.filing.doubtful_parents.iter().any(is_or_holds)
+            self.filing.doubtful_tasks.iter().any(is_or_holds)
         };
         if let Some(Known { record, .. }) = known.as_deref()
             && (record.is_updated || !is_doubtful(&record.task))

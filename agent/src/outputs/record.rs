@@ -254,6 +254,16 @@ impl Records {
         Lock::try_exclusive(self.open(&self.file(output)).ok())
     }
 
+    /// The file by which a later attempt asks this one to end.
+    pub fn request_to_end(&self, attempt: AttemptId) -> PathBuf {
+        self.folder.join(format!("{attempt}.end"))
+    }
+
+    pub fn is_asked_to_end(&self, attempt: AttemptId) -> bool {
+        // Opening the folder has an NFS client forget that the file was not there.
+        fs::read_dir(&self.folder).is_ok() && self.request_to_end(attempt).exists()
+    }
+
     /// Whether the attempt is still going on, on any node. `None` where the file system has no locks to tell by.
     pub fn is_alive(&self, pending: &Pending) -> Option<bool> {
         let Ok(file) = File::open(self.file(&self.absolute(&pending.locked))) else { return Some(false) };

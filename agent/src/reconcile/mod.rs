@@ -12,7 +12,8 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, Report, Stamp, Usage,
+    AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, REVISION, Report, Stamp,
+    Usage,
 };
 use highwater_common::units::{Bytes, Cpus, duration};
 use uuid::Uuid;
@@ -69,6 +70,7 @@ pub struct Reconciler {
     node: NodeName,
     agent: Uuid,
     launcher: Uuid,
+    launcher_revision: u32,
     is_launcher_departing: bool,
     offer: Offer,
     /// Of the last report made.
@@ -124,6 +126,7 @@ impl Reconciler {
             quiet_reports: 0,
             acknowledged: HashSet::new(),
             acknowledged_order: VecDeque::new(),
+            launcher_revision: snapshot.revision,
             probing: BTreeSet::new(),
             probed: Vec::new(),
             changed: false,
@@ -136,6 +139,7 @@ impl Reconciler {
     pub fn on_launcher(&mut self, snapshot: Snapshot) {
         (self.launcher, self.is_launcher_departing) = (snapshot.launcher, false);
         (self.offer.memory, self.offer.outside) = (snapshot.memory, snapshot.outside);
+        self.launcher_revision = snapshot.revision;
         self.offer.enforcement = snapshot.enforcement;
         self.offer.notice = snapshot.notice;
         self.scratch = snapshot.scratch.into_iter().collect();
@@ -279,6 +283,7 @@ impl Reconciler {
             node: self.node.clone(),
             agent: self.agent,
             launcher: self.launcher,
+            revision: self.launcher_revision.min(REVISION),
             stamp: self.stamp,
             offer: self.offer.clone(),
             allocation: None,

@@ -9,6 +9,7 @@ use crate::fixtures::{attempt, launch};
 
 fn snapshot(launcher: u128) -> Snapshot {
     Snapshot {
+        revision: highwater_common::link::REVISION,
         outside: Default::default(),
         program: None,
         launcher: Uuid::from_u128(launcher),

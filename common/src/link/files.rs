@@ -50,9 +50,9 @@ pub struct Filing {
     /// Globs, from `project`, for the outputs of groups that the task waits for and may read undeclared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gathered: Vec<String>,
-    /// The names of parents that may not have made all their outputs in this run: groups, and those that failed.
+    /// The names of tasks whose old outputs it may not have, even by name: groups, and parents that have failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub doubtful_parents: Vec<String>,
+    pub doubtful_tasks: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaited: Option<Awaited>,
 }

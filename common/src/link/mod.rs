@@ -35,6 +35,8 @@ pub use wrap::*;
 pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
 /// POST a [`LogChunk`]'s bytes, with its [`LogPosition`] as the query.
 pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
+/// It rises when orders gain something that a node must not ignore. A node that is behind gets no new task.
+pub const REVISION: u32 = 1;
 /// The longest that the coordinator holds back an answer.
 pub const LONGEST_POLL: Duration = Duration::from_secs(10);
 /// The least that a learned attempt is capped at, and counted as, so that any program can start.

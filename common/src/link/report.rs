@@ -19,6 +19,9 @@ pub struct Report {
     pub agent: Uuid,
     /// New with each launcher. What an earlier launcher was given, and this one does not report, is lost.
     pub launcher: Uuid,
+    /// The [`super::REVISION`] that both the agent and its launcher know.
+    #[serde(default)]
+    pub revision: u32,
     pub stamp: Stamp,
     pub offer: Offer,
     #[serde(default, skip_serializing_if = "Option::is_none")]

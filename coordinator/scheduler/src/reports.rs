@@ -5,7 +5,7 @@ use std::time::Duration;
 use highwater_common::api::NodeState;
 use highwater_common::curve::Point;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::{Cap, End, LEARNED_FLOOR, Report, Usage};
+use highwater_common::link::{Cap, End, LEARNED_FLOOR, REVISION, Report, Usage};
 use highwater_common::units::{Bytes, Time};
 
 use crate::amount::Amount;
@@ -16,10 +16,16 @@ use crate::node::{Delivery, Placed};
 use crate::run::Phase;
 use crate::{NameTaken, Scheduler};
 
+const OUTDATED: &str = "This node gets no new task, as it runs an older Highwater. Upgrade and reload its agent. \
+                        It takes work again once its running tasks have ended.";
+
 impl Scheduler {
     /// A node's first report after a restart must have all its unacknowledged results.
     pub fn on_report(&mut self, now: Time, mut report: Report) -> Result<(), NameTaken> {
         self.now = now;
+        if report.revision < REVISION {
+            (report.paused, report.offer.notice) = (true, Some(OUTDATED.into()));
+        }
         let index = self.identify(&report)?;
         let is_latest = report.stamp > self.cluster[index].stamp;
         let launcher_changed = report.launcher != self.cluster[index].record.launcher;

@@ -30,6 +30,7 @@ pub struct Simulation {
 fn first_report(node: &NodeSpec) -> Report {
     let (memory, cpus, resources) = (node.memory_bytes, node.cpus, node.resources.clone());
     Report {
+        revision: highwater_common::link::REVISION,
         node: node.name.clone(),
         agent: Uuid::nil(),
         launcher: Uuid::nil(),

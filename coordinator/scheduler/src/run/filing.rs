@@ -59,10 +59,10 @@ impl Run {
         {
             return None;
         }
-        let is_doubtful = |parent: &TaskView| {
-            parent.pattern().is_some() || self.task(parent.id()).record.state != TaskState::Succeeded
-        };
-        let doubtful = task.whole_parents().filter(is_doubtful).map(|parent| parent.name().into());
+        let failed =
+            task.whole_parents().filter(|it| self.task(it.id()).record.state != TaskState::Succeeded);
+        let groups = self.groups.in_file.iter().map(|id| self.workflow.task(*id));
+        let doubtful = failed.chain(groups).filter(|_| !task.inputs().is_empty()).map(|it| it.name().into());
         let project = match (&self.record.workdir, self.workdir(id)) {
             (Some(directory), _) => Workdir::At(directory.clone()),
             (None, Workdir::Fresh(_)) => Workdir::Fresh(Default::default()),
@@ -75,7 +75,7 @@ impl Run {
             may_fail: task.is_excused(),
             takes_leftovers: task.takes_leftovers(),
             gathered,
-            doubtful_parents: doubtful.collect(),
+            doubtful_tasks: doubtful.collect(),
             awaited: self.awaited(now, task, &sources, node),
         }))
     }

@@ -17,11 +17,16 @@ use super::{Phase, Run};
 use crate::records::Proof;
 use crate::sizing::UNKNOWN_DURATION;
 
+/// Each order to start a task that has inputs names so many groups at most.
+const MOST_NAMED: usize = 1000;
+
 #[derive(Default)]
 pub struct Groups {
     /// How many have neither been expanded nor ended.
     pub folded: usize,
     pub has_any: bool,
+    /// The first [`MOST_NAMED`] of those that the workflow's file has.
+    pub(super) in_file: Vec<TaskId>,
     /// A task has failed without an attempt, which `--fail-fast` has yet to act on.
     pub has_failed: bool,
     /// Tasks in [`Phase::Deciding`], with what a node has found of their files.
@@ -40,6 +45,9 @@ impl Run {
     pub(super) fn enrol(&mut self, task: TaskView) {
         let phase = self.task(task.id()).phase;
         self.groups.has_any |= task.pattern().is_some();
+        if task.pattern().is_some() && task.group().is_none() && self.groups.in_file.len() < MOST_NAMED {
+            self.groups.in_file.push(task.id());
+        }
         self.groups.folded += usize::from(task.is_folded() && phase != Phase::Ended);
         self.scratch.users +=
             usize::from(self.scratch.is_wanted() && task.may_use_scratch() && phase != Phase::Ended);

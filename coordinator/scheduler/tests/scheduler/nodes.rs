@@ -243,3 +243,15 @@ fn a_run_says_so_if_a_start_may_have_been_forgotten_by_both_the_coordinator_and_
         assert_eq!(rig.notices(run).contains("may run again"), is_node_lost);
     }
 }
+
+#[test]
+fn a_node_with_an_older_agent_gets_no_task_until_it_is_upgraded() {
+    let mut rig = Rig::new([node("n", 1024, 8)]);
+    let report = rig.next_report(&"n".into(), Vec::new());
+    rig.scheduler.on_report(rig.now, highwater_common::link::Report { revision: 0, ..report }).unwrap();
+    rig.submit("a: { memory: 8MiB }");
+    assert!(rig.running().is_empty());
+    assert_says(rig.scheduler.nodes()[0].notice.as_deref().unwrap(), "older Highwater");
+    rig.report_all();
+    assert_eq!(rig.running(), ["a"]);
+}

@@ -258,6 +258,7 @@ impl Rig {
             epoch: Some(self.config.epoch),
             probed: std::mem::take(&mut agent.probed),
             paused: false,
+            revision: highwater_common::link::REVISION,
             leaving: false,
         }
     }

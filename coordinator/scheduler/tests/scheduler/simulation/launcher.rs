@@ -69,6 +69,7 @@ impl Launcher {
         let ended =
             self.unacknowledged.iter().map(|(attempt, end)| Ended { attempt: *attempt, end: end.clone() });
         Snapshot {
+            revision: highwater_common::link::REVISION,
             outside: Default::default(),
             program: None,
             launcher: self.id,
