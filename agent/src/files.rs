@@ -20,7 +20,7 @@ use crate::listing::glob;
 pub const SMALL_FILE: Bytes = Bytes::kib(64);
 
 /// The size and time of one file, by which a change to it is noticed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Mark {
     pub size: u64,
     pub modified_ns: i64,
@@ -33,7 +33,7 @@ impl Mark {
         Self { size: metadata.len(), modified_ns }
     }
 
-    fn facts(self) -> FileFacts {
+    pub fn facts(self) -> FileFacts {
         FileFacts { size: Bytes(self.size), modified_ns: self.modified_ns, ..FileFacts::default() }
     }
 }
@@ -206,7 +206,7 @@ impl<'a> Survey<'a> {
 }
 
 /// Digests are summed, so the order of files does not count.
-fn add(total: &mut FileFacts, name: &Path, file: FileFacts) {
+pub fn add(total: &mut FileFacts, name: &Path, file: FileFacts) {
     // A folder's own time says nothing that its digest does not.
     let modified_ns = if file.digest == 0 { file.modified_ns } else { 0 };
     let [size, time, inner] =

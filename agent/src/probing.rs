@@ -133,7 +133,9 @@ impl Batch {
                 reader.search(&workdir, &read);
                 // An attempt gives this notice itself, but a group has none.
                 answer.notices.extend(reader.notice().filter(|_| !probe.sources.is_empty()));
-                survey.left_out.extend(reader.found.into_iter().map(|leftover| leftover.path));
+                survey
+                    .left_out
+                    .extend(reader.found.into_iter().map(|leftover| leftover.path).chain(reader.withheld));
             }
         }
         answer.files =
@@ -156,7 +158,7 @@ impl Batch {
             }
             let (container, inputs) = (container.as_ref(), &probe.paths[..]);
             let command = Command { workdir: &workdir, texts, env, caller, container, inputs, outputs };
-            let scan = command.scan(Some(&mut self.container_folders));
+            let scan = command.scan(records.as_ref(), Some(&mut self.container_folders));
             (answer.mentions, answer.params) = (scan.mentions(&command), scan.params(&command));
         }
         Some(answer)

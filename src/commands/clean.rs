@@ -20,11 +20,17 @@ pub struct Arguments {
     /// Only list the files
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Also remove files that no task is known to have made, and that may be the only copy
+    /// Remove all, and not only the output files of failed attempts. Some may be the only copy
     #[arg(long)]
     all: bool,
     #[command(flatten)]
     client: ClientArgs,
+}
+
+impl Arguments {
+    fn takes(&self, can_be_made_again: bool) -> bool {
+        self.all || can_be_made_again
+    }
 }
 
 #[derive(Serialize)]
@@ -51,7 +57,7 @@ pub fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
 
 fn handle(root: &Path, file: SetAside, arguments: &Arguments) -> Result<Listed, Failure> {
     let (path, removed) =
-        (file.path.display().to_string(), !arguments.dry_run && (arguments.all || file.can_be_made_again));
+        (file.path.display().to_string(), !arguments.dry_run && arguments.takes(file.can_be_made_again));
     if removed {
         let removal = highwater_agent::remove_set_aside(root, &file);
         removal.map_err(|error| Failure::internal(format!("cannot remove {path}: {error}")))?;
@@ -73,11 +79,15 @@ fn in_words(listed: &[Listed], arguments: &Arguments) {
     }
     let row = |file: &Listed| {
         let what = match (file.can_be_made_again, file.from_failed_attempt) {
-            (false, _) => "may be the only copy",
-            (true, true) => "from a failed attempt",
-            (true, false) => "an earlier output",
+            (true, _) => "from a failed attempt",
+            (false, true) => "from a failed attempt, and may be the only copy",
+            (false, false) => "may be the only copy",
         };
-        let fate = if file.removed { "removed" } else { "kept" };
+        let fate = match (arguments.takes(file.can_be_made_again), arguments.dry_run) {
+            (false, _) => "kept",
+            (true, true) => "to be removed",
+            (true, false) => "removed",
+        };
         [
             file.path.clone(),
             file.size_bytes.to_string(),
@@ -88,10 +98,14 @@ fn in_words(listed: &[Listed], arguments: &Arguments) {
     };
     print::table(["FILE", ">SIZE", "TASK", "WHAT", ""], listed.iter().map(row));
     let total = |removed: bool| {
-        let sizes = listed.iter().filter(|file| file.removed == removed).map(|file| file.size_bytes);
+        let sizes = listed
+            .iter()
+            .filter(|file| arguments.takes(file.can_be_made_again) == removed)
+            .map(|file| file.size_bytes);
         format!("{} ({})", counted(sizes.clone().count() as u64, "file"), sizes.sum::<Bytes>())
     };
-    print::line(format_args!("\nRemoved {}, and kept {}.", total(true), total(false)));
+    let (remove, keep) = if arguments.dry_run { ("Would remove", "keep") } else { ("Removed", "kept") };
+    print::line(format_args!("\n{remove} {}, and {keep} {}.", total(true), total(false)));
     if !arguments.all && listed.iter().any(|file| !file.can_be_made_again) {
         print::line("What may be the only copy is removed only with --all.");
     }

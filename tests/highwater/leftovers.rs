@@ -8,6 +8,7 @@ crate::trials! {
         no_gather_reads_the_half_or_the_old_output_of_a_failed_item,
         an_item_that_comes_back_is_reused,
         a_workflow_goes_on_by_name_from_a_task_that_was_taken_out,
+        a_file_that_is_updated_from_run_to_run_is_never_moved,
         what_a_lost_launcher_had_hidden_comes_back,
     ],
 }
@@ -27,6 +28,7 @@ const GATHERS: &str = r#"
   folder: { run: cat flat/* >folder, inputs: flat/, after: each, outputs: folder }
   folders: { run: ls out >folders, inputs: "out/*/", after: each, outputs: folders }
   after: { run: cat flat/*.txt >after, after: each, outputs: after }
+  later: { run: cat flat/*.txt >later, after: after, inputs: "item*", outputs: later }
   items: { foreach: { glob: "flat/*.txt" }, run: 'true' }
   all: { run: cat flat/*.txt >all, inputs: "flat/*.txt", outputs: all, leftovers: true }
 "#;
@@ -35,7 +37,7 @@ const GATHERS: &str = r#"
 fn assert_gathers(machine: &Machine, flags: &[&str], expected: &str) -> serde_json::Value {
     let run = machine.run(&format!("{EACH}{GATHERS}"), flags);
     assert_state(&run, "succeeded");
-    assert_eq!(["array", "shell", "folder", "after"].map(|name| machine.read(name)), [expected; 4]);
+    assert_eq!(["array", "shell", "folder", "after", "later"].map(|name| machine.read(name)), [expected; 5]);
     assert_eq!(run["tasks"]["items"]["members"], expected.lines().count());
     run
 }
@@ -43,7 +45,7 @@ fn assert_gathers(machine: &Machine, flags: &[&str], expected: &str) -> serde_js
 fn no_kind_of_gather_reads_a_dropped_item_unless_it_asks_to(machine: &mut Machine) {
     machine.write("items", "a\nb\nc\n");
     assert_gathers(machine, &[], "a\nb\nc\n");
-    machine.write("items", "a\nc\n");
+    machine.shell("printf 'a\nc\n' >items; touch flat/b.txt").succeeded();
     for flags in [&["--resume"][..], &[]] {
         let run = assert_gathers(machine, flags, "a\nc\n");
         assert!(run["notices"].to_string().contains("such as each[b]"), "{run:#}");
@@ -104,4 +106,15 @@ fn what_a_lost_launcher_had_hidden_comes_back(machine: &mut Machine) {
     cluster.kill_launcher("n1");
     machine.await_run(&id);
     assert_eq!(machine.read("flat/b.txt"), "b\n");
+}
+
+fn a_file_that_is_updated_from_run_to_run_is_never_moved(machine: &mut Machine) {
+    let workflow = r#"defaults: { memory: 32MiB }
+tasks:
+  each: { foreach: [a], run: echo a >"$item.csv", outputs: "{{ item }}.csv" }
+  read: { run: helper mark reading await logged; rm reading logged, after: each }
+  wait: { run: helper await reading }
+  log: { run: echo day >>history.csv; touch logged, after: wait, outputs: history.csv, update: true }"#;
+    (0..2).for_each(|_| assert_state(&machine.run(workflow, &[]), "succeeded"));
+    assert_eq!(machine.read("history.csv"), "day\nday\n");
 }

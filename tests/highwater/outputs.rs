@@ -15,6 +15,10 @@ crate::trials! {
         an_attempt_that_changed_its_inputs_is_not_retried,
         an_output_stays_in_place_if_it_is_updated_or_is_an_input,
         a_task_that_goes_on_from_a_checkpoint_has_its_half_written_output,
+        a_checkpoint_is_dropped_when_its_half_written_output_is_gone,
+        what_is_made_from_a_file_that_was_used_up_is_never_deleted,
+        files_that_come_with_old_times_are_replaced_like_any_others,
+        a_folder_that_ends_up_inside_itself_fails_its_task,
         an_output_on_another_file_system_is_set_aside_there,
         the_good_result_comes_back_after_a_cancel_and_after_a_lost_launcher,
         a_damaged_record_loses_nothing,
@@ -67,7 +71,9 @@ fn a_failed_rerun_puts_the_good_result_back_and_keeps_what_it_wrote(machine: &mu
     );
     let resumed = machine.run(&format!("tasks: {{ task: {{ run: '{good}', {keys} }} }}"), &["--resume"]);
     assert!(resumed["tasks"]["task"]["reused_from"].is_string(), "{resumed:#}");
-    assert_eq!(machine.json(&["clean"])["files"].as_array().unwrap().len(), 2);
+    machine.highwater(&["clean"]).succeeded();
+    assert_eq!(set_aside(machine, "half 3"), 1, "somebody else may have written a file in a folder");
+    machine.highwater(&["clean", "--all"]).succeeded();
     assert!(!machine.has(".highwater/aside") && machine.has("out"));
 }
 
@@ -169,6 +175,54 @@ fn a_task_that_goes_on_from_a_checkpoint_has_its_half_written_output(machine: &m
     assert!(machine.read("out") == "1\n2\n3\n" && !machine.has(".highwater/aside"));
 }
 
+fn a_checkpoint_is_dropped_when_its_half_written_output_is_gone(machine: &mut Machine) {
+    let script =
+        "c=$HIGHWATER_TASK_CHECKPOINT; [ -e $c/1 ] || echo 1 >>out; touch $c/1; [ -e go ]; echo 2 >>out";
+    assert_state(&machine.run_task(script, "outputs: out, checkpoint: true"), "failed");
+    machine.shell("highwater clean; touch go").succeeded();
+    assert!(machine.json(&["retry", "last"])["notices"].to_string().contains("starts afresh"));
+    assert_eq!(machine.read("out"), "1\n2\n");
+}
+
+fn what_is_made_from_a_file_that_was_used_up_is_never_deleted(machine: &mut Machine) {
+    let workflow = r#"tasks:
+  take: { run: mv raw staged, inputs: raw, outputs: staged }
+  pack: { run: sort staged >packed; rm staged, inputs: staged, outputs: packed }
+  ingest:
+    run: find inbox -type f -exec cat {} \; -delete >>batch; [ $HIGHWATER_TASK_ATTEMPT = 2 ]
+    outputs: batch
+    retries: 1"#;
+    for day in 1..=2 {
+        machine.write("raw", format!("day {day}\n"));
+        machine.write("inbox/order", format!("order {day}\n"));
+        assert_state(&machine.run(workflow, &[]), "succeeded");
+    }
+    machine.highwater(&["clean"]).succeeded();
+    assert_eq!(["day 1", "order 1", "order 2"].map(|line| set_aside(machine, line)), [1; 3]);
+}
+
+fn files_that_come_with_old_times_are_replaced_like_any_others(machine: &mut Machine) {
+    let workflow = r#"tasks:
+  unpack: { run: 'mkdir -p tmp; tar xf "$(echo *.tar)" -C tmp', outputs: tmp/ }
+  copy: { run: 'mkdir -p staged; for f in tmp/*; do cat $f >staged/${f#tmp/}; done', inputs: tmp/, outputs: staged/ }
+  publish: { run: 'mkdir -p final; mv staged/* final/', inputs: staged/, outputs: final/ }
+  fetch: { run: 'cp -p "$(echo source)/a" got; grep good got', outputs: got }"#;
+    for (content, names, state) in [("good", "a b", "succeeded"), ("bad", "a", "failed")] {
+        let pack = format!("mkdir -p source; cd source; echo {content} | tee a b; touch -d 2020-01-01 a b");
+        machine.shell(&format!("{pack}; tar cf ../in.tar {names}")).succeeded();
+        assert_state(&machine.run(workflow, &[]), state);
+    }
+    assert_eq!(machine.shell("ls final; cat final/a got").stdout, "a\nbad\ngood\n");
+}
+
+fn a_folder_that_ends_up_inside_itself_fails_its_task(machine: &mut Machine) {
+    let script = "mkdir draft; echo page >draft/index; mv draft site";
+    succeed(machine, script, "outputs: site/");
+    machine.write("site/.DS_Store", "");
+    assert!(text(&machine.run_task(script, "outputs: site/")["reason"]).contains("inside itself, as draft"));
+    assert_eq!(machine.shell("ls site").stdout, "index\n");
+}
+
 fn an_output_on_another_file_system_is_set_aside_there(machine: &mut Machine) {
     let elsewhere = tempfile::tempdir_in("/dev/shm").unwrap();
     std::os::unix::fs::symlink(elsewhere.path(), machine.path("far")).unwrap();
@@ -179,7 +233,7 @@ fn an_output_on_another_file_system_is_set_aside_there(machine: &mut Machine) {
         assert_eq!(machine.shell("ls -A far/").stdout, "out\n");
         assert_state(&machine.run_task("echo half >far/out; false", keys), "failed");
         assert_eq!(machine.read("far/out"), "good\n");
-        machine.highwater(&["clean"]).succeeded();
+        machine.highwater(&["clean", "--all"]).succeeded();
         assert_eq!(machine.shell("ls -A far/; rm far/out").stdout, "out\n");
     }
 }

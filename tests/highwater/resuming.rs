@@ -114,13 +114,19 @@ fn a_change_to_what_a_command_names_reruns_it_and_no_other(machine: &mut Machine
   callers: { run: echo "$CUTOFF" "$API_TOKEN" }
   data: { run: [cat, data.txt] }
   folder: { run: cd tools && sh inner.sh }
+  glob: { run: cat tables/*.csv }
+  in-script: { run: cat reader.py }
   ledger: { run: echo ran | tee -a ledger; echo ran >>other }
   nested: { run: sh outer.sh }
   path: { run: on-path }
   variable: { run: sh "$SCRIPT", env: { SCRIPT: by-variable.sh } }"#;
-    let edited = ["data.txt", "tools/inner.sh", "tools/lib.sh", "bin/on-path", "by-variable.sh"];
+    let edited =
+        ["config.json", "data.txt", "tools/inner.sh", "tools/lib.sh", "bin/on-path", "by-variable.sh"];
     edited.iter().chain(&["ledger", "other"]).for_each(|name| machine.write(name, ": 1\n"));
     machine.write("outer.sh", r#". "$(dirname "$0")/tools/lib.sh""#);
+    machine.write("reader.py", "import sys\nsys.path.append('lib')\nimport util");
+    machine.write("lib/util.py", "open('config.json')");
+    machine.write("tables/a.csv", "");
     machine.shell("chmod +x bin/on-path").succeeded();
     assert_state(&machine.set("CUTOFF", "1").set("API_TOKEN", "a").run(workflow, &[]), "succeeded");
     machine.shell("touch outer.sh; echo >>ledger; echo >>other").succeeded();
@@ -130,10 +136,13 @@ fn a_change_to_what_a_command_names_reruns_it_and_no_other(machine: &mut Machine
     for name in edited {
         machine.shell(&format!("cp -p {name} time; echo ': 2' >{name}; touch -r time {name}")).succeeded();
     }
+    machine.write("tables/b.csv", "");
     let expected = [
         "callers: a variable that it takes from its caller changed".into(),
         "data: its file data.txt changed".into(),
         "folder: its script tools/inner.sh changed".into(),
+        "glob: its file tables/*.csv changed".into(),
+        "in-script: its file config.json changed".into(),
         "nested: its script tools/lib.sh changed".into(),
         "path: its script bin/on-path changed".into(),
         "variable: its script by-variable.sh changed".to_owned(),

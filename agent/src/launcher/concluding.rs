@@ -2,7 +2,7 @@
 //! worker.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Feed, FileFacts, FileRole, Launch, Mentions, Notice, part_file};
@@ -13,7 +13,7 @@ use super::preparing::trouble;
 use super::verdict::{NotStarted, Stop};
 use crate::account::{Account, acting_as};
 use crate::files::Survey;
-use crate::mentions;
+use crate::mentions::Data;
 use crate::outputs::{Ending, Inputs, Outputs, Records, Veil};
 
 /// How a task's files stood before it ran, and its hold on them while it runs.
@@ -23,8 +23,11 @@ pub struct Found {
     pub inputs: Vec<Option<FileFacts>>,
     pub input_files: Inputs,
     pub mentions: Mentions,
+    pub records: Option<Records>,
     pub outputs: Option<Outputs>,
     pub veil: Option<Veil>,
+    /// Leftovers that stay in place, and are not among its paths.
+    pub withheld: Vec<PathBuf>,
     pub notices: Vec<Notice>,
 }
 
@@ -34,8 +37,8 @@ impl Found {
     }
 
     /// The records by which files that it has moved can be put back.
-    pub fn records(&self) -> Option<&Records> {
-        self.outputs.as_ref().map(Outputs::records).or(self.veil.as_ref().map(Veil::records))
+    pub fn records_in_use(&self) -> Option<&Records> {
+        self.records.as_ref().filter(|_| self.outputs.is_some() || self.veil.is_some())
     }
 
     /// Whether [`conclude`] would touch any file.
@@ -44,7 +47,7 @@ impl Found {
             || self.veil.is_some()
             || launch.checkpoint.is_some()
             || self.mentions.files.iter().any(|file| file.role == FileRole::Data)
-            || (outcome != Outcome::Succeeded && !self.input_files.0.is_empty())
+            || (outcome != Outcome::Succeeded && !self.input_files.declared.is_empty())
     }
 }
 
@@ -68,7 +71,7 @@ fn fail(result: &mut AttemptResult, cause: &str) {
 }
 
 fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut AttemptResult) {
-    let Found { inputs, input_files, mut mentions, outputs, veil, notices } = found;
+    let Found { inputs, input_files, mut mentions, records, outputs, veil, notices, .. } = found;
     result.notices.extend(notices);
     if outputs.as_ref().is_some_and(Outputs::is_superseded) {
         (result.outcome, result.reason) = (Outcome::Lost, Some(NotStarted::from(Stop::Replaced).reason));
@@ -84,28 +87,28 @@ fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut 
     }
     let must_check = outputs.is_some() || result.outcome != Outcome::Succeeded;
     let changed = if must_check { input_files.changed() } else { Vec::new() };
-    if let Some(outputs) = outputs {
+    if let Some((outputs, records)) = outputs.zip(records.as_ref()) {
         let ending = match result.outcome {
             Outcome::Succeeded => Ending::Succeeded,
             Outcome::Cancelled => Ending::Cancelled,
             _ => Ending::Failed,
         };
-        let records = outputs.records().clone();
-        let (accepted, notices) = outputs.conclude(ending, &input_files, &changed);
+        let (accepted, notices) = outputs.conclude(ending, input_files.evidence(records, &changed));
         result.notices.extend(notices);
         match accepted {
             Err(cause) => fail(result, &cause),
-            Ok(()) if ending == Ending::Succeeded => remove_parts(launch, workdir, &records),
+            Ok(()) if ending == Ending::Succeeded => remove_parts(launch, workdir, records),
             Ok(()) => {}
         }
     }
     drop(veil);
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
-        mentions::drop_changed_data(&mut mentions, workdir);
+        Data { workdir, records: records.as_ref() }.drop_changed(&mut mentions);
         (result.inputs, result.mentions) = (inputs, mentions);
     } else {
-        let name = |path: &&Path| path.strip_prefix(workdir).unwrap_or(path).display().to_string();
+        let name =
+            |(path, _): &&(PathBuf, _)| path.strip_prefix(workdir).unwrap_or(path).display().to_string();
         result.changed_input = changed.first().map(name);
     }
 }

@@ -23,7 +23,7 @@ impl Launcher {
         }
         let lasting = self.accepted.iter().filter(|(_, accepted)| now - accepted.at >= INTERVAL);
         let watched = lasting.filter_map(|(attempt, accepted)| {
-            let records = accepted.found.outputs.as_ref()?.records().clone();
+            let records = accepted.found.outputs.as_ref().and(accepted.found.records.clone())?;
             Some((*attempt, records, accepted.started.as_ref()?.remains.account.clone()))
         });
         let mut watched: Vec<_> = watched.collect();

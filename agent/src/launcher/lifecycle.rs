@@ -103,7 +103,8 @@ impl Launcher {
             return self.conclude_unstarted(launch, account, found, result);
         };
         let stop = accepted.preparing.take().and_then(|preparing| preparing.stop);
-        accepted.footprint = found.records().map(|records| Footprint::of_records(records, account.as_ref()));
+        accepted.footprint =
+            found.records_in_use().map(|records| Footprint::of_records(records, account.as_ref()));
         accepted.footprint.iter().for_each(|footprint| self.trail.note(footprint));
         accepted.found = found;
         let started = match stop {

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use highwater_common::link::{AttemptResult, Caller, Feed, Filing, Launch, Workdir, part_file};
+use highwater_common::link::{
+    AttemptResult, Caller, Feed, Filing, Launch, Notice, Topic, Workdir, part_file,
+};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 
@@ -19,7 +21,7 @@ use super::verdict::{NotStarted, Stop};
 use super::{checkpoint, own_process, pace};
 use crate::account::{Account, acting_as};
 use crate::files::{Survey, is_absent, itself};
-use crate::outputs::{self, Inputs, Outputs, Reader, Records, Request, Veil};
+use crate::outputs::{self, Outputs, Reader, Records, Request, Veil};
 use crate::state_dir::StateDir;
 use crate::{attach, awaiting, mentions};
 
@@ -124,10 +126,9 @@ impl Preparation {
             if self.has_joined_already(workdir, &records) {
                 return Err(NotStarted::nothing_to_do());
             }
-            let has_saved = |folder| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
-            let has_checkpoint = checkpoints.as_ref().is_some_and(has_saved);
-            self.claim_outputs(workdir, filing, &records, has_checkpoint, &mut prepared.found)?;
+            self.claim_outputs(workdir, filing, &records, &mut prepared.found)?;
             self.veil_leftovers(workdir, filing, &records, &mut prepared.found)?;
+            prepared.found.records = Some(records);
         }
         self.look_at_inputs(workdir, prepared)?;
         for (name, Secret::File(file)) in &launch.secrets {
@@ -145,7 +146,8 @@ impl Preparation {
         let found = &mut prepared.found;
         if !launch.command_texts.is_empty() {
             let command = command(launch, workdir, &self.caller);
-            found.mentions = command.scan(None).mentions(&command);
+            let scan = command.scan(found.records.as_ref(), None);
+            (found.mentions, found.input_files.named) = (scan.mentions(&command), scan.data_files);
         }
         found.outputs.as_mut().map_or(Ok(()), |it| it.begin(&found.input_files).map_err(NotStarted::because))
     }
@@ -162,7 +164,8 @@ impl Preparation {
         }
     }
 
-    /// An input may not have arrived from another node yet, or be hidden just now as another task's leftover.
+    /// An input may not have arrived from another node yet. An input or an old output may be hidden just now, as
+    /// another task's leftover.
     fn await_inputs(&self, workdir: &Path, filing: &Filing, records: &Records) -> Result<(), NotStarted> {
         if let Some(awaited) = &filing.awaited {
             let (mut unseen, began) =
@@ -179,9 +182,10 @@ impl Preparation {
                 )));
             }
         }
-        let is_missing =
-            |input: &Input| matches!(input, Input::Path(path) if is_absent(&itself(workdir, path)));
-        self.wait_for(|| (Veil::lift(records) || !self.launch.inputs.iter().any(is_missing)).then_some(()))
+        let named =
+            self.launch.inputs.iter().filter(|input| matches!(input, Input::Path(_))).map(Input::text);
+        let own = named.chain(self.launch.outputs.iter().map(String::as_str)).map(|name| workdir.join(name));
+        self.wait_for(|| (Veil::lift(records) || !Veil::covers(records, own.clone())).then_some(()))
     }
 
     /// The join of a `split` removes its parts, so one whose result was lost on its way cannot be run again.
@@ -199,7 +203,6 @@ impl Preparation {
         workdir: &Path,
         filing: &Filing,
         records: &Records,
-        has_checkpoint: bool,
         found: &mut Found,
     ) -> Result<(), NotStarted> {
         let Launch { attempt, task_name: task, inputs, outputs, .. } = &*self.launch;
@@ -210,7 +213,14 @@ impl Preparation {
         let began = Instant::now();
         let claimed =
             found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
-        claimed.set_aside(&request, has_checkpoint).map_err(NotStarted::because)
+        let has_saved = |folder: &_| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
+        let mut saved = checkpoint::folder(&self.launch, workdir).filter(has_saved);
+        if let Some(folder) = saved.take_if(|_| !claimed.can_go_on()) {
+            super::tmpdir::remove(&folder);
+            let text = "it starts afresh, as what it had written up to its checkpoint is gone.".into();
+            found.notices.push(Notice { topic: Topic::KeptFiles, text });
+        }
+        claimed.set_aside(&request, saved.is_some()).map_err(NotStarted::because)
     }
 
     fn veil_leftovers(
@@ -238,6 +248,7 @@ impl Preparation {
             return Err(NotStarted::because(conflict));
         }
         found.notices.extend(reader.notice());
+        found.withheld = std::mem::take(&mut reader.withheld);
         let Some(veil) = &found.veil else { return Ok(()) };
         let hidden =
             self.wait_for(|| Some(veil.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false))))?;
@@ -252,6 +263,7 @@ impl Preparation {
     fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
         let mut survey = Survey::new(workdir);
         survey.seen = Some(Vec::new());
+        survey.left_out.extend(std::mem::take(&mut prepared.found.withheld));
         for input in &self.launch.inputs {
             let (facts, paths) = match (survey.look(input), input) {
                 (Ok((facts, paths)), _) => (Some(facts), paths),
@@ -267,7 +279,7 @@ impl Preparation {
             prepared.found.inputs.push(facts);
             prepared.input_paths.extend(paths);
         }
-        prepared.found.input_files = Inputs(survey.seen.unwrap_or_default());
+        prepared.found.input_files.declared = survey.seen.unwrap_or_default();
         Ok(())
     }
 

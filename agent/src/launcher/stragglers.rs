@@ -127,7 +127,7 @@ impl Wait {
             // After a failure no result is at stake, but an error message may still be on its way to a file.
             _ if !self.exit.status.success() => self.idle < Duration::from_millis(100) && waited < grace,
             Stake::Nothing => self.idle < Duration::from_millis(100) && waited < grace,
-            Stake::LaterOutput => self.idle < grace.min(Duration::from_secs(2)) && waited < grace,
+            Stake::LaterOutput => waited < grace,
             Stake::File => self.idle < grace,
             Stake::MissingOutput | Stake::Pipe | Stake::Output(_) => self.idle < grace.saturating_mul(6),
         }

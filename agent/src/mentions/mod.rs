@@ -1,6 +1,7 @@
 //! Finds what a command depends on besides its declared inputs, so that `--resume` notices when that changes: the
 //! scripts and files that it names, the scripts that those name, its container, and variables that they mention.
 
+mod data;
 mod words;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -13,7 +14,9 @@ use highwater_common::link::{Caller, FileFacts, FileRole, Mentions, NamedFile};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Container, Input};
 
-use crate::files::{SMALL_FILE, Survey, digest, is_own_folder, tidied};
+pub use self::data::Data;
+use crate::files::{Mark, SMALL_FILE, Survey, digest, is_own_folder, tidied};
+use crate::outputs::Records;
 
 /// The most files that are noted for one task. The command's own come first.
 const MOST_FILES: usize = 512;
@@ -57,7 +60,10 @@ const SESSION_VARIABLES: [&str; 15] = [
 ];
 const SESSION_PREFIXES: [&str; 5] = ["HIGHWATER_", "SLURM_", "SSH_", "TMUX", "XDG_"];
 /// Not even a digest of a credential is stored.
-const CREDENTIAL_WORDS: [&str; 5] = ["CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
+const CREDENTIAL_WORDS: [&str; 8] =
+    ["ACCESS_KEY", "API_KEY", "CREDENTIAL", "PASSWD", "PASSWORD", "PRIVATE_KEY", "SECRET", "TOKEN"];
+/// With one of these in a command, a bare word that names a folder is taken to be read.
+const FOLDER_READERS: [&str; 7] = ["cp", "find", "grep", "ls", "rsync", "tar", "zip"];
 
 pub struct Command<'a> {
     pub workdir: &'a Path,
@@ -79,6 +85,8 @@ pub struct Scan {
     identifiers: BTreeSet<String>,
     /// It runs a program of the project's own that cannot be read, or puts the names of params together.
     may_read_any_param: bool,
+    /// Each file of the data that is named.
+    pub data_files: Vec<(PathBuf, Mark)>,
 }
 
 impl Command<'_> {
@@ -128,7 +136,8 @@ impl Command<'_> {
     /// the command would look too.
     pub fn quick_scan(&self) -> Option<Mentions> {
         let words = self.words();
-        let is_elsewhere = |word: &String| word.starts_with('/') && !is_system(Path::new(word));
+        let is_elsewhere =
+            |word: &String| (word.starts_with('/') && !is_system(Path::new(word))) || is_glob(word);
         let is_there = |path: &PathBuf| self.workdir.join(path).exists();
         if self.container.is_some()
             || words.iter().any(is_elsewhere)
@@ -142,21 +151,39 @@ impl Command<'_> {
     }
 
     /// A container's folder is looked through only where `folders` is given.
-    pub fn scan(&self, folders: Option<&mut FolderTimes>) -> Scan {
+    pub fn scan(&self, records: Option<&Records>, folders: Option<&mut FolderTimes>) -> Scan {
         let (mut scan, mut survey, words) = (Scan::default(), Survey::new(self.workdir), self.words());
+        let data = Data { workdir: self.workdir, records };
         self.texts.iter().for_each(|text| scan.read(text));
-        let is_folder = |word: &&String| !word.starts_with('/') && self.workdir.join(word).is_dir();
-        let bases: Vec<&String> = words.iter().filter(is_folder).take(MOST_FOLDERS).collect();
-        let mut due: VecDeque<PathBuf> = self.places(&words).into();
-        due.extend(bases.iter().flat_map(|base| words.iter().map(move |word| Path::new(base).join(word))));
         let declared = |path: &str| self.name(Path::new(path));
         let inputs: BTreeSet<PathBuf> = self.inputs.iter().map(|input| declared(input.text())).collect();
         let outputs: BTreeSet<PathBuf> = self.outputs.iter().map(|output| declared(output)).collect();
+        let (bases, mut own) = (self.folders_among(&words), self.places(&words));
+        own.extend(bases.iter().flat_map(|base| words.iter().map(move |word| base.join(word))));
         // A script among the inputs may be started as "${inputs[0]}".
-        due.extend(inputs.iter().take(MOST_FILES).cloned());
+        own.extend(inputs.iter().take(MOST_FILES).cloned());
 
+        let reads_folders = FOLDER_READERS.iter().any(|program| words.contains(*program));
+        let is_read_folder =
+            |word: &str| (reads_folders || word.contains('/')) && bases.contains(&word.into());
+        for word in words.iter().filter(|word| is_glob(word) || is_read_folder(word)) {
+            let name = declared(word);
+            let is_declared =
+                inputs.contains(&name) || outputs.iter().any(|output| output.starts_with(&name));
+            if let Some(files) = (!is_declared).then(|| data.files_in(word)).flatten() {
+                let scripts = files
+                    .iter()
+                    .map(|(path, _)| path)
+                    .filter(|it| words::is_script_name(&it.to_string_lossy()));
+                own.extend(scripts.filter(|_| is_glob(word)).cloned());
+                scan.note_all(self.workdir, word, files);
+            }
+        }
+
+        // Each with whether the command itself names it.
+        let mut due: VecDeque<(PathBuf, bool)> = own.into_iter().map(|path| (path, true)).collect();
         let mut tried = BTreeSet::new();
-        while let Some(path) = due.pop_front() {
+        while let Some((path, is_direct)) = due.pop_front() {
             let name = self.name(&path);
             if is_system(&name)
                 || name.ancestors().any(|it| outputs.contains(it))
@@ -164,36 +191,45 @@ impl Command<'_> {
             {
                 continue;
             }
-            let Some(found) = fs::metadata(self.workdir.join(&name)).ok().filter(Metadata::is_file) else {
-                continue;
-            };
-            if scan.files.len() == MOST_FILES {
+            let found = fs::metadata(self.workdir.join(&name)).ok().filter(Metadata::is_file);
+            let Some((found, spelt)) = found.zip(name.to_str()) else { continue };
+            if scan.files.len() >= MOST_FILES {
                 scan.may_read_any_param = true;
                 break;
             }
-            let Some(spelt) = name.to_str() else { continue };
             let is_script = words::is_script_name(spelt) || found.mode() & 0o111 != 0;
+            // A script that many tasks share may name the outputs of them all.
+            if !is_script && !is_direct && name.ancestors().any(|it| data.is_output(it)) {
+                continue;
+            }
             // A data file with no ending may be a script that an interpreter is given.
             let is_read = is_script
-                || (found.len() <= SMALL_FILE.0 && !inputs.contains(&name))
-                || name.extension().is_none();
+                || name.extension().is_none()
+                || (found.len() <= SMALL_FILE.0 && !inputs.contains(&name));
             match is_read.then(|| text_of(&self.workdir.join(&name), &found)).flatten() {
                 Some(text) => {
                     scan.read(&text);
                     if is_script || text.starts_with("#!") {
-                        due.extend(self.named_by_script(&name, &text));
+                        due.extend(self.named_by_script(&name, &text).into_iter().map(|path| (path, false)));
                     }
                 }
                 None => scan.may_read_any_param |= is_script && name.is_relative(),
             }
             if !inputs.contains(&name) {
                 scan.note(&mut survey, spelt, if is_script { FileRole::Script } else { FileRole::Data });
+                scan.data_files.extend((!is_script).then(|| (self.workdir.join(&name), Mark::of(&found))));
             }
         }
         if let Some(root) = self.container.and_then(|container| container.root.path()) {
             scan.note_image(&mut survey, self.workdir, root, folders);
         }
         scan
+    }
+
+    /// The words that name folders by a relative path.
+    fn folders_among(&self, words: &BTreeSet<String>) -> Vec<PathBuf> {
+        let is_folder = |word: &&String| !word.starts_with('/') && self.workdir.join(word).is_dir();
+        words.iter().filter(is_folder).take(MOST_FOLDERS).map(PathBuf::from).collect()
     }
 
     /// From the working directory if it lies inside.
@@ -203,18 +239,39 @@ impl Command<'_> {
     }
 
     fn named_by_script(&self, script: &Path, text: &str) -> Vec<PathBuf> {
-        let (named, modules) =
-            (words::paths_in_script(text, &|name| self.variable(name)), words::python_modules(text));
-        let near = [script.parent().map(PathBuf::from).unwrap_or_default(), PathBuf::new()];
-        let mut places: Vec<PathBuf> = Vec::new();
+        let first_line = text.lines().next().unwrap_or_default();
+        let is_shell = script.extension().is_some_and(|ending| ending.as_encoded_bytes().ends_with(b"sh"))
+            || (first_line.starts_with("#!") && first_line.split(' ').any(|word| word.ends_with("sh")));
+        // Of a program that is installed elsewhere, only what lies beside it counts.
+        let is_own = script.is_relative() || script.starts_with(self.workdir);
+        let named = words::paths_in_script(text, is_shell && is_own, &|name| self.variable(name));
+        let modules = words::python_modules(text);
+        let mut near = vec![script.parent().map(PathBuf::from).unwrap_or_default()];
+        near.extend(is_own.then(PathBuf::new));
+        near.dedup();
+        let mut places = if is_shell && is_own { self.places(&named) } else { Vec::new() };
+        let mut on_path = self.search_path("PYTHONPATH");
         for folder in &near {
             places.extend(named.iter().chain(&modules).map(|word| tidied(&folder.join(word))));
+            // It may have put a folder on its own path.
+            if text.contains("sys.path") {
+                on_path.extend(
+                    named.iter().map(|word| folder.join(word)).filter(|it| self.workdir.join(it).is_dir()),
+                );
+            }
         }
-        for folder in self.search_path("PYTHONPATH") {
-            places.extend(modules.iter().map(|module| folder.join(module)));
-        }
+        places.extend(on_path.iter().flat_map(|folder| modules.iter().map(|module| folder.join(module))));
         places
     }
+}
+
+/// A lone star is more often SQL or arithmetic, and `**` could lead through a whole file system.
+fn is_glob(word: &str) -> bool {
+    word.contains(['*', '?'])
+        && word.contains(['.', '/'])
+        && !word.contains("**")
+        && !word.contains(' ')
+        && !is_system(Path::new(word))
 }
 
 fn is_system(path: &Path) -> bool {
@@ -245,6 +302,13 @@ impl Scan {
             }
             self.files.insert(path.into(), NamedFile { path: path.into(), role, facts });
         }
+    }
+
+    /// For a glob or a folder.
+    fn note_all(&mut self, workdir: &Path, path: &str, files: Vec<(PathBuf, Mark)>) {
+        let facts = Data::facts_of_all(&files);
+        self.files.insert(path.into(), NamedFile { path: path.into(), role: FileRole::Data, facts });
+        self.data_files.extend(files.into_iter().map(|(name, mark)| (workdir.join(name), mark)));
     }
 
     fn note_image(
@@ -313,12 +377,4 @@ fn newest_change(root: &Path) -> i64 {
         }
     }
     newest
-}
-
-/// Drops the data files that the attempt has changed: it does not only read those.
-pub fn drop_changed_data(mentions: &mut Mentions, workdir: &Path) {
-    let mut survey = Survey::new(workdir);
-    mentions.files.retain(|file| {
-        file.role != FileRole::Data || survey.facts(&file.path).is_ok_and(|now| now == file.facts)
-    });
 }

@@ -9,7 +9,6 @@ const SCRIPT_ENDINGS: [&str; 34] = [
     "mjs", "mk", "nf", "php", "pl", "pm", "py", "qmd", "r", "rb", "rmd", "sas", "scala", "sed", "sh", "smk",
     "sql", "tcl", "ts", "zsh",
 ];
-const SETTINGS_ENDINGS: [&str; 7] = ["cfg", "conf", "config", "ini", "toml", "yaml", "yml"];
 /// No path is longer.
 const LONGEST_WORD: usize = 4095;
 
@@ -50,7 +49,8 @@ fn expanded(text: &str, value: &impl Fn(&str) -> Option<String>) -> String {
 /// The words of a command that could be paths, without those that it redirects its output to.
 pub fn paths(text: &str, value: &impl Fn(&str) -> Option<String>) -> BTreeSet<String> {
     let text = expanded(text, value);
-    let unquoted = text.replace(['"', '\'', '\\'], "");
+    // What follows `:-` is the default of a variable.
+    let unquoted = text.replace(['"', '\'', '\\'], "").replace(":-", " ");
     let (mut words, mut written, mut is_target) = (vec![&*text], Vec::new(), false);
     let is_break = |c: char| c.is_whitespace() || ";|&()<>`=,:[]{}".contains(c);
     for piece in unquoted.split_inclusive(is_break) {
@@ -78,19 +78,29 @@ fn path_in(word: &str, value: &impl Fn(&str) -> Option<String>) -> Option<String
     let is_plausible = (1..=LONGEST_WORD).contains(&word.len())
         && !word.starts_with('-')
         && !word.contains(['\n', '\0'])
-        && word.contains(char::is_alphabetic);
+        && word.contains(char::is_alphanumeric);
     match word.strip_prefix("~/") {
         Some(rest) => Some(format!("{}/{rest}", value("HOME")?)),
         None => is_plausible.then(|| word.into()),
     }
 }
 
-/// The words of a script that could be further scripts or its settings. Other files that it names are left alone:
-/// it may well write them, or only name them for another task.
-pub fn paths_in_script(text: &str, value: &impl Fn(&str) -> Option<String>) -> BTreeSet<String> {
-    let is_wanted =
-        |word: &String| is_script_name(word) || has_ending(word, &SETTINGS_ENDINGS) || word.starts_with("./");
+/// The words of a script that could be paths. In a shell script, any word may be a program.
+pub fn paths_in_script(
+    text: &str,
+    is_shell: bool,
+    value: &impl Fn(&str) -> Option<String>,
+) -> BTreeSet<String> {
+    let quoted: BTreeSet<&str> = text.split(['"', '\'']).collect();
+    let is_wanted = |word: &String| is_shell || is_script_name(word) || quoted.contains(word.as_str());
     let mut found: BTreeSet<String> = paths(text, value).into_iter().filter(is_wanted).collect();
+    // JavaScript leaves out a module's ending, and Perl its slashes too.
+    let required = found.iter().filter(|word| word.starts_with("./") || word.starts_with("../"));
+    let required =
+        required.flat_map(|word| [".js", ".ts", "/index.js"].map(|ending| format!("{word}{ending}")));
+    let used = text.split([';', '\n']).filter_map(|it| it.trim().strip_prefix("use ")?.split(' ').next());
+    let modules: Vec<String> = required.chain(used.map(|name| name.replace("::", "/") + ".pm")).collect();
+    found.extend(modules);
     // What follows `$(dirname "$0")` looks like an absolute path.
     let beside: Vec<String> =
         found.iter().filter_map(|word| word.strip_prefix('/')).map(String::from).collect();
@@ -101,6 +111,14 @@ pub fn paths_in_script(text: &str, value: &impl Fn(&str) -> Option<String>) -> B
 /// The files of the Python modules that a text imports, or runs with `-m`.
 pub fn python_modules(text: &str) -> BTreeSet<String> {
     let mut modules = Vec::new();
+    // A list of names in brackets may go over several lines.
+    let on_one_line = |piece: &str| match piece.split_once(')') {
+        Some((names, rest)) => format!("{}){rest}", names.replace('\n', " ")),
+        None => piece.into(),
+    };
+    let mut pieces = text.split("import (");
+    let first = pieces.next().map(String::from);
+    let text = first.into_iter().chain(pieces.map(on_one_line)).collect::<Vec<_>>().join("import (");
     for statement in text.split(['\n', ';', '"', '\'']) {
         let words: Vec<&str> =
             statement.split([' ', '\t', ',', '(', ')']).filter(|it| !it.is_empty()).collect();
@@ -152,7 +170,8 @@ mod tests {
 
     #[test]
     fn imports_lead_to_modules_and_packages() {
-        let all = python_modules("import os, lib.io as io\n  from ..shared import model\npython -m tool");
+        let all =
+            python_modules("import os, lib.io as io\n  from ..shared import (\n  model,\n)\npython -m tool");
         for path in ["lib/__init__.py", "lib/io.py", "../shared.py", "../shared/model.py", "tool/__main__.py"]
         {
             assert!(all.contains(path), "{path} is not in {all:?}");

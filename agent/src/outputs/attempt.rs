@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -10,10 +9,11 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
 
-use super::contents::Evidence;
+use super::contents::{Entry, Evidence};
+use super::inputs::Inputs;
 use super::output::{Kept, Output};
 use super::record::{AsideKind, Handling, Lock, Pending, Record, Records};
-use crate::files::{Mark, digest, is_absent, itself};
+use crate::files::{is_absent, itself};
 
 /// How long an attempt waits for an earlier one of its task to end.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
@@ -32,25 +32,6 @@ pub enum Ending {
     Succeeded,
     Failed,
     Cancelled,
-}
-
-/// Each file among an attempt's inputs, as it was at the start.
-#[derive(Debug, Default)]
-pub struct Inputs(pub Vec<(PathBuf, Mark)>);
-
-impl Inputs {
-    /// Those that have been changed, moved or removed. Files that were added to a folder do not count.
-    pub fn changed(&self) -> Vec<&Path> {
-        let is_same = |path: &Path, mark: &Mark| fs::metadata(path).is_ok_and(|now| Mark::of(&now) == *mark);
-        self.0.iter().filter(|(path, mark)| !is_same(path, mark)).map(|(path, _)| &**path).collect()
-    }
-
-    fn digest(&self) -> u64 {
-        let of = |(path, mark): &(PathBuf, Mark)| {
-            digest(&[path.as_os_str().as_bytes(), &mark.size.to_le_bytes(), &mark.modified_ns.to_le_bytes()])
-        };
-        self.0.iter().map(of).fold(0, u64::wrapping_add)
-    }
 }
 
 #[derive(Debug)]
@@ -143,6 +124,11 @@ impl Outputs {
         Some(lock)
     }
 
+    /// Whether the outputs can be had as the task's last attempt left them, which its checkpoint relies on.
+    pub fn can_go_on(&self) -> bool {
+        self.all.iter().all(|(_, output)| output.has_all_unfinished(&self.records))
+    }
+
     /// Gets what is at the outputs out of the way. `has_checkpoint`: the task goes on from one.
     pub fn set_aside(&mut self, request: &Request, has_checkpoint: bool) -> Result<(), String> {
         let inputs = std::cell::LazyCell::new(|| real_inputs(request));
@@ -151,7 +137,7 @@ impl Outputs {
         let updated: HashSet<&String> = request.filing.updated.iter().collect();
         let mut outcome = Ok(());
         for (name, output) in &mut self.all {
-            let is_own_link = output.record.entries.iter().any(|it| it.name.0.as_os_str().is_empty());
+            let is_own_link = output.record.entries.iter().any(Entry::is_whole);
             output.pending.follows_link =
                 name.ends_with('/') && !is_own_link && output.path.is_symlink() && output.path.is_dir();
             if updated.contains(name) || (!is_absent(&output.path) && is_input(&output.path)) {
@@ -178,7 +164,7 @@ impl Outputs {
         if self.inputs_when_lost.is_some_and(|then| then != digest) {
             return Err(
                 "its inputs have changed since the start of an attempt that was lost. Put them right, and \
-                        then use `highwater retry`"
+                 then use `highwater retry`"
                     .into(),
             );
         }
@@ -188,10 +174,6 @@ impl Outputs {
             noted.map_err(|error| format!("the record of its output {name} cannot be written: {error}"))?;
         }
         Ok(())
-    }
-
-    pub fn records(&self) -> &Records {
-        &self.records
     }
 
     /// Whether a later attempt has taken over, so that what is at the outputs is not this one's to touch.
@@ -205,22 +187,10 @@ impl Outputs {
     }
 
     /// Accepts the outputs, or takes them back. The error says why an attempt that seemed to succeed has not.
-    pub fn conclude(
-        mut self,
-        ending: Ending,
-        inputs: &Inputs,
-        changed: &[&Path],
-    ) -> (Result<(), String>, Vec<Notice>) {
+    pub fn conclude(mut self, ending: Ending, mut evidence: Evidence) -> (Result<(), String>, Vec<Notice>) {
         let records = &self.records;
         if let Some((_, output)) = self.all.first().filter(|_| ending != Ending::Succeeded) {
             _ = fs::remove_file(records.request_to_end(output.pending.attempt));
-        }
-        let is_remakeable =
-            |path: &&Path| path.ancestors().any(|it| records.read(it).is_some_and(|it| !it.is_updated));
-        let mut evidence =
-            Evidence { is_irreplaceable: !changed.iter().all(is_remakeable), ..Evidence::default() };
-        if changed.is_empty() {
-            evidence.input_times = inputs.0.iter().map(|(_, mark)| mark.modified_ns).collect();
         }
         let (mut changes, mut outcome) = (Vec::new(), Ok(()));
         for (name, output) in self.all.iter().filter(|_| ending == Ending::Succeeded) {
@@ -232,6 +202,13 @@ impl Outputs {
                 outcome = Err(format!(
                     "it wrote nothing into its output {name}, which holds only files that were there before. If that \
                      is in order, give the output `update: true`"
+                ));
+            }
+            if let Some(inner) = output.misplaced_into(&new) {
+                outcome = Err(format!(
+                    "it put its output {name} inside itself, as {}. The folder was there already, since it holds \
+                     files that no task made. Move those away",
+                    inner.display()
                 ));
             }
             changes.push((new, changed));

@@ -23,7 +23,7 @@ pub struct SetAside {
     pub task: Option<String>,
     /// An attempt that did not succeed wrote it.
     pub is_from_failure: bool,
-    /// A task wrote it, and it is unchanged since. Any other may be the only copy of something.
+    /// It is a declared file as a failed attempt left it. Any other may be the only copy of something.
     pub can_be_made_again: bool,
 }
 
@@ -54,13 +54,16 @@ pub fn set_aside_in(root: &Path, settles: bool) -> Vec<SetAside> {
                     let Some(found) = fs::symlink_metadata(&path).ok().filter(|it| !it.is_dir()) else {
                         continue;
                     };
-                    let is_made = matches!(entry.origin, Origin::Written | Origin::Unpacked);
+                    // A file in a folder may have been put there by somebody else while the task ran.
+                    let is_debris = aside.kind == AsideKind::Failed
+                        && entry.origin == Origin::Written
+                        && entry.is_whole();
                     all.push(SetAside {
                         path: records.stored(&path).0,
                         size: Bytes(found.len()),
                         task: Some(record.task.clone()),
                         is_from_failure: aside.kind == AsideKind::Failed,
-                        can_be_made_again: is_made && entry.describes(&found),
+                        can_be_made_again: is_debris && entry.describes(&found),
                     });
                     listed.insert(path);
                 }

@@ -35,6 +35,17 @@ impl Entry {
         if self.is_folder() { found.is_dir() } else { !found.is_dir() && Mark::of(found) == self.mark }
     }
 
+    /// Whether it is the output itself.
+    pub fn is_whole(&self) -> bool {
+        self.name.0.as_os_str().is_empty()
+    }
+
+    /// Whether it stays where it is when the attempt that brought it fails. A download that is the whole output does
+    /// not, as it would keep the earlier one from going back.
+    pub fn outlasts_failure(&self) -> bool {
+        self.origin.stays() && !(self.origin == Origin::Backdated && self.is_whole())
+    }
+
     pub fn is_folder(&self) -> bool {
         self.origin == Origin::Folder
     }
@@ -60,7 +71,7 @@ pub enum Origin {
     Folder,
     /// An attempt wrote it, and left its inputs as they were. So it can be made again.
     Written,
-    /// It is new but has an old time, as from `tar x`, and the task's inputs are there to explain that.
+    /// It is new but has an old time, as from `tar x`. The task's inputs explain that, or it has succeeded.
     Unpacked,
     /// It is new but has an old time, and may have been moved in from another file system.
     Backdated,
@@ -84,6 +95,8 @@ pub struct Evidence {
     pub since_ns: i64,
     /// The times of its input files, if those are all as they were.
     pub input_times: HashSet<i64>,
+    /// The inputs that are gone from their places, and that their tasks can make again.
+    pub remakeable: HashSet<Mark>,
     /// It used up an input that no task can make again, or nobody saw it end.
     pub is_irreplaceable: bool,
 }
@@ -96,6 +109,7 @@ impl Evidence {
         let is_new = is_born_since(found, self.since_ns) || (found.is_file() && found.nlink() > 1);
         match () {
             () if found.is_dir() => Origin::Folder,
+            () if self.remakeable.contains(&Mark::of(found)) => Origin::Written,
             () if !is_new => Origin::MovedIn,
             () if modified_ns >= self.since_ns && self.is_irreplaceable => Origin::Precious,
             // As `gzip` and `cp -p` do, it may have been given the time of the input that it was made from.

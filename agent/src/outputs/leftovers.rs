@@ -1,16 +1,18 @@
 //! Finds leftovers: files that a workflow made in an earlier run, and that the present run has neither made nor
 //! reused. Their item was dropped or has failed, so a fresh run would not have them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use highwater_common::ids::RunId;
 use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
 
 use super::contents::Entry;
+use super::dropped::{belongs_to, outputs_of_dropped_items};
 use super::output::Output;
 use super::record::{Record, Records};
 use super::veil::{EmptiedFolders, Leftover};
@@ -32,7 +34,12 @@ pub struct Reader<'a> {
     /// For each folder that has been looked at, the declared output that it is or lies in.
     folders: HashMap<PathBuf, Option<Rc<Known>>>,
     emptied: EmptiedFolders,
+    /// The outputs of items that are gone from the groups that the task follows.
+    dropped: Arc<HashSet<PathBuf>>,
+    /// Those that are to be moved out of sight.
     pub found: Vec<Leftover>,
+    /// Those that their task updates in place. It may be about to, so they are only left out of the task's paths.
+    pub withheld: Vec<PathBuf>,
     /// The task that made the first of them.
     maker: Option<String>,
     /// Why the task cannot have what its own run made.
@@ -77,7 +84,9 @@ impl<'a> Reader<'a> {
             filing,
             folders: HashMap::new(),
             emptied: EmptiedFolders::default(),
+            dropped: Arc::default(),
             found: Vec::new(),
+            withheld: Vec::new(),
             maker: None,
             conflict: None,
         }
@@ -85,6 +94,9 @@ impl<'a> Reader<'a> {
 
     /// Looks through a task's inputs, and through the outputs of the groups that it waits for.
     pub fn search(&mut self, workdir: &Path, inputs: &[Input]) {
+        if !self.filing.gathered.is_empty() {
+            self.dropped = outputs_of_dropped_items(self.records, self.run, &self.filing.gathered);
+        }
         let mut named = Vec::new();
         for input in inputs {
             match input {
@@ -92,8 +104,8 @@ impl<'a> Reader<'a> {
                 Input::Path(name) => named.extend(self.search_named(itself(workdir, name))),
             }
         }
-        for glob in &self.filing.gathered {
-            self.search_glob(&self.records.root, glob);
+        for path in self.dropped.clone().iter() {
+            self.visit(path.clone(), None, path.parent().unwrap_or(path));
         }
         named.sort_unstable();
         // What lies inside a folder sorts right after it.
@@ -101,6 +113,7 @@ impl<'a> Reader<'a> {
             named.get(named.partition_point(|it| **it < *path)).is_some_and(|it| it.starts_with(path))
         };
         self.found.retain(|leftover| !holds_named(&leftover.path));
+        self.withheld.retain(|path| !holds_named(path));
         self.found.sort_by(|one, other| one.path.cmp(&other.path));
         self.found.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
     }
@@ -120,15 +133,8 @@ impl<'a> Reader<'a> {
     fn search_named(&mut self, path: PathBuf) -> Option<PathBuf> {
         let around = path.parent().and_then(|folder| self.output_around(folder));
         let known = self.output_at(&path).or(around.clone()).filter(|known| self.is_stale(&known.record));
-        let is_doubtful = |task: &str| {
-            let is_or_holds = |name: &String| {
-                task.strip_prefix(name.as_str())
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
-            };
-            self.filing.doubtful_tasks.iter().any(is_or_holds)
-        };
         if let Some(Known { record, .. }) = known.as_deref()
-            && (record.is_updated || !is_doubtful(&record.task))
+            && (record.is_updated || !belongs_to(&record.task, &self.filing.doubtful_tasks))
         {
             self.note_conflict(record);
             return Some(path);
@@ -199,25 +205,34 @@ impl<'a> Reader<'a> {
         is_whole
     }
 
-    /// A file that has been changed since a task made it is its user's.
     fn is_left(&mut self, known: &Known, path: &Path, found: &Metadata) -> bool {
-        let entry = path.strip_prefix(&known.path).ok().and_then(|name| known.entries.get(name));
-        let is_left = entry.is_some_and(|entry| entry.describes(found));
-        if is_left {
-            self.note_conflict(&known.record);
-            self.maker.get_or_insert_with(|| known.record.task.clone());
+        let Known { record, entries, .. } = known;
+        let Some(entry) = path.strip_prefix(&known.path).ok().and_then(|name| entries.get(name)) else {
+            return false;
+        };
+        // A file that has been changed is its user's. That of a dropped item may only have been copied or touched.
+        let is_touched =
+            || self.dropped.contains(&known.path) && found.is_file() && found.len() == entry.mark.size;
+        // What a plain task updates is meant to last from run to run, unless the task has failed on it.
+        let is_lasting = record.is_updated && !record.task.contains('[') && !record.runs.is_empty();
+        if is_lasting || !(entry.describes(found) || is_touched()) {
+            return false;
         }
-        is_left
+        self.note_conflict(record);
+        self.maker.get_or_insert_with(|| record.task.clone());
+        self.withheld.extend(record.is_updated.then(|| path.into()));
+        !record.is_updated
     }
 
     pub fn notice(&self) -> Option<Notice> {
-        let (first, maker) = (self.records.name(&self.found.first()?.path), self.maker.as_deref()?);
-        let others = match self.found.len() - 1 {
+        let mut paths = self.found.iter().map(|leftover| &leftover.path).chain(&self.withheld);
+        let (first, maker) = (self.records.name(paths.next()?), self.maker.as_deref()?);
+        let others = match paths.count() {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
         let text = format!(
-            "it was not given {}{others}, left by tasks that have not succeeded in this run, such as {maker}. \
+            "it was not given {}{others}, which only an earlier run had made, for tasks such as {maker}. \
              `leftovers: true` takes such files.",
             first.display()
         );

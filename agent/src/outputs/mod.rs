@@ -7,13 +7,16 @@ mod aside;
 mod attempt;
 mod clean;
 mod contents;
+mod dropped;
+mod inputs;
 mod leftovers;
 mod output;
 mod record;
 mod veil;
 
-pub use attempt::{Ending, Inputs, Outputs, Request};
+pub use attempt::{Ending, Outputs, Request};
 pub use clean::{SetAside, remove_set_aside, set_aside_in, settle_abandoned};
+pub use inputs::Inputs;
 pub use leftovers::{Reader, has_made, vouch_for};
 pub use record::Records;
 pub use veil::Veil;

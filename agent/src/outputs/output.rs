@@ -1,13 +1,13 @@
 //! One declared output on its way through an attempt: set aside, made, and then accepted or taken back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::aside::{self, places};
 use super::contents::{self, Entry, Evidence, Origin, is_born_since};
-use super::record::{Aside, AsideKind, Handling, Pending, Record, Records, StoredPath};
+use super::record::{Aside, AsideKind, Handling, Pending, Record, Records, StoredPath, keep_latest};
 use crate::files::Mark;
 
 #[derive(Debug)]
@@ -91,9 +91,10 @@ impl Output {
         first_error.map_or(Ok(()), Err)
     }
 
-    /// Puts back the latest files of a kind that were set aside, as far as their paths are free.
+    /// Puts back the files of a kind that this run has last set aside, as far as their paths are free.
     fn put_back_last(&mut self, records: &Records, kind: AsideKind) {
-        let Some(at) = self.record.asides.iter().rposition(|aside| aside.kind == kind) else { return };
+        let is_meant = |aside: &Aside| aside.kind == kind && aside.attempt.run == self.pending.attempt.run;
+        let Some(at) = self.record.asides.iter().rposition(is_meant) else { return };
         let mut aside = self.record.asides.remove(at);
         aside.entries = aside::put_entries_back(&records.absolute(&aside.place), &self.path, aside.entries);
         if !aside.entries.is_empty() {
@@ -107,8 +108,25 @@ impl Output {
 
     /// What the task's last attempt in this run had written when it ended.
     pub fn unfinished(&self) -> Option<&Aside> {
-        let last = self.record.asides.iter().rfind(|aside| aside.kind == AsideKind::Failed);
-        last.filter(|aside| aside.attempt.run == self.pending.attempt.run)
+        let run = self.pending.attempt.run;
+        let last =
+            self.record.asides.iter().rfind(|it| it.kind == AsideKind::Failed && it.attempt.run == run);
+        last.filter(|_| self.unfinished_count() > 0)
+    }
+
+    fn unfinished_count(&self) -> usize {
+        let own = self.record.unfinished.iter().find(|(run, _)| *run == self.pending.attempt.run);
+        own.map_or(0, |(_, count)| *count)
+    }
+
+    /// Whether all of [`Self::unfinished`] is still there. `highwater clean` or another run may have removed it.
+    pub fn has_all_unfinished(&self, records: &Records) -> bool {
+        let whole = |aside: &Aside| {
+            let place = records.absolute(&aside.place);
+            aside.entries.iter().filter(|entry| !entry.is_folder() && entry.is_unchanged_in(&place)).count()
+        };
+        // A record that names no task has been lost, with what it said.
+        !self.record.task.is_empty() && self.unfinished().map_or(0, whole) == self.unfinished_count()
     }
 
     /// Notes what is there as the command starts. A task that goes on from a checkpoint first gets back its
@@ -161,6 +179,19 @@ impl Output {
         !has_known && self.list().iter().any(|(name, found)| !found.is_dir() && is_shown(name))
     }
 
+    /// The folder in the output that has all of `new`, if that is laid out as the output itself was before. `mv a b`
+    /// and `cp -r a b` do that when `b` is there already, as it is where it holds a file that no task made.
+    pub fn misplaced_into<'a>(&self, new: &'a [Entry]) -> Option<&'a Path> {
+        let earlier = &self.own_aside(AsideKind::Earlier)?.entries;
+        let (top, inner) = new.split_first().filter(|(top, _)| top.is_folder() && !top.is_whole())?;
+        let inner = inner.iter().map(|it| it.name.0.strip_prefix(&top.name.0).ok());
+        let inner: HashSet<&Path> = inner.collect::<Option<_>>()?;
+        let had_made_folder = earlier.first().is_some_and(Entry::is_whole);
+        let is_known = |name: &Path| earlier.iter().any(|it| it.name.0 == name);
+        let is_repeated = earlier.iter().any(|it| !it.is_folder() && inner.contains(&*it.name.0));
+        (had_made_folder && is_repeated && !is_known(&top.name.0)).then_some(&top.name.0)
+    }
+
     /// The record has the entries that are still there, and these on top.
     fn record_entries(&mut self, newer: impl IntoIterator<Item = Entry>) {
         let earlier =
@@ -183,7 +214,12 @@ impl Output {
         if self.pending.handling == Handling::InPlace {
             self.record_in_place(new.clone(), changed);
         } else {
-            self.record_entries(new.iter().cloned().chain(changed));
+            // After a success there is no retry for them to stay for, so the next run sets them aside.
+            let settled = |it: &Entry| match it.origin {
+                Origin::Backdated => Entry { origin: Origin::Unpacked, ..it.clone() },
+                _ => it.clone(),
+            };
+            self.record_entries(new.iter().map(settled).chain(changed));
         }
         self.record.retire_runs();
         self.record.add_run(self.pending.attempt.run);
@@ -194,12 +230,18 @@ impl Output {
     pub fn take_back(&mut self, records: &Records, evidence: &Evidence, puts_back: bool) -> Vec<Kept> {
         let (new, changed) = self.changes(evidence);
         let (new, run) = (self.without_others(records, new), self.pending.attempt.run);
-        let (mut staying, written): (Vec<_>, Vec<_>) = new.into_iter().partition(|it| it.origin.stays());
+        let (mut staying, written): (Vec<_>, Vec<_>) = new.into_iter().partition(Entry::outlasts_failure);
         if self.pending.handling == Handling::InPlace {
             self.record_in_place([staying, written].concat(), changed);
             self.record.retire_runs();
             self.record.forget_run(run);
             return self.close(records, &[], |_| false);
+        }
+        // An attempt that never started has not touched what the one before it wrote.
+        if self.pending.inputs.is_some() || !written.is_empty() {
+            self.record.unfinished.retain(|(other, _)| *other != run);
+            self.record.unfinished.push((run, written.iter().filter(|entry| !entry.is_folder()).count()));
+            keep_latest(&mut self.record.unfinished);
         }
         if self.move_aside(records, AsideKind::Failed, written.clone()).is_err() {
             // They are recorded as made by no run, so that no task is given them.

@@ -43,6 +43,9 @@ pub struct Record {
     pub entries: Vec<Entry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub asides: Vec<Aside>,
+    /// For each of the last runs in which an attempt failed: how many files that had written here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<(RunId, usize)>,
     /// Written before an attempt moves anything, and taken out when it has been concluded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
@@ -67,7 +70,7 @@ impl Record {
     }
 }
 
-fn keep_latest(runs: &mut Vec<RunId>) {
+pub fn keep_latest<T>(runs: &mut Vec<T>) {
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
 }
 

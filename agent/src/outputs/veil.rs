@@ -70,12 +70,14 @@ impl EmptiedFolders {
 }
 
 impl Veil {
-    pub fn records(&self) -> &Records {
-        &self.records
-    }
-
     pub fn is_drawn(records: &Records) -> bool {
         hidden_list(records).exists()
+    }
+
+    /// Whether any of these paths is hidden just now, by itself or with its folder.
+    pub fn covers(records: &Records, mut paths: impl Iterator<Item = PathBuf>) -> bool {
+        let hidden: HashSet<PathBuf> = read_hidden(records).iter().map(|(path, _)| tidied(path)).collect();
+        paths.any(|path| tidied(&path).ancestors().any(|it| hidden.contains(it)))
     }
 
     /// Puts back what is hidden, unless a task still needs it so. Says whether nothing is hidden now.

@@ -47,7 +47,7 @@ pub struct Filing {
     /// The task has `leftovers: true`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_leftovers: bool,
-    /// Globs, from `project`, for the outputs of groups that the task waits for and may read undeclared.
+    /// The names of groups that have ended, and whose outputs the task may read without declaring that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gathered: Vec<String>,
     /// The names of tasks whose old outputs it may not have, even by name: groups, and parents that have failed.

@@ -1,7 +1,5 @@
 //! What a task may read without declaring it: the files that its command names, and its parents' outputs.
 
-use super::holes;
-use super::likely::outputs_within;
 use super::model::{Command, Settings};
 use super::patterns::{Pattern, Role};
 use super::view::TaskView;
@@ -48,12 +46,9 @@ impl<'a> TaskView<'a> {
         })
     }
 
-    /// For a group: globs, from the run directory, that match the outputs of any item that it could have.
-    pub fn item_output_globs(self) -> Vec<String> {
-        let (workdir, outputs) = (Some(self.workdir().into()), Some(self.outputs().into()));
-        let own = Settings { workdir, outputs, ..Settings::default() };
-        let paths = outputs_within(&own, self.task.patterns.as_deref());
-        let with_items = paths.iter().filter(|path| holes::has_holes(path));
-        with_items.map(|path| holes::fill(&holes::escaped(path), |_, _| Some("*"))).collect()
+    /// Whether it declares any output, itself or in a file that it uses.
+    pub fn has_any_output(self) -> bool {
+        let has_own = |settings: &Settings| settings.outputs.as_ref().is_some_and(|paths| !paths.is_empty());
+        !self.outputs().is_empty() || self.task.all_settings().any(has_own)
     }
 }

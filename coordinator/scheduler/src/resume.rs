@@ -151,8 +151,10 @@ fn changed_mention(now: &Mentions, proof: &Proof) -> Option<String> {
     let find =
         |among: &Mentions, path: &str| among.files.iter().find(|it| it.path == path).map(|it| it.facts);
     let then = &proof.mentions;
-    let of_noted = (then.files.iter())
-        .find_map(|file| change(role(file), &file.path, find(now, &file.path), Some(file.facts)));
+    let of_noted = (then.files.iter()).find_map(|file| match find(now, &file.path) {
+        None => Some(format!("its {} {} is gone, or another is found in its place", role(file), file.path)),
+        found => change(role(file), &file.path, found, Some(file.facts)),
+    });
     // An attempt does not note a container's folder, which would take long, nor a script that was not there.
     let ended_ns = (proof.at - Time::EPOCH).as_nanos().cast_signed();
     let is_newer = |file: &&NamedFile| {

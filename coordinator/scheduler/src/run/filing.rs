@@ -8,9 +8,9 @@ use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Awaited, Filing, Notice, Topic, Workdir};
 use highwater_common::units::Time;
-use highwater_common::workflow::{self, Input, Role, Source, TaskView};
+use highwater_common::workflow::{self, Input, Pattern, Role, Source, TaskView};
 
-use super::Run;
+use super::{Phase, Run};
 use crate::cluster::NodeIndex;
 
 /// An NFS client believes for up to a minute that a file is not there.
@@ -54,7 +54,7 @@ impl Run {
     /// `node` is where the task is to run, or its files are to be looked at.
     pub fn filing(&self, now: Time, id: TaskId, node: NodeIndex) -> Option<Box<Filing>> {
         let task = self.workflow.task(id);
-        let (gathered, sources) = (gathered(task), task.sources());
+        let (gathered, sources) = (self.gathered(task), task.sources());
         if task.inputs().is_empty() && task.outputs().is_empty() && gathered.is_empty() && sources.is_empty()
         {
             return None;
@@ -78,6 +78,21 @@ impl Run {
             doubtful_tasks: doubtful.collect(),
             awaited: self.awaited(now, task, &sources, node),
         }))
+    }
+
+    /// A task that comes after a group may read that group's outputs undeclared, by a glob in its command. An item is
+    /// taken to read only what it declares, since items are many.
+    fn gathered(&self, task: TaskView) -> Vec<String> {
+        let is_item = task.lineage().any(|it| it.role() == Some(&Role::Item));
+        if !self.groups.has_any || is_item || task.whole_parents().next().is_none() {
+            return Vec::new();
+        }
+        let nested = task.whole_parents().filter(|parent| parent.group().is_some());
+        let groups = self.groups.in_file.iter().map(|id| self.workflow.task(*id)).chain(nested);
+        let has_items =
+            |group: &TaskView| matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)));
+        let ended = groups.filter(|it| has_items(it) && self.task(it.id()).phase == Phase::Ended);
+        ended.filter(|group| group.has_any_output()).map(|group| group.name().into()).collect()
     }
 
     /// `None` in a fresh folder, which no other node sees.
@@ -153,14 +168,4 @@ fn more(topic: Topic) -> &'static str {
         Topic::Leftovers => "More tasks were not given what earlier runs left.",
         Topic::KilledProcesses => "More tasks left processes running, which were killed.",
     }
-}
-
-/// A task that only comes `after` a group may still read its outputs, by a glob in its command.
-fn gathered(task: TaskView) -> Vec<String> {
-    let is_item = task.lineage().any(|it| it.role() == Some(&Role::Item));
-    if is_item || task.inputs().iter().any(|input| matches!(input, Input::Glob { .. })) {
-        return Vec::new();
-    }
-    let groups = task.whole_parents().filter(|parent| parent.pattern().is_some());
-    groups.flat_map(TaskView::item_output_globs).collect()
 }
