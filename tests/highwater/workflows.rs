@@ -9,7 +9,7 @@ crate::trials! {
         a_failure_skips_its_dependants_and_other_branches_go_on,
         fail_fast_cancels_other_branches_but_runs_the_alert,
         retry_runs_only_what_did_not_succeed,
-        retry_names_the_successes_that_it_leaves_out_of_date,
+        retry_repeats_what_went_on_without_a_failed_task,
         a_failed_attempts_partial_output_is_gone_before_the_next,
         a_task_that_may_not_rerun_starts_once,
         values_reach_the_shell_only_as_variables,
@@ -70,7 +70,7 @@ fn retry_runs_only_what_did_not_succeed(machine: &mut Machine) {
     machine.highwater(&["retry", "last"]).refused(2, "nothing to retry");
 }
 
-fn retry_names_the_successes_that_it_leaves_out_of_date(machine: &mut Machine) {
+fn retry_repeats_what_went_on_without_a_failed_task(machine: &mut Machine) {
     let workflow = "tasks:
         each: { foreach: [x, y], run: 'test $item = x -o -e mended', allow_failure: true }
         apart: { run: 'true' }
@@ -78,9 +78,10 @@ fn retry_names_the_successes_that_it_leaves_out_of_date(machine: &mut Machine) {
         publish: { run: 'true', after: gather }";
     assert_state(&machine.run(workflow, &[]), "succeeded");
     machine.write("mended", "");
-    let notices = machine.json(&["retry", "last"])["notices"].to_string();
-    assert!(notices.contains("gather and 1 more succeeded after a task that runs again"), "{notices}");
-    assert_eq!(machine.read("ledger"), "\n");
+    let run = machine.json(&["retry", "last"]);
+    assert_eq!(outcomes(&run["tasks"]["publish"]), ["succeeded", "succeeded"]);
+    assert_eq!(outcomes(&run["tasks"]["apart"]), ["succeeded"]);
+    assert_eq!(machine.read("ledger"), "\n\n");
     assert_state(&machine.run(workflow, &["--resume"]), "succeeded");
     assert_eq!(machine.read("ledger"), "\n\n");
     machine.highwater(&["logs", "last", "apart"]).refused(2, "apart was reused from the run");
