@@ -112,7 +112,7 @@ impl Batch {
         let workdir = self.state.workdir(probe.run, &probe.workdir);
         let (mut answer, mut survey) = (Probed::to(probe), Survey::new(&workdir));
         let caller = probe.reuse.as_ref().and_then(|reuse| reuse.caller.as_ref()).unwrap_or(&self.inherited);
-        let (mut records, mut _veil) = (None, None);
+        let (mut records, mut _veil, mut conflict) = (None, None, None);
         if let Some(filing) = probe.filing.as_deref() {
             let read: Vec<Input> =
                 probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
@@ -131,6 +131,9 @@ impl Batch {
                 _veil = Some(Veil::keep_drawn(records));
                 let mut reader = Reader::new(records, probe.run, filing);
                 reader.search(&workdir, &read);
+                if probe.reuse.is_some() || !probe.sources.is_empty() {
+                    conflict = reader.note_reads().err();
+                }
                 // An attempt gives this notice itself, but a group has none.
                 answer.notices.extend(reader.notice().filter(|_| !probe.sources.is_empty()));
                 survey
@@ -141,6 +144,7 @@ impl Batch {
         answer.files =
             probe.paths.iter().map(|input| survey.look(input).ok().map(|(facts, _)| facts)).collect();
         answer.listings = list_all(&probe.sources, |source| {
+            conflict.clone().map_or(Ok(()), Err)?;
             let mut listing = listing::list(&workdir, source)?;
             if matches!(source, Source::Glob(_)) {
                 listing.rows.retain(|row| !row.iter().any(|path| survey.is_left_out(path)));

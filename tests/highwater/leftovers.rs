@@ -8,6 +8,8 @@ crate::trials! {
         no_gather_reads_the_half_or_the_old_output_of_a_failed_item,
         an_item_that_comes_back_is_reused,
         a_workflow_goes_on_by_name_from_a_task_that_was_taken_out,
+        no_run_succeeds_on_an_old_output_that_it_goes_on_to_make,
+        a_task_does_not_start_on_an_output_that_is_being_made,
         a_file_that_is_updated_from_run_to_run_is_never_moved,
         what_a_lost_launcher_had_hidden_comes_back,
     ],
@@ -92,6 +94,53 @@ fn a_workflow_goes_on_by_name_from_a_task_that_was_taken_out(machine: &mut Machi
     let run = machine.run(&format!("{EACH}{reader}"), &[]);
     assert_eq!(run["tasks"]["read"]["reason"], "could not start: its input flat/b.txt is missing");
     assert!(machine.has("flat/b.txt"));
+}
+
+/// A declared output, and a spelling of it by which no task waits for another.
+const UNSEEN_SPELLINGS: [(&str, &str); 5] = [
+    ("real/a", "link/a"),
+    ("link/a", "real/a"),
+    ("real/a", "shortcut"),
+    ("real/", "link/a"),
+    ("real/a", "{{ item.file }}"),
+];
+
+fn no_run_succeeds_on_an_old_output_that_it_goes_on_to_make(machine: &mut Machine) {
+    machine.shell("mkdir real; ln -s real link; ln -s real/a shortcut").succeeded();
+    machine.write("sheet.csv", "id,file\nx,real/a\n");
+    for (index, (output, input)) in UNSEEN_SPELLINGS.into_iter().enumerate() {
+        let workflow = |version: u32, maker_keys: &str, reader_keys: &str| {
+            format!(
+                "name: w{index}
+tasks:
+  make: {{ run: echo {version} >real/a, outputs: {output}, {maker_keys} }}
+  read: {{ foreach: {{ csv: sheet.csv }}, run: cp real/a copy, inputs: '{input}', {reader_keys} }}"
+            )
+        };
+        assert_state(&machine.run(&workflow(1, "", "after: make"), &[]), "succeeded");
+        for flags in [&[][..], &["--resume"]] {
+            let run = machine.run(&workflow(2, "after: read", ""), flags);
+            let reason = run["tasks"]["make"]["reason"].to_string();
+            assert!(reason.contains("read[x] has already read its output"), "{input}: {run:#}");
+            assert_eq!(machine.read("real/a"), "1\n");
+        }
+        assert_state(&machine.run(&workflow(2, "after: read", "leftovers: true"), &[]), "succeeded");
+        assert_state(&machine.run(&workflow(3, "", "after: make"), &["--resume"]), "succeeded");
+        assert_eq!(machine.read("copy"), "3\n");
+        machine.shell("rm real/a").succeeded();
+    }
+}
+
+fn a_task_does_not_start_on_an_output_that_is_being_made(machine: &mut Machine) {
+    machine.shell("mkdir real; ln -s real link").succeeded();
+    let workflow = "defaults: { memory: 32MiB, cpus: 0.1 }
+tasks:
+  make: { run: echo half >real/a; helper mark began await over, outputs: real/a }
+  wait: { run: helper await began }
+  read: { run: cp link/a copy, inputs: link/a, after: wait }
+  end: { run: touch over, after: read, when: always }";
+    let reason = machine.run(workflow, &[])["tasks"]["read"]["reason"].to_string();
+    assert!(reason.contains("its input link/a is being made by make"), "{reason}");
 }
 
 fn what_a_lost_launcher_had_hidden_comes_back(machine: &mut Machine) {

@@ -247,6 +247,7 @@ impl Preparation {
         if let Some(conflict) = reader.conflict.take() {
             return Err(NotStarted::because(conflict));
         }
+        reader.note_reads().map_err(NotStarted::because)?;
         found.notices.extend(reader.notice());
         found.withheld = std::mem::take(&mut reader.withheld);
         let Some(veil) = &found.veil else { return Ok(()) };

@@ -10,6 +10,7 @@ use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
 
 use super::contents::{Entry, Evidence};
+use super::early_reads::{Resolver, early_reader};
 use super::inputs::Inputs;
 use super::output::{Kept, Output};
 use super::record::{AsideKind, Handling, Lock, Pending, Record, Records};
@@ -168,7 +169,19 @@ impl Outputs {
                     .into(),
             );
         }
+        let mut resolver = Resolver::new(&self.records);
         for (name, output) in &mut self.all {
+            let Pending { attempt, task, handling, .. } = &output.pending;
+            if *handling == Handling::Remade
+                && !output.record.entries.is_empty()
+                && let Some(reader) = early_reader(&self.records, attempt.run, task, &output.path)
+            {
+                return Err(format!(
+                    "{reader} has already read its output {name}, as an earlier run left it. Have that task wait \
+                     for this one with `after`, or give it `leftovers: true`"
+                ));
+            }
+            resolver.note_alias(&output.path);
             output.pending.inputs = Some(digest);
             let noted = output.note(&self.records);
             noted.map_err(|error| format!("the record of its output {name} cannot be written: {error}"))?;

@@ -13,6 +13,7 @@ use highwater_common::workflow::Input;
 
 use super::contents::Entry;
 use super::dropped::{belongs_to, outputs_of_dropped_items};
+use super::early_reads::Resolver;
 use super::output::Output;
 use super::record::{Record, Records};
 use super::veil::{EmptiedFolders, Leftover};
@@ -36,6 +37,8 @@ pub struct Reader<'a> {
     emptied: EmptiedFolders,
     /// The outputs of items that are gone from the groups that the task follows.
     dropped: Arc<HashSet<PathBuf>>,
+    /// The inputs that are named by themselves, and are not known as this run's outputs or as leftovers.
+    older_inputs: Vec<PathBuf>,
     /// Those that are to be moved out of sight.
     pub found: Vec<Leftover>,
     /// Those that their task updates in place. It may be about to, so they are only left out of the task's paths.
@@ -85,6 +88,7 @@ impl<'a> Reader<'a> {
             folders: HashMap::new(),
             emptied: EmptiedFolders::default(),
             dropped: Arc::default(),
+            older_inputs: Vec::new(),
             found: Vec::new(),
             withheld: Vec::new(),
             maker: None,
@@ -118,6 +122,16 @@ impl<'a> Reader<'a> {
         self.found.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
     }
 
+    /// After [`Self::search`], for a task that is going to use its inputs.
+    pub fn note_reads(&mut self) -> Result<(), String> {
+        let hidden: HashSet<&Path> = self.found.iter().map(|leftover| &*leftover.path).collect();
+        self.older_inputs.retain(|path| !hidden.contains(&**path));
+        if self.older_inputs.is_empty() {
+            return Ok(());
+        }
+        Resolver::new(self.records).note_reads(self.run, &self.filing.task, &self.older_inputs)
+    }
+
     fn search_glob(&mut self, workdir: &Path, pattern: &str) {
         let fixed = pattern.split(['*', '?', '[']).next().unwrap_or_default();
         let anchor = itself(workdir, fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
@@ -132,7 +146,11 @@ impl<'a> Reader<'a> {
     /// That is how a workflow goes on from the results of a task that has been taken out.
     fn search_named(&mut self, path: PathBuf) -> Option<PathBuf> {
         let around = path.parent().and_then(|folder| self.output_around(folder));
-        let known = self.output_at(&path).or(around.clone()).filter(|known| self.is_stale(&known.record));
+        let known = self.output_at(&path).or(around.clone());
+        if known.as_ref().is_none_or(|known| !known.record.runs.contains(&self.run)) {
+            self.older_inputs.push(path.clone());
+        }
+        let known = known.filter(|known| self.is_stale(&known.record));
         if let Some(Known { record, .. }) = known.as_deref()
             && (record.is_updated || !belongs_to(&record.task, &self.filing.doubtful_tasks))
         {

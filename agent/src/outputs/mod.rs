@@ -8,6 +8,7 @@ mod attempt;
 mod clean;
 mod contents;
 mod dropped;
+mod early_reads;
 mod inputs;
 mod leftovers;
 mod output;

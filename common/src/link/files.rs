@@ -38,6 +38,7 @@ pub struct Filing {
     /// The run directory, which holds `.highwater/`.
     pub project: Workdir,
     pub workflow: String,
+    pub task: String,
     /// The task's outputs that stay in place when an attempt starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub updated: Vec<String>,

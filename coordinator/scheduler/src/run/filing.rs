@@ -71,6 +71,7 @@ impl Run {
         Some(Box::new(Filing {
             project,
             workflow: self.workflow.name.clone(),
+            task: task.name().into(),
             updated: task.updated_outputs(),
             may_fail: task.is_excused(),
             takes_leftovers: task.takes_leftovers(),
