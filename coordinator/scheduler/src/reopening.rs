@@ -6,7 +6,7 @@ use std::sync::Arc;
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::units::Time;
-use highwater_common::workflow::{Pattern, Role, TaskView, Workflow};
+use highwater_common::workflow::{Pattern, Role, TaskView, When, Workflow};
 
 use crate::RunSource;
 use crate::graph::Graph;
@@ -83,23 +83,31 @@ impl RunSource {
             self.tasks.iter().filter(|(id, record)| has_failed(record) && !is_sample(workflow.task(**id)));
         let mut due: Vec<TaskId> = failed.map(|(id, _)| *id).collect();
         let (mut outdated, mut restarted) = (BTreeSet::new(), BTreeSet::new());
+        // Without these keys, a group can have been expanded only after a success, whose files were then lost.
+        let goes_on = |task: TaskView| task.is_excused() || task.when() != When::Success;
+        let (mut has_gone_on, mut fixed_members) = (false, None);
         while let Some(id) = due.pop() {
+            has_gone_on |= workflow.task(id).lineage().any(goes_on);
             let mut next = graph.children(id).to_vec();
             for group in groups_after.remove(&id).into_iter().flatten().filter(|it| restarted.insert(it.id()))
             {
                 if !group.sources().is_empty() || matches!(group.pattern(), Some(Pattern::Split(_))) {
-                    return Err(format!(
-                        "{} found its items or parts while {} had not succeeded, and a retry cannot change those. \
-                         Start a new run, with --resume",
-                        group.name(),
-                        workflow.task(id).name()
-                    ));
+                    fixed_members.get_or_insert((group, workflow.task(id)));
                 }
+                has_gone_on |= goes_on(group);
                 next.extend(leaves(workflow, group));
             }
             due.extend(next.into_iter().filter(|task| outdated.insert(*task)));
         }
-        Ok(outdated)
+        match fixed_members.filter(|_| has_gone_on) {
+            None => Ok(outdated),
+            Some((group, parent)) => Err(format!(
+                "{} found its items or parts while {} had not succeeded, and a retry cannot change those. Start a \
+                 new run, with --resume",
+                group.name(),
+                parent.name()
+            )),
+        }
     }
 
     /// Has the members of a group wait for those of its former parents that are running again.

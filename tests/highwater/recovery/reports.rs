@@ -22,6 +22,7 @@ impl StandIn<'_> {
             "node": "n1", "agent": id, "launcher": id, "stamp": { "epoch": 1, "sequence": self.sequence },
             "offer": { "memory": 1 << 30, "cpus": 1, "resources": {}, "enforcement": "watchdog" },
             "running": [], "ended": ended, "probed": [], "leaving": false,
+            "revision": highwater_common::link::REVISION,
         });
         let (route, headers) = ("/api/v1/agent/exchange", [("Authorization", self.bearer.as_str())]);
         let (status, orders) = self.cluster.coordinator.request("POST", route, &headers, &report.to_string());

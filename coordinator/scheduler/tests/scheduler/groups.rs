@@ -70,9 +70,9 @@ fn a_retry_repeats_in_order_all_that_went_on_without_the_failed_item() {
     rig.restart();
     rig.report_all();
     assert_eq!(rig.running(), ["gather"]);
+    assert_says(&rig.notices(run), "publish succeeded after a task that runs again");
     rig.run_out();
     assert_eq!(["a[y]", "gather", "plot[p]", "publish"].map(|task| rig.starts_of(task)), [1, 2, 2, 1]);
-    assert_says(&rig.notices(run), "publish succeeded after a task that runs again");
 }
 
 #[test]
