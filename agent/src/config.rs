@@ -13,7 +13,7 @@ use highwater_common::link::Allocation;
 use highwater_common::units::{Bytes, Cpus};
 
 use crate::AgentError;
-use crate::account::Account;
+use crate::task_user::TaskUser;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -60,7 +60,7 @@ impl Job {
 impl Config {
     /// Refuses what is sure to fail on this machine, and changes nothing.
     pub fn check(&self) -> Result<(), AgentError> {
-        Ok(self.task_user.as_deref().map(Account::find).transpose().map(drop)?)
+        Ok(self.task_user.as_deref().map(TaskUser::find).transpose().map(drop)?)
     }
 }
 

@@ -21,12 +21,12 @@ pub const SMALL_FILE: Bytes = Bytes::kib(64);
 
 /// The size and time of one file, by which a change to it is noticed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Mark {
+pub struct FileStamp {
     pub size: u64,
     pub modified_ns: i64,
 }
 
-impl Mark {
+impl FileStamp {
     pub fn of(metadata: &Metadata) -> Self {
         let modified_ns =
             metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
@@ -57,7 +57,7 @@ pub fn tidied(path: &Path) -> PathBuf {
 }
 
 /// Without a trailing slash, which would lead through a link to what it points at.
-pub fn itself(workdir: &Path, name: &str) -> PathBuf {
+pub fn entry_of(workdir: &Path, name: &str) -> PathBuf {
     workdir.join(name).components().collect()
 }
 
@@ -75,20 +75,20 @@ pub fn digest(parts: &[&[u8]]) -> u64 {
 ///
 /// A glob that matches nothing is [`io::ErrorKind::NotFound`], like a missing file.
 pub fn look(workdir: &Path, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
-    Survey::new(workdir).look(input)
+    FileInspector::new(workdir).look(input)
 }
 
 /// Looks at the files of one task.
-pub struct Survey<'a> {
+pub struct FileInspector<'a> {
     workdir: &'a Path,
     /// These are taken not to be there.
     pub left_out: HashSet<PathBuf>,
     /// Once it is `Some`, it gets each file that is looked at.
-    pub seen: Option<Vec<(PathBuf, Mark)>>,
+    pub seen: Option<Vec<(PathBuf, FileStamp)>>,
     real_folders: HashMap<PathBuf, PathBuf>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> FileInspector<'a> {
     pub fn new(workdir: &'a Path) -> Self {
         Self { workdir, left_out: HashSet::new(), seen: None, real_folders: HashMap::new() }
     }
@@ -131,7 +131,7 @@ impl<'a> Survey<'a> {
     }
 
     fn file_or_folder(&mut self, name: &str) -> io::Result<(FileFacts, Metadata)> {
-        let (spelt, path) = (self.workdir.join(name), itself(self.workdir, name));
+        let (spelt, path) = (self.workdir.join(name), entry_of(self.workdir, name));
         let own = fs::symlink_metadata(&path)?;
         let (metadata, real) = match (path.parent(), path.file_name()) {
             (Some(folder), Some(file)) if !own.is_symlink() && !name.ends_with('/') => {
@@ -161,7 +161,7 @@ impl<'a> Survey<'a> {
     }
 
     fn file(&mut self, path: PathBuf, metadata: &Metadata) -> FileFacts {
-        let mark = Mark::of(metadata);
+        let mark = FileStamp::of(metadata);
         if let Some(seen) = self.seen.as_mut().filter(|_| metadata.is_file()) {
             seen.push((path, mark));
         }
@@ -170,7 +170,7 @@ impl<'a> Survey<'a> {
 
     /// Links are followed, except to a folder that holds this one: that could lead through the whole file system.
     fn folder(&mut self, path: &Path, top: &Metadata, real: &Path) -> FileFacts {
-        let mut total = FileFacts { modified_ns: Mark::of(top).modified_ns, ..FileFacts::default() };
+        let mut total = FileFacts { modified_ns: FileStamp::of(top).modified_ns, ..FileFacts::default() };
         // Each folder is read once, so neither links nor bind mounts can lead in a circle.
         let mut visited = HashSet::from([(top.dev(), top.ino())]);
         let mut folders = vec![PathBuf::new()];

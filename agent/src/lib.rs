@@ -3,9 +3,7 @@
 //! It is two processes. The agent ([`Agent`]) talks to the coordinator and holds next to no state. The
 //! launcher ([`launcher_main`]) owns all that is tied to a live attempt, and outlives a crash of the agent.
 
-mod account;
 pub mod attach;
-mod awaiting;
 mod capacity;
 mod cgroup;
 mod config;
@@ -29,11 +27,12 @@ mod probing;
 mod proc;
 pub mod protocol;
 pub mod reconcile;
+mod remote_inputs;
 mod service;
 mod state_dir;
+mod task_user;
 mod wrapper;
 
-pub use account::AccountError;
 pub use capacity::{CapacityError, machine_capacity};
 pub use config::{Config, EnforcementChoice, Job, UnknownEnforcement};
 pub use connection::ConnectionError;
@@ -46,4 +45,5 @@ pub use logs::read_left_behind as read_log;
 pub use outputs::{SetAside, remove_set_aside, set_aside_in};
 pub use service::{Agent, AgentError, own_surroundings};
 pub use state_dir::StateDirError;
+pub use task_user::TaskUserError;
 pub use wrapper::{WRAPPER, wrapper_main};

@@ -58,7 +58,7 @@ pub fn own_limits() -> ProcessLimits {
 
 /// Changes the calling thread from `present` to `wanted`, as far as the kernel allows. It makes a system call only
 /// for what differs, and does not allocate, so a child can call it between `clone` and `execve`.
-pub(crate) fn take_on(wanted: &ProcessLimits, present: &ProcessLimits) {
+pub(crate) fn apply(wanted: &ProcessLimits, present: &ProcessLimits) {
     for resource in 0..RESOURCES {
         if wanted.ulimit(resource) != present.ulimit(resource) {
             approach_ulimit(wanted.ulimit(resource));

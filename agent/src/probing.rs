@@ -9,13 +9,13 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Listing, Source};
 use tokio::task::JoinSet;
 
-use crate::account::{Account, acting_as};
-use crate::awaiting;
-use crate::files::{Survey, itself};
+use crate::files::{FileInspector, entry_of};
 use crate::listing::{self, MOST_SENT};
 use crate::mentions::{Command, FolderTimes};
-use crate::outputs::{self, Reader, Records, Veil};
+use crate::outputs::{self, LeftoverSearch, Records, VisibilityLock};
+use crate::remote_inputs;
 use crate::state_dir::StateDir;
+use crate::task_user::{TaskUser, acting_as};
 
 /// A batch of answers is closed once its listings come to this. With the last one it still fits in a report.
 const FULL_BATCH: Bytes = Bytes::mib(4);
@@ -97,9 +97,9 @@ struct Batch {
 impl Batch {
     /// `None` where the answer has to wait.
     fn answer(&mut self, probe: &Probe) -> Option<Probed> {
-        let account = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), Account::find);
-        let answer = account.map_err(|error| error.to_string()).and_then(|account| {
-            acting_as(account.as_ref(), || self.look(probe)).map_err(|error| error.to_string())
+        let run_as = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), TaskUser::find);
+        let answer = run_as.map_err(|error| error.to_string()).and_then(|run_as| {
+            acting_as(run_as.as_ref(), || self.look(probe)).map_err(|error| error.to_string())
         });
         answer.unwrap_or_else(|cause| {
             let (files, listings) = (vec![None; probe.paths.len()], vec![Err(cause); probe.sources.len()]);
@@ -110,55 +110,58 @@ impl Batch {
     /// It sees the files as an attempt would, without leftovers.
     fn look(&mut self, probe: &Probe) -> Option<Probed> {
         let workdir = self.state.workdir(probe.run, &probe.workdir);
-        let (mut answer, mut survey) = (Probed::to(probe), Survey::new(&workdir));
+        let (mut answer, mut inspector) = (Probed::to(probe), FileInspector::new(&workdir));
         let caller = probe.reuse.as_ref().and_then(|reuse| reuse.caller.as_ref()).unwrap_or(&self.inherited);
-        let (mut records, mut _veil, mut conflict) = (None, None, None);
+        let (mut records, mut _visibility, mut conflict) = (None, None, None);
         if let Some(filing) = probe.filing.as_deref() {
             let read: Vec<Input> =
                 probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
-            let mut unseen =
-                filing.awaited.as_ref().map(|it| awaiting::wanted(it, &workdir, &read)).unwrap_or_default();
-            awaiting::drop_visible(&mut unseen);
+            let mut unseen = filing
+                .awaited
+                .as_ref()
+                .map(|it| remote_inputs::wanted(it, &workdir, &read))
+                .unwrap_or_default();
+            remote_inputs::drop_visible(&mut unseen);
             let project = self.state.workdir(probe.run, &filing.project);
             let records = records.insert(Records::new(&project, &workdir, &filing.workflow, caller.umask));
             if !unseen.is_empty() {
                 return None;
             }
-            Veil::lift(records);
+            VisibilityLock::restore_hidden(records);
             if filing.takes_leftovers && records.exist() {
-                _veil = Some(Veil::try_keep_lifted(records)?);
+                _visibility = Some(VisibilityLock::try_keep_visible(records)?);
             } else if !read.is_empty() && records.exist() {
-                _veil = Some(Veil::keep_drawn(records));
-                let mut reader = Reader::new(records, probe.run, filing);
+                _visibility = Some(VisibilityLock::keep_hidden(records));
+                let mut reader = LeftoverSearch::new(records, probe.run, filing);
                 reader.search(&workdir, &read);
                 if probe.reuse.is_some() || !probe.sources.is_empty() {
                     conflict = reader.note_reads().err();
                 }
                 // An attempt gives this notice itself, but a group has none.
                 answer.notices.extend(reader.notice().filter(|_| !probe.sources.is_empty()));
-                survey
+                inspector
                     .left_out
                     .extend(reader.found.into_iter().map(|leftover| leftover.path).chain(reader.withheld));
             }
         }
         answer.files =
-            probe.paths.iter().map(|input| survey.look(input).ok().map(|(facts, _)| facts)).collect();
+            probe.paths.iter().map(|input| inspector.look(input).ok().map(|(facts, _)| facts)).collect();
         answer.listings = list_all(&probe.sources, |source| {
             conflict.clone().map_or(Ok(()), Err)?;
             let mut listing = listing::list(&workdir, source)?;
             if matches!(source, Source::Glob(_)) {
-                listing.rows.retain(|row| !row.iter().any(|path| survey.is_left_out(path)));
+                listing.rows.retain(|row| !row.iter().any(|path| inspector.is_left_out(path)));
             }
             Ok(listing)
         });
         if let Some(ReuseCheck { outputs, command_texts: texts, env, container, .. }) = probe.reuse.as_deref()
         {
-            survey.left_out.clear();
+            inspector.left_out.clear();
             for output in outputs {
-                let path = itself(&workdir, output);
+                let path = entry_of(&workdir, output);
                 let is_ours =
-                    records.as_ref().is_none_or(|records| outputs::vouch_for(records, probe.run, &path));
-                answer.files.push(survey.facts(output).ok().filter(|_| is_ours));
+                    records.as_ref().is_none_or(|records| outputs::adopt_output(records, probe.run, &path));
+                answer.files.push(inspector.facts(output).ok().filter(|_| is_ours));
             }
             let (container, inputs) = (container.as_ref(), &probe.paths[..]);
             let command = Command { workdir: &workdir, texts, env, caller, container, inputs, outputs };

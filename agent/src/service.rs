@@ -12,7 +12,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::account::AccountError;
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
@@ -22,6 +21,7 @@ use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
+use crate::task_user::TaskUserError;
 use crate::{logs, proc};
 
 /// One that is parked, one that replaces it, and one whose answer is on its way. Further news waits.
@@ -35,7 +35,7 @@ const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error("--run-as: {0}")]
-    Account(#[from] AccountError),
+    TaskUser(#[from] TaskUserError),
     #[error(transparent)]
     StateDir(#[from] StateDirError),
     #[error(transparent)]

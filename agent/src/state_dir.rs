@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::account::Account;
+use crate::task_user::TaskUser;
 
 const PASSABLE: u32 = 0o711;
 const REGISTRATION: &str = "agent.json";
@@ -52,7 +52,7 @@ impl StateDir {
     /// Makes the directory if need be. Other users can at most pass through it, to their runs' fresh folders.
     pub fn create(path: &Path) -> Result<Self, StateDirError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
-        let mode = if crate::account::can_switch_users() { PASSABLE } else { 0o700 };
+        let mode = if crate::task_user::can_switch_users() { PASSABLE } else { 0o700 };
         fs::set_permissions(path, Permissions::from_mode(mode)).map_err(unusable(path))?;
         Self::open(path)
     }
@@ -89,11 +89,11 @@ impl StateDir {
     }
 
     /// Makes a run's fresh folder if need be, for its user alone.
-    pub fn make_fresh_folder(&self, run: RunId, account: Option<&Account>) -> io::Result<()> {
+    pub fn make_fresh_folder(&self, run: RunId, account: Option<&TaskUser>) -> io::Result<()> {
         let folder = self.workdir(run, &Workdir::Fresh(PathBuf::new()));
         DirBuilder::new().recursive(true).mode(PASSABLE).create(self.path.join("work"))?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let owner = |account: &Account| {
+        let owner = |account: &TaskUser| {
             std::os::unix::fs::lchown(&folder, Some(account.uid.into()), Some(account.gid.into()))
         };
         account.map_or(Ok(()), owner)

@@ -27,7 +27,7 @@ pub struct CacheSample {
 
 /// What has been read again at a full cap, since that cap last had room.
 #[derive(Clone, Copy, Debug, Default)]
-struct Squeeze {
+struct Thrashing {
     refaulted: Bytes,
     major_faults: u64,
 }
@@ -40,8 +40,8 @@ pub struct CacheUse {
     /// Whether its first reads were refaults already, of pages that others had evicted.
     began_with_refaults: Option<bool>,
     /// The least cache that it had while it read pages again.
-    squeezed_at: Option<Bytes>,
-    squeeze: Squeeze,
+    thrashed_at: Option<Bytes>,
+    thrashing: Thrashing,
     has_random_faults: bool,
     has_shown_need: bool,
     needed: Bytes,
@@ -65,16 +65,16 @@ impl CacheUse {
         let may_refault = now.refaulted.map_or(now.size > SLIGHT, |_| refaulted > Bytes::ZERO);
         self.is_short = now.is_full && may_refault;
         if self.is_short {
-            self.squeezed_at = Some(self.squeezed_at.map_or(now.size, |least| least.min(now.size)));
-            self.squeeze.refaulted += refaulted;
-            self.squeeze.major_faults += now.major_faults.saturating_sub(before.major_faults);
+            self.thrashed_at = Some(self.thrashed_at.map_or(now.size, |least| least.min(now.size)));
+            self.thrashing.refaulted += refaulted;
+            self.thrashing.major_faults += now.major_faults.saturating_sub(before.major_faults);
         } else if !now.is_full {
-            self.squeeze = Squeeze::default();
+            self.thrashing = Thrashing::default();
         }
-        self.is_refilling = self.squeezed_at.is_some() && now.size > before.size;
-        self.has_random_faults |= self.squeezed_at.is_some() && now.major_faults >= RANDOM_FAULTS;
+        self.is_refilling = self.thrashed_at.is_some() && now.size > before.size;
+        self.has_random_faults |= self.thrashed_at.is_some() && now.major_faults >= RANDOM_FAULTS;
 
-        let shown = self.shown_by_starving().or_else(|| self.shown_by_growing());
+        let shown = self.need_from_thrashing().or_else(|| self.need_from_growth());
         self.has_shown_need |= shown.is_some();
         // A file that is written and then read back is active too, so that alone only keeps what is reserved.
         let usual = self.reserved.map(|reserved| now.mapped.max(now.active.min(reserved)));
@@ -82,21 +82,20 @@ impl CacheUse {
     }
 
     /// It has had no room to grow into, and reads the same pages over and over. How much it lacks is unknown.
-    fn shown_by_starving(&self) -> Option<Bytes> {
+    fn need_from_thrashing(&self) -> Option<Bytes> {
         let CacheSample { size, active, refaulted, .. } = self.last;
-        let is_random = self.squeeze.major_faults >= RANDOM_FAULTS;
-        let has_turned_over = refaulted.is_none() || self.squeeze.refaulted >= size.max(SLIGHT).times(2.0);
+        let is_random = self.thrashing.major_faults >= RANDOM_FAULTS;
+        let has_turned_over = refaulted.is_none() || self.thrashing.refaulted >= size.max(SLIGHT).times(2.0);
         let is_reused = is_random || (refaulted.is_some() && active >= size.times(0.25));
         (self.is_short && has_turned_over && is_reused).then(|| size.max(SLIGHT).times(2.0))
     }
 
     /// It was short of cache, and now has more in use than it had room for.
-    fn shown_by_growing(&self) -> Option<Bytes> {
-        let was_squeezed_by_itself = self.last.refaulted.is_some() && self.began_with_refaults != Some(true);
-        let mapped =
-            if was_squeezed_by_itself || self.has_random_faults { self.last.mapped } else { Bytes::ZERO };
+    fn need_from_growth(&self) -> Option<Bytes> {
+        let evicted_own_pages = self.last.refaulted.is_some() && self.began_with_refaults != Some(true);
+        let mapped = if evicted_own_pages || self.has_random_faults { self.last.mapped } else { Bytes::ZERO };
         let in_use = mapped.max(self.last.active);
-        (in_use > self.squeezed_at? + SLIGHT).then_some(in_use)
+        (in_use > self.thrashed_at? + SLIGHT).then_some(in_use)
     }
 
     /// The cache that it needs, as of the last sample. It may be more than it has.
@@ -120,13 +119,13 @@ mod tests {
     use super::*;
 
     /// In MiB: the cache, the mapped and the active part of it, and the refaults. Then the major faults.
-    fn roomy([size, mapped, active, refaulted]: [u64; 4], major_faults: u64) -> CacheSample {
+    fn with_margin([size, mapped, active, refaulted]: [u64; 4], major_faults: u64) -> CacheSample {
         let [size, mapped, active, refaulted] = [size, mapped, active, refaulted].map(Bytes::mib);
         CacheSample { size, mapped, active, refaulted: Some(refaulted), major_faults, is_full: false }
     }
 
     fn full(sizes: [u64; 4], major_faults: u64) -> CacheSample {
-        CacheSample { is_full: true, ..roomy(sizes, major_faults) }
+        CacheSample { is_full: true, ..with_margin(sizes, major_faults) }
     }
 
     /// The MiB that are needed after the last sample, and whether it wants a loan.
@@ -138,25 +137,25 @@ mod tests {
 
     #[test]
     fn a_file_that_is_read_or_mapped_once_is_neither_need_nor_lent_for() {
-        assert_eq!(after(None, &[roomy([50, 0, 0, 0], 0), full([100, 0, 0, 0], 0)]), (0, false));
-        assert_eq!(after(None, &[full([100, 100, 0, 0], 1), roomy([900, 900, 0, 0], 2)]), (0, false));
+        assert_eq!(after(None, &[with_margin([50, 0, 0, 0], 0), full([100, 0, 0, 0], 0)]), (0, false));
+        assert_eq!(after(None, &[full([100, 100, 0, 0], 1), with_margin([900, 900, 0, 0], 2)]), (0, false));
     }
 
     #[test]
     fn refaults_at_a_full_cap_earn_a_loan_and_what_is_then_used_again_is_need() {
-        let squeezed = [roomy([50, 0, 0, 0], 0), full([100, 0, 0, 20], 0)];
+        let squeezed = [with_margin([50, 0, 0, 0], 0), full([100, 0, 0, 20], 0)];
         assert_eq!(after(None, &squeezed), (0, true));
-        for grown in [roomy([300, 290, 0, 60], 0), roomy([300, 0, 290, 60], 0)] {
+        for grown in [with_margin([300, 290, 0, 60], 0), with_margin([300, 0, 290, 60], 0)] {
             assert_eq!(after(None, &[squeezed[0], squeezed[1], grown, grown]), (290, false));
         }
     }
 
     #[test]
     fn one_pass_over_a_file_that_another_task_evicted_is_not_need() {
-        let start = [roomy([50, 50, 0, 50], 1), full([100, 100, 0, 150], 2)];
-        assert_eq!(after(None, &[start[0], start[1], roomy([900, 900, 0, 950], 3)]).0, 0);
+        let start = [with_margin([50, 50, 0, 50], 1), full([100, 100, 0, 150], 2)];
+        assert_eq!(after(None, &[start[0], start[1], with_margin([900, 900, 0, 950], 3)]).0, 0);
         assert_eq!(after(None, &[start[0], start[1], full([100, 100, 0, 950], 3)]).0, 0);
-        assert_eq!(after(None, &[start[0], start[1], roomy([900, 900, 0, 950], 7000)]).0, 900);
+        assert_eq!(after(None, &[start[0], start[1], with_margin([900, 900, 0, 950], 7000)]).0, 900);
     }
 
     #[test]
@@ -167,9 +166,9 @@ mod tests {
 
     #[test]
     fn a_kind_that_is_known_to_reread_keeps_its_cache_without_being_squeezed_again() {
-        assert_eq!(after(Some(320), &[roomy([290, 290, 0, 0], 0)]).0, 290);
-        assert_eq!(after(Some(320), &[roomy([900, 0, 800, 0], 0)]).0, 320);
-        assert_eq!(after(Some(320), &[roomy([900, 0, 0, 0], 0)]).0, 0);
+        assert_eq!(after(Some(320), &[with_margin([290, 290, 0, 0], 0)]).0, 290);
+        assert_eq!(after(Some(320), &[with_margin([900, 0, 800, 0], 0)]).0, 320);
+        assert_eq!(after(Some(320), &[with_margin([900, 0, 0, 0], 0)]).0, 0);
     }
 
     #[test]
@@ -177,7 +176,7 @@ mod tests {
         let blind = |sample| CacheSample { refaulted: None, ..sample };
         let squeezed = blind(full([100, 100, 0, 0], 1));
         assert_eq!(after(None, &[squeezed]), (0, true));
-        assert_eq!(after(None, &[squeezed, blind(roomy([290, 290, 0, 0], 2))]).0, 0);
-        assert_eq!(after(None, &[squeezed, blind(roomy([290, 290, 0, 0], 2000))]).0, 290);
+        assert_eq!(after(None, &[squeezed, blind(with_margin([290, 290, 0, 0], 2))]).0, 0);
+        assert_eq!(after(None, &[squeezed, blind(with_margin([290, 290, 0, 0], 2000))]).0, 290);
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use highwater_common::units::Bytes;
 
-use super::{Cgroup, Version};
+use super::directory::{Cgroup, Version};
 
 /// At most, for a small process: its stack, its mappings and a few pipes.
 const KERNEL_MEMORY_PER_THREAD: Bytes = Bytes::kib(256);
@@ -100,7 +100,7 @@ impl Cgroup {
     /// It is believed as far as the stacks and page tables of the cgroup's threads could account for it.
     pub fn estimate_kernel_memory(&self, stat: Stat) -> Option<Bytes> {
         let total = read(&self.path.join("memory.kmem.usage_in_bytes"), bytes)?;
-        let threads = fs::read_to_string(self.entrance()).ok()?.lines().count() as u64;
+        let threads = fs::read_to_string(self.join_file()).ok()?.lines().count() as u64;
         let page_tables = Bytes((stat.anon + stat.mapped).0 / BYTES_PER_PAGE_TABLE_BYTE);
         Some(total.min(Bytes((KERNEL_MEMORY_PER_THREAD + page_tables).0.saturating_mul(threads))))
     }

@@ -6,7 +6,8 @@ use std::fs;
 
 use nix::unistd::Pid;
 
-use super::{Cgroup, CgroupError, Location, Version};
+use super::directory::{Cgroup, CgroupError, Version};
+use super::location::Location;
 
 /// The leaf for the agent and the launcher. A process that finds itself there owns the cgroup above.
 const LEAF: &str = "highwater-agent";

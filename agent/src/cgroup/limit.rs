@@ -11,7 +11,7 @@ use cgroups_rs::fs::memory::MemController;
 use highwater_common::units::Bytes;
 use nix::unistd::Pid;
 
-use super::{Cgroup, CgroupError, Version};
+use super::directory::{Cgroup, CgroupError, Version};
 
 impl Cgroup {
     fn controller(&self) -> MemController {

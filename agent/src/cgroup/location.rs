@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use highwater_common::units::{Bytes, Cpus};
 
 use super::counters::field;
-use super::{Cgroup, Version};
+use super::directory::{Cgroup, Version};
 use crate::proc::{Membership, Mount};
 
 /// v1 shows no limit as a number above this.

@@ -10,7 +10,10 @@ use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use uuid::Uuid;
 
-use super::{Cgroup, CgroupError, Gauge, Location, Version, delegation};
+use super::counters::Gauge;
+use super::delegation;
+use super::directory::{Cgroup, CgroupError, Version};
+use super::location::Location;
 use crate::ledger::{GroupId, StepId};
 use crate::proc;
 
@@ -40,7 +43,7 @@ struct Group {
     cgroup: Cgroup,
     cap: Option<Bytes>,
     /// The shmem that ended attempts left charged to it, for which its limit makes room.
-    residue: Bytes,
+    orphaned_shmem: Bytes,
     attempts: usize,
     /// Empty cgroups for its next attempts. Making and removing one costs as much as running `true`.
     spares: Vec<Cgroup>,
@@ -129,7 +132,7 @@ impl Tree {
                 new.insert(Group {
                     cgroup,
                     cap: None,
-                    residue: Bytes::ZERO,
+                    orphaned_shmem: Bytes::ZERO,
                     attempts: 0,
                     spares: Vec::new(),
                     last_used: Instant::now(),
@@ -199,10 +202,10 @@ impl Tree {
 
     /// Lets each group's limit make room for the shmem that no running attempt or scratch accounts for.
     /// `most` is what the whole node has of that.
-    pub fn allow_for_residue(&mut self, most: Bytes, accounted: impl Fn(Parent) -> Bytes) {
+    pub fn allow_for_orphaned_shmem(&mut self, most: Bytes, accounted: impl Fn(Parent) -> Bytes) {
         for (id, group) in self.groups.iter_mut().filter(|(_, group)| group.cap.is_some()) {
             let shmem = (most > Bytes::ZERO).then(|| group.cgroup.stat()).flatten();
-            group.residue = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - accounted(*id)).min(most));
+            group.orphaned_shmem = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - accounted(*id)).min(most));
             // A limit that stays too high for now harms nobody: the attempts have their own.
             let _ = group.apply_limit(self.with_swap);
         }
@@ -216,7 +219,7 @@ impl Tree {
 
 impl Group {
     fn apply_limit(&mut self, with_swap: bool) -> Result<(), CgroupError> {
-        self.cgroup.set_limit(self.cap.map(|cap| cap + self.residue), with_swap)
+        self.cgroup.set_limit(self.cap.map(|cap| cap + self.orphaned_shmem), with_swap)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Sizes and watches the JVMs of one attempt from outside, however they were started.
 
-mod clues;
 mod counters;
 mod discovery;
+mod hints;
 mod live_set;
 mod options;
 mod scripts;
-mod tally;
+mod summary;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -20,12 +20,12 @@ use highwater_common::units::Bytes;
 use nix::unistd::Pid;
 use uuid::Uuid;
 
-use self::clues::Clues;
 use self::discovery::{CounterFile, Search};
+use self::hints::Hints;
+use self::options::{Budget, Plan};
 pub use self::options::{MARK_VARIABLE, OPTIONS_VARIABLE};
-use self::options::{Plan, Room};
 use self::scripts::Places;
-use self::tally::{Heap, Tally};
+use self::summary::{Heap, Summary};
 use crate::proc;
 
 /// A JVM refreshes its counters this often.
@@ -39,13 +39,13 @@ const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", "_JAV
 
 static INSTALLED: LazyLock<Bytes> = LazyLock::new(|| proc::installed_memory().unwrap_or(Bytes::MAX));
 
-fn find_clues<'a>(launch: &Launch, workdir: &Path, variable: impl Fn(&str) -> Option<&'a OsStr>) -> Clues {
-    let mut clues = Clues::default();
+fn find_hints<'a>(launch: &Launch, workdir: &Path, variable: impl Fn(&str) -> Option<&'a OsStr>) -> Hints {
+    let mut hints = Hints::default();
     let places = Places { workdir, search_path: variable("PATH").unwrap_or_default() };
-    scripts::visit(&launch.argv, places, |text| clues.read(text));
-    launch.env.iter().for_each(|(_, value)| clues.read(value));
-    OPTION_VARIABLES.into_iter().filter_map(variable).for_each(|value| clues.read(&value.to_string_lossy()));
-    Clues { reads_version: clues.reads_version && !launch.sizing.needs_jvm_options, ..clues }
+    scripts::visit(&launch.argv, places, |text| hints.read(text));
+    launch.env.iter().for_each(|(_, value)| hints.read(value));
+    OPTION_VARIABLES.into_iter().filter_map(variable).for_each(|value| hints.read(&value.to_string_lossy()));
+    Hints { reads_version: hints.reads_version && !launch.sizing.needs_jvm_options, ..hints }
 }
 
 #[derive(Debug)]
@@ -64,39 +64,40 @@ pub struct Jvms {
     search: Search,
     /// The attempt's need at the last search.
     searched_at: Bytes,
-    tally: Tally,
+    summary: Summary,
 }
 
 impl Jvms {
-    /// `sure_of` is the attempt's memory without loans, and `variable` looks in its environment.
+    /// `committed` is the attempt's memory without loans, and `variable` looks in its environment.
     pub fn new<'a>(
         launch: &Launch,
-        sure_of: Bytes,
+        committed: Bytes,
         workdir: &Path,
         variable: impl Fn(&str) -> Option<&'a OsStr>,
     ) -> Self {
         let (sizing, own_options) = (&launch.sizing, variable(OPTIONS_VARIABLE).map(OsStr::as_bytes));
-        let room = Room {
-            sure_of,
+        let budget = Budget {
+            committed,
             spare: sizing.spare,
-            allowance: sizing.allowance.unwrap_or(sure_of),
+            allowance: sizing.allowance.unwrap_or(committed),
             installed: *INSTALLED,
         };
-        let tally = if launch.wrap.spark.is_some() {
+        let summary = if launch.wrap.spark.is_some() {
             // A driver's heap follows from the reservation that it was ordered with.
-            let room = Room { sure_of: spark::jvm_memory(launch.reservation), spare: Bytes::ZERO, ..room };
-            Tally::for_driver(Plan::new(room, 1, Clues::default(), own_options), launch.reservation)
+            let budget =
+                Budget { committed: spark::jvm_memory(launch.reservation), spare: Bytes::ZERO, ..budget };
+            Summary::for_driver(Plan::new(budget, 1, Hints::default(), own_options), launch.reservation)
         } else {
-            let clues = find_clues(launch, workdir, &variable);
-            let jvms = sizing.habits.jvms_at_once.or(u32::try_from(clues.jvms_at_once).ok());
-            Tally::new(Plan::new(room, jvms.unwrap_or(1), clues, own_options))
+            let hints = find_hints(launch, workdir, &variable);
+            let jvms = sizing.habits.jvms_at_once.or(u32::try_from(hints.jvms_at_once).ok());
+            Summary::new(Plan::new(budget, jvms.unwrap_or(1), hints, own_options))
         };
         Self {
             mark: format!("/tmp/highwater-{}.heap", Uuid::new_v4().simple()).into(),
             running: Vec::new(),
             search: Search::default(),
             searched_at: Bytes::ZERO,
-            tally,
+            summary,
         }
     }
 
@@ -106,7 +107,7 @@ impl Jvms {
 
     /// The value for [`OPTIONS_VARIABLE`], unless that is to be left alone.
     pub fn options(&self) -> Option<&[u8]> {
-        self.tally.plan.options.as_deref()
+        self.summary.plan.options.as_deref()
     }
 
     pub fn in_heaps(&self) -> Bytes {
@@ -135,21 +136,21 @@ impl Jvms {
         self.running.retain_mut(|jvm| {
             let resident = proc::resident(jvm.pid).map(|resident| resident.need);
             jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, resident));
-            if self.tally.is_ours(&jvm.heap) {
+            if self.summary.is_ours(&jvm.heap) {
                 in_heaps.push(resident.map(|resident| jvm.heap.part_of(resident)));
             }
             let is_gone = resident.is_none() && !Path::new(&format!("/proc/{}", jvm.pid)).exists();
             if is_gone {
-                self.tally.add_ended(&jvm.heap, now - jvm.found);
+                self.summary.add_ended(&jvm.heap, now - jvm.found);
                 self.searched_at = Bytes::ZERO;
             }
             !is_gone
         });
-        self.tally.add_sample(need, &in_heaps);
+        self.summary.add_sample(need, &in_heaps);
         self.running.len() < count && self.mark.exists()
     }
 
-    /// Call it once no process of the attempt is left. It returns what [`Tally::complete`] does.
+    /// Call it once no process of the attempt is left. It returns what [`Summary::complete`] does.
     pub fn complete(
         mut self,
         result: &mut AttemptResult,
@@ -159,10 +160,10 @@ impl Jvms {
     ) -> Option<String> {
         for mut jvm in self.running {
             jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, None));
-            self.tally.add_ended(&jvm.heap, now - jvm.found);
+            self.summary.add_ended(&jvm.heap, now - jvm.found);
         }
         // A driver's log repeats the errors of its executors, which the event log tells better.
         let log = if result.spark.is_some_and(|findings| findings.ran_out) { "" } else { log };
-        self.tally.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log)
+        self.summary.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log)
     }
 }

@@ -4,7 +4,7 @@ use highwater_common::jvm::{heap_for, reservation_for};
 use highwater_common::link::Launch;
 use highwater_common::units::Bytes;
 
-use super::clues::Clues;
+use super::hints::Hints;
 
 pub const OPTIONS_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 /// Names the file that a JVM makes when its heap runs out.
@@ -18,8 +18,8 @@ const TOO_LONG_FOR_JDK_8: usize = 1024;
 
 /// The memory that an attempt has, and might have.
 #[derive(Clone, Copy, Debug)]
-pub struct Room {
-    pub sure_of: Bytes,
+pub struct Budget {
+    pub committed: Bytes,
     /// What it may count on borrowing.
     pub spare: Bytes,
     /// What it is told in its environment.
@@ -47,27 +47,27 @@ pub struct Plan {
 
 impl Plan {
     /// A heap cannot grow later, so it takes in what could be borrowed, up to the heap that the JVM would have chosen.
-    pub fn new(room: Room, jvms: u32, clues: Clues, own_options: Option<&[u8]>) -> Self {
-        let (jvms, allowance) = (jvms.max(1), room.allowance);
-        let unhindered = reservation_for(room.installed.times(DEFAULT_HEAP_SHARE)).times(jvms.into());
-        let memory = (room.sure_of + room.spare).min(unhindered).max(room.sure_of);
+    pub fn new(budget: Budget, jvms: u32, hints: Hints, own_options: Option<&[u8]>) -> Self {
+        let (jvms, allowance) = (jvms.max(1), budget.allowance);
+        let by_default = reservation_for(budget.installed.times(DEFAULT_HEAP_SHARE)).times(jvms.into());
+        let memory = (budget.committed + budget.spare).min(by_default).max(budget.committed);
         let learned = heap_for(Bytes(memory.0 / u64::from(jvms)));
         // Our limit would override the task's percentage, and a JVM refuses one that is below its `-Xms`.
-        let heap = clues.heap_share.map_or(learned, |share| allowance.times(share)).max(clues.initial_heap);
+        let heap = hints.heap_share.map_or(learned, |share| allowance.times(share)).max(hints.initial_heap);
         let heap_option = format!("{}{}", HEAP_LIMITS[1], heap.0);
 
         // Every JVM knows these options, so none need be told to pass over unknown ones, such as a user's typos.
         // The shell reads `${IFS}` as a space, which cannot stand in an option without quotes.
         let mut ours =
             format!("{heap_option} -XX:OnOutOfMemoryError=>${MARK_VARIABLE};kill${{IFS}}-9${{IFS}}%p");
-        if !clues.reads_vm_output {
+        if !hints.reads_vm_output {
             // The JVM's report of the error would otherwise land among the program's results.
             ours += " -XX:+DisplayVMOutputToStderr";
         }
         let all = [ours.as_bytes()].into_iter().chain(own_options).collect::<Vec<_>>().join(&b' ');
         let would_lose_own =
             all.len() >= TOO_LONG_FOR_JDK_8 && own_options.is_some_and(|own| own.len() < TOO_LONG_FOR_JDK_8);
-        let options = (!clues.reads_version && !would_lose_own).then_some(all);
+        let options = (!hints.reads_version && !would_lose_own).then_some(all);
         let learned_heap = (options.is_some() && heap == learned).then_some(heap);
         Self { memory, allowance, jvms, learned_heap, options, heap_option }
     }
@@ -95,38 +95,38 @@ pub fn is_written_in(option: &str, launch: &Launch) -> bool {
 mod tests {
     use super::*;
 
-    fn room(sure_of_gib: u64, spare_gib: u64) -> Room {
-        let (sure_of, spare) = (Bytes::gib(sure_of_gib), Bytes::gib(spare_gib));
-        Room { sure_of, spare, allowance: Bytes::gib(2), installed: Bytes::gib(64) }
+    fn budget(sure_of_gib: u64, spare_gib: u64) -> Budget {
+        let (committed, spare) = (Bytes::gib(sure_of_gib), Bytes::gib(spare_gib));
+        Budget { committed, spare, allowance: Bytes::gib(2), installed: Bytes::gib(64) }
     }
 
-    fn heap_mib(room: Room, jvms: u32) -> u64 {
-        Plan::new(room, jvms, Clues::default(), None).learned_heap.unwrap().0 >> 20
+    fn heap_mib(budget: Budget, jvms: u32) -> u64 {
+        Plan::new(budget, jvms, Hints::default(), None).learned_heap.unwrap().0 >> 20
     }
 
     #[test]
     fn a_heap_takes_in_spare_memory_up_to_the_jvms_own_choice_and_is_divided_among_several() {
-        assert_eq!(heap_mib(room(1, 0), 1), 755);
-        assert_eq!(heap_mib(room(1, 4), 1), 4032);
-        assert_eq!(heap_mib(room(1, 60), 1), 16 << 10);
-        assert_eq!(heap_mib(room(60, 0), 1), (48 << 10) - 64);
-        assert_eq!(heap_mib(room(1, 4), 4), 960);
+        assert_eq!(heap_mib(budget(1, 0), 1), 755);
+        assert_eq!(heap_mib(budget(1, 4), 1), 4032);
+        assert_eq!(heap_mib(budget(1, 60), 1), 16 << 10);
+        assert_eq!(heap_mib(budget(60, 0), 1), (48 << 10) - 64);
+        assert_eq!(heap_mib(budget(1, 4), 4), 960);
     }
 
     #[test]
     fn the_tasks_own_percentage_and_initial_heap_are_kept_to() {
-        let heap_option = |clues| Plan::new(room(1, 0), 1, clues, None).heap_option;
+        let heap_option = |hints| Plan::new(budget(1, 0), 1, hints, None).heap_option;
         assert_eq!(
-            heap_option(Clues { heap_share: Some(0.5), ..Clues::default() }),
+            heap_option(Hints { heap_share: Some(0.5), ..Hints::default() }),
             "-XX:MaxHeapSize=1073741824"
         );
-        let large_start = Clues { initial_heap: Bytes::gib(4), ..Clues::default() };
+        let large_start = Hints { initial_heap: Bytes::gib(4), ..Hints::default() };
         assert_eq!(heap_option(large_start), "-XX:MaxHeapSize=4294967296");
     }
 
     #[test]
     fn our_options_never_make_jdk_8_drop_the_tasks_own() {
-        let given = |length| Plan::new(room(1, 0), 1, Clues::default(), Some(&vec![b'x'; length])).options;
+        let given = |length| Plan::new(budget(1, 0), 1, Hints::default(), Some(&vec![b'x'; length])).options;
         assert!((0..1024).filter_map(given).all(|options| options.len() < 1024));
         assert!(given(800).is_some() && given(1024).is_some());
     }

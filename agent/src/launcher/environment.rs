@@ -10,8 +10,8 @@ use highwater_common::link::{Caller, Launch};
 use highwater_common::sizing::MEMORY_VARIABLE;
 use highwater_common::units::Bytes;
 
-use crate::account::Account;
 use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
+use crate::task_user::TaskUser;
 
 /// What the node adds.
 pub struct Additions<'a> {
@@ -24,7 +24,7 @@ pub struct Additions<'a> {
     pub secrets: &'a [(String, Vec<u8>)],
     pub devices: &'a [(String, String)],
     pub jvms: Option<&'a Jvms>,
-    pub account: Option<&'a Account>,
+    pub run_as: Option<&'a TaskUser>,
 }
 
 pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
@@ -65,7 +65,7 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     let mut variables = BTreeMap::<&[u8], &[u8]>::new();
     variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     // The agent's own environment describes the agent's user.
-    if let Some(Account { name, home, .. }) = additions.account.filter(|_| launch.caller.is_none()) {
+    if let Some(TaskUser { name, home, .. }) = additions.run_as.filter(|_| launch.caller.is_none()) {
         let own =
             [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
         variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
@@ -108,7 +108,7 @@ mod tests {
             scratch: None,
             devices: &[],
             jvms: None,
-            account: None,
+            run_as: None,
             secrets: &[("C".into(), b"secret".into())],
         };
         let built = build(&caller, &Launch { env: env.into(), ..launch(1) }, &additions);

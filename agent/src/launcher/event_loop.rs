@@ -1,7 +1,6 @@
 //! Waits for the agent, signals, output, workers and timers, and passes each on.
 
 use std::collections::HashMap;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::attempt::Enforcement;
@@ -11,10 +10,12 @@ use nix::errno::Errno;
 use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::Signal;
 
+use super::event_source::Source;
 use super::peer::{Message, Peer};
 use super::started::Started;
+use super::state::{Accepted, Launcher, Shutdown};
+use super::steps;
 use super::verdict::Stop;
-use super::{Accepted, Departure, Launcher, steps};
 use crate::cgroup::{Tree, Version};
 use crate::jvm::Jvms;
 use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
@@ -22,54 +23,9 @@ use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
 const HOUSEKEEPING_BUSY: Duration = Duration::from_millis(500);
 const LOG_SWEEP: Duration = Duration::from_secs(3600);
 pub const HOUSEKEEPING_IDLE: Duration = Duration::from_secs(1);
-/// The longest that tasks have between TERM and KILL when the launcher leaves.
-pub const DEPARTURE_GRACE: Duration = Duration::from_secs(10);
-const DEPARTURE_TIMEOUT: Duration = Duration::from_secs(14);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(14);
 /// How long a launcher that has nothing but a scratch waits for an agent.
 const SCRATCH_WAIT: Duration = Duration::from_secs(600);
-
-/// What is ready. The sources of an attempt or a step have its serial number, which is never used again.
-#[derive(Clone, Copy, Debug)]
-pub enum Source {
-    Signals,
-    Listener,
-    Agent,
-    Workers,
-    Output(u64),
-    OomAlarm(u64),
-    Caller(u64),
-}
-
-impl Source {
-    fn token(self) -> u64 {
-        match self {
-            Self::Signals => 0,
-            Self::Listener => 1,
-            Self::Agent => 2,
-            Self::Workers => 3,
-            Self::Output(serial) => serial << 3 | 4,
-            Self::OomAlarm(serial) => serial << 3 | 5,
-            Self::Caller(serial) => serial << 3 | 6,
-        }
-    }
-
-    fn from_token(token: u64) -> Self {
-        match token & 7 {
-            0 => Self::Signals,
-            1 => Self::Listener,
-            2 => Self::Agent,
-            3 => Self::Workers,
-            4 => Self::Output(token >> 3),
-            5 => Self::OomAlarm(token >> 3),
-            _ => Self::Caller(token >> 3),
-        }
-    }
-
-    /// Watches a file until it is closed.
-    pub fn watch(self, epoll: &nix::sys::epoll::Epoll, file: impl AsFd) -> nix::Result<()> {
-        epoll.add(file, EpollEvent::new(EpollFlags::EPOLLIN, self.token()))
-    }
-}
 
 fn find_started(
     accepted: &mut HashMap<AttemptId, Accepted>,
@@ -109,16 +65,17 @@ impl Launcher {
     }
 
     fn is_done(&self) -> bool {
-        let unwanted = self.peer.is_gone() || self.departure.is_some_and(|departure| departure.without_agent);
-        let overdue = self.departure.is_some_and(|departure| departure.deadline <= Instant::now());
-        let keeps_scratch = !self.scratches.is_empty() && self.departure.is_none();
+        let unwanted = self.peer.is_gone() || self.shutdown.is_some_and(|shutdown| shutdown.without_agent);
+        let overdue = self.shutdown.is_some_and(|shutdown| shutdown.deadline <= Instant::now());
+        let keeps_scratch = !self.scratches.is_empty() && self.shutdown.is_none();
         unwanted && ((self.accepted.is_empty() && !keeps_scratch) || overdue)
     }
 
     fn next_timer(&self) -> Instant {
         let timeouts = self.accepted.values().filter_map(|accepted| accepted.times_out_at);
         let attempts = self.running.values().map(|running| running.due_at());
-        let watches = self.scratches.values().filter_map(|it| it.weigh_at).chain(self.monitor.glance_at);
+        let watches =
+            self.scratches.values().filter_map(|it| it.measure_at).chain(self.monitor.growth_check_at);
         let checkpoints =
             self.accepted.values().filter_map(|accepted| accepted.checkpoints.due_at(accepted.at));
         timeouts.chain(attempts).chain(watches).chain(checkpoints).fold(self.housekeeping_at, Instant::min)
@@ -129,7 +86,7 @@ impl Launcher {
             Source::Signals => self.on_signals(),
             Source::Listener => self.on_connection(),
             Source::Agent => drop(self.read_agent()),
-            Source::Workers => self.workers.finished().into_iter().for_each(|done| self.on_chore(done)),
+            Source::Workers => self.workers.finished().into_iter().for_each(|done| self.on_job_done(done)),
             Source::Output(serial) => {
                 if let Some((_, started)) = find_started(&mut self.accepted, serial) {
                     started.drain(&mut self.buffer);
@@ -153,13 +110,13 @@ impl Launcher {
         // One at a time, which spares a read: epoll reports again if another is pending.
         match self.signals.read_signal() {
             Ok(Some(signal)) if signal.ssi_signo == Signal::SIGCHLD as u32 => {
-                if super::forewarning::job_is_ending() {
-                    self.depart(true);
+                if super::slurm_shutdown::job_is_ending() {
+                    self.shut_down(true);
                 }
                 self.reap();
                 self.flush();
             }
-            Ok(Some(_)) => self.depart(true),
+            Ok(Some(_)) => self.shut_down(true),
             Ok(None) | Err(_) => {}
         }
     }
@@ -193,7 +150,7 @@ impl Launcher {
                 Message::Command(Command::Forget(attempts)) => {
                     attempts.iter().for_each(|attempt| drop(self.unacknowledged.remove(attempt)));
                 }
-                Message::Command(Command::Leave) => self.depart(false),
+                Message::Command(Command::Leave) => self.shut_down(false),
             }
         }
         if self.peer.is_gone() {
@@ -204,13 +161,13 @@ impl Launcher {
 
     fn on_hello(&mut self, settings: Settings) {
         self.settings = Settings { notice: self.settings.notice.take(), ..settings };
-        self.departure.take_if(|departure| !departure.without_agent);
+        self.shutdown.take_if(|shutdown| !shutdown.without_agent);
         self.welcome();
     }
 
     fn welcome(&mut self) {
         let now = Instant::now();
-        self.survey_outside();
+        self.measure_outside_load();
         let snapshot = Snapshot {
             launcher: self.id,
             revision: REVISION,
@@ -228,15 +185,15 @@ impl Launcher {
             scratch: self.scratches.keys().copied().collect(),
         };
         self.peer.send(&Greeting::Welcome(snapshot));
-        if self.departure.is_some() {
+        if self.shutdown.is_some() {
             self.peer.send(&Event::Departing);
         }
         self.fit_capacity();
     }
 
-    fn depart(&mut self, without_agent: bool) {
-        let deadline = Instant::now() + DEPARTURE_TIMEOUT;
-        self.departure.get_or_insert(Departure { deadline, without_agent }).without_agent |= without_agent;
+    fn shut_down(&mut self, without_agent: bool) {
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        self.shutdown.get_or_insert(Shutdown { deadline, without_agent }).without_agent |= without_agent;
         // Ahead of the results, or their tasks would be sent straight back.
         self.peer.send(&Event::Departing);
         for attempt in self.accepted.keys().copied().collect::<Vec<_>>() {
@@ -252,37 +209,36 @@ impl Launcher {
         for (attempt, timeout) in timed_out.collect::<Vec<_>>() {
             self.stop(attempt, Stop::TimedOut(timeout));
         }
-        self.keep_timetables(now);
-        self.press_stops(now);
+        self.run_checkpoint_schedules(now);
+        self.enforce_stops(now);
         self.watch_scratches(now);
         self.watch_memory(now);
         if self.housekeeping_at <= now {
-            self.keep_house(now);
+            self.housekeep(now);
         }
     }
 
-    fn keep_house(&mut self, now: Instant) {
+    fn housekeep(&mut self, now: Instant) {
         self.housekeeping_at =
             now + if self.accepted.is_empty() { HOUSEKEEPING_IDLE } else { HOUSEKEEPING_BUSY };
         if !self.peer.is_gone() || !self.accepted.is_empty() {
             self.wanted_at = now;
         }
         if self.has_lost_state_dir() || now - self.wanted_at > SCRATCH_WAIT {
-            self.depart(true);
+            self.shut_down(true);
         }
-        self.survey_outside();
-        self.survey_residue();
+        self.measure_outside_load();
+        self.measure_orphaned_shmem();
         self.give_up_preparations(now);
-        self.look_for_successors(now);
+        self.check_fencing(now);
         self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {
             tree.tidy(now);
         }
         self.spares.clear();
-        let folders = self.scratches.values().map(|scratch| &scratch.footprint);
-        let folders =
-            folders.chain(self.accepted.values().filter_map(|accepted| accepted.footprint.as_ref()));
-        self.trail.compact(self.running.values().map(|running| &running.footprint).chain(folders));
+        let folders = self.scratches.values().map(|scratch| &scratch.cleanup);
+        let folders = folders.chain(self.accepted.values().filter_map(|accepted| accepted.cleanup.as_ref()));
+        self.journal.compact(self.running.values().map(|running| &running.cleanup).chain(folders));
         // Figures for an agent that is not reading would only pile up.
         if !self.accepted.is_empty() && !self.peer.has_backlog() {
             self.peer.send(&Event::Usage(self.usages(now)));

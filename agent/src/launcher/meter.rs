@@ -15,7 +15,7 @@ use super::scratch::Written;
 use super::verdict::Stop;
 use super::watchdog::Watched;
 use crate::cgroup::{CacheSample, CacheUse, Cgroup, Gauge, Stat};
-use crate::ledger::{Pressure, crowds};
+use crate::ledger::{Pressure, nearly_fills};
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
 
@@ -28,23 +28,23 @@ const SLIGHT_KERNEL_MEMORY: Bytes = Bytes::mib(4);
 
 #[derive(Debug)]
 pub struct Meter {
-    hold: Hold,
+    backend: Backend,
     peak: Peak,
     need: Bytes,
 }
 
 #[derive(Debug)]
-enum Hold {
-    Cgroup(Held),
+enum Backend {
+    Cgroup(CgroupMeter),
     Watchdog(Watched),
 }
 
 #[derive(Debug)]
-struct Held {
+struct CgroupMeter {
     cgroup: Cgroup,
     removed: bool,
     /// It had no process when its leader had exited.
-    was_vacant: bool,
+    was_unused: bool,
     /// Opened when first needed, like `alarm`: most attempts of a flood never live to be sampled.
     gauge: Option<Gauge>,
     alarm: Option<EventFd>,
@@ -61,7 +61,7 @@ struct Held {
     is_filled_by_kernel: bool,
 }
 
-impl Held {
+impl CgroupMeter {
     fn charge(&mut self) -> Option<Bytes> {
         if self.gauge.is_none() {
             self.gauge = self.cgroup.gauge().ok();
@@ -112,11 +112,11 @@ fn is_saturated(charge: Bytes, cap: Bytes) -> bool {
 
 impl Meter {
     pub fn new(cgroup: Option<Cgroup>, leader: Pid, scratch: Option<&Path>, launch: &Launch) -> Self {
-        let hold = match cgroup {
-            Some(cgroup) => Hold::Cgroup(Held {
+        let backend = match cgroup {
+            Some(cgroup) => Backend::Cgroup(CgroupMeter {
                 cgroup,
                 removed: false,
-                was_vacant: false,
+                was_unused: false,
                 gauge: None,
                 alarm: None,
                 charge: None,
@@ -127,43 +127,43 @@ impl Meter {
                 need_with_cache: Bytes::ZERO,
                 is_filled_by_kernel: false,
             }),
-            None => Hold::Watchdog(Watched::new(leader, scratch)),
+            None => Backend::Watchdog(Watched::new(leader, scratch)),
         };
-        Self { hold, peak: Peak::new(proc::page_size()), need: Bytes::ZERO }
+        Self { backend, peak: Peak::new(proc::page_size()), need: Bytes::ZERO }
     }
 
-    fn held(&mut self) -> Option<&mut Held> {
-        match &mut self.hold {
-            Hold::Cgroup(held) => Some(held),
-            Hold::Watchdog(_) => None,
+    fn metered(&mut self) -> Option<&mut CgroupMeter> {
+        match &mut self.backend {
+            Backend::Cgroup(metered) => Some(metered),
+            Backend::Watchdog(_) => None,
         }
     }
 
     pub fn cgroup(&mut self) -> Option<&mut Cgroup> {
-        self.held().map(|held| &mut held.cgroup)
+        self.metered().map(|metered| &mut metered.cgroup)
     }
 
     /// Its cgroup, if that is still there.
     pub fn into_cgroup(self) -> Option<Cgroup> {
-        match self.hold {
-            Hold::Cgroup(held) if !held.removed => Some(held.cgroup),
+        match self.backend {
+            Backend::Cgroup(metered) if !metered.removed => Some(metered.cgroup),
             _ => None,
         }
     }
 
     /// Under the watchdog, the launcher's children that are taken to be this attempt's.
     pub fn strays(&mut self) -> Option<&mut Vec<Pid>> {
-        match &mut self.hold {
-            Hold::Cgroup(_) => None,
-            Hold::Watchdog(watched) => Some(&mut watched.strays),
+        match &mut self.backend {
+            Backend::Cgroup(_) => None,
+            Backend::Watchdog(watched) => Some(&mut watched.strays),
         }
     }
 
     /// How many things a sample has to read.
     pub fn cost(&self) -> usize {
-        match &self.hold {
-            Hold::Cgroup(_) => 1,
-            Hold::Watchdog(watched) => watched.processes(),
+        match &self.backend {
+            Backend::Cgroup(_) => 1,
+            Backend::Watchdog(watched) => watched.processes(),
         }
     }
 
@@ -174,58 +174,59 @@ impl Meter {
 
     /// As of the last sample. Under the watchdog no cap holds its cache or its kernel memory.
     pub fn pressure(&self) -> Pressure {
-        let Hold::Cgroup(held) = &self.hold else { return Pressure::default() };
+        let Backend::Cgroup(metered) = &self.backend else { return Pressure::default() };
         Pressure {
-            cache: held.cache.needed(),
-            wants_loan: held.cache.wants_loan() || held.is_filled_by_kernel,
+            cache: metered.cache.needed(),
+            wants_loan: metered.cache.wants_loan() || metered.is_filled_by_kernel,
         }
     }
 
     /// Adds the cache that it needed to what is learned from its result.
     pub fn add_cache_to(&self, result: &mut AttemptResult) {
-        let Hold::Cgroup(held) = &self.hold else { return };
-        result.signs.habits.rereads_files = held.cache.rereads_files();
+        let Backend::Cgroup(metered) = &self.backend else { return };
+        result.signs.habits.rereads_files = metered.cache.rereads_files();
         if let Some(peak) = result.peak.filter(|_| result.outcome == Outcome::Succeeded)
-            && held.need_with_cache > peak
+            && metered.need_with_cache > peak
         {
-            result.need = Some(result.need.unwrap_or(peak) + (held.need_with_cache - peak));
+            result.need = Some(result.need.unwrap_or(peak) + (metered.need_with_cache - peak));
         }
     }
 
     /// The cgroup's whole charge, now. It is never less than the need in RAM.
     pub fn charge(&mut self) -> Option<Bytes> {
-        self.held()?.charge()
+        self.metered()?.charge()
     }
 
     /// Whether it is near its cgroup's limit even without its page cache.
-    pub fn is_cramped(&mut self) -> bool {
-        let Some(held) = self.held() else { return false };
-        let (Some(charge), Some(stat)) = (held.charge(), held.cgroup.stat()) else { return false };
-        held.cgroup.limit().is_some_and(|limit| crowds(charge - (stat.cache - stat.shmem), limit))
+    pub fn is_near_limit(&mut self) -> bool {
+        let Some(metered) = self.metered() else { return false };
+        let (Some(charge), Some(stat)) = (metered.charge(), metered.cgroup.stat()) else { return false };
+        metered.cgroup.limit().is_some_and(|limit| nearly_fills(charge - (stat.cache - stat.shmem), limit))
     }
 
     /// Whether its need may have risen by more than `step` since the last sample.
     pub fn may_have_grown(&mut self, step: Bytes, cap: Bytes) -> bool {
-        let Some(held) = self.held() else { return true };
-        held.charge()
-            .is_none_or(|charge| is_saturated(charge, cap) || charge > held.charge.unwrap_or_default() + step)
+        let Some(metered) = self.metered() else { return true };
+        metered.charge().is_none_or(|charge| {
+            is_saturated(charge, cap) || charge > metered.charge.unwrap_or_default() + step
+        })
     }
 
     /// Whether a sample can be left out, because nothing seems to have happened since the last.
     pub fn skip_if_steady(&mut self, cap: Bytes) -> bool {
-        let Some(held) = self.held().filter(|held| held.skips < MOST_SKIPS) else { return false };
-        held.skips += 1;
-        held.charge().is_some_and(|charge| held.charge == Some(charge) && !is_saturated(charge, cap))
+        let Some(metered) = self.metered().filter(|metered| metered.skips < MOST_SKIPS) else { return false };
+        metered.skips += 1;
+        metered.charge().is_some_and(|charge| metered.charge == Some(charge) && !is_saturated(charge, cap))
     }
 
     /// Gives the need. `attempts` is the number on the node, which share the time for costly reads.
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Bytes {
-        let sample = match &mut self.hold {
-            Hold::Cgroup(held) => {
-                let mark = held.cgroup.high_water_mark();
-                held.sample(mark, held.cgroup.reset_high_water_mark())
+        let sample = match &mut self.backend {
+            Backend::Cgroup(metered) => {
+                let mark = metered.cgroup.high_water_mark();
+                metered.sample(mark, metered.cgroup.reset_high_water_mark())
             }
-            Hold::Watchdog(watched) => watched.sample(cap, attempts, now),
+            Backend::Watchdog(watched) => watched.sample(cap, attempts, now),
         };
         if let Some(sample) = sample {
             self.peak.add(sample);
@@ -236,13 +237,13 @@ impl Meter {
 
     /// Sets the OOM alarm before the first sample, and gives it for the caller to watch.
     pub fn arm(&mut self) -> Option<&EventFd> {
-        let held = self.held().filter(|held| held.charge.is_none() && held.alarm.is_none())?;
-        held.alarm = held.cgroup.oom_alarm();
-        held.alarm.as_ref()
+        let metered = self.metered().filter(|metered| metered.charge.is_none() && metered.alarm.is_none())?;
+        metered.alarm = metered.cgroup.oom_alarm();
+        metered.alarm.as_ref()
     }
 
     pub fn silence_alarm(&mut self) {
-        if let Some(alarm) = self.held().and_then(|held| held.alarm.as_ref()) {
+        if let Some(alarm) = self.metered().and_then(|metered| metered.alarm.as_ref()) {
             let _ = alarm.read();
         }
     }
@@ -252,20 +253,20 @@ impl Meter {
     }
 
     pub fn processes(&self) -> Vec<Pid> {
-        match &self.hold {
-            Hold::Cgroup(held) => held.cgroup.processes(),
-            Hold::Watchdog(watched) => watched.family(),
+        match &self.backend {
+            Backend::Cgroup(metered) => metered.cgroup.processes(),
+            Backend::Watchdog(watched) => watched.family(),
         }
     }
 
     /// Says whether the leader is known to have been the last of its processes.
     pub fn on_leader_exit(&mut self) -> bool {
-        match &mut self.hold {
-            Hold::Cgroup(held) => {
-                held.was_vacant = held.cgroup.is_vacant();
-                held.was_vacant
+        match &mut self.backend {
+            Backend::Cgroup(metered) => {
+                metered.was_unused = metered.cgroup.is_unused();
+                metered.was_unused
             }
-            Hold::Watchdog(watched) => {
+            Backend::Watchdog(watched) => {
                 watched.forget_leader();
                 false
             }
@@ -275,19 +276,20 @@ impl Meter {
     /// Takes a last sample after the leader's exit, and gives the peak.
     pub fn finish(&mut self, exit: Exit, stop: Option<Stop>) -> Option<Bytes> {
         let mut in_huge_pages = Bytes::ZERO;
-        match &mut self.hold {
-            Hold::Cgroup(held) => {
-                let mark = held.cgroup.high_water_mark();
+        match &mut self.backend {
+            Backend::Cgroup(metered) => {
+                let mark = metered.cgroup.high_water_mark();
                 let small = mark.filter(|mark| *mark <= NEGLIGIBLE && *mark > Bytes::ZERO);
-                if let (Some(mark), None, None) = (small, held.charge, held.own_shmem) {
+                if let (Some(mark), None, None) = (small, metered.charge, metered.own_shmem) {
                     // Unread, so taken to be enough for the next survey to look, but not for one at once.
-                    held.shmem = Bytes::kib(512).min(mark);
-                    held.cgroup.is_reusable = stop.is_none() && held.alarm.is_none() && held.was_vacant;
+                    metered.shmem = Bytes::kib(512).min(mark);
+                    metered.cgroup.is_reusable =
+                        stop.is_none() && metered.alarm.is_none() && metered.was_unused;
                     return Some(mark);
                 }
-                held.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));
+                metered.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));
             }
-            Hold::Watchdog(watched) => in_huge_pages = watched.on_exit(),
+            Backend::Watchdog(watched) => in_huge_pages = watched.on_exit(),
         }
         self.peak.finish(peak::Exit {
             max_rss: exit.max_rss,
@@ -304,49 +306,51 @@ impl Meter {
 
     /// The shmem that it had at its end, which may be files in tmpfs that outlast it.
     pub fn shmem_left(&mut self) -> Bytes {
-        self.held().map_or(Bytes::ZERO, |held| held.shmem)
+        self.metered().map_or(Bytes::ZERO, |metered| metered.shmem)
     }
 
     /// Its shared memory and files in tmpfs now or, under the watchdog, all that it has written anywhere.
     pub fn written(&self) -> Option<Written> {
-        match &self.hold {
-            Hold::Cgroup(held) => held.cgroup.stat().map(|stat| {
+        match &self.backend {
+            Backend::Cgroup(metered) => metered.cgroup.stat().map(|stat| {
                 let may_map = stat.shmem.min(stat.mapped) > NEGLIGIBLE;
-                let processes = if may_map { held.cgroup.processes() } else { Vec::new() };
+                let processes = if may_map { metered.cgroup.processes() } else { Vec::new() };
                 let mapped = processes.into_iter().filter_map(proc::resident).map(|it| it.shared).sum();
                 Written { total: stat.shmem, mapped }
             }),
-            Hold::Watchdog(watched) => watched.written().map(|total| Written { total, mapped: Bytes::ZERO }),
+            Backend::Watchdog(watched) => {
+                watched.written().map(|total| Written { total, mapped: Bytes::ZERO })
+            }
         }
     }
 
     pub fn own_shmem(&mut self) -> Bytes {
-        self.held().and_then(|held| held.own_shmem).unwrap_or_default()
+        self.metered().and_then(|metered| metered.own_shmem).unwrap_or_default()
     }
 
     /// Says how much of the `shmem` that it has now lies outside its scratch.
     pub fn set_own_shmem(&mut self, own: Bytes, shmem: Bytes) {
-        if let Some(held) = self.held() {
-            (held.own_shmem, held.shmem) = (Some(own), shmem);
+        if let Some(metered) = self.metered() {
+            (metered.own_shmem, metered.shmem) = (Some(own), shmem);
         }
     }
 
     pub fn signal(&self, signal: Signal) {
-        match &self.hold {
-            Hold::Cgroup(held) => held.cgroup.signal(signal),
-            Hold::Watchdog(watched) => watched.signal(signal),
+        match &self.backend {
+            Backend::Cgroup(metered) => metered.cgroup.signal(signal),
+            Backend::Watchdog(watched) => watched.signal(signal),
         }
     }
 
     /// After the leader's exit. The cheapest proof that a cgroup is empty is to remove it.
     pub fn is_empty(&mut self) -> bool {
-        match &mut self.hold {
-            Hold::Cgroup(held) if held.cgroup.is_reusable => true,
-            Hold::Cgroup(held) => {
-                held.removed = held.cgroup.remove_if_empty();
-                held.removed || held.cgroup.processes().is_empty()
+        match &mut self.backend {
+            Backend::Cgroup(metered) if metered.cgroup.is_reusable => true,
+            Backend::Cgroup(metered) => {
+                metered.removed = metered.cgroup.remove_if_empty();
+                metered.removed || metered.cgroup.processes().is_empty()
             }
-            Hold::Watchdog(watched) => watched.strays.is_empty(),
+            Backend::Watchdog(watched) => watched.strays.is_empty(),
         }
     }
 }

@@ -21,12 +21,12 @@ pub const UMASK: u32 = 0o022;
 pub struct OwnProcess {
     pub agent: UnixStream,
     pub signals: SignalFd,
-    pub inheritance: Inheritance,
+    pub traits: LauncherTraits,
 }
 
 /// What the launcher has that a task must not.
 #[derive(Clone, Copy)]
-pub struct Inheritance {
+pub struct LauncherTraits {
     /// The limit on open files before the launcher raised its own.
     pub open_files: libc::rlimit,
     pub oom_protected: bool,
@@ -49,8 +49,8 @@ impl OwnProcess {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         let open_files = libc::rlimit { rlim_cur: soft, rlim_max: hard };
         let capabilities = !nix::unistd::geteuid().is_root() && proc::own_capabilities() != 0;
-        let inheritance = Inheritance { open_files, oom_protected: proc::is_oom_protected(), capabilities };
-        Ok(Self { agent, signals: take_signals()?, inheritance })
+        let traits = LauncherTraits { open_files, oom_protected: proc::is_oom_protected(), capabilities };
+        Ok(Self { agent, signals: take_signals()?, traits })
     }
 }
 

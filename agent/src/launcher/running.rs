@@ -11,16 +11,16 @@ use highwater_common::units::Bytes;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::intervals;
+use super::journal::CleanupEntry;
 use super::meter::Meter;
-use super::pace;
 use super::reap::Exit;
 use super::stragglers::{self, Killed, Targets, Wait};
-use super::trail::Footprint;
 use super::verdict::{Evidence, OwnLimit, Stop, judge};
-use crate::account::{Account, acting_as};
 use crate::attach::Files;
 use crate::cgroup::Parent;
 use crate::jvm::{self, Jvms};
+use crate::task_user::{TaskUser, acting_as};
 
 #[derive(Clone, Copy, Debug)]
 struct Exited {
@@ -42,16 +42,16 @@ pub struct Running {
     pub sample_at: Instant,
     /// Its ends of the pipes to its neighbours. While the launcher has them too, neither neighbour can take
     /// its death for the end of the data, or fail for it first.
-    pub joints: Files,
+    pub pipe_ends: Files,
     pub jvms: Option<Jvms>,
     pub own_limit: OwnLimit,
-    pub footprint: Footprint,
+    pub cleanup: CleanupEntry,
     /// When the kernel last said that it was about to kill.
     pub alarmed_at: Option<Instant>,
     stop: Option<Stop>,
     /// The end of its grace. From then on, whatever is found of it is killed.
     kill_from: Option<Instant>,
-    press_at: Option<Instant>,
+    enforce_at: Option<Instant>,
     /// Its leader has exited, and it goes on for the sake of its other processes.
     wait: Option<Wait>,
     killed: Option<Killed>,
@@ -66,7 +66,7 @@ impl Running {
         leader: Pid,
         started: Instant,
         meter: Meter,
-        footprint: Footprint,
+        cleanup: CleanupEntry,
     ) -> Self {
         Self {
             serial,
@@ -75,15 +75,15 @@ impl Running {
             leader,
             started,
             meter,
-            sample_at: started + pace::FIRST_SAMPLE,
-            joints: Vec::new(),
+            sample_at: started + intervals::FIRST_SAMPLE,
+            pipe_ends: Vec::new(),
             jvms: None,
             own_limit: OwnLimit::new(Bytes::ZERO, None),
-            footprint,
+            cleanup,
             alarmed_at: None,
             stop: None,
             kill_from: None,
-            press_at: None,
+            enforce_at: None,
             wait: None,
             killed: None,
             exited: None,
@@ -114,28 +114,28 @@ impl Running {
     }
 
     pub fn due_at(&self) -> Instant {
-        match self.press_at {
-            Some(press_at) if self.has_exited() => press_at,
-            press_at => {
+        match self.enforce_at {
+            Some(enforce_at) if self.has_exited() => enforce_at,
+            enforce_at => {
                 let look_at = self.wait.as_ref().map(|wait| wait.look_at);
-                press_at.into_iter().chain(look_at).fold(self.sample_at, Instant::min)
+                enforce_at.into_iter().chain(look_at).fold(self.sample_at, Instant::min)
             }
         }
     }
 
     /// Says whether a JVM has just ended for want of heap.
-    pub fn sample_programs(&mut self, account: Option<&Account>, now: Instant) -> bool {
+    pub fn sample_programs(&mut self, run_as: Option<&TaskUser>, now: Instant) -> bool {
         let (need, processes) = (self.meter.need(), || self.meter.processes());
         self.own_limit.note_need(need, processes);
         let Some(jvms) = &mut self.jvms else { return false };
-        acting_as(account, || jvms.sample(need, processes, now)).unwrap_or(false)
+        acting_as(run_as, || jvms.sample(need, processes, now)).unwrap_or(false)
     }
 
     /// Adds to its result what its JVMs, its cache and the end of its log say of its memory.
     pub fn interpret(
         &mut self,
         result: &mut AttemptResult,
-        account: Option<&Account>,
+        run_as: Option<&TaskUser>,
         log: impl FnOnce() -> String,
     ) {
         result.signs.habits = Habits { jvms_at_once: None, ..self.launch.sizing.habits };
@@ -143,7 +143,7 @@ impl Running {
         let log = if jvms.is_some() || result.outcome == Outcome::Failed { log() } else { String::new() };
         if let Some(jvms) = jvms {
             let complete = || jvms.complete(result, &self.launch, &log, Instant::now());
-            if let Ok(Some(reason)) = acting_as(account, complete) {
+            if let Ok(Some(reason)) = acting_as(run_as, complete) {
                 self.own_limit.declare(result, reason);
             }
         }
@@ -177,16 +177,16 @@ impl Running {
         }
         let kill_from = self.kill_from.map_or(now + grace, |earlier| earlier.min(now + grace));
         self.kill_from = Some(kill_from);
-        self.press_at = Some(self.press_at.map_or(kill_from, |earlier| earlier.min(kill_from)));
+        self.enforce_at = Some(self.enforce_at.map_or(kill_from, |earlier| earlier.min(kill_from)));
     }
 
     /// Kills it if that is due. Says whether it is time to call [`Self::clear`] instead.
-    pub fn press(&mut self, now: Instant) -> bool {
+    pub fn enforce_stop(&mut self, now: Instant) -> bool {
         let is_look_due = self.wait.as_ref().is_some_and(|wait| wait.look_at <= now);
-        let Some(due) = self.press_at.filter(|due| *due <= now) else { return is_look_due };
+        let Some(due) = self.enforce_at.filter(|due| *due <= now) else { return is_look_due };
         if !self.has_exited() {
             self.meter.signal(Signal::SIGKILL);
-            self.press_at = Some(now + pace::recheck(now - self.kill_from.unwrap_or(due)));
+            self.enforce_at = Some(now + intervals::recheck(now - self.kill_from.unwrap_or(due)));
         }
         self.is_reaped()
     }
@@ -200,7 +200,7 @@ impl Running {
     }
 
     /// Ends the wait for the processes that its leader left, if they are gone or are not worth it.
-    pub fn watch_stragglers(&mut self, workdir: &Path, account: Option<&Account>, now: Instant) {
+    pub fn watch_stragglers(&mut self, workdir: &Path, run_as: Option<&TaskUser>, now: Instant) {
         let Some(mut wait) = self.wait.take() else { return };
         let processes = if self.stop.is_none() { self.meter.processes() } else { Vec::new() };
         if processes.is_empty() {
@@ -208,9 +208,9 @@ impl Running {
         }
         if wait.look_at <= now {
             let look = || stragglers::look(&processes, &self.targets(workdir));
-            let sight = acting_as(account, look).unwrap_or_default();
-            if !wait.goes_on(&sight, self.launch.grace, now) {
-                self.killed = Killed::new(&processes, sight.stake);
+            let observation = acting_as(run_as, look).unwrap_or_default();
+            if !wait.continues(&observation, self.launch.grace, now) {
+                self.killed = Killed::new(&processes, observation.reason);
                 return self.on_exit(wait.exit, now);
             }
         }
@@ -220,7 +220,7 @@ impl Running {
     fn targets(&self, workdir: &Path) -> Targets {
         let outputs =
             self.launch.outputs.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
-        let stdout = self.joints.iter().find(|(number, _)| *number == libc::STDOUT_FILENO);
+        let stdout = self.pipe_ends.iter().find(|(number, _)| *number == libc::STDOUT_FILENO);
         let pipe = stdout.and_then(|(_, pipe)| nix::sys::stat::fstat(pipe).ok()).map(|pipe| pipe.st_ino);
         // The outputs of a pipe may well be for a later step to make.
         Targets { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe }
@@ -234,7 +234,7 @@ impl Running {
         }
         self.exited = Some(Exited { exit, at: now, peak: self.meter.finish(exit, self.stop), saw_oom_kill });
         self.kill_from.get_or_insert(now);
-        self.press_at = Some(now);
+        self.enforce_at = Some(now);
     }
 
     /// After the leader's exit: says whether no process is left, and kills any whose grace is over.
@@ -246,24 +246,26 @@ impl Running {
         if kill_from <= now {
             self.meter.signal(Signal::SIGKILL);
         }
-        let next = now + pace::recheck(now - self.exited.map_or(now, |exited| exited.at));
-        self.press_at = Some(if kill_from > now { next.min(kill_from) } else { next });
+        let next = now + intervals::recheck(now - self.exited.map_or(now, |exited| exited.at));
+        self.enforce_at = Some(if kill_from > now { next.min(kill_from) } else { next });
         false
     }
 
-    /// `cap` is its own at the end. `had_company`: others used its scratch while it ran.
-    pub fn result(&self, cap: Bytes, had_company: bool) -> AttemptResult {
+    /// `cap` is its own at the end. `was_shared`: others used its scratch while it ran.
+    pub fn result(&self, cap: Bytes, was_shared: bool) -> AttemptResult {
         let Some(Exited { exit, at, peak, saw_oom_kill }) = self.exited else {
             return AttemptResult::unmeasured(Outcome::Lost, "has a leader that was never reaped");
         };
-        let (shared, crowded) = (matches!(self.launch.cap, Cap::Shared { .. }), had_company && saw_oom_kill);
+        let (shared, crowded) = (matches!(self.launch.cap, Cap::Shared { .. }), was_shared && saw_oom_kill);
         let highest = self.meter.highest_mark().filter(|_| !shared && self.launch.scratch.is_none()).or(peak);
         let mut judged =
             judge(Evidence { status: exit.status, stop: self.stop, cap, peak, highest, shared, crowded });
         if let Some(killed) = &self.killed {
             judged.notices.push(killed.notice());
-            if let Some(objection) = killed.objection().filter(|_| judged.outcome == Outcome::Succeeded) {
-                (judged.outcome, judged.reason) = (Outcome::Failed, Some(objection));
+            if let Some(failure_reason) =
+                killed.failure_reason().filter(|_| judged.outcome == Outcome::Succeeded)
+            {
+                (judged.outcome, judged.reason) = (Outcome::Failed, Some(failure_reason));
             }
         }
         AttemptResult { duration: at - self.started, cpu_time: Some(exit.cpu_time), ..judged }

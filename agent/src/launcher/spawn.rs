@@ -20,13 +20,12 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
 
-use super::own_process::Inheritance;
-use super::preparing::unusable_workdir;
-use super::verdict::NotStarted;
-use crate::account::{Account, set_thread_groups};
+use super::own_process::LauncherTraits;
+use super::verdict::{NotStarted, unusable_workdir};
 use crate::attach::Files;
 use crate::cgroup::{Cgroup, Version};
 use crate::limits;
+use crate::task_user::{TaskUser, set_thread_groups};
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 const SHELL: &CStr = c"/bin/sh";
@@ -42,7 +41,7 @@ pub struct Plan<'a> {
     pub output: BorrowedFd<'a>,
     pub files: &'a Files,
     pub cgroup: Option<&'a Cgroup>,
-    pub account: Option<&'a Account>,
+    pub run_as: Option<&'a TaskUser>,
 }
 
 /// What the child was doing when it failed.
@@ -75,16 +74,16 @@ struct Child<'a> {
     launchers_limits: &'a ProcessLimits,
     /// Pairs of a descriptor and the number that it is to have.
     files: &'a [(RawFd, RawFd)],
-    entrance: Option<&'a CStr>,
-    account: Option<&'a Account>,
+    join_file: Option<&'a CStr>,
+    run_as: Option<&'a TaskUser>,
     subreaper: bool,
-    inheritance: Inheritance,
+    traits: LauncherTraits,
     no_signals: SigSet,
     failure: &'a Failure,
 }
 
 pub struct Spawner {
-    inheritance: Inheritance,
+    traits: LauncherTraits,
     limits: Arc<ProcessLimits>,
     /// Of `u128`, for the alignment that a stack needs.
     stack: Vec<u128>,
@@ -125,7 +124,7 @@ fn lift(file: BorrowedFd, highest: RawFd) -> Result<Option<OwnedFd>, NotStarted>
 }
 
 impl Spawner {
-    pub fn new(inheritance: Inheritance) -> io::Result<Self> {
+    pub fn new(traits: LauncherTraits) -> io::Result<Self> {
         // A shared mapping, so that it works also for a child that has a copy of the rest.
         let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
         // SAFETY: a new anonymous mapping touches no existing memory.
@@ -137,7 +136,7 @@ impl Spawner {
         let failure = unsafe { &*page.cast::<Failure>() };
         let stack = vec![0; STACK_BYTES / size_of::<u128>()];
         let limits = Arc::new(limits::own_limits());
-        Ok(Self { inheritance, limits, stack, failure, bytes_written_in_set_up: 0 })
+        Ok(Self { traits, limits, stack, failure, bytes_written_in_set_up: 0 })
     }
 
     /// Returns once the program is running, or has failed to.
@@ -151,7 +150,7 @@ impl Spawner {
             |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
         let (mut argv, envp): (Vec<_>, Vec<_>) = (pointers(&arguments), pointers(&environment));
         argv.insert(0, SHELL.as_ptr());
-        let entrance = plan.cgroup.map(|cgroup| c_path(&cgroup.entrance())).transpose()?;
+        let join_file = plan.cgroup.map(|cgroup| c_path(&cgroup.join_file())).transpose()?;
 
         let highest = plan.files.iter().map(|(number, _)| *number).fold(2, RawFd::max);
         let lifted_output = lift(plan.output, highest)?;
@@ -171,13 +170,13 @@ impl Spawner {
             workdir: &c_path(plan.workdir)?,
             umask: plan.caller.umask,
             // A launcher that can become other users could also raise their limits, which is not theirs to ask for.
-            limits: plan.caller.limits.as_ref().filter(|_| plan.account.is_none()),
+            limits: plan.caller.limits.as_ref().filter(|_| plan.run_as.is_none()),
             launchers_limits: &self.limits.clone(),
             files: &files,
-            entrance: None,
-            account: plan.account,
+            join_file: None,
+            run_as: plan.run_as,
             subreaper: plan.cgroup.is_none(),
-            inheritance: self.inheritance,
+            traits: self.traits,
             no_signals: SigSet::empty(),
             failure: self.failure,
         };
@@ -185,12 +184,12 @@ impl Spawner {
         let pid = match unified.and_then(|cgroup| clone_into(cgroup, &child)) {
             Some(pid) => pid,
             None => {
-                child.entrance = entrance.as_deref();
+                child.join_file = join_file.as_deref();
                 self.clone_and_wait(&child).map_err(NotStarted::node_trouble)?
             }
         };
         self.bytes_written_in_set_up =
-            u64::from(child.entrance.is_some()) + u64::from(self.inheritance.oom_protected);
+            u64::from(child.join_file.is_some()) + u64::from(self.traits.oom_protected);
         match self.failure.step.swap(0, Ordering::Acquire) {
             0 => Ok(pid),
             step => {
@@ -209,7 +208,7 @@ impl Spawner {
             unsafe { &*child.cast::<Child>() }.become_task()
         }
         let top = self.stack.as_mut_ptr_range().end.cast();
-        let shared = if child.account.is_none() { libc::CLONE_VM } else { 0 };
+        let shared = if child.run_as.is_none() { libc::CLONE_VM } else { 0 };
         let flags = shared | libc::CLONE_VFORK | libc::SIGCHLD;
         // SAFETY: this thread sleeps until the child calls execve or exits, so the child has the stack,
         // this thread's errno and the spare slot of `argv` to itself. No signal has a handler.
@@ -248,13 +247,13 @@ impl Child<'_> {
 
     fn set_up(&self) -> Result<(), Step> {
         let check = |returned: c_int, step| if returned < 0 { Err(step) } else { Ok(()) };
-        if self.entrance.is_some_and(|entrance| !write_zero(entrance)) {
+        if self.join_file.is_some_and(|join_file| !write_zero(join_file)) {
             return Err(Step::Enter);
         }
         // Acting as another user has handed the launcher's files in /proc to root, unless that is undone.
         let unprotect =
             || nix::sys::prctl::set_dumpable(true).is_ok() && write_zero(c"/proc/self/oom_score_adj");
-        if self.inheritance.oom_protected && !unprotect() {
+        if self.traits.oom_protected && !unprotect() {
             return Err(Step::SetUp);
         }
         // SAFETY: these are plain system calls, on pointers that live as long as `self`. They change only
@@ -269,14 +268,10 @@ impl Child<'_> {
             }
             libc::umask(self.umask);
             match self.limits {
-                Some(wanted) => limits::take_on(wanted, self.launchers_limits),
-                None => {
-                    check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.inheritance.open_files), Step::SetUp)?
-                }
+                Some(wanted) => limits::apply(wanted, self.launchers_limits),
+                None => check(libc::setrlimit(libc::RLIMIT_NOFILE, &self.traits.open_files), Step::SetUp)?,
             }
-            if !self.account.is_none_or(become_user)
-                || (self.inheritance.capabilities && !drop_capabilities())
-            {
+            if !self.run_as.is_none_or(become_user) || (self.traits.capabilities && !drop_capabilities()) {
                 return Err(Step::SetUp);
             }
             check(libc::chdir(self.workdir.as_ptr()), Step::ChangeFolder)?;
@@ -313,10 +308,10 @@ impl Child<'_> {
 }
 
 /// By raw calls: those of the C library would try to change the launcher's other threads too.
-fn become_user(account: &Account) -> bool {
-    let (uid, gid) = (libc::c_ulong::from(account.uid.as_raw()), libc::c_ulong::from(account.gid.as_raw()));
+fn become_user(run_as: &TaskUser) -> bool {
+    let (uid, gid) = (libc::c_ulong::from(run_as.uid.as_raw()), libc::c_ulong::from(run_as.gid.as_raw()));
     // SAFETY: the calls take only numbers.
-    set_thread_groups(&account.groups)
+    set_thread_groups(&run_as.groups)
         && unsafe {
             libc::syscall(libc::SYS_setresgid, gid, gid, gid) == 0
                 && libc::syscall(libc::SYS_setresuid, uid, uid, uid) == 0

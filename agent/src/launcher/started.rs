@@ -8,8 +8,8 @@ use highwater_common::attempt::Outcome;
 use highwater_common::link::AttemptResult;
 
 use super::steps::Ends;
-use crate::account::Account;
 use crate::logs::LogWriter;
+use crate::task_user::TaskUser;
 
 /// Enough reads to empty the largest pipe that an ordinary user can make.
 const MOST_FINAL_READS: usize = 32;
@@ -18,7 +18,7 @@ const MOST_FINAL_READS: usize = 32;
 #[derive(Debug)]
 pub struct Remains {
     pub log: LogWriter,
-    pub account: Option<Account>,
+    pub run_as: Option<TaskUser>,
 }
 
 impl Remains {

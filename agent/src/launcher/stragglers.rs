@@ -11,7 +11,7 @@ use highwater_common::link::{Notice, Topic};
 use nix::unistd::Pid;
 use procfs::process::{FDPermissions, FDTarget, Process};
 
-use super::pace;
+use super::intervals;
 use super::reap::Exit;
 use crate::proc;
 
@@ -20,7 +20,7 @@ const MOST_NAMES: usize = 5;
 
 /// The best reason that any of the processes gives to wait for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stake {
+pub enum WaitReason {
     #[default]
     Nothing,
     /// None has a file open for writing, but the task has outputs that one could be about to open.
@@ -37,8 +37,8 @@ pub enum Stake {
 
 /// What one look at the processes shows.
 #[derive(Debug, Default)]
-pub struct Sight {
-    pub stake: Stake,
+pub struct Observation {
+    pub reason: WaitReason,
     /// A thread is running, or waits for a cpu or a disk.
     pub is_busy: bool,
     /// All that they have written so far.
@@ -54,46 +54,48 @@ pub struct Targets {
 }
 
 impl Targets {
-    fn stake_in(&self, file: &Path) -> Stake {
+    fn reason_for(&self, file: &Path) -> WaitReason {
         let holds =
             |(_, path): &&(String, Option<PathBuf>)| path.as_ref().is_some_and(|it| file.starts_with(it));
         match self.outputs.iter().find(holds) {
-            _ if file.starts_with("/dev") && !file.starts_with("/dev/shm") => Stake::Nothing,
-            Some((name, _)) => Stake::Output(format!("its output {name}")),
-            None => Stake::File,
+            _ if file.starts_with("/dev") && !file.starts_with("/dev/shm") => WaitReason::Nothing,
+            Some((name, _)) => WaitReason::Output(format!("its output {name}")),
+            None => WaitReason::File,
         }
     }
 }
 
-pub fn look(processes: &[Pid], targets: &Targets) -> Sight {
-    let mut sight = Sight::default();
+pub fn look(processes: &[Pid], targets: &Targets) -> Observation {
+    let mut observation = Observation::default();
     if !targets.outputs.is_empty() {
         let is_one_missing = targets.outputs.iter().any(|(_, path)| path.is_none());
-        sight.stake = if is_one_missing { Stake::MissingOutput } else { Stake::LaterOutput };
+        observation.reason = if is_one_missing { WaitReason::MissingOutput } else { WaitReason::LaterOutput };
     }
     let (mut read_pipes, mut written_pipes) = (Vec::new(), HashSet::new());
     for (pid, process) in processes.iter().filter_map(|pid| Some((*pid, Process::new(pid.as_raw()).ok()?))) {
         let mut threads = process.tasks().into_iter().flatten().flatten();
-        sight.is_busy |=
+        observation.is_busy |=
             threads.any(|thread| thread.stat().is_ok_and(|stat| matches!(stat.state, 'R' | 'D')));
-        sight.written += proc::written(pid).unwrap_or_default().0;
+        observation.written += proc::written(pid).unwrap_or_default().0;
         for open in process.fd().into_iter().flatten().flatten() {
             let is_written = open.mode().contains(FDPermissions::WRITE);
             match open.target {
                 FDTarget::Pipe(pipe) if is_written => _ = written_pipes.insert(pipe),
                 FDTarget::Pipe(pipe) if open.fd == 0 => read_pipes.push(pipe),
-                FDTarget::Path(file) if is_written => sight.stake = sight.stake.max(targets.stake_in(&file)),
+                FDTarget::Path(file) if is_written => {
+                    observation.reason = observation.reason.max(targets.reason_for(&file))
+                }
                 _ => {}
             }
         }
     }
     if read_pipes.iter().any(|pipe| !written_pipes.contains(pipe)) {
-        sight.stake = sight.stake.max(Stake::Pipe);
+        observation.reason = observation.reason.max(WaitReason::Pipe);
     }
     if targets.pipe.is_some_and(|pipe| written_pipes.contains(&pipe)) {
-        sight.stake = Stake::Output("its pipe to the next step".into());
+        observation.reason = WaitReason::Output("its pipe to the next step".into());
     }
-    sight
+    observation
 }
 
 /// The wait for the other processes of a step whose first has exited. Pure.
@@ -114,22 +116,24 @@ impl Wait {
     }
 
     /// Says whether to wait on. A writer has all the time that it uses, and only its idle time is limited.
-    pub fn goes_on(&mut self, sight: &Sight, grace: Duration, now: Instant) -> bool {
-        let has_written = std::mem::replace(&mut self.written, sight.written) != sight.written;
+    pub fn continues(&mut self, observation: &Observation, grace: Duration, now: Instant) -> bool {
+        let has_written = std::mem::replace(&mut self.written, observation.written) != observation.written;
         // The reader of a pipe may be slow without being busy, as when it uploads. Its input is finite.
-        if !(sight.is_busy || (has_written && sight.stake == Stake::Pipe)) {
+        if !(observation.is_busy || (has_written && observation.reason == WaitReason::Pipe)) {
             self.idle += now - self.looked_at;
         }
         let waited = now - self.since;
-        (self.looked_at, self.look_at) = (now, now + pace::recheck(waited));
+        (self.looked_at, self.look_at) = (now, now + intervals::recheck(waited));
         let grace = grace.max(Duration::from_secs(1));
-        match &sight.stake {
+        match &observation.reason {
             // After a failure no result is at stake, but an error message may still be on its way to a file.
             _ if !self.exit.status.success() => self.idle < Duration::from_millis(100) && waited < grace,
-            Stake::Nothing => self.idle < Duration::from_millis(100) && waited < grace,
-            Stake::LaterOutput => waited < grace,
-            Stake::File => self.idle < grace,
-            Stake::MissingOutput | Stake::Pipe | Stake::Output(_) => self.idle < grace.saturating_mul(6),
+            WaitReason::Nothing => self.idle < Duration::from_millis(100) && waited < grace,
+            WaitReason::LaterOutput => waited < grace,
+            WaitReason::File => self.idle < grace,
+            WaitReason::MissingOutput | WaitReason::Pipe | WaitReason::Output(_) => {
+                self.idle < grace.saturating_mul(6)
+            }
         }
     }
 }
@@ -139,11 +143,11 @@ impl Wait {
 pub struct Killed {
     /// Such as "`sleep` (2) and `tail`".
     names: String,
-    stake: Stake,
+    reason: WaitReason,
 }
 
 impl Killed {
-    pub fn new(processes: &[Pid], stake: Stake) -> Option<Self> {
+    pub fn new(processes: &[Pid], reason: WaitReason) -> Option<Self> {
         let mut counts = BTreeMap::<String, usize>::new();
         let stats = processes.iter().filter_map(|pid| Process::new(pid.as_raw()).ok()?.stat().ok());
         stats.filter(|stat| stat.state != 'Z').for_each(|stat| *counts.entry(stat.comm).or_default() += 1);
@@ -153,7 +157,7 @@ impl Killed {
         };
         let more = (counts.len() > MOST_NAMES).then(|| "others".to_owned());
         let names: Vec<String> = counts.iter().take(MOST_NAMES).map(name).chain(more).collect();
-        (!names.is_empty()).then(|| Self { names: names.join(", "), stake })
+        (!names.is_empty()).then(|| Self { names: names.join(", "), reason })
     }
 
     pub fn notice(&self) -> Notice {
@@ -162,8 +166,8 @@ impl Killed {
     }
 
     /// Why the step cannot count as a success, if that is so.
-    pub fn objection(&self) -> Option<String> {
-        let Stake::Output(target) = &self.stake else { return None };
+    pub fn failure_reason(&self) -> Option<String> {
+        let WaitReason::Output(target) = &self.reason else { return None };
         Some(format!(
             "exited with status 0, but left a process that kept {target} open and did not finish. End that process \
              in the command, or `wait` for it"
@@ -181,13 +185,15 @@ mod tests {
     use super::*;
 
     /// The seconds for which such processes are waited for, up to an hour.
-    fn seconds_waited(stake: Stake, is_busy: bool, wait_status: i32) -> u64 {
+    fn seconds_waited(reason: WaitReason, is_busy: bool, wait_status: i32) -> u64 {
         let status = ExitStatus::from_raw(wait_status);
         let (start, exit) =
             (Instant::now(), Exit { status, cpu_time: Duration::ZERO, max_rss: Bytes::ZERO, faults: 0 });
-        let (mut wait, mut now, sight) =
-            (Wait::new(exit, start), start, Sight { stake, is_busy, written: 0 });
-        while wait.goes_on(&sight, Duration::from_secs(5), now) && now - start < Duration::from_secs(3600) {
+        let (mut wait, mut now, observation) =
+            (Wait::new(exit, start), start, Observation { reason, is_busy, written: 0 });
+        while wait.continues(&observation, Duration::from_secs(5), now)
+            && now - start < Duration::from_secs(3600)
+        {
             now = wait.look_at;
         }
         (now - start).as_secs()
@@ -195,14 +201,20 @@ mod tests {
 
     #[test]
     fn a_busy_writer_is_waited_for_however_long_it_takes_and_an_idle_one_is_not() {
-        let output = || Stake::Output("x".into());
-        assert_eq!([output(), Stake::Pipe, Stake::File].map(|it| seconds_waited(it, true, 0)), [3600; 3]);
-        assert_eq!([output(), Stake::Pipe, Stake::File].map(|it| seconds_waited(it, false, 0)), [30, 30, 5]);
+        let output = || WaitReason::Output("x".into());
+        assert_eq!(
+            [output(), WaitReason::Pipe, WaitReason::File].map(|it| seconds_waited(it, true, 0)),
+            [3600; 3]
+        );
+        assert_eq!(
+            [output(), WaitReason::Pipe, WaitReason::File].map(|it| seconds_waited(it, false, 0)),
+            [30, 30, 5]
+        );
     }
 
     #[test]
     fn a_process_that_writes_nothing_or_follows_a_failure_has_the_grace_at_most() {
-        assert_eq!([true, false].map(|is_busy| seconds_waited(Stake::Nothing, is_busy, 0)), [5, 0]);
-        assert_eq!([true, false].map(|is_busy| seconds_waited(Stake::Pipe, is_busy, 1 << 8)), [5, 0]);
+        assert_eq!([true, false].map(|is_busy| seconds_waited(WaitReason::Nothing, is_busy, 0)), [5, 0]);
+        assert_eq!([true, false].map(|is_busy| seconds_waited(WaitReason::Pipe, is_busy, 1 << 8)), [5, 0]);
     }
 }

@@ -3,7 +3,9 @@
 mod own_limit;
 
 use std::fmt::Display;
+use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -86,6 +88,18 @@ impl NotStarted {
     pub fn into_result(self) -> AttemptResult {
         AttemptResult { exit_code: self.exit_code, ..AttemptResult::unmeasured(self.outcome, self.reason) }
     }
+}
+
+/// A phrase such as `its input a.csv is missing`.
+pub fn describe_file_error(role: &str, name: impl Display, error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => format!("its {role} {name} is missing"),
+        _ => format!("its {role} {name} cannot be used: {error}"),
+    }
+}
+
+pub fn unusable_workdir(workdir: &Path, error: &io::Error) -> NotStarted {
+    NotStarted::because(describe_file_error("working directory", workdir.display(), error))
 }
 
 impl From<Stop> for NotStarted {

@@ -8,7 +8,7 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Launch};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::preparing::Prepared;
+use super::prepare::Prepared;
 
 /// How long a thread waits for more work before it ends.
 const IDLE_LIFE: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ pub enum Done {
     Replaced(Vec<AttemptId>),
 }
 
-type Chore = Box<dyn FnOnce() -> Done + Send>;
+type Job = Box<dyn FnOnce() -> Done + Send>;
 
 /// No chore waits for another: it goes to an idle thread, or else to a new one.
 pub struct Workers {
@@ -33,11 +33,11 @@ struct Shared {
     finished: mpsc::Sender<Done>,
     bell: EventFd,
     /// The way to each thread that waits for work.
-    idle: Mutex<Vec<(thread::ThreadId, mpsc::Sender<Chore>)>>,
+    idle: Mutex<Vec<(thread::ThreadId, mpsc::Sender<Job>)>>,
 }
 
 impl Shared {
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(thread::ThreadId, mpsc::Sender<Chore>)>> {
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(thread::ThreadId, mpsc::Sender<Job>)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -46,12 +46,12 @@ impl Shared {
         _ = self.bell.write(1);
     }
 
-    fn serve(&self, sender: &mpsc::Sender<Chore>, chores: &mpsc::Receiver<Chore>) {
+    fn serve(&self, sender: &mpsc::Sender<Job>, jobs: &mpsc::Receiver<Job>) {
         let own = thread::current().id();
         loop {
-            match chores.recv_timeout(IDLE_LIFE) {
-                Ok(chore) => {
-                    let done = chore();
+            match jobs.recv_timeout(IDLE_LIFE) {
+                Ok(job) => {
+                    let done = job();
                     self.idle().push((own, sender.clone()));
                     self.report(done);
                 }
@@ -76,18 +76,18 @@ impl Workers {
     }
 
     /// If no thread can be had, the chore is done here.
-    pub fn run(&self, chore: impl FnOnce() -> Done + Send + 'static) {
+    pub fn run(&self, job: impl FnOnce() -> Done + Send + 'static) {
         let idle = self.shared.idle().pop();
         let thread = idle.map_or_else(|| self.new_thread(), |(_, thread)| thread);
-        if let Err(mpsc::SendError(chore)) = thread.send(Box::new(chore)) {
-            self.shared.report(chore());
+        if let Err(mpsc::SendError(job)) = thread.send(Box::new(job)) {
+            self.shared.report(job());
         }
     }
 
-    fn new_thread(&self) -> mpsc::Sender<Chore> {
-        let (sender, chores) = mpsc::channel();
+    fn new_thread(&self) -> mpsc::Sender<Job> {
+        let (sender, jobs) = mpsc::channel();
         let (shared, own) = (self.shared.clone(), sender.clone());
-        _ = thread::Builder::new().spawn(move || shared.serve(&own, &chores));
+        _ = thread::Builder::new().spawn(move || shared.serve(&own, &jobs));
         sender
     }
 

@@ -6,7 +6,9 @@ use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
 use highwater_common::units::Bytes;
 
-use super::{Caps, Entry, GroupId, Holder, Ledger, Pressure, Scope, StepId, part};
+use super::entry::{Entry, GroupId, Holder, Pressure, StepId};
+use super::lending::{Caps, Ledger, Scope};
+use super::margins::part;
 
 impl Ledger {
     /// Enters all the steps of an attempt, and its run's scratch if that is new, or says that there is no room
@@ -57,7 +59,7 @@ impl Ledger {
     pub fn retire(&mut self, step: StepId) {
         if let Some(index) = self.index(step.into()) {
             let entry = &mut self.entries[index];
-            (entry.used, entry.ceiling, entry.hunger) = (Bytes::ZERO, entry.committed, 0);
+            (entry.used, entry.ceiling, entry.growing_for) = (Bytes::ZERO, entry.committed, 0);
             entry.pressure = Pressure::default();
         }
     }

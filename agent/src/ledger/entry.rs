@@ -6,7 +6,7 @@ use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, Launch};
 use highwater_common::units::Bytes;
 
-use super::{crowds, roomy};
+use super::margins::{nearly_fills, with_margin};
 
 /// The processes that have one cap: a step of a `pipe`, or all of any other attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -110,7 +110,7 @@ pub struct Entry {
     /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
     pub(super) ceiling: Bytes,
     pub(super) learned: bool,
-    pub(super) hunger: u8,
+    pub(super) growing_for: u8,
 }
 
 impl Entry {
@@ -126,7 +126,7 @@ impl Entry {
             pressure: Pressure::default(),
             ceiling: size,
             learned: false,
-            hunger: 0,
+            growing_for: 0,
         }
     }
 
@@ -144,7 +144,7 @@ impl Entry {
 
     /// Whether its cap has no room for the page cache that it needs.
     pub(super) fn lacks_cache(&self) -> bool {
-        self.pressure.cache > Bytes::ZERO && crowds(self.used + self.pressure.cache, self.cap)
+        self.pressure.cache > Bytes::ZERO && nearly_fills(self.used + self.pressure.cache, self.cap)
     }
 
     /// Lets the reservation follow use. Says whether the commitment grew.
@@ -153,9 +153,9 @@ impl Entry {
             return false;
         }
         let needed = self.used + self.pressure.cache;
-        let grows = crowds(needed, self.committed) && self.committed < self.cap;
+        let grows = nearly_fills(needed, self.committed) && self.committed < self.cap;
         if grows {
-            self.committed = roomy(needed).min(self.cap);
+            self.committed = with_margin(needed).min(self.cap);
             self.reservation = self.reservation.max(self.committed);
         }
         grows

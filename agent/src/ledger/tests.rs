@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, Group, LEARNED_FLOOR, Launch};
+use highwater_common::units::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -59,7 +61,7 @@ impl Caps for Kernel {
     fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
         // An earlier step of a pipe that is being admitted has no cap yet.
         let Some(used) = self.held.get(&holder).map(|held| held.used) else { return Ok(()) };
-        if crowds(used, cap) {
+        if nearly_fills(used, cap) {
             return Err(used);
         }
         self.write(holder, cap);
@@ -268,9 +270,9 @@ fn a_scratch_with_several_users_borrows_only_what_no_start_needs() {
     let mut node = Node::new(mib(1000));
     let run = attempt(1).run;
     (1..=2).for_each(|task| assert!(node.start(Launch { scratch: Some(mib(200)), ..fixed(task, mib(50)) })));
-    node.ledger.cushion_scratch(run, 1, &mut node.kernel);
+    node.ledger.lend_to_scratch(run, 1, &mut node.kernel);
     assert_eq!(node.kernel.held[&SCRATCH].cap, mib(200));
-    node.ledger.cushion_scratch(run, 2, &mut node.kernel);
+    node.ledger.lend_to_scratch(run, 2, &mut node.kernel);
     assert_eq!(node.kernel.held[&SCRATCH].cap, mib(600));
     assert!(node.start(fixed(3, mib(700))));
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use highwater_common::link::{FileFacts, FileRole, Mentions};
 
-use crate::files::{Mark, Survey, add, is_own_folder, itself};
+use crate::files::{FileInspector, FileStamp, add, entry_of, is_own_folder};
 use crate::listing::glob;
 use crate::outputs::Records;
 
@@ -24,7 +24,7 @@ impl Data<'_> {
     }
 
     /// The files that a glob matches or a folder holds, from the working directory.
-    pub fn files_in(&self, name: &str) -> Option<Vec<(PathBuf, Mark)>> {
+    pub fn files_in(&self, name: &str) -> Option<Vec<(PathBuf, FileStamp)>> {
         let tops = if name.contains(['*', '?']) {
             glob::expand(self.workdir, name).ok()?
         } else {
@@ -44,14 +44,14 @@ impl Data<'_> {
                     let entries = fs::read_dir(self.workdir.join(&path)).into_iter().flatten().flatten();
                     due.extend(entries.take(MOST_FILES).map(|entry| path.join(entry.file_name())));
                 }
-                Ok(found) => files.push((path, Mark::of(&found))),
+                Ok(found) => files.push((path, FileStamp::of(&found))),
                 Err(_) => {}
             }
         }
         Some(files).filter(|files| !files.is_empty())
     }
 
-    pub fn facts_of_all(files: &[(PathBuf, Mark)]) -> FileFacts {
+    pub fn facts_of_all(files: &[(PathBuf, FileStamp)]) -> FileFacts {
         let mut total = FileFacts::default();
         files.iter().for_each(|(name, mark)| add(&mut total, name, mark.facts()));
         total
@@ -59,9 +59,9 @@ impl Data<'_> {
 
     /// Drops the data that the attempt has changed: it does not only read that.
     pub fn drop_changed(&self, mentions: &mut Mentions) {
-        let mut survey = Survey::new(self.workdir);
-        let mut facts = |name: &str| match itself(self.workdir, name).is_file() {
-            true => survey.facts(name).ok(),
+        let mut inspector = FileInspector::new(self.workdir);
+        let mut facts = |name: &str| match entry_of(self.workdir, name).is_file() {
+            true => inspector.facts(name).ok(),
             false => self.files_in(name).map(|files| Self::facts_of_all(&files)),
         };
         mentions.files.retain(|file| file.role != FileRole::Data || facts(&file.path) == Some(file.facts));

@@ -15,7 +15,7 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Container, Input};
 
 pub use self::data::Data;
-use crate::files::{Mark, SMALL_FILE, Survey, digest, is_own_folder, tidied};
+use crate::files::{FileInspector, FileStamp, SMALL_FILE, digest, is_own_folder, tidied};
 use crate::outputs::Records;
 
 /// The most files that are noted for one task. The command's own come first.
@@ -86,7 +86,7 @@ pub struct Scan {
     /// It runs a program of the project's own that cannot be read, or puts the names of params together.
     may_read_any_param: bool,
     /// Each file of the data that is named.
-    pub data_files: Vec<(PathBuf, Mark)>,
+    pub data_files: Vec<(PathBuf, FileStamp)>,
 }
 
 impl Command<'_> {
@@ -152,7 +152,8 @@ impl Command<'_> {
 
     /// A container's folder is looked through only where `folders` is given.
     pub fn scan(&self, records: Option<&Records>, folders: Option<&mut FolderTimes>) -> Scan {
-        let (mut scan, mut survey, words) = (Scan::default(), Survey::new(self.workdir), self.words());
+        let (mut scan, mut inspector, words) =
+            (Scan::default(), FileInspector::new(self.workdir), self.words());
         let data = Data { workdir: self.workdir, records };
         self.texts.iter().for_each(|text| scan.read(text));
         let declared = |path: &str| self.name(Path::new(path));
@@ -216,12 +217,13 @@ impl Command<'_> {
                 None => scan.may_read_any_param |= is_script && name.is_relative(),
             }
             if !inputs.contains(&name) {
-                scan.note(&mut survey, spelt, if is_script { FileRole::Script } else { FileRole::Data });
-                scan.data_files.extend((!is_script).then(|| (self.workdir.join(&name), Mark::of(&found))));
+                scan.note(&mut inspector, spelt, if is_script { FileRole::Script } else { FileRole::Data });
+                scan.data_files
+                    .extend((!is_script).then(|| (self.workdir.join(&name), FileStamp::of(&found))));
             }
         }
         if let Some(root) = self.container.and_then(|container| container.root.path()) {
-            scan.note_image(&mut survey, self.workdir, root, folders);
+            scan.note_image(&mut inspector, self.workdir, root, folders);
         }
         scan
     }
@@ -294,8 +296,8 @@ impl Scan {
         self.identifiers.extend(identifiers.into_iter().map(String::from));
     }
 
-    fn note(&mut self, survey: &mut Survey, path: &str, role: FileRole) {
-        if let Ok(mut facts) = survey.facts(path) {
+    fn note(&mut self, inspector: &mut FileInspector, path: &str, role: FileRole) {
+        if let Ok(mut facts) = inspector.facts(path) {
             // A small script counts by its content, so that a checkout or a copy on another node changes nothing.
             if role == FileRole::Script && facts.size <= SMALL_FILE {
                 facts.digest = facts.identity;
@@ -305,7 +307,7 @@ impl Scan {
     }
 
     /// For a glob or a folder.
-    fn note_all(&mut self, workdir: &Path, path: &str, files: Vec<(PathBuf, Mark)>) {
+    fn note_all(&mut self, workdir: &Path, path: &str, files: Vec<(PathBuf, FileStamp)>) {
         let facts = Data::facts_of_all(&files);
         self.files.insert(path.into(), NamedFile { path: path.into(), role: FileRole::Data, facts });
         self.data_files.extend(files.into_iter().map(|(name, mark)| (workdir.join(name), mark)));
@@ -313,14 +315,14 @@ impl Scan {
 
     fn note_image(
         &mut self,
-        survey: &mut Survey,
+        inspector: &mut FileInspector,
         workdir: &Path,
         root: &str,
         folders: Option<&mut FolderTimes>,
     ) {
         let path = workdir.join(root);
         if !path.is_dir() {
-            return self.note(survey, root, FileRole::Image);
+            return self.note(inspector, root, FileRole::Image);
         }
         if let Some(folders) = folders {
             let modified_ns = *folders.entry(path).or_insert_with_key(|path| newest_change(path));

@@ -42,7 +42,7 @@ pub fn delete(path: &Path) -> io::Result<()> {
 pub struct Place {
     pub path: PathBuf,
     /// The top of the copied layout, such as `.highwater/aside/3f2a91c0/earlier`.
-    shelf: PathBuf,
+    layout_root: PathBuf,
 }
 
 /// The places for `path`, best first: in the run directory, beside `anchor`, and inside it.
@@ -69,20 +69,20 @@ pub fn places(
     [(main_store(&records.own), from_root)].into_iter().chain(near).map(move |(store, inside)| {
         let place = |number: u32| {
             let label = if number == 1 { label.into() } else { format!("{label}-{number}") };
-            let shelf = store.join(run.short()).join(label);
-            Place { path: shelf.join(&inside).components().collect(), shelf }
+            let layout_root = store.join(run.short()).join(label);
+            Place { path: layout_root.join(&inside).components().collect(), layout_root }
         };
         (1..).map(place).find(|place| fs::symlink_metadata(&place.path).is_err()).unwrap_or_else(|| place(1))
     })
 }
 
 impl Place {
-    fn make_shelf(&self, records: &Records) -> io::Result<()> {
-        let Some(beside) = self.shelf.ancestors().find(|folder| folder.ends_with(BESIDE)) else {
-            return records.make_folders(&self.shelf);
+    fn make_layout_root(&self, records: &Records) -> io::Result<()> {
+        let Some(beside) = self.layout_root.ancestors().find(|folder| folder.ends_with(BESIDE)) else {
+            return records.make_folders(&self.layout_root);
         };
         let model = beside.parent().unwrap_or(beside);
-        let folders = [beside, self.shelf.parent().unwrap_or(beside), &self.shelf];
+        let folders = [beside, self.layout_root.parent().unwrap_or(beside), &self.layout_root];
         folders.into_iter().try_for_each(|folder| make_folder_like(folder, model))
     }
 
@@ -98,7 +98,7 @@ impl Place {
                 return Ok(());
             }
             tries += 1;
-            match self.make_shelf(records).and_then(|()| make_parents_like(to, from)) {
+            match self.make_layout_root(records).and_then(|()| make_parents_like(to, from)) {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}
             }

@@ -9,15 +9,15 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
 
-use super::contents::{Entry, Evidence};
+use super::contents::{Entry, OriginEvidence};
 use super::early_reads::{Resolver, early_reader};
 use super::inputs::Inputs;
 use super::output::{Kept, Output};
 use super::record::{AsideKind, Handling, Lock, Pending, Record, Records};
-use crate::files::{is_absent, itself};
+use crate::files::{entry_of, is_absent};
 
 /// How long an attempt waits for an earlier one of its task to end.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
+const FENCING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Request<'a> {
     pub attempt: AttemptId,
@@ -60,14 +60,14 @@ fn entry_path(path: &Path) -> Option<PathBuf> {
 /// Where the inputs that are named by themselves really are, and the links by which they are named.
 fn real_inputs(request: &Request) -> HashSet<PathBuf> {
     let named = request.inputs.iter().filter(|input| matches!(input, Input::Path(_)));
-    let paths = named.map(|input| itself(request.workdir, input.text()));
+    let paths = named.map(|input| entry_of(request.workdir, input.text()));
     paths.flat_map(|path| [entry_path(&path), fs::canonicalize(&path).ok()]).flatten().collect()
 }
 
 impl Outputs {
     /// Takes charge of the outputs. It is `None` while another attempt has one of them.
     pub fn try_claim(records: &Records, request: &Request, waited: Duration) -> Option<Self> {
-        let paths = request.outputs.iter().map(|name| (name.clone(), itself(request.workdir, name)));
+        let paths = request.outputs.iter().map(|name| (name.clone(), entry_of(request.workdir, name)));
         let mut paths: Vec<_> = paths.filter(|(_, path)| !is_special(path)).collect();
         paths.sort_by_cached_key(|(_, path)| std::cmp::Reverse(records.name(path)));
         paths.dedup_by_key(|(_, path)| records.name(path));
@@ -98,7 +98,7 @@ impl Outputs {
             inputs: None,
         };
         let all = paths.into_iter().zip(found).map(|((name, path), record)| {
-            let record = Record { path: records.stored(&path), ..Output::settle(records, record) };
+            let record = Record { path: records.stored(&path), ..Output::recover(records, record) };
             (name, Output { path, record, pending: pending.clone(), present: None })
         });
         Some(Self { records: records.clone(), all: all.collect(), inputs_when_lost, _lock: lock })
@@ -116,7 +116,7 @@ impl Outputs {
             return None;
         }
         _ = records.open(&records.request_to_end(earlier));
-        if waited < HANDOVER_PATIENCE {
+        if waited < FENCING_TIMEOUT {
             return None;
         }
         fs::remove_file(records.file(output)).ok()?;
@@ -126,7 +126,7 @@ impl Outputs {
     }
 
     /// Whether the outputs can be had as the task's last attempt left them, which its checkpoint relies on.
-    pub fn can_go_on(&self) -> bool {
+    pub fn can_resume(&self) -> bool {
         self.all.iter().all(|(_, output)| output.has_all_unfinished(&self.records))
     }
 
@@ -200,7 +200,11 @@ impl Outputs {
     }
 
     /// Accepts the outputs, or takes them back. The error says why an attempt that seemed to succeed has not.
-    pub fn conclude(mut self, ending: Ending, mut evidence: Evidence) -> (Result<(), String>, Vec<Notice>) {
+    pub fn finalize(
+        mut self,
+        ending: Ending,
+        mut evidence: OriginEvidence,
+    ) -> (Result<(), String>, Vec<Notice>) {
         let records = &self.records;
         if let Some((_, output)) = self.all.first().filter(|_| ending != Ending::Succeeded) {
             _ = fs::remove_file(records.request_to_end(output.pending.attempt));
@@ -236,7 +240,7 @@ impl Outputs {
             for (_, output) in &mut self.all {
                 evidence.since_ns = output.pending.since_ns;
                 let puts_back = !output.pending.may_fail || ending == Ending::Cancelled;
-                kept.extend(output.take_back(records, &evidence, puts_back));
+                kept.extend(output.roll_back(records, &evidence, puts_back));
             }
         }
         (outcome, notices(&kept, has_succeeded))

@@ -9,9 +9,9 @@ use highwater_common::units::Bytes;
 
 use super::aside;
 use super::contents::{self, Origin};
-use super::leftovers::settled;
+use super::hiding::VisibilityLock;
+use super::output::read_recovered;
 use super::record::{AsideKind, Records, own_folder};
-use super::veil::Veil;
 
 /// A file that has been set aside, and that no running task needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,24 +28,24 @@ pub struct SetAside {
 }
 
 /// Concludes the attempts that died without that, in one workflow's folder of records.
-pub fn settle_abandoned(folder: &Path) {
+pub fn recover_abandoned(folder: &Path) {
     let records = Records::at(folder);
     for record in records.all().filter(|record| record.pending.is_some()) {
-        settled(&records, &records.absolute(&record.path));
+        read_recovered(&records, &records.absolute(&record.path));
     }
-    Veil::lift(&records);
+    VisibilityLock::restore_hidden(&records);
 }
 
-/// With `settles`, what a lost attempt left out of place is first put right.
-pub fn set_aside_in(root: &Path, settles: bool) -> Vec<SetAside> {
+/// With `recovers`, what a lost attempt left out of place is first put right.
+pub fn set_aside_in(root: &Path, recovers: bool) -> Vec<SetAside> {
     let (mut all, mut listed, mut is_busy) = (Vec::new(), HashSet::new(), false);
     let own = own_folder(root);
     for folder in fs::read_dir(own.join("records")).into_iter().flatten().flatten() {
-        if settles {
-            settle_abandoned(&folder.path());
+        if recovers {
+            recover_abandoned(&folder.path());
         }
         let records = Records::at(&folder.path());
-        is_busy |= Veil::is_drawn(&records);
+        is_busy |= VisibilityLock::is_anything_hidden(&records);
         for record in records.all() {
             is_busy |= record.pending.is_some();
             for aside in record.asides.iter().filter(|_| record.pending.is_none()) {
@@ -55,7 +55,7 @@ pub fn set_aside_in(root: &Path, settles: bool) -> Vec<SetAside> {
                         continue;
                     };
                     // A file in a folder may have been put there by somebody else while the task ran.
-                    let is_debris = aside.kind == AsideKind::Failed
+                    let is_partial_output = aside.kind == AsideKind::Failed
                         && entry.origin == Origin::Written
                         && entry.is_whole();
                     all.push(SetAside {
@@ -63,7 +63,7 @@ pub fn set_aside_in(root: &Path, settles: bool) -> Vec<SetAside> {
                         size: Bytes(found.len()),
                         task: Some(record.task.clone()),
                         is_from_failure: aside.kind == AsideKind::Failed,
-                        can_be_made_again: is_debris && entry.describes(&found),
+                        can_be_made_again: is_partial_output && entry.describes(&found),
                     });
                     listed.insert(path);
                 }

@@ -8,8 +8,8 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::StoredPath;
-use crate::files::{Mark, is_own_folder};
+use super::stored_path::StoredPath;
+use crate::files::{FileStamp, is_own_folder};
 
 /// One file, link or folder of an output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Entry {
     /// Inside the output. It is empty for the output itself.
     pub name: StoredPath,
     #[serde(flatten)]
-    pub mark: Mark,
+    pub mark: FileStamp,
     pub origin: Origin,
 }
 
@@ -32,7 +32,7 @@ impl Entry {
     }
 
     pub fn describes(&self, found: &Metadata) -> bool {
-        if self.is_folder() { found.is_dir() } else { !found.is_dir() && Mark::of(found) == self.mark }
+        if self.is_folder() { found.is_dir() } else { !found.is_dir() && FileStamp::of(found) == self.mark }
     }
 
     /// Whether it is the output itself.
@@ -90,26 +90,26 @@ impl Origin {
 
 /// What the origin of an attempt's new files is told by.
 #[derive(Clone, Debug, Default)]
-pub struct Evidence {
+pub struct OriginEvidence {
     /// When the attempt began, by the file system's clock.
     pub since_ns: i64,
     /// The times of its input files, if those are all as they were.
     pub input_times: HashSet<i64>,
     /// The inputs that are gone from their places, and that their tasks can make again.
-    pub remakeable: HashSet<Mark>,
+    pub remakeable: HashSet<FileStamp>,
     /// It used up an input that no task can make again, or nobody saw it end.
     pub is_irreplaceable: bool,
 }
 
-impl Evidence {
+impl OriginEvidence {
     /// For a file that was not there when the attempt began.
     pub fn origin(&self, found: &Metadata) -> Origin {
-        let modified_ns = Mark::of(found).modified_ns;
+        let modified_ns = FileStamp::of(found).modified_ns;
         // A hard link is as old as its file, which is still at its other place.
         let is_new = is_born_since(found, self.since_ns) || (found.is_file() && found.nlink() > 1);
         match () {
             () if found.is_dir() => Origin::Folder,
-            () if self.remakeable.contains(&Mark::of(found)) => Origin::Written,
+            () if self.remakeable.contains(&FileStamp::of(found)) => Origin::Written,
             () if !is_new => Origin::MovedIn,
             () if modified_ns >= self.since_ns && self.is_irreplaceable => Origin::Precious,
             // As `gzip` and `cp -p` do, it may have been given the time of the input that it was made from.

@@ -9,11 +9,11 @@ use highwater_common::ids::RunId;
 use super::record::Records;
 
 /// How many answers are remembered. Each takes a reading of all the records, and many tasks may follow one group.
-const REMEMBERED: usize = 16;
+const CACHE_ENTRIES: usize = 16;
 
-type Question = (PathBuf, RunId, Vec<String>);
+type CacheKey = (PathBuf, RunId, Vec<String>);
 
-static ANSWERS: Mutex<VecDeque<(Question, Arc<HashSet<PathBuf>>)>> = Mutex::new(VecDeque::new());
+static CACHE: Mutex<VecDeque<(CacheKey, Arc<HashSet<PathBuf>>)>> = Mutex::new(VecDeque::new());
 
 /// Whether a task is, or is a member of, one of these.
 pub fn belongs_to(task: &str, names: &[String]) -> bool {
@@ -23,7 +23,7 @@ pub fn belongs_to(task: &str, names: &[String]) -> bool {
 
 /// The outputs of those members of `groups` that have no output in this run. The groups must have ended.
 pub fn outputs_of_dropped_items(records: &Records, run: RunId, groups: &[String]) -> Arc<HashSet<PathBuf>> {
-    let answers = || ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let answers = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     let question = (records.folder.clone(), run, groups.to_vec());
     if let Some((_, answer)) = answers().iter().find(|(asked, _)| *asked == question) {
         return answer.clone();
@@ -38,7 +38,7 @@ pub fn outputs_of_dropped_items(records: &Records, run: RunId, groups: &[String]
     let dropped = others.into_iter().filter(|(task, _)| !present.contains(task));
     let answer = Arc::new(dropped.map(|(_, path)| path).collect::<HashSet<_>>());
     let mut answers = answers();
-    answers.truncate(REMEMBERED - 1);
+    answers.truncate(CACHE_ENTRIES - 1);
     answers.push_front((question, answer.clone()));
     answer
 }

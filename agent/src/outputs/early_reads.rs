@@ -14,8 +14,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::contents::is_born_since;
-use super::leftovers::settled;
-use super::record::{Handling, Record, Records, StoredPath};
+use super::output::read_recovered;
+use super::record::{Handling, Record, Records};
+use super::stored_path::StoredPath;
 
 /// The ending of the file that holds an output's latest [`EarlyRead`].
 const READ: &str = "read";
@@ -83,7 +84,9 @@ impl<'a> Resolver<'a> {
     /// The record of the output that a path is or lies in.
     fn record(&mut self, path: &Path) -> Option<Rc<Record>> {
         let declared = || load(self.records, path, ALIAS).map(|it| self.records.absolute(&it));
-        if let Some(record) = settled(self.records, path).or_else(|| settled(self.records, &declared()?)) {
+        if let Some(record) =
+            read_recovered(self.records, path).or_else(|| read_recovered(self.records, &declared()?))
+        {
             return Some(Rc::new(record));
         }
         let folder = path.parent()?;

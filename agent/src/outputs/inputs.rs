@@ -5,43 +5,44 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::contents::{Evidence, Origin};
+use super::contents::{Origin, OriginEvidence};
 use super::record::Records;
-use crate::files::{Mark, digest, is_absent};
+use crate::files::{FileStamp, digest, is_absent};
 
 /// Each file that an attempt reads, as it was at the start.
 #[derive(Debug, Default)]
 pub struct Inputs {
-    pub declared: Vec<(PathBuf, Mark)>,
+    pub declared: Vec<(PathBuf, FileStamp)>,
     /// The data that its command only names.
-    pub named: Vec<(PathBuf, Mark)>,
+    pub named: Vec<(PathBuf, FileStamp)>,
 }
 
 impl Inputs {
     /// The declared ones that have been changed, moved or removed. Files that were added to a folder do not count.
-    pub fn changed(&self) -> Vec<&(PathBuf, Mark)> {
-        let is_same = |path: &Path, mark: &Mark| fs::metadata(path).is_ok_and(|now| Mark::of(&now) == *mark);
+    pub fn changed(&self) -> Vec<&(PathBuf, FileStamp)> {
+        let is_same =
+            |path: &Path, mark: &FileStamp| fs::metadata(path).is_ok_and(|now| FileStamp::of(&now) == *mark);
         self.declared.iter().filter(|(path, mark)| !is_same(path, mark)).collect()
     }
 
     pub(super) fn digest(&self) -> u64 {
-        let of = |(path, mark): &(PathBuf, Mark)| {
+        let of = |(path, mark): &(PathBuf, FileStamp)| {
             digest(&[path.as_os_str().as_bytes(), &mark.size.to_le_bytes(), &mark.modified_ns.to_le_bytes()])
         };
         self.declared.iter().map(of).fold(0, u64::wrapping_add)
     }
 
     /// `changed` is what [`Self::changed`] gave.
-    pub fn evidence(&self, records: &Records, changed: &[&(PathBuf, Mark)]) -> Evidence {
+    pub fn evidence(&self, records: &Records, changed: &[&(PathBuf, FileStamp)]) -> OriginEvidence {
         let removed = self.named.iter().filter(|(path, _)| is_absent(path));
         let used_up: Vec<_> = changed.iter().copied().chain(removed).collect();
-        let mut evidence = Evidence::default();
+        let mut evidence = OriginEvidence::default();
         if used_up.is_empty() {
             evidence.input_times =
                 self.declared.iter().chain(&self.named).map(|(_, it)| it.modified_ns).collect();
         }
         // By each path that has been looked at: the files that a task has written there, if it is an output.
-        let mut written = HashMap::<&Path, HashSet<Mark>>::new();
+        let mut written = HashMap::<&Path, HashSet<FileStamp>>::new();
         let read = |output: &Path| {
             let entries = records.read(output).into_iter().flat_map(|record| record.entries);
             entries.filter(|entry| entry.origin == Origin::Written).map(|entry| entry.mark).collect()

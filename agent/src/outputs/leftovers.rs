@@ -14,26 +14,26 @@ use highwater_common::workflow::Input;
 use super::contents::Entry;
 use super::dropped::{belongs_to, outputs_of_dropped_items};
 use super::early_reads::Resolver;
-use super::output::Output;
+use super::hiding::{EmptiedFolders, Leftover};
+use super::output::read_recovered;
 use super::record::{Record, Records};
-use super::veil::{EmptiedFolders, Leftover};
-use crate::files::{is_absent, is_own_folder, itself};
+use crate::files::{entry_of, is_absent, is_own_folder};
 use crate::listing::glob;
 
 /// A declared output, and its files by their names inside it.
-struct Known {
+struct KnownOutput {
     path: PathBuf,
     record: Record,
     entries: HashMap<PathBuf, Entry>,
 }
 
 /// Looks for leftovers among what one task reads.
-pub struct Reader<'a> {
+pub struct LeftoverSearch<'a> {
     records: &'a Records,
     run: RunId,
     filing: &'a Filing,
     /// For each folder that has been looked at, the declared output that it is or lies in.
-    folders: HashMap<PathBuf, Option<Rc<Known>>>,
+    folders: HashMap<PathBuf, Option<Rc<KnownOutput>>>,
     emptied: EmptiedFolders,
     /// The outputs of items that are gone from the groups that the task follows.
     dropped: Arc<HashSet<PathBuf>>,
@@ -44,24 +44,14 @@ pub struct Reader<'a> {
     /// Those that their task updates in place. It may be about to, so they are only left out of the task's paths.
     pub withheld: Vec<PathBuf>,
     /// The task that made the first of them.
-    maker: Option<String>,
+    producer: Option<String>,
     /// Why the task cannot have what its own run made.
     pub conflict: Option<String>,
 }
 
-/// The record of an output, with any attempt concluded that has died without that.
-pub(super) fn settled(records: &Records, output: &Path) -> Option<Record> {
-    let record = records.read(output)?;
-    if record.pending.as_ref().is_none_or(|pending| records.is_alive(pending) != Some(false)) {
-        return Some(record);
-    }
-    let Some(_lock) = records.try_lock(output) else { return Some(record) };
-    Some(Output::settle(records, records.read(output)?))
-}
-
 /// Notes that a run counts an output as its own, because it is about to reuse or remake it. Says whether it can.
-pub fn vouch_for(records: &Records, run: RunId, output: &Path) -> bool {
-    match settled(records, output) {
+pub fn adopt_output(records: &Records, run: RunId, output: &Path) -> bool {
+    match read_recovered(records, output) {
         Some(Record { pending: Some(_), .. }) => false,
         Some(mut record) if !record.runs.contains(&run) => {
             record.add_run(run);
@@ -79,7 +69,7 @@ pub fn has_made(records: &Records, run: RunId, output: &Path) -> bool {
     })
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LeftoverSearch<'a> {
     pub fn new(records: &'a Records, run: RunId, filing: &'a Filing) -> Self {
         Self {
             records,
@@ -91,7 +81,7 @@ impl<'a> Reader<'a> {
             older_inputs: Vec::new(),
             found: Vec::new(),
             withheld: Vec::new(),
-            maker: None,
+            producer: None,
             conflict: None,
         }
     }
@@ -105,7 +95,7 @@ impl<'a> Reader<'a> {
         for input in inputs {
             match input {
                 Input::Glob { glob } => self.search_glob(workdir, glob),
-                Input::Path(name) => named.extend(self.search_named(itself(workdir, name))),
+                Input::Path(name) => named.extend(self.search_named(entry_of(workdir, name))),
             }
         }
         for path in self.dropped.clone().iter() {
@@ -134,9 +124,9 @@ impl<'a> Reader<'a> {
 
     fn search_glob(&mut self, workdir: &Path, pattern: &str) {
         let fixed = pattern.split(['*', '?', '[']).next().unwrap_or_default();
-        let anchor = itself(workdir, fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
+        let anchor = entry_of(workdir, fixed.rsplit_once('/').map_or("", |(folder, _)| folder));
         for name in glob::expand(workdir, pattern).unwrap_or_default() {
-            let path = itself(workdir, &name);
+            let path = entry_of(workdir, &name);
             let around = path.parent().and_then(|folder| self.output_around(folder));
             self.visit(path, around, &anchor);
         }
@@ -151,7 +141,7 @@ impl<'a> Reader<'a> {
             self.older_inputs.push(path.clone());
         }
         let known = known.filter(|known| self.is_stale(&known.record));
-        if let Some(Known { record, .. }) = known.as_deref()
+        if let Some(KnownOutput { record, .. }) = known.as_deref()
             && (record.is_updated || !belongs_to(&record.task, &self.filing.doubtful_tasks))
         {
             self.note_conflict(record);
@@ -177,14 +167,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn output_at(&self, path: &Path) -> Option<Rc<Known>> {
-        let mut record = settled(self.records, path)?;
+    fn output_at(&self, path: &Path) -> Option<Rc<KnownOutput>> {
+        let mut record = read_recovered(self.records, path)?;
         let entries = std::mem::take(&mut record.entries).into_iter().filter(|_| self.is_stale(&record));
         let entries = entries.map(|entry| (entry.name.0.clone(), entry)).collect();
-        Some(Rc::new(Known { path: path.into(), record, entries }))
+        Some(Rc::new(KnownOutput { path: path.into(), record, entries }))
     }
 
-    fn output_around(&mut self, folder: &Path) -> Option<Rc<Known>> {
+    fn output_around(&mut self, folder: &Path) -> Option<Rc<KnownOutput>> {
         if let Some(known) = self.folders.get(folder) {
             return known.clone();
         }
@@ -194,7 +184,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Says whether the path is a leftover as a whole.
-    fn visit(&mut self, path: PathBuf, around: Option<Rc<Known>>, anchor: &Path) -> bool {
+    fn visit(&mut self, path: PathBuf, around: Option<Rc<KnownOutput>>, anchor: &Path) -> bool {
         let known = self.output_at(&path).or(around);
         // Another task may have just hidden it.
         let Ok(own) = fs::symlink_metadata(&path) else { return is_absent(&path) };
@@ -223,8 +213,8 @@ impl<'a> Reader<'a> {
         is_whole
     }
 
-    fn is_left(&mut self, known: &Known, path: &Path, found: &Metadata) -> bool {
-        let Known { record, entries, .. } = known;
+    fn is_left(&mut self, known: &KnownOutput, path: &Path, found: &Metadata) -> bool {
+        let KnownOutput { record, entries, .. } = known;
         let Some(entry) = path.strip_prefix(&known.path).ok().and_then(|name| entries.get(name)) else {
             return false;
         };
@@ -237,20 +227,20 @@ impl<'a> Reader<'a> {
             return false;
         }
         self.note_conflict(record);
-        self.maker.get_or_insert_with(|| record.task.clone());
+        self.producer.get_or_insert_with(|| record.task.clone());
         self.withheld.extend(record.is_updated.then(|| path.into()));
         !record.is_updated
     }
 
     pub fn notice(&self) -> Option<Notice> {
         let mut paths = self.found.iter().map(|leftover| &leftover.path).chain(&self.withheld);
-        let (first, maker) = (self.records.name(paths.next()?), self.maker.as_deref()?);
+        let (first, producer) = (self.records.name(paths.next()?), self.producer.as_deref()?);
         let others = match paths.count() {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
         let text = format!(
-            "it was not given {}{others}, which only an earlier run had made, for tasks such as {maker}. \
+            "it was not given {}{others}, which only an earlier run had made, for tasks such as {producer}. \
              `leftovers: true` takes such files.",
             first.display()
         );

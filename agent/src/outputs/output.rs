@@ -6,9 +6,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::aside::{self, places};
-use super::contents::{self, Entry, Evidence, Origin, is_born_since};
-use super::record::{Aside, AsideKind, Handling, Pending, Record, Records, StoredPath, keep_latest};
-use crate::files::Mark;
+use super::contents::{self, Entry, Origin, OriginEvidence, is_born_since};
+use super::record::{Aside, AsideKind, Handling, Pending, Record, Records, keep_latest};
+use super::stored_path::StoredPath;
+use crate::files::FileStamp;
 
 #[derive(Debug)]
 pub struct Output {
@@ -16,7 +17,7 @@ pub struct Output {
     pub record: Record,
     pub pending: Pending,
     /// What was at the path when the command started. `None` for an attempt that was lost.
-    pub present: Option<HashMap<PathBuf, Mark>>,
+    pub present: Option<HashMap<PathBuf, FileStamp>>,
 }
 
 /// Files that stay set aside, and that their user should know of.
@@ -25,14 +26,28 @@ pub struct Kept {
     pub place: PathBuf,
 }
 
+/// The record of an output, with any attempt concluded that has died without that.
+pub fn read_recovered(records: &Records, output: &Path) -> Option<Record> {
+    let record = records.read(output)?;
+    if record.pending.as_ref().is_none_or(|pending| records.is_alive(pending) != Some(false)) {
+        return Some(record);
+    }
+    let Some(_lock) = records.try_lock(output) else { return Some(record) };
+    Some(Output::recover(records, records.read(output)?))
+}
+
 impl Output {
     /// Concludes an attempt that nobody saw the end of, as one that failed.
-    pub fn settle(records: &Records, mut record: Record) -> Record {
+    pub fn recover(records: &Records, mut record: Record) -> Record {
         let Some(pending) = record.pending.take() else { return record };
-        let evidence = Evidence { since_ns: pending.since_ns, is_irreplaceable: true, ..Evidence::default() };
+        let evidence = OriginEvidence {
+            since_ns: pending.since_ns,
+            is_irreplaceable: true,
+            ..OriginEvidence::default()
+        };
         let (path, puts_back) = (records.absolute(&record.path), !pending.may_fail);
         let mut output = Self { path, record, pending, present: None };
-        output.take_back(records, &evidence, puts_back);
+        output.roll_back(records, &evidence, puts_back);
         output.record
     }
 
@@ -58,7 +73,7 @@ impl Output {
                 }
                 _ => Origin::Precious,
             };
-            let entry = Entry { name: StoredPath(name), mark: Mark::of(&found), origin };
+            let entry = Entry { name: StoredPath(name), mark: FileStamp::of(&found), origin };
             (is_whole || !(origin.stays() || is_input(&entry.within(&self.path)))).then_some(entry)
         };
         let entries = self.list().into_iter().filter_map(in_the_way).collect();
@@ -131,18 +146,19 @@ impl Output {
 
     /// Notes what is there as the command starts. A task that goes on from a checkpoint first gets back its
     /// [`Self::unfinished`] files, which count as new.
-    pub fn open(&mut self, records: &Records, goes_on: bool) {
-        self.present = Some(self.list().into_iter().map(|(name, found)| (name, Mark::of(&found))).collect());
-        if goes_on && self.unfinished().is_some() {
+    pub fn open(&mut self, records: &Records, continues: bool) {
+        self.present =
+            Some(self.list().into_iter().map(|(name, found)| (name, FileStamp::of(&found))).collect());
+        if continues && self.unfinished().is_some() {
             self.put_back_last(records, AsideKind::Failed);
         }
     }
 
     /// What the attempt has brought to the path, and what was there and has been changed.
-    pub fn changes(&self, evidence: &Evidence) -> (Vec<Entry>, Vec<Entry>) {
+    pub fn changes(&self, evidence: &OriginEvidence) -> (Vec<Entry>, Vec<Entry>) {
         let (mut new, mut changed) = (Vec::new(), Vec::new());
         for (name, found) in self.list() {
-            let mark = Mark::of(&found);
+            let mark = FileStamp::of(&found);
             let entry = |origin| Entry { name: StoredPath(name.clone()), mark, origin };
             match self.present.as_ref().map(|present| present.get(&name)) {
                 None if !is_born_since(&found, evidence.since_ns) => {}
@@ -215,11 +231,11 @@ impl Output {
             self.record_in_place(new.clone(), changed);
         } else {
             // After a success there is no retry for them to stay for, so the next run sets them aside.
-            let settled = |it: &Entry| match it.origin {
+            let read_recovered = |it: &Entry| match it.origin {
                 Origin::Backdated => Entry { origin: Origin::Unpacked, ..it.clone() },
                 _ => it.clone(),
             };
-            self.record_entries(new.iter().map(settled).chain(changed));
+            self.record_entries(new.iter().map(read_recovered).chain(changed));
         }
         self.record.retire_runs();
         self.record.add_run(self.pending.attempt.run);
@@ -227,7 +243,7 @@ impl Output {
     }
 
     /// After anything but a success: sets aside what the attempt wrote, and puts back what was there before.
-    pub fn take_back(&mut self, records: &Records, evidence: &Evidence, puts_back: bool) -> Vec<Kept> {
+    pub fn roll_back(&mut self, records: &Records, evidence: &OriginEvidence, puts_back: bool) -> Vec<Kept> {
         let (new, changed) = self.changes(evidence);
         let (new, run) = (self.without_others(records, new), self.pending.attempt.run);
         let (mut staying, written): (Vec<_>, Vec<_>) = new.into_iter().partition(Entry::outlasts_failure);
@@ -262,22 +278,22 @@ impl Output {
     /// Ends the attempt's part in the record, and deletes the files in the chosen asides that `newer` supersedes.
     fn close(&mut self, records: &Records, newer: &[Entry], is_chosen: impl Fn(&Aside) -> bool) -> Vec<Kept> {
         let newer: HashMap<&Path, &Entry> = newer.iter().map(|entry| (&*entry.name.0, entry)).collect();
-        let mut doomed = Vec::new();
+        let mut to_delete = Vec::new();
         for aside in &mut self.record.asides {
             let (place, is_chosen) = (records.absolute(&aside.place), is_chosen(aside));
             aside.entries.retain(|entry| {
                 let Ok(found) = fs::symlink_metadata(entry.within(&place)) else { return false };
                 let is_superseded = newer.get(&*entry.name.0).is_some_and(|new| entry.is_superseded_by(new));
-                let is_doomed = is_chosen && is_superseded && entry.describes(&found);
-                doomed.extend(is_doomed.then(|| entry.within(&place)));
-                !is_doomed
+                let is_to_delete = is_chosen && is_superseded && entry.describes(&found);
+                to_delete.extend(is_to_delete.then(|| entry.within(&place)));
+                !is_to_delete
             });
         }
         self.record.asides.retain(|aside| aside.entries.iter().any(|entry| !entry.is_folder()));
         self.record.task.clone_from(&self.pending.task);
         self.record.is_updated = self.pending.handling == Handling::InPlace;
         _ = records.write(&self.record);
-        doomed.iter().for_each(|path| _ = aside::delete(path));
+        to_delete.iter().for_each(|path| _ = aside::delete(path));
         let of_this_run =
             self.record.asides.iter().filter(|aside| aside.attempt.run == self.pending.attempt.run);
         of_this_run.map(|aside| Kept { kind: aside.kind, place: aside.place.0.clone() }).collect()

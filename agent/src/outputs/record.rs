@@ -10,13 +10,13 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, Per
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::{AttemptId, RunId};
-use highwater_common::text::OsText;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::contents::Entry;
+use super::stored_path::StoredPath;
 use crate::files::{digest, tidied};
 
 const OWN_FOLDER: &str = ".highwater";
@@ -72,23 +72,6 @@ impl Record {
 
 pub fn keep_latest<T>(runs: &mut Vec<T>) {
     runs.drain(..runs.len().saturating_sub(MOST_RUNS));
-}
-
-/// A path that need not be UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "OsText", into = "OsText")]
-pub struct StoredPath(pub PathBuf);
-
-impl From<OsText> for StoredPath {
-    fn from(text: OsText) -> Self {
-        Self(text.as_os_str().into())
-    }
-}
-
-impl From<StoredPath> for OsText {
-    fn from(path: StoredPath) -> Self {
-        path.0.into_os_string().into()
-    }
 }
 
 /// Files of an output that have been moved out of the way together.
@@ -337,7 +320,7 @@ impl Lock {
         use nix::sys::time::TimeSpec;
         let file = self.0.as_ref()?;
         nix::sys::stat::futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW).ok()?;
-        Some(crate::files::Mark::of(&file.metadata().ok()?).modified_ns)
+        Some(crate::files::FileStamp::of(&file.metadata().ok()?).modified_ns)
     }
 }
 

@@ -38,7 +38,7 @@ pub fn tmpfs_used() -> Option<Bytes> {
 }
 
 /// The memory that the files in it take.
-pub fn weigh(top: &Path) -> Bytes {
+pub fn measure(top: &Path) -> Bytes {
     let (mut total, mut linked) = (Bytes::ZERO, HashSet::new());
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
@@ -67,6 +67,6 @@ mod tests {
         fs::hard_link(at("deep/data"), at("again")).unwrap();
         std::os::unix::fs::symlink("/usr", at("outside")).unwrap();
         fs::File::create(at("sparse")).unwrap().set_len(1 << 30).unwrap();
-        assert_eq!(weigh(folder.path()), Bytes::mib(2));
+        assert_eq!(measure(folder.path()), Bytes::mib(2));
     }
 }

@@ -12,7 +12,7 @@ pub struct Written {
 
 /// The figures of a scratch whose users have a cgroup.
 #[derive(Clone, Copy, Debug)]
-pub struct Weights {
+pub struct Usage {
     pub size: Bytes,
     pub folder: Bytes,
     /// The shmem of all its users, past and present, and of those that have ended.
@@ -20,7 +20,7 @@ pub struct Weights {
     pub left: Bytes,
 }
 
-impl Weights {
+impl Usage {
     /// How much of a user's shmem is its own need.
     ///
     /// A file that has lost its name, such as one that is being removed, looks like memory outside the folder.
@@ -47,7 +47,7 @@ mod tests {
     fn own([folder, charged, left]: [u64; 3], [total, mapped]: [u64; 2]) -> u64 {
         let [size, folder, charged, left] = [256, folder, charged, left].map(Bytes::mib);
         let user = Written { total: Bytes::mib(total), mapped: Bytes::mib(mapped) };
-        Weights { size, folder, charged, left }.own(user).0 >> 20
+        Usage { size, folder, charged, left }.own(user).0 >> 20
     }
 
     #[test]

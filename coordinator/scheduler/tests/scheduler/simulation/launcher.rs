@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use highwater_agent::ledger::{Caps, Holder, Ledger, crowds};
+use highwater_agent::ledger::{Caps, Holder, Ledger, nearly_fills};
 use highwater_agent::protocol::{self, Command, Snapshot};
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::AttemptId;
@@ -30,7 +30,7 @@ struct Kernel(BTreeMap<AttemptId, Process>);
 impl Caps for Kernel {
     fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
         let process = self.0.get_mut(&holder.attempt().unwrap()).unwrap();
-        if crowds(process.used, cap) {
+        if nearly_fills(process.used, cap) {
             return Err(process.used);
         }
         process.cap = cap;

@@ -15,7 +15,7 @@ use crate::proc;
 const NEEDED_CAPABILITIES: u64 = 1 | 1 << 5 | 1 << 6 | 1 << 7;
 
 #[derive(Debug, thiserror::Error)]
-pub enum AccountError {
+pub enum TaskUserError {
     #[error("this node has no user `{0}`")]
     Unknown(String),
     #[error("the user `{0}` cannot be looked up: {1}")]
@@ -29,7 +29,7 @@ pub enum AccountError {
 }
 
 #[derive(Clone, Debug)]
-pub struct Account {
+pub struct TaskUser {
     pub name: String,
     pub home: PathBuf,
     pub uid: Uid,
@@ -41,18 +41,18 @@ pub fn can_switch_users() -> bool {
     proc::own_capabilities() & NEEDED_CAPABILITIES == NEEDED_CAPABILITIES
 }
 
-impl Account {
+impl TaskUser {
     /// `None` for the agent's own user. It may wait for a directory service.
-    pub fn find(name: &str) -> Result<Option<Self>, AccountError> {
-        let failed = |errno| AccountError::Lookup(name.into(), errno);
+    pub fn find(name: &str) -> Result<Option<Self>, TaskUserError> {
+        let failed = |errno| TaskUserError::Lookup(name.into(), errno);
         let user =
-            User::from_name(name).map_err(failed)?.ok_or_else(|| AccountError::Unknown(name.into()))?;
+            User::from_name(name).map_err(failed)?.ok_or_else(|| TaskUserError::Unknown(name.into()))?;
         if user.uid.is_root() {
-            return Err(AccountError::Root(name.into()));
+            return Err(TaskUserError::Root(name.into()));
         } else if user.uid == geteuid() {
             return Ok(None);
         } else if !can_switch_users() {
-            return Err(AccountError::Unprivileged(name.into()));
+            return Err(TaskUserError::Unprivileged(name.into()));
         }
         let groups = getgrouplist(&CString::new(name).unwrap_or_default(), user.gid).map_err(failed)?;
         let groups = groups.into_iter().map(Gid::as_raw).collect();
@@ -74,13 +74,13 @@ fn set_file_identity(uid: Uid, gid: Gid, groups: &[libc::gid_t]) -> bool {
 }
 
 /// Does `work` with the account's rights to files, or with the node's own if there is none.
-pub fn acting_as<T>(account: Option<&Account>, work: impl FnOnce() -> T) -> io::Result<T> {
-    let Some(account) = account else { return Ok(work()) };
+pub fn acting_as<T>(run_as: Option<&TaskUser>, work: impl FnOnce() -> T) -> io::Result<T> {
+    let Some(run_as) = run_as else { return Ok(work()) };
     // A change of identity hands /proc/self/auxv to root for good. Before Linux 6.4 rustix reads that file
     // when it is first asked for the page size or the clock's rate, and panics if it cannot.
     proc::page_size();
     let own_groups: Vec<_> = getgroups()?.into_iter().map(Gid::as_raw).collect();
-    let result = set_file_identity(account.uid, account.gid, &account.groups).then(work);
+    let result = set_file_identity(run_as.uid, run_as.gid, &run_as.groups).then(work);
     set_file_identity(geteuid(), getegid(), &own_groups);
-    result.ok_or_else(|| io::Error::other(format!("the node cannot act as `{}`", account.name)))
+    result.ok_or_else(|| io::Error::other(format!("the node cannot act as `{}`", run_as.name)))
 }

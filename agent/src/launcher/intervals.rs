@@ -8,7 +8,7 @@ pub const FIRST_SAMPLE: Duration = Duration::from_millis(10);
 const STEADY_SAMPLE: Duration = Duration::from_millis(250);
 /// Between samples, for each thing that one round of them reads. It keeps their cost to about 1% of a core.
 const PER_READ: Duration = Duration::from_millis(4);
-const SOONEST_GLANCE: Duration = Duration::from_millis(2);
+const SOONEST_GROWTH_CHECK: Duration = Duration::from_millis(2);
 /// About what a task can fault in with huge pages. In small pages, one thread manages a quarter of it.
 const FASTEST_GROWTH_PER_MS: Bytes = Bytes::mib(8);
 
@@ -47,8 +47,8 @@ pub fn align(now: Duration, interval: Duration) -> Duration {
 
 /// Soon enough that no attempt can use up `headroom` unseen, as far as the cost of looking allows.
 /// `samples` is how many full samples the last glance led to.
-pub fn glance_interval(headroom: Bytes, attempts: usize, samples: usize) -> Duration {
-    let cost = times(Duration::from_micros(25), attempts) + times(SOONEST_GLANCE, samples.max(1));
+pub fn growth_check_interval(headroom: Bytes, attempts: usize, samples: usize) -> Duration {
+    let cost = times(Duration::from_micros(25), attempts) + times(SOONEST_GROWTH_CHECK, samples.max(1));
     time_to_fill(headroom).max(cost)
 }
 

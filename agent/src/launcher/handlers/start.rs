@@ -10,26 +10,27 @@ use highwater_common::link::{Cap, Launch};
 use highwater_common::units::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::event_loop::Source;
-use super::meter::Meter;
-use super::preparing::Prepared;
-use super::running::Running;
-use super::spawn::Plan;
-use super::started::{Remains, Started};
-use super::steps::{self, Ends};
-use super::trail::Footprint;
-use super::verdict::{NotStarted, OwnLimit, Stop};
-use super::{Launcher, devices, environment, tmpdir};
-use crate::account::{Account, acting_as};
 use crate::attach::Files;
 use crate::cgroup::{Cgroup, Parent};
 use crate::jvm::Jvms;
+use crate::launcher::event_source::Source;
+use crate::launcher::journal::CleanupEntry;
+use crate::launcher::meter::Meter;
+use crate::launcher::prepare::Prepared;
+use crate::launcher::running::Running;
+use crate::launcher::spawn::Plan;
+use crate::launcher::started::{Remains, Started};
+use crate::launcher::state::Launcher;
+use crate::launcher::steps::{self, Ends};
+use crate::launcher::verdict::{NotStarted, OwnLimit, Stop};
+use crate::launcher::{devices, environment, tmpdir};
 use crate::ledger::{GroupId, StepId};
 use crate::logs::LogWriter;
+use crate::task_user::{TaskUser, acting_as};
 
 /// What all the steps of an attempt are given.
 struct Common<'a> {
-    account: Option<&'a Account>,
+    run_as: Option<&'a TaskUser>,
     workdir: &'a Path,
     tmpdir: Option<&'a Path>,
     /// Where shell text is put, with the paths of the inputs, that is too long to be passed as arguments.
@@ -42,7 +43,7 @@ struct Common<'a> {
 }
 
 /// For each step, its stdin and stdout as far as those lead to its neighbours.
-fn joints(steps: usize) -> io::Result<Vec<Files>> {
+fn pipe_ends(steps: usize) -> io::Result<Vec<Files>> {
     let mut all: Vec<Files> = (0..steps).map(|_| Vec::new()).collect();
     for position in 1..steps {
         let (reader, writer) = io::pipe()?;
@@ -54,12 +55,12 @@ fn joints(steps: usize) -> io::Result<Vec<Files>> {
 
 impl Launcher {
     /// After an error, nothing has been spawned.
-    pub(super) fn start(&mut self, launch: &Arc<Launch>, prepared: Prepared) -> Result<(), NotStarted> {
-        let Prepared { account, secrets, input_paths, attached, .. } = prepared;
-        let scratch = self.scratch_folder(launch, account.as_ref())?;
+    pub fn start(&mut self, launch: &Arc<Launch>, prepared: Prepared) -> Result<(), NotStarted> {
+        let Prepared { run_as, secrets, input_paths, attached, .. } = prepared;
+        let scratch = self.scratch_folder(launch, run_as.as_ref())?;
         // A program that opens /dev/stdout by name must own the pipe.
-        let pipes = acting_as(account.as_ref(), || Ok((io::pipe()?, joints(steps::ids(launch).count())?)));
-        let ((output, output_writer), joints) = pipes.flatten().map_err(NotStarted::node_trouble)?;
+        let pipes = acting_as(run_as.as_ref(), || Ok((io::pipe()?, pipe_ends(steps::ids(launch).count())?)));
+        let ((output, output_writer), pipe_ends) = pipes.flatten().map_err(NotStarted::node_trouble)?;
         let (caller, attached) = attached.unzip();
         let serial = self.next_serial();
         fcntl(&output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
@@ -71,7 +72,7 @@ impl Launcher {
         let needs_tmpdir = !has_tmpdir || launch.wrap.sandbox.is_some() || launch.wrap.spark.is_some();
         let has_long_text = steps::has_long_text(launch, &input_paths);
         let tmpdir =
-            (needs_tmpdir || has_long_text).then(|| self.make_tmpdir(launch, account.as_ref())).flatten();
+            (needs_tmpdir || has_long_text).then(|| self.make_tmpdir(launch, run_as.as_ref())).flatten();
         if tmpdir.is_none() && launch.wrap.spark.is_some() {
             return Err(NotStarted::node_trouble("no temporary folder could be made for Spark's event log"));
         }
@@ -79,7 +80,7 @@ impl Launcher {
         // On a user's own machine, a task that declares no GPU keeps those of its caller.
         let devices = devices::variables(given, &self.settings.devices, !self.settings.attach);
         let common = Common {
-            account: account.as_ref(),
+            run_as: run_as.as_ref(),
             workdir: &self.state.workdir(launch.attempt.run, &launch.workdir),
             tmpdir: tmpdir.as_deref().filter(|_| needs_tmpdir),
             text_folder: tmpdir.as_deref().filter(|_| has_long_text),
@@ -90,31 +91,31 @@ impl Launcher {
             output: &output_writer,
         };
         let mut unstarted = Vec::new();
-        for (step, joints) in steps::ids(launch).zip(joints) {
+        for (step, pipe_ends) in steps::ids(launch).zip(pipe_ends) {
             if !unstarted.is_empty() {
-                unstarted.push((step, Stop::WithPipe.into(), Some(Stop::WithPipe), joints));
+                unstarted.push((step, Stop::WithPipe.into(), Some(Stop::WithPipe), pipe_ends));
                 continue;
             }
             // A caller's files are for `exec`, which has no pipe.
-            let files = attached.as_ref().unwrap_or(&joints);
+            let files = attached.as_ref().unwrap_or(&pipe_ends);
             match self.spawn(step, steps::launch_of(launch, step.position), &common, files) {
                 Ok(mut running) => {
-                    running.joints = joints;
+                    running.pipe_ends = pipe_ends;
                     self.running.insert(step, running);
                 }
-                Err(failure) => unstarted.push((step, failure, None, joints)),
+                Err(failure) => unstarted.push((step, failure, None, pipe_ends)),
             }
         }
 
         let log = LogWriter::new(self.state.logs(launch.attempt.run), launch.attempt);
-        let (remains, ends) = (Remains { log, account }, Ends::of(launch));
+        let (remains, ends) = (Remains { log, run_as }, Ends::of(launch));
         if let Some(accepted) = self.accepted.get_mut(&launch.attempt) {
             accepted.started = Some(Started { serial, output: Some(output), caller, tmpdir, remains, ends });
         }
-        for (step, failure, stop, _joints) in unstarted {
+        for (step, failure, stop, _pipe_ends) in unstarted {
             self.on_step_end(step, failure.into_result(), stop);
         }
-        self.plan_glance(Instant::now());
+        self.schedule_growth_check(Instant::now());
         Ok(())
     }
 
@@ -123,13 +124,13 @@ impl Launcher {
         self.spawned
     }
 
-    fn make_tmpdir(&mut self, launch: &Launch, account: Option<&Account>) -> Option<PathBuf> {
+    fn make_tmpdir(&mut self, launch: &Launch, run_as: Option<&TaskUser>) -> Option<PathBuf> {
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let own = launch.env.iter().rfind(|(name, _)| name == "TMPDIR").map(|(_, folder)| folder.as_ref());
         let inherited = own.or_else(|| environment::find(caller, "TMPDIR"));
-        match account {
+        match run_as {
             None => self.spares.take_or_create(inherited),
-            Some(_) => acting_as(account, || tmpdir::create(inherited)).unwrap_or_default(),
+            Some(_) => acting_as(run_as, || tmpdir::create(inherited)).unwrap_or_default(),
         }
     }
 
@@ -164,26 +165,23 @@ impl Launcher {
             common.text_folder.map(|folder| folder.join(format!(".highwater-step-{}", step.position)));
         let (argv, text) = steps::command(&launch, common.input_paths, text_file.as_deref());
         if let Some((file, text)) = text_file.zip(text) {
-            let written = acting_as(common.account, || std::fs::write(file, text)).flatten();
+            let written = acting_as(common.run_as, || std::fs::write(file, text)).flatten();
             written.map_err(|error| {
                 NotStarted::node_trouble(format!("its list of paths cannot be written: {error}"))
             })?;
         }
         let entry = self.ledger.entry(step).ok_or_else(|| NotStarted::node_trouble("it was not admitted"))?;
-        let (cap, sure_of) = (entry.cap, entry.committed);
+        let (cap, committed) = (entry.cap, entry.committed);
         // Under a shared cap an attempt is sure of the whole stage's memory, but only together with the others.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
-        let allowance = launch.sizing.allowance.unwrap_or(sure_of);
-        let Common { account, workdir, tmpdir, scratch, secrets, devices, output, .. } = *common;
+        let allowance = launch.sizing.allowance.unwrap_or(committed);
+        let Common { run_as, workdir, tmpdir, scratch, secrets, devices, output, .. } = *common;
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
-        let memory = if is_shared { launch.reservation } else { sure_of };
+        let memory = if is_shared { launch.reservation } else { committed };
         let variable = |name: &str| environment::of_task(caller, &launch, secrets, name);
         let plan_jvms = || Jvms::new(&launch, memory, workdir, variable);
-        let jvms = launch
-            .jvm
-            .then(|| acting_as(account, plan_jvms))
-            .transpose()
-            .map_err(NotStarted::node_trouble)?;
+        let jvms =
+            launch.jvm.then(|| acting_as(run_as, plan_jvms)).transpose().map_err(NotStarted::node_trouble)?;
         let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let additions = environment::Additions {
@@ -194,7 +192,7 @@ impl Launcher {
             scratch,
             secrets,
             devices,
-            account,
+            run_as,
             jvms: jvms.as_ref(),
         };
         let started = Instant::now();
@@ -206,7 +204,7 @@ impl Launcher {
             output: output.as_fd(),
             files,
             cgroup: cgroup.as_ref(),
-            account,
+            run_as,
         });
         let leader = match spawned {
             Ok(leader) => leader,
@@ -220,11 +218,11 @@ impl Launcher {
             }
         };
 
-        let footprint = Footprint::new(tmpdir.map(Into::into), account, cgroup.is_none().then_some(leader));
-        self.trail.note(&footprint);
+        let cleanup = CleanupEntry::new(tmpdir.map(Into::into), run_as, cgroup.is_none().then_some(leader));
+        self.journal.note(&cleanup);
         let own_limit = OwnLimit::new(allowance, cgroup.as_ref().map(|_| cap));
         let meter = Meter::new(cgroup, leader, scratch, &launch);
-        let mut running = Running::new(self.next_serial(), launch, parent, leader, started, meter, footprint);
+        let mut running = Running::new(self.next_serial(), launch, parent, leader, started, meter, cleanup);
         (running.jvms, running.own_limit) = (jvms, own_limit);
         Ok(running)
     }

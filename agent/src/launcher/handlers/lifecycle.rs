@@ -10,39 +10,41 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, End, Ended, Launch};
 use nix::unistd::Pid;
 
-use super::concluding::{self, Found};
-use super::event_loop::DEPARTURE_GRACE;
-use super::preparing::{self, Preparation, Prepared};
-use super::running::Running;
-use super::started::Started;
-use super::trail::Footprint;
-use super::verdict::{NotStarted, Stop};
-use super::workers::Done;
-use super::{Accepted, Launcher, Preparing, steps, tmpdir, watchdog};
-use crate::account::{Account, acting_as};
+use crate::launcher::finalize::{self, TaskFiles};
+use crate::launcher::journal::CleanupEntry;
+use crate::launcher::prepare::{self, Preparation, Prepared};
+use crate::launcher::running::Running;
+use crate::launcher::started::Started;
+use crate::launcher::state::{Accepted, Launcher, Preparing};
+use crate::launcher::verdict::{NotStarted, Stop};
+use crate::launcher::workers::Done;
+use crate::launcher::{steps, tmpdir, watchdog};
 use crate::ledger::StepId;
 use crate::protocol::Event;
+use crate::task_user::{TaskUser, acting_as};
 use crate::wrapper;
 
+/// The longest that tasks have between TERM and KILL when the launcher leaves.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 /// How long a stopped attempt waits for the worker that readies its files, which may hang.
 const PREPARATION_GRACE: Duration = Duration::from_secs(5);
 
 impl Launcher {
-    pub(super) fn accept(&mut self, launch: Launch) {
+    pub fn accept(&mut self, launch: Launch) {
         let attempt = launch.attempt;
         if self.accepted.contains_key(&attempt) || self.unacknowledged.contains_key(&attempt) {
             return;
         }
-        if self.departure.is_some() {
+        if self.shutdown.is_some() {
             return self.publish(attempt, End::Declined);
         }
-        let (ledger, mut kernel) = self.ledger_and_kernel();
-        if !ledger.admit(&launch, &mut kernel) {
+        let (ledger, mut caps) = self.ledger_and_caps();
+        if !ledger.admit(&launch, &mut caps) {
             // The coordinator must learn why along with it, or it would send the attempt straight back.
             self.report_growth();
             return self.publish(attempt, End::Declined);
         }
-        self.keep_scratch(&launch);
+        self.register_scratch(&launch);
         let now = Instant::now();
         let launch = Arc::new(launch);
         let preparing = Preparing::default();
@@ -54,8 +56,8 @@ impl Launcher {
             times_out_at: launch.timeout.and_then(|timeout| now.checked_add(timeout)),
             checkpoints: Default::default(),
             preparing: Some(preparing),
-            found: Found::default(),
-            footprint: None,
+            found: TaskFiles::default(),
+            cleanup: None,
             started: None,
         };
         self.accepted.insert(attempt, accepted);
@@ -63,11 +65,11 @@ impl Launcher {
         let caller = launch.caller.as_deref().unwrap_or(&self.settings.inherited);
         let attach = caller.attach.clone().filter(|_| self.settings.attach);
         let user = launch.user.clone().or_else(|| self.settings.task_user.clone());
-        if attach.is_none() && user.is_none() && !preparing::has_files(&launch) {
+        if attach.is_none() && user.is_none() && !prepare::has_files(&launch) {
             let workdir = self.state.workdir(attempt.run, &launch.workdir);
-            if let Some(mentions) = preparing::command(&launch, &workdir, caller).quick_scan() {
+            if let Some(mentions) = prepare::command(&launch, &workdir, caller).quick_scan() {
                 let prepared =
-                    Prepared { found: Found { mentions, ..Found::default() }, ..Prepared::default() };
+                    Prepared { found: TaskFiles { mentions, ..TaskFiles::default() }, ..Prepared::default() };
                 return self.on_prepared(launch, prepared);
             }
         }
@@ -79,7 +81,7 @@ impl Launcher {
         });
     }
 
-    pub(super) fn on_chore(&mut self, done: Done) {
+    pub fn on_job_done(&mut self, done: Done) {
         match done {
             Done::Prepared(launch, prepared) => self.on_prepared(launch, *prepared),
             Done::Replaced(attempts) => self.on_replaced(attempts),
@@ -96,28 +98,28 @@ impl Launcher {
     }
 
     fn on_prepared(&mut self, launch: Arc<Launch>, mut prepared: Prepared) {
-        let (found, account) = (std::mem::take(&mut prepared.found), prepared.account.clone());
+        let (found, run_as) = (std::mem::take(&mut prepared.found), prepared.run_as.clone());
         let Some(accepted) = self.accepted.get_mut(&launch.attempt) else {
             // It was stopped, and has ended without waiting for this. Its files must still be put back.
             let result = NotStarted::from(Stop::Cancelled).into_result();
-            return self.conclude_unstarted(launch, account, found, result);
+            return self.conclude_unstarted(launch, run_as, found, result);
         };
         let stop = accepted.preparing.take().and_then(|preparing| preparing.stop);
-        accepted.footprint =
-            found.records_in_use().map(|records| Footprint::of_records(records, account.as_ref()));
-        accepted.footprint.iter().for_each(|footprint| self.trail.note(footprint));
+        accepted.cleanup =
+            found.records_in_use().map(|records| CleanupEntry::of_records(records, run_as.as_ref()));
+        accepted.cleanup.iter().for_each(|cleanup| self.journal.note(cleanup));
         accepted.found = found;
         let started = match stop {
             Some((stop, _)) => Err(stop.into()),
             None => self.start(&launch, prepared),
         };
         if let Err(failure) = started {
-            let found = self.take_found(launch.attempt);
-            self.conclude_unstarted(launch, account, found, failure.into_result());
+            let found = self.take_files(launch.attempt);
+            self.conclude_unstarted(launch, run_as, found, failure.into_result());
         }
     }
 
-    fn take_found(&mut self, attempt: AttemptId) -> Found {
+    fn take_files(&mut self, attempt: AttemptId) -> TaskFiles {
         self.accepted
             .get_mut(&attempt)
             .map(|accepted| std::mem::take(&mut accepted.found))
@@ -127,18 +129,18 @@ impl Launcher {
     fn conclude_unstarted(
         &mut self,
         launch: Arc<Launch>,
-        account: Option<Account>,
-        found: Found,
+        run_as: Option<TaskUser>,
+        found: TaskFiles,
         mut result: AttemptResult,
     ) {
         let workdir = self.state.workdir(launch.attempt.run, &launch.workdir);
         self.workers.run(move || {
-            concluding::conclude(&launch, &workdir, account.as_ref(), found, &mut result);
+            finalize::finalize(&launch, &workdir, run_as.as_ref(), found, &mut result);
             Done::Concluded(launch.attempt, Box::new(result))
         });
     }
 
-    pub(super) fn stop(&mut self, attempt: AttemptId, stop: Stop) {
+    pub fn stop(&mut self, attempt: AttemptId, stop: Stop) {
         let Some(accepted) = self.accepted.get_mut(&attempt) else { return };
         accepted.checkpoints.clear();
         let Some(preparing) = &mut accepted.preparing else {
@@ -152,7 +154,7 @@ impl Launcher {
     }
 
     /// Ends the stopped attempts whose workers have not come back in time.
-    pub(super) fn give_up_preparations(&mut self, now: Instant) {
+    pub fn give_up_preparations(&mut self, now: Instant) {
         let overdue = self.accepted.iter().filter_map(|(attempt, accepted)| {
             let (stop, deadline) = accepted.preparing.as_ref()?.stop?;
             (deadline <= now).then_some((*attempt, stop))
@@ -162,24 +164,24 @@ impl Launcher {
         }
     }
 
-    pub(super) fn stop_step(&mut self, step: StepId, stop: Stop) {
+    pub fn stop_step(&mut self, step: StepId, stop: Stop) {
         let Some(running) = self.running.get_mut(&step) else { return };
         let grace = match stop {
-            Stop::Leaving | Stop::Replaced => running.launch.grace.min(DEPARTURE_GRACE),
+            Stop::Leaving | Stop::Replaced => running.launch.grace.min(SHUTDOWN_GRACE),
             _ => running.launch.grace,
         };
         running.stop(stop, grace, Instant::now());
     }
 
     /// The launcher is a subreaper, so besides leaders it reaps what they leave behind.
-    pub(super) fn reap(&mut self) {
+    pub fn reap(&mut self) {
         while let Some((pid, exit)) = self.reap_next() {
             let led =
                 self.running.iter_mut().find(|(_, running)| running.leader == pid && !running.is_reaped());
             if let Some((&step, running)) = led {
                 running.on_leader_exit(exit, Instant::now());
                 if running.launch.scratch.is_some() {
-                    self.weigh_scratch(step.attempt.run);
+                    self.measure_scratch(step.attempt.run);
                 }
             }
         }
@@ -187,10 +189,10 @@ impl Launcher {
     }
 
     /// Kills steps whose grace is over, and looks again at those that have processes left.
-    pub(super) fn press_stops(&mut self, now: Instant) {
+    pub fn enforce_stops(&mut self, now: Instant) {
         let mut clearing = false;
         for running in self.running.values_mut() {
-            clearing |= running.press(now);
+            clearing |= running.enforce_stop(now);
         }
         if clearing {
             self.clear(now);
@@ -209,7 +211,7 @@ impl Launcher {
         for (step, running) in self.running.iter_mut().filter(|(_, running)| running.has_stragglers()) {
             let started = self.accepted.get(&step.attempt).and_then(|accepted| accepted.started.as_ref());
             let workdir = self.state.workdir(step.attempt.run, &running.launch.workdir);
-            running.watch_stragglers(&workdir, started.and_then(|it| it.remains.account.as_ref()), now);
+            running.watch_stragglers(&workdir, started.and_then(|it| it.remains.run_as.as_ref()), now);
         }
         let cleared = self.running.extract_if(|_, running| running.has_exited() && running.clear(now));
         let mut cleared: Vec<_> = cleared.collect();
@@ -224,32 +226,32 @@ impl Launcher {
         let started = self.accepted.get_mut(&step.attempt).and_then(|accepted| accepted.started.as_mut());
         let (Some(started), Some(entry)) = (started, self.ledger.entry(step)) else { return };
         let scratch = self.scratches.get(&step.attempt.run);
-        let had_company = scratch.is_some_and(|scratch| scratch.had_company(step, running.started));
-        let mut result = running.result(entry.cap, had_company);
+        let was_shared = scratch.is_some_and(|scratch| scratch.was_shared(step, running.started));
+        let mut result = running.result(entry.cap, was_shared);
         if let Some(tmpdir) = started.tmpdir.as_deref().filter(|_| running.launch.wrap.spark.is_some()) {
             let read = || wrapper::spark::findings(tmpdir);
-            result.spark = acting_as(started.remains.account.as_ref(), read).unwrap_or_default();
+            result.spark = acting_as(started.remains.run_as.as_ref(), read).unwrap_or_default();
         }
-        let account = started.remains.account.clone();
-        running.interpret(&mut result, account.as_ref(), || {
+        let run_as = started.remains.run_as.clone();
+        running.interpret(&mut result, run_as.as_ref(), || {
             started.drain_waiting(&mut self.buffer);
             started.remains.log.recent()
         });
         if result.outcome == Outcome::OutOfMemory {
-            self.finish_telling_writes(step.attempt, running.leader);
+            self.finish_write_count(step.attempt, running.leader);
         }
         let stop = running.stopped_for();
-        self.residue.expect(step.attempt, running.meter.shmem_left());
+        self.orphaned_shmem.expect(step.attempt, running.meter.shmem_left());
         if let Some(tree) = &mut self.tree {
             tree.release(running.parent, running.meter.into_cgroup());
         }
         self.on_step_end(step, result, stop);
         // Only now that they have been signalled, if it failed, do its neighbours find their pipes closed.
-        drop(running.joints);
+        drop(running.pipe_ends);
     }
 
     /// The step has no process, and may never have had one.
-    pub(super) fn on_step_end(&mut self, step: StepId, result: AttemptResult, stop: Option<Stop>) {
+    pub fn on_step_end(&mut self, step: StepId, result: AttemptResult, stop: Option<Stop>) {
         let Some(accepted) = self.accepted.get_mut(&step.attempt) else { return };
         let Some(started) = &mut accepted.started else { return };
         let has_failed = started.ends.add(step.position, result, stop);
@@ -266,26 +268,26 @@ impl Launcher {
     fn conclude(&mut self, launch: Arc<Launch>, mut started: Started) {
         started.drain_waiting(&mut self.buffer);
         let Started { mut tmpdir, remains, ends, .. } = started;
-        let (attempt, account) = (launch.attempt, remains.account.as_ref());
+        let (attempt, run_as) = (launch.attempt, remains.run_as.as_ref());
         let mut result = ends.into_result(&launch);
-        let reusable = tmpdir.as_deref().filter(|_| account.is_none());
+        let reusable = tmpdir.as_deref().filter(|_| run_as.is_none());
         if let Some(spare) = reusable.and_then(|folder| self.spares.keep(folder)) {
-            self.trail.note(&Footprint::new(Some(spare), None, None));
+            self.journal.note(&CleanupEntry::new(Some(spare), None, None));
             tmpdir = None;
         }
         let is_not_empty =
-            |folder: &PathBuf| acting_as(account, || tmpdir::remove_if_empty(folder)).flatten().is_err();
+            |folder: &PathBuf| acting_as(run_as, || tmpdir::remove_if_empty(folder)).flatten().is_err();
         let tmpdir = tmpdir.filter(is_not_empty);
-        let (found, workdir) = (self.take_found(attempt), self.state.workdir(attempt.run, &launch.workdir));
+        let (found, workdir) = (self.take_files(attempt), self.state.workdir(attempt.run, &launch.workdir));
         let needs_worker = tmpdir.is_some() || found.needs_worker(&launch, result.outcome);
-        let chore = move || {
-            let account = remains.account.as_ref();
-            tmpdir.iter().for_each(|folder| _ = acting_as(account, || tmpdir::remove(folder)));
-            concluding::conclude(&launch, &workdir, account, found, &mut result);
+        let job = move || {
+            let run_as = remains.run_as.as_ref();
+            tmpdir.iter().for_each(|folder| _ = acting_as(run_as, || tmpdir::remove(folder)));
+            finalize::finalize(&launch, &workdir, run_as, found, &mut result);
             remains.complete(&mut result);
             Done::Concluded(attempt, Box::new(result))
         };
-        if needs_worker { self.workers.run(chore) } else { self.on_chore(chore()) }
+        if needs_worker { self.workers.run(job) } else { self.on_job_done(job()) }
     }
 
     /// Frees the attempt's memory, and makes its result known.
@@ -298,14 +300,14 @@ impl Launcher {
         result.co_running = (others.max(0.0) * 1000.0).round() / 1000.0;
         result.steps.iter_mut().for_each(|step| step.co_running = result.co_running);
         result.reserved = accepted.launch.reservation;
-        if let (Outcome::Lost, None, Some(reason)) = (result.outcome, self.departure, &result.reason) {
+        if let (Outcome::Lost, None, Some(reason)) = (result.outcome, self.shutdown, &result.reason) {
             self.peer.send(&Event::Warning(format!("{} {reason}", accepted.launch.task_name)));
         }
         self.ledger.release(attempt);
         self.devices.release(attempt);
-        self.note_residue(&accepted.launch);
+        self.note_orphaned_shmem(&accepted.launch);
         self.leave_scratch(&accepted.launch, now);
-        self.plan_glance(now);
+        self.schedule_growth_check(now);
         self.publish(attempt, End::Ran(Box::new(result)));
     }
 

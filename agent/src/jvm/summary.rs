@@ -61,7 +61,7 @@ impl Heap {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Summary {
     pub plan: Plan,
     /// All that the attempt has, if it runs a Spark driver. That is given our heap by an option of its own.
     with_driver: Option<Bytes>,
@@ -80,7 +80,7 @@ pub struct Tally {
     at_once: u32,
 }
 
-impl Tally {
+impl Summary {
     pub fn new(plan: Plan) -> Self {
         Self { plan, ..Self::default() }
     }
@@ -202,25 +202,26 @@ mod tests {
 
     use super::*;
     use crate::fixtures::launch;
-    use crate::jvm::clues::Clues;
-    use crate::jvm::options::Room;
+    use crate::jvm::hints::Hints;
+    use crate::jvm::options::Budget;
 
-    fn plan(sure_of: Bytes) -> Plan {
-        let room = Room { sure_of, spare: Bytes::ZERO, allowance: sure_of, installed: Bytes::gib(64) };
-        Plan::new(room, 1, Clues::default(), None)
+    fn plan(committed: Bytes) -> Plan {
+        let budget =
+            Budget { committed, spare: Bytes::ZERO, allowance: committed, installed: Bytes::gib(64) };
+        Plan::new(budget, 1, Hints::default(), None)
     }
 
     /// In MiB, of a JVM that has 100 live and fills 2,000 of the heap that 4 GiB give.
     fn need(beside: u64, afterwards: u64) -> u64 {
-        let (mut tally, mut heap) = (Tally::new(plan(Bytes::gib(4))), Heap::default());
+        let (mut summary, mut heap) = (Summary::new(plan(Bytes::gib(4))), Heap::default());
         let max = heap_for(Bytes::gib(4));
         heap.add(Counters { used: Bytes::mib(100), max, collections: 5, ..Counters::default() }, None);
-        tally.add_sample(Bytes::mib(2000 + beside), &[Some(Bytes::mib(2000))]);
-        tally.add_ended(&heap, Duration::from_secs(9));
-        tally.add_sample(Bytes::mib(afterwards), &[]);
+        summary.add_sample(Bytes::mib(2000 + beside), &[Some(Bytes::mib(2000))]);
+        summary.add_ended(&heap, Duration::from_secs(9));
+        summary.add_sample(Bytes::mib(afterwards), &[]);
         let peak = Some(Bytes::mib(2000 + beside));
         let mut result = AttemptResult { peak, ..AttemptResult::unmeasured(Outcome::Succeeded, "") };
-        tally.complete(&mut result, &launch(1), false, "");
+        summary.complete(&mut result, &launch(1), false, "");
         result.need.unwrap().0 >> 20
     }
 
@@ -237,16 +238,16 @@ mod tests {
         let max = spark::driver_heap(reservation);
         heap.add(Counters { max, options: format!("-Xmx{}m", max.0 >> 20), ..Counters::default() }, None);
         let plan = plan(spark::jvm_memory(reservation));
-        assert!(Tally::for_driver(plan.clone(), reservation).is_ours(&heap));
-        assert!(!Tally::new(plan).is_ours(&heap));
+        assert!(Summary::for_driver(plan.clone(), reservation).is_ours(&heap));
+        assert!(!Summary::new(plan).is_ours(&heap));
     }
 
     #[test]
     fn a_small_launcher_beside_a_jvm_is_not_counted_as_a_second() {
         let at_once = |sizes: &[u64]| {
-            let (mut tally, heaps) = (Tally::default(), sizes.iter().map(|size| Some(Bytes::mib(*size))));
-            tally.add_sample(Bytes::gib(2), &heaps.collect::<Vec<_>>());
-            tally.at_once
+            let (mut summary, heaps) = (Summary::default(), sizes.iter().map(|size| Some(Bytes::mib(*size))));
+            summary.add_sample(Bytes::gib(2), &heaps.collect::<Vec<_>>());
+            summary.at_once
         };
         assert_eq!((at_once(&[20, 900]), at_once(&[300, 900, 500])), (1, 3));
     }

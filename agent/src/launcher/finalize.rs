@@ -9,42 +9,41 @@ use highwater_common::link::{AttemptResult, Feed, FileFacts, FileRole, Launch, M
 use highwater_common::units::Bytes;
 
 use super::checkpoint;
-use super::preparing::trouble;
-use super::verdict::{NotStarted, Stop};
-use crate::account::{Account, acting_as};
-use crate::files::Survey;
+use super::verdict::{NotStarted, Stop, describe_file_error};
+use crate::files::FileInspector;
 use crate::mentions::Data;
-use crate::outputs::{Ending, Inputs, Outputs, Records, Veil};
+use crate::outputs::{Ending, Inputs, Outputs, Records, VisibilityLock};
+use crate::task_user::{TaskUser, acting_as};
 
 /// How a task's files stood before it ran, and its hold on them while it runs.
 #[derive(Debug, Default)]
-pub struct Found {
+pub struct TaskFiles {
     /// By position among the task's inputs. `None` for one that was missing.
     pub inputs: Vec<Option<FileFacts>>,
     pub input_files: Inputs,
     pub mentions: Mentions,
     pub records: Option<Records>,
     pub outputs: Option<Outputs>,
-    pub veil: Option<Veil>,
+    pub visibility: Option<VisibilityLock>,
     /// Leftovers that stay in place, and are not among its paths.
     pub withheld: Vec<PathBuf>,
     pub notices: Vec<Notice>,
 }
 
-impl Found {
+impl TaskFiles {
     pub fn input_size(&self) -> Option<Bytes> {
         self.inputs.iter().flatten().map(|facts| facts.size).reduce(|total, size| total + size)
     }
 
     /// The records by which files that it has moved can be put back.
     pub fn records_in_use(&self) -> Option<&Records> {
-        self.records.as_ref().filter(|_| self.outputs.is_some() || self.veil.is_some())
+        self.records.as_ref().filter(|_| self.outputs.is_some() || self.visibility.is_some())
     }
 
-    /// Whether [`conclude`] would touch any file.
+    /// Whether [`finalize`] would touch any file.
     pub fn needs_worker(&self, launch: &Launch, outcome: Outcome) -> bool {
         self.outputs.is_some()
-            || self.veil.is_some()
+            || self.visibility.is_some()
             || launch.checkpoint.is_some()
             || self.mentions.files.iter().any(|file| file.role == FileRole::Data)
             || (outcome != Outcome::Succeeded && !self.input_files.declared.is_empty())
@@ -52,15 +51,15 @@ impl Found {
 }
 
 /// Makes the result final: a success that lacks an output becomes a failure.
-pub fn conclude(
+pub fn finalize(
     launch: &Launch,
     workdir: &Path,
-    account: Option<&Account>,
-    found: Found,
+    run_as: Option<&TaskUser>,
+    found: TaskFiles,
     result: &mut AttemptResult,
 ) {
     result.input_size = found.input_size();
-    if let Err(error) = acting_as(account, || conclude_as_user(launch, workdir, found, result)) {
+    if let Err(error) = acting_as(run_as, || finalize_as_user(launch, workdir, found, result)) {
         (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
     }
 }
@@ -70,16 +69,18 @@ fn fail(result: &mut AttemptResult, cause: &str) {
     result.outputs.clear();
 }
 
-fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut AttemptResult) {
-    let Found { inputs, input_files, mut mentions, records, outputs, veil, notices, .. } = found;
+fn finalize_as_user(launch: &Launch, workdir: &Path, found: TaskFiles, result: &mut AttemptResult) {
+    let TaskFiles { inputs, input_files, mut mentions, records, outputs, visibility, notices, .. } = found;
     result.notices.extend(notices);
     if outputs.as_ref().is_some_and(Outputs::is_superseded) {
         (result.outcome, result.reason) = (Outcome::Lost, Some(NotStarted::from(Stop::Replaced).reason));
         return;
     }
     if result.outcome == Outcome::Succeeded {
-        let mut survey = Survey::new(workdir);
-        let facts = |name: &String| survey.facts(name).map_err(|error| trouble("output", name, &error));
+        let mut inspector = FileInspector::new(workdir);
+        let facts = |name: &String| {
+            inspector.facts(name).map_err(|error| describe_file_error("output", name, &error))
+        };
         match launch.outputs.iter().map(facts).collect() {
             Ok(facts) => result.outputs = facts,
             Err(cause) => fail(result, &cause),
@@ -93,7 +94,7 @@ fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut 
             Outcome::Cancelled => Ending::Cancelled,
             _ => Ending::Failed,
         };
-        let (accepted, notices) = outputs.conclude(ending, input_files.evidence(records, &changed));
+        let (accepted, notices) = outputs.finalize(ending, input_files.evidence(records, &changed));
         result.notices.extend(notices);
         match accepted {
             Err(cause) => fail(result, &cause),
@@ -101,7 +102,7 @@ fn conclude_as_user(launch: &Launch, workdir: &Path, found: Found, result: &mut 
             Ok(()) => {}
         }
     }
-    drop(veil);
+    drop(visibility);
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
         Data { workdir, records: records.as_ref() }.drop_changed(&mut mentions);

@@ -12,13 +12,14 @@ use std::path::{Path, PathBuf};
 use highwater_common::ids::RunId;
 
 use super::aside::{self, places};
-use super::record::{Lock, Records, StoredPath};
+use super::record::{Lock, Records};
+use super::stored_path::StoredPath;
 use crate::files::tidied;
 
 /// A line of JSON for each path that is hidden: where it was, and where it is.
 const HIDDEN: &str = "hidden.jsonl";
-const HIDERS: &str = "hiders.lock";
-const TAKERS: &str = "takers.lock";
+const HIDE_LOCK: &str = "hiders.lock";
+const SHOW_LOCK: &str = "takers.lock";
 
 #[derive(Debug)]
 pub struct Leftover {
@@ -30,7 +31,7 @@ pub struct Leftover {
 
 /// One task's claim on whether leftovers are to be seen. Dropping it ends that claim.
 #[derive(Debug)]
-pub struct Veil {
+pub struct VisibilityLock {
     records: Records,
     lock: Option<Lock>,
 }
@@ -69,23 +70,23 @@ impl EmptiedFolders {
     }
 }
 
-impl Veil {
-    pub fn is_drawn(records: &Records) -> bool {
+impl VisibilityLock {
+    pub fn is_anything_hidden(records: &Records) -> bool {
         hidden_list(records).exists()
     }
 
     /// Whether any of these paths is hidden just now, by itself or with its folder.
-    pub fn covers(records: &Records, mut paths: impl Iterator<Item = PathBuf>) -> bool {
+    pub fn hides_any_of(records: &Records, mut paths: impl Iterator<Item = PathBuf>) -> bool {
         let hidden: HashSet<PathBuf> = read_hidden(records).iter().map(|(path, _)| tidied(path)).collect();
         paths.any(|path| tidied(&path).ancestors().any(|it| hidden.contains(it)))
     }
 
     /// Puts back what is hidden, unless a task still needs it so. Says whether nothing is hidden now.
-    pub fn lift(records: &Records) -> bool {
-        if !Self::is_drawn(records) {
+    pub fn restore_hidden(records: &Records) -> bool {
+        if !Self::is_anything_hidden(records) {
             return true;
         }
-        let Some(_alone) = Lock::try_exclusive(open(records, HIDERS)) else { return false };
+        let Some(_alone) = Lock::try_exclusive(open(records, HIDE_LOCK)) else { return false };
         // Backwards, as a folder may have been hidden after a file in it.
         for (path, place) in read_hidden(records).into_iter().rev() {
             aside::put_back(&place, &path);
@@ -96,14 +97,14 @@ impl Veil {
     }
 
     /// For a task that takes leftovers. It is `None` while another task needs them hidden.
-    pub fn try_keep_lifted(records: &Records) -> Option<Self> {
-        let lock = Lock::shared(open(records, TAKERS));
-        Self::lift(records).then(|| Self { records: records.clone(), lock: Some(lock) })
+    pub fn try_keep_visible(records: &Records) -> Option<Self> {
+        let lock = Lock::shared(open(records, SHOW_LOCK));
+        Self::restore_hidden(records).then(|| Self { records: records.clone(), lock: Some(lock) })
     }
 
     /// Call it before looking for leftovers: those that another task has hidden then stay so.
-    pub fn keep_drawn(records: &Records) -> Self {
-        Self { records: records.clone(), lock: Some(Lock::shared(open(records, HIDERS))) }
+    pub fn keep_hidden(records: &Records) -> Self {
+        Self { records: records.clone(), lock: Some(Lock::shared(open(records, HIDE_LOCK))) }
     }
 
     /// Says whether it could. It cannot while a task is running that takes leftovers.
@@ -112,7 +113,7 @@ impl Veil {
             return Ok(true);
         }
         let records = &self.records;
-        let Some(_alone) = Lock::try_exclusive(open(records, TAKERS)) else { return Ok(false) };
+        let Some(_alone) = Lock::try_exclusive(open(records, SHOW_LOCK)) else { return Ok(false) };
         let mut list = records.open(&hidden_list(records))?;
         io::Seek::seek(&mut list, io::SeekFrom::End(0))?;
         for Leftover { path, anchor } in leftovers {
@@ -133,9 +134,9 @@ impl Veil {
     }
 }
 
-impl Drop for Veil {
+impl Drop for VisibilityLock {
     fn drop(&mut self) {
         self.lock = None;
-        Self::lift(&self.records);
+        Self::restore_hidden(&self.records);
     }
 }

@@ -13,16 +13,16 @@ use nix::sys::socket::{MsgFlags, send};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getsid};
 
-use super::Launcher;
-use super::reap::{self, Exit};
 use crate::attach::END_OF_WRITES;
+use crate::launcher::reap::{self, Exit};
+use crate::launcher::state::Launcher;
 use crate::proc;
 
 /// Waits without reaping.
 const LOOK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOWAIT).union(WaitPidFlag::__WALL);
 
 /// If the count is unknown or cannot be sent, the caller never hears the end of the list, and so stays in doubt.
-fn tell(caller: &UnixStream, count: Option<u64>) {
+fn send_count(caller: &UnixStream, count: Option<u64>) {
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
     if count.is_none_or(|count| send(caller.as_raw_fd(), &count.to_le_bytes(), flags).is_err()) {
         _ = caller.shutdown(Shutdown::Write);
@@ -35,24 +35,24 @@ impl Launcher {
     }
 
     /// Reaps any one child that has exited.
-    pub(super) fn reap_next(&self) -> Option<(Pid, Exit)> {
+    pub fn reap_next(&self) -> Option<(Pid, Exit)> {
         if !self.settings.attach || self.callers().next().is_none() {
             return reap::reap_one(None);
         }
         // nix cannot name a real-time signal, so a child that died of one is reaped without a count.
         let Ok(status) = waitid(Id::All, LOOK | WaitPidFlag::WNOHANG) else {
             let reaped = reap::reap_one(None)?;
-            self.callers().for_each(|(_, caller)| tell(caller, None));
+            self.callers().for_each(|(_, caller)| send_count(caller, None));
             return Some(reaped);
         };
         let pid = status.pid()?;
         let session = getsid(Some(pid)).ok();
         let led = self.running.iter().find(|(_, running)| Some(running.leader) == session);
-        self.reap_and_tell(pid, led.map(|(step, _)| step.attempt))
+        self.reap_and_count(pid, led.map(|(step, _)| step.attempt))
     }
 
     /// A process that has left its attempt's session has no `owner`, and counts for every caller.
-    fn reap_and_tell(&self, pid: Pid, owner: Option<AttemptId>) -> Option<(Pid, Exit)> {
+    fn reap_and_count(&self, pid: Pid, owner: Option<AttemptId>) -> Option<(Pid, Exit)> {
         let is_leader = self.running.values().any(|running| running.leader == pid);
         let of_set_up = if is_leader { self.spawner.bytes_written_in_set_up } else { 0 };
         let before = proc::written(Pid::this());
@@ -61,21 +61,21 @@ impl Launcher {
         let count = rise.map(|rise| rise.0.saturating_sub(of_set_up));
         if count != Some(0) {
             let concerned = self.callers().filter(|(attempt, _)| owner.is_none_or(|owner| owner == *attempt));
-            concerned.for_each(|(_, caller)| tell(caller, count));
+            concerned.for_each(|(_, caller)| send_count(caller, count));
         }
         reaped
     }
 
     /// Completes the count for an attempt that ran out of memory, and whose processes have all ended.
-    pub(super) fn finish_telling_writes(&self, attempt: AttemptId, leader: Pid) {
+    pub fn finish_write_count(&self, attempt: AttemptId, leader: Pid) {
         let Some((_, caller)) = self.callers().find(|(id, _)| *id == attempt) else { return };
         let is_of_attempt = |child: &Pid| getsid(Some(*child)) == Ok(leader);
         // A process leaves its cgroup a moment before it can be reaped.
         for child in proc::children(Pid::this()).into_iter().filter(is_of_attempt) {
-            if self.reap_and_tell(child, Some(attempt)).is_none() {
-                return tell(caller, None);
+            if self.reap_and_count(child, Some(attempt)).is_none() {
+                return send_count(caller, None);
             }
         }
-        tell(caller, Some(END_OF_WRITES));
+        send_count(caller, Some(END_OF_WRITES));
     }
 }

@@ -7,39 +7,39 @@ use std::time::{Duration, Instant};
 
 use highwater_common::ids::AttemptId;
 
-use super::Launcher;
-use super::verdict::Stop;
-use super::workers::Done;
-use crate::account::acting_as;
+use crate::launcher::state::Launcher;
+use crate::launcher::verdict::Stop;
+use crate::launcher::workers::Done;
+use crate::task_user::acting_as;
 
 /// No attempt is given up sooner than this after its start, as that takes a lease.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 impl Launcher {
     /// Only one look is under way at a time, so a file system that hangs does not gather threads.
-    pub(super) fn look_for_successors(&mut self, now: Instant) {
-        if self.successor_look_at.is_none_or(|at| at > now) {
+    pub fn check_fencing(&mut self, now: Instant) {
+        if self.fencing_check_at.is_none_or(|at| at > now) {
             return;
         }
         let lasting = self.accepted.iter().filter(|(_, accepted)| now - accepted.at >= INTERVAL);
         let watched = lasting.filter_map(|(attempt, accepted)| {
             let records = accepted.found.outputs.as_ref().and(accepted.found.records.clone())?;
-            Some((*attempt, records, accepted.started.as_ref()?.remains.account.clone()))
+            Some((*attempt, records, accepted.started.as_ref()?.remains.run_as.clone()))
         });
         let mut watched: Vec<_> = watched.collect();
         if !watched.is_empty() {
-            self.successor_look_at = None;
+            self.fencing_check_at = None;
             self.workers.run(move || {
-                watched.retain(|(attempt, records, account)| {
-                    acting_as(account.as_ref(), || records.is_asked_to_end(*attempt)).unwrap_or(false)
+                watched.retain(|(attempt, records, run_as)| {
+                    acting_as(run_as.as_ref(), || records.is_asked_to_end(*attempt)).unwrap_or(false)
                 });
                 Done::Replaced(watched.into_iter().map(|(attempt, ..)| attempt).collect())
             });
         }
     }
 
-    pub(super) fn on_replaced(&mut self, attempts: Vec<AttemptId>) {
-        self.successor_look_at = Some(Instant::now() + INTERVAL);
+    pub fn on_replaced(&mut self, attempts: Vec<AttemptId>) {
+        self.fencing_check_at = Some(Instant::now() + INTERVAL);
         attempts.into_iter().for_each(|attempt| self.stop(attempt, Stop::Replaced));
     }
 }

@@ -6,29 +6,32 @@ use std::time::Instant;
 use highwater_common::ids::RunId;
 use highwater_common::units::Bytes;
 
-use super::Launcher;
-use super::meter::Meter;
-use super::running::Running;
-use super::scratch::Scratch;
 use crate::cgroup::{Parent, Tree};
-use crate::ledger::{Caps, Holder, Ledger, StepId, crowds};
+use crate::launcher::meter::Meter;
+use crate::launcher::running::Running;
+use crate::launcher::scratch::Scratch;
+use crate::launcher::state::Launcher;
+use crate::ledger::{Caps, Holder, Ledger, StepId, nearly_fills};
 
 /// A step that has no process yet gets its cap when it is spawned.
-pub struct Kernel<'a> {
+pub struct CgroupCaps<'a> {
     tree: Option<&'a mut Tree>,
     running: &'a mut HashMap<StepId, Running>,
     scratches: &'a mut HashMap<RunId, Scratch>,
 }
 
 impl Launcher {
-    pub(super) fn ledger_and_kernel(&mut self) -> (&mut Ledger, Kernel<'_>) {
-        let kernel =
-            Kernel { tree: self.tree.as_mut(), running: &mut self.running, scratches: &mut self.scratches };
-        (&mut self.ledger, kernel)
+    pub fn ledger_and_caps(&mut self) -> (&mut Ledger, CgroupCaps<'_>) {
+        let caps = CgroupCaps {
+            tree: self.tree.as_mut(),
+            running: &mut self.running,
+            scratches: &mut self.scratches,
+        };
+        (&mut self.ledger, caps)
     }
 }
 
-impl Kernel<'_> {
+impl CgroupCaps<'_> {
     fn meter(&mut self, holder: Holder) -> Option<&mut Meter> {
         Some(&mut self.running.get_mut(&holder.step()?)?.meter)
     }
@@ -55,14 +58,14 @@ impl Kernel<'_> {
     }
 }
 
-impl Caps for Kernel<'_> {
+impl Caps for CgroupCaps<'_> {
     fn lower(&mut self, holder: Holder, from: Bytes, cap: Bytes) -> Result<(), Bytes> {
         let (steps, mut is_close) = (self.running.len(), false);
         if let Some(meter) = self.meter(holder)
-            && meter.charge().is_none_or(|charge| crowds(charge, cap))
+            && meter.charge().is_none_or(|charge| nearly_fills(charge, cap))
         {
             let need = meter.sample(cap, steps, Instant::now());
-            if crowds(need, cap) {
+            if nearly_fills(need, cap) {
                 return Err(need);
             }
             is_close = true;
@@ -72,7 +75,7 @@ impl Caps for Kernel<'_> {
             return Err(cap);
         }
         // Kernel memory that only just fits would have the attempt killed for its next page.
-        if is_close && self.meter(holder).is_some_and(Meter::is_cramped) && self.write(holder, from) {
+        if is_close && self.meter(holder).is_some_and(Meter::is_near_limit) && self.write(holder, from) {
             return Err(cap);
         }
         if let Some(running) = holder.step().and_then(|step| self.running.get_mut(&step)) {

@@ -15,10 +15,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::tmpdir;
-use crate::account::{Account, acting_as};
 use crate::outputs::{self, Records};
 use crate::proc;
 use crate::state_dir::{StateDir, StateDirError};
+use crate::task_user::{TaskUser, acting_as};
 
 /// How many lines of ended attempts may pile up.
 const SLACK: usize = 1024;
@@ -62,7 +62,7 @@ impl Identity {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Footprint {
+pub struct CleanupEntry {
     /// An attempt's `TMPDIR`, or a run's scratch.
     pub folder: Option<PathBuf>,
     /// Whose that is, if not the launcher's.
@@ -74,70 +74,70 @@ pub struct Footprint {
     records: Option<PathBuf>,
 }
 
-impl Footprint {
-    pub fn new(folder: Option<PathBuf>, account: Option<&Account>, leader: Option<Pid>) -> Self {
+impl CleanupEntry {
+    pub fn new(folder: Option<PathBuf>, run_as: Option<&TaskUser>, leader: Option<Pid>) -> Self {
         Self {
             folder,
-            user: account.map(|account| account.name.clone()),
+            user: run_as.map(|run_as| run_as.name.clone()),
             leader: leader.and_then(Identity::of),
             records: None,
         }
     }
 
-    pub fn of_records(records: &Records, account: Option<&Account>) -> Self {
-        Self { records: Some(records.folder.clone()), ..Self::new(None, account, None) }
+    pub fn of_records(records: &Records, run_as: Option<&TaskUser>) -> Self {
+        Self { records: Some(records.folder.clone()), ..Self::new(None, run_as, None) }
     }
 
     fn as_its_user(&self, work: impl FnOnce()) {
-        if let Ok(account) = self.user.as_deref().map_or(Ok(None), Account::find) {
-            _ = acting_as(account.as_ref(), work);
+        if let Ok(run_as) = self.user.as_deref().map_or(Ok(None), TaskUser::find) {
+            _ = acting_as(run_as.as_ref(), work);
         }
     }
 }
 
 #[derive(Debug)]
-pub struct Trail {
+pub struct Journal {
     file: File,
     lines: usize,
 }
 
-impl Trail {
+impl Journal {
     /// Ends the processes, removes the folders and takes back the unfinished outputs that the last launcher left.
     pub fn take_over(state: &StateDir) -> Result<Self, StateDirError> {
         let file = state.append_to("trail.jsonl")?;
         let lines = BufReader::new(&file).split(b'\n').map_while(Result::ok);
-        let left: Vec<Footprint> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
+        let left: Vec<CleanupEntry> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
         let deadline = Instant::now() + KILL_TIMEOUT;
-        left.iter().flat_map(|footprint| &footprint.leader).for_each(|leader| leader.end_family(deadline));
-        let mut settled = HashSet::new();
-        for footprint in &left {
-            if let Some(folder) = &footprint.folder {
-                footprint.as_its_user(|| tmpdir::remove(folder));
+        left.iter().flat_map(|cleanup| &cleanup.leader).for_each(|leader| leader.end_family(deadline));
+        let mut read_recovered = HashSet::new();
+        for cleanup in &left {
+            if let Some(folder) = &cleanup.folder {
+                cleanup.as_its_user(|| tmpdir::remove(folder));
             }
             if let Some(records) =
-                footprint.records.as_ref().filter(|it| settled.insert((*it, &footprint.user)))
+                cleanup.records.as_ref().filter(|it| read_recovered.insert((*it, &cleanup.user)))
             {
-                footprint.as_its_user(|| outputs::settle_abandoned(records));
+                cleanup.as_its_user(|| outputs::recover_abandoned(records));
             }
         }
-        let mut trail = Self { file, lines: 0 };
-        trail.clear();
-        Ok(trail)
+        let mut journal = Self { file, lines: 0 };
+        journal.clear();
+        Ok(journal)
     }
 
     /// A full disk must not stop a task, so a note that cannot be written is dropped.
-    pub fn note(&mut self, footprint: &Footprint) {
-        if let Ok(mut line) = serde_json::to_vec(footprint) {
+    pub fn note(&mut self, cleanup: &CleanupEntry) {
+        if let Ok(mut line) = serde_json::to_vec(cleanup) {
             line.push(b'\n');
             let _ = self.file.write_all(&line);
             self.lines += 1;
         }
     }
 
-    pub fn compact<'a>(&mut self, running: impl Iterator<Item = &'a Footprint> + Clone) {
+    pub fn compact<'a>(&mut self, running: impl Iterator<Item = &'a CleanupEntry> + Clone) {
         if self.lines > 2 * running.clone().count() + SLACK {
             self.clear();
-            running.for_each(|footprint| self.note(footprint));
+            running.for_each(|cleanup| self.note(cleanup));
         }
     }
 
@@ -160,18 +160,18 @@ mod tests {
         let [mut survivor, mut stranger] = [(); 2].map(|()| Command::new("sleep").arg("60").spawn().unwrap());
         let [found, other] = [&survivor, &stranger]
             .map(|child| Identity::of(Pid::from_raw(child.id().cast_signed())).unwrap());
-        let mut trail = Trail::take_over(&state).unwrap();
+        let mut journal = Journal::take_over(&state).unwrap();
         let left = tmpdir::create(Some(folder.path().as_os_str())).unwrap();
-        trail.note(&Footprint {
+        journal.note(&CleanupEntry {
             folder: Some(left.clone()),
             user: None,
             leader: Some(found.clone()),
             records: None,
         });
         let earlier = Identity { start_time: other.start_time - 1, ..other.clone() };
-        trail.note(&Footprint { folder: None, user: None, leader: Some(earlier), records: None });
+        journal.note(&CleanupEntry { folder: None, user: None, leader: Some(earlier), records: None });
 
-        Trail::take_over(&state).unwrap();
+        Journal::take_over(&state).unwrap();
         let alive = (found.is_alive(), other.is_alive());
         for child in [&mut survivor, &mut stranger] {
             child.kill().unwrap();

@@ -4,47 +4,30 @@ use std::time::Instant;
 
 use highwater_common::units::Bytes;
 
-use super::event_loop::Source;
-use super::verdict::Stop;
-use super::{Launcher, pace};
 use crate::cgroup::Tree;
 use crate::jvm::Jvms;
+use crate::launcher::event_source::Source;
+use crate::launcher::intervals;
+use crate::launcher::state::Launcher;
+use crate::launcher::verdict::Stop;
 use crate::ledger::{Entry, StepId};
 
-/// Smaller changes of the node's charge, and less residue, are not acted on.
-pub const NOTABLE: Bytes = Bytes::mib(1);
-
-#[derive(Debug)]
-pub struct Monitor {
-    /// Samples are aligned to a grid from here.
-    origin: Instant,
-    /// When to see whether a learned attempt is growing towards its cap.
-    pub glance_at: Option<Instant>,
-    /// The node's charge when the attempts were last glanced at.
-    glanced_charge: Bytes,
-    /// Some attempt's charge may not show its growth.
-    restless: bool,
-}
-
-impl Monitor {
-    pub fn new(origin: Instant) -> Self {
-        Self { origin, glance_at: None, glanced_charge: Bytes::ZERO, restless: false }
-    }
-}
+/// Smaller changes of the node's charge are ignored.
+const NOTABLE: Bytes = Bytes::mib(1);
 
 impl Launcher {
-    pub(super) fn watch_memory(&mut self, now: Instant) {
+    pub fn watch_memory(&mut self, now: Instant) {
         let due =
             self.running.iter().filter(|(_, running)| running.sample_at <= now && !running.has_exited());
         let due: Vec<StepId> = due.map(|(step, _)| *step).collect();
         if !due.is_empty() {
             let cost = self.running.values().map(|running| running.meter.cost()).sum();
             due.into_iter().for_each(|step| self.take_due_sample(step, cost, now));
-            self.plan_glance(now);
+            self.schedule_growth_check(now);
         }
-        if self.monitor.glance_at.take_if(|at| *at <= now).is_some() {
-            let samples = self.glance(now);
-            self.plan_glance_after(samples, now);
+        if self.monitor.growth_check_at.take_if(|at| *at <= now).is_some() {
+            let samples = self.check_growth(now);
+            self.schedule_growth_check_after(samples, now);
         }
     }
 
@@ -64,25 +47,25 @@ impl Launcher {
         }
         let alarm_age = running.alarmed_at.map(|at| now - at);
         let watched_headroom = is_watched.then(|| entry.headroom());
-        let interval = pace::sample_interval(now - running.started, cost, watched_headroom, alarm_age);
+        let interval = intervals::sample_interval(now - running.started, cost, watched_headroom, alarm_age);
         let has_jvm = running.jvms.as_ref().is_some_and(Jvms::any_running);
-        let interval = if has_jvm { interval.min(pace::jvm_interval(cost)) } else { interval };
-        running.sample_at = self.monitor.origin + pace::align(now - self.monitor.origin, interval);
+        let interval = if has_jvm { interval.min(intervals::jvm_interval(cost)) } else { interval };
+        running.sample_at = self.monitor.origin + intervals::align(now - self.monitor.origin, interval);
         if alarm_age.is_none() && running.meter.skip_if_steady(entry.cap) {
             let need = running.meter.need();
             self.observe(step, need);
         } else {
             self.sample(step, now);
         }
-        let account =
-            self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.remains.account.as_ref());
+        let run_as =
+            self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.remains.run_as.as_ref());
         // As after a kill by the kernel, the script that started it may be waiting for it, or going on without it.
-        if self.running.get_mut(&step).is_some_and(|running| running.sample_programs(account, now)) {
+        if self.running.get_mut(&step).is_some_and(|running| running.sample_programs(run_as, now)) {
             self.stop_step(step, Stop::OutOfMemory);
         }
     }
 
-    pub(super) fn sample(&mut self, step: StepId, now: Instant) {
+    pub fn sample(&mut self, step: StepId, now: Instant) {
         let steps = self.running.len();
         let (Some(running), Some(entry)) = (self.running.get_mut(&step), self.ledger.entry(step)) else {
             return;
@@ -92,7 +75,7 @@ impl Launcher {
         }
         let need = running.meter.sample(entry.cap, steps, now);
         self.ledger.note_pressure(step, running.meter.pressure());
-        self.monitor.restless = true;
+        self.monitor.may_hide_growth = true;
         self.observe(step, need);
         if self.is_watched(step)
             && let Some(overrunner) = self.overrunner(step)
@@ -102,8 +85,8 @@ impl Launcher {
     }
 
     fn observe(&mut self, step: StepId, need: Bytes) {
-        let (ledger, mut kernel) = self.ledger_and_kernel();
-        ledger.observe(step, need, &mut kernel);
+        let (ledger, mut caps) = self.ledger_and_caps();
+        ledger.observe(step, need, &mut caps);
     }
 
     /// Whom the watchdog must end after this step's sample: it, or the largest of a shared group.
@@ -125,12 +108,12 @@ impl Launcher {
 
     /// Samples the borrowers that are growing, ahead of their turn, and says how many there were.
     /// On a quiet node this is one read, however many attempts it has.
-    fn glance(&mut self, now: Instant) -> usize {
+    fn check_growth(&mut self, now: Instant) -> usize {
         let Some(charge) = self.tree.as_ref().and_then(Tree::charge) else { return 0 };
-        if !self.monitor.restless && charge.0.abs_diff(self.monitor.glanced_charge.0) < NOTABLE.0 {
+        if !self.monitor.may_hide_growth && charge.0.abs_diff(self.monitor.checked_charge.0) < NOTABLE.0 {
             return 0;
         }
-        (self.monitor.glanced_charge, self.monitor.restless) = (charge, false);
+        (self.monitor.checked_charge, self.monitor.may_hide_growth) = (charge, false);
         let growing = self.ledger.entries().iter().filter(|entry| entry.borrows()).filter_map(|entry| {
             let rise = Bytes(entry.headroom().0 / 16).min(entry.committed - entry.used).max(NOTABLE);
             let step = entry.holder.step()?;
@@ -142,15 +125,16 @@ impl Launcher {
         growing.len()
     }
 
-    pub(super) fn plan_glance(&mut self, now: Instant) {
-        self.plan_glance_after(0, now);
+    pub fn schedule_growth_check(&mut self, now: Instant) {
+        self.schedule_growth_check_after(0, now);
     }
 
     /// The watchdog needs no glances: it lends before it kills, so there is no race to win.
-    fn plan_glance_after(&mut self, samples: usize, now: Instant) {
+    fn schedule_growth_check_after(&mut self, samples: usize, now: Instant) {
         if let Some(headroom) = self.tree.as_ref().and_then(|_| self.ledger.least_headroom()) {
-            let at = now + pace::glance_interval(headroom, self.running.len(), samples);
-            self.monitor.glance_at = Some(self.monitor.glance_at.map_or(at, |earlier| earlier.min(at)));
+            let at = now + intervals::growth_check_interval(headroom, self.running.len(), samples);
+            self.monitor.growth_check_at =
+                Some(self.monitor.growth_check_at.map_or(at, |earlier| earlier.min(at)));
         }
     }
 }

@@ -1,71 +1,38 @@
-//! Takes what ended attempts have left in tmpfs off the node's offer.
+//! Keeps the memory that the node offers in step with orphaned shmem and with the load of other processes.
 
-use std::collections::HashMap;
-use std::mem;
-use std::time::{Duration, Instant};
-
-use highwater_common::ids::AttemptId;
+use crate::cgroup::Location;
+use crate::cgroup::Parent;
+use crate::launcher::orphaned_shmem::NOTABLE;
+use crate::launcher::outside_load::{Reading, SHORT};
+use crate::launcher::state::Launcher;
+use crate::proc;
+use crate::protocol::Event;
 use highwater_common::link::Launch;
 use highwater_common::units::Bytes;
-
-use super::Launcher;
-use super::monitor::NOTABLE;
-use crate::cgroup::Parent;
-use crate::protocol::Event;
-
-/// A cgroup's `memory.stat` may miss what its children did until the kernel's next flush, which comes every 2 s.
-const COUNTS_LAG: Duration = Duration::from_secs(5);
-
-#[derive(Debug, Default)]
-pub struct Residue {
-    /// The shmem that ended attempts left charged to the node, and that no scratch covers, at the last survey.
-    surveyed: Bytes,
-    /// The most that can have been added to it since.
-    unsurveyed: Bytes,
-    /// Until then a survey that finds less than that may be wrong.
-    doubted_until: Option<Instant>,
-    /// What the attempts that are being concluded may leave.
-    expected: HashMap<AttemptId, Bytes>,
-}
-
-impl Residue {
-    pub fn expect(&mut self, attempt: AttemptId, most: Bytes) {
-        *self.expected.entry(attempt).or_default() += most;
-    }
-
-    pub fn suspect(&mut self, most: Bytes) {
-        self.unsurveyed += most;
-        if most >= NOTABLE {
-            self.doubted_until = Some(Instant::now() + COUNTS_LAG);
-        }
-    }
-
-    /// In whole MiB, so that the offer does not flicker.
-    pub fn notable(&self) -> Bytes {
-        Bytes::mib(self.surveyed.0 >> 20)
-    }
-}
+use std::collections::HashMap;
+use std::mem;
+use std::time::Instant;
 
 impl Launcher {
     /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent,
     /// as far as the kernel has counted it.
-    pub(super) fn note_residue(&mut self, launch: &Launch) {
-        let mut left = self.residue.expected.remove(&launch.attempt).unwrap_or_default();
+    pub fn note_orphaned_shmem(&mut self, launch: &Launch) {
+        let mut left = self.orphaned_shmem.expected.remove(&launch.attempt).unwrap_or_default();
         // Read from the pool alone, since the kernel brings each cgroup's counts up to date at its own time.
         let scratch = launch.scratch.and_then(|_| self.scratches.get(&launch.attempt.run));
         if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch) {
             left = left.min(tree.shmem_in(Parent::Scratch(launch.attempt.run)) - scratch.size);
         }
-        self.residue.suspect(left);
+        self.orphaned_shmem.add_unmeasured(left);
         if left >= NOTABLE {
-            self.survey_residue();
+            self.measure_orphaned_shmem();
         }
     }
 
     /// The charges of a removed cgroup stay in its ancestors' counts, so the residue is the node's shmem
     /// less that of the running steps, and less what fits in the scratches.
-    pub(super) fn survey_residue(&mut self) {
-        let most = self.residue.surveyed + mem::take(&mut self.residue.unsurveyed);
+    pub fn measure_orphaned_shmem(&mut self) {
+        let most = self.orphaned_shmem.measured + mem::take(&mut self.orphaned_shmem.unmeasured);
         if let Some(tree) = self.tree.as_mut().filter(|_| most > Bytes::ZERO) {
             let total = tree.shmem();
             let (mut accounted, mut own) = (HashMap::<Parent, Bytes>::new(), HashMap::<Parent, Bytes>::new());
@@ -83,26 +50,26 @@ impl Launcher {
             }
             // What was freed between the reads would look like residue.
             let total = if total >= NOTABLE { total.min(tree.shmem()) } else { total };
-            self.residue.surveyed = (total - accounted.values().copied().sum()).min(most);
-            if self.residue.doubted_until.is_some_and(|until| Instant::now() < until) {
-                self.residue.unsurveyed = most - self.residue.surveyed;
+            self.orphaned_shmem.measured = (total - accounted.values().copied().sum()).min(most);
+            if self.orphaned_shmem.uncertain_until.is_some_and(|until| Instant::now() < until) {
+                self.orphaned_shmem.unmeasured = most - self.orphaned_shmem.measured;
             }
-            tree.allow_for_residue(self.residue.notable(), |parent| {
+            tree.allow_for_orphaned_shmem(self.orphaned_shmem.notable(), |parent| {
                 accounted.get(&parent).copied().unwrap_or_default()
             });
         }
         self.fit_capacity();
     }
 
-    pub(super) fn memory_on_offer(&self) -> Bytes {
-        self.settings.memory - self.residue.notable() - self.outside.load.withheld
+    pub fn memory_on_offer(&self) -> Bytes {
+        self.settings.memory - self.orphaned_shmem.notable() - self.outside.load.withheld
     }
 
-    pub(super) fn fit_capacity(&mut self) {
+    pub fn fit_capacity(&mut self) {
         let memory = self.memory_on_offer();
-        if mem::take(&mut self.outside.is_news) || memory != self.ledger.capacity() {
-            let (ledger, mut kernel) = self.ledger_and_kernel();
-            ledger.set_capacity(memory, &mut kernel);
+        if mem::take(&mut self.outside.is_unreported) || memory != self.ledger.capacity() {
+            let (ledger, mut caps) = self.ledger_and_caps();
+            ledger.set_capacity(memory, &mut caps);
             self.peer.send(&Event::Memory(memory, self.outside.load));
         }
         // Attempts from before a restart with less memory keep what they were promised.
@@ -110,5 +77,16 @@ impl Launcher {
         if let Some(Err(error)) = self.tree.as_mut().map(|tree| tree.limit_node(limit)) {
             self.peer.send(&Event::Warning(format!("the node's cap is not {limit}: {error}")));
         }
+    }
+
+    pub fn measure_outside_load(&mut self) {
+        let Some(on_machine) = proc::available_memory() else { return };
+        let available =
+            on_machine.min(self.outside.cgroup.as_ref().and_then(Location::headroom).unwrap_or(Bytes::MAX));
+        let capacity = self.settings.memory - self.orphaned_shmem.notable();
+        let ours = self.ledger.entries().iter().map(|entry| entry.used).sum();
+        let pressure =
+            (available < capacity.times(SHORT)).then(proc::memory_pressure).flatten().unwrap_or(0.0);
+        self.outside.note(Reading { capacity, ours, available, pressure });
     }
 }

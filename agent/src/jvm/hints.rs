@@ -8,7 +8,7 @@ use highwater_common::units::Bytes;
 const JVMS_OF_A_LOOP: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Clues {
+pub struct Hints {
     /// It reads what `java -version` prints. A JVM that is given options puts a line about them before that.
     pub reads_version: bool,
     /// It asks a JVM to print something, which must then stay on stdout.
@@ -21,7 +21,7 @@ pub struct Clues {
     pub jvms_at_once: usize,
 }
 
-impl Clues {
+impl Hints {
     pub fn read(&mut self, text: &str) {
         let lines = || text.lines().filter(|line| !line.trim_start().starts_with('#'));
         for line in lines().filter(|line| line.contains("-X") || line.contains("-ver")) {
@@ -104,10 +104,10 @@ fn repeats(line: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn clues(text: &str) -> Clues {
-        let mut clues = Clues::default();
-        clues.read(text);
-        clues
+    fn hints(text: &str) -> Hints {
+        let mut hints = Hints::default();
+        hints.read(text);
+        hints
     }
 
     #[test]
@@ -119,7 +119,7 @@ mod tests {
             "java --version 2>&1 | head -1 | grep version",
             "said = subprocess.run([java, '-version'], capture_output=True)",
         ] {
-            assert!(clues(misled).reads_version, "{misled}");
+            assert!(hints(misled).reads_version, "{misled}");
         }
         for unharmed in [
             "java -version",
@@ -130,14 +130,14 @@ mod tests {
             "ffmpeg -version 2>&1 | head -1; java Main",
             "# java -version 2>&1 | head -1",
         ] {
-            assert!(!clues(unharmed).reads_version, "{unharmed}");
+            assert!(!hints(unharmed).reads_version, "{unharmed}");
         }
     }
 
     #[test]
     fn the_tasks_own_sizes_are_read_where_they_are_literal() {
         let found =
-            clues("java -Xms1G -XX:MaxRAMPercentage=62.5 A; java \"-Xms512m\" -Xms$size -Xms99999999999t B");
+            hints("java -Xms1G -XX:MaxRAMPercentage=62.5 A; java \"-Xms512m\" -Xms$size -Xms99999999999t B");
         assert_eq!((found.initial_heap, found.heap_share), (Bytes::gib(1), Some(0.625)));
     }
 
@@ -151,7 +151,7 @@ mod tests {
             ("for n in 1 2 3; do java A $n; done", 0),
             ("ls | xargs -P 8 -n 1 java A", 4),
         ] {
-            assert_eq!(clues(text).jvms_at_once, count, "{text}");
+            assert_eq!(hints(text).jvms_at_once, count, "{text}");
         }
     }
 }

@@ -16,23 +16,23 @@ use highwater_common::link::{
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 
-use super::concluding::{self, Found};
-use super::verdict::{NotStarted, Stop};
-use super::{checkpoint, own_process, pace};
-use crate::account::{Account, acting_as};
-use crate::files::{Survey, is_absent, itself};
-use crate::outputs::{self, Outputs, Reader, Records, Request, Veil};
+use super::finalize::{self, TaskFiles};
+use super::verdict::{NotStarted, Stop, describe_file_error, unusable_workdir};
+use super::{checkpoint, intervals, own_process};
+use crate::files::{FileInspector, entry_of, is_absent};
+use crate::outputs::{self, LeftoverSearch, Outputs, Records, Request, VisibilityLock};
 use crate::state_dir::StateDir;
-use crate::{attach, awaiting, mentions};
+use crate::task_user::{TaskUser, acting_as};
+use crate::{attach, mentions, remote_inputs};
 
 /// The kernel takes no longer variable.
 const LONGEST_SECRET: Bytes = Bytes::kib(128);
 
 #[derive(Default)]
 pub struct Prepared {
-    pub account: Option<Account>,
+    pub run_as: Option<TaskUser>,
     pub secrets: Vec<(String, Vec<u8>)>,
-    pub found: Found,
+    pub found: TaskFiles,
     /// With globs expanded.
     pub input_paths: Vec<String>,
     pub attached: Option<(UnixStream, attach::Files)>,
@@ -70,20 +70,8 @@ pub fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) ->
     }
 }
 
-/// A phrase such as `its input a.csv is missing`.
-pub fn trouble(role: &str, name: impl Display, error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::NotFound => format!("its {role} {name} is missing"),
-        _ => format!("its {role} {name} cannot be used: {error}"),
-    }
-}
-
 fn refusal(role: &str, name: impl Display) -> impl FnOnce(io::Error) -> NotStarted {
-    move |error| NotStarted::because(trouble(role, name, &error))
-}
-
-pub fn unusable_workdir(workdir: &Path, error: &io::Error) -> NotStarted {
-    NotStarted::because(trouble("working directory", workdir.display(), error))
+    move |error| NotStarted::because(describe_file_error(role, name, &error))
 }
 
 impl Preparation {
@@ -92,21 +80,21 @@ impl Preparation {
         let workdir = self.state.workdir(self.launch.attempt.run, &self.launch.workdir);
         let mut prepared = Box::<Prepared>::default();
         let Err(refusal) = self.prepare(&workdir, &mut prepared) else { return Ok(prepared) };
-        let (mut result, Prepared { found, account, .. }) = (refusal.into_result(), *prepared);
-        concluding::conclude(&self.launch, &workdir, account.as_ref(), found, &mut result);
+        let (mut result, Prepared { found, run_as, .. }) = (refusal.into_result(), *prepared);
+        finalize::finalize(&self.launch, &workdir, run_as.as_ref(), found, &mut result);
         Err(Box::new(result))
     }
 
     fn prepare(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
-        let account =
-            self.user.as_deref().map(Account::find).transpose().map_err(NotStarted::because)?.flatten();
-        prepared.account.clone_from(&account);
+        let run_as =
+            self.user.as_deref().map(TaskUser::find).transpose().map_err(NotStarted::because)?.flatten();
+        prepared.run_as.clone_from(&run_as);
         let is_fresh = matches!(self.launch.workdir, Workdir::Fresh(_));
         if is_fresh {
-            let made = self.state.make_fresh_folder(self.launch.attempt.run, account.as_ref());
+            let made = self.state.make_fresh_folder(self.launch.attempt.run, run_as.as_ref());
             made.map_err(NotStarted::node_trouble)?;
         }
-        let files = acting_as(account.as_ref(), || {
+        let files = acting_as(run_as.as_ref(), || {
             let found = if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
             found.map_err(|error| unusable_workdir(workdir, &error))?;
             self.prepare_files(workdir, prepared)
@@ -127,7 +115,7 @@ impl Preparation {
                 return Err(NotStarted::nothing_to_do());
             }
             self.claim_outputs(workdir, filing, &records, &mut prepared.found)?;
-            self.veil_leftovers(workdir, filing, &records, &mut prepared.found)?;
+            self.hide_leftovers(workdir, filing, &records, &mut prepared.found)?;
             prepared.found.records = Some(records);
         }
         self.look_at_inputs(workdir, prepared)?;
@@ -139,7 +127,7 @@ impl Preparation {
             self.create_folders(folder).map_err(refusal("checkpoint folder", folder.display()))?;
         }
         for output in &launch.outputs {
-            if let Some(parent) = itself(workdir, output).parent().filter(|parent| !parent.is_dir()) {
+            if let Some(parent) = entry_of(workdir, output).parent().filter(|parent| !parent.is_dir()) {
                 self.create_folders(parent).map_err(refusal("folder for the output", output))?;
             }
         }
@@ -159,7 +147,7 @@ impl Preparation {
             match ask() {
                 Some(answer) => return Ok(answer),
                 None if self.is_stopped.load(Ordering::Relaxed) => return Err(Stop::Cancelled.into()),
-                None => std::thread::sleep(pace::recheck(began.elapsed()).max(Duration::from_millis(5))),
+                None => std::thread::sleep(intervals::recheck(began.elapsed()).max(Duration::from_millis(5))),
             }
         }
     }
@@ -169,9 +157,9 @@ impl Preparation {
     fn await_inputs(&self, workdir: &Path, filing: &Filing, records: &Records) -> Result<(), NotStarted> {
         if let Some(awaited) = &filing.awaited {
             let (mut unseen, began) =
-                (awaiting::wanted(awaited, workdir, &self.launch.inputs), Instant::now());
+                (remote_inputs::wanted(awaited, workdir, &self.launch.inputs), Instant::now());
             self.wait_for(|| {
-                awaiting::drop_visible(&mut unseen);
+                remote_inputs::drop_visible(&mut unseen);
                 (unseen.is_empty() || began.elapsed() >= awaited.patience).then_some(())
             })?;
             if let Some(path) = unseen.first().filter(|_| self.launch.inputs_required) {
@@ -185,7 +173,10 @@ impl Preparation {
         let named =
             self.launch.inputs.iter().filter(|input| matches!(input, Input::Path(_))).map(Input::text);
         let own = named.chain(self.launch.outputs.iter().map(String::as_str)).map(|name| workdir.join(name));
-        self.wait_for(|| (Veil::lift(records) || !Veil::covers(records, own.clone())).then_some(()))
+        self.wait_for(|| {
+            (VisibilityLock::restore_hidden(records) || !VisibilityLock::hides_any_of(records, own.clone()))
+                .then_some(())
+        })
     }
 
     /// The join of a `split` removes its parts, so one whose result was lost on its way cannot be run again.
@@ -195,7 +186,7 @@ impl Preparation {
             return false;
         };
         is_absent(&workdir.join(part_file(folder, 0)))
-            && outputs::has_made(records, attempt.run, &itself(workdir, output))
+            && outputs::has_made(records, attempt.run, &entry_of(workdir, output))
     }
 
     fn claim_outputs(
@@ -203,7 +194,7 @@ impl Preparation {
         workdir: &Path,
         filing: &Filing,
         records: &Records,
-        found: &mut Found,
+        found: &mut TaskFiles,
     ) -> Result<(), NotStarted> {
         let Launch { attempt, task_name: task, inputs, outputs, .. } = &*self.launch;
         if outputs.is_empty() {
@@ -215,7 +206,7 @@ impl Preparation {
             found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
         let has_saved = |folder: &_| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
         let mut saved = checkpoint::folder(&self.launch, workdir).filter(has_saved);
-        if let Some(folder) = saved.take_if(|_| !claimed.can_go_on()) {
+        if let Some(folder) = saved.take_if(|_| !claimed.can_resume()) {
             super::tmpdir::remove(&folder);
             let text = "it starts afresh, as what it had written up to its checkpoint is gone.".into();
             found.notices.push(Notice { topic: Topic::KeptFiles, text });
@@ -223,26 +214,26 @@ impl Preparation {
         claimed.set_aside(&request, saved.is_some()).map_err(NotStarted::because)
     }
 
-    fn veil_leftovers(
+    fn hide_leftovers(
         &self,
         workdir: &Path,
         filing: &Filing,
         records: &Records,
-        found: &mut Found,
+        found: &mut TaskFiles,
     ) -> Result<(), NotStarted> {
         let (run, inputs) = (self.launch.attempt.run, &self.launch.inputs);
         if (inputs.is_empty() && filing.gathered.is_empty()) || !records.exist() {
             return Ok(());
         } else if filing.takes_leftovers {
-            found.veil = Some(self.wait_for(|| Veil::try_keep_lifted(records))?);
+            found.visibility = Some(self.wait_for(|| VisibilityLock::try_keep_visible(records))?);
             return Ok(());
         }
         let is_many =
             |input: &Input| matches!(input, Input::Glob { .. }) || workdir.join(input.text()).is_dir();
         let may_meet_any =
             !filing.gathered.is_empty() || !filing.doubtful_tasks.is_empty() || inputs.iter().any(is_many);
-        found.veil = may_meet_any.then(|| Veil::keep_drawn(records));
-        let mut reader = Reader::new(records, run, filing);
+        found.visibility = may_meet_any.then(|| VisibilityLock::keep_hidden(records));
+        let mut reader = LeftoverSearch::new(records, run, filing);
         reader.search(workdir, inputs);
         if let Some(conflict) = reader.conflict.take() {
             return Err(NotStarted::because(conflict));
@@ -250,9 +241,10 @@ impl Preparation {
         reader.note_reads().map_err(NotStarted::because)?;
         found.notices.extend(reader.notice());
         found.withheld = std::mem::take(&mut reader.withheld);
-        let Some(veil) = &found.veil else { return Ok(()) };
-        let hidden =
-            self.wait_for(|| Some(veil.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false))))?;
+        let Some(visibility) = &found.visibility else { return Ok(()) };
+        let hidden = self.wait_for(|| {
+            Some(visibility.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false)))
+        })?;
         hidden.map(drop).map_err(|error| {
             NotStarted::because(format!(
                 "what an earlier run left cannot be moved out of its sight: {error}. Remove that, or set \
@@ -262,11 +254,11 @@ impl Preparation {
     }
 
     fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
-        let mut survey = Survey::new(workdir);
-        survey.seen = Some(Vec::new());
-        survey.left_out.extend(std::mem::take(&mut prepared.found.withheld));
+        let mut inspector = FileInspector::new(workdir);
+        inspector.seen = Some(Vec::new());
+        inspector.left_out.extend(std::mem::take(&mut prepared.found.withheld));
         for input in &self.launch.inputs {
-            let (facts, paths) = match (survey.look(input), input) {
+            let (facts, paths) = match (inspector.look(input), input) {
                 (Ok((facts, paths)), _) => (Some(facts), paths),
                 (Err(error), Input::Path(path)) if self.launch.inputs_required => {
                     return Err(refusal("input", path)(error));
@@ -280,7 +272,7 @@ impl Preparation {
             prepared.found.inputs.push(facts);
             prepared.input_paths.extend(paths);
         }
-        prepared.found.input_files.declared = survey.seen.unwrap_or_default();
+        prepared.found.input_files.declared = inspector.seen.unwrap_or_default();
         Ok(())
     }
 

@@ -5,12 +5,11 @@ use std::collections::VecDeque;
 use highwater_common::link::OutsideLoad;
 use highwater_common::units::Bytes;
 
-use super::Launcher;
 use crate::cgroup::Location;
 use crate::proc;
 
 /// A task's growth shows on the machine before it shows in the task's samples, so a shortage must last so many surveys.
-const SURVEYS: usize = 3;
+const READINGS: usize = 3;
 /// A smaller shortage may be the agent's own memory.
 const NEGLIGIBLE: Bytes = Bytes::mib(32);
 /// The offer moves in so many steps, since each change is stored, and sizes waiting tasks afresh.
@@ -18,19 +17,19 @@ const STEPS: u64 = 32;
 /// Stalls for less than this share of the time are ordinary. No greater share than the second is withheld for them.
 const PRESSURE: std::ops::RangeInclusive<f64> = 0.1..=0.5;
 /// With more than this share of the capacity free, a stall is that of a task at its own cap.
-const SHORT: f64 = 0.2;
+pub const SHORT: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug)]
-struct Survey {
-    capacity: Bytes,
+pub struct Reading {
+    pub capacity: Bytes,
     /// What tasks use.
-    ours: Bytes,
+    pub ours: Bytes,
     /// What could still be had, of the machine and under the limits of the agent's cgroup.
-    available: Bytes,
-    pressure: f64,
+    pub available: Bytes,
+    pub pressure: f64,
 }
 
-impl Survey {
+impl Reading {
     fn load(self) -> OutsideLoad {
         let room = self.capacity.min(self.ours + self.available);
         let is_under_pressure =
@@ -41,15 +40,15 @@ impl Survey {
 }
 
 #[derive(Debug, Default)]
-pub struct Watch {
-    cgroup: Option<Location>,
+pub struct Tracker {
+    pub cgroup: Option<Location>,
     recent: VecDeque<OutsideLoad>,
     pub load: OutsideLoad,
     /// The agent has yet to be told of `load`.
-    pub is_news: bool,
+    pub is_unreported: bool,
 }
 
-impl Watch {
+impl Tracker {
     pub fn new() -> Self {
         let (memberships, mounts) = proc::own_cgroups();
         let own = Location::find("memory", &memberships, &mounts);
@@ -60,34 +59,21 @@ impl Watch {
         }
     }
 
-    fn note(&mut self, survey: Survey) {
-        self.recent.truncate(SURVEYS - 1);
-        self.recent.push_front(survey.load());
+    pub fn note(&mut self, reading: Reading) {
+        self.recent.truncate(READINGS - 1);
+        self.recent.push_front(reading.load());
         let wanted = self.recent.iter().map(|load| load.withheld).min().unwrap_or_default();
-        let step = Bytes::mib(((survey.capacity.0 / STEPS) >> 20).max(1));
+        let step = Bytes::mib(((reading.capacity.0 / STEPS) >> 20).max(1));
         let withheld = match self.load.withheld {
             _ if wanted < NEGLIGIBLE => Bytes::ZERO,
             now if wanted <= now && now <= wanted + step + step => now,
             _ => Bytes(wanted.0.next_multiple_of(step.0)),
         };
         // A node that offered nothing would look like one that can never hold a task.
-        let withheld = withheld.min(survey.capacity - step);
+        let withheld = withheld.min(reading.capacity - step);
         let load =
             OutsideLoad { withheld, is_under_pressure: self.recent.iter().all(|it| it.is_under_pressure) };
-        self.is_news |= std::mem::replace(&mut self.load, load) != load;
-    }
-}
-
-impl Launcher {
-    pub(super) fn survey_outside(&mut self) {
-        let Some(on_machine) = proc::available_memory() else { return };
-        let available =
-            on_machine.min(self.outside.cgroup.as_ref().and_then(Location::headroom).unwrap_or(Bytes::MAX));
-        let capacity = self.settings.memory - self.residue.notable();
-        let ours = self.ledger.entries().iter().map(|entry| entry.used).sum();
-        let pressure =
-            (available < capacity.times(SHORT)).then(proc::memory_pressure).flatten().unwrap_or(0.0);
-        self.outside.note(Survey { capacity, ours, available, pressure });
+        self.is_unreported |= std::mem::replace(&mut self.load, load) != load;
     }
 }
 
@@ -97,10 +83,10 @@ mod tests {
 
     /// What is withheld of 3200 MiB after each survey of (ours, available, pressure).
     fn withheld(surveys: &[(u64, u64, f64)]) -> Vec<u64> {
-        let mut watch = Watch::default();
+        let mut watch = Tracker::default();
         let after = |&(ours, available, pressure): &(u64, u64, f64)| {
             let [capacity, ours, available] = [3200, ours, available].map(Bytes::mib);
-            watch.note(Survey { capacity, ours, available, pressure });
+            watch.note(Reading { capacity, ours, available, pressure });
             watch.load.withheld.0 >> 20
         };
         surveys.iter().map(after).collect()

@@ -1,0 +1,63 @@
+//! Signals the attempts that take checkpoints.
+
+use crate::launcher::state::Launcher;
+use crate::launcher::steps;
+use crate::launcher::verdict::Stop;
+use crate::proc;
+use highwater_common::ids::AttemptId;
+use nix::sys::signal::{Signal, kill};
+use std::time::{Duration, Instant};
+
+/// All that a checkpoint gets of the time in which the launcher must leave.
+const SHUTDOWN_NOTICE: Duration = Duration::from_secs(3);
+
+impl Launcher {
+    pub fn checkpoint_every(&mut self, attempt: AttemptId, every: Duration) {
+        self.accepted.entry(attempt).and_modify(|accepted| accepted.checkpoints.every = Some(every));
+    }
+
+    /// Ends an attempt, after the time for a checkpoint if it takes one.
+    pub fn suspend(&mut self, attempt: AttemptId, stop: Stop) {
+        let was_signalled = self.ask_for_checkpoint(attempt);
+        let Some(accepted) = self.accepted.get_mut(&attempt) else { return };
+        let Some(checkpoint) = accepted.launch.checkpoint.as_ref().filter(|_| was_signalled) else {
+            return self.stop(attempt, stop);
+        };
+        let notice =
+            if stop == Stop::Leaving { checkpoint.takes.min(SHUTDOWN_NOTICE) } else { checkpoint.takes };
+        accepted.checkpoints.ending = Some((Instant::now() + notice, stop));
+    }
+
+    pub fn run_checkpoint_schedules(&mut self, now: Instant) {
+        let due = self.accepted.iter_mut().filter_map(|(attempt, accepted)| {
+            accepted.checkpoints.due_at(accepted.at).filter(|due| *due <= now)?;
+            accepted.checkpoints.signalled_at = Some(now);
+            Some((*attempt, accepted.checkpoints.ending))
+        });
+        for (attempt, ending) in due.collect::<Vec<_>>() {
+            match ending {
+                Some((_, stop)) => self.stop(attempt, stop),
+                None => _ = self.ask_for_checkpoint(attempt),
+            }
+        }
+    }
+
+    /// Signals the processes that have a handler, since it would end any other. Says whether there was one.
+    fn ask_for_checkpoint(&mut self, attempt: AttemptId) -> bool {
+        let Some(launch) = self.accepted.get(&attempt).map(|accepted| &accepted.launch) else { return false };
+        let name = launch.checkpoint.as_ref().and_then(|checkpoint| checkpoint.signal.as_ref());
+        let Some(signal) = name.and_then(|name| format!("SIG{name}").parse::<Signal>().ok()) else {
+            return false;
+        };
+        let mut was_signalled = false;
+        for step in steps::ids(launch) {
+            let Some(running) = self.running.get_mut(&step).filter(|running| !running.has_exited()) else {
+                continue;
+            };
+            for pid in running.meter.processes().into_iter().filter(|pid| proc::catches(*pid, signal)) {
+                was_signalled |= kill(pid, signal).is_ok();
+            }
+        }
+        was_signalled
+    }
+}
