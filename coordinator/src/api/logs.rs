@@ -1,7 +1,6 @@
 //! `/api/v1/runs/{id}/tasks/{task}/log`. Logs stay on their nodes, and are fetched chunk by chunk.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
@@ -14,7 +13,6 @@ use highwater_common::link::{LogChunk, LogPosition, LogRequest};
 use highwater_common::units::Bytes;
 use highwater_scheduler::records::AttemptRecord;
 use serde::Deserialize;
-use tokio::sync::oneshot;
 use utoipa::IntoParams;
 use uuid::Uuid;
 
@@ -26,28 +24,6 @@ use crate::event_loop::Stopped;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(150);
 const NODE_PATIENCE: Duration = Duration::from_secs(10);
-
-/// Matches the chunks that agents send with the requests that wait for them.
-#[derive(Default)]
-pub struct Relay(Mutex<HashMap<Uuid, oneshot::Sender<LogChunk>>>);
-
-impl Relay {
-    fn waiting(&self) -> MutexGuard<'_, HashMap<Uuid, oneshot::Sender<LogChunk>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn deliver(&self, chunk: LogChunk) {
-        self.waiting().remove(&chunk.position.request).map(|waiting| waiting.send(chunk));
-    }
-
-    fn expect(&self, request: Uuid) -> oneshot::Receiver<LogChunk> {
-        let (sender, receiver) = oneshot::channel();
-        let mut waiting = self.waiting();
-        waiting.retain(|_, sender| !sender.is_closed());
-        waiting.insert(request, sender);
-        receiver
-    }
-}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -1,0 +1,104 @@
+//! The state that all handlers share, and their ways to read the store.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, RwLock};
+
+use highwater_common::link::Caller;
+use tokio::sync::{Mutex, watch};
+use tokio_util::sync::CancellationToken;
+use utoipa_axum::router::OpenApiRouter;
+
+use super::pages::Pages;
+use super::problem::ApiError;
+use super::relay::Relay;
+use crate::auth::Tokens;
+use crate::clock::Clock;
+use crate::event_loop::CoreHandle;
+use crate::slurm::Board;
+use crate::store::Store;
+use crate::writer::Writer;
+
+pub type Routes = OpenApiRouter<Arc<App>>;
+
+pub struct App {
+    pub core: CoreHandle,
+    pub log_relay: Relay,
+    pub allocations: Board,
+    /// The environment of runs that bring none of their own.
+    pub default_caller: Option<Caller>,
+    /// The number of clients' requests in progress. It is `None` once the server takes no more.
+    pub requests: watch::Sender<Option<usize>>,
+    /// Tells a local server to exit as soon as it is idle, because a caller is waiting to start another server.
+    pub leaves_when_idle: AtomicBool,
+    /// Ends long polls at a shutdown.
+    pub closing: CancellationToken,
+    pub(super) store: Arc<Store>,
+    pub(super) writer: Arc<Writer>,
+    pub(super) tokens: RwLock<Tokens>,
+    pub(super) clock: Clock,
+    /// True for a local server, and false for a cluster's coordinator.
+    pub(super) local: bool,
+    pub(super) pages: Pages,
+    /// Locks that are chosen by the hash of an idempotency key or a run's id, so that two requests never start the
+    /// same run.
+    pub(super) starting: [Mutex<()>; 64],
+}
+
+impl App {
+    pub fn new(
+        core: CoreHandle,
+        store: Arc<Store>,
+        writer: Arc<Writer>,
+        tokens: Tokens,
+        clock: Clock,
+        local: bool,
+        pages: Pages,
+    ) -> Self {
+        Self {
+            core,
+            log_relay: Relay::default(),
+            allocations: Board::default(),
+            default_caller: None,
+            requests: watch::Sender::new(Some(0)),
+            leaves_when_idle: AtomicBool::new(false),
+            closing: CancellationToken::new(),
+            store,
+            writer,
+            tokens: tokens.into(),
+            clock,
+            local,
+            pages,
+            starting: std::array::from_fn(|_| Mutex::new(())),
+        }
+    }
+
+    /// Runs `work` on a worker thread. Use it for whatever reads the store or takes longer for a larger workflow.
+    pub(super) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        tokio::task::spawn_blocking(move || work(&store)).await?
+    }
+
+    /// Like [`Self::blocking`], but first waits until the store shows every change that the scheduler has made.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        self.core.readable().await?;
+        self.blocking(work).await
+    }
+
+    /// Returns true if there are changes that only a full disk keeps out of the store.
+    pub fn waits_for_room(&self) -> bool {
+        self.writer.failure().is_some() && !self.store.is_broken()
+    }
+
+    pub(super) fn require_writable(&self) -> Result<(), ApiError> {
+        match self.writer.failure() {
+            Some(failure) => Err(ApiError::unavailable(failure)),
+            None => Ok(()),
+        }
+    }
+}
