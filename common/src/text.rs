@@ -1,5 +1,6 @@
-//! Text that users wrote: kept exactly, and matched loosely when it is misspelt.
+//! Helpers for text that users wrote: storing it exactly, printing it safely, and suggesting a name for a misspelt one.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 
@@ -50,6 +51,58 @@ pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// Returns true for a character that has no glyph of its own, and so can hide in text or reorder the text around it.
+///
+/// These are Unicode's default-ignorable code points, its other invisible format characters, and its line and
+/// paragraph separators. Variation selectors are left out, because they only choose the look of the character before.
+pub fn is_invisible(character: char) -> bool {
+    matches!(
+        character,
+        '\u{ad}' // Soft hyphen.
+        | '\u{34f}' // Combining grapheme joiner.
+        | '\u{61c}' // Arabic letter mark.
+        | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' // Hangul fillers.
+        | '\u{17b4}' | '\u{17b5}' // Khmer inherent vowels.
+        | '\u{180e}' // Mongolian vowel separator.
+        | '\u{200b}'..='\u{200f}' // Zero-width space and joiners, and direction marks.
+        | '\u{2028}'..='\u{202e}' // Line and paragraph separators, and bidi embeddings and overrides.
+        | '\u{2060}'..='\u{206f}' // Word joiner, invisible operators and bidi isolates.
+        | '\u{feff}' // Byte-order mark.
+        | '\u{fff0}'..='\u{fffb}' // Interlinear annotation.
+        | '\u{13430}'..='\u{1343f}' // Format controls for hieroglyphs.
+        | '\u{1bca0}'..='\u{1bca3}' // Format controls for shorthand.
+        | '\u{1d173}'..='\u{1d17a}' // Format controls for music.
+        | '\u{e0000}'..='\u{e00ff}' | '\u{e01f0}'..='\u{e0fff}' // Tags, and the reserved rest of their block.
+    )
+}
+
+/// Replaces each [invisible](is_invisible) character with an escape such as `\u202e`.
+///
+/// The escapes are those of JSON, so a JSON document keeps its meaning.
+pub fn escape_invisible(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() || !text.contains(is_invisible) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_invisible(character) {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                escaped += &format!("\\u{unit:04x}");
+            }
+        } else {
+            escaped.push(character);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Returns the start of a value for a message to quote: at most `most` characters, on one line and safe to print.
+pub fn excerpt(text: &str, most: usize) -> String {
+    let start: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let ellipsis = if text.chars().nth(most).is_some() { "…" } else { "" };
+    format!("{}{ellipsis}", escape_invisible(&start))
+}
+
 /// The known name that `written` most likely stands for, if any is close.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();
@@ -66,4 +119,27 @@ pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> O
 /// The end of a message about an unknown name: `. Did you mean `x`?`, or nothing.
 pub fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(written, known).map(|name| format!(". Did you mean `{name}`?")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invisible_characters_are_escaped_and_other_text_is_left_alone() {
+        let bidi_controls =
+            "\u{61c}\u{200e}\u{200f}\u{202a}\u{202b}\u{202c}\u{202d}\u{202e}\u{2066}\u{2067}\u{2068}\u{2069}";
+        assert!(escape_invisible(bidi_controls).is_ascii());
+        assert_eq!(escape_invisible("é\u{202e}b\u{200b}"), r"é\u202eb\u200b");
+        let visible = "e\u{301} שלום سلام 한글 ❤\u{fe0f}\u{a0}\n";
+        assert_eq!(escape_invisible(visible), visible);
+    }
+
+    #[test]
+    fn escaped_json_has_the_same_value() {
+        let name = "\\\u{202e}\u{e0041}";
+        let json = serde_json::to_string(name).unwrap();
+        assert!(escape_invisible(&json).is_ascii());
+        assert_eq!(serde_json::from_str::<String>(&escape_invisible(&json)).unwrap(), name);
+    }
 }

@@ -13,6 +13,7 @@ use std::io::{ErrorKind, Write};
 use std::time::SystemTime;
 
 use comfy_table::{CellAlignment, Table, presets};
+use highwater_common::text::escape_invisible;
 use highwater_common::units::{Time, duration};
 use serde::Serialize;
 
@@ -30,12 +31,12 @@ pub fn bytes(bytes: &[u8]) {
 }
 
 pub fn line(text: impl Display) {
-    bytes(format!("{text}\n").as_bytes());
+    bytes(escape_invisible(&format!("{text}\n")).as_bytes());
 }
 
 /// Writes to stderr, which may have gone with its terminal.
 pub fn note(text: impl Display) {
-    _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+    _ = std::io::stderr().write_all(escape_invisible(&format!("{text}\n")).as_bytes());
 }
 
 pub fn json(value: &impl Serialize) {
@@ -60,6 +61,7 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 
 /// One line of a task's text, with nothing in it that a terminal would act on.
 pub fn harmless(text: &str) -> String {
+    let text = escape_invisible(text);
     text.chars().map(|c| if c.is_control() && c != '\t' { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::api::{Change, Progress, TaskState};
 use highwater_common::attempt::Outcome;
+use highwater_common::text::escape_invisible;
 use highwater_common::units::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -38,7 +39,7 @@ impl Display {
 
     pub fn say(&self, text: &str) {
         match &self.panel {
-            Some(panel) => panel.println(text),
+            Some(panel) => panel.println(escape_invisible(text)),
             None => note(text),
         }
     }
@@ -65,7 +66,7 @@ impl Display {
         if let Some(panel) = &self.panel {
             panel.set_length(progress.run.counts.total);
             panel.set_position(progress.run.counts.ended());
-            panel.set_message(panel_text(progress));
+            panel.set_message(escape_invisible(&panel_text(progress)).into_owned());
         }
     }
 }

@@ -8,6 +8,7 @@ use crate::harness::*;
 crate::trials! {
     [Nothing] => [
         items_stay_text_wherever_they_go,
+        invisible_characters_in_names_and_items_are_printed_as_escapes,
         a_group_sees_its_parents_files_and_a_gather_those_of_the_group,
         an_empty_group_fails_unless_that_is_allowed,
         a_used_file_runs_for_each_item_with_its_params,
@@ -27,6 +28,20 @@ const HOSTILE: [&str; 9] = [
     "*",
     "{{ item }}[1]",
 ];
+
+fn invisible_characters_in_names_and_items_are_printed_as_escapes(machine: &mut Machine) {
+    machine.write("w.yaml", "tasks: { \"a\u{202e}b\": { foreach: [\"c\u{2066}d\"], run: 'false' } }");
+    for command in
+        [&["run", "w.yaml"][..], &["status", "last"], &["status", "last", "--json"], &["plan", "w.yaml"]]
+    {
+        let output = machine.highwater(command);
+        let printed = output.stdout + &output.stderr;
+        assert!(
+            printed.contains(r"a\u202eb[c\u2066d]") && !printed.contains(['\u{202e}', '\u{2066}']),
+            "{printed}"
+        );
+    }
+}
 
 fn items_stay_text_wherever_they_go(machine: &mut Machine) {
     HOSTILE.iter().for_each(|name| machine.write(&format!("{name}.in"), name));

@@ -137,7 +137,7 @@ fn printable(text: &str) -> String {
             _ => shown.push(character),
         }
     }
-    shown
+    text::escape_invisible(&shown).into_owned()
 }
 
 /// At most `most` characters: both ends, around an ellipsis.

@@ -66,3 +66,11 @@ fn quoted_values_are_bounded_and_cannot_drive_a_terminal() {
     assert!(refusal(&with_keys(&format!("memory: {}", "x".repeat(100_000)))).len() < 2000);
     assert!(!refusal(&with_keys(r#"when: "\e[2J""#)).contains('\u{1b}'));
 }
+
+#[test]
+fn a_right_to_left_override_is_escaped_in_the_cause_and_the_excerpt() {
+    let message = refusal(&with_tasks(&["a\u{202e}b: { memory: 4 }"]));
+    assert_says(&message, r"task `a\u202eb`");
+    let lines: Vec<_> = message.lines().collect();
+    assert!(message.is_ascii() && lines[1].find("4 }") == lines[2].find('^'), "{message}");
+}

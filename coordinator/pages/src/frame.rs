@@ -1,6 +1,7 @@
 //! What is around every page, and the pages that are little more than that.
 
 use highwater_common::api::{Role, Token};
+use highwater_common::text::{escape_invisible, is_invisible};
 use highwater_common::units::Time;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -27,8 +28,19 @@ pub(crate) struct Page<'a> {
     pub is_live: bool,
 }
 
-fn document(title: &str, head: &Markup, body: &Markup) -> String {
+/// Renders the value of a form field so that it is submitted unchanged. Its invisible characters become character
+/// references, which [`document`] does not escape.
+pub(crate) fn field_value(text: &str) -> Markup {
     html! {
+        @for character in text.chars() {
+            @if is_invisible(character) { (PreEscaped(format!("&#{};", u32::from(character)))) } @else { (character) }
+        }
+    }
+}
+
+/// Renders a whole page. Invisible characters are shown as escapes, so that a name cannot pass for another.
+fn document(title: &str, head: &Markup, body: &Markup) -> String {
+    let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -40,8 +52,8 @@ fn document(title: &str, head: &Markup, body: &Markup) -> String {
             }
             body { (patterns()) (body) }
         }
-    }
-    .into_string()
+    };
+    escape_invisible(&page.into_string()).into_owned()
 }
 
 fn served() -> Markup {

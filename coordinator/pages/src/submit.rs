@@ -5,7 +5,7 @@ use highwater_common::workflow::Policy;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::frame::{Page, Viewer, table};
+use crate::frame::{Page, Viewer, field_value, table};
 use crate::links;
 use crate::words::{self, counted};
 
@@ -39,9 +39,9 @@ pub fn page(viewer: Viewer, form: &Form, verdict: &Verdict) -> String {
             section.card.fields {
                 label for="text" { "Workflow, as YAML or JSON" }
                 // A parser drops the first newline of a text area.
-                textarea #text name="text" rows="20" required spellcheck="false" placeholder=(EXAMPLE) { "\n" (form.text) }
+                textarea #text name="text" rows="20" required spellcheck="false" placeholder=(EXAMPLE) { "\n" (field_value(&form.text)) }
                 label for="workdir" { "Working directory on the nodes" }
-                input #workdir name="workdir" value=(form.workdir) placeholder="A fresh folder" spellcheck="false";
+                input #workdir name="workdir" value=(field_value(&form.workdir)) placeholder="A fresh folder" spellcheck="false";
                 input type="hidden" name="key" value=(form.key);
                 div.actions {
                     button #check { "Check and plan" }
