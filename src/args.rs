@@ -1,7 +1,7 @@
 //! Flags that several commands share, and what they stand for.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,12 +11,13 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use highwater_common::api::{Bounds, Queueing, Submission, Work, WorkflowText};
 use highwater_common::link::Caller;
 use highwater_common::units::{Bytes, Cpus, duration};
-use highwater_common::workflow::{self, Listings, MAX_WORKFLOW_BYTES, Policy, Workflow};
+use highwater_common::workflow::{self, Listings, Policy, Workflow};
 use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Failure;
 use crate::print;
 use crate::remote::Trust;
+use crate::text_file::{read_bounded, read_text};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -192,7 +193,7 @@ impl FileArgs {
         let mut files = BTreeMap::new();
         let mut load = |path: &str| {
             if !files.contains_key(path) {
-                files.insert(path.to_owned(), text_of(&folder.unwrap_or(Path::new("")).join(path))?);
+                files.insert(path.to_owned(), read_bounded(&folder.unwrap_or(Path::new("")).join(path))?);
             }
             Ok(files[path].clone())
         };
@@ -269,24 +270,6 @@ pub struct StartArgs {
 impl StartArgs {
     pub fn submission(&self, file: &WorkflowFile) -> Submission {
         Submission { fail_fast: self.fail_fast, resume: self.resume, ..self.run.submission(file) }
-    }
-}
-
-/// Reads no more than a workflow may have, so that naming a data file by mistake costs little.
-pub fn read_text(path: &Path) -> Result<String, Failure> {
-    text_of(path).map_err(|cause| Failure::file(path, cause))
-}
-
-fn text_of(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_WORKFLOW_BYTES as u64 + 1).read_to_string(&mut text));
-    match read {
-        Ok(_) => Ok(text),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            Err("it is not UTF-8 text. Save it as UTF-8".into())
-        }
-        Err(error) => Err(error.to_string()),
     }
 }
 

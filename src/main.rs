@@ -4,12 +4,14 @@ mod args;
 mod client;
 mod commands;
 mod daemon;
+mod descriptors;
 mod failure;
 mod follow;
 mod local;
 mod print;
 mod remote;
 mod settings;
+mod text_file;
 
 use std::process::ExitCode;
 

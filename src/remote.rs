@@ -8,8 +8,8 @@ use clap::Args;
 use highwater_coordinator::{CA_FILE, install_tls_provider};
 use reqwest::{Certificate, ClientBuilder, Url};
 
-use crate::args::read_text;
 use crate::failure::Failure;
+use crate::text_file::read_text;
 
 /// Below the time for which a coordinator keeps an idle connection.
 const IDLE_CONNECTION: Duration = Duration::from_secs(5);

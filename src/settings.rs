@@ -8,14 +8,14 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Command};
 use highwater_common::text::did_you_mean;
 
+use crate::daemon;
 use crate::failure::Failure;
-use crate::local;
 
 const SYSTEM_FILE: &str = "/etc/highwater/config.toml";
 const CLIENT_KEYS: [&str; 5] = ["state_dir", "coordinator", "token_file", "ca_file", "plain_http"];
 /// Each table but `client` sets the flags of one command.
 const DAEMON_TABLES: [(&str, &str); 3] =
-    [("coordinator", "coordinator"), ("agent", "agent"), ("local", local::SERVER_COMMAND)];
+    [("coordinator", "coordinator"), ("agent", "agent"), ("local", daemon::LOCAL_SERVER)];
 
 type Table = BTreeMap<String, toml::Value>;
 

@@ -14,6 +14,7 @@ pub mod spark;
 pub mod stay;
 pub mod text;
 pub mod units;
+pub mod wording;
 pub mod workflow;
 
 /// The version of this build, as handshakes and `/health` give it.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use highwater_common::wording::counted;
 use highwater_coordinator::verify_backup;
 use tempfile::NamedTempFile;
 
@@ -51,11 +52,7 @@ pub async fn execute(Arguments { output, client: options }: Arguments) -> Result
     draft.persist(&output).map_err(|error| cannot_write(error.error))?;
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(cannot_write)?;
     options.show(&contents, |contents| {
-        print::line(format_args!(
-            "Wrote {} to {}.",
-            print::counted(contents.records, "record"),
-            output.display()
-        ));
+        print::line(format_args!("Wrote {} to {}.", counted(contents.records, "record"), output.display()));
     });
     Ok(ExitCode::SUCCESS)
 }

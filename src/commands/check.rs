@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use highwater_common::units::Bytes;
+use highwater_common::wording::counted;
 use highwater_common::workflow::{Memory, TaskView};
 use serde::Serialize;
 
@@ -46,8 +47,7 @@ pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCo
         print::json(&serde_json::json!({ "name": workflow.name, "policy": workflow.policy, "tasks": tasks }));
     } else {
         let edges: usize = tasks().map(|task| task.parents().len()).sum();
-        let (tasks, edges) =
-            (print::counted(workflow.tasks.len() as u64, "task"), print::counted(edges as u64, "edge"));
+        let (tasks, edges) = (counted(workflow.tasks.len(), "task"), counted(edges, "edge"));
         let items = items.filter(|count| *count != workflow.tasks.len());
         let items =
             items.map(|count| format!(" With the items known now, that makes {count}.")).unwrap_or_default();

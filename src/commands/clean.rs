@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use clap::Args;
 use highwater_agent::SetAside;
 use highwater_common::units::Bytes;
+use highwater_common::wording::counted;
 use serde::Serialize;
 
 use crate::args::ClientArgs;
 use crate::failure::Failure;
-use crate::print::{self, counted};
+use crate::print;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -102,7 +103,7 @@ fn in_words(listed: &[Listed], arguments: &Arguments) {
             .iter()
             .filter(|file| arguments.takes(file.can_be_made_again) == removed)
             .map(|file| file.size_bytes);
-        format!("{} ({})", counted(sizes.clone().count() as u64, "file"), sizes.sum::<Bytes>())
+        format!("{} ({})", counted(sizes.clone().count(), "file"), sizes.sum::<Bytes>())
     };
     let (remove, keep) = if arguments.dry_run { ("Would remove", "keep") } else { ("Removed", "kept") };
     print::line(format_args!("\n{remove} {}, and {keep} {}.", total(true), total(false)));

@@ -13,7 +13,7 @@ use highwater_coordinator::{Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LE
 use crate::daemon::{self, Request, SlurmArgs, Supervisor};
 use crate::failure::Failure;
 use crate::local::server::StoreArgs;
-use crate::local::{Announcement, Note};
+use crate::local::{Announcement, ServerInfo};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 
@@ -107,7 +107,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         ..Config::new(state_dir.clone(), listen)
     };
     let coordinator = Coordinator::start(config).await.map_err(Failure::bad_input)?;
-    let announcement = Announcement::publish(&state_dir, &Note::of(&coordinator, false))?;
+    let announcement = Announcement::publish(&state_dir, &ServerInfo::of(&coordinator, false))?;
     tracing::info!(
         "listening on {}://{}, with tokens in {}",
         coordinator.scheme(),

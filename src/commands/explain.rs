@@ -5,11 +5,12 @@ use std::time::SystemTime;
 
 use clap::Args;
 use highwater_common::api::{TaskExplanation, TaskState};
+use highwater_common::wording::counted;
 
 use crate::args::ClientArgs;
 use crate::client::Client;
 use crate::failure::Failure;
-use crate::print::{ago, counted, from_now, harmless, line, seconds};
+use crate::print::{ago, from_now, harmless, line, seconds};
 
 #[derive(Args)]
 pub struct Arguments {

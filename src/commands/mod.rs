@@ -28,13 +28,13 @@ mod ui;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 pub use exec::OWN_FAILURE as EXEC_FAILURE;
 
 use crate::failure::Failure;
-use crate::local;
+use crate::{daemon, local};
 
 /// Runs workflows, learns how much memory each task needs, and has the kernel hold it to that.
 #[derive(Parser)]
@@ -99,7 +99,7 @@ enum Command {
     Schema,
     /// Print a script of completions for a shell
     Completions(completions::Arguments),
-    #[command(name = local::SERVER_COMMAND, hide = true)]
+    #[command(name = daemon::LOCAL_SERVER, hide = true)]
     LocalServer(local::server::Arguments),
     #[command(name = highwater_coordinator::INSPECT_COMMAND, hide = true)]
     InspectStore { copy: std::path::PathBuf },
@@ -149,7 +149,7 @@ impl Command {
             Self::Coordinator(arguments) => coordinator::execute(arguments).await,
             Self::Agent(arguments) => agent::execute(arguments).await,
             Self::Schema => Ok(schema::execute()),
-            Self::Completions(arguments) => Ok(completions::execute(&arguments)),
+            Self::Completions(arguments) => Ok(completions::execute(&arguments, Cli::command())),
             Self::LocalServer(arguments) => local::server::execute(arguments).await,
         }
     }

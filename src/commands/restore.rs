@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
+use highwater_common::wording::counted;
 use highwater_coordinator::{Loss, accept_loss, restore};
 
 use crate::failure::Failure;
@@ -27,7 +28,7 @@ pub fn execute(Arguments { file, state_dir, accept_loss: _ }: Arguments) -> Resu
     print::line(match file {
         Some(file) => {
             let contents = restore(&file, &state_dir).map_err(Failure::bad_input)?;
-            let records = print::counted(contents.records, "record");
+            let records = counted(contents.records, "record");
             format!("Restored {records} to {place}, as they were at {:.0}.", contents.taken_at)
         }
         None => match accept_loss(&state_dir).map_err(Failure::bad_input)? {

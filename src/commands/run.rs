@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use highwater_common::api::{NodeList, Run, Submission};
+use highwater_common::wording::counted;
 
 use crate::args::{self, ClientArgs, StartArgs};
 use crate::client::Client;
@@ -40,7 +41,7 @@ pub async fn execute(Arguments { start, detach, client: options }: Arguments) ->
     if detach {
         return Ok(started(&run, options.json));
     }
-    let tasks = print::counted(run.counts.total, "task");
+    let tasks = counted(run.counts.total, "task");
     print::note(format_args!(
         "Run {} ({}): {tasks}{}",
         run.id.short(),

@@ -13,8 +13,14 @@ use tokio::sync::Notify;
 
 use super::NodeArgs;
 
+pub const JOB_ID_VARIABLE: &str = "SLURM_JOB_ID";
 /// How long an agent with nothing to run holds its allocation for a coordinator that does not answer.
 const LONGEST_ALONE: Duration = Duration::from_secs(15 * 60);
+
+/// Returns the id of the Slurm job that this process is part of.
+pub fn current_job_id() -> Option<String> {
+    own_variable(JOB_ID_VARIABLE).filter(|id| !id.is_empty())
+}
 
 /// Fills in what no flag says of the node, from the job that this process is in.
 pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
@@ -30,7 +36,7 @@ pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
 
 /// Gives a local server that is in a Slurm job the memory and cpus of that job, unless its settings name others.
 pub fn keep_within_job(node: &mut NodeArgs) -> Result<(), String> {
-    if own_variable("SLURM_JOB_ID").is_some() {
+    if own_variable(JOB_ID_VARIABLE).is_some() {
         Share::read(own_variable)?.apply(node);
     }
     Ok(())
@@ -84,7 +90,7 @@ impl Job {
             number(&variable, name)?
                 .ok_or(format!("--slurm is for an agent in a Slurm job, and {name} is not set"))
         };
-        let id = needed("SLURM_JOB_ID")?;
+        let id = needed(JOB_ID_VARIABLE)?;
         needed("SLURM_CPUS_ON_NODE")?;
         Ok(Self {
             id: id.to_string(),

@@ -24,6 +24,8 @@ use crate::failure::Failure;
 
 /// The hidden first argument with which this program is the agent's launcher.
 pub const LAUNCHER: &str = "launcher";
+/// The hidden subcommand that runs the local server.
+pub const LOCAL_SERVER: &str = "local-server";
 /// Up to this many, a count of GPUs stands for those with the ids from 0.
 const MOST_GPUS: u64 = 1024;
 

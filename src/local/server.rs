@@ -13,7 +13,7 @@ use highwater_common::units::duration;
 use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, DEFAULT_KEEP_RUNS, Handle, StartError};
 use tokio::sync::{oneshot, watch};
 
-use super::{Announcement, Note};
+use super::announcement::{Announcement, ServerInfo};
 use crate::daemon::{self, NodeArgs, Signals};
 use crate::failure::Failure;
 
@@ -66,7 +66,7 @@ impl Link for DirectLink {
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     // Such as a pipe whose reader waits for all its writers to go.
-    drop(super::inherited_descriptors());
+    drop(crate::descriptors::inherited_descriptors());
     daemon::start_logging();
     serve(arguments).await.inspect_err(|failure| crate::print::line(failure))
 }
@@ -81,7 +81,7 @@ async fn serve(
     let agent_config =
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;
-    let (handle, note) = (coordinator.handle(), Note::of(&coordinator, true));
+    let (handle, info) = (coordinator.handle(), ServerInfo::of(&coordinator, true));
     let ((joined, mut has_joined), (stop_agent, agent_stopped)) = (watch::channel(false), oneshot::channel());
     let link = DirectLink { coordinator: handle.clone(), joined };
     let agent = Agent::start(agent_config, link).await.map_err(Failure::internal)?;
@@ -92,7 +92,7 @@ async fn serve(
     let mut outcome = Ok(ExitCode::SUCCESS);
     let life = async {
         let announcement = match has_joined.wait_for(|joined| *joined).await {
-            Ok(_) => Announcement::publish(&state_dir, &note)?,
+            Ok(_) => Announcement::publish(&state_dir, &info)?,
             Err(_) => return std::future::pending().await,
         };
         nix::unistd::dup2_stdout(File::create("/dev/null").map_err(Failure::internal)?)

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use highwater_common::units::Bytes;
+use highwater_common::wording::{counted, percent};
 use highwater_predictor::backtest::{Report, Totals};
 use serde::Serialize;
 
-use super::{counted, line, or_dash, percent, table};
+use super::{line, or_dash, table};
 
 const MOST_KINDS_SHOWN: usize = 20;
 

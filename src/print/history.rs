@@ -3,8 +3,9 @@
 use highwater_common::api::{Explanation, ImportReport, KindHistory, KindSummary, Learned, Trend};
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, duration};
+use highwater_common::wording::{counted, percent};
 
-use super::{ago, counted, harmless, line, note, or_dash, percent, seconds, table};
+use super::{ago, harmless, line, note, or_dash, seconds, table};
 
 pub fn list(kinds: &[KindSummary]) {
     if kinds.is_empty() {
@@ -60,7 +61,7 @@ pub fn one(kind: &KindHistory) {
     if let Some(enough) = accuracy.enough {
         let spare =
             accuracy.over_reservation.map(|over| format!(", with {} to spare on average", percent(over)));
-        let predictions = counted(accuracy.predictions as u64, "prediction");
+        let predictions = counted(accuracy.predictions, "prediction");
         line(format_args!("Of {predictions}, {} were enough{}.", percent(enough), spare.unwrap_or_default()));
     }
     accuracy
@@ -102,7 +103,7 @@ fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -
     }
     format!(
         "{quantity} {trend}, from {}. It is typically {} for a task like the latest, and 19 runs in 20 were within {:.2} times the trend.",
-        counted(learned.successes as u64, "run"),
+        counted(learned.successes, "run"),
         amount(learned.typical),
         learned.spread
     )
@@ -124,7 +125,7 @@ pub fn imported(report: &ImportReport) {
         count => line(format_args!(
             "Imported {} of {}.{peak}",
             counted(count, "observation"),
-            counted(kinds.len() as u64, "kind")
+            counted(kinds.len(), "kind")
         )),
     }
     kinds.iter().take(SHOWN).for_each(|(kind, count)| line(format_args!("{count:>8}  {}", harmless(kind))));

@@ -69,10 +69,6 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-pub fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0)
-}
-
 pub fn seconds(seconds: f64) -> String {
     duration::human(duration::from_seconds(seconds))
 }
@@ -88,8 +84,4 @@ pub fn from_now(time: Time) -> String {
 
 pub fn ago(time: Time) -> String {
     format!("{} ago", elapsed(time, None))
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,6 +2,7 @@
 
 use highwater_common::api::{Condition, Node, NodeState};
 use highwater_common::units::Bytes;
+use highwater_common::wording::{counted, percent};
 
 use super::{ago, from_now, harmless, line, or_dash, table};
 
@@ -12,8 +13,7 @@ const SIGNS_SHOWN: usize = 3;
 pub fn sentence(node: &Node) -> String {
     let left = match node.running {
         0 => String::new(),
-        1 => ", with 1 task running".into(),
-        count => format!(", with {count} tasks running"),
+        count => format!(", with {} running", counted(count, "task")),
     };
     format!("{} is {}{left}.", node.name, node.state_in_words())
 }
@@ -34,7 +34,7 @@ pub fn list(nodes: &[Node]) {
             node.used_bytes.to_string(),
             format!("{}/{}", node.reserved_cpus, node.cpus),
             format!("{:.2}", node.speed),
-            format!("{:.1}%", node.health.risk * 100.0),
+            percent(node.health.risk),
             node.running.to_string(),
             or_dash(node.heard_at.map(ago)),
             resources.join(" "),

@@ -2,8 +2,9 @@
 
 use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskState};
 use highwater_common::text::single_quoted;
+use highwater_common::wording::counted;
 
-use super::{ago, counted, elapsed, from_now, harmless, line, or_dash, table};
+use super::{ago, elapsed, from_now, harmless, line, or_dash, table};
 
 const TAIL_LINES: usize = 15;
 

@@ -2,11 +2,12 @@
 
 use highwater_common::api::{Run, RunState};
 use highwater_common::units::Bytes;
+use highwater_common::wording::counted;
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::{Serialize, Serializer};
 
-use super::{counted, elapsed, harmless, line, note, runs, seconds, table};
+use super::{elapsed, harmless, line, note, runs, seconds, table};
 
 const PLOT_COLUMNS: usize = 56;
 const PLOT_ROWS: usize = 10;

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::ids::NodeName;
 use crate::units::{Bytes, Time, duration};
+use crate::wording::counted;
 
 /// What an agent keeps of its allocation's memory, for itself and its launcher.
 pub const AGENT_MEMORY: Bytes = Bytes::mib(128);
@@ -42,7 +43,7 @@ impl fmt::Display for AllocationSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.memory_bytes)?;
         for (count, noun) in [(self.cpus, "cpu"), (self.gpus, "gpu")].into_iter().filter(|it| it.0 > 0) {
-            write!(f, ", {count} {noun}{}", if count == 1 { "" } else { "s" })?;
+            write!(f, ", {}", counted(count, noun))?;
         }
         write!(f, " for {}", duration::human(self.time()))
     }

@@ -8,12 +8,13 @@ use highwater_common::api::{Booking, Condition, Node, NodeState, Run};
 use highwater_common::ids::{NodeName, RunId};
 use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::{Bytes, Cpus, Time};
+use highwater_common::wording::{counted, rough_percent, with_commas};
 use highwater_common::workflow::Workflow;
 use maud::{Markup, html};
 
 use crate::chart::{Axis, Plot, key, stairs};
 use crate::frame::{Page, Viewer, empty, table};
-use crate::words::{self, badge, counted, percent, relative, tile};
+use crate::words::{self, badge, relative, tile};
 use crate::{links, runs};
 
 /// Those that need attention come first.
@@ -22,7 +23,7 @@ const NAMES_SHOWN: usize = 4;
 const SHORTEST_HORIZON: Duration = Duration::from_secs(10);
 const FORECAST_STEPS: u32 = 240;
 
-pub struct Facts {
+pub struct ClusterData {
     pub nodes: Vec<Node>,
     pub runs: Vec<Run>,
     /// With those that are not among `runs`.
@@ -51,7 +52,7 @@ struct Row<'a> {
     booked: Bytes,
 }
 
-impl Facts {
+impl ClusterData {
     fn rows<'a>(&'a self, now: Time, at: Time) -> Vec<Row<'a>> {
         let mut stays = HashMap::<&NodeName, Vec<&Stay>>::new();
         self.stays
@@ -84,7 +85,7 @@ impl Facts {
     }
 }
 
-pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
+pub fn page(viewer: Viewer, facts: &ClusterData, ahead: Duration) -> String {
     let (now, horizon) = (viewer.now, facts.horizon(viewer.now));
     let ahead = ahead.min(horizon.unwrap_or_default());
     let rows = facts.rows(now, now + ahead);
@@ -107,7 +108,7 @@ pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
                     @for (class, name) in [("used", "Used"), ("reserved", "Reserved"), ("track", "Free"), ("off", "Booked or withheld")] {
                         (key(&html! { g.stack { rect.(class) width="24" height="12" rx="2" {} } }, name))
                     }
-                    @if rows.len() > MOST_NODES { span.axis { (counted((rows.len() - MOST_NODES) as u64, "further node")) " not shown" } }
+                    @if rows.len() > MOST_NODES { span.axis { (counted(with_commas((rows.len() - MOST_NODES) as u64), "further node")) " not shown" } }
                 }
             }
         }
@@ -118,7 +119,7 @@ pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
             } @else {
                 (runs::list(&facts.runs, now))
                 @if facts.live_runs > facts.runs.len() {
-                    p.muted { (counted((facts.live_runs - facts.runs.len()) as u64, "later run")) " not shown." }
+                    p.muted { (counted(with_commas((facts.live_runs - facts.runs.len()) as u64), "later run")) " not shown." }
                 }
             }
         }
@@ -127,7 +128,7 @@ pub fn page(viewer: Viewer, facts: &Facts, ahead: Duration) -> String {
     Page { title: "Cluster", section: links::HOME, is_live: true }.around(viewer, &main)
 }
 
-fn tiles(facts: &Facts, up: &[&Row], now: Time, at: Time) -> Markup {
+fn tiles(facts: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
     let total = |figure: fn(&Row) -> Bytes| up.iter().map(|row| figure(row)).sum::<Bytes>();
     let (capacity, reserved) = (total(|row| row.node.memory_bytes), total(|row| row.reserved));
     let (used, running) =
@@ -136,7 +137,7 @@ fn tiles(facts: &Facts, up: &[&Row], now: Time, at: Time) -> Markup {
     let unstarted: u64 = facts.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum();
     let started =
         facts.stays.iter().filter(|it| at > now && it.tense == Tense::Planned && it.start <= at).count();
-    let share = |part: Bytes, whole: Bytes| percent(part.as_f64() / whole.as_f64().max(1.0));
+    let share = |part: Bytes, whole: Bytes| rough_percent(part.as_f64() / whole.as_f64().max(1.0));
     html! {
         dl.tiles {
             (tile("Nodes up", up.len(), format_args!("{capacity} and {cpus} cpus")))
@@ -146,12 +147,12 @@ fn tiles(facts: &Facts, up: &[&Row], now: Time, at: Time) -> Markup {
             } @else {
                 (tile("Used", "–", "is not predicted"))
             }
-            (tile("Tasks running", words::number(running), format_args!("{} yet to start", words::number(unstarted.saturating_sub(started as u64)))))
+            (tile("Tasks running", with_commas(running), format_args!("{} yet to start", with_commas(unstarted.saturating_sub(started as u64)))))
         }
     }
 }
 
-fn future(facts: &Facts, capacity: Bytes, now: Time, ahead: Duration, horizon: Duration) -> Markup {
+fn future(facts: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horizon: Duration) -> Markup {
     let moments = || (0..FORECAST_STEPS).map(|step| horizon * step / FORECAST_STEPS);
     let over_time = |amount: &dyn Fn(Time) -> Bytes| {
         stairs(
@@ -187,13 +188,13 @@ fn future(facts: &Facts, capacity: Bytes, now: Time, ahead: Duration, horizon: D
                 noscript { button { "Go" } }
             }
             @if unstarted > planned {
-                p.muted { "Without " (counted(unstarted - planned, "task")) " whose start cannot be predicted yet." }
+                p.muted { "Without " (counted(with_commas(unstarted - planned), "task")) " whose start cannot be predicted yet." }
             }
         }
     }
 }
 
-fn node(facts: &Facts, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
+fn node(facts: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
     let (inside, free) = (used.unwrap_or_default().min(*reserved), node.memory_bytes - *reserved);
     let kept = (*booked - *reserved).min(free);
     let parts = [
@@ -222,7 +223,7 @@ fn node(facts: &Facts, Row { node, stays, reserved, used, booked }: &Row, now: T
                 strong { (node.name) } (badge(node.state_in_words()))
                 small {
                     (node.enforcement) " · " (node.memory_bytes) " · "
-                    @if used.is_some() { (node.reserved_cpus) "/" } (node.cpus) " cpus · risk " (percent(node.health.risk))
+                    @if used.is_some() { (node.reserved_cpus) "/" } (node.cpus) " cpus · risk " (rough_percent(node.health.risk))
                 }
             }
             div.load {
@@ -255,7 +256,7 @@ fn bookings(all: &[Booking], now: Time) -> Markup {
                 td.num { (words::span(window.end - window.start)) }
                 td.num { (parts.iter().map(|part| part.memory_bytes).sum::<Bytes>()) }
                 td.num { (parts.iter().fold(Cpus::ZERO, |all, part| all + part.cpus)) }
-                td { @match &parts[..] { [only] => (only.node), _ => (counted(parts.len() as u64, "node")) } }
+                td { @match &parts[..] { [only] => (only.node), _ => (counted(with_commas(parts.len() as u64), "node")) } }
             }
         }
     };

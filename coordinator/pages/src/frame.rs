@@ -145,7 +145,7 @@ pub fn sign_in(next: &str, refusal: Option<&str>) -> String {
     document("Sign in", &served(), &body)
 }
 
-pub fn trouble(title: &str, detail: &str) -> String {
+pub fn error_page(title: &str, detail: &str) -> String {
     let body = html! {
         main.door {
             div.card {

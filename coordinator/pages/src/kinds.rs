@@ -4,12 +4,13 @@ use highwater_common::api::{Explanation, KindSummary};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::Bytes;
+use highwater_common::wording::{counted, rough_percent, with_commas};
 use maud::{Markup, html};
 
 use crate::chart::{Axis, Plot};
 use crate::frame::{Page, Viewer, empty, table};
 use crate::links;
-use crate::words::{self, counted, memory_time, number, or_dash, percent, tile};
+use crate::words::{self, memory_time, or_dash, tile};
 
 /// Sets what attempts reserved beside what a fixed request would have: the user's own, or else the least power of two
 /// that would have held every task. Rows that were imported reserved nothing here, and are left out.
@@ -58,7 +59,7 @@ pub struct Prediction {
     pub reservation: Bytes,
 }
 
-pub struct Facts {
+pub struct KindData {
     pub summary: KindSummary,
     pub learned: Explanation,
     /// The latest, oldest first.
@@ -76,8 +77,8 @@ pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>
         @for (kind, savings) in kinds {
             tr {
                 td.wrap { a href=(links::kind(&kind.name)) { (kind.name) } @if kind.shared { " " small { "shared" } } }
-                td.num { (number(kind.attempts)) }
-                td.num { (number(kind.out_of_memory)) }
+                td.num { (with_commas(kind.attempts)) }
+                td.num { (with_commas(kind.out_of_memory)) }
                 td.num { (or_dash(kind.largest_peak_bytes)) }
                 td.num { (or_dash(kind.next_reservation_bytes)) }
                 td.num { (or_dash(kind.expected_duration_s.map(words::seconds))) }
@@ -101,21 +102,22 @@ pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>
     Page { title: "Kinds", section: links::KINDS, is_live: false }.around(viewer, &main)
 }
 
-pub fn page(viewer: Viewer, facts: &Facts) -> String {
-    let (Facts { summary, savings, .. }, accuracy) = (facts, &facts.learned.accuracy);
-    let spare =
-        accuracy.over_reservation.map_or(String::new(), |over| format!(", with {} to spare", percent(over)));
+pub fn page(viewer: Viewer, facts: &KindData) -> String {
+    let (KindData { summary, savings, .. }, accuracy) = (facts, &facts.learned.accuracy);
+    let spare = accuracy
+        .over_reservation
+        .map_or(String::new(), |over| format!(", with {} to spare", rough_percent(over)));
     let main = html! {
         nav.crumbs aria-label="Where this is" { a href=(links::KINDS) { "Kinds" } }
         div.heading { h1 { (summary.name) } }
         p.facts {
-            span { (counted(summary.attempts, "attempt")) } span { (number(summary.out_of_memory)) " out of memory" }
+            span { (counted(with_commas(summary.attempts), "attempt")) } span { (with_commas(summary.out_of_memory)) " out of memory" }
             span { @if summary.shared { "shared by all users" } @else { "yours alone" } }
         }
         dl.tiles {
             (tile("Next reservation", or_dash(summary.next_reservation_bytes), "for a task like the latest"))
-            (tile("Was enough", or_dash(accuracy.enough.map(percent)), format_args!("of {}{spare}", counted(accuracy.predictions as u64, "prediction"))))
-            (tile("Error in time", or_dash(accuracy.duration_error.map(percent)),
+            (tile("Was enough", or_dash(accuracy.enough.map(rough_percent)), format_args!("of {}{spare}", counted(with_commas(accuracy.predictions as u64), "prediction"))))
+            (tile("Error in time", or_dash(accuracy.duration_error.map(rough_percent)),
                 summary.expected_duration_s.map_or(String::new(), |it| format!("{} is expected next", words::seconds(it)))))
             @if savings.reserved > 0.0 {
                 (tile("Saved", signed(savings.saved()), format_args!("of {} under fixed requests", memory_time(savings.fixed()))))
@@ -128,7 +130,7 @@ pub fn page(viewer: Viewer, facts: &Facts) -> String {
     Page { title: &summary.name, section: links::KINDS, is_live: false }.around(viewer, &main)
 }
 
-fn peaks(Facts { observations, predictions, learned, .. }: &Facts) -> Markup {
+fn peaks(KindData { observations, predictions, learned, .. }: &KindData) -> Markup {
     let by_input = predictions.len() > 1;
     let point = |(seen, number): (&Observation, u32)| {
         let (need, input) = (seen.need()?, seen.input_bytes);

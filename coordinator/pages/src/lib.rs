@@ -13,7 +13,7 @@ pub mod submit;
 pub mod task;
 mod words;
 
-pub use frame::{Viewer, sign_in, trouble};
+pub use frame::{Viewer, error_page, sign_in};
 
 pub const STYLE: &str = include_str!("../assets/style.css");
 pub const SCRIPT: &str = include_str!("../assets/live.js");

@@ -2,11 +2,12 @@
 
 use highwater_common::api::{Run, RunPage};
 use highwater_common::units::Time;
+use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
 use crate::frame::{Page, Viewer, empty, table};
 use crate::links;
-use crate::words::{self, badge, number, or_dash, relative};
+use crate::words::{self, badge, or_dash, relative};
 
 pub(crate) fn list(runs: &[Run], now: Time) -> Markup {
     let rows = html! {
@@ -14,7 +15,7 @@ pub(crate) fn list(runs: &[Run], now: Time) -> Markup {
             tr {
                 td { a href=(links::run(run.id)) { (words::shortened(&run.name, 48)) } " " code.muted { (run.id.short()) } }
                 td { (badge(run.state)) }
-                td { div.progress { (words::progress(&run.counts)) span { (number(run.counts.ended())) " / " (number(run.counts.total)) } } }
+                td { div.progress { (words::progress(&run.counts)) span { (with_commas(run.counts.ended())) " / " (with_commas(run.counts.total)) } } }
                 td { (run.owner) }
                 td.num { (relative(run.submitted_at, now)) }
                 td.num { (or_dash(run.started_at.map(|start| words::span(run.ended_at.unwrap_or(now) - start)))) }

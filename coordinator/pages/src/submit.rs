@@ -1,13 +1,14 @@
 //! The form that checks, plans and starts a workflow.
 
 use highwater_common::api::{Plan, Role};
+use highwater_common::wording::{counted, with_commas};
 use highwater_common::workflow::Policy;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use crate::frame::{Page, Viewer, field_value, table};
 use crate::links;
-use crate::words::{self, counted};
+use crate::words;
 
 const EXAMPLE: &str =
     "name: hello\ntasks:\n  greet: { run: echo hello }\n  count: { run: seq 10, after: greet }";
@@ -90,7 +91,7 @@ fn planned(plans: &[(Policy, Result<Plan, String>)], chosen: Policy) -> Markup {
         (table("Finish time under each policy", &["Policy", "Finishes in", ">9 times in 10"], &rows))
         @if let Some(plan) = made().next() {
             p.muted {
-                (counted(plan.tasks.len() as u64, "task")) ". No plan takes less than " (words::seconds(plan.lower_bound_s))
+                (counted(with_commas(plan.tasks.len() as u64), "task")) ". No plan takes less than " (words::seconds(plan.lower_bound_s))
                 ". full-parallel starts tasks whatever their memory, so some may be killed and take longer."
             }
             @for notice in &plan.notices { p.callout { (words::with_code(notice)) } }

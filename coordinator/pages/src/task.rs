@@ -3,6 +3,7 @@
 use highwater_common::api::{Attempt, Run, Task, TaskExplanation};
 use highwater_common::curve::{Curve, Point};
 use highwater_common::units::{Bytes, Time};
+use highwater_common::wording::{counted, with_commas};
 use maud::{Markup, html};
 
 use crate::chart::{Axis, Plot, stairs};
@@ -10,7 +11,7 @@ use crate::frame::{Page, Viewer, empty, table};
 use crate::links;
 use crate::words::{self, badge, or_dash, relative, tile};
 
-pub struct Facts {
+pub struct TaskData {
     pub run: Run,
     pub task: Task,
     pub explanation: TaskExplanation,
@@ -19,8 +20,8 @@ pub struct Facts {
     pub curve: Curve,
 }
 
-pub fn page(viewer: Viewer, facts: &Facts) -> String {
-    let (Facts { run, task, explanation, shown, curve }, now) = (facts, viewer.now);
+pub fn page(viewer: Viewer, facts: &TaskData) -> String {
+    let (TaskData { run, task, explanation, shown, curve }, now) = (facts, viewer.now);
     let attempt = shown.checked_sub(1).and_then(|position| task.attempts.get(position));
     let log = links::log(run.id, &task.name, *shown);
     let main = html! {
@@ -31,7 +32,7 @@ pub fn page(viewer: Viewer, facts: &Facts) -> String {
         div.heading { h1 { (task.name) } span #state role="status" { (badge(task.state)) } }
         p.facts {
             span { "kind " a href=(links::kind(&task.kind)) { (task.kind) } }
-            @if let Some(members) = task.members { a href=(links::group(run.id, &task.name)) { (words::counted(members, "member")) } }
+            @if let Some(members) = task.members { a href=(links::group(run.id, &task.name)) { (counted(with_commas(members), "member")) } }
         }
         div #why {
             @if let Some(reason) = &explanation.reason {
@@ -60,7 +61,11 @@ pub fn page(viewer: Viewer, facts: &Facts) -> String {
     Page { title: &task.name, section: links::RUNS, is_live: !task.state.has_ended() }.around(viewer, &main)
 }
 
-fn tiles(Facts { task, explanation, curve, .. }: &Facts, attempt: Option<&Attempt>, now: Time) -> Markup {
+fn tiles(
+    TaskData { task, explanation, curve, .. }: &TaskData,
+    attempt: Option<&Attempt>,
+    now: Time,
+) -> Markup {
     let expected = explanation.expected_duration_s.map(words::seconds);
     html! {
         dl.tiles {
@@ -127,7 +132,7 @@ fn memory(attempt: &Attempt, curve: &Curve, now: Time) -> Markup {
     }
 }
 
-fn attempts(Facts { run, task, shown, .. }: &Facts, now: Time) -> Markup {
+fn attempts(TaskData { run, task, shown, .. }: &TaskData, now: Time) -> Markup {
     let rows = html! {
         @for (it, number) in task.attempts.iter().zip(1_usize..) {
             tr {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use highwater_common::api::Counts;
 use highwater_common::units::{Bytes, Time, duration};
+use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
 pub fn span(length: Duration) -> String {
@@ -13,22 +14,6 @@ pub fn span(length: Duration) -> String {
 
 pub fn seconds(count: f64) -> String {
     span(duration::from_seconds(count))
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.*}%", usize::from(share > 0.0 && share < 0.1), share * 100.0)
-}
-
-/// With its digits in threes.
-pub fn number(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", number(count / 1000), count % 1000),
-    }
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
 /// In GiB-hours, or in a smaller unit where that would read as nothing.
@@ -104,7 +89,8 @@ pub fn by_state(counts: &Counts) -> impl Iterator<Item = (&'static str, u64)> + 
 
 pub fn progress(counts: &Counts) -> Markup {
     let parts: Vec<_> = by_state(counts).map(|(name, count)| (look(name).0, count as f64)).collect();
-    let label: Vec<_> = by_state(counts).map(|(name, count)| format!("{} {name}", number(count))).collect();
+    let label: Vec<_> =
+        by_state(counts).map(|(name, count)| format!("{} {name}", with_commas(count))).collect();
     stack(&parts, counts.total as f64, &label.join(", "))
 }
 

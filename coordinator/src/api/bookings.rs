@@ -12,6 +12,7 @@ use highwater_common::api::{
     BookedPart, Booking, BookingList, BookingRequest, NodeSpec, Plan, PlanRequest, Window,
 };
 use highwater_common::units::{self, Cpus, Time, duration};
+use highwater_common::wording::counted;
 use highwater_scheduler::{Conflict, Wanted};
 use uuid::Uuid;
 
@@ -34,8 +35,7 @@ fn rounded_up(time: Time) -> Time {
 
 fn refusal(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -> ApiError {
     let Conflict { alternatives, free: (memory, cpus), others } = conflict;
-    let amount =
-        |memory, cpus| format!("{memory} and {cpus} cpu{}", if cpus == Cpus::ONE { "" } else { "s" });
+    let amount = |memory, cpus| format!("{memory} and {}", counted(cpus, "cpu"));
     let (free, length) = (amount(memory, cpus), duration::human(length));
     let mut detail = match wanted {
         Wanted::Anywhere(memory, cpus) => format!("there is no room for {} then.", amount(*memory, *cpus)),

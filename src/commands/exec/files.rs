@@ -17,7 +17,7 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
-use crate::local::inherited_descriptors;
+use crate::descriptors::inherited_descriptors;
 
 /// How it shows that a file was used.
 enum Witness {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use highwater_common::api::ROW_COUNT_HEADER;
+use highwater_common::wording::counted;
 
 use crate::args::ClientArgs;
 use crate::client::Client;
@@ -39,7 +40,7 @@ pub async fn execute(Arguments { kind, output }: Arguments, options: &ClientArgs
     if options.json {
         print::json(&serde_json::json!({ "exported": count }));
     } else {
-        let rows = print::counted(count.unwrap_or_default(), "observation");
+        let rows = counted(count.unwrap_or_default(), "observation");
         print::line(format_args!("Wrote {rows} to {}.", path.display()));
     }
     Ok(())

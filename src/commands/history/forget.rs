@@ -2,6 +2,7 @@
 
 use clap::Args;
 use highwater_common::api::Forgotten;
+use highwater_common::wording::counted;
 
 use crate::args::ClientArgs;
 use crate::client::Client;
@@ -20,7 +21,7 @@ pub async fn execute(Arguments { kind }: Arguments, options: &ClientArgs) -> Res
     if options.json {
         print::json(&gone);
     } else {
-        print::line(format_args!("Forgot {} of {kind}.", print::counted(gone.forgotten, "observation")));
+        print::line(format_args!("Forgot {} of {kind}.", counted(gone.forgotten, "observation")));
     }
     Ok(())
 }

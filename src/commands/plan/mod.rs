@@ -13,11 +13,12 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{self, Input, Policy, Workflow};
 use highwater_scheduler::plan::{Question, plan};
 
-use crate::args::{self, ClientArgs, RunArgs, WorkflowFile};
+use crate::args::{ClientArgs, RunArgs, WorkflowFile};
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::print;
 use crate::print::plan::{Compared, Comparison};
+use crate::text_file::read_text;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -128,7 +129,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { run, cluster, history, confidence, compare, export, client: options } = arguments;
     let file = run.read()?;
     let read_cluster = |path: PathBuf| {
-        workflow::read_cluster(&args::read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
+        workflow::read_cluster(&read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
     };
     let (request, unfolded) = request(&run, &file, confidence)?;
     let request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };

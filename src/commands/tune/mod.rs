@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::Args;
 use highwater_common::api::{DEFAULT_CONFIDENCE, Submission, Tuning, Work};
 use highwater_common::units::duration;
+use highwater_common::wording::counted;
 
 use self::search::Search;
 use self::subject::Subject;
@@ -16,7 +17,7 @@ use crate::args::{self, BoundArgs, ClientArgs, FileArgs, QueueArgs, RunArgs, Tar
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::print::tune::{Ending, Findings};
-use crate::print::{counted, harmless, note};
+use crate::print::{harmless, note};
 
 /// The default budget is a third of the settings, but within these.
 const FEWEST_RUNS: usize = 8;
@@ -60,7 +61,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
 
     let by_default = if time.is_some() { count } else { (count / 3).clamp(FEWEST_RUNS, MOST_RUNS) };
     let runs = runs.map_or(by_default, |runs| runs as usize).min(count - known);
-    let settings = counted(count as u64, "setting");
+    let settings = counted(count, "setting");
     note(format_args!("Tuning {name}: {settings}, {known} known from history, up to {runs} to run"));
     let caller = args::caller();
     let submission = |values| {

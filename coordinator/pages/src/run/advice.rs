@@ -6,11 +6,12 @@ use highwater_common::attempt::Outcome;
 use highwater_common::ids::TaskId;
 use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Bytes;
+use highwater_common::wording::{counted, rough_percent, with_commas};
 use highwater_common::workflow::{Memory, TaskView};
 use indexmap::IndexMap;
 
-use super::Facts;
-use crate::words::{self, counted, percent};
+use super::RunData;
+use crate::words;
 
 const MOST_OF_A_SORT: usize = 3;
 /// Less unused memory than this, and less time, are not worth a word.
@@ -70,7 +71,8 @@ fn kills(task: TaskView, tally: &Tally) -> Finding {
             "If its need follows something else than its inputs' size, name that in `features`.".into()
         }
     };
-    let (name, times, lost) = (task.name(), counted(tally.kills, "time"), words::seconds(tally.seconds_lost));
+    let (name, times, lost) =
+        (task.name(), counted(with_commas(tally.kills), "time"), words::seconds(tally.seconds_lost));
     (tally.kills > 0).then(|| {
         (tally.seconds_lost, format!("{name} ran out of memory {times}, which cost {lost}. {way_out}"))
     })
@@ -90,7 +92,7 @@ fn cpus(task: TaskView, tally: &Tally) -> Finding {
     ))
 }
 
-pub fn of(facts: &Facts, critical: &HashSet<TaskId>) -> Vec<String> {
+pub fn of(facts: &RunData, critical: &HashSet<TaskId>) -> Vec<String> {
     let mut tallies = IndexMap::<TaskId, Tally>::new();
     for stay in facts.stays.iter().filter(|stay| matches!(stay.tense, Tense::Ended(_))) {
         let written = facts.workflow.task(stay.task).lineage().find(|task| task.is_written());
@@ -109,7 +111,7 @@ pub fn of(facts: &Facts, critical: &HashSet<TaskId>) -> Vec<String> {
 }
 
 /// What would make a run that has succeeded shorter.
-fn length(facts: &Facts, tallies: &IndexMap<TaskId, Tally>) -> Option<String> {
+fn length(facts: &RunData, tallies: &IndexMap<TaskId, Tally>) -> Option<String> {
     let whole = (facts.run.ended_at? - facts.origin()).as_secs_f64();
     let on_path: f64 = tallies.values().map(|tally| tally.critical_seconds).sum();
     let (longest, tally) =
@@ -126,7 +128,7 @@ fn length(facts: &Facts, tallies: &IndexMap<TaskId, Tally>) -> Option<String> {
         () if tally.critical_seconds > whole / 2.0 => Some(format!(
             "{} took {} of the run's time. Only making that faster, or splitting it, would shorten the run by much.",
             facts.name(*longest),
-            percent(tally.critical_seconds / whole)
+            rough_percent(tally.critical_seconds / whole)
         )),
         () => None,
     }

@@ -6,13 +6,14 @@ use dagre::graph::{Graph, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel, RankDir};
 use highwater_common::api::Counts;
 use highwater_common::ids::TaskId;
+use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
 use super::fold::{Bundle, Folded, fold, without_digits};
-use super::{Facts, Medium};
+use super::{Medium, RunData};
 use crate::chart::key;
 use crate::links;
-use crate::words::{self, look, number};
+use crate::words::{self, look};
 
 const WIDTH: f64 = 148.0;
 const HEIGHT: f64 = 46.0;
@@ -89,7 +90,7 @@ fn state(counts: &Counts) -> &'static str {
     order.into_iter().find(|name| words::by_state(counts).any(|it| it.0 == *name)).unwrap_or("skipped")
 }
 
-fn bundle(facts: &Facts, bundle: &Bundle, (x, y): Place, medium: Medium) -> Markup {
+fn bundle(facts: &RunData, bundle: &Bundle, (x, y): Place, medium: Medium) -> Markup {
     let (task, counts, state) = (facts.workflow.task(bundle.first), &bundle.counts, state(&bundle.counts));
     let (name, link) = match bundle.written {
         1 if task.is_joining() => (task.name().into(), links::group(facts.run.id, task.name())),
@@ -98,11 +99,13 @@ fn bundle(facts: &Facts, bundle: &Bundle, (x, y): Place, medium: Medium) -> Mark
     };
     let detail = match counts {
         Counts { total: 1, .. } => state.into(),
-        Counts { failed: 1.., .. } => format!("{} of {} failed", number(counts.failed), number(counts.total)),
-        _ if counts.ended() == 0 || counts.succeeded == 0 => {
-            format!("{} tasks, {state}", number(counts.total))
+        Counts { failed: 1.., .. } => {
+            format!("{} of {} failed", with_commas(counts.failed), with_commas(counts.total))
         }
-        _ => format!("{} of {} done", number(counts.succeeded), number(counts.total)),
+        _ if counts.ended() == 0 || counts.succeeded == 0 => {
+            format!("{} tasks, {state}", with_commas(counts.total))
+        }
+        _ => format!("{} of {} done", with_commas(counts.succeeded), with_commas(counts.total)),
     };
     let (class, sign) = look(state);
     let shape = html! {
@@ -117,7 +120,7 @@ fn bundle(facts: &Facts, bundle: &Bundle, (x, y): Place, medium: Medium) -> Mark
     html! { @if medium == Medium::Site { a href=(link) { (shape) } } @else { (shape) } }
 }
 
-pub fn draw(facts: &Facts, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
+pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
     let folded = fold(facts.workflow, facts.states, critical);
     let Layout { centres, bends } = lay_out(&folded);
     let all = || centres.iter().chain(bends.iter().flatten());

@@ -8,7 +8,7 @@ use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Time;
 use highwater_common::workflow::{TaskView, Workflow};
 
-pub struct Facts<'a> {
+pub struct RunData<'a> {
     pub run: &'a Run,
     pub workflow: &'a Workflow,
     /// One for each task.
@@ -18,7 +18,7 @@ pub struct Facts<'a> {
     pub now: Time,
 }
 
-impl<'a> Facts<'a> {
+impl<'a> RunData<'a> {
     pub(super) fn name(&self, task: TaskId) -> &str {
         self.workflow.task(task).name()
     }

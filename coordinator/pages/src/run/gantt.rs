@@ -9,7 +9,7 @@ use highwater_common::units::Time;
 use indexmap::IndexSet;
 use maud::{Markup, html};
 
-use super::{Facts, Medium};
+use super::{Medium, RunData};
 use crate::chart::{Axis, key, percentage};
 use crate::frame::empty;
 use crate::links;
@@ -31,7 +31,7 @@ struct Row<'a> {
 }
 
 struct Chart<'a> {
-    facts: &'a Facts<'a>,
+    facts: &'a RunData<'a>,
     critical: &'a HashSet<TaskId>,
     medium: Medium,
     origin: Time,
@@ -47,7 +47,7 @@ fn state(tense: Tense) -> String {
 }
 
 /// `None` if it takes too many.
-fn lanes(facts: &Facts, by_start: &[&Stay]) -> Option<Vec<usize>> {
+fn lanes(facts: &RunData, by_start: &[&Stay]) -> Option<Vec<usize>> {
     let mut free_from: Vec<Time> = Vec::new();
     let place = |stay: &&Stay| {
         let lane = free_from.iter().position(|free| *free <= stay.start).unwrap_or(free_from.len());
@@ -58,7 +58,7 @@ fn lanes(facts: &Facts, by_start: &[&Stay]) -> Option<Vec<usize>> {
     by_start.iter().map(place).collect()
 }
 
-fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
+fn rows<'a>(facts: &RunData<'a>) -> Vec<Row<'a>> {
     let mut by_node = BTreeMap::<&NodeName, Vec<&Stay>>::new();
     facts.stays.iter().for_each(|stay| by_node.entry(&stay.node).or_default().push(stay));
     let by_node: Vec<_> = by_node.into_iter().collect();
@@ -132,7 +132,7 @@ impl Chart<'_> {
     }
 }
 
-pub fn draw(facts: &Facts, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
+pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
     let Some(end) = facts.stays.iter().map(|stay| facts.end_of(stay)).max() else {
         return empty("No task has started", &html! { "Attempts show here by node, as they start." });
     };

@@ -4,7 +4,7 @@ use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Bytes;
 use maud::{Markup, html};
 
-use super::Facts;
+use super::RunData;
 use crate::chart::{Axis, Plot, stairs};
 use crate::frame::empty;
 
@@ -54,7 +54,7 @@ fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, By
 }
 
 impl Usage {
-    pub fn of(facts: &Facts) -> Self {
+    pub fn of(facts: &RunData) -> Self {
         let (origin, begun) =
             (facts.origin(), || facts.stays.iter().filter(|stay| stay.tense != Tense::Planned));
         let offset = |stay: &Stay| (stay.start - origin).as_secs_f64();

@@ -9,14 +9,15 @@ mod memory;
 mod tasks;
 
 use highwater_common::api::{RunState, Task};
+use highwater_common::wording::{counted, rough_percent, with_commas};
 use maud::{Markup, html};
 
-pub use self::facts::Facts;
+pub use self::facts::RunData;
 use self::memory::Usage;
-pub use self::tasks::{Filter, Listing};
+pub use self::tasks::{TaskFilter, TaskList};
 use crate::frame::{self, Page, Viewer};
 use crate::links;
-use crate::words::{self, badge, counted, number, percent, tile};
+use crate::words::{self, badge, tile};
 
 /// Whether there are other pages to link to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ enum Medium {
 }
 
 /// `failures` has the first few tasks that failed.
-pub fn page(viewer: Viewer, facts: &Facts, failures: &[Task], listing: &Listing) -> String {
+pub fn page(viewer: Viewer, facts: &RunData, failures: &[Task], listing: &TaskList) -> String {
     let (run, address) = (facts.run, links::run(facts.run.id));
     let may_retry = run.state.has_ended() && (run.state != RunState::Succeeded || run.counts.failed > 0);
     let actions = html! {
@@ -43,12 +44,12 @@ pub fn page(viewer: Viewer, facts: &Facts, failures: &[Task], listing: &Listing)
     Page { title: &run.name, section: links::RUNS, is_live: !run.state.has_ended() }.around(viewer, &main)
 }
 
-pub fn report(facts: &Facts, failures: &[Task], listing: &Listing) -> String {
+pub fn report(facts: &RunData, failures: &[Task], listing: &TaskList) -> String {
     let main = body(facts, failures, listing, &html! {}, Medium::File);
     frame::standalone(&facts.run.name, &format!("Report of {}", words::utc(facts.now)), &main)
 }
 
-fn body(facts: &Facts, failures: &[Task], listing: &Listing, actions: &Markup, medium: Medium) -> Markup {
+fn body(facts: &RunData, failures: &[Task], listing: &TaskList, actions: &Markup, medium: Medium) -> Markup {
     let (run, path, usage) = (facts.run, facts.critical_path(), Usage::of(facts));
     let advice = advice::of(facts, &path);
     html! {
@@ -78,7 +79,7 @@ fn body(facts: &Facts, failures: &[Task], listing: &Listing, actions: &Markup, m
     }
 }
 
-fn tiles(facts: &Facts, usage: &Usage) -> Markup {
+fn tiles(facts: &RunData, usage: &Usage) -> Markup {
     let (run, now) = (facts.run, facts.now);
     let elapsed = words::span(run.ended_at.unwrap_or(now) - run.started_at.unwrap_or(now));
     let queued = words::span(run.started_at.or(run.ended_at).unwrap_or(now) - run.submitted_at);
@@ -86,7 +87,7 @@ fn tiles(facts: &Facts, usage: &Usage) -> Markup {
         dl.tiles {
             div.tile {
                 dt { "Tasks ended" }
-                dd.value #ended { (number(run.counts.ended())) small { " of " (number(run.counts.total)) } }
+                dd.value #ended { (with_commas(run.counts.ended())) small { " of " (with_commas(run.counts.total)) } }
                 dd { (words::progress(&run.counts)) }
             }
             @match run.finish_estimate {
@@ -100,13 +101,13 @@ fn tiles(facts: &Facts, usage: &Usage) -> Markup {
             } @else {
                 (tile("Memory used", run.used_bytes, format_args!("of {} reserved", run.reserved_bytes)))
             }
-            (tile("Reservations used", words::or_dash((usage.reserved > 0.0).then(|| percent(usage.used / usage.reserved))),
+            (tile("Reservations used", words::or_dash((usage.reserved > 0.0).then(|| rough_percent(usage.used / usage.reserved))),
                 format_args!("of {}", words::memory_time(usage.reserved))))
         }
     }
 }
 
-fn failed(facts: &Facts, failures: &[Task], medium: Medium) -> Markup {
+fn failed(facts: &RunData, failures: &[Task], medium: Medium) -> Markup {
     let further = facts.run.counts.failed.saturating_sub(failures.len() as u64);
     html! {
         section.card #failures {
@@ -119,7 +120,7 @@ fn failed(facts: &Facts, failures: &[Task], medium: Medium) -> Markup {
                     }
                 }
             }
-            @if further > 0 { p.muted { (counted(further, "further task")) " failed." } }
+            @if further > 0 { p.muted { (counted(with_commas(further), "further task")) " failed." } }
         }
     }
 }

@@ -2,34 +2,35 @@
 
 use highwater_common::api::{Task, TaskState};
 use highwater_common::ids::TaskId;
+use highwater_common::wording::with_commas;
 use highwater_common::workflow::Workflow;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{Facts, Medium};
+use super::{Medium, RunData};
 use crate::frame::table;
 use crate::links;
-use crate::words::{self, badge, number, or_dash};
+use crate::words::{self, badge, or_dash};
 
 /// Which tasks to list, as the page's query says.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Filter {
+pub struct TaskFilter {
     pub state: Option<TaskState>,
     pub group: Option<String>,
     /// How many to pass over.
     pub skip: usize,
 }
 
-pub struct Listing {
-    pub filter: Filter,
+pub struct TaskList {
+    pub filter: TaskFilter,
     pub tasks: Vec<Task>,
     /// With those on other pages.
     pub matching: usize,
     pub page_size: usize,
 }
 
-impl Filter {
+impl TaskFilter {
     /// A group that has members is listed as those, in its own place.
     pub fn choose(&self, workflow: &Workflow, states: &[TaskState]) -> Vec<TaskId> {
         let is_chosen = |id: &TaskId| {
@@ -50,11 +51,11 @@ impl Filter {
     }
 }
 
-pub fn name(facts: &Facts, task: &Task, medium: Medium) -> Markup {
+pub fn name(facts: &RunData, task: &Task, medium: Medium) -> Markup {
     html! { @if medium == Medium::Site { a href=(links::task(facts.run.id, &task.name)) { (task.name) } } @else { (task.name) } }
 }
 
-fn row(facts: &Facts, task: &Task, medium: Medium) -> Markup {
+fn row(facts: &RunData, task: &Task, medium: Medium) -> Markup {
     let last = task.attempts.last();
     let reused = task.reused_from.map(|run| format!("reused from run {}", run.short()));
     html! {
@@ -72,8 +73,8 @@ fn row(facts: &Facts, task: &Task, medium: Medium) -> Markup {
 }
 
 pub fn draw(
-    facts: &Facts,
-    Listing { filter, tasks, matching, page_size }: &Listing,
+    facts: &RunData,
+    TaskList { filter, tasks, matching, page_size }: &TaskList,
     medium: Medium,
 ) -> Markup {
     let (chosen, end) =
@@ -86,7 +87,7 @@ pub fn draw(
                 a href=(filter.address(None, 0)) aria-current=[current(None)] { "All" }
                 @for (state, count) in words::by_state(&facts.run.counts) {
                     a href=(filter.address(Some(state), 0)) aria-current=[current(Some(state))] {
-                        (state) @if filter.group.is_none() { " " small { (number(count)) } }
+                        (state) @if filter.group.is_none() { " " small { (with_commas(count)) } }
                     }
                 }
                 @if let Some(group) = &filter.group { a href="?#tasks" aria-current="true" title="Show every group" { "in " (group) " ✕" } }
@@ -97,7 +98,7 @@ pub fn draw(
         }
         @if *matching > tasks.len() {
             p.pager {
-                span.muted { (number(filter.skip.min(*matching) as u64 + 1)) " to " (number(end as u64)) " of " (number(*matching as u64)) }
+                span.muted { (with_commas(filter.skip.min(*matching) as u64 + 1)) " to " (with_commas(end as u64)) " of " (with_commas(*matching as u64)) }
                 @if medium == Medium::Site && filter.skip > 0 {
                     a.button href=(filter.address(chosen.as_deref(), filter.skip.saturating_sub(*page_size))) { "Earlier" }
                 }

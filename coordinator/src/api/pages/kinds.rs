@@ -7,7 +7,7 @@ use axum::extract::{Query, State};
 use axum::response::Html;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::units::Bytes;
-use highwater_pages::kinds::{self as pages, Facts, Prediction, Savings};
+use highwater_pages::kinds::{self as pages, KindData, Prediction, Savings};
 use highwater_predictor::{Predictor, WINDOW, explain};
 use serde::Deserialize;
 
@@ -79,7 +79,7 @@ pub async fn show(
         let (kind, mut predictor) = (kinds::find(store, &owner, &name)?, Predictor::default());
         store.learn(&kind, &mut predictor)?;
         let observations = store.latest_observations(&kind, WINDOW)?;
-        Ok(Facts {
+        Ok(KindData {
             summary: kinds::summarise(store, &kind)?,
             learned: explain(&observations),
             predictions: predictions(&mut predictor, &kind, &observations),

@@ -39,7 +39,7 @@ impl IntoResponse for Trouble {
         let Self(error) = self;
         (
             error.status,
-            Html(pages::trouble(error.status.canonical_reason().unwrap_or_default(), &error.to_string())),
+            Html(pages::error_page(error.status.canonical_reason().unwrap_or_default(), &error.to_string())),
         )
             .into_response()
     }

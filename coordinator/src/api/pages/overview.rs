@@ -34,7 +34,7 @@ pub async fn cluster(
             .chunk_by(|a, b| a.run == b.run)
             .filter_map(|own| Some((own[0].run, scheduler.workflow(own[0].run)?)));
         let (nodes, bookings, workflows) = (scheduler.nodes(), scheduler.bookings(), workflows.collect());
-        (cluster::Facts { nodes, runs, live_runs, workflows, bookings, stays }, now)
+        (cluster::ClusterData { nodes, runs, live_runs, workflows, bookings, stays }, now)
     }))
     .await?;
     let ahead = Duration::from_secs(when.ahead.unwrap_or(0));

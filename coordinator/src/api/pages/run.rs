@@ -9,7 +9,7 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use highwater_common::api::{Task, TaskState};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::stay::{Stay, Tense};
-use highwater_pages::run::{Facts, Filter, Listing};
+use highwater_pages::run::{RunData, TaskFilter, TaskList};
 use highwater_pages::{self as pages, Viewer, links};
 use serde::Deserialize;
 
@@ -27,9 +27,9 @@ impl App {
     async fn draw_run(
         &self,
         id: RunId,
-        filter: Filter,
+        filter: TaskFilter,
         (page_size, most_failures): (usize, usize),
-        draw: impl FnOnce(&Facts, &[Task], &Listing) -> String + Send + 'static,
+        draw: impl FnOnce(&RunData, &[Task], &TaskList) -> String + Send + 'static,
     ) -> Result<String, ApiError> {
         let _turn = self.pages.drawing.acquire().await;
         let run = self.summary(id).await?;
@@ -59,8 +59,8 @@ impl App {
                     each.collect::<Result<Vec<_>, _>>()
                         .map(|all| all.into_iter().flatten().collect::<Vec<_>>())
                 };
-                let failed =
-                    Filter { state: Some(TaskState::Failed), ..Filter::default() }.choose(workflow, &states);
+                let failed = TaskFilter { state: Some(TaskState::Failed), ..TaskFilter::default() }
+                    .choose(workflow, &states);
                 let (failures, all) =
                     (read(&failed[..failed.len().min(most_failures)])?, chosen.choose(workflow, &states));
                 let listed =
@@ -68,11 +68,11 @@ impl App {
                 Ok((workflow.clone(), states, stays, failures, listed, all.len()))
             }))
             .await?;
-        let listing = Listing { filter, tasks: self.explained(id, listed).await?, matching, page_size };
+        let listing = TaskList { filter, tasks: self.explained(id, listed).await?, matching, page_size };
         self.blocking(move |_| {
             let failures: Vec<Task> = failures.into_iter().map(|(_, task)| task).collect();
             Ok(draw(
-                &Facts { run: &run, workflow: &workflow, states: &states, stays: &stays, now },
+                &RunData { run: &run, workflow: &workflow, states: &states, stays: &stays, now },
                 &failures,
                 &listing,
             ))
@@ -85,10 +85,10 @@ pub async fn show(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Path(id): Path<String>,
-    Query(filter): Query<Filter>,
+    Query(filter): Query<TaskFilter>,
 ) -> Shown {
     let id = extract::run_id(&app, &token, id).await?;
-    let draw = move |facts: &Facts, failures: &[Task], listing: &Listing| {
+    let draw = move |facts: &RunData, failures: &[Task], listing: &TaskList| {
         pages::run::page(Viewer { token: &token, now: facts.now }, facts, failures, listing)
     };
     Ok(Html(app.draw_run(id, filter, ON_A_PAGE, draw).await?))
@@ -104,7 +104,7 @@ pub async fn report(
     Path(id): Path<String>,
 ) -> Result<Response, ApiError> {
     let id = extract::run_id(&app, &token, id).await?;
-    let report = app.draw_run(id, Filter::default(), IN_A_REPORT, pages::run::report).await?;
+    let report = app.draw_run(id, TaskFilter::default(), IN_A_REPORT, pages::run::report).await?;
     let name = format!("attachment; filename=\"highwater-{}.html\"", id.short());
     Ok(([(header::CONTENT_DISPOSITION, name)], Html(report)).into_response())
 }
@@ -141,7 +141,7 @@ pub async fn task(
         }
         record => record.map(|record| record.curve),
     };
-    let facts = pages::task::Facts {
+    let facts = pages::task::TaskData {
         run: app.summary(id).await?,
         task,
         explanation,

@@ -9,16 +9,11 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::Note;
+use super::announcement::ServerInfo;
+use crate::daemon::allocation::JOB_ID_VARIABLE;
 
-const VARIABLE: &str = "SLURM_JOB_ID";
 /// In a state directory: the id of the job that had it last.
 const HOLDER_FILE: &str = "slurm-job";
-
-/// The job that this process is part of.
-pub fn current() -> Option<String> {
-    std::env::var(VARIABLE).ok().filter(|id| !id.is_empty())
-}
 
 fn numbered(first: &Path, number: usize) -> PathBuf {
     let mut path = first.as_os_str().to_owned();
@@ -34,7 +29,7 @@ fn holder(state_dir: &Path) -> Option<String> {
 
 /// Whether one of this user's processes on this host is part of the job.
 fn is_running(job: &str) -> bool {
-    let entry = format!("{VARIABLE}={job}");
+    let entry = format!("{JOB_ID_VARIABLE}={job}");
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut environments = processes.filter_map(|process| fs::read(process.path().join("environ")).ok());
     environments.any(|all| all.split(|byte| *byte == 0).any(|own| own == entry.as_bytes()))
@@ -48,7 +43,7 @@ pub fn state_dir(first: &Path, job: &str) -> io::Result<PathBuf> {
     turn.lock()?;
     let all = || (1..).map(|number| numbered(first, number));
     let has_other_server =
-        |folder: &Path| Note::read(folder).is_some_and(|it| it.job.as_deref() != Some(job));
+        |folder: &Path| ServerInfo::read(folder).is_some_and(|it| it.job.as_deref() != Some(job));
     let is_own = |folder: &PathBuf| holder(folder).as_deref() == Some(job) && !has_other_server(folder);
     if let Some(own) = all().take_while(|folder| folder.exists()).find(is_own) {
         return Ok(own);
