@@ -10,10 +10,10 @@ use crate::ids::NodeName;
 use crate::units::{Bytes, Time, duration};
 use crate::wording::counted;
 
-/// What an agent keeps of its allocation's memory, for itself and its launcher.
+/// The part of an allocation's memory that the agent keeps for itself and its launcher.
 pub const AGENT_MEMORY: Bytes = Bytes::mib(128);
 
-/// The node that the agent in a job is.
+/// Returns the node name of the agent that runs in a Slurm job.
 pub fn node_of_job(job: &str) -> NodeName {
     format!("slurm-{job}").as_str().into()
 }
@@ -21,11 +21,11 @@ pub fn node_of_job(job: &str) -> NodeName {
 /// What Slurm is asked for, on one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AllocationSize {
-    /// With the agent's own.
+    /// This includes the memory that the agent keeps for itself.
     pub memory_bytes: Bytes,
     pub cpus: u32,
     pub gpus: u32,
-    /// Whole minutes, as Slurm counts.
+    /// Always a whole number of minutes, because Slurm counts in minutes.
     pub time_limit_s: u64,
 }
 
@@ -53,18 +53,18 @@ impl fmt::Display for AllocationSize {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AllocationState {
-    /// Slurm has yet to say that it has the job.
+    /// Slurm has not confirmed the job yet.
     Submitting,
     Pending,
-    /// The job runs, and its agent has yet to be heard.
+    /// The job is running, and its agent has not reported yet.
     Starting,
     Up,
-    /// Its agent has left, or is out of touch.
+    /// The job's agent has left, or has stopped reporting.
     Silent,
     /// The job is being cancelled, or is ending.
     Releasing,
     Ended,
-    /// It was refused, or ended before it was of any use.
+    /// The job was refused, or ended before it was of any use.
     Failed,
 }
 
@@ -84,15 +84,15 @@ impl fmt::Display for AllocationState {
 pub struct AllocationStatus {
     /// The job's name, which no other job has.
     pub name: String,
-    /// Slurm's id. The node is named `slurm-` and this.
+    /// Slurm's id for the job. The node is named `slurm-` followed by this id.
     pub job: Option<String>,
     pub state: AllocationState,
-    /// When it came into that state.
+    /// When the allocation entered its present state.
     pub changed_at: Time,
-    /// Why it is pending, or why it ended.
+    /// Why the job is pending, or why it ended.
     pub reason: Option<String>,
     pub size: AllocationSize,
-    /// Where it runs.
+    /// The host that the job runs on.
     pub host: Option<String>,
 }
 
@@ -106,8 +106,8 @@ impl AllocationStatus {
 pub struct AllocationList {
     /// The most that is asked for in one allocation. Null if the coordinator does not use Slurm.
     pub largest: Option<AllocationSize>,
-    /// What waiting work is waiting for, and what has gone wrong.
+    /// Says why work is waiting for an allocation, and what has gone wrong.
     pub notice: Option<String>,
-    /// Oldest first, with the last 20 that are over.
+    /// Oldest first. Of the allocations that are over, only the last 20 are listed.
     pub allocations: Vec<AllocationStatus>,
 }

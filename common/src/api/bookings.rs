@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::PlanRequest;
+use super::plans::PlanRequest;
 use crate::ids::NodeName;
 use crate::units::{Bytes, Cpus, Time};
 
@@ -17,7 +17,7 @@ pub struct Window {
     pub end: Time,
 }
 
-/// What a booking has on one node.
+/// The capacity that a booking holds on one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BookedPart {
     pub node: NodeName,
@@ -38,15 +38,17 @@ pub struct Booking {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BookingList {
-    /// Those that have not ended, by their starts.
+    /// The bookings that have not ended, in order of their start.
     pub bookings: Vec<Booking>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum BookingRequest {
-    /// So much for so long, on one node if one has it. Without `starts_at`, from now.
+    /// Books memory and cpus for a duration, on one node if any has enough. Without `starts_at`, the booking starts
+    /// now.
     Capacity { memory_bytes: Bytes, cpus: Cpus, starts_at: Option<Time>, duration_s: f64 },
-    /// What the plan takes of each node, in the first free window from `not_before` that ends by the deadline.
+    /// Books what a workflow's plan takes of each node, in the first free window from `not_before` that ends by the
+    /// deadline.
     Workflow { plan: Box<PlanRequest>, not_before: Option<Time>, deadline: Time },
 }

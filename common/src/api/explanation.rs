@@ -9,11 +9,11 @@ use crate::units::Bytes;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
-    /// In bytes. `None` until a success has been measured.
+    /// The kind's memory, in bytes. Null until a success has been measured.
     pub memory: Option<Learned>,
-    /// In seconds.
+    /// The kind's duration, in seconds.
     pub duration: Option<Learned>,
-    /// An attempt outgrew this, and tasks like it get more until one succeeds.
+    /// A cap that an attempt outgrew. Similar tasks get more than this until one of them succeeds.
     pub lower_bound_bytes: Option<Bytes>,
     pub accuracy: Accuracy,
 }
@@ -21,25 +21,25 @@ pub struct Explanation {
 /// What is known of one quantity.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Learned {
-    /// The successes that it rests on.
+    /// The number of successful attempts that the figures are based on.
     pub successes: usize,
     /// The trend that has predicted best. Estimates mix it with the others.
     pub trend: Trend,
-    /// What is expected of a task like the latest.
+    /// The expected value for a task like the kind's latest.
     pub typical: f64,
-    /// 19 runs in 20 were within this many times the trend.
+    /// 19 attempts in 20 were within this factor of the trend.
     pub spread: f64,
 }
 
-/// Amounts are in the quantity's unit. This list may grow.
+/// How a quantity depends on a task's input and features. Amounts are in the quantity's unit. This list may grow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "shape", rename_all = "snake_case")]
 pub enum Trend {
-    /// It does not depend on input or features.
+    /// The quantity does not depend on input or features.
     Flat,
     /// fixed + per_input_byte × input.
     Line { fixed: f64, per_input_byte: f64 },
-    /// In proportion to input ^ power.
+    /// The quantity is proportional to input ^ power.
     Power { power: f64 },
     /// fixed + a part in proportion to the product of the input and each feature, raised to their powers.
     Product { fixed: f64, input_power: f64, feature_powers: BTreeMap<String, f64>, corrected_by_trees: bool },
@@ -48,12 +48,12 @@ pub enum Trend {
 /// How each success would have been predicted from the attempts before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Accuracy {
-    /// The successes whose memory there was an estimate for.
+    /// The number of successes whose memory had been estimated beforehand.
     pub predictions: usize,
     /// The share of first reservations that were enough.
     pub enough: Option<f64>,
-    /// The mean of reservation / need − 1, over those that were enough.
+    /// The mean of reservation / need − 1, over the reservations that were enough.
     pub over_reservation: Option<f64>,
-    /// The sum of the errors over the sum of the durations.
+    /// The sum of the errors in predicted duration, divided by the sum of the real durations.
     pub duration_error: Option<f64>,
 }

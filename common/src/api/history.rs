@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Explanation;
+use super::explanation::Explanation;
 use crate::history::Observation;
 use crate::units::Bytes;
 
@@ -22,10 +22,10 @@ pub struct KindSummary {
     pub attempts: u64,
     pub out_of_memory: u64,
     pub largest_peak_bytes: Option<Bytes>,
-    /// For a task like the latest.
+    /// The memory that a task like the kind's latest would reserve.
     pub next_reservation_bytes: Option<Bytes>,
     pub expected_duration_s: Option<f64>,
-    /// The standard deviation of that.
+    /// The standard deviation of the expected duration.
     pub duration_deviation_s: Option<f64>,
 }
 
@@ -81,7 +81,7 @@ impl fmt::Display for Skip {
 pub struct ImportReport {
     pub imported: u64,
     pub skipped: u64,
-    /// Among those imported. Null if there are none.
+    /// The largest peak among the imported observations. Null if there are none.
     pub largest_peak_bytes: Option<Bytes>,
     pub skipped_by_reason: BTreeMap<Skip, u64>,
     pub imported_by_kind: BTreeMap<String, u64>,
@@ -101,7 +101,7 @@ impl ImportReport {
 /// An export as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Export {
-    /// By kind, and oldest first within each.
+    /// Sorted by kind, and oldest first within each kind.
     pub observations: Vec<ExportedObservation>,
 }
 

@@ -14,11 +14,11 @@ use crate::units::{Bytes, Cpus, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeState {
-    /// It takes work.
+    /// The node takes work.
     Up,
-    /// The coordinator has restarted, and has not yet heard from it.
+    /// The coordinator has restarted, and the node has not reported since.
     Awaited,
-    /// Its agent left, or its lease ran out.
+    /// The node's agent left, or its lease ran out.
     Down,
 }
 
@@ -32,37 +32,37 @@ impl fmt::Display for NodeState {
 pub struct Node {
     pub name: NodeName,
     pub state: NodeState,
-    /// It gets no new work, and its running attempts finish.
+    /// True if the node gets no new work while its running attempts finish.
     #[serde(default)]
     pub draining: bool,
     pub enforcement: Enforcement,
     pub notice: Option<String>,
     pub health: NodeHealth,
-    /// Its capacity, less `withheld_bytes`.
+    /// The node's capacity, less `withheld_bytes`.
     pub memory_bytes: Bytes,
-    /// What it does not offer for now, because of processes that are not Highwater's.
+    /// The memory that the node does not offer at present, because other programs are using it.
     pub withheld_bytes: Bytes,
-    /// When its allocation ends.
+    /// When the node's allocation ends.
     pub ends_at: Option<Time>,
     pub reserved_bytes: Bytes,
     pub used_bytes: Bytes,
     pub cpus: Cpus,
     pub reserved_cpus: Cpus,
     pub resources: BTreeMap<String, u64>,
-    /// Against the mean node, as learned from the durations of tasks.
+    /// The node's speed relative to the mean node, as learned from the durations of tasks.
     pub speed: f64,
-    /// Its number of attempts.
+    /// The number of attempts that are running on the node.
     pub running: u64,
     pub heard_at: Option<Time>,
 }
 
 impl Node {
-    /// A node that is awaited may run attempts that the coordinator has yet to hear of.
+    /// An awaited node never counts as drained, since it may run attempts that the coordinator has not heard of.
     pub fn is_drained(&self) -> bool {
         self.draining && self.running == 0 && self.state != NodeState::Awaited
     }
 
-    /// With its draining, or else its health.
+    /// Describes the node's state, along with whether it is draining, or else its health.
     pub fn state_in_words(&self) -> String {
         let drain = if self.is_drained() { "drained" } else { "draining" };
         match self.state {
@@ -82,15 +82,15 @@ pub struct NodeList {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct NodeHealth {
     pub condition: Condition,
-    /// When it next takes a task, if it is backed off or quarantined.
+    /// When the node takes tasks again, if it is backed off or quarantined.
     pub until: Option<Time>,
-    /// From 0 to 1: a rough chance that it fails within a day.
+    /// A rough probability, from 0 to 1, that the node fails within a day.
     pub risk: f64,
-    /// The different tasks that have failed on it since the last that succeeded.
+    /// The number of different tasks that have failed on the node since its last success.
     pub failures_in_a_row: u32,
-    /// The second in a row quarantines it.
+    /// The number of alarms in a row. The second quarantines the node.
     pub alarms: u32,
-    /// The latest of what its risk comes from, oldest first.
+    /// The latest events that the risk is based on, oldest first.
     pub evidence: Vec<Sign>,
 }
 
@@ -100,11 +100,11 @@ pub struct NodeHealth {
 pub enum Condition {
     #[default]
     Sound,
-    /// It takes no work for a short time.
+    /// The node takes no work for a short time.
     BackedOff,
-    /// It takes no work for a long time.
+    /// The node takes no work for a long time.
     Quarantined,
-    /// It takes one task at a time, until one goes well.
+    /// The node takes one task at a time, until a task goes well.
     OnProbation,
 }
 
@@ -124,7 +124,7 @@ impl fmt::Display for Condition {
 pub struct Sign {
     pub at: Time,
     pub symptom: Symptom,
-    /// Such as `align failed here, and then succeeded on n2`.
+    /// A description, such as `align failed here, and then succeeded on n2`.
     pub detail: String,
 }
 

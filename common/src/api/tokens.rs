@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use crate::ids::NodeName;
 use crate::units::Time;
 
-/// Each of the first three may do all that the one before it may. This list may grow.
+/// `submit` may do all that `read` may, and `admin` all that `submit` may. This list may grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -52,11 +52,11 @@ impl FromStr for Role {
 pub struct Token {
     pub name: String,
     pub role: Role,
-    /// Whose its runs and default kinds are.
+    /// The owner of the token's runs and default kinds.
     pub owner: String,
-    /// The user that its runs' tasks run as. Null leaves that to each node.
+    /// The user that the tasks of the token's runs run as. With null, each node chooses.
     pub run_as: Option<String>,
-    /// The one node that an agent's token is for. Null is any node without a token of its own.
+    /// The node that an agent's token is for. Null stands for any node without a token of its own.
     pub node: Option<NodeName>,
     pub created_at: Time,
     pub revoked_at: Option<Time>,
@@ -67,15 +67,15 @@ pub struct Token {
 pub struct TokenRequest {
     pub name: String,
     pub role: Role,
-    /// The default is its name.
+    /// The default is the token's name.
     pub owner: Option<String>,
     pub run_as: Option<String>,
-    /// For the role `agent`. The default is its name.
+    /// The node that a token with the role `agent` is for. The default is the token's name.
     pub node: Option<NodeName>,
-    /// For the role `agent`: it is for any node without a token of its own.
+    /// Makes a token with the role `agent` valid for any node without a token of its own.
     #[serde(default)]
     pub any_node: bool,
-    /// Revokes the token that has this name, where there is one.
+    /// Revokes the existing token of this name, if there is such a token.
     #[serde(default)]
     pub replace: bool,
 }
@@ -90,14 +90,14 @@ pub struct NewToken {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TokenList {
-    /// By name, with the revoked ones.
+    /// Sorted by name. Revoked tokens are included.
     pub tokens: Vec<Token>,
 }
 
 /// Signs one browser in, as the token that asked for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Ticket {
-    /// Open it on the coordinator's address.
+    /// A path to open on the coordinator's address.
     pub path: String,
     pub expires_at: Time,
 }

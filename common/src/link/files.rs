@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Workdir};
+use super::surroundings::{Caller, Workdir};
 use crate::units::{Bytes, duration};
 use crate::workflow::Container;
 
-/// A file, a directory with all that is in it, or all that a glob matches.
+/// The size, time and identity of a file, of a directory with all that is in it, or of all that a glob matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileFacts {
     pub size: Bytes,
     /// Nanoseconds since the Unix epoch, by the file system's clock.
     pub modified_ns: i64,
-    /// Changes with the name, size or time of any file of a directory or a glob. It is 0 for one file.
+    /// This changes with the name, size or time of any file in a directory or a glob. It is 0 for a single file.
     #[serde(default)]
     pub digest: u64,
-    /// Changes when a link leads somewhere else, and with the content of a small file. 0 means unknown.
+    /// This changes when a link leads somewhere else, and with the content of a small file. It is 0 if unknown.
     #[serde(default)]
     pub identity: u64,
 }
@@ -42,16 +42,18 @@ pub struct Filing {
     /// The task's outputs that stay in place when an attempt starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub updated: Vec<String>,
-    /// Other tasks go on if this one fails, so its earlier outputs must not be put back for them to read.
+    /// True if other tasks go on after this task fails. Its earlier outputs must then not be put back for them to
+    /// read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_fail: bool,
-    /// The task has `leftovers: true`.
+    /// True if the task has `leftovers: true`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_leftovers: bool,
     /// The names of groups that have ended, and whose outputs the task may read without declaring that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gathered: Vec<String>,
-    /// The names of tasks whose old outputs it may not have, even by name: groups, and parents that have failed.
+    /// The tasks whose outputs from earlier runs this task may not read, even by name. They are groups, and parents
+    /// that have failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubtful_tasks: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +63,7 @@ pub struct Filing {
 /// Outputs that other nodes have just made, and that a network file system may not show here yet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Awaited {
-    /// Absolute. The node waits only for those that the task reads.
+    /// The paths are absolute. The node waits only for those that the task reads.
     pub paths: Vec<String>,
     #[serde(with = "duration::seconds")]
     pub patience: Duration,
@@ -70,9 +72,10 @@ pub struct Awaited {
 /// Asks whether an earlier success can stand for a task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReuseCheck {
-    /// Their facts follow those of the inputs. Any that are as a task made them are noted as part of this run.
+    /// In the answer, the facts of these outputs follow those of the inputs. The node records each output that is
+    /// still as a task made it as part of this run.
     pub outputs: Vec<String>,
-    /// As [`super::Launch::command_texts`].
+    /// The shell text and arguments in which to look for [`Mentions`].
     pub command_texts: Vec<String>,
     pub env: Vec<(String, String)>,
     pub caller: Option<Arc<Caller>>,
@@ -98,7 +101,7 @@ impl Mentions {
 /// A file that a command, or one of its scripts, names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedFile {
-    /// Absolute, or relative to the task's working directory.
+    /// The path is absolute, or relative to the task's working directory.
     pub path: String,
     pub role: FileRole,
     pub facts: FileFacts,
@@ -122,7 +125,7 @@ pub struct Notice {
     pub text: String,
 }
 
-/// A run shows a few notices of each topic, so that many of one do not hide the others.
+/// A run shows only a few notices of each topic, so that one frequent topic does not hide the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {

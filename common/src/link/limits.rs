@@ -10,11 +10,11 @@ pub struct ProcessLimits {
     /// A resource that is not listed has no limit.
     pub ulimits: Vec<Ulimit>,
     pub nice: i32,
-    /// As `ionice` sets it, with the class in its top bits.
+    /// The I/O priority that `ionice` sets, with the class in its top bits.
     pub io_priority: i32,
-    /// As `chrt` sets it.
+    /// The scheduling policy that `chrt` sets.
     pub cpu_policy: i32,
-    /// As `taskset` sets it: a bit for each cpu, with the lowest first.
+    /// The cpu affinity that `taskset` sets. It has a bit for each cpu, with the lowest first.
     pub cpu_mask: Vec<u64>,
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Ended, Probed};
+use super::probe::Probed;
+use super::result::Ended;
 use crate::attempt::Enforcement;
 use crate::ids::{AttemptId, NodeName};
 use crate::units::{Bytes, Cpus, duration};
@@ -15,9 +16,11 @@ use crate::units::{Bytes, Cpus, duration};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub node: NodeName,
-    /// Kept in the agent's state directory. It tells a restart from another agent with the same name.
+    /// The agent keeps this id in its state directory. It distinguishes a restarted agent from another agent with the
+    /// same name.
     pub agent: Uuid,
-    /// New with each launcher. What an earlier launcher was given, and this one does not report, is lost.
+    /// Each launcher has a new id. An attempt is lost if an earlier launcher was given it and this launcher does not
+    /// report it.
     pub launcher: Uuid,
     /// The [`super::REVISION`] that both the agent and its launcher know.
     #[serde(default)]
@@ -31,19 +34,20 @@ pub struct Report {
     /// Attempts that have ended. Each is sent once, and again after a failed exchange, a restart of the
     /// agent, a new epoch or a long wait, until it is acknowledged.
     pub ended: Vec<Ended>,
-    /// The epoch of the last orders heard. The first reports in an epoch have every unacknowledged result, as
-    /// have those with `None`, from an agent that has heard no orders or is leaving. A coordinator answers with
-    /// [`Orders::resend`] if this is another epoch, or if it is `None` while it awaits the node.
+    /// The epoch of the last orders that the agent received, or `None` if it has received none or is leaving. The
+    /// first reports in an epoch, and all with `None`, carry every unacknowledged result. The coordinator answers
+    /// with [`super::Orders::resend`] if this is not its own epoch, or if it is `None` while the coordinator awaits
+    /// the node.
     pub epoch: Option<u32>,
     pub probed: Vec<Probed>,
-    /// It can start nothing for now, since its launcher is on its way out.
+    /// True if the node can start nothing for the moment, because its launcher is exiting.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
-    /// The agent is shutting down, and has ended all its attempts. This is answered at once.
+    /// True if the agent is shutting down and has ended all its attempts. Such a report is answered at once.
     pub leaving: bool,
 }
 
-/// Orders one side's messages. A later message has a greater stamp, across restarts too.
+/// Puts the messages of one sender in order. A later message has a greater stamp, even across restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp {
     /// Counts the sender's starts.
@@ -54,7 +58,7 @@ pub struct Stamp {
 /// What a node has for tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
-    /// Its capacity, less what ended attempts left in tmpfs, and less what is withheld.
+    /// The node's capacity, less what ended attempts left in tmpfs, and less what is withheld.
     pub memory: Bytes,
     #[serde(default)]
     pub outside: OutsideLoad,
@@ -66,18 +70,18 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// What it would have with no outside load.
+    /// Returns the memory that the node would offer if it had no outside load.
     pub fn whole_memory(&self) -> Bytes {
         self.memory + self.outside.withheld
     }
 }
 
-/// What others do to a node's memory.
+/// The effect on a node's memory of programs that are not Highwater's tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutsideLoad {
-    /// What is kept off the offer for now.
+    /// The memory that is left out of the offer while those programs use it.
     pub withheld: Bytes,
-    /// The machine is short of memory, and stalls for it.
+    /// True if the machine is so short of memory that processes stall.
     pub is_under_pressure: bool,
 }
 
@@ -85,7 +89,7 @@ pub struct OutsideLoad {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
     pub job: String,
-    /// By the node's clock. `None` where it has no limit.
+    /// The time that the job has left by the node's clock, or `None` if it has no limit.
     #[serde(default, with = "duration::optional_seconds")]
     pub left: Option<Duration>,
 }
@@ -95,12 +99,12 @@ pub struct Allocation {
 pub struct Usage {
     pub attempt: AttemptId,
     pub used: Bytes,
-    /// Starts at [`Launch::reservation`], and follows a learned attempt that outgrows it.
+    /// This starts at the attempt's first reservation, and rises with a learned attempt that outgrows it.
     pub reserved: Bytes,
-    /// With its loans.
+    /// The attempt's cap, loans included.
     #[serde(default)]
     pub cap: Bytes,
-    /// What its JVMs have in their heaps.
+    /// The memory that the attempt's JVMs have in their heaps.
     #[serde(default)]
     pub heap: Bytes,
     #[serde(with = "duration::seconds")]

@@ -34,15 +34,15 @@ impl Wrap {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Feed {
-    /// One of the `parts` segments of a file, counted from 0. In order they are the whole file, which must still
-    /// have this size.
+    /// One of the `parts` segments of a file, counted from 0. Together the segments make up the whole file, which
+    /// must still have this size.
     Segment { path: String, size: Bytes, part: u32, parts: u32, by: Cut },
-    /// The files [`part_file`] of a folder, in order. They are removed once the node has recorded the success.
-    /// With no command, they are copied to [`Wrap::stdout`].
+    /// The [`part_file`]s in a folder, in order. They are removed once the node has recorded the success. If there is
+    /// no command, they are copied to [`Wrap::stdout`].
     Parts { folder: String, parts: u32 },
 }
 
-/// Where the stdout of a part, counted from 0, is kept until the join. The names sort in order.
+/// Returns where the stdout of a part, counted from 0, is kept until the join. The names sort in the parts' order.
 pub fn part_file(folder: &str, part: u32) -> String {
     format!("{folder}/{:06}", part + 1)
 }
@@ -51,7 +51,7 @@ pub fn part_file(folder: &str, part: u32) -> String {
 /// except that the outputs are absent, and the inputs that are sampled are shorter.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
-    /// Each lies inside the working directory.
+    /// Each output lies inside the working directory.
     pub outputs: Vec<String>,
     /// Whether this command fails if it leaves an output missing from the stand-in. Of the steps of a `pipe`,
     /// only the last does.
@@ -59,16 +59,16 @@ pub struct Sandbox {
     pub sample: Option<Sample>,
 }
 
-/// The start of each of some files, which lie inside the working directory.
+/// Says which input files to replace by their first part. They all lie inside the working directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sample {
     pub paths: Vec<String>,
-    /// How much of each, in millionths. It is rounded up to the next cut.
+    /// The share of each file to keep, in millionths. It is rounded up to the next place where the file may be cut.
     pub millionths: u32,
     pub by: Cut,
 }
 
-/// The command is `spark-submit`, whose event log is to be followed.
+/// Tells the node that the command is `spark-submit`, and that it is to follow the event log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SparkWatch {
     /// How long a job may go without any executor before the application is ended.

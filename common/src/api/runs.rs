@@ -1,178 +1,18 @@
-//! The JSON of the REST API, which `--json` prints too.
+//! The JSON of runs, their tasks and their attempts.
 
-mod allocations;
-mod bookings;
-mod explanation;
-mod history;
-mod nodes;
-mod plans;
-mod tokens;
-
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::submissions::Bounds;
 use crate::attempt::{Enforcement, Outcome};
 use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
-use crate::link::Caller;
 use crate::spark::SparkUsage;
-use crate::text::OsText;
-use crate::units::{Bytes, Cpus, Time};
-use crate::workflow::{Listing, Listings, Policy};
-
-pub use allocations::*;
-pub use bookings::*;
-pub use explanation::*;
-pub use history::*;
-pub use nodes::*;
-pub use plans::*;
-pub use tokens::*;
-
-/// An error, as `application/problem+json` (RFC 9457).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Problem {
-    pub title: String,
-    pub status: u16,
-    /// The thing, the cause and the way out.
-    pub detail: String,
-    /// For a booking that was refused: the nearest windows that are free.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub alternatives: Vec<Window>,
-    /// For a `resume` that was refused: the earlier run that has not ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<RunId>,
-}
-
-/// The answer of `/health` and `/ready`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Health {
-    /// `ok`.
-    pub status: String,
-    pub version: String,
-}
-
-impl Health {
-    pub fn ok() -> Self {
-        Self { status: "ok".into(), version: crate::VERSION.into() }
-    }
-}
-
-/// A request to run something, with all that the command line can say about it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Submission {
-    pub work: Work,
-    /// An absolute path. Without it, each node makes a fresh folder for the run.
-    #[schema(value_type = Option<String>)]
-    pub workdir: Option<PathBuf>,
-    /// Overrides the workflow's own.
-    pub policy: Option<Policy>,
-    #[serde(default)]
-    pub bounds: Bounds,
-    /// Cancel the other tasks as soon as one fails.
-    #[serde(default)]
-    pub fail_fast: bool,
-    /// Leave out the tasks that earlier runs of the same owner, name and directory have done.
-    #[serde(default)]
-    pub resume: bool,
-    #[serde(default)]
-    pub queueing: Queueing,
-    /// Without it, tasks get the agent's environment.
-    pub caller: Option<Caller>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Work {
-    Workflow(WorkflowText),
-    Command(SingleCommand),
-    Tuning(Tuning),
-}
-
-/// Runs one task once with each of some settings, one at a time, and leaves its real outputs alone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tuning {
-    pub workflow: WorkflowText,
-    /// As in a request for a plan.
-    #[serde(default)]
-    #[schema(value_type = BTreeMap<String, Vec<Listing>>)]
-    pub listings: Listings,
-    /// One that has `tune`. For a `foreach`, its first item is taken.
-    pub task: String,
-    /// Each has one value for each parameter, in the file's order.
-    pub settings: Vec<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct WorkflowText {
-    /// YAML or JSON.
-    pub text: String,
-    /// The file's name, for messages and for the default `name`.
-    pub file: Option<String>,
-    /// Values for `params`.
-    #[serde(default)]
-    pub set: BTreeMap<String, String>,
-    /// The text of each file that it `use`s, by its path from the workflow's folder.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub files: BTreeMap<String, String>,
-}
-
-/// A run of one task, as `exec` starts it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SingleCommand {
-    /// With `task`, this makes the default kind, as a workflow's name does.
-    pub name: String,
-    pub task: String,
-    pub argv: Vec<OsText>,
-    pub kind: Option<String>,
-    #[serde(default)]
-    pub inputs: Vec<String>,
-    /// A fixed size. Without it, memory is learned.
-    pub memory_bytes: Option<Bytes>,
-    pub cpus: Option<Cpus>,
-    /// `false` leaves its JVMs alone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub jvm: Option<bool>,
-}
-
-/// How a run stands among others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Queueing {
-    /// Overrides the workflow's own. From -10 to 10, and above 0 only for an admin.
-    pub priority: Option<i8>,
-    /// As `overlap: false` in the workflow.
-    pub no_overlap: bool,
-    /// The id of a booking of the caller's. The run waits for it to open, and then has its room.
-    pub booking: Option<String>,
-}
-
-/// The most that a run's attempts may take together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Bounds {
-    pub memory_bytes: Option<Bytes>,
-    pub cpus: Option<Cpus>,
-}
-
-/// A request to run again what did not succeed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Retry {
-    /// Replaces the environment that the run was started with. Only the run's owner may give it.
-    pub caller: Option<Caller>,
-    /// Each that is given replaces the run's own.
-    #[serde(default)]
-    pub bounds: Bounds,
-}
+use crate::units::{Bytes, Time};
+use crate::workflow::Policy;
 
 /// This list may grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -259,7 +99,7 @@ pub struct Run {
     pub id: RunId,
     pub name: String,
     pub state: RunState,
-    /// Why it failed or was cancelled.
+    /// Why the run failed or was cancelled.
     pub reason: Option<String>,
     pub owner: String,
     pub policy: Policy,
@@ -269,10 +109,10 @@ pub struct Run {
     pub submitted_at: Time,
     pub started_at: Option<Time>,
     pub ended_at: Option<Time>,
-    /// Null once it has ended, and while too little is known of its tasks' durations.
+    /// Null once the run has ended, and while too little is known of its tasks' durations.
     pub finish_estimate: Option<FinishEstimate>,
     pub counts: Counts,
-    /// By its running attempts, now.
+    /// The memory that the run's attempts are using at present.
     pub used_bytes: Bytes,
     pub reserved_bytes: Bytes,
     /// Things to know, such as a task that no node is large enough for.
@@ -286,18 +126,18 @@ pub struct Task {
     pub name: String,
     pub kind: String,
     pub state: TaskState,
-    /// Why it is in this state, where that is not plain.
+    /// Why the task is in this state, where that is not obvious.
     pub reason: Option<String>,
-    /// The task that it was expanded from.
+    /// The group that this task was expanded from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// For a group that has been expanded, which has no attempts: how many members it has.
+    /// The number of members, if this is a group that has been expanded. A group has no attempts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<u64>,
-    /// Under `resume`: the earlier run whose success stands for it.
+    /// The earlier run whose success `resume` has reused for this task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<RunId>,
-    /// Under `resume`: why no earlier success stands for it.
+    /// Why `resume` could not reuse an earlier success for this task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<String>,
     pub attempts: Vec<Attempt>,
@@ -306,34 +146,34 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Attempt {
     pub node: NodeName,
-    /// Null while it runs.
+    /// Null while the attempt runs.
     pub outcome: Option<Outcome>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub reason: Option<String>,
     pub enforcement: Enforcement,
-    /// The reservation at its start.
+    /// The reservation at the attempt's start.
     pub reserved_bytes: Bytes,
-    /// Where that came from.
+    /// Where the size of the reservation came from.
     #[serde(default)]
     pub basis: Basis,
-    /// Null while it runs, and when it could not be measured.
+    /// Null while the attempt runs, and if the peak could not be measured.
     pub peak_bytes: Option<Bytes>,
     pub cpu_time_s: Option<f64>,
-    /// If it ran a JVM.
+    /// Present if the attempt ran a JVM.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<JvmUsage>,
-    /// Of a `spark` task.
+    /// Present for a `spark` task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spark: Option<SparkUsage>,
-    /// Of a `pipe`, in order.
+    /// The steps of a `pipe`, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Step>,
-    /// Under the stage policies, counted from 1.
+    /// The attempt's stage, counted from 1. Null under `flow`.
     pub stage: Option<u32>,
     pub started_at: Time,
     pub ended_at: Option<Time>,
-    /// The end of the log, if it did not succeed.
+    /// The end of the log, if the attempt did not succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<String>,
     /// Things to know, such as where files were set aside and which processes were killed at its end.
@@ -344,7 +184,7 @@ pub struct Attempt {
 /// One command of a `pipe`, in one attempt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Step {
-    /// `cancelled` where it was ended because another step failed.
+    /// This is `cancelled` if the step was ended because another step failed.
     pub outcome: Option<Outcome>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -396,8 +236,45 @@ pub struct Change {
     pub task: String,
     pub state: TaskState,
     pub reason: Option<String>,
-    /// Under `resume`, at the start of an attempt.
+    /// At the start of an attempt, why `resume` could not reuse an earlier success.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<String>,
     pub attempt: Option<Attempt>,
+}
+
+/// When a live run should end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FinishEstimate {
+    /// The median: the run is as likely to end before this time as after it.
+    pub expected_at: Time,
+    /// The run ends by this time nine times in ten.
+    pub likely_by: Time,
+}
+
+/// Where a reservation's size came from. This list may grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Basis {
+    #[default]
+    Fixed,
+    History,
+    FirstGuess,
+    FairShare,
+    FirstOfKind,
+    Outgrown,
+    Samples,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Fixed => "the fixed size in its file",
+            Self::History => "learned from the history of its kind",
+            Self::FirstGuess => "the `start` in its file, since its kind has no history",
+            Self::FairShare => "a fair share of a node for its cpus, since its kind has no history",
+            Self::FirstOfKind => "a quarter above what the first tasks of its kind are using",
+            Self::Samples => "extrapolated from runs on samples of its input, since its kind has no history",
+            Self::Outgrown => "more than an earlier attempt ran out of",
+        })
+    }
 }

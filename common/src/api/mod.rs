@@ -1,0 +1,23 @@
+//! The JSON of the REST API, which `--json` prints too.
+
+mod allocations;
+mod bookings;
+mod explanation;
+mod history;
+mod nodes;
+mod plans;
+mod problem;
+mod runs;
+mod submissions;
+mod tokens;
+
+pub use allocations::*;
+pub use bookings::*;
+pub use explanation::*;
+pub use history::*;
+pub use nodes::*;
+pub use plans::*;
+pub use problem::*;
+pub use runs::*;
+pub use submissions::*;
+pub use tokens::*;

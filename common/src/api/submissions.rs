@@ -1,0 +1,124 @@
+//! The JSON of requests that start or retry a run.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::link::Caller;
+use crate::text::OsText;
+use crate::units::{Bytes, Cpus};
+use crate::workflow::{Listing, Listings, Policy};
+
+/// A request to run something, with all that the command line can say about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    pub work: Work,
+    /// An absolute path. Without it, each node makes a fresh folder for the run.
+    #[schema(value_type = Option<String>)]
+    pub workdir: Option<PathBuf>,
+    /// Overrides the workflow's policy.
+    pub policy: Option<Policy>,
+    #[serde(default)]
+    pub bounds: Bounds,
+    /// Cancel the other tasks as soon as one fails.
+    #[serde(default)]
+    pub fail_fast: bool,
+    /// Leave out the tasks that earlier runs of the same owner, name and directory have done.
+    #[serde(default)]
+    pub resume: bool,
+    #[serde(default)]
+    pub queueing: Queueing,
+    /// The environment for the tasks. Without it, they get their agent's.
+    pub caller: Option<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Workflow(WorkflowText),
+    Command(SingleCommand),
+    Tuning(Tuning),
+}
+
+/// Runs one task once with each of some settings, one at a time, and leaves its real outputs alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tuning {
+    pub workflow: WorkflowText,
+    /// For each `foreach` that reads files, the items in each of its sources.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Vec<Listing>>)]
+    pub listings: Listings,
+    /// The name of a task that has `tune`. For a `foreach`, its first item is used.
+    pub task: String,
+    /// Each setting has one value for each parameter, in the order of the workflow file.
+    pub settings: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowText {
+    /// The workflow, in YAML or JSON.
+    pub text: String,
+    /// The file's name, for messages and for the default `name`.
+    pub file: Option<String>,
+    /// Values for `params`.
+    #[serde(default)]
+    pub set: BTreeMap<String, String>,
+    /// The text of each file that the workflow `use`s, by its path from the workflow's folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+}
+
+/// A run of one task, as `exec` starts it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SingleCommand {
+    /// Together with `task`, this gives the default kind, as a workflow's name does.
+    pub name: String,
+    pub task: String,
+    pub argv: Vec<OsText>,
+    pub kind: Option<String>,
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// A fixed size. Without it, memory is learned.
+    pub memory_bytes: Option<Bytes>,
+    pub cpus: Option<Cpus>,
+    /// With `false`, the heaps of the command's JVMs are not sized.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<bool>,
+}
+
+/// Settings that decide when a run gets its turn among other runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Queueing {
+    /// Overrides the workflow's priority. It is from -10 to 10, and only an admin may give more than 0.
+    pub priority: Option<i8>,
+    /// Waits for the owner's earlier runs of the same name, like `overlap: false` in the workflow.
+    pub no_overlap: bool,
+    /// The id of one of the caller's bookings. The run waits until the booking starts, and then uses its room.
+    pub booking: Option<String>,
+}
+
+/// The most that a run's attempts may take together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    pub memory_bytes: Option<Bytes>,
+    pub cpus: Option<Cpus>,
+}
+
+/// A request to run again what did not succeed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    /// Replaces the environment that the run was started with. Only the run's owner may give it.
+    pub caller: Option<Caller>,
+    /// Each bound that is given replaces the run's own.
+    #[serde(default)]
+    pub bounds: Bounds,
+}

@@ -1,0 +1,120 @@
+//! What a node needs in order to start an attempt.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::files::Filing;
+use super::surroundings::{Caller, Workdir};
+use super::wrap::Wrap;
+use crate::ids::AttemptId;
+use crate::sizing::{Sizing, is_default};
+use crate::text::OsText;
+use crate::units::{Bytes, duration};
+use crate::workflow::{Checkpoint, Input, Secret};
+
+/// A learned attempt is capped at, and counted as, at least this much, so that any program can start.
+pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
+
+/// Everything needed to start an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub attempt: AttemptId,
+    pub task_name: String,
+    /// The program is looked up on the task's own `PATH`. The list is empty only for a `pipe`, and for a join of
+    /// parts that has no command.
+    pub argv: Vec<OsText>,
+    /// True if `argv` ends with shell text and its `$0`. The node then adds the paths of `inputs` as positional
+    /// parameters.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passes_inputs: bool,
+    /// In a `pipe`, stdin goes to the first step and stdout comes from the last. All steps share one sandbox.
+    #[serde(default, skip_serializing_if = "Wrap::is_empty")]
+    pub wrap: Wrap,
+    /// Commands that start together, each reading what the previous command writes. `reservation` is then the sum of
+    /// the steps' reservations, each raised to its floor, and `cap` and `threads` do not apply.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pipe: Vec<Step>,
+    /// The size of the run's scratch, if the task uses that folder. The scratch has this reservation of its own from
+    /// its first use on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<Checkpoint>,
+    pub workdir: Workdir,
+    /// The user to run as. With `None`, the node chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// With `None`, the task gets the agent's umask, and the agent's environment without its secrets.
+    pub caller: Option<Arc<Caller>>,
+    /// These variables are set on top of the caller's environment. Later entries win.
+    pub env: Vec<(String, String)>,
+    pub secrets: BTreeMap<String, Secret>,
+    /// Paths in `inputs` and `outputs` are relative to the working directory.
+    pub inputs: Vec<Input>,
+    /// Whether a missing input, or a glob that matches nothing, fails the attempt before it starts.
+    pub inputs_required: bool,
+    /// A trailing `/` marks a directory.
+    pub outputs: Vec<String>,
+    /// Whether to size and watch the task's JVMs.
+    pub jvm: bool,
+    /// `None` for a task that neither reads nor writes any file that Highwater knows of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filing: Option<Box<Filing>>,
+    /// The shell text and arguments in which to look for [`Mentions`]. Empty where the run cannot be resumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command_texts: Vec<String>,
+    pub reservation: Bytes,
+    pub cap: Cap,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sizing: Sizing,
+    pub group: Group,
+    pub threads: u64,
+    /// How many of each of the node's resources the attempt is given.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, u64>,
+    #[serde(default, with = "duration::optional_seconds")]
+    pub timeout: Option<Duration>,
+    /// How long the processes have between TERM and KILL.
+    #[serde(with = "duration::seconds")]
+    pub grace: Duration,
+}
+
+/// One command of a `pipe`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub argv: Vec<OsText>,
+    pub passes_inputs: bool,
+    /// These variables are set on top of [`Launch::env`].
+    pub env: Vec<(String, String)>,
+    pub reservation: Bytes,
+    pub cap: Cap,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sizing: Sizing,
+    pub threads: u64,
+}
+
+/// How an attempt's cap relates to its reservation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cap {
+    /// The cap is exactly the reservation.
+    Fixed,
+    /// The cap is at least the reservation and [`LEARNED_FLOOR`], plus loans of unreserved memory. It never exceeds
+    /// `max`.
+    Learned { max: Option<Bytes> },
+    /// Under `full-parallel`, the group's cap is reserved once and its attempts compete for it. `max` is a fixed size
+    /// or a ceiling that the user gave, which still holds.
+    Shared { max: Option<Bytes> },
+}
+
+/// A cap that several attempts of one run share. It lies between the node's cap and each attempt's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    /// The stage and the attempt's run together identify the group. There is no stage under `flow`.
+    pub stage: Option<u32>,
+    /// This is `None` if only the node bounds the run. It is always set for [`Cap::Shared`].
+    pub cap: Option<Bytes>,
+}

@@ -1,0 +1,60 @@
+//! The coordinator's questions about a task's files, and a node's answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::files::{FileFacts, Filing, Mentions, Notice, ReuseCheck};
+use super::surroundings::Workdir;
+use crate::ids::{RunId, TaskId};
+use crate::workflow::{Input, Listing, Source};
+
+/// Asks for the facts of a task's files, and for the items of its `foreach`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub run: RunId,
+    pub task: TaskId,
+    pub workdir: Workdir,
+    pub paths: Vec<Input>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Source>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filing: Option<Box<Filing>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reuse: Option<Box<ReuseCheck>>,
+    /// The user whose rights the node reads the files with. With `None`, the node chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probed {
+    pub run: RunId,
+    pub task: TaskId,
+    /// The facts of each path, or `None` for a path that is missing.
+    pub files: Vec<Option<FileFacts>>,
+    /// The items of each source, or a phrase that says why it has none, such as "samples.csv has no column `bam`".
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listings: Vec<Result<Listing, String>>,
+    /// The files and variables that the command names. Only a [`ReuseCheck`] asks for them.
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
+    /// The params that the command or its scripts may read. Only a [`ReuseCheck`] asks for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub params: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
+}
+
+impl Probed {
+    /// Makes an empty answer to a probe.
+    pub fn to(probe: &Probe) -> Self {
+        Self {
+            run: probe.run,
+            task: probe.task,
+            files: Vec::new(),
+            listings: Vec::new(),
+            mentions: Mentions::default(),
+            params: Vec::new(),
+            notices: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! How an attempt ended, as its node reports it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::files::{FileFacts, Mentions, Notice};
+use crate::attempt::Outcome;
+use crate::ids::AttemptId;
+use crate::jvm::JvmUsage;
+use crate::sizing::{Signs, is_default};
+use crate::spark::Findings;
+use crate::units::{Bytes, duration};
+
+/// The longest end of a log that is sent with a result.
+pub const LOG_TAIL_BYTES: usize = 2048;
+
+/// Reports that an attempt has ended, and that none of its processes is left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    pub attempt: AttemptId,
+    pub end: End,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    /// The attempt never started, because its neighbours had used the memory that it was to have. This does not count
+    /// against the task's retries.
+    Declined,
+    Ran(Box<AttemptResult>),
+}
+
+/// How an attempt went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptResult {
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Why the attempt did not succeed, as a phrase such as `exited with status 3`.
+    pub reason: Option<String>,
+    /// The reservation that the attempt started with.
+    pub reserved: Bytes,
+    /// The peak is never zero. It is `None` if it could not be measured.
+    pub peak: Option<Bytes>,
+    /// The memory that the attempt needed, where its JVMs or its page cache make that differ from its peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub need: Option<Bytes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvm: Option<JvmUsage>,
+    /// What the event log of a `spark` task showed, if the task wrote such a log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spark: Option<Findings>,
+    /// True if the attempt ran out of a JVM's heap, and did not reach its cap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ran_out_of_heap: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signs: Signs,
+    /// The attempt's cap when it ended, loans included. After an OOM kill, its need is above this.
+    pub cap: Option<Bytes>,
+    #[serde(with = "duration::seconds")]
+    pub duration: Duration,
+    #[serde(default, with = "duration::optional_seconds")]
+    pub cpu_time: Option<Duration>,
+    /// The mean number of other attempts on the node while this attempt ran.
+    pub co_running: f64,
+    /// The total size of the task's inputs at the start, or `None` if it has no inputs.
+    pub input_size: Option<Bytes>,
+    /// After a success, each of the task's inputs as it was at the start. A missing input is `None`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Option<FileFacts>>,
+    /// The result of each step of a `pipe`, without files or logs. The step that made the pipe fail has the pipe's
+    /// outcome, and the steps that were ended because of it are `cancelled`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<AttemptResult>,
+    /// After a success, the facts of each of the task's outputs.
+    pub outputs: Vec<FileFacts>,
+    /// After a success, the files and variables that the command names, as they were at the start.
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
+    /// If the attempt did not succeed, an input that was changed, moved or removed while it ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changed_input: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<Notice>,
+    /// The length of the attempt's log, dropped parts included.
+    pub log_length: u64,
+    /// If the attempt did not succeed, the end of its log. The coordinator stores this, so it outlasts the node.
+    pub log_tail: Option<String>,
+}
+
+impl AttemptResult {
+    /// The first words of the reason when the node could not start an attempt, through no fault of the task.
+    pub const NODE_TROUBLE: &str = "could not be started by its node";
+
+    pub fn is_node_trouble(&self) -> bool {
+        self.outcome == Outcome::Lost
+            && self.reason.as_ref().is_some_and(|reason| reason.starts_with(Self::NODE_TROUBLE))
+    }
+
+    /// The result of an attempt of which nothing was measured.
+    pub fn unmeasured(outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            exit_code: None,
+            signal: None,
+            reason: Some(reason.into()),
+            reserved: Bytes::ZERO,
+            peak: None,
+            need: None,
+            jvm: None,
+            spark: None,
+            ran_out_of_heap: false,
+            signs: Signs::default(),
+            cap: None,
+            duration: Duration::ZERO,
+            cpu_time: None,
+            co_running: 0.0,
+            input_size: None,
+            inputs: Vec::new(),
+            steps: Vec::new(),
+            outputs: Vec::new(),
+            mentions: Mentions::default(),
+            changed_input: None,
+            notices: Vec::new(),
+            log_length: 0,
+            log_tail: None,
+        }
+    }
+}

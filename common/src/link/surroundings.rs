@@ -1,0 +1,33 @@
+//! The working directory and the environment in which a task runs.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::ProcessLimits;
+use crate::text::OsText;
+
+/// Where a task runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Workdir {
+    /// An absolute path, which must exist.
+    At(PathBuf),
+    /// A relative path, which may be empty, inside a folder that the agent makes for the run.
+    Fresh(PathBuf),
+}
+
+/// What a run brings from the process that started it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Caller {
+    /// Pairs of name and value.
+    #[schema(value_type = Vec<Vec<OsText>>)]
+    pub environment: Vec<(OsText, OsText)>,
+    pub umask: u32,
+    /// Only a local server applies these limits. A cluster's tasks have their agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<ProcessLimits>,
+    /// The abstract Unix socket on which a local `exec` hands over its open files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attach: Option<String>,
+}
