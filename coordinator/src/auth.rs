@@ -1,7 +1,6 @@
 //! Tokens. The store keeps only their hashes.
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use highwater_common::api::TokenRequest;
 pub use highwater_common::api::{Role, Token as Identity};
@@ -11,11 +10,8 @@ use highwater_common::workflow::check_name;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use crate::store::{Store, Write};
-use crate::{StartError, private_file};
+use crate::store::Write;
 
-pub const ADMIN_TOKEN_FILE: &str = "admin.token";
-const AGENT_TOKEN_FILE: &str = "agent.token";
 const MOST_TOKENS: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -80,29 +76,6 @@ fn identity_for(request: TokenRequest, now: Time) -> Result<Identity, TokenError
 }
 
 impl Tokens {
-    /// Makes the two first tokens if the store is new, and with `new_admin` replaces the one named `admin`.
-    pub fn load(store: &Store, state_dir: &Path, new_admin: bool, now: Time) -> Result<Self, StartError> {
-        let mut tokens = Self::default();
-        tokens.apply(store.tokens()?);
-        let (is_new, mut changed) = (tokens.by_hash.is_empty(), Changed::new());
-        let first = [(Role::Admin, ADMIN_TOKEN_FILE, new_admin), (Role::Agent, AGENT_TOKEN_FILE, false)];
-        for (role, file, _) in first.into_iter().filter(|(.., renew)| is_new || *renew) {
-            let (name, any_node) = (role.to_string(), role == Role::Agent);
-            let request =
-                TokenRequest { name, role, owner: None, run_as: None, node: None, any_node, replace: true };
-            let (secret, made) = tokens.create(request, now)?;
-            let path = state_dir.join(file);
-            private_file::write(&path, format!("{secret}\n").as_bytes())
-                .map_err(|source| StartError::File { path, source })?;
-            changed.extend(made);
-        }
-        if !changed.is_empty() {
-            store.commit(&writes(&changed))?;
-        }
-        tokens.apply(changed);
-        Ok(tokens)
-    }
-
     pub fn apply(&mut self, changed: Changed) {
         self.nodes.extend(changed.iter().filter_map(|(_, identity)| identity.node.clone()));
         self.by_hash.extend(changed);

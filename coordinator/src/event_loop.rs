@@ -11,7 +11,7 @@ use highwater_scheduler::{Links, NameTaken, PreparedRun, Reply, Scheduler};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
-use crate::feed::Feeds;
+use crate::progress::ProgressLog;
 use crate::store::Write;
 use crate::writer::{self, Group, Writer};
 
@@ -25,7 +25,7 @@ type Event = Box<dyn FnOnce(&mut Core, Time) + Send>;
 pub struct Core {
     pub scheduler: Scheduler,
     pub links: Links<Exchange>,
-    pub feeds: Feeds,
+    pub progress: ProgressLog,
     /// What goes to the writer at the end of this batch.
     group: Group,
     events: mpsc::WeakSender<Event>,
@@ -121,11 +121,11 @@ impl Core {
         lease: Duration,
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
-        let (links, feeds, events) = (Links::new(lease), Feeds::new(epoch), sender.downgrade());
+        let (links, progress, events) = (Links::new(lease), ProgressLog::new(epoch), sender.downgrade());
         let core = Self {
             scheduler,
             links,
-            feeds,
+            progress,
             group: Group::default(),
             events,
             live_runs,
@@ -136,7 +136,7 @@ impl Core {
     }
 
     pub fn add_run(&mut self, run: PreparedRun) {
-        self.feeds.open(run.id());
+        self.progress.open(run.id());
         self.scheduler.on_run(run);
         self.live_runs.send_replace(self.scheduler.live_runs());
     }
@@ -224,9 +224,9 @@ impl Core {
         if !self.group.is_empty() {
             writer.push(std::mem::take(&mut self.group));
         }
-        changes.progress.into_iter().for_each(|(run, change)| self.feeds.push(run, change));
+        changes.progress.into_iter().for_each(|(run, change)| self.progress.push(run, change));
         for run in changes.ended {
-            self.feeds.close(run);
+            self.progress.close(run);
             self.live_runs.send_replace(self.scheduler.live_runs());
         }
     }

@@ -4,22 +4,23 @@ mod api;
 mod auth;
 mod clock;
 mod event_loop;
-mod feed;
+mod first_tokens;
 mod housekeeping;
 mod private_file;
+mod progress;
 mod restore;
 mod server;
 mod sessions;
 mod slurm;
+mod start_error;
+mod state_lock;
 mod store;
 mod tls;
 mod writer;
 
-use std::fs::{DirBuilder, File};
-use std::io;
+use std::fs::File;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
@@ -30,28 +31,29 @@ use highwater_scheduler::Scheduler;
 use tokio::net::TcpListener;
 
 use crate::api::App;
-use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::Core;
 use crate::housekeeping::{Chores, Housekeeper};
 use crate::server::Server;
-use crate::slurm::{Board, Driver, Surroundings};
-use crate::store::{Store, StoreError};
+use crate::slurm::{AllocationTable, Driver, Surroundings};
+use crate::state_lock::lock_state_dir;
+use crate::store::Store;
 use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
-pub use auth::{ADMIN_TOKEN_FILE, TokenError};
+pub use auth::TokenError;
+pub use first_tokens::ADMIN_TOKEN_FILE;
 pub use restore::{RestoreError, accept_loss, restore};
 pub use slurm::{
     LEAST_ALLOCATION, LogReader, SlurmConfig, SlurmLimits, check_sbatch_argument, time_left_of_job,
 };
+pub use start_error::StartError;
 pub use store::{BackupError, Contents, INSPECT_COMMAND, Loss, inspect, verify_backup};
 pub use tls::{CA_FILE, Tls, TlsError, install_tls_provider};
 
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_CONNECTIONS: u32 = 32_768;
 pub const DEFAULT_KEEP_RUNS: Duration = Duration::from_secs(30 * 24 * 3600);
-const LOCK_FILE: &str = "coordinator.lock";
 /// How long requests get to finish at a shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
 
@@ -91,26 +93,6 @@ impl Config {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot use {path}: {source}")]
-    File { path: PathBuf, source: io::Error },
-    #[error("another coordinator is using {0}. Stop it, or choose another --state-dir")]
-    InUse(PathBuf),
-    #[error("cannot listen on {address}: {source}")]
-    Listen { address: SocketAddr, source: io::Error },
-    #[error("{path} is damaged: {cause}. Cancel this coordinator's Slurm jobs, and remove it")]
-    Allocations { path: PathBuf, cause: serde_json::Error },
-    #[error("cannot start a thread: {0}")]
-    Thread(io::Error),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-    #[error(transparent)]
-    Token(#[from] TokenError),
-}
-
 /// A coordinator that has opened its store and its port, and dispatches, but does not yet answer.
 pub struct Coordinator {
     app: Arc<App>,
@@ -135,7 +117,7 @@ impl Coordinator {
         let server = Server { listener, tls, most_connections: config.max_connections as usize };
 
         let (epoch, lease, clock) = (store.epoch(), config.lease, Clock::start());
-        let tokens = Tokens::load(&store, &config.state_dir, config.new_admin_token, clock.now())?;
+        let tokens = first_tokens::load(&store, &config.state_dir, config.new_admin_token, clock.now())?;
         let scheduler =
             Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
         let (mut core, handle, events) = Core::new(scheduler, epoch, lease);
@@ -173,13 +155,21 @@ impl Coordinator {
         let chores =
             Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
         let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
-        let pages = api::Pages::new(server.tls.is_some(), address.port());
+        let pages = api::PageState::new(server.tls.is_some(), address.port());
         let mut app = App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages);
-        app.allocations = Board::new(config.slurm.as_ref());
+        app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
         let app = Arc::new(app);
-        let (state_dir, tls, keep_runs) = (&config.state_dir, &config.tls, config.keep_runs);
-        let surroundings = Surroundings { app: app.clone(), clock, state_dir, address, tls, keep_runs };
+        let surroundings = Surroundings {
+            core: app.core.clone(),
+            table: app.allocations.clone(),
+            closing: app.closing.clone(),
+            clock,
+            state_dir: &config.state_dir,
+            address,
+            tls: &config.tls,
+            keep_runs: config.keep_runs,
+        };
         let slurm = config.slurm.map(|slurm| Driver::new(slurm, surroundings)).transpose()?;
         Ok(Self { app, server, address, writer, store, housekeeper, slurm, _lock: lock })
     }
@@ -263,20 +253,5 @@ impl Handle {
                 return;
             }
         }
-    }
-}
-
-fn lock_state_dir(directory: &Path) -> Result<File, StartError> {
-    let path = directory.join(LOCK_FILE);
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
-    let lock = made
-        .and_then(|()| File::create(&path))
-        .map_err(|source| StartError::File { path: directory.into(), source })?;
-    match lock.try_lock() {
-        // A coordinator that is leaving lets go of its database a moment after this lock.
-        Ok(()) if store::is_open_elsewhere(directory) => Err(StartError::InUse(directory.into())),
-        Ok(()) => Ok(lock),
-        Err(std::fs::TryLockError::WouldBlock) => Err(StartError::InUse(directory.into())),
-        Err(std::fs::TryLockError::Error(source)) => Err(StartError::File { path, source }),
     }
 }

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
 
+use crate::start_error::StartError;
+use crate::state_lock::{LOCK_FILE, lock_state_dir};
 use crate::store::{self, BackupError, Contents, Loss};
-use crate::{LOCK_FILE, StartError, lock_state_dir};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RestoreError {

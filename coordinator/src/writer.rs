@@ -110,7 +110,7 @@ impl Writer {
             while !group.writes.is_empty()
                 && let Err(error) = store.commit(&group.writes)
             {
-                store.show_unstored(&group.writes);
+                store.show_uncommitted(&group.writes);
                 self.note_failure(&error);
                 group.readers.drain(..).for_each(|reader| reader());
                 let Some(later) = self.await_next_try() else { return };
@@ -118,7 +118,7 @@ impl Writer {
             }
             self.look_at_room(store);
             if self.failure.send_if_modified(|failure| failure.take().is_some()) {
-                store.show_unstored(&[]);
+                store.show_uncommitted(&[]);
                 tracing::info!("the store takes writes again");
             }
             group.readers.into_iter().chain(group.then).for_each(|then| then());

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use super::container::View;
-use super::{Failure, cannot};
+use super::container_view::View;
+use super::failure::{Failure, cannot};
 use crate::gpus::Maker;
 use crate::proc;
 

@@ -11,8 +11,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
-use super::container::View;
-use super::{Failure, cannot};
+use super::container_view::View;
+use super::failure::{Failure, cannot};
 use crate::gpus::Maker;
 
 /// The node's own take the place of the root's, so that names resolve.

@@ -8,8 +8,8 @@ use std::{mem, thread};
 
 use nix::sys::signal::SigSet;
 
-use super::feed::Feeder;
-use super::{Failure, OWN_FAILURE, cannot};
+use super::failure::{Failure, OWN_FAILURE, cannot};
+use super::split_input::SplitInput;
 
 /// Returns only if the command cannot start.
 pub fn replace_with(mut command: Command) -> Failure {
@@ -28,9 +28,9 @@ pub fn spawn(mut command: Command) -> Result<u32, Failure> {
     command.spawn().map(|child| child.id()).map_err(|error| not_started(&command, &error))
 }
 
-/// Runs the command to its end, with what the feeder has on its stdin.
-pub fn supervise(mut command: Command, feeder: Option<Feeder>) -> Result<ExitStatus, Failure> {
-    let pipe = feeder.is_some().then(io::pipe).transpose().map_err(cannot("make", "a pipe"))?;
+/// Runs the command to its end, with what the input has on its stdin.
+pub fn supervise(mut command: Command, input: Option<SplitInput>) -> Result<ExitStatus, Failure> {
+    let pipe = input.is_some().then(io::pipe).transpose().map_err(cannot("make", "a pipe"))?;
     let (reader, writer) = pipe.unzip();
     reader.into_iter().for_each(|reader| _ = command.stdin(reader));
     // This also closes our copy of the pipe's other end, which would hide that the command has stopped reading.
@@ -38,9 +38,9 @@ pub fn supervise(mut command: Command, feeder: Option<Feeder>) -> Result<ExitSta
 
     // The thread is never joined: something that the command leaves behind may hold the pipe, and not read it.
     let (complain, complaints) = mpsc::channel();
-    if let Some((feeder, writer)) = feeder.zip(writer) {
+    if let Some((input, writer)) = input.zip(writer) {
         // The pipe closes after the complaint is sent, so a command never ends on half its input unnoticed.
-        let feed = move || feeder.pour_into(&writer).map_err(|failure| complain.send(failure));
+        let feed = move || input.write_to_pipe(&writer).map_err(|failure| complain.send(failure));
         thread::Builder::new().spawn(feed).map_err(cannot("start", "a thread"))?;
     }
     let status = wait_for(child)?;

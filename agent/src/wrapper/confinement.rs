@@ -8,7 +8,7 @@ use landlock::{
     ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, RulesetStatus, path_beneath_rules,
 };
 
-use super::Failure;
+use super::failure::Failure;
 
 /// Where programs keep what nobody would miss. A place that holds the working directory is not one of them.
 pub fn disposable_places(workdir: &Path) -> Vec<PathBuf> {

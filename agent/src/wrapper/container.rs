@@ -9,22 +9,13 @@ use std::process::Command;
 use highwater_common::workflow::{Container, Root};
 use nix::unistd::{AccessFlags, access};
 
-use super::{Failure, apptainer, bubblewrap, cannot, confinement, tidied};
+use super::container_view::View;
+use super::failure::{Failure, cannot};
+use super::{apptainer, bubblewrap, confinement};
+use crate::files::tidied;
 use crate::gpus::{self, Maker};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-
-pub struct View {
-    /// Absolute paths that are the same inside as outside. None lies within another, but for a sample's `TMPDIR`,
-    /// which comes last.
-    pub shared: Vec<PathBuf>,
-    /// Those of them that a sample may not write to.
-    pub read_only: Vec<PathBuf>,
-    /// Where the command starts.
-    pub start: PathBuf,
-    /// The maker of the task's GPUs, if it has any.
-    pub gpus: Option<Maker>,
-}
 
 /// The command that runs `argv` in the container. Relative paths start from the real working directory.
 pub fn command(

@@ -8,13 +8,14 @@ mod bubblewrap;
 mod child;
 mod confinement;
 mod container;
-mod cuts;
-mod feed;
+mod container_view;
+mod failure;
 mod sandbox;
+mod segments;
 pub(crate) mod spark;
+mod split_input;
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -23,14 +24,12 @@ use std::process::{Command, ExitCode};
 use highwater_common::link::Wrap;
 use highwater_common::text::OsText;
 
-use self::feed::Feeder;
+use self::failure::{Failure, cannot};
 use self::spark::Submission;
-use crate::files::tidied;
+use self::split_input::SplitInput;
 
 /// The first argument of the binary in this mode.
 pub const WRAPPER: &str = "wrapper";
-/// The exit status for a failure that is not the command's. A shell uses the next two.
-const OWN_FAILURE: u8 = 125;
 
 /// What to start in place of `argv`, in the task's working directory and with its environment.
 pub fn command(wrap: &Wrap, argv: Vec<OsText>) -> Vec<OsText> {
@@ -52,31 +51,13 @@ pub fn wrapper_main(arguments: &[OsString]) -> ExitCode {
     })
 }
 
-/// It goes into the attempt's log.
-#[derive(Debug)]
-struct Failure {
-    message: String,
-    status: u8,
-}
-
-impl Failure {
-    fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), status: OWN_FAILURE }
-    }
-}
-
-/// Words a failure as `cannot read big.txt: Permission denied`.
-fn cannot(verb: &str, subject: impl Display) -> impl FnOnce(io::Error) -> Failure {
-    move |error| Failure::new(format!("cannot {verb} {subject}: {error}"))
-}
-
 fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let workdir = std::env::current_dir().map_err(cannot("find", "the working directory"))?;
     let stand_in = wrap.sandbox.as_ref().map(|it| sandbox::enter(it, wrap.stdout.as_deref(), &workdir));
     let stand_in = stand_in.transpose()?;
     let is_sample = wrap.sandbox.as_ref().is_some_and(|sandbox| sandbox.sample.is_some());
     // All that can be refused comes before the output is emptied.
-    let feeder = wrap.stdin.as_ref().map(Feeder::open).transpose()?;
+    let input = wrap.stdin.as_ref().map(SplitInput::open).transpose()?;
     let submission = wrap.spark.as_ref().map(|watch| Submission::prepare(watch, &workdir)).transpose()?;
     let submitted = submission.as_ref().map(|submission| submission.argv(argv));
     let argv = submitted.as_deref().unwrap_or(argv);
@@ -99,16 +80,16 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     }
     let to_check = wrap.sandbox.as_ref().filter(|sandbox| sandbox.checks_outputs);
 
-    match (command, &feeder, stdout) {
-        (None, Some(feeder), Some(stdout)) => feeder.copy_to(stdout)?,
+    match (command, &input, stdout) {
+        (None, Some(input), Some(stdout)) => input.copy_to(stdout)?,
         (None, ..) => return Err(Failure::new("the command is empty")),
         (Some(mut command), _, stdout) => {
             command.envs(stand_in.iter().map(|folder| ("PWD", folder)));
             stdout.into_iter().for_each(|file| _ = command.stdout(file));
             let status = match &submission {
                 Some(submission) => submission.supervise(command)?,
-                None if feeder.is_none() && to_check.is_none() => return Err(child::replace_with(command)),
-                None => child::supervise(command, feeder.clone())?,
+                None if input.is_none() && to_check.is_none() => return Err(child::replace_with(command)),
+                None => child::supervise(command, input.clone())?,
             };
             // An attempt that was told to end does not count.
             if !status.success() || child::was_told_to_end() {
@@ -117,7 +98,7 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
         }
     }
     to_check.into_iter().try_for_each(sandbox::check_outputs)?;
-    feeder.iter().try_for_each(Feeder::finish)?;
+    input.iter().try_for_each(SplitInput::finish)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -11,8 +11,10 @@ use std::path::{Component, Path, PathBuf};
 
 use highwater_common::link::{Sample, Sandbox};
 
-use super::feed::SCAN_BYTES;
-use super::{Failure, cannot, cuts, tidied};
+use super::failure::{Failure, cannot};
+use super::segments;
+use super::split_input::SCAN_BYTES;
+use crate::files::tidied;
 
 /// So many folders above the working directory have stand-ins too, so that `../../data` is still found.
 const PARENTS: usize = 2;
@@ -100,7 +102,7 @@ fn shorten(real: &Path, short: &Path, sample: &Sample) -> io::Result<()> {
     }
     let mut file = File::open(real)?;
     let mut text = BufReader::with_capacity(SCAN_BYTES, &file);
-    let length = cuts::sample(&mut text, facts.len(), sample.millionths, sample.by)?;
+    let length = segments::sample(&mut text, facts.len(), sample.millionths, sample.by)?;
     file.rewind()?;
     io::copy(&mut file.take(length), &mut File::create(short)?).map(drop)
 }

@@ -8,13 +8,13 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
-use super::pages::Pages;
+use super::page_state::PageState;
 use super::problem::ApiError;
 use super::relay::Relay;
 use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::CoreHandle;
-use crate::slurm::Board;
+use crate::slurm::AllocationTable;
 use crate::store::Store;
 use crate::writer::Writer;
 
@@ -23,7 +23,7 @@ pub type Routes = OpenApiRouter<Arc<App>>;
 pub struct App {
     pub core: CoreHandle,
     pub log_relay: Relay,
-    pub allocations: Board,
+    pub allocations: AllocationTable,
     /// The environment of runs that bring none of their own.
     pub default_caller: Option<Caller>,
     /// The number of clients' requests in progress. It is `None` once the server takes no more.
@@ -38,7 +38,7 @@ pub struct App {
     pub(super) clock: Clock,
     /// True for a local server, and false for a cluster's coordinator.
     pub(super) local: bool,
-    pub(super) pages: Pages,
+    pub(super) pages: PageState,
     /// Locks that are chosen by the hash of an idempotency key or a run's id, so that two requests never start the
     /// same run.
     pub(super) starting: [Mutex<()>; 64],
@@ -52,12 +52,12 @@ impl App {
         tokens: Tokens,
         clock: Clock,
         local: bool,
-        pages: Pages,
+        pages: PageState,
     ) -> Self {
         Self {
             core,
             log_relay: Relay::default(),
-            allocations: Board::default(),
+            allocations: AllocationTable::default(),
             default_caller: None,
             requests: watch::Sender::new(Some(0)),
             leaves_when_idle: AtomicBool::new(false),

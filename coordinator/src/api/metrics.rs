@@ -16,8 +16,8 @@ use super::{ApiError, App};
     responses((status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text"), Refusal))]
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
     let (nodes, runs, outcomes) = (app.core.ask(|core, _| {
-        let runs = core.feeds.live().filter_map(|run| Some(core.scheduler.summary(run)?.counts));
-        (core.scheduler.nodes(), runs.collect::<Vec<Counts>>(), core.feeds.outcomes())
+        let runs = core.progress.live().filter_map(|run| Some(core.scheduler.summary(run)?.counts));
+        (core.scheduler.nodes(), runs.collect::<Vec<Counts>>(), core.progress.outcomes())
     }))
     .await?;
     let up = || nodes.iter().filter(|node| node.state == NodeState::Up);

@@ -7,6 +7,7 @@ mod backup;
 mod body_limits;
 mod body_sizes;
 mod bookings;
+mod error_page;
 mod extract;
 mod guard;
 mod health;
@@ -16,6 +17,7 @@ mod limits;
 mod logs;
 mod metrics;
 mod nodes;
+mod page_state;
 mod pages;
 mod plans;
 mod problem;
@@ -42,7 +44,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use app::App;
-pub use pages::Pages;
+pub use page_state::PageState;
 pub use problem::ApiError;
 
 use self::app::Routes;
@@ -92,7 +94,7 @@ fn client_routes() -> Routes {
 /// These routes take a POST but change no run, so the role `read` is enough.
 fn read_only_post_routes() -> Routes {
     with_limits(WORKFLOW_BODY, Routes::new().routes(routes!(plans::plan)))
-        .merge(with_limits(SMALL_BODY, Routes::new().routes(routes!(pages::door::ticket))))
+        .merge(with_limits(SMALL_BODY, Routes::new().routes(routes!(pages::sign_in::ticket))))
 }
 
 fn admin_routes() -> Routes {

@@ -24,7 +24,7 @@ impl App {
         let mut run = self
             .read(move |store| Ok(store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?.view()))
             .await?;
-        if let Some(cause) = self.writer.failure().filter(|_| self.store.has_unstored(id)) {
+        if let Some(cause) = self.writer.failure().filter(|_| self.store.has_uncommitted(id)) {
             run.notices.push(format!("The end of this run is not stored yet, because {cause}."));
         }
         Ok(run)
@@ -40,7 +40,7 @@ impl App {
             }
         }
         let is_live = self.core.ask(move |core, _| core.scheduler.has_run(id)).await?;
-        (self.read(move |store| match is_live || store.has_unstored(id) {
+        (self.read(move |store| match is_live || store.has_uncommitted(id) {
             true => store.note_cancel(id).map_err(ApiError::unavailable),
             false => Ok(()),
         }))
@@ -50,7 +50,7 @@ impl App {
 
     async fn wait_for_end(&self, id: RunId, patience: Duration) -> Result<(), ApiError> {
         if !patience.is_zero()
-            && let Some(mut alive) = self.core.ask(move |core, _| core.feeds.watch(id)).await?
+            && let Some(mut alive) = self.core.ask(move |core, _| core.progress.watch(id)).await?
         {
             self.closing.run_until_cancelled(tokio::time::timeout(patience, alive.changed())).await;
         }
@@ -157,7 +157,7 @@ pub async fn progress(
     app.wait_for_end(id, extract::wait(query.wait.as_deref())?).await?;
     let (live, running, (changes, next)) = (app.core.ask(move |core, now| {
         let running = core.scheduler.running_attempts(now, id, MOST_RUNNING_SHOWN);
-        (core.scheduler.summary(id), running, core.feeds.since(id, query.after.unwrap_or(0)))
+        (core.scheduler.summary(id), running, core.progress.since(id, query.after.unwrap_or(0)))
     }))
     .await?;
     let run = match live {

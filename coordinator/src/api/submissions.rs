@@ -275,14 +275,14 @@ impl App {
                 booking: queueing.booking,
                 ..record
             };
-            if let Some(earlier) = resume.then(|| store.live_namesake(&record)).transpose()?.flatten() {
+            if let Some(earlier) = resume.then(|| store.live_earlier_run(&record)).transpose()?.flatten() {
                 let detail = format!(
                     "run {} of this workflow has not ended. Wait for it, or cancel it",
                     earlier.short()
                 );
                 return Err(ApiError::conflict(detail).about(earlier));
             }
-            let precedents = resume.then(|| store.precedents(&record)).transpose()?;
+            let precedents = resume.then(|| store.earlier_results(&record)).transpose()?;
             store.put_workflow(id, &workflow, caller.as_ref())?;
             let source = RunSource {
                 caller: caller.map(Arc::new),

@@ -11,8 +11,9 @@ use highwater_common::text::did_you_mean;
 use utoipa::openapi::RefOr;
 use utoipa::openapi::path::ParameterIn;
 
-use super::pages::Trouble;
-use super::{ApiError, Routes};
+use super::ApiError;
+use super::app::Routes;
+use super::error_page::ErrorPage;
 
 /// The names that a query may have, by method and route.
 type Parameters = HashMap<(Method, String), Vec<String>>;
@@ -69,7 +70,7 @@ pub fn require_only(names: &[String], uri: &Uri) -> Result<(), ApiError> {
 pub async fn route(uri: Uri) -> Response {
     match uri.path() {
         path if path.starts_with("/ui/") => {
-            Trouble::from(ApiError::not_found(format!("There is no page {path}."))).into_response()
+            ErrorPage::from(ApiError::not_found(format!("There is no page {path}."))).into_response()
         }
         path => ApiError::not_found(format!("there is no route {path}. /api/v1/openapi.json lists them"))
             .into_response(),

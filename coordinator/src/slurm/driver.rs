@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::{AllocationSize, AllocationState, AllocationStatus};
@@ -13,16 +12,20 @@ use highwater_common::ids::NodeName;
 use highwater_common::units::Time;
 use highwater_scheduler::{Scheduler, Want};
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
+use super::allocations::{Allocations, Ending, Entry, Nodes, Step};
 use super::commands::Commands;
-use super::fleet::{Ending, Entry, Fleet, Nodes, Step};
+use super::config::SlurmConfig;
 use super::folder::Folder;
-use super::{Posted, SlurmConfig, new_job_name, submission};
-use crate::api::App;
+use super::job_name::new_job_name;
+use super::submission;
+use super::table::{AllocationTable, Published};
 use crate::clock::Clock;
-use crate::event_loop::Stopped;
+use crate::event_loop::{CoreHandle, Stopped};
+use crate::start_error::StartError;
 use crate::tls::{CA_FILE, Tls};
-use crate::{StartError, auth, private_file};
+use crate::{auth, private_file};
 
 /// In the state directory and not in the store: a copy that is restored elsewhere must leave these jobs alone.
 const LIST_FILE: &str = "allocations.json";
@@ -33,7 +36,9 @@ const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 
 /// What the driver needs of the rest of the coordinator.
 pub struct Surroundings<'a> {
-    pub app: Arc<App>,
+    pub core: CoreHandle,
+    pub table: AllocationTable,
+    pub closing: CancellationToken,
     pub clock: Clock,
     pub state_dir: &'a Path,
     pub address: SocketAddr,
@@ -43,11 +48,13 @@ pub struct Surroundings<'a> {
 
 pub struct Driver {
     config: SlurmConfig,
-    app: Arc<App>,
+    core: CoreHandle,
+    table: AllocationTable,
+    closing: CancellationToken,
     clock: Clock,
     runtime: Handle,
     commands: Commands,
-    fleet: Fleet,
+    allocations: Allocations,
     folder: Folder,
     url: String,
     authority: Option<PathBuf>,
@@ -72,7 +79,7 @@ fn own_url(address: SocketAddr, tls: &Tls) -> String {
 impl Driver {
     /// When this returns, the tokens of allocations from before a restart are in force.
     pub fn new(config: SlurmConfig, surroundings: Surroundings) -> Result<Self, StartError> {
-        let Surroundings { app, clock, state_dir, address, tls, keep_runs } = surroundings;
+        let Surroundings { core, table, closing, clock, state_dir, address, tls, keep_runs } = surroundings;
         let (list_file, folder) = (state_dir.join(LIST_FILE), Folder(config.folder.clone()));
         folder.create().map_err(|source| StartError::File { path: folder.0.clone(), source })?;
         let entries: Vec<Entry> = match std::fs::read(&list_file) {
@@ -82,9 +89,9 @@ impl Driver {
                 .map_err(|cause| StartError::Allocations { path: list_file.clone(), cause })?,
         };
         let driver = Self {
-            commands: Commands::new(app.closing.clone()),
+            commands: Commands::new(closing.clone()),
             told: entries.iter().map(|entry| entry.status.clone()).collect(),
-            fleet: Fleet::new(clock.now(), config.limits, entries),
+            allocations: Allocations::new(clock.now(), config.limits, entries),
             url: config.url.clone().unwrap_or_else(|| own_url(address, tls)),
             authority: matches!(tls, Tls::Generated { .. }).then(|| state_dir.join(CA_FILE)),
             runtime: Handle::current(),
@@ -93,7 +100,9 @@ impl Driver {
             changed_at: clock.now(),
             looked_at: Time::EPOCH,
             config,
-            app,
+            core,
+            table,
+            closing,
             clock,
             folder,
             keep_runs,
@@ -109,13 +118,12 @@ impl Driver {
     /// Returns when the coordinator closes. Jobs are left running, for the next one to find.
     pub fn run(mut self) {
         let mut next_sweep = Time::EPOCH;
-        while !self.app.closing.is_cancelled() && self.tick().is_ok() {
+        while !self.closing.is_cancelled() && self.tick().is_ok() {
             if self.clock.now() >= next_sweep {
                 self.folder.sweep(self.keep_runs);
                 next_sweep = self.clock.now() + BETWEEN_SWEEPS;
             }
-            self.runtime
-                .block_on(async { _ = tokio::time::timeout(TICK, self.app.closing.cancelled()).await });
+            self.runtime.block_on(async { _ = tokio::time::timeout(TICK, self.closing.cancelled()).await });
         }
     }
 
@@ -123,7 +131,7 @@ impl Driver {
         &self,
         question: impl FnOnce(&mut Scheduler, Time) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        self.runtime.block_on(self.app.core.ask(|core, now| question(&mut core.scheduler, now)))
+        self.runtime.block_on(self.core.ask(|core, now| question(&mut core.scheduler, now)))
     }
 
     fn tick(&mut self) -> Result<(), Stopped> {
@@ -135,14 +143,14 @@ impl Driver {
             // That may have taken long, or ended a node.
             (nodes, wants) = self.survey()?;
         }
-        self.fleet.prune(&nodes);
-        match wants.and_then(|wants| self.fleet.plan(self.clock.now(), &wants)) {
+        self.allocations.prune(&nodes);
+        match wants.and_then(|wants| self.allocations.plan(self.clock.now(), &wants)) {
             Some(Step::Submit(size)) => self.submit(size),
             Some(Step::Release { name, ending }) => self.release(&name, ending)?,
             None => {}
         }
         self.publish();
-        let notice = self.app.allocations.list().notice;
+        let notice = self.table.list().notice;
         self.ask(|scheduler, _| scheduler.set_supply_notice(notice))
     }
 
@@ -150,8 +158,8 @@ impl Driver {
     fn survey(&mut self) -> Result<(Nodes, Option<Vec<Want>>), Stopped> {
         // Slurm may give an id twice, and then the later allocation counts.
         let named = |Entry { status, .. }: &Entry| Some((status.node()?, status.state.is_over()));
-        let ours: BTreeMap<NodeName, bool> = self.fleet.entries.iter().filter_map(named).collect();
-        let (nodes, wants) = self.runtime.block_on(self.app.core.ask(move |core, now| {
+        let ours: BTreeMap<NodeName, bool> = self.allocations.entries.iter().filter_map(named).collect();
+        let (nodes, wants) = self.runtime.block_on(self.core.ask(move |core, now| {
             for (node, _) in ours.iter().filter(|(_, is_over)| **is_over) {
                 core.scheduler.retire(now, node);
                 core.links.forget(node);
@@ -161,17 +169,18 @@ impl Driver {
                 ours.into_keys().filter_map(|name| core.scheduler.node_use(&name).map(|node| (name, node)));
             (nodes.collect(), wants)
         }))?;
-        self.fleet.on_nodes(self.clock.now(), &nodes);
+        self.allocations.on_nodes(self.clock.now(), &nodes);
         self.publish();
         Ok((nodes, wants))
     }
 
     fn look_at_queue(&mut self) {
-        let names: Vec<&str> = self.fleet.open().map(|entry| entry.status.name.as_str()).collect();
+        let names: Vec<&str> = self.allocations.open().map(|entry| entry.status.name.as_str()).collect();
         let jobs = if names.is_empty() { Ok(Vec::new()) } else { self.commands.jobs(&names) };
         self.looked_at = self.clock.now();
         let done = jobs.and_then(|jobs| {
-            let unwanted = self.fleet.on_queue(self.looked_at, &jobs, |name| self.folder.last_words(name));
+            let unwanted =
+                self.allocations.on_queue(self.looked_at, &jobs, |name| self.folder.last_words(name));
             unwanted.iter().map(|name| self.commands.cancel(name)).fold(Ok(()), Result::and)
         });
         let trouble =
@@ -188,7 +197,7 @@ impl Driver {
             return;
         }
         let (name, token) = (new_job_name(), auth::new_secret());
-        self.fleet.on_submitting(self.clock.now(), name.clone(), auth::digest(token.as_bytes()), size);
+        self.allocations.on_submitting(self.clock.now(), name.clone(), auth::digest(token.as_bytes()), size);
         let own = self.folder.of(&name);
         let job = self.save().and_then(|()| {
             let prepared = self.folder.prepare(&name, &token, self.authority.as_deref());
@@ -198,24 +207,27 @@ impl Driver {
             self.commands.submit(&arguments, &submission::script(&self.config, &self.url, &own))
         });
         // The next coordinator finds out whether a submission that was cut short got through.
-        if job.is_ok() || !self.app.closing.is_cancelled() {
+        if job.is_ok() || !self.closing.is_cancelled() {
             let job = job.map_err(|cause| format!("could not be submitted: {cause}"));
-            self.fleet.on_submitted(self.clock.now(), &name, job);
+            self.allocations.on_submitted(self.clock.now(), &name, job);
         }
     }
 
     /// The job is cancelled at the next look at the queue, and at each one until it is gone.
     fn release(&mut self, name: &str, ending: Ending) -> Result<(), Stopped> {
-        let node =
-            self.fleet.open().find(|entry| entry.status.name == name).and_then(|entry| entry.status.node());
+        let node = self
+            .allocations
+            .open()
+            .find(|entry| entry.status.name == name)
+            .and_then(|entry| entry.status.node());
         if self.ask(move |scheduler, _| node.is_none_or(|node| scheduler.drain_if_idle(&node)))? {
-            self.fleet.on_releasing(self.clock.now(), name, ending);
+            self.allocations.on_releasing(self.clock.now(), name, ending);
         }
         Ok(())
     }
 
     fn save(&mut self) -> Result<(), String> {
-        let bytes = serde_json::to_vec(&self.fleet.entries).map_err(|error| error.to_string())?;
+        let bytes = serde_json::to_vec(&self.allocations.entries).map_err(|error| error.to_string())?;
         if bytes != self.saved {
             let written = private_file::write(&self.list_file, &bytes);
             written.map_err(|error| format!("cannot write {}: {error}", self.list_file.display()))?;
@@ -225,10 +237,10 @@ impl Driver {
     }
 
     fn post(&self) {
-        self.app.allocations.post(Posted {
-            list: self.fleet.view(self.clock.now(), self.trouble.as_deref()),
+        self.table.post(Published {
+            list: self.allocations.view(self.clock.now(), self.trouble.as_deref()),
             by_token: self
-                .fleet
+                .allocations
                 .open()
                 .map(|entry| (entry.token_hash.clone(), entry.status.clone()))
                 .collect(),
@@ -237,7 +249,7 @@ impl Driver {
 
     /// Brings the folders, the log, the list on disk and the API up to date.
     fn publish(&mut self) {
-        let current = self.fleet.entries.iter().map(|entry| entry.status.clone()).collect();
+        let current = self.allocations.entries.iter().map(|entry| entry.status.clone()).collect();
         let before = std::mem::replace(&mut self.told, current);
         let is_news = |status: &&AllocationStatus| {
             !before.iter().any(|it| it.name == status.name && it.state == status.state)

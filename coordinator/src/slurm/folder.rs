@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use highwater_common::ids::NodeName;
 
 use super::commands::in_short;
-use super::{JOB_PREFIX, is_job_name};
+use super::job_name::{JOB_PREFIX, is_job_name};
 use crate::private_file;
 use crate::tls::CA_FILE;
 
@@ -100,7 +100,7 @@ impl Folder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::slurm::new_job_name;
+    use crate::slurm::job_name::new_job_name;
 
     #[test]
     fn a_sweep_takes_only_the_folders_of_allocations_that_ended_long_enough_ago() {

@@ -49,7 +49,7 @@ pub fn jobs(printed: &str) -> Result<Vec<Job>, String> {
         _ => Err(format!("squeue printed `{line}`, which is not a job")),
     };
     // A site's wrapper may print a notice too.
-    printed.lines().filter(|line| line.contains(super::JOB_PREFIX)).map(job).collect()
+    printed.lines().filter(|line| line.contains(super::job_name::JOB_PREFIX)).map(job).collect()
 }
 
 /// From `sbatch --parsable`.

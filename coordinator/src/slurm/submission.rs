@@ -6,7 +6,7 @@ use std::path::Path;
 
 use highwater_common::api::AllocationSize;
 
-use super::SlurmConfig;
+use super::config::SlurmConfig;
 use super::folder::{OUTPUT_FILE, TOKEN_FILE};
 
 /// Options that the coordinator gives itself, or with which it would lose track of the job.

@@ -7,7 +7,7 @@ use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_scheduler::records::Amount;
 use highwater_scheduler::{NodeUse, Want};
 
-use super::fleet::{Fleet, Limits, Nodes, Step};
+use super::allocations::{Allocations, Limits, Nodes, Step};
 use super::queue::Job;
 use super::sizing::size_for;
 
@@ -46,7 +46,7 @@ fn sized(wants: &[Want]) -> (Bytes, u32, u32, u64) {
 
 /// A fleet whose steps are carried out at once, second by second.
 struct World {
-    fleet: Fleet,
+    allocations: Allocations,
     limits: Limits,
     now: Time,
     wants: Vec<Want>,
@@ -62,7 +62,7 @@ impl World {
         let (limits, now) = (Limits { largest: LARGEST, most_allocations, idle: seconds(IDLE) }, Time::EPOCH);
         let (jobs, nodes, submissions) = Default::default();
         Self {
-            fleet: Fleet::new(now, limits, Vec::new()),
+            allocations: Allocations::new(now, limits, Vec::new()),
             limits,
             now,
             wants,
@@ -76,16 +76,16 @@ impl World {
     fn pass(&mut self, count: u64) {
         for _ in 0..count {
             let now = self.now;
-            self.fleet.on_nodes(now, &self.nodes);
-            for name in self.fleet.on_queue(now, &self.jobs, |_| ". It said: oops".into()) {
+            self.allocations.on_nodes(now, &self.nodes);
+            for name in self.allocations.on_queue(now, &self.jobs, |_| ". It said: oops".into()) {
                 let job = self.jobs.iter_mut().find(|job| job.name == name).unwrap();
                 job.state = "CANCELLED".into();
                 self.nodes.remove(&node_of_job(&job.id));
             }
-            self.fleet.prune(&self.nodes);
-            match self.fleet.plan(now, &self.wants) {
+            self.allocations.prune(&self.nodes);
+            match self.allocations.plan(now, &self.wants) {
                 Some(Step::Submit(size)) => self.submit(size),
-                Some(Step::Release { name, ending }) => self.fleet.on_releasing(now, &name, ending),
+                Some(Step::Release { name, ending }) => self.allocations.on_releasing(now, &name, ending),
                 None => {}
             }
             self.now = now + seconds(1);
@@ -95,9 +95,9 @@ impl World {
     fn submit(&mut self, size: Size) {
         let name = format!("highwater-{}", self.submissions.len());
         self.submissions.push(((self.now - Time::EPOCH).as_secs(), size));
-        self.fleet.on_submitting(self.now, name.clone(), String::new(), size);
+        self.allocations.on_submitting(self.now, name.clone(), String::new(), size);
         let id = (self.accepts)(size).then(|| self.enqueue(&name));
-        self.fleet.on_submitted(self.now, &name, id.ok_or("was refused".into()));
+        self.allocations.on_submitted(self.now, &name, id.ok_or("was refused".into()));
     }
 
     fn enqueue(&mut self, name: &str) -> String {
@@ -119,12 +119,12 @@ impl World {
     }
 
     fn restart(&mut self) {
-        let saved = serde_json::to_vec(&self.fleet.entries).unwrap();
-        self.fleet = Fleet::new(self.now, self.limits, serde_json::from_slice(&saved).unwrap());
+        let saved = serde_json::to_vec(&self.allocations.entries).unwrap();
+        self.allocations = Allocations::new(self.now, self.limits, serde_json::from_slice(&saved).unwrap());
     }
 
     fn states(&self) -> Vec<State> {
-        self.fleet.entries.iter().map(|entry| entry.status.state).collect()
+        self.allocations.entries.iter().map(|entry| entry.status.state).collect()
     }
 
     fn times(&self) -> Vec<u64> {
@@ -133,7 +133,7 @@ impl World {
 
     #[track_caller]
     fn assert_says(&self, part: &str) {
-        let notice = self.fleet.view(self.now, None).notice.unwrap_or_default();
+        let notice = self.allocations.view(self.now, None).notice.unwrap_or_default();
         assert!(notice.contains(part), "`{part}` is not in `{notice}`");
     }
 }
@@ -324,7 +324,7 @@ fn a_job_that_is_cancelled_from_outside_hands_in_its_results_and_is_replaced() {
     world.jobs[0].state = "CANCELLED".into();
     world.pass(1);
     assert_eq!(world.states(), [State::Ended, State::Pending]);
-    assert_eq!(world.fleet.entries[0].status.reason.as_deref(), Some("ended as CANCELLED"));
+    assert_eq!(world.allocations.entries[0].status.reason.as_deref(), Some("ended as CANCELLED"));
 }
 
 #[test]
@@ -340,11 +340,11 @@ fn a_job_that_never_finishes_ending_does_not_keep_its_place() {
 fn a_restart_finds_a_job_whose_submission_was_never_answered_and_leaves_others_alone() {
     let mut world = World::new(4, vec![want(1, 1)]);
     world.enqueue("highwater-of-another");
-    world.fleet.on_submitting(world.now, "highwater-own".into(), String::new(), LARGEST);
+    world.allocations.on_submitting(world.now, "highwater-own".into(), String::new(), LARGEST);
     world.enqueue("highwater-own");
     world.restart();
     world.pass(600);
-    assert_eq!((world.fleet.entries[0].status.job.as_deref(), world.times()), (Some("1"), vec![]));
+    assert_eq!((world.allocations.entries[0].status.job.as_deref(), world.times()), (Some("1"), vec![]));
     world.wants.clear();
     world.pass(600);
     assert_eq!([&world.jobs[0].state, &world.jobs[1].state], ["PENDING", "CANCELLED"]);

@@ -7,7 +7,8 @@ use highwater_common::units::Time;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{FORMAT, Store, StoreError};
+use super::format::FORMAT;
+use super::{Store, StoreError};
 
 /// Of the file's own layout. The records in it have the store's format.
 const LAYOUT: u32 = 1;

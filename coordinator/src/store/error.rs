@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use highwater_common::ids::RunId;
 use highwater_common::units::Bytes;
 
-use super::FORMAT;
+use super::format::FORMAT;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

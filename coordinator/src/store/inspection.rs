@@ -10,9 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Scratch};
+use super::format::{FOLDER, FORMAT};
 use super::kv::Kv;
 use super::space::Space;
-use super::{FOLDER, FORMAT, StoreError, keys};
+use super::{StoreError, keys};
 
 /// Given this argument and a folder, the running program must call [`inspect`].
 pub const INSPECT_COMMAND: &str = "inspect-store";

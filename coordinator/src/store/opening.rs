@@ -4,13 +4,14 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::callers::Callers;
-use super::cancels::Cancels;
+use super::caller_files::CallerFiles;
+use super::cancel_files::CancelFiles;
+use super::format::{FOLDER, FORMAT};
 use super::inspection::{self, Finding};
 use super::kv::{Batch, Kv};
 use super::space::Space;
 use super::witness::{Testimony, Witness};
-use super::{FOLDER, FORMAT, Store, StoreError, files, keys};
+use super::{Store, StoreError, files, keys};
 
 impl Store {
     /// Opens the store, or makes it, and starts a new epoch.
@@ -38,10 +39,10 @@ impl Store {
         let last = kv.get::<u32>(keys::EPOCH)?.unwrap_or(0).max(testimony.epoch);
         // The epochs of a past that is lost are unknown, but there were fewer than there have been seconds.
         let epoch = (last + 1).max(if is_rewound || is_unattested { unix_seconds() } else { 0 });
-        let callers = Callers::open(state_dir.join("callers"))?;
-        let (cancels, (unstored, history_locks, expiring, count)) =
-            (Cancels::of(state_dir), Default::default());
-        let store = Self { kv, callers, cancels, unstored, history_locks, expiring, epoch, count };
+        let callers = CallerFiles::open(state_dir.join("callers"))?;
+        let (cancels, (uncommitted, history_locks, expiring, count)) =
+            (CancelFiles::of(state_dir), Default::default());
+        let store = Self { kv, callers, cancels, uncommitted, history_locks, expiring, epoch, count };
         let mut batch = Batch::default();
         if is_rewound {
             store.review_live_runs(&mut batch)?;

@@ -11,7 +11,7 @@ use highwater_scheduler::records::{RunRecord, TaskRecord};
 use serde::{Deserialize, Serialize};
 
 use super::kv::Batch;
-use super::{Store, StoreError, callers, keys};
+use super::{Store, StoreError, caller_files, keys};
 
 /// What may keep a live run from going on after a restart.
 #[derive(Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl Store {
         if !debris.is_empty() {
             self.kv.commit(debris)?;
         }
-        self.callers.keep_only(|id| Ok(self.run(id)?.is_some_and(|run| callers::is_kept(&run))))?;
+        self.callers.keep_only(|id| Ok(self.run(id)?.is_some_and(|run| caller_files::is_kept(&run))))?;
         live.sort_by_key(|run| run.submitted_at);
         Ok(live.into_iter().map(|run| self.recover(run)))
     }

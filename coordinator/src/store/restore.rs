@@ -5,8 +5,9 @@ use std::path::Path;
 
 use super::backup::{self, BackupError};
 use super::files::{self, Scratch};
+use super::format::FOLDER;
 use super::kv::{Batch, Kv};
-use super::{FOLDER, StoreError, opening};
+use super::{StoreError, opening};
 
 const BYTES_AT_ONCE: usize = 256 << 10;
 

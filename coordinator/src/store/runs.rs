@@ -53,7 +53,7 @@ impl Store {
     }
 
     pub fn run(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
-        self.unstored.run(id).map_or_else(|| self.kv.get(&keys::run(id)), |run| Ok(Some(run)))
+        self.uncommitted.run(id).map_or_else(|| self.kv.get(&keys::run(id)), |run| Ok(Some(run)))
     }
 
     /// As far as it has grown.
@@ -67,7 +67,7 @@ impl Store {
             }
             workflow.grow(expansion);
         }
-        for expansion in self.unstored.expansions(id) {
+        for expansion in self.uncommitted.expansions(id) {
             // It may have been stored just now.
             if workflow.task(expansion.group).members().is_none() {
                 workflow.grow(expansion);
@@ -106,7 +106,9 @@ impl Store {
     }
 
     pub fn task(&self, run: RunId, task: TaskId) -> Result<Option<TaskRecord>, StoreError> {
-        self.unstored.task(run, task).map_or_else(|| self.kv.get(&keys::task(run, task)), |it| Ok(Some(it)))
+        self.uncommitted
+            .task(run, task)
+            .map_or_else(|| self.kv.get(&keys::task(run, task)), |it| Ok(Some(it)))
     }
 
     pub(super) fn task_records(
@@ -119,7 +121,7 @@ impl Store {
     pub fn attempts(&self, run: RunId, task: TaskId) -> Result<Vec<AttemptRecord>, StoreError> {
         let stored = self.kv.scan(&keys::attempts_at(run, task)).map(|entry| Ok(entry?.1));
         let mut attempts = stored.collect::<Result<_, StoreError>>()?;
-        self.unstored.update_attempts(run, task, &mut attempts);
+        self.uncommitted.update_attempts(run, task, &mut attempts);
         Ok(attempts)
     }
 
@@ -135,7 +137,7 @@ impl Store {
             let (key, Stated { state }) = entry?;
             states.get_mut(keys::task_in(&key).index()).into_iter().for_each(|known| *known = state);
         }
-        for (task, record) in self.unstored.tasks(run) {
+        for (task, record) in self.uncommitted.tasks(run) {
             states.get_mut(task.index()).into_iter().for_each(|known| *known = record.state);
         }
         Ok(states)
@@ -190,7 +192,7 @@ impl Store {
     pub fn source(&self, record: RunRecord) -> Result<RunSource, StoreError> {
         let (id, workflow) = (record.id, Arc::new(self.workflow(record.id)?));
         let tasks: BTreeMap<TaskId, TaskRecord> = self.task_records(id).collect::<Result<_, _>>()?;
-        let precedents = record.resume.then(|| self.precedents(&record)).transpose()?;
+        let precedents = record.resume.then(|| self.earlier_results(&record)).transpose()?;
         let mut running = Vec::new();
         for (task, _) in tasks.iter().filter(|(_, task)| task.state == TaskState::Running) {
             running.extend(self.attempts(id, *task)?.pop());

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use highwater_common::api::{RunState, WorkflowText};
-use highwater_common::ids::TaskId;
+use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow;
-use highwater_scheduler::records::{RunRecord, TaskRecord};
+use highwater_scheduler::records::{Record, RunRecord, TaskRecord};
+use serde::Serialize;
 
+use super::format::FORMAT;
+use super::kv::Batch;
 use super::*;
 
 #[test]

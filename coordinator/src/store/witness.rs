@@ -11,7 +11,8 @@ use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, StoreError};
+use super::StoreError;
+use super::format::FORMAT;
 
 const FILE: &str = "store.witness";
 /// Each line covers the one before, within one sector.

@@ -22,7 +22,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use self::log::Logs;
-use super::{Failure, cannot, child};
+use super::child;
+use super::failure::{Failure, cannot};
 
 /// In `TMPDIR`: the folder of the logs, and what has been found in them so far.
 const EVENTS: &str = "spark-events";

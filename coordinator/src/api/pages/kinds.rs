@@ -11,7 +11,7 @@ use highwater_pages::kinds::{self as pages, KindData, Prediction, Savings};
 use highwater_predictor::{Predictor, WINDOW, explain};
 use serde::Deserialize;
 
-use super::Shown;
+use crate::api::error_page::PageResult;
 use crate::api::runs::Paging;
 use crate::api::{App, kinds};
 use crate::auth::Identity;
@@ -52,7 +52,7 @@ pub async fn list(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let owner = token.owner.clone();
     let (rows, next) = (app.read(move |store| {
         let all = kinds::visible(store, &owner, &paging.after.unwrap_or_default(), KINDS_SHOWN + 1)?;
@@ -73,7 +73,7 @@ pub async fn show(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Query(Which { name }): Query<Which>,
-) -> Shown {
+) -> PageResult {
     let owner = token.owner.clone();
     let facts = (app.read(move |store| {
         let (kind, mut predictor) = (kinds::find(store, &owner, &name)?, Predictor::default());

@@ -1,10 +1,11 @@
 //! The web pages under `/ui`: who may see them, and the facts that each is drawn from.
 
-pub mod door;
 mod kinds;
 mod overview;
 pub mod run;
+pub mod sign_in;
 mod submit;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -12,46 +13,19 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Method, header};
 use axum::middleware::{self, Next};
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use highwater_common::units::Bytes;
-use highwater_pages::{self as pages, Viewer, links};
+use highwater_pages::{self as pages, links};
 
-pub use self::door::Pages;
-use super::{ApiError, App, WORKFLOW_BODY, body_limits};
-use crate::auth::Identity;
+use super::body_limits;
+use super::body_sizes::WORKFLOW_BODY;
+use super::error_page::ErrorPage;
+use super::{ApiError, App};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 const FORM_BODY: Bytes = Bytes::kib(64);
-
-/// An error, as a page.
-pub struct Trouble(ApiError);
-
-impl<E: Into<ApiError>> From<E> for Trouble {
-    fn from(error: E) -> Self {
-        Self(error.into())
-    }
-}
-
-impl IntoResponse for Trouble {
-    fn into_response(self) -> Response {
-        let Self(error) = self;
-        (
-            error.status,
-            Html(pages::error_page(error.status.canonical_reason().unwrap_or_default(), &error.to_string())),
-        )
-            .into_response()
-    }
-}
-
-type Shown = Result<Html<String>, Trouble>;
-
-impl App {
-    fn viewer<'a>(&self, token: &'a Identity) -> Viewer<'a> {
-        Viewer { token, now: self.clock.now() }
-    }
-}
 
 /// Another site may link to a page, and do no more. Browsers say where a request comes from in `Sec-Fetch-Site`, but
 /// only over TLS and on loopback, and in `Origin` with every POST.
@@ -68,7 +42,7 @@ fn is_from_elsewhere(method: &Method, headers: &HeaderMap) -> bool {
 
 async fn shield(request: Request, next: Next) -> Response {
     let mut response = match is_from_elsewhere(request.method(), request.headers()) {
-        true => Trouble(ApiError::forbidden("The request came from another site, so nothing was done."))
+        true => ErrorPage(ApiError::forbidden("The request came from another site, so nothing was done."))
             .into_response(),
         false => next.run(request).await,
     };
@@ -101,11 +75,11 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route("/ui/kind", get(kinds::show))
         .route(links::SUBMIT, get(submit::blank).post(submit::send))
         .layer(at_most(WORKFLOW_BODY))
-        .route_layer(middleware::from_fn_with_state(app.clone(), door::admit));
+        .route_layer(middleware::from_fn_with_state(app.clone(), sign_in::admit));
     Router::new()
         .route("/", get(|| async { Redirect::to(links::HOME) }))
-        .route(links::SIGN_IN, get(door::by_ticket).post(door::by_token))
-        .route(links::SIGN_OUT, post(door::sign_out))
+        .route(links::SIGN_IN, get(sign_in::by_ticket).post(sign_in::by_token))
+        .route(links::SIGN_OUT, post(sign_in::sign_out))
         .route(links::STYLE, asset("text/css; charset=utf-8", pages::STYLE))
         .route(links::SCRIPT, asset("text/javascript; charset=utf-8", pages::SCRIPT))
         .route(links::ICON, asset("image/svg+xml", pages::ICON))

@@ -9,8 +9,8 @@ use axum::response::Html;
 use highwater_pages::{Viewer, cluster, runs};
 use serde::Deserialize;
 
-use super::Shown;
 use crate::api::App;
+use crate::api::error_page::PageResult;
 use crate::api::runs::Paging;
 use crate::auth::Identity;
 
@@ -26,7 +26,7 @@ pub async fn cluster(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Query(when): Query<When>,
-) -> Shown {
+) -> PageResult {
     let (facts, now) = (app.core.ask(|core, now| {
         let (scheduler, stays) = (&core.scheduler, core.scheduler.agenda(now, None));
         let (runs, live_runs) = scheduler.first_live_runs(RUNS_SHOWN);
@@ -45,7 +45,7 @@ pub async fn runs(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Query(paging): Query<Paging>,
-) -> Shown {
+) -> PageResult {
     let page =
         crate::api::runs::list(State(app.clone()), Query(Paging { limit: Some(RUNS_SHOWN), ..paging }))
             .await?;

@@ -13,7 +13,7 @@ use highwater_pages::run::{RunData, TaskFilter, TaskList};
 use highwater_pages::{self as pages, Viewer, links};
 use serde::Deserialize;
 
-use super::{Shown, Trouble};
+use crate::api::error_page::{ErrorPage, PageResult};
 use crate::api::logs::{self, LogQuery};
 use crate::api::problem::Refusal;
 use crate::api::{ApiError, App, extract, guard, retry, runs, tasks, unknown};
@@ -86,7 +86,7 @@ pub async fn show(
     Extension(token): Extension<Identity>,
     Path(id): Path<String>,
     Query(filter): Query<TaskFilter>,
-) -> Shown {
+) -> PageResult {
     let id = extract::run_id(&app, &token, id).await?;
     let draw = move |facts: &RunData, failures: &[Task], listing: &TaskList| {
         pages::run::page(Viewer { token: &token, now: facts.now }, facts, failures, listing)
@@ -122,7 +122,7 @@ pub async fn task(
     Extension(token): Extension<Identity>,
     Path(id): Path<String>,
     Query(Which { name, attempt, .. }): Query<Which>,
-) -> Shown {
+) -> PageResult {
     let id = extract::run_id(&app, &token, id).await?;
     let path = Path((id.to_string(), name.clone()));
     let explanation = tasks::explain(State(app.clone()), Extension(token.clone()), path).await?.0;
@@ -156,7 +156,7 @@ pub async fn log(
     token: Extension<Identity>,
     Path(id): Path<String>,
     Query(Which { name, attempt, follow }): Query<Which>,
-) -> Result<Response, Trouble> {
+) -> Result<Response, ErrorPage> {
     Ok(logs::show(app, token, Path((id, name)), Query(LogQuery { attempt, follow })).await?)
 }
 
@@ -165,7 +165,7 @@ pub async fn cancel(
     token: Extension<Identity>,
     id: Path<String>,
     uri: Uri,
-) -> Result<Redirect, Trouble> {
+) -> Result<Redirect, ErrorPage> {
     guard::require(&token, Role::Submit)?;
     unknown::require_only(&[], &uri)?;
     Ok(Redirect::to(&links::run(runs::cancel(app, token, id).await?.id)))
@@ -176,7 +176,7 @@ pub async fn retry(
     token: Extension<Identity>,
     id: Path<String>,
     uri: Uri,
-) -> Result<Redirect, Trouble> {
+) -> Result<Redirect, ErrorPage> {
     guard::require(&token, Role::Submit)?;
     unknown::require_only(&[], &uri)?;
     Ok(Redirect::to(&links::run(retry::retry(app, token, id, Default::default()).await?.id)))

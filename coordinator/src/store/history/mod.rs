@@ -7,7 +7,7 @@ mod record;
 mod tests;
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::PoisonError;
 
 use highwater_common::history::{Kind, Observation};
 use highwater_common::units::Time;
@@ -19,14 +19,6 @@ use serde::de::IgnoredAny;
 use self::record::Record;
 use super::kv::Entry;
 use super::{Store, StoreError, keys};
-
-#[derive(Default)]
-pub struct Locks {
-    /// Held through an import or a removal, each of which reads what it then writes.
-    changing: Mutex<()>,
-    /// Keeps a scan from seeing some chunks from before an import and some from after.
-    chunks: RwLock<()>,
-}
 
 type Found = Result<Record, StoreError>;
 

@@ -1,34 +1,18 @@
 //! The store as it was at one moment, read while writing goes on. sled has no such thing, so writers keep for each
 //! snapshot the values that they replace.
 
-use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use sled::IVec;
 
-use super::writing::{TALLY, checksum};
-use super::{Kv, PARTS};
+use super::database::Kv;
+use super::originals::{Originals, Values};
+use super::parts::PARTS;
+use super::tally::{TALLY, checksum};
 use crate::store::StoreError;
 
 const ENTRIES_AT_ONCE: usize = 256;
-
-type Values = BTreeMap<Vec<u8>, Option<IVec>>;
-
-/// What each key that has changed held when the snapshot began.
-#[derive(Default)]
-pub struct Originals(Mutex<Values>);
-
-impl Originals {
-    /// Comes before the change, so that a reader who sees the change finds the original here.
-    pub fn keep(&self, key: &[u8], value: &Option<IVec>) {
-        self.values().entry(key.into()).or_insert_with(|| value.clone());
-    }
-
-    fn values(&self) -> MutexGuard<'_, Values> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 pub struct Snapshot<'a> {
     kv: &'a Kv,
@@ -41,13 +25,6 @@ impl Kv {
         let (mut head, originals) = (self.head(), Arc::default());
         head.snapshots.push(Arc::downgrade(&originals));
         Snapshot { kv: self, originals, sum: head.tally.sum }
-    }
-
-    /// Makes the tally agree with whatever there is.
-    pub fn recount(&mut self) -> Result<(), StoreError> {
-        let sum = self.snapshot().walk(|_, _| Ok::<_, StoreError>(true))?;
-        self.head().tally.sum = sum.unwrap_or_default();
-        Ok(())
     }
 }
 

@@ -1,38 +1,18 @@
 //! Writes. Each one updates a tally of the whole store, by which a later reading knows that nothing is missing.
 
 use std::collections::BTreeMap;
-use std::sync::{MutexGuard, PoisonError, Weak};
+use std::sync::Weak;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::snapshot::Originals;
-use super::{Kv, PARTS, entries, in_words};
+use super::database::{Kv, in_words};
+use super::parts::{PARTS, entries};
+use super::tally::{TALLY, Tally, checksum};
 use crate::store::witness::Testimony;
 use crate::store::{StoreError, files};
 
-pub const TALLY: &[u8] = b"#tally";
 /// How many parts of a large value are written while other writers wait.
 const PARTS_AT_ONCE: usize = 32;
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub writes: u64,
-    /// The sum of the [`checksum`]s of all entries but the tally's own.
-    pub sum: u32,
-}
-
-pub fn checksum(key: &[u8], value: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial(crc32fast::hash(key));
-    hasher.update(value);
-    hasher.finalize()
-}
-
-/// What a writer holds while it changes the database.
-#[derive(Default)]
-pub struct Head {
-    pub tally: Tally,
-    pub snapshots: Vec<Weak<Originals>>,
-}
 
 /// Changes that take effect together or not at all.
 #[derive(Default)]
@@ -68,10 +48,6 @@ impl Batch {
 }
 
 impl Kv {
-    pub(super) fn head(&self) -> MutexGuard<'_, Head> {
-        self.head.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// How many writes there have ever been.
     pub fn writes(&self) -> u64 {
         self.head().tally.writes

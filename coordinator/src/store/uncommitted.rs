@@ -11,7 +11,7 @@ use highwater_scheduler::records::{AttemptRecord, Record, RunRecord, TaskRecord}
 use super::Write;
 
 #[derive(Default)]
-pub struct Unstored(RwLock<BTreeMap<RunId, RunChanges>>);
+pub struct Uncommitted(RwLock<BTreeMap<RunId, RunChanges>>);
 
 #[derive(Default)]
 struct RunChanges {
@@ -22,7 +22,7 @@ struct RunChanges {
     attempts: BTreeMap<(TaskId, u32), Option<AttemptRecord>>,
 }
 
-impl Unstored {
+impl Uncommitted {
     /// Replaces what it has with these writes.
     pub fn set(&self, writes: &[Write]) {
         let mut runs = BTreeMap::<RunId, RunChanges>::new();

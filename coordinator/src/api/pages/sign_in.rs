@@ -1,73 +1,24 @@
 //! Signing in and out. A cookie stands for a token on the pages, and is of no use with the API.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Query, Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{Html, IntoResponse, Response};
 use axum::{Form, Json};
 use highwater_common::api::Ticket;
 use highwater_pages::{self as pages, links};
 use serde::Deserialize;
 
-use super::Trouble;
+use crate::api::error_page::ErrorPage;
 use crate::api::guard::{self, InProgress};
+use crate::api::page_state::locked;
 use crate::api::problem::Refusal;
 use crate::api::{ApiError, App};
 use crate::auth::{Role, digest};
-use crate::sessions::{Passes, SESSION_LIFE, TICKET_LIFE};
-
-/// What the pages keep.
-pub struct Pages {
-    is_secure: bool,
-    /// A browser does not keep cookies apart by port, so the name has that in it.
-    cookie: String,
-    sessions: Mutex<Passes>,
-    tickets: Mutex<Passes>,
-    /// A large run takes a second and much memory to draw, so only a few are drawn at once.
-    pub(super) drawing: tokio::sync::Semaphore,
-}
-
-fn locked(passes: &Mutex<Passes>) -> MutexGuard<'_, Passes> {
-    passes.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Pages {
-    pub fn new(is_secure: bool, port: u16) -> Self {
-        let (sessions, tickets) = Default::default();
-        Self {
-            is_secure,
-            cookie: format!("highwater-{port}"),
-            sessions,
-            tickets,
-            drawing: tokio::sync::Semaphore::new(4),
-        }
-    }
-
-    fn session<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
-        let pairs = headers
-            .get_all(header::COOKIE)
-            .iter()
-            .filter_map(|line| line.to_str().ok())
-            .flat_map(|it| it.split(';'));
-        pairs.into_iter().find_map(|pair| pair.trim().strip_prefix(&self.cookie)?.strip_prefix('='))
-    }
-
-    fn set_cookie(&self, secret: &str, life: Duration, next: &str) -> Response {
-        let secure = if self.is_secure { "; Secure" } else { "" };
-        let cookie = format!(
-            "{}={secret}; Path={}; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
-            self.cookie,
-            links::HOME,
-            life.as_secs()
-        );
-        let is_ours = next.starts_with(links::HOME) && next.bytes().all(|byte| byte.is_ascii_graphic());
-        ([(header::SET_COOKIE, cookie)], Redirect::to(if is_ours { next } else { links::HOME }))
-            .into_response()
-    }
-}
+use crate::sessions::{SESSION_LIFE, TICKET_LIFE};
 
 fn ask_for_token(next: &str, refusal: Option<&str>) -> Response {
     (StatusCode::UNAUTHORIZED, Html(pages::sign_in(next, refusal))).into_response()
@@ -78,7 +29,7 @@ pub async fn admit(
     State(app): State<Arc<App>>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Trouble> {
+) -> Result<Response, ErrorPage> {
     let token = app
         .pages
         .session(request.headers())
@@ -102,20 +53,23 @@ fn sign_in(app: &App, token_hash: String, next: &str) -> Response {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Knock {
+pub struct SignInFields {
     token: String,
     ticket: String,
     next: String,
 }
 
-pub async fn by_token(State(app): State<Arc<App>>, Form(Knock { token, next, .. }): Form<Knock>) -> Response {
+pub async fn by_token(
+    State(app): State<Arc<App>>,
+    Form(SignInFields { token, next, .. }): Form<SignInFields>,
+) -> Response {
     sign_in(&app, digest(token.trim().as_bytes()), &next)
 }
 
 pub async fn by_ticket(
     State(app): State<Arc<App>>,
     headers: HeaderMap,
-    Query(Knock { ticket, next, .. }): Query<Knock>,
+    Query(SignInFields { ticket, next, .. }): Query<SignInFields>,
 ) -> Response {
     let (now, pages) = (app.clock.now(), &app.pages);
     let own = || locked(&pages.sessions).check(pages.session(&headers)?, now);

@@ -12,23 +12,23 @@ const MOST_TASKS: usize = 2_000_000;
 
 impl Store {
     /// Those with its owner, name and directory, newest first.
-    fn namesakes(&self, of: &RunRecord) -> impl Iterator<Item = Result<RunRecord, StoreError>> {
-        let is_namesake = |run: &RunRecord| {
+    fn earlier_runs(&self, of: &RunRecord) -> impl Iterator<Item = Result<RunRecord, StoreError>> {
+        let is_same_workflow = |run: &RunRecord| {
             run.id != of.id && (&run.owner, &run.name, &run.workdir) == (&of.owner, &of.name, &of.workdir)
         };
         let all = self.runs(None).map(|entry| entry.map(|(_, run)| run));
-        all.filter(move |run| run.as_ref().map_or(true, is_namesake)).take(MOST_RUNS)
+        all.filter(move |run| run.as_ref().map_or(true, is_same_workflow)).take(MOST_RUNS)
     }
 
     /// One that could still change what the run would resume from.
-    pub fn live_namesake(&self, of: &RunRecord) -> Result<Option<RunId>, StoreError> {
-        let live = self.namesakes(of).find(|run| !run.as_ref().is_ok_and(|run| run.state.has_ended()));
+    pub fn live_earlier_run(&self, of: &RunRecord) -> Result<Option<RunId>, StoreError> {
+        let live = self.earlier_runs(of).find(|run| !run.as_ref().is_ok_and(|run| run.state.has_ended()));
         Ok(live.transpose()?.map(|run| run.id))
     }
 
-    pub fn precedents(&self, of: &RunRecord) -> Result<Precedents, StoreError> {
+    pub fn earlier_results(&self, of: &RunRecord) -> Result<Precedents, StoreError> {
         let (mut precedents, mut seen) = (Precedents::default(), 0);
-        for run in self.namesakes(of) {
+        for run in self.earlier_runs(of) {
             let id = run?.id;
             let workflow = match self.workflow(id) {
                 // It has expired meanwhile.

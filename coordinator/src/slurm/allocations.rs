@@ -91,7 +91,7 @@ fn pause(count: u32) -> Duration {
 }
 
 #[derive(Debug)]
-pub struct Fleet {
+pub struct Allocations {
     limits: Limits,
     pub entries: Vec<Entry>,
     setback: Option<Setback>,
@@ -102,7 +102,7 @@ pub struct Fleet {
     is_short: bool,
 }
 
-impl Fleet {
+impl Allocations {
     pub fn new(now: Time, limits: Limits, mut entries: Vec<Entry>) -> Self {
         for entry in &mut entries {
             entry.needed_at = now;

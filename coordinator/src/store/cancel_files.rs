@@ -9,9 +9,9 @@ use highwater_common::ids::RunId;
 
 use super::StoreError;
 
-pub struct Cancels(PathBuf);
+pub struct CancelFiles(PathBuf);
 
-impl Cancels {
+impl CancelFiles {
     /// The files are in the state directory itself, since a new folder would need room.
     pub fn of(state_dir: &Path) -> Self {
         Self(state_dir.into())

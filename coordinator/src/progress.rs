@@ -13,21 +13,21 @@ const CHANGES_PER_RUN: usize = 8192;
 const ENDED_RUNS: usize = 64;
 
 #[derive(Default)]
-struct RunFeed {
+struct RunProgress {
     changes: VecDeque<(u64, Change)>,
     /// Dropped when the run ends, which wakes all who wait for that.
     alive: Option<watch::Sender<()>>,
 }
 
-pub struct Feeds {
-    runs: HashMap<RunId, RunFeed>,
+pub struct ProgressLog {
+    runs: HashMap<RunId, RunProgress>,
     ended: VecDeque<RunId>,
     next: u64,
     /// How many attempts have ended in each way.
     outcomes: HashMap<Outcome, u64>,
 }
 
-impl Feeds {
+impl ProgressLog {
     pub fn new(epoch: u32) -> Self {
         // A cursor from before a restart then lies before every change, and still fits a JSON number.
         Self {
@@ -40,18 +40,18 @@ impl Feeds {
 
     pub fn open(&mut self, run: RunId) {
         self.ended.retain(|ended| *ended != run);
-        self.runs.insert(run, RunFeed { changes: VecDeque::new(), alive: Some(watch::Sender::new(())) });
+        self.runs.insert(run, RunProgress { changes: VecDeque::new(), alive: Some(watch::Sender::new(())) });
     }
 
     pub fn push(&mut self, run: RunId, change: Change) {
         if let Some(outcome) = change.attempt.as_ref().and_then(|attempt| attempt.outcome) {
             *self.outcomes.entry(outcome).or_default() += 1;
         }
-        let Some(feed) = self.runs.get_mut(&run) else { return };
-        if feed.changes.len() == CHANGES_PER_RUN {
-            feed.changes.pop_front();
+        let Some(log) = self.runs.get_mut(&run) else { return };
+        if log.changes.len() == CHANGES_PER_RUN {
+            log.changes.pop_front();
         }
-        feed.changes.push_back((self.next, change));
+        log.changes.push_back((self.next, change));
         self.next += 1;
     }
 
@@ -64,7 +64,7 @@ impl Feeds {
     }
 
     pub fn live(&self) -> impl Iterator<Item = RunId> {
-        self.runs.iter().filter(|(_, feed)| feed.alive.is_some()).map(|(run, _)| *run)
+        self.runs.iter().filter(|(_, log)| log.alive.is_some()).map(|(run, _)| *run)
     }
 
     /// By their names in JSON.
@@ -80,9 +80,9 @@ impl Feeds {
 
     /// The changes from the cursor on, and the cursor after them.
     pub fn since(&self, run: RunId, cursor: u64) -> (Vec<Change>, u64) {
-        let changes = self.runs.get(&run).map(|feed| {
-            let first = feed.changes.partition_point(|(position, _)| *position < cursor);
-            feed.changes.range(first..).map(|(_, change)| change.clone()).collect()
+        let changes = self.runs.get(&run).map(|log| {
+            let first = log.changes.partition_point(|(position, _)| *position < cursor);
+            log.changes.range(first..).map(|(_, change)| change.clone()).collect()
         });
         (changes.unwrap_or_default(), self.next)
     }

@@ -22,9 +22,9 @@ pub fn is_kept(run: &RunRecord) -> bool {
     !run.state.has_ended() || (may_be_retried(run) && run.environment == Some(EnvironmentSource::Caller))
 }
 
-pub struct Callers(PathBuf);
+pub struct CallerFiles(PathBuf);
 
-impl Callers {
+impl CallerFiles {
     pub fn open(directory: PathBuf) -> Result<Self, StoreError> {
         let callers = Self(directory);
         callers.attempt(std::fs::create_dir_all(&callers.0))?;

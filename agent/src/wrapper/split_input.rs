@@ -9,7 +9,8 @@ use std::ptr;
 use highwater_common::link::{Feed, part_file};
 use nix::fcntl::{FcntlArg, fcntl};
 
-use super::{Failure, cannot, cuts};
+use super::failure::{Failure, cannot};
+use super::segments;
 
 /// Four times the usual. A user whose pipes hold over 64 MiB in all gets only tiny new ones.
 const PIPE_BYTES: i32 = 256 << 10;
@@ -51,11 +52,11 @@ impl Piece {
 }
 
 #[derive(Clone, Debug)]
-pub struct Feeder {
+pub struct SplitInput {
     pieces: Vec<Piece>,
 }
 
-impl Feeder {
+impl SplitInput {
     /// Finds out that all is there, and where the segment lies.
     pub fn open(feed: &Feed) -> Result<Self, Failure> {
         match feed {
@@ -63,7 +64,7 @@ impl Feeder {
                 let whole = Piece { path: path.clone(), size: size.0, range: 0..size.0 };
                 let mut text = BufReader::with_capacity(SCAN_BYTES, whole.open()?);
                 let range =
-                    cuts::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
+                    segments::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
                 Ok(Self { pieces: vec![Piece { range, ..whole }] })
             }
             Feed::Parts { folder, parts } => {
@@ -78,7 +79,7 @@ impl Feeder {
     }
 
     /// A command may stop reading when it likes.
-    pub fn pour_into(&self, pipe: &PipeWriter) -> Result<(), Failure> {
+    pub fn write_to_pipe(&self, pipe: &PipeWriter) -> Result<(), Failure> {
         _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
         for piece in &self.pieces {
             match splice(&piece.open()?, piece.length(), pipe) {

@@ -1,0 +1,27 @@
+//! The operator's settings for Slurm allocations.
+
+use std::path::{Path, PathBuf};
+
+use highwater_common::ids::AttemptId;
+
+use super::allocations::Limits;
+
+/// Gives the offset and the bytes of the next piece of an attempt's log, from an agent's state directory.
+pub type LogReader = fn(&Path, AttemptId, u64) -> (u64, Vec<u8>);
+
+#[derive(Clone, Debug)]
+pub struct SlurmConfig {
+    pub limits: Limits,
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    pub gpu_type: Option<String>,
+    /// Further arguments for `sbatch`, and for the agent.
+    pub arguments: Vec<String>,
+    pub agent_arguments: Vec<String>,
+    /// These two are absolute, and the same on every host.
+    pub program: PathBuf,
+    pub folder: PathBuf,
+    /// How agents reach the coordinator. `None` is by the address that it listens on.
+    pub url: Option<String>,
+    pub read_log: LogReader,
+}

@@ -1,0 +1,76 @@
+//! Turns a group of writes into one atomic batch, and commits it.
+
+use std::collections::HashSet;
+use std::sync::atomic::Ordering;
+
+use highwater_scheduler::records::Record;
+
+use super::kv::Batch;
+use super::{Store, StoreError, Write, caller_files, keys, recovery};
+
+impl Store {
+    /// Returns when all the writes are on disk. After a crash, either all of them are or none is.
+    pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
+        let first = self.count.fetch_add(writes.len() as u64, Ordering::Relaxed);
+        let (mut batch, mut ended) = (Batch::default(), Vec::new());
+        // Backwards, so that a record which a later one replaces is never even encoded.
+        let mut written = HashSet::new();
+        for (position, write) in writes.iter().enumerate().rev() {
+            let key = key_of(write, keys::sequence(self.epoch, first + position as u64));
+            if !written.insert(key.clone()) {
+                continue;
+            }
+            match write {
+                Write::Record(Record::Run(run)) => {
+                    if run.state.has_ended() {
+                        recovery::unmark_live(&mut batch, run.id);
+                        ended.push(run);
+                    }
+                    batch.put(key, run)?;
+                }
+                Write::Record(Record::Task(_, _, task)) => batch.put(key, task)?,
+                Write::Record(Record::Expansion(_, expansion)) => batch.put(key, expansion)?,
+                Write::Record(Record::Attempt(attempt)) => batch.put(key, attempt)?,
+                Write::Record(Record::NoAttempt(_)) => self.kv.remove_all(&mut batch, &key)?,
+                Write::Record(Record::Node(node)) => batch.put(key, node)?,
+                Write::Record(Record::NoNode(_)) => self.kv.remove_named(&mut batch, &key)?,
+                Write::Record(Record::Observation(_, observation)) => batch.put(key, observation)?,
+                Write::Record(Record::Booking(booking)) => batch.put(key, booking)?,
+                Write::Record(Record::NoBooking(_)) => self.kv.remove_all(&mut batch, &key)?,
+                Write::Listed(run) => batch.put(key, run)?,
+                Write::Idempotency { owner, key: name, request } => {
+                    batch.put(key, request)?;
+                    batch.put(keys::started_by(request.run), &(owner, name))?;
+                }
+                Write::Token { identity, .. } => batch.put(key, identity)?,
+            }
+        }
+        self.kv.commit(batch)?;
+        // No failure of the commit, which would be made again. What is left goes at the next start, or with its run.
+        for run in ended {
+            let dropped = if caller_files::is_kept(run) { Ok(()) } else { self.callers.remove(run.id) };
+            if let Err(error) = dropped.and(self.cancels.remove(run.id)) {
+                tracing::warn!("{error}");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn key_of(write: &Write, sequence: keys::Sequence) -> Vec<u8> {
+    match write {
+        Write::Record(Record::Run(run)) => keys::run(run.id),
+        Write::Record(Record::Task(run, task, _)) => keys::task(*run, *task),
+        Write::Record(Record::Expansion(run, it)) => keys::expansion(*run, it.first, it.group),
+        Write::Record(Record::Attempt(attempt)) => keys::attempt(attempt.id),
+        Write::Record(Record::NoAttempt(attempt)) => keys::attempt(*attempt),
+        Write::Record(Record::Node(node)) => keys::node(&node.name),
+        Write::Record(Record::NoNode(name)) => keys::node(name),
+        Write::Record(Record::Observation(kind, _)) => keys::observation(kind, sequence),
+        Write::Record(Record::Booking(booking)) => keys::booking(&booking.id),
+        Write::Record(Record::NoBooking(id)) => keys::booking(id),
+        Write::Listed(_) => keys::order(&sequence),
+        Write::Idempotency { owner, key, .. } => keys::idempotency(owner, key),
+        Write::Token { hash, .. } => keys::token(hash),
+    }
+}
