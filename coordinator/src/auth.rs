@@ -1,4 +1,4 @@
-//! Tokens. The store keeps only their hashes.
+//! Creates, revokes and looks up API tokens. The store keeps only their hashes.
 
 use std::collections::{HashMap, HashSet};
 
@@ -26,14 +26,15 @@ pub enum TokenError {
     LastAdmin(String),
 }
 
-/// New and changed tokens, each after its hash.
+/// New and changed tokens, as pairs of the token's hash and its identity.
 pub type Changed = Vec<(String, Identity)>;
 
 #[derive(Default)]
 pub struct Tokens {
-    /// Timing a look-up tells an attacker about hashes only, which do not lead back to tokens.
+    /// The keys are hashes, so the time that a look-up takes reveals nothing about a token.
     by_hash: HashMap<String, Identity>,
-    /// The nodes that have tokens of their own, revoked ones too: revoking one must not open its node to others.
+    /// The nodes that have a token of their own. A revoked token still counts, so that revoking it does not open
+    /// its node to the shared agent token.
     nodes: HashSet<NodeName>,
 }
 
@@ -52,8 +53,9 @@ pub fn writes(changed: &Changed) -> Vec<Write> {
 
 fn identity_for(request: TokenRequest, now: Time) -> Result<Identity, TokenError> {
     let TokenRequest { name, role, owner, run_as, node, any_node, replace: _ } = request;
-    for word in [Some(&*name), owner.as_deref(), run_as.as_deref(), node.as_ref().map(NodeName::as_str)] {
-        word.map_or(Ok(()), check_name).map_err(|error| TokenError::Invalid(error.to_string()))?;
+    let names = [Some(&*name), owner.as_deref(), run_as.as_deref(), node.as_ref().map(NodeName::as_str)];
+    for word in names.into_iter().flatten() {
+        check_name(word).map_err(|error| TokenError::Invalid(error.to_string()))?;
     }
     let refuse = |cause: &str| Err(TokenError::Invalid(cause.into()));
     if role != Role::Agent && (node.is_some() || any_node) {
@@ -86,7 +88,10 @@ impl Tokens {
     }
 
     pub fn may_speak_for(&self, agent: &Identity, node: &NodeName) -> bool {
-        agent.node.as_ref().map_or(!self.nodes.contains(node), |own| own == node)
+        match &agent.node {
+            Some(own) => own == node,
+            None => !self.nodes.contains(node),
+        }
     }
 
     pub fn list(&self) -> Vec<Identity> {
@@ -106,7 +111,7 @@ impl Tokens {
             .collect()
     }
 
-    /// Gives the changes back if they leave an admin.
+    /// Returns `changed`, unless it would leave no admin token in force.
     fn keeping_an_admin(&self, name: &str, changed: Changed) -> Result<Changed, TokenError> {
         let is_admin = |identity: &Identity| identity.role == Role::Admin && identity.revoked_at.is_none();
         let stays = self.in_force().any(|(_, identity)| identity.name != name && is_admin(identity));
@@ -118,7 +123,7 @@ impl Tokens {
         }
     }
 
-    /// The token itself, and what there is to store, with the new token last.
+    /// Returns the secret and the changes to store. The new token is the last change.
     pub fn create(&self, request: TokenRequest, now: Time) -> Result<(String, Changed), TokenError> {
         let (name, mut changed) = (request.name.clone(), self.revoked(&request.name, now));
         if !changed.is_empty() && !request.replace {

@@ -33,9 +33,9 @@ use tokio::net::TcpListener;
 use crate::api::App;
 use crate::clock::Clock;
 use crate::event_loop::Core;
-use crate::housekeeping::{Chores, Housekeeper};
+use crate::housekeeping::{Housekeeper, Housekeeping};
 use crate::server::Server;
-use crate::slurm::{AllocationTable, Driver, Surroundings};
+use crate::slurm::{AllocationTable, Driver, DriverContext};
 use crate::state_lock::lock_state_dir;
 use crate::store::Store;
 use crate::writer::Writer;
@@ -63,10 +63,11 @@ pub struct Config {
     pub lease: Duration,
     /// How long a run stays in the store after its end.
     pub keep_runs: Duration,
-    /// It serves one user on one machine, whose runs may have more cpus than the machine.
+    /// True for a local server, which serves one user on one machine. Its runs may ask for more cpus than the
+    /// machine has.
     pub local: bool,
-    /// For runs that bring no caller. A local server gives its own environment, so that a retry under a later
-    /// server has the same.
+    /// The environment of runs that bring none. A local server passes its own, so that a retry under a later server
+    /// sees the same variables.
     pub default_caller: Option<Caller>,
     pub tls: Tls,
     pub max_connections: u32,
@@ -76,7 +77,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// For a cluster, without TLS.
+    /// Returns the defaults for a cluster's coordinator, without TLS.
     pub fn new(state_dir: PathBuf, listen: SocketAddr) -> Self {
         Self {
             state_dir,
@@ -93,7 +94,8 @@ impl Config {
     }
 }
 
-/// A coordinator that has opened its store and its port, and dispatches, but does not yet answer.
+/// A coordinator that has opened its store and its port. It dispatches tasks, but answers no request before
+/// [`Self::serve`].
 pub struct Coordinator {
     app: Arc<App>,
     server: Server,
@@ -112,7 +114,7 @@ impl Coordinator {
         let listener = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let store = Arc::new(Store::open(&config.state_dir)?);
-        store.hold_spare_room();
+        store.hold_spare_space();
         let tls = config.tls.acceptor(&config.state_dir)?;
         let server = Server { listener, tls, most_connections: config.max_connections as usize };
 
@@ -125,7 +127,8 @@ impl Coordinator {
             core.scheduler.set_supply(slurm::supply(slurm.limits.largest));
         }
         let mut runs = store.recover_runs()?.peekable();
-        // In a restored directory, a local server's agent is another, which must not wait out the lease of the first.
+        // A local server with no live run does not wait for its node. In a restored directory its agent has a new
+        // id, and would have to wait for the old agent's lease to end.
         let awaits_nodes = !config.local || runs.peek().is_some();
         for mut node in store.nodes()? {
             node.up &= awaits_nodes;
@@ -152,15 +155,15 @@ impl Coordinator {
         thread.spawn(move || runtime.block_on(event_loop)).map_err(StartError::Thread)?;
 
         // A local server starts too often to read its whole store each time.
-        let chores =
-            Chores { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
-        let housekeeper = Housekeeper::spawn(chores).map_err(StartError::Thread)?;
+        let housekeeping =
+            Housekeeping { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
+        let housekeeper = Housekeeper::spawn(housekeeping).map_err(StartError::Thread)?;
         let pages = api::PageState::new(server.tls.is_some(), address.port());
         let mut app = App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages);
         app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
         let app = Arc::new(app);
-        let surroundings = Surroundings {
+        let context = DriverContext {
             core: app.core.clone(),
             table: app.allocations.clone(),
             closing: app.closing.clone(),
@@ -170,7 +173,7 @@ impl Coordinator {
             tls: &config.tls,
             keep_runs: config.keep_runs,
         };
-        let slurm = config.slurm.map(|slurm| Driver::new(slurm, surroundings)).transpose()?;
+        let slurm = config.slurm.map(|slurm| Driver::new(slurm, context)).transpose()?;
         Ok(Self { app, server, address, writer, store, housekeeper, slurm, _lock: lock })
     }
 
@@ -186,9 +189,10 @@ impl Coordinator {
         Handle(self.app.clone())
     }
 
-    /// Answers until `shutdown`, and then returns when all is on disk. Running attempts are not disturbed.
+    /// Answers requests until `shutdown` completes, and returns when every change is on disk. Running attempts go
+    /// on.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let routes = self.app.minding_the_disk(api::router(self.app.clone()));
+        let routes = self.app.with_store_check(api::router(self.app.clone()));
         let server = tokio::spawn(self.server.run(routes, self.app.closing.clone()));
         let slurm = self.slurm.map(|driver| tokio::task::spawn_blocking(|| driver.run()));
         shutdown.await;
@@ -210,7 +214,7 @@ impl Coordinator {
     }
 }
 
-/// For an agent, and an owner, in the same process.
+/// Gives direct access to the coordinator from its own process, as the local server and its agent need.
 #[derive(Clone)]
 pub struct Handle(Arc<App>);
 
@@ -219,7 +223,7 @@ impl Handle {
         self.0.exchange(report).await
     }
 
-    /// Completes when the event loop has had its turn.
+    /// Completes once the event loop has handled an event, which shows that it does not hang.
     pub async fn answers(self) {
         _ = self.0.core.ask(|_, _| ()).await;
     }
@@ -228,28 +232,32 @@ impl Handle {
         self.0.log_relay.deliver(chunk);
     }
 
-    /// Returns when there has been no live run and no client's request for so long. From then on, clients
-    /// are told to come back.
+    /// Returns when there has been no live run and no client request for `time`. Later requests are told to try
+    /// again.
     pub async fn close_when_idle_for(&self, time: Duration) {
         let (mut runs, mut requests) = (self.0.core.live_runs.clone(), self.0.requests.subscribe());
         loop {
             let is_idle = (*runs.borrow_and_update(), *requests.borrow_and_update()) == (0, Some(0));
-            let is_awaited = self.0.leaves_when_idle.load(Ordering::Relaxed) && !self.0.waits_for_room();
+            let exits_at_once = self.0.leaves_when_idle.load(Ordering::Relaxed) && !self.0.waits_for_room();
             tokio::select! {
-                () = tokio::time::sleep(if is_awaited { Duration::ZERO } else { time }), if is_idle => {}
+                () = tokio::time::sleep(if exits_at_once { Duration::ZERO } else { time }), if is_idle => {}
                 _ = runs.changed() => continue,
                 _ = requests.changed() => continue,
             }
-            // No other server could start on a full disk, and only this one knows how the last runs ended.
+            // Stay while the disk is full: no other server could start, and only this one knows how the last runs
+            // ended.
             if self.0.waits_for_room() {
                 continue;
             }
-            // Only a request can start a run, so with none in progress the count of runs holds still.
-            if self
-                .0
-                .requests
-                .send_if_modified(|count| count.take_if(|count| (*count, *runs.borrow()) == (0, 0)).is_some())
-            {
+            // Only a request can start a run, so the number of runs cannot rise while no request is in progress.
+            let stop_taking_requests = |in_progress: &mut Option<usize>| {
+                let is_still_idle = *in_progress == Some(0) && *runs.borrow() == 0;
+                if is_still_idle {
+                    *in_progress = None;
+                }
+                is_still_idle
+            };
+            if self.0.requests.send_if_modified(stop_taking_requests) {
                 return;
             }
         }

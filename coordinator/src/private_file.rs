@@ -1,4 +1,4 @@
-//! Writes a file that only its owner can read, whole or not at all, and waits for the disk.
+//! Writes a file atomically and durably, so that only its owner can read it.
 
 use std::fs::File;
 use std::io::{self, Write};

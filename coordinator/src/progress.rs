@@ -1,4 +1,4 @@
-//! The recent changes in each run, for those who watch it.
+//! The recent changes in each run, for clients that follow its progress.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -7,15 +7,15 @@ use highwater_common::attempt::Outcome;
 use highwater_common::ids::RunId;
 use tokio::sync::watch;
 
-/// Enough for a second of the fastest run. A watcher that falls further behind misses changes.
+/// This covers one second of the fastest run. A client that falls further behind misses changes.
 const CHANGES_PER_RUN: usize = 8192;
-/// The last changes of a run are asked for after it has ended.
+/// How many ended runs keep their changes, since a client asks for the last changes after the run has ended.
 const ENDED_RUNS: usize = 64;
 
 #[derive(Default)]
 struct RunProgress {
     changes: VecDeque<(u64, Change)>,
-    /// Dropped when the run ends, which wakes all who wait for that.
+    /// The sender is dropped when the run ends, which wakes every request that waits for the end.
     alive: Option<watch::Sender<()>>,
 }
 
@@ -29,7 +29,8 @@ pub struct ProgressLog {
 
 impl ProgressLog {
     pub fn new(epoch: u32) -> Self {
-        // A cursor from before a restart then lies before every change, and still fits a JSON number.
+        // Cursors start from the epoch, so one from before a restart lies before every new change. They stay small
+        // enough for a JSON number.
         Self {
             runs: HashMap::new(),
             ended: VecDeque::new(),
@@ -58,8 +59,10 @@ impl ProgressLog {
     pub fn close(&mut self, run: RunId) {
         self.runs.entry(run).or_default().alive = None;
         self.ended.push_back(run);
-        if self.ended.len() > ENDED_RUNS {
-            self.ended.pop_front().map(|oldest| self.runs.remove(&oldest));
+        if self.ended.len() > ENDED_RUNS
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.runs.remove(&oldest);
         }
     }
 
@@ -67,18 +70,18 @@ impl ProgressLog {
         self.runs.iter().filter(|(_, log)| log.alive.is_some()).map(|(run, _)| *run)
     }
 
-    /// By their names in JSON.
+    /// Returns the number of attempts with each outcome, under the outcome's JSON name.
     pub fn outcomes(&self) -> Vec<(String, u64)> {
         let count = |outcome: Outcome| self.outcomes.get(&outcome).copied().unwrap_or(0);
         Outcome::ALL.map(|outcome| (outcome.to_string().replace(' ', "_"), count(outcome))).into()
     }
 
-    /// Closes when the run ends. `None` if it is not live.
+    /// Returns a channel that closes when the run ends, or `None` if the run is not live.
     pub fn watch(&self, run: RunId) -> Option<watch::Receiver<()>> {
         Some(self.runs.get(&run)?.alive.as_ref()?.subscribe())
     }
 
-    /// The changes from the cursor on, and the cursor after them.
+    /// Returns the changes from `cursor` on, and the cursor for the next call.
     pub fn since(&self, run: RunId, cursor: u64) -> (Vec<Change>, u64) {
         let changes = self.runs.get(&run).map(|log| {
             let first = log.changes.partition_point(|(position, _)| *position < cursor);

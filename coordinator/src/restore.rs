@@ -1,4 +1,4 @@
-//! The two ways back from damage, while no coordinator is running: a backup, or what is left of the store.
+//! Recovers from a damaged store while no coordinator runs, either from a backup or from what is left of the store.
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
@@ -39,7 +39,7 @@ pub fn restore(backup: &Path, state_dir: &Path) -> Result<Contents, RestoreError
     restored.map(|()| contents).map_err(refused)
 }
 
-/// Lets a store that has lost writes be opened again. `None` if it has lost none.
+/// Allows a store that has lost writes to be opened again. Returns `None` if it has lost nothing.
 pub fn accept_loss(state_dir: &Path) -> Result<Option<Loss>, RestoreError> {
     if !store::exists(state_dir) {
         return Err(RestoreError::NoStore(state_dir.into()));

@@ -1,4 +1,4 @@
-//! Connections: how many there may be, how slow, and their TLS.
+//! Accepts connections, limits their number and their slowness, and wraps them in TLS.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -19,15 +19,16 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-/// For a handshake, for a request's head, and for the next request on a connection.
+/// The time allowed for a TLS handshake, for a request's headers, and for the next request on an idle connection.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_HEAD: usize = 64 << 10;
-/// For a client that takes none of its answer, or has vanished.
+/// A connection is closed when its client has accepted no data for this long.
 const STALL_TIMEOUT_MS: u32 = 60_000;
-/// How many connections past a limit are told so at a time. Any more are just closed.
+/// How many connections over a limit may be getting an error response at once. Further ones are closed without a
+/// response.
 const MOST_REFUSALS: usize = 64;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// Descriptors that connections must leave for the store and for refusals.
+/// The number of file descriptors that connections must leave free for the store and for error responses.
 const SPARE_FILES: u64 = 256;
 const TLS_HANDSHAKE_RECORD: u8 = 22;
 
@@ -37,15 +38,16 @@ pub struct Server {
     pub most_connections: usize,
 }
 
-/// Who is connected.
-struct Census {
+/// Counts the open connections, in total and for each client address.
+struct ConnectionCounts {
     most: usize,
     total: usize,
     by_address: HashMap<IpAddr, usize>,
 }
 
-impl Census {
-    /// One host gets no more than a quarter, so that it cannot shut out the others. Loopback may be many agents.
+impl ConnectionCounts {
+    /// Counts a new connection, or says why it is refused. One address gets at most a quarter of the connections,
+    /// so that it cannot shut out the others. Loopback is exempt, as many agents may share it.
     fn admit(&mut self, address: IpAddr) -> Result<(), String> {
         let (own, share) = (self.by_address.get(&address).copied().unwrap_or(0), self.most.div_ceil(4));
         if self.total >= self.most {
@@ -75,7 +77,7 @@ impl Server {
         let files = getrlimit(Resource::RLIMIT_NOFILE)
             .map_or(u64::MAX, |(soft, _)| soft.saturating_sub(SPARE_FILES).max(soft / 4));
         let most = self.most_connections.min(usize::try_from(files).unwrap_or(usize::MAX));
-        let mut census = Census { most, total: 0, by_address: HashMap::new() };
+        let mut counts = ConnectionCounts { most, total: 0, by_address: HashMap::new() };
         let (mut admitted, mut addresses, mut refused) = (JoinSet::new(), HashMap::new(), JoinSet::new());
         loop {
             let accepted = tokio::select! {
@@ -83,25 +85,27 @@ impl Server {
                 () = closing.cancelled() => break,
                 Some(ended) = admitted.join_next_with_id() => {
                     let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
-                    addresses.remove(&id).into_iter().for_each(|address| census.release(address));
+                    if let Some(address) = addresses.remove(&id) {
+                        counts.release(address);
+                    }
                     continue;
                 }
                 Some(_) = refused.join_next() => continue,
                 accepted = self.listener.accept() => accepted,
             };
-            let Ok((stream, peer)) =
-                accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
-            else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
+            let (stream, peer) = match accepted {
+                Ok(connection) => connection,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
             };
             let (address, tls) = (peer.ip().to_canonical(), self.tls.clone());
-            match census.admit(address) {
+            match counts.admit(address) {
                 Ok(()) => {
-                    _ = addresses.insert(
-                        admitted.spawn(serve(stream, tls, router.clone(), closing.clone())).id(),
-                        address,
-                    )
+                    let task = admitted.spawn(serve(stream, tls, router.clone(), closing.clone()));
+                    addresses.insert(task.id(), address);
                 }
                 Err(detail) if refused.len() < MOST_REFUSALS => {
                     refused.spawn(timeout(REFUSAL_TIMEOUT, async move {
@@ -121,7 +125,8 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 async fn open(stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<Box<dyn Stream>> {
-    _ = (stream.set_nodelay(true), setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_TIMEOUT_MS));
+    _ = stream.set_nodelay(true);
+    _ = setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_TIMEOUT_MS);
     let Some(tls) = tls else { return Some(Box::new(stream)) };
     let mut first = [0];
     if stream.peek(&mut first).await.ok()? == 1 && first != [TLS_HANDSHAKE_RECORD] {
@@ -131,7 +136,7 @@ async fn open(stream: TcpStream, tls: Option<TlsAcceptor>) -> Option<Box<dyn Str
     Some(Box::new(tls.accept(stream).await.ok()?))
 }
 
-/// Answers before, or without, a request.
+/// Sends an error response without reading a request.
 async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Option<()> {
     let problem = Problem {
         title: status.canonical_reason()?.into(),
@@ -147,7 +152,8 @@ async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Op
         .await
         .ok()?;
     stream.shutdown().await.ok()?;
-    // Closing with a request unread would reset the connection, and the answer with it.
+    // Read the request to its end. Closing with unread data would reset the connection, and the client could lose
+    // the response.
     timeout(REFUSAL_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await.ok().map(drop)
 }
 
@@ -159,7 +165,8 @@ async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, clos
         Box::pin(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
     let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await else {
         connection.as_mut().graceful_shutdown();
-        return drop(connection.await);
+        _ = connection.await;
+        return;
     };
     drop(connection);
     if ended.is_err_and(|error| error.is_timeout()) {
@@ -174,13 +181,13 @@ mod tests {
 
     #[test]
     fn one_host_cannot_take_every_connection() {
-        let mut census = Census { most: 8, total: 0, by_address: HashMap::new() };
+        let mut counts = ConnectionCounts { most: 8, total: 0, by_address: HashMap::new() };
         let [greedy, other] = [1, 2].map(|host| IpAddr::from([192, 0, 2, host]));
         assert_eq!(
-            [greedy, greedy, greedy, other].map(|address| census.admit(address).is_ok()),
+            [greedy, greedy, greedy, other].map(|address| counts.admit(address).is_ok()),
             [true, true, false, true]
         );
-        census.release(greedy);
-        assert!(census.admit(greedy).is_ok());
+        counts.release(greedy);
+        assert!(counts.admit(greedy).is_ok());
     }
 }

@@ -17,7 +17,7 @@ pub fn lock_state_dir(directory: &Path) -> Result<File, StartError> {
         .and_then(|()| File::create(&path))
         .map_err(|source| StartError::File { path: directory.into(), source })?;
     match lock.try_lock() {
-        // A coordinator that is leaving lets go of its database a moment after this lock.
+        // A coordinator that is exiting releases its database a moment after it releases this lock.
         Ok(()) if store::is_open_elsewhere(directory) => Err(StartError::InUse(directory.into())),
         Ok(()) => Ok(lock),
         Err(std::fs::TryLockError::WouldBlock) => Err(StartError::InUse(directory.into())),

@@ -16,7 +16,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::private_file;
 
-/// What clients must trust, in the state directory.
+/// The certificate that clients must trust. It is in the state directory.
 pub const CA_FILE: &str = "ca.crt";
 const CA_KEY_FILE: &str = "ca.key";
 
@@ -24,9 +24,9 @@ const CA_KEY_FILE: &str = "ca.key";
 pub enum Tls {
     #[default]
     Off,
-    /// For these names, besides the host's own name and addresses.
+    /// The coordinator issues its own certificate, for `names` and for the host's own name and addresses.
     Generated { names: Vec<String> },
-    /// PEM files: the chain with the coordinator's certificate first, and its key.
+    /// The operator supplies two PEM files: the chain, with the coordinator's certificate first, and the key.
     Own { certificate: PathBuf, key: PathBuf },
 }
 
@@ -45,7 +45,7 @@ fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Has this process's HTTP clients use the same cryptography as the coordinator.
+/// Makes this process's HTTP clients use the same cryptography provider as the coordinator.
 pub fn install_tls_provider() {
     _ = provider().install_default();
 }
@@ -55,7 +55,7 @@ fn in_file<E: ToString>(path: &Path) -> impl Fn(E) -> TlsError {
 }
 
 impl Tls {
-    /// Reads the operator's files, and changes nothing.
+    /// Checks that the settings and files can be used, without writing anything.
     pub fn check(&self) -> Result<(), TlsError> {
         match self {
             Self::Own { .. } => self.acceptor(Path::new("")).map(drop),
@@ -83,8 +83,8 @@ impl Tls {
     }
 }
 
-/// The CA is its key: the certificate is made again from that if it is missing. Neither runs out, since
-/// a cluster that stops on a date which nobody remembers is the greater risk.
+/// Loads or creates the CA. A missing certificate is made again from the key. The CA does not expire, since a
+/// cluster that stops on a forgotten date is the greater risk.
 fn authority(state_dir: &Path) -> Result<Issuer<'static, KeyPair>, TlsError> {
     let (key_path, path) = (state_dir.join(CA_KEY_FILE), state_dir.join(CA_FILE));
     let is_new = !key_path.try_exists().map_err(in_file(&key_path))?;
@@ -105,7 +105,8 @@ fn authority(state_dir: &Path) -> Result<Issuer<'static, KeyPair>, TlsError> {
     Ok(Issuer::new(params, key))
 }
 
-/// A new certificate at each start, so that it follows the host's addresses. Its key is never written down.
+/// Issues the server's certificate. This happens at each start, so that it follows the host's addresses. Its key
+/// stays in memory.
 fn issue(
     authority: &Issuer<'_, KeyPair>,
     names: &[String],

@@ -1,4 +1,5 @@
-//! The thread that commits. It takes writes in groups, since a sync costs about the same for one or a hundred.
+//! The thread that commits writes to the store. It commits them in groups, since a sync costs about the same for
+//! one write as for a hundred.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -8,21 +9,22 @@ use tokio::sync::watch;
 
 use crate::store::{Store, StoreError, Write};
 
-/// How long writes that nobody waits for are left to gather.
+/// How long the writer collects further writes before a commit that nobody waits for.
 const GATHER: Duration = Duration::from_millis(50);
-/// How often a disk that is full is looked at again.
+/// How often a full disk is checked again.
 pub const RETRY: Duration = Duration::from_millis(250);
 
-/// Called once the writes before it are on disk.
+/// A callback that runs when the writes before it have been handled.
 pub type OnStored = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub struct Group {
     pub writes: Vec<Write>,
+    /// These run once the writes are on disk.
     pub then: Vec<OnStored>,
-    /// Called once reads show the writes before them, which they also do while those cannot be stored.
+    /// These run once reads of the store show the writes. That happens even if the commit fails.
     pub readers: Vec<OnStored>,
-    /// Somebody is waiting for it.
+    /// A request is waiting for this group, so it is committed without delay.
     pub urgent: bool,
 }
 
@@ -48,8 +50,8 @@ struct Inbox {
 #[derive(Default)]
 pub struct Writer {
     inbox: Mutex<Inbox>,
-    news: Condvar,
-    /// Why the last commit failed. It is tried again until it succeeds.
+    wake_up: Condvar,
+    /// Why the last commit failed. A failed commit is repeated until it succeeds.
     failure: watch::Sender<Option<String>>,
     /// Why the disk has too little room left for the results of further tasks.
     shortage: watch::Sender<Option<String>>,
@@ -58,37 +60,37 @@ pub struct Writer {
 impl Writer {
     pub fn spawn(store: Arc<Store>) -> std::io::Result<(Arc<Self>, JoinHandle<()>)> {
         let writer = Arc::new(Self::default());
-        writer.look_at_room(&store);
+        writer.check_free_space(&store);
         let own = writer.clone();
         Ok((writer, std::thread::Builder::new().name("writer".into()).spawn(move || own.run(&store))?))
     }
 
-    /// Never waits for the disk.
+    /// Queues a group, without waiting for the disk.
     pub fn push(&self, group: Group) {
         let mut inbox = self.inbox();
         let must_wake = inbox.group.is_empty() || group.urgent;
         inbox.group.append(group);
         if must_wake {
-            self.news.notify_one();
+            self.wake_up.notify_one();
         }
     }
 
-    /// The thread ends when it has committed what it has.
+    /// Tells the thread to commit what is queued, and then to end.
     pub fn close(&self) {
         self.inbox().closed = true;
-        self.news.notify_one();
+        self.wake_up.notify_one();
     }
 
     pub fn failure(&self) -> Option<String> {
         self.failure.borrow().clone()
     }
 
-    /// Why no task should start now, if its result might not be kept.
+    /// Returns the reason to start no task, if there is a risk that its result could not be stored.
     pub fn obstacle(&self) -> Option<String> {
         self.failure().or_else(|| self.shortage.borrow().clone())
     }
 
-    /// Gives the cause when commits next begin to fail, counting from this call.
+    /// Returns a future that yields the cause of the first failure after this call.
     pub fn next_failure(&self) -> impl Future<Output = Option<String>> + use<> {
         let mut failure = self.failure.subscribe();
         async move {
@@ -116,7 +118,7 @@ impl Writer {
                 let Some(later) = self.await_next_try() else { return };
                 group.append(later);
             }
-            self.look_at_room(store);
+            self.check_free_space(store);
             if self.failure.send_if_modified(|failure| failure.take().is_some()) {
                 store.show_uncommitted(&[]);
                 tracing::info!("the store takes writes again");
@@ -125,7 +127,8 @@ impl Writer {
         }
     }
 
-    /// A full disk keeps its first wording while it lasts, whatever is free, so that clients show it once.
+    /// Records a failed commit. A full disk keeps its first message although the free space changes, so that
+    /// clients show it only once.
     fn note_failure(&self, error: &StoreError) {
         let is_known = self
             .failure()
@@ -136,32 +139,37 @@ impl Writer {
         }
     }
 
-    fn look_at_room(&self, store: &Store) {
+    fn check_free_space(&self, store: &Store) {
         let shortage = store.require_room_for_starts().err().map(|error| error.to_string());
         if shortage.is_some() != self.shortage.borrow().is_some() {
             self.shortage.send_replace(shortage);
         }
     }
 
-    /// After a failed commit: waits a while, or until somebody wants to read. Gives what has come meanwhile, or
-    /// `None` if the writer has been closed.
+    /// Waits after a failed commit, until it is time to try again or a request wants to read. Returns the writes
+    /// that were queued meanwhile, or `None` if the writer has been closed.
     fn await_next_try(&self) -> Option<Group> {
         let is_quiet = |inbox: &mut Inbox| inbox.group.readers.is_empty() && !inbox.closed;
-        let (mut inbox, _) = self.news.wait_timeout_while(self.inbox(), RETRY, is_quiet).ok()?;
+        let (mut inbox, _) = self.wake_up.wait_timeout_while(self.inbox(), RETRY, is_quiet).ok()?;
         (!inbox.closed).then(|| std::mem::take(&mut inbox.group))
     }
 
-    /// `None` once the writer has been closed and has nothing left. The group is empty where it is only time to look
-    /// at a full disk again.
+    /// Waits for the next group. Returns an empty group when it is only time to check a full disk again, and `None`
+    /// once the writer is closed and has nothing left.
     fn next_group(&self) -> Option<Group> {
         let is_empty = |inbox: &mut Inbox| inbox.group.is_empty() && !inbox.closed;
         let is_short = self.shortage.borrow().is_some();
         let inbox = match is_short {
-            true => self.news.wait_timeout_while(self.inbox(), RETRY, is_empty).ok()?.0,
-            false => self.news.wait_while(self.inbox(), is_empty).ok()?,
+            true => self.wake_up.wait_timeout_while(self.inbox(), RETRY, is_empty).ok()?.0,
+            false => self.wake_up.wait_while(self.inbox(), is_empty).ok()?,
         };
-        let (mut inbox, _) =
-            self.news.wait_timeout_while(inbox, GATHER, |inbox| !inbox.group.urgent && !inbox.closed).ok()?;
-        Some(std::mem::take(&mut inbox.group)).filter(|group| !(group.is_empty() && inbox.closed))
+        let (mut inbox, _) = self
+            .wake_up
+            .wait_timeout_while(inbox, GATHER, |inbox| !inbox.group.urgent && !inbox.closed)
+            .ok()?;
+        if inbox.closed && inbox.group.is_empty() {
+            return None;
+        }
+        Some(std::mem::take(&mut inbox.group))
     }
 }

@@ -1,4 +1,4 @@
-//! The command line that runs a task in an Apptainer image.
+//! Builds the command line that runs a task in an Apptainer image.
 
 use std::env;
 use std::fs;
@@ -10,10 +10,10 @@ use super::failure::{Failure, cannot};
 use crate::gpus::Maker;
 use crate::proc;
 
-/// What Apptainer adds to the end of the image's own `PATH`.
+/// Apptainer appends this variable's value to the image's own `PATH`.
 const PATH_TAIL: &str = "APPTAINERENV_APPEND_PATH";
 
-/// All but the task's own arguments.
+/// Adds Apptainer's arguments. The caller appends the task's command.
 pub fn command(mut apptainer: Command, image: &str, workdir: &Path, view: &View) -> Result<Command, Failure> {
     let image = match fs::canonicalize(workdir.join(image)) {
         Ok(file) => file,
@@ -24,19 +24,22 @@ pub fn command(mut apptainer: Command, image: &str, workdir: &Path, view: &View)
     for path in &view.shared {
         apptainer.arg("--mount").arg(mount(path) + if view.read_only.contains(path) { ",ro" } else { "" });
     }
-    // It would set `HOME` from the user database. To it, a colon separates two paths.
+    // Without `--home`, Apptainer would set `HOME` from the user database. In that option a colon separates two
+    // paths.
     if let Some(home) = env::var("HOME").ok().filter(|home| home.starts_with('/') && !home.contains(':')) {
         apptainer.args(["--home", &home]);
     }
     let driver = view.gpus.map(|maker| if maker == Maker::Amd { "--rocm" } else { "--nv" });
     apptainer.args(driver).args(is_limited_root().then_some("--userns")).arg(image);
-    if env::var_os(PATH_TAIL).is_none() {
-        apptainer.envs(env::var_os("PATH").map(|path| (PATH_TAIL, path)));
+    if env::var_os(PATH_TAIL).is_none()
+        && let Some(path) = env::var_os("PATH")
+    {
+        apptainer.env(PATH_TAIL, path);
     }
     Ok(apptainer)
 }
 
-/// Such as `docker://debian:12` or `oci-archive:tools.tar`.
+/// Returns true for an image such as `docker://debian:12` or `oci-archive:tools.tar`.
 fn is_uri(image: &str) -> bool {
     image.split_once(':').is_some_and(|(scheme, _)| {
         scheme.starts_with(|first: char| first.is_ascii_lowercase())
@@ -44,14 +47,14 @@ fn is_uri(image: &str) -> bool {
     })
 }
 
-/// A row of CSV. `--bind` has no way to write a comma or a colon.
+/// Returns the value for `--mount`, which is a row of CSV. `--bind` cannot express a path with a comma or a colon.
 fn mount(path: &Path) -> String {
     let path = path.to_string_lossy().replace('"', "\"\"");
     format!("type=bind,\"source={path}\",\"destination={path}\"")
 }
 
-/// For root, Apptainer asks for every capability, and stops if one is lacking, as is usual in a container or a
-/// hardened unit. Such a root runs it as any other user does.
+/// Returns true for a root that lacks some capability, as is usual in a container or a hardened unit. Apptainer
+/// asks root for every capability and would stop, so such a root needs a user namespace like any other user.
 fn is_limited_root() -> bool {
     let last =
         fs::read_to_string("/proc/sys/kernel/cap_last_cap").ok().and_then(|text| text.trim().parse().ok());

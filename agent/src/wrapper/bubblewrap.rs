@@ -1,8 +1,9 @@
-//! The command line that runs a task with a folder as its root.
+//! Builds the bubblewrap command line that runs a task with a folder as its root.
 //!
-//! The folder is never written to, so it cannot be given mount points. The root is bubblewrap's own empty one,
-//! and the folder's entries are mounted in that, one by one along the way to each mount point that is lacking.
-//! bubblewrap takes only so many arguments, so a folder with very many entries is shown as a folder of links to them.
+//! The folder is never written to, so mount points cannot be created in it. Instead, the root is an empty folder of
+//! bubblewrap's, and the folder's entries are mounted into it one by one. The same is done for each subfolder on
+//! the way to a missing mount point. bubblewrap limits its arguments, so a folder with very many entries is
+//! replaced by a folder of links to them.
 
 use std::env;
 use std::fs;
@@ -15,25 +16,25 @@ use super::container_view::View;
 use super::failure::{Failure, cannot};
 use crate::gpus::Maker;
 
-/// The node's own take the place of the root's, so that names resolve.
+/// The node's versions of these files replace those in the root folder, so that host names resolve.
 const NETWORK_FILES: [&str; 2] = ["etc/hosts", "etc/resolv.conf"];
-/// As many as the kernel follows.
+/// The number of symbolic links that the kernel follows in one path.
 const MOST_LINKS: usize = 40;
-/// bubblewrap's own limit. A mount takes three.
+/// bubblewrap's limit on its arguments. Each mount takes three.
 const MOST_ARGUMENTS: usize = 9000;
 /// The most entries of one folder that are mounted one by one.
 const MOST_ENTRIES: usize = 200;
-/// Where the whole root is mounted again, for links to lead to.
+/// The whole root folder is also mounted here, as the target of the links in folders of links.
 const WHOLE_ROOT: &str = "/.highwater-root";
 
-/// Something of the node's, and its place in the root, as a relative path without links.
+/// One mount in the container. `place` is relative to the container's root, and contains no links.
 struct Mount {
     option: &'static str,
     source: Option<PathBuf>,
     place: PathBuf,
 }
 
-/// All but the task's own arguments.
+/// Adds bubblewrap's arguments. The caller appends the task's command.
 pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, Failure> {
     let mounts = mounts(root, view);
     let mut linked = Vec::new();
@@ -56,7 +57,7 @@ pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, 
     }
     bwrap.args(["--remount-ro", "/", "--chdir"]).arg(&view.start);
     bwrap.args(["--setenv", "PATH"]).arg(env::join_paths(search_path()).unwrap_or_default());
-    // The C library drops this one where bubblewrap is setuid.
+    // The C library removes `TMPDIR` from the environment where bubblewrap is setuid.
     if let Some(folder) = env::var_os("TMPDIR") {
         bwrap.args(["--setenv", "TMPDIR"]).arg(folder);
     }
@@ -64,7 +65,8 @@ pub fn command(mut bwrap: Command, root: &Path, view: &View) -> Result<Command, 
     Ok(bwrap)
 }
 
-/// The task's own `PATH`, and then the usual places, since that one may be meant for the node.
+/// Returns the task's `PATH` followed by the standard folders, since the task's `PATH` may be meant for the node
+/// and not for the container.
 fn search_path() -> Vec<PathBuf> {
     let mut folders: Vec<_> = env::var_os("PATH").iter().flat_map(env::split_paths).collect();
     for usual in ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"] {
@@ -101,7 +103,7 @@ fn mounts(root: &Path, view: &View) -> Vec<Mount> {
     mounts
 }
 
-/// Where a path leads for a process whose root is `root`.
+/// Resolves the links in `path` as a process would whose root is `root`.
 fn resolve(root: &Path, path: &Path) -> PathBuf {
     let (mut place, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
     loop {
@@ -121,7 +123,8 @@ fn resolve(root: &Path, path: &Path) -> PathBuf {
     }
 }
 
-/// Adds the entries of one folder of the root. Notes in `linked` each folder that it shows as one of links.
+/// Mounts the entries of one folder of the root. Each folder that is replaced by a folder of links is added to
+/// `linked`.
 fn lay_out(
     bwrap: &mut Command,
     root: &Path,
@@ -157,7 +160,7 @@ fn lay_out(
     Ok(())
 }
 
-/// It is in the attempt's `TMPDIR`, and goes with that.
+/// Creates a folder for links in the attempt's `TMPDIR`, with which it is later removed.
 fn new_folder() -> io::Result<PathBuf> {
     let folder = env::temp_dir().join(format!(".highwater-links-{}", uuid::Uuid::new_v4().simple()));
     fs::create_dir(&folder)?;

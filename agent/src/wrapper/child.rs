@@ -1,4 +1,5 @@
-//! Runs the command so that nobody can tell that the wrapper stands between it and the launcher.
+//! Runs the command as a child process, and passes on its exit status or signal, so that the launcher sees no
+//! difference.
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -11,7 +12,7 @@ use nix::sys::signal::SigSet;
 use super::failure::{Failure, OWN_FAILURE, cannot};
 use super::split_input::SplitInput;
 
-/// Returns only if the command cannot start.
+/// Replaces this process with the command. Returns only if the command cannot start.
 pub fn replace_with(mut command: Command) -> Failure {
     let error = command.exec();
     not_started(&command, &error)
@@ -19,8 +20,8 @@ pub fn replace_with(mut command: Command) -> Failure {
 
 /// Starts the command, and gives its process id.
 ///
-/// The launcher signals every process of an attempt. So the wrapper passes no signal on, and from here on
-/// takes none, which leaves the command all of its grace.
+/// The launcher signals every process of an attempt, so the wrapper forwards no signal. It also blocks all signals
+/// from here on, so that it does not die before the command's grace period is over.
 pub fn spawn(mut command: Command) -> Result<u32, Failure> {
     _ = SigSet::all().thread_block();
     // SAFETY: the closure makes one system call, and there is no other thread yet.
@@ -28,26 +29,38 @@ pub fn spawn(mut command: Command) -> Result<u32, Failure> {
     command.spawn().map(|child| child.id()).map_err(|error| not_started(&command, &error))
 }
 
-/// Runs the command to its end, with what the input has on its stdin.
+/// Runs the command to its end. If there is an `input`, it is written to the command's stdin.
 pub fn supervise(mut command: Command, input: Option<SplitInput>) -> Result<ExitStatus, Failure> {
     let pipe = input.is_some().then(io::pipe).transpose().map_err(cannot("make", "a pipe"))?;
     let (reader, writer) = pipe.unzip();
-    reader.into_iter().for_each(|reader| _ = command.stdin(reader));
-    // This also closes our copy of the pipe's other end, which would hide that the command has stopped reading.
+    if let Some(reader) = reader {
+        command.stdin(reader);
+    }
+    // Spawning also closes this process's copy of the pipe's read end. With that open, a write would not fail when
+    // the command stops reading.
     let child = spawn(command)?;
 
-    // The thread is never joined: something that the command leaves behind may hold the pipe, and not read it.
-    let (complain, complaints) = mpsc::channel();
+    // The thread is never joined, since a process that the command leaves behind may hold the pipe open without
+    // reading it.
+    let (failure_sender, failures) = mpsc::channel();
     if let Some((input, writer)) = input.zip(writer) {
-        // The pipe closes after the complaint is sent, so a command never ends on half its input unnoticed.
-        let feed = move || input.write_to_pipe(&writer).map_err(|failure| complain.send(failure));
-        thread::Builder::new().spawn(feed).map_err(cannot("start", "a thread"))?;
+        // A failure is sent before the pipe closes, so it is always seen if the command ends on partial input.
+        let write = move || {
+            if let Err(failure) = input.write_to_pipe(&writer) {
+                _ = failure_sender.send(failure);
+            }
+        };
+        thread::Builder::new().spawn(write).map_err(cannot("start", "a thread"))?;
     }
     let status = wait_for(child)?;
-    complaints.try_recv().map_or(Ok(status), Err)
+    match failures.try_recv() {
+        Ok(failure) => Err(failure),
+        Err(_) => Ok(status),
+    }
 }
 
-/// Reaps others too: where there is no cgroup, the orphans of an attempt fall to its leader.
+/// Waits for `child`, and reaps any other child meanwhile. Where there is no cgroup, an attempt's orphans become
+/// children of its first process.
 pub fn wait_for(child: u32) -> Result<ExitStatus, Failure> {
     loop {
         let mut status = 0;
@@ -60,7 +73,7 @@ pub fn wait_for(child: u32) -> Result<ExitStatus, Failure> {
     }
 }
 
-/// Whether a TERM has come since [`spawn`].
+/// Returns true if a TERM has arrived since [`spawn`].
 pub fn was_told_to_end() -> bool {
     // SAFETY: all zeros is an empty set, and the calls touch only that set.
     unsafe {
@@ -69,13 +82,13 @@ pub fn was_told_to_end() -> bool {
     }
 }
 
-/// Dies of the signal that killed the command, or else gives its exit status.
+/// Kills this process with the signal that killed the command. If the command exited, returns its exit status.
 pub fn end_as(status: ExitStatus) -> ExitCode {
     if let Some(signal) = status.signal() {
-        // A core of the wrapper would replace the command's.
+        // A core dump of the wrapper would overwrite the command's.
         _ = nix::sys::prctl::set_dumpable(false);
-        // SAFETY: these take numbers and a set of our own, and no handler is installed. They are the C
-        // library's because nix does not name real-time signals.
+        // SAFETY: the calls take numbers and a local set, and no handler is installed. They are libc's because nix
+        // has no names for real-time signals.
         unsafe {
             let mut only = mem::zeroed();
             libc::sigaddset(&mut only, signal);
@@ -87,7 +100,7 @@ pub fn end_as(status: ExitStatus) -> ExitCode {
     ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(OWN_FAILURE))
 }
 
-/// With the status that a shell would give.
+/// Describes a failed start, with the exit status that a shell would give.
 fn not_started(command: &Command, error: &io::Error) -> Failure {
     let name = command.get_program().display();
     let (status, message) = match error.kind() {

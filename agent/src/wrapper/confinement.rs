@@ -1,5 +1,5 @@
-//! Keeps a sample from writing to real files. Its stand-in directory is made of links, and its command may use
-//! absolute paths, so only the kernel can see to that. Landlock does so for any user, from Linux 5.13.
+//! Keeps a sample run from writing to real files. Its sandbox directory is made of links, and its command may use
+//! absolute paths, so only the kernel can enforce this. Landlock does so for any user, from Linux 5.13.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,8 @@ use landlock::{
 
 use super::failure::Failure;
 
-/// Where programs keep what nobody would miss. A place that holds the working directory is not one of them.
+/// Returns the places for temporary files and caches, which a sample may write to. A shared place that contains the
+/// working directory is left out.
 pub fn disposable_places(workdir: &Path) -> Vec<PathBuf> {
     let home_cache = || Some(PathBuf::from(env::var_os("HOME")?).join(".cache"));
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home_cache);
@@ -22,7 +23,7 @@ pub fn disposable_places(workdir: &Path) -> Vec<PathBuf> {
 }
 
 fn restrict(places: &[PathBuf]) -> Result<RulesetStatus, RulesetError> {
-    // The third version is the first to cover truncation. An older kernel enforces as much as it knows.
+    // Version 3 is the first to cover truncation. An older kernel enforces the rights that it knows.
     let writes = AccessFs::from_write(ABI::V3);
     let ruleset = Ruleset::default().handle_access(writes)?.create()?;
     Ok(ruleset.add_rules(path_beneath_rules(places, writes))?.restrict_self()?.ruleset)

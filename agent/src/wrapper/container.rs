@@ -1,4 +1,4 @@
-//! What a container shows of the node, whichever program makes it.
+//! Decides which of the node's paths a container gets, and chooses the program that creates the container.
 
 use std::env;
 use std::ffi::OsString;
@@ -17,11 +17,11 @@ use crate::gpus::{self, Maker};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// The command that runs `argv` in the container. Relative paths start from the real working directory.
+/// Returns the command that runs `argv` in the container. Relative paths start from the real working directory.
 pub fn command(
     container: &Container,
     workdir: &Path,
-    stand_in: Option<&Path>,
+    sandbox_dir: Option<&Path>,
     is_sample: bool,
     argv: &[OsString],
 ) -> Result<Command, Failure> {
@@ -30,9 +30,12 @@ pub fn command(
     let own = own.chain(["/tmp".into(), workdir.into()]).filter(|path| path.is_absolute() && path.exists());
     let mut paths = Vec::new();
     for path in own.chain(container.binds.iter().map(|bind| workdir.join(bind))) {
-        // A link is of no use without what it leads to.
+        // If the path is a link, the container needs both the link and its target.
         paths.push(fs::canonicalize(&path).map_err(cannot("give the container", path.display()))?);
-        paths.extend(Some(tidied(&path)).filter(|path| path.exists()));
+        let unresolved = tidied(&path);
+        if unresolved.exists() {
+            paths.push(unresolved);
+        }
     }
     let (mut shared, mut read_only) = (outermost(paths), Vec::new());
     if is_sample {
@@ -47,7 +50,7 @@ pub fn command(
     let view = View {
         shared,
         read_only,
-        start: stand_in.unwrap_or(workdir).into(),
+        start: sandbox_dir.unwrap_or(workdir).into(),
         gpus: gpus::visible().filter(|ids| !ids.is_empty()).map(|_| Maker::here()),
     };
     if view.shared == [Path::new("/")] {

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use crate::gpus::Maker;
 
 pub struct View {
-    /// Absolute paths that are the same inside as outside. None lies within another, but for a sample's `TMPDIR`,
-    /// which comes last.
+    /// The absolute paths that are mounted at the same place inside the container. None lies within another, except
+    /// a sample's `TMPDIR`, which comes last.
     pub shared: Vec<PathBuf>,
-    /// Those of them that a sample may not write to.
+    /// The shared paths that a sample may not write to.
     pub read_only: Vec<PathBuf>,
-    /// Where the command starts.
+    /// The command's working directory.
     pub start: PathBuf,
     /// The maker of the task's GPUs, if it has any.
     pub gpus: Option<Maker>,

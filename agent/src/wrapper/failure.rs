@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::io;
 
-/// The exit status for a failure that is not the command's. A shell uses the next two.
+/// The exit status for a failure of the wrapper. Shells use 126 and 127 for a command that cannot start.
 pub const OWN_FAILURE: u8 = 125;
 
-/// It goes into the attempt's log.
+/// The message is printed to the attempt's log.
 #[derive(Debug)]
 pub struct Failure {
     pub message: String,

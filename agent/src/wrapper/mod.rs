@@ -1,7 +1,8 @@
-//! Puts a [`Wrap`] around a command. It is a mode of the binary that runs inside the attempt, as its user.
+//! Runs a command with what its [`Wrap`] asks for: split input, a sandbox, a container or a Spark monitor. The
+//! wrapper is a mode of the binary that runs inside the attempt, as the task's user.
 //!
-//! It becomes the command where nothing is left to do afterwards. Otherwise it stays as the command's parent,
-//! and ends as the command did.
+//! If nothing is left to do after the command, the wrapper replaces itself with the command. Otherwise it stays as
+//! the command's parent, and ends with the same status.
 
 mod apptainer;
 mod bubblewrap;
@@ -31,15 +32,16 @@ use self::split_input::SplitInput;
 /// The first argument of the binary in this mode.
 pub const WRAPPER: &str = "wrapper";
 
-/// What to start in place of `argv`, in the task's working directory and with its environment.
+/// Returns the command line that runs `argv` under the wrapper. It must be started in the task's working directory,
+/// with the task's environment.
 pub fn command(wrap: &Wrap, argv: Vec<OsText>) -> Vec<OsText> {
     let wrap = serde_json::to_string(wrap).expect("a wrap holds only text and numbers");
     ["/proc/self/exe".into(), WRAPPER.into(), wrap.into()].into_iter().chain(argv).collect()
 }
 
-/// The whole life of a wrapper. `arguments` are those after [`WRAPPER`].
+/// The wrapper's entry point. `arguments` are those after [`WRAPPER`].
 pub fn wrapper_main(arguments: &[OsString]) -> ExitCode {
-    // It would be listed as `exe`.
+    // Without a name of its own, `ps` would list this process as `exe`.
     _ = nix::sys::prctl::set_name(c"highwater");
     let outcome = match arguments.first().map(|wrap| serde_json::from_slice(wrap.as_encoded_bytes())) {
         Some(Ok(wrap)) => run(&wrap, &arguments[1..]),
@@ -53,10 +55,10 @@ pub fn wrapper_main(arguments: &[OsString]) -> ExitCode {
 
 fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let workdir = std::env::current_dir().map_err(cannot("find", "the working directory"))?;
-    let stand_in = wrap.sandbox.as_ref().map(|it| sandbox::enter(it, wrap.stdout.as_deref(), &workdir));
-    let stand_in = stand_in.transpose()?;
+    let sandbox_dir = wrap.sandbox.as_ref().map(|it| sandbox::enter(it, wrap.stdout.as_deref(), &workdir));
+    let sandbox_dir = sandbox_dir.transpose()?;
     let is_sample = wrap.sandbox.as_ref().is_some_and(|sandbox| sandbox.sample.is_some());
-    // All that can be refused comes before the output is emptied.
+    // Every check that can fail comes before the output file is truncated.
     let input = wrap.stdin.as_ref().map(SplitInput::open).transpose()?;
     let submission = wrap.spark.as_ref().map(|watch| Submission::prepare(watch, &workdir)).transpose()?;
     let submitted = submission.as_ref().map(|submission| submission.argv(argv));
@@ -64,7 +66,7 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let command = match (argv, &wrap.container) {
         ([], _) => None,
         (_, Some(container)) => {
-            Some(container::command(container, &workdir, stand_in.as_deref(), is_sample, argv)?)
+            Some(container::command(container, &workdir, sandbox_dir.as_deref(), is_sample, argv)?)
         }
         ([program, arguments @ ..], None) => {
             let mut command = Command::new(program);
@@ -74,7 +76,8 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     };
     let stdout =
         wrap.stdout.as_deref().map(|path| create(path).map_err(cannot("write", path))).transpose()?;
-    // Landlock would keep a container from being made. That shows a sample the real files read-only instead.
+    // Landlock would prevent a container from being created, so a container mounts the real files read-only for a
+    // sample instead.
     if is_sample && wrap.container.is_none() {
         confinement::confine(&workdir)?;
     }
@@ -84,25 +87,35 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
         (None, Some(input), Some(stdout)) => input.copy_to(stdout)?,
         (None, ..) => return Err(Failure::new("the command is empty")),
         (Some(mut command), _, stdout) => {
-            command.envs(stand_in.iter().map(|folder| ("PWD", folder)));
-            stdout.into_iter().for_each(|file| _ = command.stdout(file));
+            if let Some(folder) = &sandbox_dir {
+                command.env("PWD", folder);
+            }
+            if let Some(file) = stdout {
+                command.stdout(file);
+            }
             let status = match &submission {
                 Some(submission) => submission.supervise(command)?,
                 None if input.is_none() && to_check.is_none() => return Err(child::replace_with(command)),
                 None => child::supervise(command, input.clone())?,
             };
-            // An attempt that was told to end does not count.
+            // The result of an attempt that got a TERM is discarded, so its outputs are not checked.
             if !status.success() || child::was_told_to_end() {
                 return Ok(child::end_as(status));
             }
         }
     }
-    to_check.into_iter().try_for_each(sandbox::check_outputs)?;
-    input.iter().try_for_each(SplitInput::finish)?;
+    if let Some(sandbox) = to_check {
+        sandbox::check_outputs(sandbox)?;
+    }
+    if let Some(input) = &input {
+        input.finish()?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 fn create(path: &str) -> io::Result<File> {
-    Path::new(path).parent().into_iter().try_for_each(fs::create_dir_all)?;
+    if let Some(folder) = Path::new(path).parent() {
+        fs::create_dir_all(folder)?;
+    }
     File::create(path)
 }

@@ -1,6 +1,8 @@
-//! Makes the stand-in for a working directory, in which a trial run cannot touch the real outputs.
+//! Builds the sandbox: a mirror of the working directory in which a sample or a tuning trial cannot touch the real
+//! outputs.
 //!
-//! The folders on the way to an output or a sampled input are real ones, and all else in them is a link.
+//! The folders on the way to an output or a sampled input are real folders. Every other entry is a link to the
+//! original.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -16,12 +18,13 @@ use super::segments;
 use super::split_input::SCAN_BYTES;
 use crate::files::tidied;
 
-/// So many folders above the working directory have stand-ins too, so that `../../data` is still found.
+/// This many folders above the working directory are mirrored too, so that `../../data` is still found.
 const PARENTS: usize = 2;
 
-/// Makes it, unless another step of the attempt has, and moves into it.
+/// Builds the sandbox, unless another step of the attempt has done so, and makes it the current directory. Returns
+/// its path.
 pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<PathBuf, Failure> {
-    // The launcher gives an attempt with a sandbox a folder of its own, whatever the task sets.
+    // The launcher gives an attempt with a sandbox its own `TMPDIR`, whatever the task sets.
     let own =
         env::var_os("TMPDIR").ok_or_else(|| Failure::new("a trial run needs a TMPDIR, and has none"))?;
     let home = workdir.join(own).join("sandbox");
@@ -34,9 +37,9 @@ pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<
         build(sandbox, stdout, top, inner, &partial)?;
         fs::rename(&partial, &ready).map_err(cannot("make", ready.display()))?;
     }
-    let stand_in = tidied(&ready.join(inner));
-    env::set_current_dir(&stand_in).map_err(cannot("enter", stand_in.display()))?;
-    Ok(stand_in)
+    let sandbox_dir = tidied(&ready.join(inner));
+    env::set_current_dir(&sandbox_dir).map_err(cannot("enter", sandbox_dir.display()))?;
+    Ok(sandbox_dir)
 }
 
 fn lock(home: &Path) -> io::Result<File> {
@@ -46,7 +49,7 @@ fn lock(home: &Path) -> io::Result<File> {
     Ok(lock)
 }
 
-/// Makes `copy` stand for `top`, of which the working directory is the part `inner`.
+/// Mirrors the folder `top` in `copy`. `inner` is the working directory, relative to `top`.
 fn build(
     sandbox: &Sandbox,
     stdout: Option<&str>,
@@ -67,8 +70,8 @@ fn build(
         sandbox.sample.iter().flat_map(|sample| sample.paths.iter().map(move |path| (path, sample)));
     let names = sandbox.outputs.iter().chain(sampled.clone().map(|(path, _)| path)).map(String::as_str);
     let withheld = names.chain(stdout).map(place).collect::<Result<BTreeSet<_>, _>>()?;
-    let ways = withheld.iter().flat_map(|path| path.ancestors().skip(1));
-    let folders: BTreeSet<&Path> = ways.chain(inner.ancestors()).collect();
+    let ancestors = withheld.iter().flat_map(|path| path.ancestors().skip(1));
+    let folders: BTreeSet<&Path> = ancestors.chain(inner.ancestors()).collect();
 
     for folder in &folders {
         let (real, own) = (top.join(folder), copy.join(folder));
@@ -90,24 +93,24 @@ fn build(
     }
     for (name, sample) in sampled {
         let path = place(name)?;
-        shorten(&top.join(&path), &copy.join(&path), sample).map_err(cannot("take a sample of", name))?;
+        copy_sample(&top.join(&path), &copy.join(&path), sample).map_err(cannot("take a sample of", name))?;
     }
     Ok(())
 }
 
-fn shorten(real: &Path, short: &Path, sample: &Sample) -> io::Result<()> {
-    let facts = fs::metadata(real)?;
-    if !facts.is_file() {
+fn copy_sample(real: &Path, short: &Path, sample: &Sample) -> io::Result<()> {
+    let metadata = fs::metadata(real)?;
+    if !metadata.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }
     let mut file = File::open(real)?;
     let mut text = BufReader::with_capacity(SCAN_BYTES, &file);
-    let length = segments::sample(&mut text, facts.len(), sample.millionths, sample.by)?;
+    let length = segments::sample(&mut text, metadata.len(), sample.millionths, sample.by)?;
     file.rewind()?;
     io::copy(&mut file.take(length), &mut File::create(short)?).map(drop)
 }
 
-/// Call it inside the stand-in.
+/// Checks that every output exists. The current directory must be the sandbox.
 pub fn check_outputs(sandbox: &Sandbox) -> Result<(), Failure> {
     match sandbox.outputs.iter().find(|output| !Path::new(output).exists()) {
         None => Ok(()),

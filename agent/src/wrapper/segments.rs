@@ -1,13 +1,15 @@
-//! Says where a file is cut. Pure: the bytes come from any reader.
+//! Finds the offsets at which a file is split or sampled. The bytes come from any reader.
 //!
-//! Each part finds its own bounds. They fit together because a bound depends only on the offset that it aims for.
+//! Each part finds its own bounds. Neighbouring parts agree because a bound depends only on the offset at which the
+//! search for it starts.
 
 use std::io::{self, BufRead, Seek, SeekFrom};
 use std::ops::Range;
 
 use highwater_common::workflow::Cut;
 
-/// The segment `part` of `parts`, counted from 0, of a text of `size` bytes. It may be empty.
+/// Returns the byte range of segment `part` of `parts`, counted from 0, in a text of `size` bytes. The range may be
+/// empty.
 pub fn segment(
     text: &mut (impl BufRead + Seek),
     size: u64,
@@ -15,29 +17,36 @@ pub fn segment(
     parts: u32,
     by: Cut,
 ) -> io::Result<Range<u64>> {
-    let start = next_cut(text, size, 0, share(size, part, parts), by)?;
-    Ok(start..next_cut(text, size, start, share(size, part.saturating_add(1), parts), by)?)
+    let start = next_boundary(text, size, 0, share(size, part, parts), by)?;
+    Ok(start..next_boundary(text, size, start, share(size, part.saturating_add(1), parts), by)?)
 }
 
-/// The length of the shortest start that has so many millionths of the text.
+/// Returns the length of the shortest prefix that ends at a boundary and has at least `millionths` of the text.
 pub fn sample(text: &mut (impl BufRead + Seek), size: u64, millionths: u32, by: Cut) -> io::Result<u64> {
-    next_cut(text, size, 0, share(size, millionths, 1_000_000), by)
+    next_boundary(text, size, 0, share(size, millionths, 1_000_000), by)
 }
 
-/// Rounded up, so that the first part is empty only if the whole is.
+/// Returns `size * some / all`. It is rounded up, so that the first part is empty only if the whole text is.
 fn share(size: u64, some: u32, all: u32) -> u64 {
     let share = (u128::from(size) * u128::from(some)).div_ceil(u128::from(all.max(1)));
     u64::try_from(share).map_or(size, |share| share.min(size))
 }
 
-/// The first cut at or after `aim`. `known` is a cut, and there is none between `aim` and it.
-fn next_cut(text: &mut (impl BufRead + Seek), size: u64, known: u64, aim: u64, by: Cut) -> io::Result<u64> {
+/// Returns the first boundary at or after `aim`. `known` must be a boundary. If it lies after `aim`, it must be the
+/// first one that does.
+fn next_boundary(
+    text: &mut (impl BufRead + Seek),
+    size: u64,
+    known: u64,
+    aim: u64,
+    by: Cut,
+) -> io::Result<u64> {
     let record = match by {
         _ if aim <= known => return Ok(known),
         Cut::Lines(record) if aim < size => u64::from(record.max(1)),
         _ => return Ok(aim),
     };
-    // A line that ends with the byte before `aim` is the first that will do.
+    // Start one byte early, since a line that ends just before `aim` puts a boundary exactly at `aim`.
     let mut position = aim - 1;
     let lines_before = if record == 1 { 0 } else { count_lines(text, known..position)? };
     text.seek(SeekFrom::Start(position))?;
@@ -70,7 +79,7 @@ mod tests {
 
     use super::*;
 
-    /// Through a buffer far shorter than a long line.
+    /// Splits the text, reading it through a buffer that is far shorter than a long line.
     fn segments(text: &[u8], parts: u32, by: Cut) -> Vec<&[u8]> {
         let one = |part| {
             let mut reader = BufReader::with_capacity(7, Cursor::new(text));
@@ -100,7 +109,7 @@ mod tests {
     }
 
     /// Every offset at which the text may be cut, found the slow way.
-    fn all_cuts(text: &[u8], by: Cut) -> Vec<usize> {
+    fn all_boundaries(text: &[u8], by: Cut) -> Vec<usize> {
         let Cut::Lines(record) = by else { return (0..=text.len()).collect() };
         let line_starts = (0..=text.len()).filter(|at| *at == 0 || text[at - 1] == b'\n');
         line_starts.step_by(record as usize).chain([text.len()]).collect()
@@ -118,7 +127,7 @@ mod tests {
         fn segments_join_to_the_original_and_each_ends_at_the_first_cut_after_its_share(
             text in texts(), parts in 1..40u32, by in ways(),
         ) {
-            let (segments, cuts) = (segments(&text, parts, by), all_cuts(&text, by));
+            let (segments, cuts) = (segments(&text, parts, by), all_boundaries(&text, by));
             prop_assert_eq!(&segments.concat(), &text);
             let mut end = 0;
             for (count, segment) in (1..).zip(segments) {
@@ -134,7 +143,7 @@ mod tests {
         ) {
             let length = sample(&mut Cursor::new(&text), text.len() as u64, millionths, by).unwrap();
             let is_enough = |cut: &usize| cut * 1_000_000 >= text.len() * millionths as usize;
-            prop_assert_eq!(usize::try_from(length).ok(), all_cuts(&text, by).into_iter().find(is_enough));
+            prop_assert_eq!(usize::try_from(length).ok(), all_boundaries(&text, by).into_iter().find(is_enough));
         }
     }
 
@@ -153,13 +162,13 @@ mod tests {
         );
     }
 
-    /// Lines of ten bytes without end, of which only a few may be read.
-    struct Vast {
+    /// An endless file of ten-byte lines, which fails after `reads_left` reads.
+    struct EndlessFile {
         position: u64,
         reads_left: u32,
     }
 
-    impl Read for Vast {
+    impl Read for EndlessFile {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             self.reads_left = self.reads_left.checked_sub(1).ok_or(io::ErrorKind::QuotaExceeded)?;
             self.position += 1;
@@ -168,7 +177,7 @@ mod tests {
         }
     }
 
-    impl Seek for Vast {
+    impl Seek for EndlessFile {
         fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
             let SeekFrom::Start(position) = to else { return Err(io::ErrorKind::Unsupported.into()) };
             self.position = position;
@@ -178,7 +187,7 @@ mod tests {
 
     #[test]
     fn single_lines_are_cut_without_reading_from_the_start_however_large_the_file() {
-        let mut text = BufReader::new(Vast { position: 0, reads_left: 20 });
+        let mut text = BufReader::new(EndlessFile { position: 0, reads_left: 20 });
         let bounds = segment(&mut text, 10_000_000_000_000_000_000, 5, 7, Cut::Lines(1)).unwrap();
         assert_eq!(bounds, 7_142_857_142_857_142_860..8_571_428_571_428_571_430);
     }

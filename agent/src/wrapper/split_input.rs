@@ -1,4 +1,5 @@
-//! Gives a command a segment of a file, or the parts of a `split`, without passing the bytes through this process.
+//! Sends a segment of a file, or the joined parts of a `split`, to a pipe or a file. Where possible the kernel
+//! copies the bytes.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, PipeWriter, Read, Seek, SeekFrom};
@@ -12,7 +13,8 @@ use nix::fcntl::{FcntlArg, fcntl};
 use super::failure::{Failure, cannot};
 use super::segments;
 
-/// Four times the usual. A user whose pipes hold over 64 MiB in all gets only tiny new ones.
+/// Four times the default size of a pipe. It is no larger because a user whose pipes hold over 64 MiB in all gets
+/// only tiny new ones.
 const PIPE_BYTES: i32 = 256 << 10;
 pub const SCAN_BYTES: usize = 64 << 10;
 
@@ -46,8 +48,10 @@ impl Piece {
     }
 
     fn check_moved(&self, moved: u64) -> Result<(), Failure> {
-        let ended_early = || Failure::new(format!("{} became shorter while it was read", self.path));
-        (moved == self.length()).then_some(()).ok_or_else(ended_early)
+        if moved == self.length() {
+            return Ok(());
+        }
+        Err(Failure::new(format!("{} became shorter while it was read", self.path)))
     }
 }
 
@@ -57,7 +61,7 @@ pub struct SplitInput {
 }
 
 impl SplitInput {
-    /// Finds out that all is there, and where the segment lies.
+    /// Checks that all the files exist, and finds the bounds of the segment.
     pub fn open(feed: &Feed) -> Result<Self, Failure> {
         match feed {
             Feed::Segment { path, size, part, parts, by } => {
@@ -78,7 +82,7 @@ impl SplitInput {
         }
     }
 
-    /// A command may stop reading when it likes.
+    /// Writes all pieces to the pipe. It is no error if the command stops reading early.
     pub fn write_to_pipe(&self, pipe: &PipeWriter) -> Result<(), Failure> {
         _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
         for piece in &self.pieces {
@@ -90,36 +94,38 @@ impl SplitInput {
         Ok(())
     }
 
-    /// Between files the standard library uses `copy_file_range`, which shares blocks where it can.
+    /// Writes all pieces to a file. The standard library uses `copy_file_range` for this, which shares blocks where
+    /// it can.
     pub fn copy_to(&self, mut output: File) -> Result<(), Failure> {
         self.pieces.iter().try_for_each(|piece| {
             let moved = io::copy(&mut piece.open()?.take(piece.length()), &mut output);
             piece.check_moved(moved.map_err(cannot("join the part", &piece.path))?)
         })?;
-        // A network file system may tell of a full disk only now, and the parts must then stay.
+        // A network file system may report a full disk only at the close. The join must then fail, so that the
+        // parts are kept.
         nix::unistd::close(output).map_err(io::Error::from).map_err(cannot("write", "the joined parts"))
     }
 
-    /// After a success: makes sure that what was read has not changed meanwhile.
+    /// Checks that no file has changed its size since it was opened. Call this after the command has succeeded.
     pub fn finish(&self) -> Result<(), Failure> {
         self.pieces.iter().try_for_each(|piece| piece.open().map(drop))
     }
 }
 
-/// Lends the pipe the file's own pages, from its present position. Gives the number of bytes, which is less than
-/// `length` only if the file ends.
+/// Splices `length` bytes from the file's current position into the pipe. Returns the number of bytes moved, which
+/// is less than `length` only if the file ends.
 fn splice(file: &File, length: u64, mut pipe: &PipeWriter) -> io::Result<u64> {
     let mut moved = 0;
     while moved < length {
         let most = usize::try_from((length - moved).min(1 << 30)).unwrap_or(SCAN_BYTES);
-        // SAFETY: it takes two open descriptors, and no pointer.
+        // SAFETY: both descriptors are open, and both offset pointers are null.
         let count = unsafe {
             libc::splice(file.as_raw_fd(), ptr::null_mut(), pipe.as_raw_fd(), ptr::null_mut(), most, 0)
         };
         match u64::try_from(count).map_err(|_| io::Error::last_os_error()) {
             Ok(0) => break,
             Ok(count) => moved += count,
-            // Not every file system can.
+            // Not every file system supports `splice`.
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
                 return Ok(moved + io::copy(&mut file.take(length - moved), &mut pipe)?);
             }

@@ -1,4 +1,4 @@
-//! `/api/v1/allocations`.
+//! The route `/api/v1/allocations`, which lists the coordinator's Slurm jobs.
 
 use std::sync::Arc;
 

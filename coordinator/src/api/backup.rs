@@ -1,4 +1,4 @@
-//! `/api/v1/backup`.
+//! The route `/api/v1/backup`, which streams a backup of the store.
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use super::{ApiError, App};
 const PIECE_BYTES: usize = 64 << 10;
 const PIECES_AHEAD: usize = 4;
 
-/// Waits for the client, so that a slow one holds little memory.
+/// Sends the backup to the response in pieces. A write blocks until the client has caught up, so a slow client
+/// costs little memory.
 struct Pieces(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for Pieces {

@@ -1,4 +1,4 @@
-//! How large and how slow a request's body may be.
+//! Limits the size of a request's body, and how slowly it may arrive.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,7 +16,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use super::ApiError;
 
-/// The longest silence, and the head start that a body has on the slowest rate.
+/// How long a body may pause, and how far it may fall behind the slowest allowed rate.
 const PATIENCE: Duration = Duration::from_secs(20);
 const SLOWEST_PER_SECOND: Bytes = Bytes::kib(16);
 
@@ -33,7 +33,7 @@ struct Limited {
     received: Bytes,
     began: Instant,
     deadline: Pin<Box<Sleep>>,
-    /// Handlers see only a broken body, so the reason is left here.
+    /// A handler sees only that the body broke off, so the reason is left here for the response.
     refusal: Arc<Mutex<Option<ApiError>>>,
 }
 
@@ -77,7 +77,7 @@ pub async fn at_most(State(most): State<Bytes>, request: Request, next: Next) ->
     within(most, request, |request| next.run(request)).await
 }
 
-/// For a route that has no [`at_most`] around it.
+/// Reads a whole body within the limits, for a route without the [`at_most`] layer.
 pub async fn read(most: Bytes, request: Request) -> Result<body::Bytes, ApiError> {
     let read = within(most, request, |request| body::to_bytes(request.into_body(), usize::MAX)).await?;
     read.map_err(ApiError::bad_request)
@@ -95,7 +95,10 @@ async fn within<F: Future>(
     let (received, began, deadline) = (Bytes::ZERO, Instant::now(), Box::pin(sleep(PATIENCE)));
     let limit = |body| Body::new(Limited { body, most, received, began, deadline, refusal: refusal.clone() });
     let response = handle(request.map(limit)).await;
-    refusal.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(response), Err)
+    match refusal.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        Some(refusal) => Err(refusal),
+        None => Ok(response),
+    }
 }
 
 #[cfg(test)]
@@ -104,7 +107,7 @@ mod tests {
 
     use super::*;
 
-    /// What is said of a body that comes as so many pieces of this size, one a second.
+    /// Returns the error, if any, for a body that arrives as one piece of `size` bytes a second.
     async fn refusal(pieces: usize, size: usize) -> Option<String> {
         let piece = move |_| async move {
             sleep(Duration::from_secs(1)).await;

@@ -1,4 +1,4 @@
-//! `/api/v1/bookings`.
+//! The routes under `/api/v1/bookings`, which reserve capacity in advance.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,15 +25,16 @@ const LONGEST: Duration = Duration::from_secs(90 * DAY);
 const FURTHEST: Duration = Duration::from_secs(366 * DAY);
 const MOST_BOOKINGS: usize = 1000;
 const MOST_NAMED: usize = 3;
-/// A plan has no time for starting tasks, or for starting the run.
+/// This is added to a plan's length, since a plan allows no time for starting the run or its tasks.
 const SLACK: Duration = Duration::from_secs(2);
 
-/// Times are shown in whole seconds, and a window that opens where something ends is not free a moment sooner.
+/// Rounds up to a whole second. Times are shown in seconds, and a start that was rounded down would not be free
+/// yet.
 fn rounded_up(time: Time) -> Time {
     Time::EPOCH + Duration::from_secs((time - Time::EPOCH + Duration::from_micros(999_999)).as_secs())
 }
 
-fn refusal(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -> ApiError {
+fn conflict(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -> ApiError {
     let Conflict { alternatives, free: (memory, cpus), others } = conflict;
     let amount = |memory, cpus| format!("{memory} and {}", counted(cpus, "cpu"));
     let (free, length) = (amount(memory, cpus), duration::human(length));
@@ -52,22 +53,25 @@ fn refusal(conflict: Conflict, wanted: &Wanted, asked: Time, length: Duration) -
     }
     let start =
         |it: &Window| format!("{:.0}", if it.start > asked { rounded_up(it.start) } else { it.start });
-    detail += &match alternatives.iter().map(start).reduce(|all, next| format!("{all}, or from {next}")) {
-        Some(starts) => format!(" It would fit from {starts}"),
-        None => " No other time is known to be free. Book less, or see `highwater nodes`".into(),
-    };
+    let starts: Vec<String> = alternatives.iter().map(start).collect();
+    if starts.is_empty() {
+        detail += " No other time is known to be free. Book less, or see `highwater nodes`";
+    } else {
+        detail += &format!(" It would fit from {}", starts.join(", or from "));
+    }
     ApiError::conflict(detail).with_alternatives(alternatives)
 }
 
-/// What the node has left throughout a window, beside a load whose times count from `now`.
-fn left_of(mut node: NodeSpec, load: &[Booking], now: Time, window: Window) -> Option<NodeSpec> {
+/// Returns the capacity that `load` leaves free on the node throughout `window`, if any. The times in `load` count
+/// from `now`.
+fn free_capacity(mut node: NodeSpec, load: &[Booking], now: Time, window: Window) -> Option<NodeSpec> {
     let (from, until) = (Time::EPOCH + (window.start - now), Time::EPOCH + (window.end - now));
     let overlapping = load.iter().filter(|it| it.window.start < until && from < it.window.end);
     let parts: Vec<(Window, &BookedPart)> = overlapping
         .filter_map(|it| Some((it.window, it.parts.iter().find(|part| part.node == node.name)?)))
         .collect();
     let whole = node.clone();
-    // The load rises only where something starts.
+    // The load rises only when a booking starts, so only those times need checking.
     for time in parts.iter().map(|(window, _)| window.start.max(from)).collect::<BTreeSet<_>>() {
         let open = parts.iter().filter(|(it, _)| (it.start..it.end).contains(&time)).map(|(_, part)| part);
         let memory = open.clone().fold(whole.memory_bytes, |left, part| left - part.memory_bytes);
@@ -81,10 +85,11 @@ fn left_of(mut node: NodeSpec, load: &[Booking], now: Time, window: Window) -> O
     Some(node).filter(|node| node.memory_bytes > units::Bytes::ZERO && node.cpus > Cpus::ZERO)
 }
 
-/// A task that is sized by its node takes what a small one has, which may be too little.
-fn starves_a_task(plan: &Plan, nodes: &[NodeSpec], unhindered: &Plan) -> bool {
+/// Returns true if `plan` gives a task less than it would get on idle nodes. A task that is sized by its node takes
+/// whatever a smaller node has, which may be too little.
+fn starves_a_task(plan: &Plan, nodes: &[NodeSpec], idle_plan: &Plan) -> bool {
     plan.tasks.iter().any(|(name, task)| {
-        unhindered.tasks.get(name).is_some_and(|full| task.memory_bytes < full.memory_bytes)
+        idle_plan.tasks.get(name).is_some_and(|full| task.memory_bytes < full.memory_bytes)
             || nodes.iter().any(|node| node.name == task.node && node.cpus < task.cpus)
     })
 }
@@ -112,7 +117,7 @@ impl App {
             let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
             core.scheduler
                 .book(now, (id, owner), &wanted, starts, length)
-                .map_err(|it| refusal(it, &wanted, starts.start, length))
+                .map_err(|it| conflict(it, &wanted, starts.start, length))
         });
         booked.await?
     }
@@ -137,7 +142,8 @@ impl App {
             .await
     }
 
-    /// Books the plan for idle nodes, or else one for what others leave of them.
+    /// Books the workflow's plan for idle nodes. If that conflicts, books a plan for the capacity that others leave
+    /// free.
     async fn book_workflow(
         &self,
         owner: &str,
@@ -145,25 +151,25 @@ impl App {
         within: Window,
     ) -> Result<Booking, ApiError> {
         let request = PlanRequest { nodes: None, node_memory_bytes: None, ..request };
-        let (unhindered, parts) = self.plan(owner.into(), request.clone(), true).await?;
-        let refusal = match self.book_plan(owner, &unhindered, parts, within).await {
+        let (idle_plan, parts) = self.plan(owner.into(), request.clone(), true).await?;
+        let conflict = match self.book_plan(owner, &idle_plan, parts, within).await {
             Ok(booking) => return Ok(booking),
-            Err(refusal) => refusal,
+            Err(conflict) => conflict,
         };
         let (now, whole, load) = (self.core)
             .ask(|core, now| (now, core.scheduler.nodes_in_service(), core.scheduler.load(now, None)))
             .await?;
         let left = move |_: &_| {
             let left: Vec<_> =
-                whole.iter().filter_map(|node| left_of(node.clone(), &load, now, within)).collect();
+                whole.iter().filter_map(|node| free_capacity(node.clone(), &load, now, within)).collect();
             Ok(Some(left).filter(|left| *left != whole))
         };
-        let Some(nodes) = self.blocking(left).await? else { return Err(refusal) };
+        let Some(nodes) = self.blocking(left).await? else { return Err(conflict) };
         match self.plan(owner.into(), PlanRequest { nodes: Some(nodes.clone()), ..request }, true).await {
-            Ok((plan, parts)) if !starves_a_task(&plan, &nodes, &unhindered) => {
-                self.book_plan(owner, &plan, parts, within).await.or(Err(refusal))
+            Ok((plan, parts)) if !starves_a_task(&plan, &nodes, &idle_plan) => {
+                self.book_plan(owner, &plan, parts, within).await.or(Err(conflict))
             }
-            _ => Err(refusal),
+            _ => Err(conflict),
         }
     }
 
@@ -174,7 +180,7 @@ impl App {
         self.core.ask(move |core, _| core.scheduler.booking(&id).cloned()).await?.ok_or(missing)
     }
 
-    /// A booking that the caller may use or cancel.
+    /// Returns the booking if the caller may use or cancel it.
     pub(super) async fn own_booking(&self, caller: &Identity, id: String) -> Result<Booking, ApiError> {
         let booking = self.booking(id).await?;
         if caller.role != Role::Admin && caller.owner != booking.owner {

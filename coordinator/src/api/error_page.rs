@@ -5,7 +5,6 @@ use highwater_pages as pages;
 
 use super::problem::ApiError;
 
-/// An error, as a page.
 pub struct ErrorPage(pub ApiError);
 
 impl<E: Into<ApiError>> From<E> for ErrorPage {

@@ -1,4 +1,4 @@
-//! What several routes take from a request.
+//! Parses the parts of a request that several routes have in common.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// Reads a body as JSON whatever its `Content-Type`, which curl sets wrongly unless it is told.
+/// Reads a body as JSON whatever its `Content-Type`, since curl sends a form's type by default.
 pub fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body)
         .map_err(|error| ApiError::bad_request(format!("the body is not the JSON expected: {error}")))
@@ -39,7 +39,8 @@ pub fn wait(text: Option<&str>) -> Result<Duration, ApiError> {
     Ok(wait.unwrap_or_default().min(LONGEST_WAIT))
 }
 
-/// A run's whole id, the start of one, or `last` for the caller's newest run.
+/// Finds the run that `text` names: by its whole id, by the start of its id, or as `last` for the caller's newest
+/// run.
 pub async fn run_id(app: &App, caller: &Identity, text: String) -> Result<RunId, ApiError> {
     if let Ok(id) = text.parse() {
         return Ok(RunId(id));

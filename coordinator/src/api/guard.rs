@@ -1,4 +1,4 @@
-//! Who may do what. A request's token is checked before its body is read.
+//! Authenticates requests and checks their roles. A request's token is checked before its body is read.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ pub fn identify(app: &App, token_hash: &str) -> Result<Identity, ApiError> {
     }
 }
 
-/// An allocation's token is for the node of its job alone.
+/// Returns the identity of an allocation's token, which is valid only for the node of that allocation's job.
 fn agent_of(allocation: AllocationStatus) -> Result<Identity, ApiError> {
     let node = allocation
         .node()
@@ -50,15 +50,17 @@ fn agent_of(allocation: AllocationStatus) -> Result<Identity, ApiError> {
 }
 
 pub fn require(Identity { name, role, .. }: &Identity, needed: Role) -> Result<(), ApiError> {
-    let refusal =
-        || ApiError::forbidden(format!("the token `{name}` has the role {role}, and this needs {needed}"));
-    role.includes(needed).then_some(()).ok_or_else(refusal)
+    if role.includes(needed) {
+        return Ok(());
+    }
+    Err(ApiError::forbidden(format!("the token `{name}` has the role {role}, and this needs {needed}")))
 }
 
-/// Whose the request's token is, if it has the role.
+/// Returns the identity of the request's token, if the token has the role `needed`.
 pub fn authorize(app: &App, headers: &HeaderMap, needed: Role) -> Result<Identity, ApiError> {
     let identity = identify(app, &digest(bearer(headers)?.as_bytes()))?;
-    require(&identity, needed).map(|()| identity)
+    require(&identity, needed)?;
+    Ok(identity)
 }
 
 async fn admit(app: Arc<App>, mut request: Request, next: Next, needed: Role) -> Result<Response, ApiError> {
@@ -76,7 +78,7 @@ pub async fn with_role(
     admit(app, request, next, role).await
 }
 
-/// Looking needs the role `read`, and all else `submit`.
+/// Requires the role `read` for a safe method such as GET, and `submit` for any other.
 pub async fn by_method(
     State(app): State<Arc<App>>,
     request: Request,
@@ -103,13 +105,16 @@ pub fn may_change_kind(caller: &Identity, kind: &Kind) -> Result<(), ApiError> {
     )))
 }
 
-/// Keeps a local server from leaving while a client is being served.
+/// Counts a request as in progress, which keeps a local server from exiting.
 pub struct InProgress(Arc<App>);
 
 impl InProgress {
     pub fn new(app: &Arc<App>) -> Result<Self, Stopped> {
-        let is_open =
-            app.requests.send_if_modified(|count| count.as_mut().map(|count| *count += 1).is_some());
+        let is_open = app.requests.send_if_modified(|count| {
+            let Some(count) = count else { return false };
+            *count += 1;
+            true
+        });
         if is_open { Ok(Self(app.clone())) } else { Err(Stopped) }
     }
 }

@@ -1,4 +1,5 @@
-//! `/health` and `/ready`, which need no token, and what other requests are told while the store cannot write.
+//! The routes `/health` and `/ready`, which need no token, and the layer that refuses changes while the store
+//! cannot write.
 
 use std::sync::Arc;
 
@@ -37,19 +38,20 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiError
 }
 
 impl App {
-    /// Keeps the routes' clients from waiting for a disk that takes no writes.
-    pub fn minding_the_disk(self: &Arc<Self>, routes: Router) -> Router {
-        routes.layer(middleware::from_fn_with_state(self.clone(), mind_the_disk))
+    /// Adds a layer that answers 503, so that no client waits for a disk that takes no writes.
+    pub fn with_store_check(self: &Arc<Self>, routes: Router) -> Router {
+        routes.layer(middleware::from_fn_with_state(self.clone(), check_store))
     }
 }
 
-async fn mind_the_disk(
+async fn check_store(
     State(app): State<Arc<App>>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    // Agents keep their leases, and their results until those are stored. Reads and cancels do without the store's
-    // writes, and so does signing in, which a cancel on a page needs.
+    // Some requests must work while the store cannot write. Agents have to renew their leases, and they keep
+    // results until those are stored. Reads and cancels need no commit. Signing in needs none either, and comes
+    // before a cancel on a page.
     let path = request.uri().path();
     let needs_no_write = request.method().is_safe()
         || [EXCHANGE_ROUTE, LOG_ROUTE, "/api/v1/tickets", highwater_pages::links::SIGN_IN].contains(&path)
@@ -66,7 +68,7 @@ async fn mind_the_disk(
             return Err(ApiError::unavailable(format!("{cause}. This request may yet take effect")));
         }
     };
-    // The store's refusal of new work is no fault of the coordinator's, and will pass.
+    // A full disk is temporary and no bug, so it is reported as 503 and not as 500.
     if response.status() == StatusCode::INTERNAL_SERVER_ERROR {
         app.store.require_room().map_err(ApiError::unavailable)?;
     }

@@ -22,9 +22,9 @@ use super::{ApiError, App, guard, kinds};
 use crate::auth::Identity;
 use crate::store::{Store, StoreError};
 
-/// How many models the event loop takes over at a time.
+/// How many models are handed to the event loop in one event.
 const KINDS_AT_ONCE: usize = 256;
-/// How often a model is built again because an attempt of its kind ended meanwhile.
+/// The most times that a model is rebuilt because an attempt of its kind ended while it was being built.
 const REBUILDS: usize = 3;
 
 #[derive(Deserialize, IntoParams)]
@@ -73,12 +73,15 @@ pub async fn import(
     let input = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
     let reading =
         app.blocking(move |_| highwater_formats::read(input, &naming).map_err(ApiError::bad_request)).await?;
-    let shared = reading.rows.iter().find(|row| row.kind.shared);
-    shared.map_or(Ok(()), |row| guard::may_change_kind(&caller, &row.kind.for_owner(&caller.owner)))?;
+    if let Some(row) = reading.rows.iter().find(|row| row.kind.shared) {
+        guard::may_change_kind(&caller, &row.kind.for_owner(&caller.owner))?;
+    }
     let now = app.clock.now();
     change(app, move |store| {
         let mut report = ImportReport { notices: reading.notices, ..ImportReport::default() };
-        reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
+        for (reason, count) in reading.skipped {
+            report.skip(reason, count);
+        }
         let changed = store.import(&caller.owner, reading.rows, now, &mut report)?;
         Ok((changed, report))
     })
@@ -104,14 +107,16 @@ pub async fn forget(
     .await
 }
 
-/// Changes the history of the kinds that `work` returns, and then the scheduler's models of them.
+/// Runs `work`, which changes the history and returns the kinds that it changed. Then rebuilds the scheduler's
+/// models of those kinds.
 async fn change<T: Send + 'static>(
     app: Arc<App>,
     work: impl FnOnce(&Store) -> Result<(Vec<Kind>, T), ApiError> + Send + 'static,
 ) -> Result<Json<T>, ApiError> {
     app.require_writable()?;
     let in_progress = InProgress::new(&app)?;
-    // In a task of its own, so that a client which leaves cannot part the store from the models.
+    // This is a task of its own, so that it finishes even if the client disconnects. Otherwise the store and the
+    // models could disagree.
     let whole = tokio::spawn(async move {
         let _in_progress = in_progress;
         let (kinds, answer) = app.read(work).await?;
@@ -129,7 +134,7 @@ async fn relearn(app: &App, kinds: Arc<[Kind]>) -> Result<(), ApiError> {
         kinds.iter().map(|kind| predictor.revision(kind)).collect()
     }
     for rebuilds in 0..=REBUILDS {
-        let [to_ask, to_learn, to_replace] = [(); 3].map(|()| kinds.clone());
+        let (to_ask, to_learn, to_replace) = (kinds.clone(), kinds.clone(), kinds.clone());
         let before = app.core.ask(move |core, _| revisions(core.scheduler.predictor(), &to_ask)).await?;
         let models = (app.read(move |store| {
             let mut models = Predictor::default();

@@ -1,4 +1,4 @@
-//! `/api/v1/kinds`: what has been measured and learned.
+//! The routes under `/api/v1/kinds`, which show what has been measured and learned for each kind.
 
 use std::sync::Arc;
 
@@ -18,10 +18,11 @@ use crate::auth::Identity;
 use crate::store::{Store, StoreError};
 
 const OBSERVATIONS_SHOWN: usize = 20;
-/// How many names are searched for one that a misspelt name stands for.
+/// How many kinds are searched for a suggestion when a name is misspelt.
 const NAMES_SEARCHED: usize = 5000;
 
-/// Up to `count` of the kinds that the owner can use, by name. Its own hide shared ones of the same name.
+/// Returns up to `count` of the kinds that the owner can use, in order of name. An own kind hides a shared kind of
+/// the same name.
 pub fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<Vec<Kind>, StoreError> {
     let (own, shared) = (store.kinds(Some(owner), after).take(count), store.kinds(None, after).take(count));
     let mut kinds = own.chain(shared).collect::<Result<Vec<_>, _>>()?;
@@ -31,7 +32,7 @@ pub fn visible(store: &Store, owner: &str, after: &str, count: usize) -> Result<
     Ok(kinds)
 }
 
-/// The kind that the owner means by this name.
+/// Finds a kind by name, among the owner's kinds first and then among the shared kinds.
 pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
     // A NUL would end the name early in the store's keys.
     for owner in [Some(owner.to_owned()), None].into_iter().filter(|_| !name.contains('\0')) {
@@ -42,7 +43,7 @@ pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
     }
     let known = visible(store, owner, "", NAMES_SEARCHED)?;
     let names = || known.iter().map(|kind| kind.name.as_str());
-    // A task's name is the end of its kind's.
+    // A default kind is named `WORKFLOW/TASK`, and the user may have given only the task's name.
     let of_task = names().find(|kind| kind.strip_suffix(name).is_some_and(|rest| rest.ends_with('/')));
     let hint = did_you_mean(of_task.unwrap_or(name), names());
     Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))

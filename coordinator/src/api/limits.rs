@@ -1,7 +1,8 @@
-//! Whether a local server can give tasks the limits of their caller.
+//! Checks whether a local server can give tasks the process limits of their caller.
 //!
-//! It has the limits of the command that started it, and without privileges it can neither raise a hard limit nor
-//! lower its nice value. An idle server then leaves, so that the caller starts one of its own.
+//! The server has the limits of the command that started it. Without privileges it can neither raise a hard limit
+//! nor lower its nice value. If it is idle, it then exits, so that the caller can start a server with the right
+//! limits.
 
 use std::sync::atomic::Ordering;
 
@@ -13,7 +14,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::{ApiError, App};
 use crate::event_loop::Stopped;
 
-/// Each with its option of the shell's `ulimit`.
+/// Each resource limit, with its option in the shell's `ulimit`.
 const RESOURCES: [(Resource, char); 16] = [
     (Resource::RLIMIT_AS, 'v'),
     (Resource::RLIMIT_CORE, 'c'),
@@ -33,11 +34,12 @@ const RESOURCES: [(Resource, char); 16] = [
     (Resource::RLIMIT_STACK, 's'),
 ];
 
-/// What tasks would lack of their caller's limits.
+/// The caller's limits that this server cannot give to tasks.
 struct Shortfall {
-    /// Such as `ulimit -n, nice`.
+    /// The names of the limits, such as `ulimit -n, nice`.
     names: String,
-    /// A task would be held to less than its caller is, and so could fail where its caller would not.
+    /// True if a task would have a lower limit than its caller's soft limit, and so could fail where its caller
+    /// would not.
     is_binding: bool,
 }
 
@@ -48,30 +50,30 @@ impl Shortfall {
             let (Ok((soft, hard)), wanted) = (getrlimit(resource), wanted.ulimit(resource as u32)) else {
                 continue;
             };
-            // The launcher has the same privileges as this process, so a try here tells what it can do.
+            // The launcher has the same privileges as this process, so trying here shows what the launcher can do.
             if wanted.hard > hard && setrlimit(resource, soft, wanted.hard).is_err() {
                 names.push(format!("ulimit -{option}"));
                 is_binding |= wanted.soft > hard;
             }
         }
-        if !can_be_as_nice(wanted.nice) {
+        if !can_set_nice(wanted.nice) {
             names.push("nice".into());
         }
         (!names.is_empty()).then(|| Self { names: names.join(", "), is_binding })
     }
 }
 
-fn can_be_as_nice(wanted: i32) -> bool {
-    // SAFETY: it takes only numbers.
+fn can_set_nice(wanted: i32) -> bool {
+    // SAFETY: the call takes no pointer.
     let present = unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) };
-    // SAFETY: it takes only numbers, and changes only the thread that is made for this try.
+    // SAFETY: the call takes no pointer, and changes only the thread that is spawned for this test.
     let try_it = move || unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, wanted) == 0 };
     wanted >= present
         || std::thread::Builder::new().spawn(try_it).is_ok_and(|thread| thread.join().unwrap_or(false))
 }
 
 impl App {
-    /// Refuses a caller that would be better served by another local server. Its client asks again.
+    /// Refuses a caller whose limits a new local server could meet better. The client then repeats its request.
     pub(super) fn require_limits_of(&self, caller: Option<&Caller>) -> Result<(), ApiError> {
         let Some(Shortfall { names, is_binding }) = self.shortfall(caller) else { return Ok(()) };
         let is_only_request = *self.requests.borrow() == Some(1);
@@ -89,7 +91,7 @@ impl App {
         Ok(())
     }
 
-    /// The notice for a run whose tasks do not get all of their caller's limits.
+    /// Returns the notice for a run whose tasks do not get all of their caller's limits.
     pub(super) fn limits_notice(&self, caller: Option<&Caller>) -> Option<String> {
         let Shortfall { names, .. } = self.shortfall(caller)?;
         Some(format!(
@@ -99,10 +101,14 @@ impl App {
     }
 
     fn shortfall(&self, caller: Option<&Caller>) -> Option<Shortfall> {
-        Shortfall::of(caller.filter(|_| self.local)?.limits.as_ref()?)
+        if !self.local {
+            return None;
+        }
+        Shortfall::of(caller?.limits.as_ref()?)
     }
 
-    /// A cluster's tasks have their agent's limits, which are not for a submitter to raise.
+    /// Removes the caller's limits on a cluster. There, tasks have their agent's limits, which a submitter may not
+    /// raise.
     pub(super) fn without_foreign_limits(&self, caller: Option<Caller>) -> Option<Caller> {
         caller.map(|caller| Caller { limits: caller.limits.filter(|_| self.local), ..caller })
     }

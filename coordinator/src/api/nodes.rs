@@ -1,4 +1,4 @@
-//! `/api/v1/nodes`.
+//! The routes under `/api/v1/nodes`, which list, drain and resume nodes.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub async fn resume(State(app): State<Arc<App>>, Path(name): Path<String>) -> Re
     change(&app, name, Scheduler::resume).await
 }
 
-/// Answers once the change is on disk.
+/// Applies a change to a node, and returns the node once the change is on disk.
 async fn change(
     app: &App,
     name: String,
@@ -43,7 +43,7 @@ async fn change(
     app.require_writable()?;
     let wanted = NodeName::from(name.as_str());
     let changed = app.core.ask(move |core, _| {
-        // An unknown name changes nothing, and is missing from the list.
+        // An unknown name changes nothing. It is reported below, with a suggestion from the list of nodes.
         _ = apply(&mut core.scheduler, &wanted);
         core.scheduler.nodes()
     });

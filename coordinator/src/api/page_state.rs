@@ -7,20 +7,19 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use highwater_pages::links;
 
-use crate::sessions::Passes;
+use crate::sessions::ExpiringSecrets;
 
-/// What the pages keep.
 pub struct PageState {
     is_secure: bool,
-    /// A browser does not keep cookies apart by port, so the name has that in it.
+    /// The cookie's name. It includes the port, because a browser shares cookies between the ports of a host.
     cookie: String,
-    pub(super) sessions: Mutex<Passes>,
-    pub(super) tickets: Mutex<Passes>,
-    /// A large run takes a second and much memory to draw, so only a few are drawn at once.
+    pub(super) sessions: Mutex<ExpiringSecrets>,
+    pub(super) tickets: Mutex<ExpiringSecrets>,
+    /// Limits how many runs are drawn at once, since a large run takes a second and much memory.
     pub(super) drawing: tokio::sync::Semaphore,
 }
 
-pub fn locked(passes: &Mutex<Passes>) -> MutexGuard<'_, Passes> {
+pub fn locked(passes: &Mutex<ExpiringSecrets>) -> MutexGuard<'_, ExpiringSecrets> {
     passes.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -1,4 +1,4 @@
-//! Errors, as `application/problem+json`.
+//! The API's error type, which is sent as `application/problem+json`.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -113,7 +113,7 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// Gives the errors that axum makes by itself, such as for a malformed query, the same form as ours.
+/// Converts the plain-text errors that axum makes, such as for a malformed query, to `application/problem+json`.
 pub async fn from_plain_errors(response: Response) -> Response {
     if response.status().as_u16() < 400 || response.headers().get(header::CONTENT_TYPE) == Some(&CONTENT_TYPE)
     {
@@ -127,9 +127,9 @@ pub async fn from_plain_errors(response: Response) -> Response {
         String::from_utf8_lossy(&text)
     };
     let mut problem = ApiError::new(parts.status, detail).into_response();
-    problem
-        .headers_mut()
-        .extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
+    if let Some(methods) = parts.headers.get(header::ALLOW) {
+        problem.headers_mut().insert(header::ALLOW, methods.clone());
+    }
     problem
 }
 

@@ -1,4 +1,5 @@
-//! `/api/v1/runs/{id}/retry`: another go at the tasks of a run that did not succeed, in the run's own environment.
+//! The route `/api/v1/runs/{id}/retry`, which repeats the tasks of a run that did not succeed, in the run's own
+//! environment.
 
 use std::sync::Arc;
 
@@ -60,7 +61,9 @@ impl App {
             store.mark_live(id, caller.as_ref())?;
             let is_guess = source.record.environment.is_none() && caller.is_none();
             source.record.environment = Some(source_of(caller.as_ref()));
-            source.record.notices.extend(is_guess.then(|| UNKNOWN_ENVIRONMENT.into()));
+            if is_guess {
+                source.record.notices.push(UNKNOWN_ENVIRONMENT.into());
+            }
             source.record.notices.extend(app.limits_notice(caller.as_ref()));
             source.caller = caller.map(Arc::new);
             Ok(source.prepare())
@@ -84,8 +87,8 @@ fn require_retriable(record: &RunRecord) -> Result<(), ApiError> {
     }
 }
 
-/// The caller that the retry's tasks have: the one `given` with the request, or else the one `kept` with the run.
-/// A retry never falls back on another environment than the run had.
+/// Chooses the caller whose environment the retried tasks get: the one `given` with the request, or else the one
+/// `kept` with the run. A retry never silently switches to another environment.
 fn choose_caller(
     record: &RunRecord,
     kept: Option<&Caller>,
@@ -100,7 +103,8 @@ fn choose_caller(
              command again"
         )));
     }
-    // Nearly every run of a local server has a caller, and the server's own environment is a matter of chance.
+    // A record may not say where its environment came from. On a local server, assume a caller: nearly every run
+    // there has one, and the server's own environment is arbitrary.
     let had_caller = record.environment.map_or(is_local, |source| source != EnvironmentSource::Agent);
     match given.or_else(|| kept.filter(|_| had_caller).cloned()) {
         None if had_caller => Err(ApiError::conflict(format!(

@@ -1,4 +1,4 @@
-//! `/api/v1/runs`: listing, showing, watching and cancelling.
+//! The routes under `/api/v1/runs` that list, show, follow and cancel runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,8 @@ impl App {
         Ok(run)
     }
 
-    /// Returns when the cancel is on disk: in the store, or beside it if the store takes no writes.
+    /// Returns when the cancel is on disk. If the store takes no writes, the cancel is kept as a file beside the
+    /// store.
     async fn cancel(&self, id: RunId) -> Result<(), ApiError> {
         let failure = self.writer.next_failure();
         if self.writer.failure().is_none() {

@@ -1,4 +1,4 @@
-//! `/api/v1/runs/{id}/tasks`.
+//! The routes under `/api/v1/runs/{id}/tasks`, which list, show and explain tasks.
 
 use std::sync::Arc;
 
@@ -17,11 +17,12 @@ use super::{ApiError, App, extract};
 use crate::auth::Identity;
 use crate::store::Store;
 
-/// As many as a page can have. Dispatch waits meanwhile.
+/// The most tasks that get a reason for waiting in one request, since dispatch pauses meanwhile. It is the largest
+/// page size.
 const MOST_EXPLAINED: usize = 10_000;
 
 impl App {
-    /// Reads a run's part of the store, with its workflow at hand.
+    /// Runs `work` on a worker thread, with the store, the run's record and the run's workflow.
     pub(super) async fn read_run<T: Send + 'static>(
         &self,
         id: RunId,
@@ -46,7 +47,9 @@ impl App {
         let (ids, queued): (Vec<_>, Vec<_>) =
             queued.take(MOST_EXPLAINED).map(|(id, task)| (*id, task)).unzip();
         let reasons = self.core.ask(move |core, _| core.scheduler.reasons_for_waiting(id, &ids)).await?;
-        queued.into_iter().zip(reasons).for_each(|(task, reason)| task.reason = reason);
+        for (task, reason) in queued.into_iter().zip(reasons) {
+            task.reason = reason;
+        }
         Ok(tasks.into_iter().map(|(_, task)| task).collect())
     }
 }
@@ -59,7 +62,7 @@ pub fn find(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
     names().position(|own| own == name).map(TaskId::from_index).ok_or_else(missing)
 }
 
-/// As [`find`], but a group with one member stands for that, and any other is refused.
+/// Like [`find`], but the name of a group with one member means that member. Any other group is refused.
 pub fn find_runnable(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
     let mut task = workflow.task(find(workflow, name)?);
     while task.pattern().is_some() {

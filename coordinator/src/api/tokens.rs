@@ -1,4 +1,4 @@
-//! `/api/v1/tokens`.
+//! The routes under `/api/v1/tokens`, which list, create and revoke tokens.
 
 use std::sync::{Arc, PoisonError, RwLockReadGuard};
 
@@ -27,14 +27,15 @@ impl App {
         self.tokens.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Puts the changes in force at once, and gives the last of them when they are on disk.
+    /// Applies the changes from `decide` at once. When they are on disk, returns its answer and the last token that
+    /// changed.
     async fn change_tokens<T: Send + 'static>(
         self: Arc<Self>,
         decide: impl FnOnce(&Tokens) -> Result<(T, Changed), TokenError> + Send + 'static,
     ) -> Result<(T, Token), ApiError> {
         self.require_writable()?;
         let app = self.clone();
-        // On the event loop, so that changes reach the store in the order in which they were decided.
+        // This runs on the event loop, so that changes reach the store in the order in which they were decided.
         let decided = self.core.ask(move |core, _| {
             let mut tokens = app.tokens.write().unwrap_or_else(PoisonError::into_inner);
             let (answer, changed) = decide(&tokens)?;

@@ -1,4 +1,4 @@
-//! Refuses what the API does not have: a route, a method, or a parameter of the query.
+//! Refuses unknown routes, methods and query parameters.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +15,11 @@ use super::ApiError;
 use super::app::Routes;
 use super::error_page::ErrorPage;
 
-/// The names that a query may have, by method and route.
+/// The names of the allowed query parameters, by method and route.
 type Parameters = HashMap<(Method, String), Vec<String>>;
 
-/// Has each of the routes take only the parameters that its OpenAPI description lists, so that none is ignored.
+/// Makes each route refuse any parameter that its OpenAPI description does not list, so that none is silently
+/// ignored.
 pub fn refusing_other_parameters(routes: Routes) -> Routes {
     let mut known = Parameters::new();
     for (path, item) in &routes.get_openapi().paths.paths {
@@ -66,7 +67,7 @@ pub fn require_only(names: &[String], uri: &Uri) -> Result<(), ApiError> {
     Err(ApiError::bad_request(format!("{name}: this route has no such parameter{hint}")))
 }
 
-/// A browser among the pages gets a page.
+/// Answers 404: as a web page under `/ui/`, and as JSON elsewhere.
 pub async fn route(uri: Uri) -> Response {
     match uri.path() {
         path if path.starts_with("/ui/") => {

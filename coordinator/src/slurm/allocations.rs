@@ -1,4 +1,4 @@
-//! The allocations that the coordinator has, and what to submit, release or put off. Pure.
+//! Tracks the coordinator's allocations, and decides when to submit or release one. This module does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,20 +14,21 @@ use serde::{Deserialize, Serialize};
 use super::queue::{Job, Progress};
 use super::sizing;
 
-/// After a failure, or beside a pending job. It doubles with each further one.
+/// The pause before a submission that follows a failure or joins a pending job. It doubles with each further
+/// failure or pending job.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// How long a task waits for room on the nodes that there are before it counts.
+/// How long a task must wait for room on the existing nodes before an allocation is requested for it.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How long an allocation is left unused before it makes way for one that is needed.
-const MAKE_WAY: Duration = Duration::from_secs(3);
+/// How long an allocation may be unused when another is needed and no more are allowed.
+const IDLE_BEFORE_REPLACEMENT: Duration = Duration::from_secs(3);
 /// How long a job may run without its agent in touch.
 const LONGEST_SILENCE: Duration = Duration::from_secs(180);
-/// How long a job may take to end before it no longer counts, as on a host that hangs.
+/// How long a job may take to end. After that it stops counting as an allocation, as its host may hang.
 const LONGEST_ENDING: Duration = Duration::from_secs(60);
 const KEPT_WHEN_OVER: usize = 20;
 
-/// Those of the allocations' nodes that the scheduler knows.
+/// The allocations' nodes that the scheduler knows.
 pub type Nodes = BTreeMap<NodeName, NodeUse>;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,19 +45,21 @@ pub struct Entry {
     has_joined: bool,
     was_used: bool,
     has_failed: bool,
-    /// When it last had work, or was last counted on for some.
+    /// When the allocation last ran a task, or was last expected to take a waiting one.
     #[serde(skip)]
     needed_at: Time,
 }
 
 impl Entry {
     fn enter(&mut self, now: Time, state: State) {
-        if std::mem::replace(&mut self.status.state, state) != state {
-            (self.status.changed_at, self.needed_at) = (now, now);
+        if self.status.state != state {
+            self.status.state = state;
+            self.status.changed_at = now;
+            self.needed_at = now;
         }
     }
 
-    fn is_on_its_way(&self) -> bool {
+    fn is_requested(&self) -> bool {
         matches!(self.status.state, State::Submitting | State::Pending | State::Starting)
     }
 }
@@ -64,7 +67,7 @@ impl Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Submit(Size),
-    /// Only if its node is still idle.
+    /// The driver skips this step if the node has become busy.
     Release {
         name: String,
         ending: Ending,
@@ -77,9 +80,9 @@ pub enum Ending {
     Failed(String),
 }
 
-/// The failures since an allocation was last of use.
+/// The failures since an allocation last ran its first task. `at`, `size` and `reason` describe the latest failure.
 #[derive(Debug)]
-struct Setback {
+struct Failures {
     count: u32,
     at: Time,
     size: Size,
@@ -94,12 +97,12 @@ fn pause(count: u32) -> Duration {
 pub struct Allocations {
     limits: Limits,
     pub entries: Vec<Entry>,
-    setback: Option<Setback>,
+    failures: Option<Failures>,
     minimum: sizing::Minimum,
     submitted_at: Time,
     joined_at: Time,
-    /// Work waits that nothing on its way will take.
-    is_short: bool,
+    /// True if some waiting tasks fit none of the allocations that have been requested.
+    lacks_capacity: bool,
 }
 
 impl Allocations {
@@ -114,11 +117,11 @@ impl Allocations {
         Self {
             limits,
             entries,
-            setback: None,
+            failures: None,
             minimum: sizing::Minimum::default(),
             submitted_at: Time::EPOCH,
             joined_at: now,
-            is_short: false,
+            lacks_capacity: false,
         }
     }
 
@@ -130,7 +133,7 @@ impl Allocations {
         self.entries.iter().position(|entry| entry.status.name == name)
     }
 
-    /// Comes before the submission, so that the job is found again whenever the coordinator may die.
+    /// Call this before `sbatch` runs, so that the job can be found again if the coordinator dies.
     pub fn on_submitting(&mut self, now: Time, name: String, token_hash: String, size: Size) {
         let status = AllocationStatus {
             name,
@@ -141,8 +144,14 @@ impl Allocations {
             size,
             host: None,
         };
-        let [has_joined, was_used, has_failed] = [false; 3];
-        self.entries.push(Entry { status, token_hash, has_joined, was_used, has_failed, needed_at: now });
+        self.entries.push(Entry {
+            status,
+            token_hash,
+            has_joined: false,
+            was_used: false,
+            has_failed: false,
+            needed_at: now,
+        });
         self.submitted_at = now;
     }
 
@@ -171,20 +180,22 @@ impl Allocations {
         entry.status.reason = Some(reason.clone());
         if entry.has_failed {
             self.minimum.learn(entry.status.size, &reason);
-            let count = self.setback.as_ref().map_or(0, |setback| setback.count) + 1;
-            self.setback = Some(Setback { count, at: now, size: entry.status.size, reason });
+            let count = self.failures.as_ref().map_or(0, |failures| failures.count) + 1;
+            self.failures = Some(Failures { count, at: now, size: entry.status.size, reason });
         }
     }
 
     pub fn on_nodes(&mut self, now: Time, nodes: &Nodes) {
         for entry in self.entries.iter_mut().filter(|entry| !entry.status.state.is_over()) {
             let Some(node) = entry.status.node().and_then(|name| nodes.get(&name)) else { continue };
-            if !std::mem::replace(&mut entry.has_joined, true) {
+            if !entry.has_joined {
+                entry.has_joined = true;
                 self.joined_at = now;
             }
             let needed_at = if node.is_busy { Some(now) } else { node.used_at };
-            if needed_at.is_some() && !std::mem::replace(&mut entry.was_used, true) {
-                self.setback = None;
+            if needed_at.is_some() && !entry.was_used {
+                entry.was_used = true;
+                self.failures = None;
             }
             if entry.status.state != State::Releasing {
                 entry.status.reason = None;
@@ -194,8 +205,9 @@ impl Allocations {
         }
     }
 
-    /// Takes in Slurm's queue, and gives the names of the jobs to cancel. `last_words` has what a job printed.
-    pub fn on_queue(&mut self, now: Time, jobs: &[Job], last_words: impl Fn(&str) -> String) -> Vec<String> {
+    /// Updates the allocations from Slurm's queue, and returns the names of the jobs to cancel. `output_tail`
+    /// returns the end of a job's output.
+    pub fn on_queue(&mut self, now: Time, jobs: &[Job], output_tail: impl Fn(&str) -> String) -> Vec<String> {
         let mut unwanted = Vec::new();
         for index in 0..self.entries.len() {
             let entry = &mut self.entries[index];
@@ -217,7 +229,7 @@ impl Allocations {
                         let ending = match entry.was_used {
                             true => Ending::Done(how),
                             false => {
-                                Ending::Failed(format!("{how} before it ran a task{}", last_words(&name)))
+                                Ending::Failed(format!("{how} before it ran a task{}", output_tail(&name)))
                             }
                         };
                         self.note_ending(now, index, ending);
@@ -228,7 +240,7 @@ impl Allocations {
                 Some(_) if is_releasing => unwanted.push(name),
                 Some((job, progress)) => {
                     (entry.status.job, entry.status.host) = (Some(job.id.clone()), job.host.clone());
-                    if let Some(cause) = Self::follow(now, entry, job, progress, &last_words) {
+                    if let Some(cause) = Self::follow(now, entry, job, progress, &output_tail) {
                         self.on_releasing(now, &name, Ending::Failed(cause));
                         unwanted.push(name);
                     }
@@ -238,56 +250,57 @@ impl Allocations {
         unwanted
     }
 
-    /// For a job that is pending or running. Gives the cause if nothing will come of it.
+    /// Updates the entry of a pending or running job. Returns the reason if the job will never be of use.
     fn follow(
         now: Time,
         entry: &mut Entry,
         job: &Job,
         progress: Progress,
-        last_words: impl Fn(&str) -> String,
+        output_tail: impl Fn(&str) -> String,
     ) -> Option<String> {
         if entry.status.state == State::Up {
             None
         } else if progress == Progress::Pending {
             entry.enter(now, State::Pending);
             entry.status.reason = job.why_pending();
-            job.why_hopeless()
+            job.why_never_starts()
         } else {
             entry.enter(now, if entry.has_joined { State::Silent } else { State::Starting });
             entry.status.reason = None;
             (now - entry.status.changed_at >= LONGEST_SILENCE).then(|| {
-                let (time, said) = (duration::human(LONGEST_SILENCE), last_words(&job.name));
+                let (time, said) = (duration::human(LONGEST_SILENCE), output_tail(&job.name));
                 format!("ran for {time} with no word from its agent, which must be able to reach --slurm-url{said}")
             })
         }
     }
 
-    /// What to do next: one thing at a time.
+    /// Returns the next step, if there is one.
     pub fn plan(&mut self, now: Time, wants: &[Want]) -> Option<Step> {
         let Limits { largest, most_allocations, idle } = self.limits;
-        // A node that has just come was sized to take brief tasks one after another.
+        // Waiting counts from when the last node joined, since that node was sized to run brief tasks one after
+        // another.
         let counts = |want: &&Want| {
             let patience =
                 if want.duration.is_some_and(|it| it < sizing::BRIEF) { sizing::BRIEF } else { PATIENCE };
             want.waited.is_none_or(|waited| waited.min(now - self.joined_at) >= patience)
         };
         let mut left: Vec<&Want> = wants.iter().collect();
-        for entry in self.entries.iter_mut().filter(|entry| entry.is_on_its_way()) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.is_requested()) {
             if sizing::cover(entry.status.size, &mut left) {
                 entry.needed_at = now;
             }
         }
         left.retain(counts);
-        let smaller = self.setback.as_ref().map(|setback| sizing::half_of(setback.size, largest));
+        let smaller = self.failures.as_ref().map(|failures| sizing::half_of(failures.size, largest));
         let size = smaller.into_iter().chain([largest]).find_map(|bound| sizing::size_for(&left, bound));
         let size = size.map(|size| self.minimum.raise(size, largest));
-        self.is_short = size.is_some();
+        self.lacks_capacity = size.is_some();
         let is_full = self.open().count() >= most_allocations;
-        let must_make_way =
-            self.is_short && is_full && self.open().all(|it| it.status.state != State::Releasing);
-        let longest_unused = if must_make_way { MAKE_WAY.min(idle) } else { idle };
+        let must_replace_one =
+            self.lacks_capacity && is_full && self.open().all(|it| it.status.state != State::Releasing);
+        let longest_unused = if must_replace_one { IDLE_BEFORE_REPLACEMENT.min(idle) } else { idle };
         let is_unused = |entry: &&Entry| {
-            (entry.status.state == State::Up || entry.is_on_its_way())
+            (entry.status.state == State::Up || entry.is_requested())
                 && now - entry.needed_at >= longest_unused
         };
         if let Some(entry) = self.open().filter(is_unused).min_by_key(|entry| entry.needed_at) {
@@ -296,33 +309,36 @@ impl Allocations {
                 ending: self.why_unused(now, entry, &left),
             });
         }
-        size.filter(|_| !is_full && now >= self.next_submission()).map(Step::Submit)
+        if is_full || now < self.next_submission() {
+            return None;
+        }
+        size.map(Step::Submit)
     }
 
     fn why_unused(&self, now: Time, entry: &Entry, waiting: &[&Want]) -> Ending {
         let was_meant_for_some = || waiting.iter().any(|want| sizing::holds(entry.status.size, want));
-        match () {
-            () if entry.has_joined && !entry.was_used && was_meant_for_some() => Ending::Failed(
-                "took none of the waiting tasks, as its node had too little memory, time or gpus for them"
-                    .into(),
-            ),
-            () if now - entry.needed_at < self.limits.idle => {
-                Ending::Done("made way for one of another size".into())
-            }
-            () if entry.has_joined => Ending::Done("was idle".into()),
-            () => Ending::Done("was no longer needed".into()),
+        if entry.has_joined && !entry.was_used && was_meant_for_some() {
+            let cause =
+                "took none of the waiting tasks, as its node had too little memory, time or gpus for them";
+            Ending::Failed(cause.into())
+        } else if now - entry.needed_at < self.limits.idle {
+            Ending::Done("made way for one of another size".into())
+        } else if entry.has_joined {
+            Ending::Done("was idle".into())
+        } else {
+            Ending::Done("was no longer needed".into())
         }
     }
 
     fn next_submission(&self) -> Time {
-        let after_failure = self.setback.as_ref().map(|setback| setback.at + pause(setback.count));
-        let pending = self.open().filter(|entry| entry.is_on_its_way()).count();
+        let after_failure = self.failures.as_ref().map(|failures| failures.at + pause(failures.count));
+        let pending = self.open().filter(|entry| entry.is_requested()).count();
         let beside_pending =
             (pending > 0).then(|| self.submitted_at + pause(pending.try_into().unwrap_or(u32::MAX)));
         after_failure.max(beside_pending).unwrap_or_default()
     }
 
-    /// Drops the oldest that are over, but for those whose nodes are still known.
+    /// Forgets the oldest allocations that are over, except those whose nodes the scheduler still knows.
     pub fn prune(&mut self, nodes: &Nodes) {
         let mut excess = (self.entries.len() - self.open().count()).saturating_sub(KEPT_WHEN_OVER);
         self.entries.retain(|Entry { status, .. }| {
@@ -334,25 +350,26 @@ impl Allocations {
         });
     }
 
-    /// `trouble` is what keeps the coordinator from using Slurm at all.
-    pub fn view(&self, now: Time, trouble: Option<&str>) -> AllocationList {
-        let coming = self.open().find(|entry| entry.is_on_its_way()).map(|Entry { status, .. }| {
+    /// Returns the list for the API. `slurm_error` says why the coordinator cannot use Slurm at all, if that is so.
+    pub fn view(&self, now: Time, slurm_error: Option<&str>) -> AllocationList {
+        let coming = self.open().find(|entry| entry.is_requested()).map(|Entry { status, .. }| {
             let reason = status.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             let job = status.job.as_ref().unwrap_or(&status.name);
             format!("Slurm job {job} ({}) is {}{reason}.", status.size, status.state)
         });
-        let failed = self.setback.as_ref().filter(|_| self.is_short || coming.is_some()).map(|setback| {
-            let next = Some(self.next_submission()).filter(|next| *next > now && self.is_short);
-            let next = next.map(|next| format!(" The next try is at {next:.0}.")).unwrap_or_default();
-            format!("An allocation ({}) {}.{next}", setback.size, setback.reason.trim_end_matches('.'))
-        });
+        let failed =
+            self.failures.as_ref().filter(|_| self.lacks_capacity || coming.is_some()).map(|failures| {
+                let next = Some(self.next_submission()).filter(|next| *next > now && self.lacks_capacity);
+                let next = next.map(|next| format!(" The next try is at {next:.0}.")).unwrap_or_default();
+                format!("An allocation ({}) {}.{next}", failures.size, failures.reason.trim_end_matches('.'))
+            });
         let most = self.limits.most_allocations;
-        let full = (self.is_short
+        let full = (self.lacks_capacity
             && self.open().filter(|it| it.status.state != State::Releasing).count() >= most)
             .then(|| {
                 format!("No more allocations are asked for than the {most} of --slurm-max-allocations.")
             });
-        let sentences = [trouble.map(String::from), coming, failed, full];
+        let sentences = [slurm_error.map(String::from), coming, failed, full];
         AllocationList {
             largest: Some(self.limits.largest),
             notice: sentences.into_iter().flatten().reduce(|all, next| format!("{all} {next}")),

@@ -18,8 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_OUTPUT: u64 = 4 << 20;
 const MOST_CHARACTERS: usize = 400;
 
-/// The starts of variables that would filter the queue, stall `sbatch`, or pass the coordinator's settings and
-/// its own allocation on to the job.
+/// The prefixes of the variables that Slurm's commands do not get. These would filter the queue, stall `sbatch`, or
+/// pass the coordinator's settings or its own allocation on to the job.
 const WITHHELD: [&str; 18] = [
     "HIGHWATER_",
     "NOTIFY_SOCKET",
@@ -41,8 +41,8 @@ const WITHHELD: [&str; 18] = [
     "GPU_DEVICE_ORDINAL",
 ];
 
-/// The end of what a program said, on one line.
-pub fn in_short(said: &str) -> String {
+/// Returns the end of a program's output, as one line.
+pub fn one_line_tail(said: &str) -> String {
     let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let text: Vec<char> = lines.join("; ").chars().filter(|c| !c.is_control()).collect();
     text[text.len().saturating_sub(MOST_CHARACTERS)..].iter().collect()
@@ -50,7 +50,7 @@ pub fn in_short(said: &str) -> String {
 
 pub struct Commands {
     timeout: Duration,
-    /// Ends a command at once.
+    /// Cancelling this kills a running command.
     closing: CancellationToken,
 }
 
@@ -59,12 +59,12 @@ impl Commands {
         Self { timeout: TIMEOUT, closing }
     }
 
-    /// Gives the job's id.
+    /// Submits a job, and returns its id.
     pub fn submit(&self, arguments: &[OsString], script: &[u8]) -> Result<String, String> {
         queue::job_id(&self.run("sbatch", arguments, script)?)
     }
 
-    /// This user's jobs with these names, as long as Slurm remembers them.
+    /// Lists this user's jobs with these names. Ended jobs are included for as long as Slurm remembers them.
     pub fn jobs(&self, names: &[&str]) -> Result<Vec<Job>, String> {
         let (names, format) = (format!("--name={}", names.join(",")), format!("--format={}", queue::FORMAT));
         queue::jobs(&self.run(
@@ -74,7 +74,7 @@ impl Commands {
         )?)
     }
 
-    /// By name, since an id may have gone to another job.
+    /// Cancels a job by its name, since Slurm may have reused its id for another job.
     pub fn cancel(&self, name: &str) -> Result<(), String> {
         self.run("scancel", &[own_user(), format!("--name={name}")], b"").map(drop)
     }
@@ -88,7 +88,8 @@ impl Commands {
             .unwrap_or_else(|error| Err(format!("{program} cannot be run: {error}")))
     }
 
-    /// Through files, which unlike pipes neither fill up nor wait for what the command leaves behind.
+    /// Runs the command with temporary files for its input and output. Unlike pipes, files do not fill up, and
+    /// reading them does not wait for processes that the command leaves behind.
     fn output_of(&self, mut command: Command, input: &[u8]) -> io::Result<Result<String, String>> {
         let (mut stdin, stdout, stderr) =
             (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
@@ -102,13 +103,13 @@ impl Commands {
             }
             if began.elapsed() >= self.timeout || self.closing.is_cancelled() {
                 _ = killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL);
-                // One that hangs in the kernel does not die at once.
+                // A process that hangs in the kernel does not die at once, so another thread reaps it.
                 _ = std::thread::Builder::new().spawn(move || child.wait());
                 return Ok(Err(format!("{program} gave no answer in {}", duration::human(began.elapsed()))));
             }
             std::thread::sleep(Duration::from_millis(10));
         };
-        Ok(match in_short(&text_of(stderr)?) {
+        Ok(match one_line_tail(&text_of(stderr)?) {
             _ if status.success() => Ok(text_of(stdout)?),
             said if said.is_empty() => Err(format!("{program} ended with {status}")),
             said => Err(said),
@@ -131,7 +132,7 @@ fn text_of(mut file: File) -> io::Result<String> {
 pub fn time_left_of_job(job: &str) -> Result<Duration, String> {
     let arguments = ["--noheader", "--all", "--format=%L", &format!("--jobs={job}")];
     let printed = Commands::new(CancellationToken::new()).run("squeue", &arguments, b"")?;
-    queue::time_left(&printed).ok_or_else(|| format!("squeue printed `{}`", in_short(&printed)))
+    queue::time_left(&printed).ok_or_else(|| format!("squeue printed `{}`", one_line_tail(&printed)))
 }
 
 #[cfg(test)]

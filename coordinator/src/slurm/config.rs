@@ -6,7 +6,7 @@ use highwater_common::ids::AttemptId;
 
 use super::allocations::Limits;
 
-/// Gives the offset and the bytes of the next piece of an attempt's log, from an agent's state directory.
+/// Reads the next piece of an attempt's log from an agent's state directory, and returns its offset and bytes.
 pub type LogReader = fn(&Path, AttemptId, u64) -> (u64, Vec<u8>);
 
 #[derive(Clone, Debug)]
@@ -18,10 +18,11 @@ pub struct SlurmConfig {
     /// Further arguments for `sbatch`, and for the agent.
     pub arguments: Vec<String>,
     pub agent_arguments: Vec<String>,
-    /// These two are absolute, and the same on every host.
+    /// `program` and `folder` are absolute paths, and the same on every host.
     pub program: PathBuf,
     pub folder: PathBuf,
-    /// How agents reach the coordinator. `None` is by the address that it listens on.
+    /// The address at which agents reach the coordinator. With `None`, it is derived from the address that the
+    /// coordinator listens on.
     pub url: Option<String>,
     pub read_log: LogReader,
 }

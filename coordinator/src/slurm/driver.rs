@@ -1,5 +1,5 @@
-//! The thread that carries out the fleet's decisions: it asks the scheduler, runs Slurm's commands, and keeps the
-//! list of allocations on disk.
+//! The thread that carries out the decisions of [`Allocations`]. It asks the scheduler what waits, runs Slurm's
+//! commands, and keeps the list of allocations on disk.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,15 +27,16 @@ use crate::start_error::StartError;
 use crate::tls::{CA_FILE, Tls};
 use crate::{auth, private_file};
 
-/// In the state directory and not in the store: a copy that is restored elsewhere must leave these jobs alone.
+/// The list is in the state directory and not in the store, because a backup that is restored elsewhere must not
+/// take over these jobs.
 const LIST_FILE: &str = "allocations.json";
 const TICK: Duration = Duration::from_secs(1);
-/// Slurm is asked at every tick after a change, and then ever less often.
-const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(30);
+/// The queue is polled at every tick after a change, and then less and less often, down to this interval.
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(30);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(3600);
 
 /// What the driver needs of the rest of the coordinator.
-pub struct Surroundings<'a> {
+pub struct DriverContext<'a> {
     pub core: CoreHandle,
     pub table: AllocationTable,
     pub closing: CancellationToken,
@@ -61,11 +62,11 @@ pub struct Driver {
     keep_runs: Duration,
     list_file: PathBuf,
     saved: Vec<u8>,
-    /// As the log last told of them.
-    told: Vec<AllocationStatus>,
-    trouble: Option<String>,
+    /// The allocations as they were last written to the log.
+    logged: Vec<AllocationStatus>,
+    slurm_error: Option<String>,
     changed_at: Time,
-    looked_at: Time,
+    polled_at: Time,
 }
 
 fn own_url(address: SocketAddr, tls: &Tls) -> String {
@@ -78,8 +79,8 @@ fn own_url(address: SocketAddr, tls: &Tls) -> String {
 
 impl Driver {
     /// When this returns, the tokens of allocations from before a restart are in force.
-    pub fn new(config: SlurmConfig, surroundings: Surroundings) -> Result<Self, StartError> {
-        let Surroundings { core, table, closing, clock, state_dir, address, tls, keep_runs } = surroundings;
+    pub fn new(config: SlurmConfig, context: DriverContext) -> Result<Self, StartError> {
+        let DriverContext { core, table, closing, clock, state_dir, address, tls, keep_runs } = context;
         let (list_file, folder) = (state_dir.join(LIST_FILE), Folder(config.folder.clone()));
         folder.create().map_err(|source| StartError::File { path: folder.0.clone(), source })?;
         let entries: Vec<Entry> = match std::fs::read(&list_file) {
@@ -90,15 +91,15 @@ impl Driver {
         };
         let driver = Self {
             commands: Commands::new(closing.clone()),
-            told: entries.iter().map(|entry| entry.status.clone()).collect(),
+            logged: entries.iter().map(|entry| entry.status.clone()).collect(),
             allocations: Allocations::new(clock.now(), config.limits, entries),
             url: config.url.clone().unwrap_or_else(|| own_url(address, tls)),
             authority: matches!(tls, Tls::Generated { .. }).then(|| state_dir.join(CA_FILE)),
             runtime: Handle::current(),
             saved: Vec::new(),
-            trouble: None,
+            slurm_error: None,
             changed_at: clock.now(),
-            looked_at: Time::EPOCH,
+            polled_at: Time::EPOCH,
             config,
             core,
             table,
@@ -111,11 +112,11 @@ impl Driver {
         if driver.config.url.is_none() && address.ip().is_loopback() {
             tracing::warn!("only Slurm jobs on this host can reach {}. --listen changes that", driver.url);
         }
-        driver.post();
+        driver.update_table();
         Ok(driver)
     }
 
-    /// Returns when the coordinator closes. Jobs are left running, for the next one to find.
+    /// Returns when the coordinator shuts down. Jobs are left running, for the next coordinator to find.
     pub fn run(mut self) {
         let mut next_sweep = Time::EPOCH;
         while !self.closing.is_cancelled() && self.tick().is_ok() {
@@ -135,13 +136,13 @@ impl Driver {
     }
 
     fn tick(&mut self) -> Result<(), Stopped> {
-        let (mut nodes, mut wants) = self.survey()?;
+        let (mut nodes, mut wants) = self.sync_with_scheduler()?;
         let now = self.clock.now();
-        if now - self.looked_at >= ((now - self.changed_at) / 4).min(LONGEST_BETWEEN_LOOKS) {
-            self.look_at_queue();
+        if now - self.polled_at >= ((now - self.changed_at) / 4).min(LONGEST_POLL_INTERVAL) {
+            self.poll_queue();
             self.publish();
-            // That may have taken long, or ended a node.
-            (nodes, wants) = self.survey()?;
+            // Polling may have taken long, or found that a job has ended, so ask the scheduler again.
+            (nodes, wants) = self.sync_with_scheduler()?;
         }
         self.allocations.prune(&nodes);
         match wants.and_then(|wants| self.allocations.plan(self.clock.now(), &wants)) {
@@ -154,9 +155,10 @@ impl Driver {
         self.ask(|scheduler, _| scheduler.set_supply_notice(notice))
     }
 
-    /// Retires the nodes of allocations that are over, and tells the fleet of the others.
-    fn survey(&mut self) -> Result<(Nodes, Option<Vec<Want>>), Stopped> {
-        // Slurm may give an id twice, and then the later allocation counts.
+    /// Retires the nodes of allocations that are over. Returns the state of the other nodes, and the tasks that
+    /// wait.
+    fn sync_with_scheduler(&mut self) -> Result<(Nodes, Option<Vec<Want>>), Stopped> {
+        // Slurm may reuse a job id, and so a node's name. The later allocation then counts.
         let named = |Entry { status, .. }: &Entry| Some((status.node()?, status.state.is_over()));
         let ours: BTreeMap<NodeName, bool> = self.allocations.entries.iter().filter_map(named).collect();
         let (nodes, wants) = self.runtime.block_on(self.core.ask(move |core, now| {
@@ -174,26 +176,30 @@ impl Driver {
         Ok((nodes, wants))
     }
 
-    fn look_at_queue(&mut self) {
+    fn poll_queue(&mut self) {
         let names: Vec<&str> = self.allocations.open().map(|entry| entry.status.name.as_str()).collect();
         let jobs = if names.is_empty() { Ok(Vec::new()) } else { self.commands.jobs(&names) };
-        self.looked_at = self.clock.now();
-        let done = jobs.and_then(|jobs| {
+        self.polled_at = self.clock.now();
+        let done: Result<(), String> = jobs.and_then(|jobs| {
             let unwanted =
-                self.allocations.on_queue(self.looked_at, &jobs, |name| self.folder.last_words(name));
-            unwanted.iter().map(|name| self.commands.cancel(name)).fold(Ok(()), Result::and)
+                self.allocations.on_queue(self.polled_at, &jobs, |name| self.folder.output_tail(name));
+            // Every job is tried, and the first error is reported.
+            let cancelled: Vec<_> = unwanted.iter().map(|name| self.commands.cancel(name)).collect();
+            cancelled.into_iter().collect()
         });
-        let trouble =
+        let slurm_error =
             done.err().map(|cause| format!("Slurm cannot be used: {}.", cause.trim_end_matches('.')));
-        if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
-            tracing::warn!("{trouble}");
+        if self.slurm_error.is_none()
+            && let Some(slurm_error) = &slurm_error
+        {
+            tracing::warn!("{slurm_error}");
         }
-        self.trouble = trouble;
+        self.slurm_error = slurm_error;
     }
 
     fn submit(&mut self, size: AllocationSize) {
-        // Without the queue, there is no telling what has become of earlier submissions.
-        if self.trouble.is_some() {
+        // Submit nothing while the queue cannot be read, since the state of earlier submissions is then unknown.
+        if self.slurm_error.is_some() {
             return;
         }
         let (name, token) = (new_job_name(), auth::new_secret());
@@ -202,18 +208,19 @@ impl Driver {
         let job = self.save().and_then(|()| {
             let prepared = self.folder.prepare(&name, &token, self.authority.as_deref());
             prepared.map_err(|error| format!("cannot write to {}: {error}", own.display()))?;
-            self.post();
+            self.update_table();
             let arguments = submission::arguments(&self.config, &name, size, &own);
             self.commands.submit(&arguments, &submission::script(&self.config, &self.url, &own))
         });
-        // The next coordinator finds out whether a submission that was cut short got through.
+        // If a shutdown cut the submission short, the next coordinator finds out whether it got through.
         if job.is_ok() || !self.closing.is_cancelled() {
             let job = job.map_err(|cause| format!("could not be submitted: {cause}"));
             self.allocations.on_submitted(self.clock.now(), &name, job);
         }
     }
 
-    /// The job is cancelled at the next look at the queue, and at each one until it is gone.
+    /// Releases the allocation if its node is idle. Its job is cancelled at each poll of the queue until it is
+    /// gone.
     fn release(&mut self, name: &str, ending: Ending) -> Result<(), Stopped> {
         let node = self
             .allocations
@@ -236,9 +243,9 @@ impl Driver {
         Ok(())
     }
 
-    fn post(&self) {
-        self.table.post(Published {
-            list: self.allocations.view(self.clock.now(), self.trouble.as_deref()),
+    fn update_table(&self) {
+        self.table.set(Published {
+            list: self.allocations.view(self.clock.now(), self.slurm_error.as_deref()),
             by_token: self
                 .allocations
                 .open()
@@ -250,11 +257,11 @@ impl Driver {
     /// Brings the folders, the log, the list on disk and the API up to date.
     fn publish(&mut self) {
         let current = self.allocations.entries.iter().map(|entry| entry.status.clone()).collect();
-        let before = std::mem::replace(&mut self.told, current);
-        let is_news = |status: &&AllocationStatus| {
+        let before = std::mem::replace(&mut self.logged, current);
+        let has_changed = |status: &&AllocationStatus| {
             !before.iter().any(|it| it.name == status.name && it.state == status.state)
         };
-        for status in self.told.iter().filter(is_news) {
+        for status in self.logged.iter().filter(has_changed) {
             self.changed_at = self.clock.now();
             if status.state.is_over() {
                 self.folder.close(&status.name, status.node().as_ref());
@@ -267,12 +274,12 @@ impl Driver {
                 (_, None) => tracing::info!("{news}"),
             }
         }
-        // A list that is out of date does no harm, as each job is in it before it is submitted.
+        // A stale list does no harm, as each job is saved in it before the job is submitted.
         if let Err(error) = self.save()
-            && before != self.told
+            && before != self.logged
         {
             tracing::warn!("{error}");
         }
-        self.post();
+        self.update_table();
     }
 }

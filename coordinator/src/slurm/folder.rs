@@ -1,4 +1,4 @@
-//! The folder that the coordinator shares with its jobs. Each has one in it, for its token, its output and its
+//! The folder that the coordinator shares with its jobs. Each job has a subfolder for its token, its output and its
 //! agent's state.
 
 use std::fs::{self, DirBuilder, File};
@@ -9,14 +9,14 @@ use std::time::{Duration, SystemTime};
 
 use highwater_common::ids::NodeName;
 
-use super::commands::in_short;
+use super::commands::one_line_tail;
 use super::job_name::{JOB_PREFIX, is_job_name};
 use crate::private_file;
 use crate::tls::CA_FILE;
 
 pub const TOKEN_FILE: &str = "token";
 pub const OUTPUT_FILE: &str = "output.log";
-/// Its time is that of the allocation's end.
+/// This file's modification time is the time at which the allocation ended.
 const END_FILE: &str = "ended";
 const LAST_BYTES: u64 = 2048;
 
@@ -36,23 +36,26 @@ impl Folder {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
     }
 
-    /// The agent finds `authority` beside its token.
+    /// Creates a job's folder, with its token and a copy of the CA certificate `authority`. The agent looks for the
+    /// certificate beside the token.
     pub fn prepare(&self, name: &str, token: &str, authority: Option<&Path>) -> io::Result<()> {
         let own = self.of(name);
         self.create()?;
         DirBuilder::new().mode(0o700).create(&own)?;
-        authority.map_or(Ok(0), |authority| fs::copy(authority, own.join(CA_FILE)))?;
+        if let Some(authority) = authority {
+            fs::copy(authority, own.join(CA_FILE))?;
+        }
         private_file::write(&own.join(TOKEN_FILE), format!("{token}\n").as_bytes())
     }
 
-    /// What the job printed last, as the end of a sentence.
-    pub fn last_words(&self, name: &str) -> String {
+    /// Returns the end of the job's output, worded so that it can be appended to a sentence.
+    pub fn output_tail(&self, name: &str) -> String {
         let path = self.of(name).join(OUTPUT_FILE);
         let read = || {
             let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_BYTES)))?;
             file.take(LAST_BYTES).read_to_end(&mut bytes)?;
-            io::Result::Ok(in_short(&String::from_utf8_lossy(&bytes)))
+            io::Result::Ok(one_line_tail(&String::from_utf8_lossy(&bytes)))
         };
         match read() {
             Ok(said) if said.is_empty() => String::new(),
@@ -63,7 +66,8 @@ impl Folder {
         }
     }
 
-    /// Keeps the folder, under the node's name too, if a job was started with it.
+    /// Removes the token of an ended allocation. If its job started, the folder is kept and linked under the node's
+    /// name. Otherwise it is removed.
     pub fn close(&self, name: &str, node: Option<&NodeName>) {
         let own = self.of(name);
         _ = fs::remove_file(own.join(TOKEN_FILE));

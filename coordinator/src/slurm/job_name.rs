@@ -5,7 +5,6 @@ use uuid::Uuid;
 pub const JOB_PREFIX: &str = "highwater-";
 const JOB_DIGITS: usize = 12;
 
-/// A job is this coordinator's if it has a name that this coordinator has made.
 pub fn new_job_name() -> String {
     format!("{JOB_PREFIX}{}", &Uuid::new_v4().simple().to_string()[..JOB_DIGITS])
 }

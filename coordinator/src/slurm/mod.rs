@@ -16,7 +16,7 @@ mod tests;
 pub use allocations::Limits as SlurmLimits;
 pub use commands::time_left_of_job;
 pub use config::{LogReader, SlurmConfig};
-pub use driver::{Driver, Surroundings};
+pub use driver::{Driver, DriverContext};
 pub use sizing::{LEAST_MEMORY as LEAST_ALLOCATION, supply};
 pub use submission::check_argument as check_sbatch_argument;
 pub use table::AllocationTable;

@@ -1,12 +1,12 @@
-//! Reads what `squeue` and `sbatch` print. Pure.
+//! Parses the output of `squeue` and `sbatch`. This module does no I/O.
 
 use std::time::Duration;
 
 use highwater_common::units::duration::LONGEST;
 
-/// The reason is last, as it may hold anything.
+/// The reason is the last field, as it may contain the separator.
 pub const FORMAT: &str = "%i|%j|%T|%N|%S|%r";
-/// How the reasons start for which a job is smaller than its QOS allows, such as `QOSMinCpuNotSatisfied`.
+/// The prefix of the reasons that mean a job is smaller than its QOS allows, such as `QOSMinCpuNotSatisfied`.
 pub const BELOW_MINIMUM: &str = "QOSMin";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Job {
     pub name: String,
     pub state: String,
     pub host: Option<String>,
-    /// As Slurm expects it, for a job that is pending.
+    /// When Slurm expects a pending job to start.
     pub start: Option<String>,
     pub reason: Option<String>,
 }
@@ -52,13 +52,13 @@ pub fn jobs(printed: &str) -> Result<Vec<Job>, String> {
     printed.lines().filter(|line| line.contains(super::job_name::JOB_PREFIX)).map(job).collect()
 }
 
-/// From `sbatch --parsable`.
+/// Parses the output of `sbatch --parsable`.
 pub fn job_id(printed: &str) -> Result<String, String> {
     let id = printed.lines().rev().filter_map(|line| line.trim().split(';').next()).find(|id| is_id(id));
     id.map(String::from).ok_or_else(|| format!("sbatch printed `{}`, and no job's id", printed.trim()))
 }
 
-/// From `squeue --format=%L`: `[[days-]hours:]minutes:seconds`.
+/// Parses the output of `squeue --format=%L`, which is `[[days-]hours:]minutes:seconds`.
 pub fn time_left(printed: &str) -> Option<Duration> {
     let text = printed.lines().rfind(|line| !line.trim().is_empty())?.trim();
     if text == "UNLIMITED" {
@@ -70,7 +70,7 @@ pub fn time_left(printed: &str) -> Option<Duration> {
 }
 
 impl Job {
-    /// A state that is not known counts as running, which ends in a release if no agent is there.
+    /// An unknown state counts as running. If no agent reports from such a job, the job is released.
     pub fn progress(&self) -> Progress {
         match self.state.as_str() {
             "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" | "REQUEUE_HOLD" | "RESV_DEL_HOLD"
@@ -104,8 +104,8 @@ impl Job {
         Some(format!("{meaning} ({reason}){}", start.unwrap_or_default()))
     }
 
-    /// For a pending job that Slurm has accepted, but will never start.
-    pub fn why_hopeless(&self) -> Option<String> {
+    /// Returns the reason if Slurm has accepted this pending job but will never start it.
+    pub fn why_never_starts(&self) -> Option<String> {
         let reason = self.reason.as_deref()?;
         let is_own_limit =
             reason.contains("Max") && (reason.contains("PerJob") || reason.contains("PerNode"));
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn only_a_limit_on_the_job_itself_is_hopeless() {
         let is_hopeless = |reason| {
-            jobs(&format!("1|highwater-a|PENDING||N/A|{reason}")).unwrap()[0].why_hopeless().is_some()
+            jobs(&format!("1|highwater-a|PENDING||N/A|{reason}")).unwrap()[0].why_never_starts().is_some()
         };
         assert!(
             [

@@ -1,4 +1,4 @@
-//! How large an allocation is asked for, from the tasks that wait. Pure.
+//! Chooses the size of an allocation from the tasks that wait. This module does no I/O.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use highwater_scheduler::{Supply, Want};
 use super::queue::BELOW_MINIMUM;
 
 const GPU: &str = "gpu";
-/// Tasks that are shorter are counted as running one after another, for this long.
+/// Tasks shorter than this are assumed to run one after another on the same cpus, for this long in all.
 pub const BRIEF: Duration = Duration::from_secs(60);
-/// What estimated memory is raised by, so that tasks can grow and estimates can move.
+/// The factor by which estimated memory is raised, since tasks can grow and estimates can change.
 const HEADROOM: f64 = 1.25;
-/// Less would save nothing, and be outgrown by the next task.
+/// A smaller allocation would save nothing, and the next task would outgrow it.
 pub const LEAST_MEMORY: Bytes = Bytes::mib(256);
-/// On top of twice the expected time: for the agent's start, and for its end.
+/// This is added to twice the expected time, for the agent to start and to stop.
 const SPARE_TIME: Duration = Duration::from_secs(300);
 
 pub fn supply(largest: Size) -> Supply {
@@ -36,26 +36,29 @@ fn whole(want: &Want) -> Load {
     [want.amount.memory.as_f64(), want.amount.cpus.as_f64(), want.amount.count(GPU) as f64]
 }
 
-/// What it takes of a node on average.
+/// Returns what the task takes of a node on average, which is less than its whole size if it is brief.
 fn load(want: &Want) -> Load {
     let share = want.duration.map_or(1.0, |it| it.div_duration_f64(BRIEF) * f64::from(want.stands_for));
     whole(want).map(|part| part * share.min(1.0))
 }
 
-/// Sums of fractions are not exact, and a hair too much must not cost a whole cpu.
+/// Sums of fractions are not exact, and a rounding error must not cost a whole cpu.
 const SLACK: f64 = 1e-6;
 
 fn is_within(load: Load, room: Load) -> bool {
     load.into_iter().zip(room).all(|(part, room)| part <= room + SLACK)
 }
 
-/// Takes the want's load from `room`, if it is there.
+/// Subtracts the task's load from `room` and returns true, if the load fits.
 fn take(room: &mut Load, want: &Want) -> bool {
-    let (load, before) = (load(want), *room);
-    is_within(load, before) && {
-        *room = std::array::from_fn(|part| before[part] - load[part]);
-        true
+    let load = load(want);
+    if !is_within(load, *room) {
+        return false;
     }
+    for (free, part) in room.iter_mut().zip(load) {
+        *free -= part;
+    }
+    true
 }
 
 fn time_limit_for(work: Duration, largest: Size) -> u64 {
@@ -68,15 +71,15 @@ pub fn holds(size: Size, want: &Want) -> bool {
     is_within(whole(want), capacity(size)) && want.least_time <= size.time()
 }
 
-/// Removes the wants that an allocation which is on its way will take, and says whether there were any.
+/// Removes the waiting tasks that a requested allocation of `size` will take. Returns true if there were any.
 pub fn cover(size: Size, wants: &mut Vec<&Want>) -> bool {
     let (mut room, before) = (capacity(size), wants.len());
     wants.retain(|want| !(holds(size, want) && take(&mut room, want)));
     wants.len() < before
 }
 
-/// For the first want that fits in `largest`, and as many of the others as fit beside it. Tasks that need no
-/// gpu are kept apart from those that do, since gpus take longer to get.
+/// Returns a size for the first task that fits in `largest`, and for as many other tasks as fit beside it. Tasks
+/// with and without gpus get separate allocations, since gpus take longer to get.
 pub fn size_for(wants: &[&Want], largest: Size) -> Option<Size> {
     let has_gpu = |want: &Want| want.amount.count(GPU) > 0;
     let mut fitting = wants.iter().copied().filter(|want| holds(largest, want)).peekable();
@@ -106,7 +109,7 @@ pub fn size_for(wants: &[&Want], largest: Size) -> Option<Size> {
     })
 }
 
-/// What to keep within after `failed` came to nothing, in case it was too large.
+/// Returns the bound for the next allocation after `failed`, which may have failed for being too large.
 pub fn half_of(failed: Size, largest: Size) -> Size {
     Size {
         memory_bytes: Bytes::mib(failed.memory_for_tasks().0 >> 21) + AGENT_MEMORY,
@@ -116,7 +119,7 @@ pub fn half_of(failed: Size, largest: Size) -> Size {
     }
 }
 
-/// The least that Slurm has shown itself to take, where a QOS sets a minimum for each job.
+/// The smallest job that Slurm is believed to accept, where a QOS sets a minimum for each job.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Minimum {
     memory: Bytes,
@@ -125,7 +128,8 @@ pub struct Minimum {
 }
 
 impl Minimum {
-    /// Slurm says what a job had too little of, but not how much it wants. So that part is doubled.
+    /// Doubles the resource that a refused job had too little of. Slurm names that resource, but not the amount
+    /// that it requires.
     pub fn learn(&mut self, failed: Size, reason: &str) {
         let Some((_, part)) = reason.split_once(BELOW_MINIMUM) else { return };
         let is_billing = part.starts_with("Billing");

@@ -1,4 +1,4 @@
-//! The arguments and the script that `sbatch` is given. Pure.
+//! Builds the arguments and the script for `sbatch`. This module does no I/O.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -51,7 +51,8 @@ pub fn check_argument(argument: &str) -> Result<(), String> {
     }
 }
 
-/// `folder` is the allocation's own. The last of two like options counts, so ours follow the operator's.
+/// `folder` is the allocation's own folder. Where an option is repeated the last one counts, so the coordinator's
+/// options follow the operator's.
 pub fn arguments(config: &SlurmConfig, name: &str, size: AllocationSize, folder: &Path) -> Vec<OsString> {
     let kind = config.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
     let optional = [
@@ -66,7 +67,7 @@ pub fn arguments(config: &SlurmConfig, name: &str, size: AllocationSize, folder:
         format!("--time={}", size.time_limit_s / 60),
     ];
     let fixed = ["--nodes=1", "--ntasks=1", "--no-requeue", "--parsable"].map(String::from);
-    // Slurm takes the whole path for a pattern, even the part that comes from `--chdir`.
+    // Slurm expands `%` patterns in the whole path, even in the part that comes from `--chdir`.
     let output = OsString::from_vec(replaced(folder.join(OUTPUT_FILE).as_os_str().as_bytes(), b'%', b"%%"));
     let paths =
         ["--chdir".into(), folder.into(), "--output".into(), output.clone(), "--error".into(), output];
@@ -82,7 +83,8 @@ fn quoted(word: &[u8]) -> Vec<u8> {
     [b"'", &replaced(word, b'\'', br"'\''")[..], b"'"].concat()
 }
 
-/// It names the token's file, and does not hold the token: Slurm keeps scripts, and shows them to its operators.
+/// The script names the token's file and does not contain the token, because Slurm keeps scripts and shows them to
+/// its operators.
 pub fn script(config: &SlurmConfig, url: &str, folder: &Path) -> Vec<u8> {
     let (token, state) = (folder.join(TOKEN_FILE), super::folder::agent_state(folder));
     let words = [
@@ -97,7 +99,7 @@ pub fn script(config: &SlurmConfig, url: &str, folder: &Path) -> Vec<u8> {
         state.as_os_str().as_bytes(),
     ];
     let words = words.into_iter().chain(config.agent_arguments.iter().map(String::as_bytes));
-    // The host's own settings are for an agent that has all of it.
+    // The host's settings file is ignored, since it is meant for an agent that has the whole host.
     let start = b"#!/bin/sh\nexport HIGHWATER_CONFIG=/dev/null\nexec ";
     [start.as_slice(), &words.map(quoted).collect::<Vec<_>>().join(&b' '), b"\n"].concat()
 }

@@ -16,7 +16,7 @@ pub struct Published {
     pub by_token: HashMap<String, AllocationStatus>,
 }
 
-/// What the API knows of allocations.
+/// Clones share one table.
 #[derive(Clone, Default)]
 pub struct AllocationTable {
     published: Arc<RwLock<Published>>,
@@ -35,7 +35,7 @@ impl AllocationTable {
         self.published.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn post(&self, published: Published) {
+    pub(super) fn set(&self, published: Published) {
         *self.published.write().unwrap_or_else(PoisonError::into_inner) = published;
     }
 
@@ -51,7 +51,7 @@ impl AllocationTable {
         self.read().by_token.values().any(|allocation| allocation.node().as_ref() == Some(node))
     }
 
-    /// Reads from a log that the node of an ended allocation has left. It may block.
+    /// Reads a piece of a log that the agent of an ended allocation left in the shared folder. This call may block.
     pub fn read_log(&self, node: &NodeName, attempt: AttemptId, offset: u64) -> Option<(u64, Vec<u8>)> {
         let (folder, read) = self.logs.as_ref()?;
         Some(read(&folder::agent_state(&folder.of(node.as_str())), attempt, offset))

@@ -1,4 +1,4 @@
-//! The fleet's decisions, with a made-up queue and clock.
+//! Tests the decisions about allocations, with a simulated queue and clock.
 
 use std::time::Duration;
 
@@ -44,7 +44,7 @@ fn sized(wants: &[Want]) -> (Bytes, u32, u32, u64) {
     (size.memory_for_tasks(), size.cpus, size.gpus, size.time_limit_s / 60)
 }
 
-/// A fleet whose steps are carried out at once, second by second.
+/// A simulation that advances a second at a time, and carries out each step at once.
 struct World {
     allocations: Allocations,
     limits: Limits,
@@ -53,7 +53,7 @@ struct World {
     jobs: Vec<Job>,
     nodes: Nodes,
     accepts: fn(Size) -> bool,
-    /// Each with its second.
+    /// The second and the size of each submission.
     submissions: Vec<(u64, Size)>,
 }
 
@@ -242,7 +242,7 @@ fn an_allocation_is_released_after_the_idle_time_from_its_last_task() {
     world.pass(1000);
     world.start(0, false);
     world.pass(IDLE - 10);
-    // This one came and went between two looks.
+    // A task started and ended between two ticks.
     world.nodes.values_mut().for_each(|node| node.used_at = Some(world.now));
     world.pass(IDLE - 10);
     assert_eq!(world.states(), [State::Up]);

@@ -10,9 +10,9 @@ use sha2::{Digest, Sha256};
 use super::format::FORMAT;
 use super::{Store, StoreError};
 
-/// Of the file's own layout. The records in it have the store's format.
+/// The version of the backup file's layout. The records in it have the store's own format version.
 const LAYOUT: u32 = 1;
-/// So that naming some other large file by mistake costs little.
+/// The first line is read only this far, so that naming another large file by mistake fails quickly.
 const LONGEST_HEADER: u64 = 4096;
 const BEFORE_KEY: &str = r#"{"key":""#;
 const BEFORE_VALUE: &str = r#"","value":"#;
@@ -47,7 +47,7 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 struct Trailer {
     records: u64,
-    /// Of all the lines before this one.
+    /// The hash of all the lines before the trailer.
     sha256: String,
 }
 
@@ -63,7 +63,7 @@ fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 impl Store {
-    /// Writes the store as it is when this is called. Others go on writing meanwhile.
+    /// Writes a snapshot of the store to `output`. Commits can go on meanwhile.
     pub fn back_up(&self, now: Time, output: &mut impl Write) -> Result<(), BackupError> {
         let (snapshot, mut hash, mut records) = (self.kv.snapshot(), Sha256::new(), 0);
         let mut write = |bytes: &[u8]| {
@@ -72,13 +72,13 @@ impl Store {
         };
         let version = VERSION.into();
         write(&line(&Header { highwater_backup: LAYOUT, store_format: FORMAT, version, taken_at: now })?)?;
-        let adds_up = snapshot.for_each_record(|key, json| {
+        let checksum_matches = snapshot.for_each_record(|key, json| {
             records += 1;
             write(format!("{BEFORE_KEY}{}{BEFORE_VALUE}", hex::encode(key)).as_bytes())?;
             write(json)?;
             Ok::<_, BackupError>(write(AFTER_VALUE.as_bytes())?)
         })?;
-        self.require_sum(adds_up)?;
+        self.require_sum(checksum_matches)?;
         output.write_all(&line(&Trailer { records, sha256: hex::encode(hash.finalize()) })?)?;
         Ok(output.flush()?)
     }
@@ -89,7 +89,8 @@ pub fn verify_backup(input: impl BufRead) -> Result<Contents, BackupError> {
     read(input, |_, _| Ok(()))
 }
 
-/// Visits each key with its JSON. They are to be trusted only once this has returned.
+/// Calls `visit` with each key and its JSON. The checksum is verified last, so trust them only if this returns
+/// `Ok`.
 pub fn read(
     mut input: impl BufRead,
     mut visit: impl FnMut(Vec<u8>, &[u8]) -> Result<(), StoreError>,

@@ -1,5 +1,5 @@
-//! Callers' environments, which may hold passwords. Each is a file that stays for as long as its run can be
-//! retried. A value that is removed from sled would stay readable in its log.
+//! The environments of the commands that submitted runs. Each is a private file that stays for as long as its run
+//! can be retried. They may hold passwords, and a value that is removed from sled stays readable in its log.
 
 use std::io;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use super::StoreError;
 use crate::private_file;
 
-/// For a run that has ended.
+/// Returns true if an ended run has anything to retry.
 pub fn may_be_retried(run: &RunRecord) -> bool {
     run.state != RunState::Succeeded || run.counts.failed > 0
 }
@@ -27,36 +27,36 @@ pub struct CallerFiles(PathBuf);
 impl CallerFiles {
     pub fn open(directory: PathBuf) -> Result<Self, StoreError> {
         let callers = Self(directory);
-        callers.attempt(std::fs::create_dir_all(&callers.0))?;
+        callers.with_path(std::fs::create_dir_all(&callers.0))?;
         Ok(callers)
     }
 
     pub fn put(&self, run: RunId, caller: &Caller) -> Result<(), StoreError> {
         let json = serde_json::to_vec(caller).map_err(StoreError::Encode)?;
-        self.attempt(private_file::write(&self.path(run), &json))
+        self.with_path(private_file::write(&self.path(run), &json))
     }
 
     pub fn get(&self, run: RunId) -> Result<Option<Caller>, StoreError> {
         match std::fs::read(self.path(run)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            read => self.attempt(read.and_then(|json| Ok(serde_json::from_slice(&json)?))),
+            read => self.with_path(read.and_then(|json| Ok(serde_json::from_slice(&json)?))),
         }
     }
 
     pub fn remove(&self, run: RunId) -> Result<(), StoreError> {
         match std::fs::remove_file(self.path(run)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => self.attempt(removed),
+            removed => self.with_path(removed),
         }
     }
 
-    /// Removes what a crash left behind.
+    /// Removes the files that no run needs, which a crash may have left behind.
     pub fn keep_only(&self, is_needed: impl Fn(RunId) -> Result<bool, StoreError>) -> Result<(), StoreError> {
-        for entry in self.attempt(std::fs::read_dir(&self.0))? {
-            let entry = self.attempt(entry)?;
+        for entry in self.with_path(std::fs::read_dir(&self.0))? {
+            let entry = self.with_path(entry)?;
             let run = entry.file_name().to_str().and_then(|name| name.parse().ok()).map(RunId);
             if !run.map_or(Ok(false), &is_needed)? {
-                self.attempt(std::fs::remove_file(entry.path()))?;
+                self.with_path(std::fs::remove_file(entry.path()))?;
             }
         }
         Ok(())
@@ -66,7 +66,7 @@ impl CallerFiles {
         self.0.join(run.to_string())
     }
 
-    fn attempt<T>(&self, result: io::Result<T>) -> Result<T, StoreError> {
+    fn with_path<T>(&self, result: io::Result<T>) -> Result<T, StoreError> {
         result.map_err(|error| StoreError::io(&self.0, error))
     }
 }

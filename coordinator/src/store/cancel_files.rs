@@ -1,5 +1,5 @@
-//! Cancels that came while the store could not be written. Each is an empty file, which a full disk still has room
-//! for, so that the run stays cancelled after a crash.
+//! Records cancels that arrive while the store cannot be written, so that a run stays cancelled after a crash. Each
+//! is an empty file, which fits even on a full disk.
 
 use std::fs::{self, File};
 use std::io;
@@ -27,7 +27,7 @@ impl CancelFiles {
         self.path(run).exists()
     }
 
-    /// For a run whose end is in the store.
+    /// Call this once the run's end is in the store.
     pub fn remove(&self, run: RunId) -> Result<(), StoreError> {
         match fs::remove_file(self.path(run)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

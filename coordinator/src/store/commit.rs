@@ -13,7 +13,7 @@ impl Store {
     pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         let first = self.count.fetch_add(writes.len() as u64, Ordering::Relaxed);
         let (mut batch, mut ended) = (Batch::default(), Vec::new());
-        // Backwards, so that a record which a later one replaces is never even encoded.
+        // Go through the writes backwards, so that a record which a later write replaces is never encoded.
         let mut written = HashSet::new();
         for (position, write) in writes.iter().enumerate().rev() {
             let key = key_of(write, keys::sequence(self.epoch, first + position as u64));
@@ -46,7 +46,8 @@ impl Store {
             }
         }
         self.kv.commit(batch)?;
-        // No failure of the commit, which would be made again. What is left goes at the next start, or with its run.
+        // An error here must not fail the commit, or the writer would repeat it. A file that stays is removed at
+        // the next start, or when its run expires.
         for run in ended {
             let dropped = if caller_files::is_kept(run) { Ok(()) } else { self.callers.remove(run.id) };
             if let Err(error) = dropped.and(self.cancels.remove(run.id)) {

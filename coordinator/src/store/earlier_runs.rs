@@ -1,4 +1,4 @@
-//! The earlier runs that a run resumes from.
+//! Finds the earlier runs whose results `--resume` can reuse.
 
 use highwater_common::ids::RunId;
 use highwater_scheduler::Precedents;
@@ -6,12 +6,12 @@ use highwater_scheduler::records::RunRecord;
 
 use super::{Store, StoreError};
 
-/// How far back it looks: so many runs, and no further once it has seen so many tasks.
+/// The search goes back at most this many runs, and stops once it has seen this many tasks.
 const MOST_RUNS: usize = 100;
 const MOST_TASKS: usize = 2_000_000;
 
 impl Store {
-    /// Those with its owner, name and directory, newest first.
+    /// Lists the other runs with the same owner, name and working directory, newest first.
     fn earlier_runs(&self, of: &RunRecord) -> impl Iterator<Item = Result<RunRecord, StoreError>> {
         let is_same_workflow = |run: &RunRecord| {
             run.id != of.id && (&run.owner, &run.name, &run.workdir) == (&of.owner, &of.name, &of.workdir)
@@ -20,7 +20,7 @@ impl Store {
         all.filter(move |run| run.as_ref().map_or(true, is_same_workflow)).take(MOST_RUNS)
     }
 
-    /// One that could still change what the run would resume from.
+    /// Returns an earlier run that has not ended, and so could still change the files that `of` would reuse.
     pub fn live_earlier_run(&self, of: &RunRecord) -> Result<Option<RunId>, StoreError> {
         let live = self.earlier_runs(of).find(|run| !run.as_ref().is_ok_and(|run| run.state.has_ended()));
         Ok(live.transpose()?.map(|run| run.id))
@@ -31,7 +31,7 @@ impl Store {
         for run in self.earlier_runs(of) {
             let id = run?.id;
             let workflow = match self.workflow(id) {
-                // It has expired meanwhile.
+                // The run has expired meanwhile.
                 Err(StoreError::NoWorkflow(_)) => continue,
                 workflow => workflow?,
             };

@@ -1,4 +1,4 @@
-//! What can go wrong with the store, and the way out of each.
+//! The store's errors. Each message says what the operator can do.
 
 use std::path::{Path, PathBuf};
 

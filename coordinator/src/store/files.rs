@@ -1,10 +1,10 @@
-//! The store's folder as plain files, whatever they hold.
+//! Measures, checksums, copies and syncs the store's folder as plain files.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-/// The files at any depth, in order.
+/// Lists the files at any depth, sorted by path.
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -47,17 +47,18 @@ pub fn sync_names(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// A folder that is removed when this is dropped. One that a crash left behind is removed first.
-pub struct Scratch(pub PathBuf);
+/// A folder that is removed when this is dropped. Creating it first removes any folder that a crash left at the
+/// path.
+pub struct TemporaryFolder(pub PathBuf);
 
-impl Scratch {
+impl TemporaryFolder {
     pub fn new(path: PathBuf) -> io::Result<Self> {
         _ = fs::remove_dir_all(&path);
         fs::create_dir(&path).map(|()| Self(path))
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TemporaryFolder {
     fn drop(&mut self) {
         _ = fs::remove_dir_all(&self.0);
     }

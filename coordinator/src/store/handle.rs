@@ -16,7 +16,7 @@ use super::{StoreError, keys};
 
 #[derive(Default)]
 pub struct HistoryLocks {
-    /// Held through an import or a removal, each of which reads what it then writes.
+    /// Held throughout an import or a removal, since each reads the history before it writes.
     pub(super) changing: Mutex<()>,
     /// Keeps a scan from seeing some chunks from before an import and some from after.
     pub(super) chunks: RwLock<()>,
@@ -28,7 +28,7 @@ pub struct Store {
     pub(super) cancels: CancelFiles,
     pub(super) uncommitted: Uncommitted,
     pub(super) history_locks: HistoryLocks,
-    /// Keeps the expiry of a run and its retry apart.
+    /// Keeps a run from expiring while a retry of it starts.
     pub(super) expiring: Mutex<()>,
     pub(super) epoch: u32,
     pub(super) count: AtomicU64,
@@ -39,37 +39,37 @@ impl Store {
         self.epoch
     }
 
-    /// Has reads show these writes, which could not be committed, in place of any that it was given before.
+    /// Makes reads show these writes, which could not be committed. They replace the writes of any earlier call.
     pub fn show_uncommitted(&self, writes: &[Write]) {
         self.uncommitted.set(writes);
     }
 
-    /// Whether reads show more of the run than is on disk.
+    /// Returns true if the run's record has a change that is not on disk.
     pub fn has_uncommitted(&self, run: RunId) -> bool {
         self.uncommitted.run(run).is_some()
     }
 
-    /// Keeps a cancel across a crash, while commits fail.
+    /// Records a cancel outside the database, so that it survives a crash while commits fail.
     pub fn note_cancel(&self, run: RunId) -> Result<(), StoreError> {
         self.cancels.note(run)
     }
 
     pub fn is_broken(&self) -> bool {
-        self.kv.require_unbroken().is_err()
+        self.kv.require_writable().is_err()
     }
 
-    /// Whether the results of further tasks could be kept.
+    /// Fails if the disk has too little room for the results of further tasks.
     pub fn require_room_for_starts(&self) -> Result<(), StoreError> {
         self.kv.space.for_starts()
     }
 
-    /// Whether it takes new work.
+    /// Fails if the store cannot take a new submission, retry or import.
     pub fn require_room(&self) -> Result<(), StoreError> {
-        self.kv.require_unbroken()?;
+        self.kv.require_writable()?;
         self.kv.space.for_new_work(0)
     }
 
-    pub fn hold_spare_room(&self) {
+    pub fn hold_spare_space(&self) {
         self.kv.space.hold_spare();
     }
 
@@ -77,16 +77,19 @@ impl Store {
         self.kv.sync_witness()
     }
 
-    /// Reads all records, for as long as `goes_on` says. Damage ends all writing, and the next start refuses it.
-    pub fn audit(&self, goes_on: impl FnMut() -> bool) -> Result<(), StoreError> {
-        self.require_sum(self.kv.snapshot().adds_up(goes_on).map_err(|error| self.kv.break_down(error))?)
+    /// Checks all records against their checksum, for as long as `keep_going` returns true. If there is damage, the
+    /// store takes no more writes, and the next start refuses to open it.
+    pub fn audit(&self, keep_going: impl FnMut() -> bool) -> Result<(), StoreError> {
+        self.require_sum(
+            self.kv.snapshot().checksum_matches(keep_going).map_err(|error| self.kv.stop_writes(error))?,
+        )
     }
 
-    pub(super) fn require_sum(&self, adds_up: bool) -> Result<(), StoreError> {
-        if adds_up {
+    pub(super) fn require_sum(&self, checksum_matches: bool) -> Result<(), StoreError> {
+        if checksum_matches {
             Ok(())
         } else {
-            Err(self.kv.break_down("some of its records are missing or out of date"))
+            Err(self.kv.stop_writes("some of its records are missing or out of date"))
         }
     }
 
@@ -98,7 +101,7 @@ impl Store {
         self.kv.scan(keys::BOOKINGS).map(|entry| Ok(entry?.1)).collect()
     }
 
-    /// Each token's hash, and whose it is.
+    /// Returns each token's hash and identity.
     pub fn tokens(&self) -> Result<Vec<(String, Token)>, StoreError> {
         let hash = |key: Vec<u8>| String::from_utf8_lossy(&key[keys::TOKENS.len()..]).into_owned();
         self.kv.scan(keys::TOKENS).map(|entry| entry.map(|(key, identity)| (hash(key), identity))).collect()

@@ -5,14 +5,14 @@ use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 
 pub const FORMAT: &[u8] = b"#format";
 pub const EPOCH: &[u8] = b"#epoch";
-/// The store has gone back in time since it was last opened.
+/// This key is present if the store was restored, or lost writes, since it was last opened.
 pub const REWOUND: &[u8] = b"#rewound";
 pub const RUNS: &[u8] = b"r";
 /// Runs that have not ended, or whose submission has not.
 pub const LIVE: &[u8] = b"l";
 /// Runs in order of submission.
 pub const ORDER: &[u8] = b"o";
-/// Runs that are gone, but whose workflows, tasks or attempts are not yet.
+/// Runs that have expired, but whose workflows, tasks or attempts have not been deleted yet.
 pub const EXPIRED: &[u8] = b"x";
 pub const NODES: &[u8] = b"n";
 pub const BOOKINGS: &[u8] = b"b";
@@ -40,7 +40,7 @@ pub fn live(id: RunId) -> Vec<u8> {
     [LIVE, id.0.as_bytes()].concat()
 }
 
-pub fn caveat(id: RunId) -> Vec<u8> {
+pub fn restart_blocker(id: RunId) -> Vec<u8> {
     [b"c".as_slice(), id.0.as_bytes()].concat()
 }
 
@@ -60,7 +60,7 @@ pub fn expansions(id: RunId) -> Vec<u8> {
     [b"e".as_slice(), id.0.as_bytes()].concat()
 }
 
-/// In the order in which they were made, but for those with no members.
+/// These keys sort in the order in which the groups were expanded, except for groups with no members.
 pub fn expansion(id: RunId, first: TaskId, group: TaskId) -> Vec<u8> {
     [&expansions(id), first.0.to_be_bytes().as_slice(), &group.0.to_be_bytes()].concat()
 }
@@ -111,7 +111,8 @@ pub fn started_by(id: RunId) -> Vec<u8> {
     [b"I".as_slice(), id.0.as_bytes()].concat()
 }
 
-/// One owner's default kinds, or the shared kinds, in [`MEASURED`] or [`IMPORTED`]. No name holds a NUL.
+/// The prefix of one owner's default kinds, or of the shared kinds. `part` is [`MEASURED`] or [`IMPORTED`]. No name
+/// holds a NUL.
 pub fn history_of(part: &[u8], owner: Option<&str>) -> Vec<u8> {
     [part, owner.unwrap_or_default().as_bytes(), b"\0"].concat()
 }

@@ -1,4 +1,5 @@
-//! All that the coordinator keeps: current records, not a log to replay, under a format version.
+//! Everything that the coordinator keeps on disk. The store holds current records under a format version, not a log
+//! to replay.
 
 mod backup;
 mod caller_files;

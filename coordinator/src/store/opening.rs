@@ -1,4 +1,4 @@
-//! Opening and closing. A store is opened only once it is known to hold all that was acknowledged.
+//! Opens and closes the store. A store is opened only once it is known to hold every write that was acknowledged.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -10,39 +10,47 @@ use super::format::{FOLDER, FORMAT};
 use super::inspection::{self, Finding};
 use super::kv::{Batch, Kv};
 use super::space::Space;
-use super::witness::{Testimony, Witness};
+use super::witness::{Witness, WitnessRecord};
 use super::{Store, StoreError, files, keys};
 
 impl Store {
     /// Opens the store, or makes it, and starts a new epoch.
     pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
-        let (folder, testimony) = (state_dir.join(FOLDER), Testimony::read(state_dir)?);
-        check(state_dir, testimony)?;
+        let (folder, record) = (state_dir.join(FOLDER), WitnessRecord::read(state_dir)?);
+        check(state_dir, record)?;
         let is_new = !folder.exists();
-        let is_unattested = !is_new && testimony.is_none();
-        if is_unattested {
+        let lacks_witness = !is_new && record.is_none();
+        if lacks_witness {
             tracing::warn!(
                 "store.witness is missing or damaged, so a loss of the latest writes would not show"
             );
         }
         Space::of(state_dir).for_write(0)?;
-        let testimony = testimony.unwrap_or(Testimony::BLANK);
-        let witness = Witness::begin(state_dir, testimony)?;
-        let kv = Kv::open(&folder)?.witnessed_by(witness);
-        // The seal does not tell of damage that was done while the store was open.
-        require_writes(state_dir, kv.writes(), testimony.writes)?;
+        let record = record.unwrap_or(WitnessRecord::BLANK);
+        let witness = Witness::begin(state_dir, record)?;
+        let kv = Kv::open(&folder)?.with_witness(witness);
+        // Check again, since a matching seal does not rule out damage that was done while the store was open.
+        require_writes(state_dir, kv.writes(), record.writes)?;
         if is_new {
             files::sync_names(&folder).map_err(|error| StoreError::io(&folder, error))?;
         }
 
         let is_rewound = kv.get::<bool>(keys::REWOUND)?.is_some();
-        let last = kv.get::<u32>(keys::EPOCH)?.unwrap_or(0).max(testimony.epoch);
-        // The epochs of a past that is lost are unknown, but there were fewer than there have been seconds.
-        let epoch = (last + 1).max(if is_rewound || is_unattested { unix_seconds() } else { 0 });
+        let last = kv.get::<u32>(keys::EPOCH)?.unwrap_or(0).max(record.epoch);
+        // After a loss the highest epoch that was used is unknown, but it is certainly below the Unix time in
+        // seconds.
+        let epoch = (last + 1).max(if is_rewound || lacks_witness { unix_seconds() } else { 0 });
         let callers = CallerFiles::open(state_dir.join("callers"))?;
-        let (cancels, (uncommitted, history_locks, expiring, count)) =
-            (CancelFiles::of(state_dir), Default::default());
-        let store = Self { kv, callers, cancels, uncommitted, history_locks, expiring, epoch, count };
+        let store = Self {
+            kv,
+            callers,
+            cancels: CancelFiles::of(state_dir),
+            uncommitted: Default::default(),
+            history_locks: Default::default(),
+            expiring: Default::default(),
+            epoch,
+            count: Default::default(),
+        };
         let mut batch = Batch::default();
         if is_rewound {
             store.review_live_runs(&mut batch)?;
@@ -51,11 +59,11 @@ impl Store {
         batch.put(keys::FORMAT.into(), &FORMAT)?;
         batch.put(keys::EPOCH.into(), &epoch)?;
         store.kv.commit(batch)?;
-        store.kv.testify(|testimony| (testimony.format, testimony.epoch) = (FORMAT, epoch))?;
+        store.kv.update_witness(|record| (record.format, record.epoch) = (FORMAT, epoch))?;
         Ok(store)
     }
 
-    /// Spares the next opening its inspection, if the files are then as they are now.
+    /// Records the checksum of the store's files. If they still match at the next start, the inspection is skipped.
     pub fn seal(&self) -> Result<(), StoreError> {
         self.kv.seal()
     }
@@ -72,9 +80,9 @@ fn unix_seconds() -> u32 {
 }
 
 /// Refuses a store that is newer or damaged, and leaves it as it is.
-fn check(state_dir: &Path, testimony: Option<Testimony>) -> Result<(), StoreError> {
+fn check(state_dir: &Path, record: Option<WitnessRecord>) -> Result<(), StoreError> {
     let folder = state_dir.join(FOLDER);
-    let Testimony { format, writes: acknowledged, seal, .. } = testimony.unwrap_or(Testimony::BLANK);
+    let WitnessRecord { format, writes: acknowledged, seal, .. } = record.unwrap_or(WitnessRecord::BLANK);
     let unreadable = |cause: &str| Err(StoreError::Unreadable(state_dir.into(), cause.into()));
     if format > FORMAT {
         return Err(StoreError::Newer { path: folder, found: format });
@@ -85,12 +93,14 @@ fn check(state_dir: &Path, testimony: Option<Testimony>) -> Result<(), StoreErro
     }
     match inspection::of(state_dir)? {
         // The first start was cut short.
-        Finding::Empty if testimony.is_some() && acknowledged == 0 => Ok(()),
-        Finding::Foreign if testimony.is_none() => Err(StoreError::Foreign(folder)),
+        Finding::Empty if record.is_some() && acknowledged == 0 => Ok(()),
+        Finding::Foreign if record.is_none() => Err(StoreError::Foreign(folder)),
         Finding::Empty | Finding::Foreign => unreadable("its records are gone"),
         Finding::Newer(found) => Err(StoreError::Newer { path: folder, found }),
         Finding::Unreadable(cause) => unreadable(&cause),
-        Finding::Readable { writes, adds_up: true } => require_writes(state_dir, writes, acknowledged),
+        Finding::Readable { writes, checksum_matches: true } => {
+            require_writes(state_dir, writes, acknowledged)
+        }
         Finding::Readable { .. } => {
             Err(StoreError::Incomplete(state_dir.into(), "some records are missing or out of date".into()))
         }
@@ -112,10 +122,10 @@ pub struct Loss {
     pub kept_in: PathBuf,
 }
 
-/// Makes what is left of an incomplete store fit to be opened. `None` if it has lost nothing.
+/// Repairs an incomplete store so that it can be opened. Returns `None` if it has lost nothing.
 pub fn accept_loss(state_dir: &Path) -> Result<Option<Loss>, StoreError> {
-    let (folder, testimony) = (state_dir.join(FOLDER), Testimony::read(state_dir)?);
-    let what = match check(state_dir, testimony) {
+    let (folder, record) = (state_dir.join(FOLDER), WitnessRecord::read(state_dir)?);
+    let what = match check(state_dir, record) {
         Err(StoreError::Incomplete(_, what)) => what,
         other => return other.map(|()| None),
     };
@@ -129,11 +139,11 @@ pub fn accept_loss(state_dir: &Path) -> Result<Option<Loss>, StoreError> {
     Ok(Some(Loss { what, kept_in }))
 }
 
-/// Notes that `kv` has gone back in time, and has the witness agree with it.
+/// Marks `kv` as restored to an earlier state, and resets the witness file to match it.
 pub fn mark_rewound(state_dir: &Path, kv: &Kv) -> Result<(), StoreError> {
     let mut batch = Batch::default();
     batch.put(keys::REWOUND.into(), &true)?;
     kv.commit(batch)?;
-    let epoch = Testimony::read(state_dir)?.map_or(0, |testimony| testimony.epoch);
-    Witness::begin(state_dir, Testimony { epoch, writes: kv.writes(), ..Testimony::BLANK })?.sync()
+    let epoch = WitnessRecord::read(state_dir)?.map_or(0, |record| record.epoch);
+    Witness::begin(state_dir, WitnessRecord { epoch, writes: kv.writes(), ..WitnessRecord::BLANK })?.sync()
 }

@@ -1,4 +1,4 @@
-//! The runs that were live when the store was last open, and whether they can go on.
+//! Loads the runs that were live when the store was last open, and decides whether each can go on.
 
 use std::time::SystemTime;
 
@@ -16,36 +16,36 @@ use super::{Store, StoreError, caller_files, keys};
 /// What may keep a live run from going on after a restart.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Caveat {
-    /// It came with its caller's environment, which is kept outside the store and its backups.
+pub enum RestartBlocker {
+    /// The run needs its caller's environment, which is kept outside the store and its backups.
     NeedsCaller,
-    /// A task with `rerun: false` may have started in a time that the store no longer knows of.
+    /// A task with `rerun: false` may have started after the point to which the store was restored.
     MayHaveRun,
 }
 
 pub struct RecoveredRun {
     pub source: RunSource,
-    /// A user has asked for that, or else one of its notices says why.
+    /// True if a user cancelled the run, or if it cannot go on. In the second case, one of its notices says why.
     pub must_be_cancelled: bool,
 }
 
 impl Store {
-    /// The runs that have not ended, oldest first. Clears away submissions that a crash cut short.
+    /// Returns the runs that have not ended, oldest first. Also removes submissions that a crash cut short.
     pub fn recover_runs(&self) -> Result<impl Iterator<Item = Result<RecoveredRun, StoreError>>, StoreError> {
-        let (mut live, mut debris) = (Vec::new(), Batch::default());
+        let (mut live, mut cleanup) = (Vec::new(), Batch::default());
         for entry in self.kv.scan(keys::LIVE) {
             let (_, id) = entry?;
             match self.run(id)? {
                 Some(run) if !run.state.has_ended() => live.push(run),
-                Some(_) => unmark_live(&mut debris, id),
+                Some(_) => unmark_live(&mut cleanup, id),
                 None => {
-                    unmark_live(&mut debris, id);
-                    self.kv.remove_all(&mut debris, &keys::workflow(id))?;
+                    unmark_live(&mut cleanup, id);
+                    self.kv.remove_all(&mut cleanup, &keys::workflow(id))?;
                 }
             }
         }
-        if !debris.is_empty() {
-            self.kv.commit(debris)?;
+        if !cleanup.is_empty() {
+            self.kv.commit(cleanup)?;
         }
         self.callers.keep_only(|id| Ok(self.run(id)?.is_some_and(|run| caller_files::is_kept(&run))))?;
         live.sort_by_key(|run| run.submitted_at);
@@ -54,32 +54,36 @@ impl Store {
 
     fn recover(&self, run: RunRecord) -> Result<RecoveredRun, StoreError> {
         let mut source = self.source(run)?;
-        let notice = match self.kv.get(&keys::caveat(source.record.id))? {
-            Some(Caveat::NeedsCaller) if source.caller.is_none() => Some(
+        let notice = match self.kv.get(&keys::restart_blocker(source.record.id))? {
+            Some(RestartBlocker::NeedsCaller) if source.caller.is_none() => Some(
                 "cancelled, because its caller's environment is in no backup. `highwater retry --new-env` goes on with yours",
             ),
-            Some(Caveat::MayHaveRun) => Some(
+            Some(RestartBlocker::MayHaveRun) => Some(
                 "cancelled, because a task with `rerun: false` may have run since the time that the store was \
                  restored to. If it has not, use `highwater retry`",
             ),
             _ => None,
         };
         let notices = &mut source.record.notices;
-        notices.extend(notice.map(String::from).filter(|notice| !notices.contains(notice)));
+        if let Some(notice) = notice.map(String::from)
+            && !notices.contains(&notice)
+        {
+            notices.push(notice);
+        }
         let must_be_cancelled = notice.is_some() || self.cancels.has(source.record.id);
         Ok(RecoveredRun { source, must_be_cancelled })
     }
 
-    /// For a store that has gone back in time, or lost some records.
+    /// Makes the live runs safe to continue after the store was restored, or lost records.
     pub(super) fn review_live_runs(&self, batch: &mut Batch) -> Result<(), StoreError> {
         for entry in self.kv.scan(keys::LIVE) {
             let (_, id) = entry?;
             match self.run(id).and_then(|run| run.map(|run| self.source(run)).transpose()) {
                 Ok(Some(source)) => {
                     if may_run_twice(&source) {
-                        batch.put(keys::caveat(id), &Caveat::MayHaveRun)?;
+                        batch.put(keys::restart_blocker(id), &RestartBlocker::MayHaveRun)?;
                     }
-                    self.disown_attempts(batch, source)?;
+                    self.forget_running_attempts(batch, source)?;
                 }
                 Ok(None) => {}
                 Err(error @ (StoreError::NoWorkflow(_) | StoreError::Damaged { .. })) => {
@@ -93,15 +97,16 @@ impl Store {
         Ok(())
     }
 
-    /// An attempt that is stored as running may have ended since, and its node would start it again under the
-    /// same id. Without its record it is adopted if its node still has it, and else followed by a new one.
-    fn disown_attempts(&self, batch: &mut Batch, source: RunSource) -> Result<(), StoreError> {
+    /// Removes the records of running attempts. Such an attempt may have ended since, and its node would start it
+    /// again under the same id. Without its record, the attempt is adopted if its node still has it. Otherwise the
+    /// task gets a new attempt.
+    fn forget_running_attempts(&self, batch: &mut Batch, source: RunSource) -> Result<(), StoreError> {
         let RunSource { record: run, tasks, running, .. } = source;
-        // Those of a run that has been told to end are stopped, not started.
+        // If the run is being stopped, its attempts are never started again, so they can stay.
         for mut attempt in running.into_iter().filter(|_| run.stop.is_none()) {
             let id = attempt.id;
             let mut task = TaskRecord { state: TaskState::Queued, ..tasks[&id.task].clone() };
-            // A stage's share of a node cannot be adopted.
+            // An attempt that shares its stage's cap cannot be adopted, so it counts as lost.
             if matches!(attempt.cap, Cap::Shared { .. }) {
                 attempt.shown.outcome = Some(Outcome::Lost);
                 attempt.shown.reason = Some("the coordinator's store was restored".into());
@@ -125,5 +130,5 @@ fn may_run_twice(RunSource { workflow, tasks, .. }: &RunSource) -> bool {
 
 pub fn unmark_live(batch: &mut Batch, run: RunId) {
     batch.remove(keys::live(run));
-    batch.remove(keys::caveat(run));
+    batch.remove(keys::restart_blocker(run));
 }

@@ -1,10 +1,11 @@
-//! Making a store from a backup. It is built beside its place, and appears whole or not at all.
+//! Builds a store from a backup. It is built in a temporary folder and then renamed, so it appears whole or not at
+//! all.
 
 use std::io::BufRead;
 use std::path::Path;
 
 use super::backup::{self, BackupError};
-use super::files::{self, Scratch};
+use super::files::{self, TemporaryFolder};
 use super::format::FOLDER;
 use super::kv::{Batch, Kv};
 use super::{StoreError, opening};
@@ -17,7 +18,7 @@ pub fn exists(state_dir: &Path) -> bool {
 
 pub fn restore(input: impl BufRead, state_dir: &Path) -> Result<(), BackupError> {
     let failed = |error| StoreError::io(state_dir, error);
-    let draft = Scratch::new(state_dir.join("store.draft")).map_err(failed)?;
+    let draft = TemporaryFolder::new(state_dir.join("store.draft")).map_err(failed)?;
     let (kv, mut batch, mut length) = (Kv::open(&draft.0)?, Batch::default(), 0);
     backup::read(input, |key, json| {
         length += key.len() + json.len();

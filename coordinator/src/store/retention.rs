@@ -1,5 +1,5 @@
-//! Removing old runs, in two steps. A run first leaves every list and look-up at once. Its workflow, tasks and
-//! attempts go later, a batch at a time, when those who were reading them have finished.
+//! Removes old runs in two steps. First a run expires: it leaves every list and look-up at once. Later, when its
+//! readers have finished, its workflow, tasks and attempts are purged in batches.
 
 use std::sync::PoisonError;
 use std::time::Duration;
@@ -14,8 +14,8 @@ const RUNS_AT_ONCE: usize = 128;
 const KEYS_AT_ONCE: usize = 512;
 
 impl Store {
-    /// Takes the first step for a batch of the runs that ended more than `keep` ago, from `cursor` on in the list.
-    /// Gives the cursor for the next batch, if there may be one.
+    /// Expires a batch of the runs that ended more than `keep` ago, starting at `cursor` in the list of runs.
+    /// Returns the cursor for the next batch, if there may be one.
     pub fn expire_runs(
         &self,
         now: Time,
@@ -31,7 +31,8 @@ impl Store {
                 break;
             }
             match self.run(id)? {
-                // Those after it are newer still, unless a wrong clock put this one in the future.
+                // Later runs in the list are newer still. A run that a wrong clock dated in the future does not end
+                // the search.
                 Some(run) if (limit..=now).contains(&run.submitted_at) => break,
                 Some(run) if run.ended_at.is_none_or(|end| end >= limit) => {}
                 // A retry marks its run as live before the run's record says so.
@@ -59,7 +60,7 @@ impl Store {
         batch.put(keys::expired(id), &id)
     }
 
-    /// Takes the second step for a batch of keys, and says whether there were any.
+    /// Purges a batch of the keys of expired runs. Returns true if there were any.
     pub fn purge_expired(&self) -> Result<bool, StoreError> {
         let mut batch = Batch::default();
         for entry in self.kv.scan(keys::EXPIRED).take(RUNS_AT_ONCE) {

@@ -1,4 +1,4 @@
-//! Runs, their workflows, their tasks and their attempts.
+//! Stores workflows, and reads runs with their workflows, tasks and attempts.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use highwater_scheduler::RunSource;
 use highwater_scheduler::records::{AttemptRecord, RunRecord, TaskRecord};
 
 use super::kv::Batch;
-use super::recovery::Caveat;
+use super::recovery::RestartBlocker;
 use super::{Store, StoreError, keys};
 
 pub enum RunLookup {
@@ -22,53 +22,57 @@ pub enum RunLookup {
 }
 
 impl Store {
-    /// The first step of a submission. The run's record, which the scheduler writes, is the last.
+    /// Stores a new run's workflow and environment. The submission is complete only once the scheduler has written
+    /// the run's record.
     pub fn put_workflow(
         &self,
         run: RunId,
         workflow: &Workflow,
         caller: Option<&Caller>,
     ) -> Result<(), StoreError> {
-        self.enliven(run, caller)?;
+        self.add_live_marker(run, caller)?;
         self.kv.put(keys::workflow(run), workflow)
     }
 
-    /// The first step of a retry. From here on the run does not expire.
+    /// Marks an ended run as live for a retry, which keeps it from expiring.
     pub fn mark_live(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
         let _no_expiry = self.expiring.lock().unwrap_or_else(PoisonError::into_inner);
         self.require_run(run)?;
         self.cancels.remove(run)?;
-        self.enliven(run, caller)
+        self.add_live_marker(run, caller)
     }
 
-    fn enliven(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
+    fn add_live_marker(&self, run: RunId, caller: Option<&Caller>) -> Result<(), StoreError> {
         self.require_room()?;
         let mut batch = Batch::default();
         batch.put(keys::live(run), &run)?;
         if let Some(caller) = caller {
             self.callers.put(run, caller)?;
-            batch.put(keys::caveat(run), &Caveat::NeedsCaller)?;
+            batch.put(keys::restart_blocker(run), &RestartBlocker::NeedsCaller)?;
         }
         self.kv.apply(batch).map(drop)
     }
 
     pub fn run(&self, id: RunId) -> Result<Option<RunRecord>, StoreError> {
-        self.uncommitted.run(id).map_or_else(|| self.kv.get(&keys::run(id)), |run| Ok(Some(run)))
+        match self.uncommitted.run(id) {
+            Some(run) => Ok(Some(run)),
+            None => self.kv.get(&keys::run(id)),
+        }
     }
 
-    /// As far as it has grown.
+    /// Returns the run's workflow, with all the groups that have been expanded so far.
     pub fn workflow(&self, id: RunId) -> Result<Workflow, StoreError> {
         let mut workflow: Workflow = self.kv.get(&keys::workflow(id))?.ok_or(StoreError::NoWorkflow(id))?;
         for entry in self.kv.scan::<Expansion>(&keys::expansions(id)) {
             let (expansion, count) = (entry?.1, workflow.tasks.len());
-            // A store that has lost records may lack one that others build on.
+            // A store that has lost records may lack an expansion on which later ones build.
             if expansion.first.index() > count || expansion.group.index() >= count {
                 return Err(StoreError::NoWorkflow(id));
             }
             workflow.grow(expansion);
         }
         for expansion in self.uncommitted.expansions(id) {
-            // It may have been stored just now.
+            // Skip an expansion that was committed just now, and so was applied above.
             if workflow.task(expansion.group).members().is_none() {
                 workflow.grow(expansion);
             }
@@ -76,7 +80,7 @@ impl Store {
         Ok(workflow)
     }
 
-    /// Newest first, each with the cursor that continues after it.
+    /// Lists runs, newest first. Each comes with the cursor that continues the list after it.
     pub fn runs(
         &self,
         after: Option<&[u8]>,
@@ -106,9 +110,10 @@ impl Store {
     }
 
     pub fn task(&self, run: RunId, task: TaskId) -> Result<Option<TaskRecord>, StoreError> {
-        self.uncommitted
-            .task(run, task)
-            .map_or_else(|| self.kv.get(&keys::task(run, task)), |it| Ok(Some(it)))
+        match self.uncommitted.task(run, task) {
+            Some(record) => Ok(Some(record)),
+            None => self.kv.get(&keys::task(run, task)),
+        }
     }
 
     pub(super) fn task_records(
@@ -125,30 +130,35 @@ impl Store {
         Ok(attempts)
     }
 
-    /// The state of each of a workflow's tasks.
+    /// Returns the state of each of the workflow's tasks, in the order of their ids.
     pub fn states(&self, run: RunId, workflow: &Workflow) -> Result<Vec<TaskState>, StoreError> {
         #[derive(serde::Deserialize)]
-        struct Stated {
+        struct StateOnly {
             state: TaskState,
         }
         let mut states: Vec<_> =
             workflow.task_ids().map(|id| TaskRecord::untouched(workflow.task(id)).state).collect();
-        for entry in self.kv.scan::<Stated>(&keys::tasks(run)) {
-            let (key, Stated { state }) = entry?;
-            states.get_mut(keys::task_in(&key).index()).into_iter().for_each(|known| *known = state);
+        for entry in self.kv.scan::<StateOnly>(&keys::tasks(run)) {
+            let (key, StateOnly { state }) = entry?;
+            if let Some(known) = states.get_mut(keys::task_in(&key).index()) {
+                *known = state;
+            }
         }
         for (task, record) in self.uncommitted.tasks(run) {
-            states.get_mut(task.index()).into_iter().for_each(|known| *known = record.state);
+            if let Some(known) = states.get_mut(task.index()) {
+                *known = record.state;
+            }
         }
         Ok(states)
     }
 
-    /// By task.
+    /// Lists the stored attempts of a run, in the order of their tasks.
     pub fn all_attempts(&self, run: RunId) -> impl Iterator<Item = Result<AttemptRecord, StoreError>> {
         self.kv.scan(&keys::attempts(run)).map(|entry| Ok(entry?.1))
     }
 
-    /// Up to `limit` of the tasks in `range` that are in `state`, each with its position.
+    /// Returns up to `limit` of the tasks in `range` with their ids. With `state`, it returns only tasks in that
+    /// state.
     pub fn tasks(
         &self,
         run: &RunRecord,
@@ -184,11 +194,12 @@ impl Store {
                 break;
             }
         }
-        // The tasks of a run that was purged meanwhile would look untouched.
-        self.require_run(run.id).map(|()| found)
+        // If the run was purged meanwhile, its tasks would wrongly look as if they had never started.
+        self.require_run(run.id)?;
+        Ok(found)
     }
 
-    /// All that the scheduler needs to take up a stored run.
+    /// Loads everything that the scheduler needs to continue a stored run.
     pub fn source(&self, record: RunRecord) -> Result<RunSource, StoreError> {
         let (id, workflow) = (record.id, Arc::new(self.workflow(record.id)?));
         let tasks: BTreeMap<TaskId, TaskRecord> = self.task_records(id).collect::<Result<_, _>>()?;

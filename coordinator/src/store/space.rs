@@ -1,4 +1,5 @@
-//! Room on the store's disk. sled takes no more writes once one has failed, so none is tried without room.
+//! Checks for free space on the store's disk. sled takes no more writes once one has failed, so no write is tried
+//! without room.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -8,13 +9,16 @@ use nix::sys::statvfs::statvfs;
 
 use super::StoreError;
 
-/// New work is refused below this, or below a quarter of a small disk. The rest is for work under way.
+/// New work is refused when less than this is free, or less than a quarter of a small disk. The reserve is for work
+/// under way.
 const RESERVE: Bytes = Bytes::mib(64);
-/// Any write may make sled fill up one segment of its log and begin another.
+/// The least room that a write needs, since sled may fill one segment of its log and begin another.
 const FLOOR: Bytes = Bytes::mib(1);
-/// sled writes a value, and then the page around it as that grows and splits.
+/// How many times its length a value may take, since sled rewrites the page around it as that page grows and
+/// splits.
 const AMPLIFICATION: u64 = 4;
-/// Others can fill the reserve too. This much is held in a file, and given up when nothing else is left.
+/// Other programs can fill the reserve, so this much is held in a file. The file is deleted when nothing else is
+/// free.
 const SPARE: Bytes = Bytes::mib(4);
 const SPARE_FILE: &str = "store.spare";
 
@@ -25,12 +29,13 @@ impl Space {
         Self(directory.into())
     }
 
-    /// For a submission, a retry or an import of this length.
+    /// Checks the room for a submission, a retry or an import of `length` bytes.
     pub fn for_new_work(&self, length: usize) -> Result<(), StoreError> {
         self.require(|size| RESERVE.0.min(size / 4) + cost(length))
     }
 
-    /// For starting tasks. The spare room, or as much again, must be left for the results of those under way.
+    /// Checks the room for starting tasks. The spare file, or as much free space, must be left for the results of
+    /// running tasks.
     pub fn for_starts(&self) -> Result<(), StoreError> {
         let without_spare = self.require(|_| SPARE.0 + 2 * FLOOR.0);
         without_spare.or_else(|error| match self.0.join(SPARE_FILE).exists() {
@@ -39,32 +44,36 @@ impl Space {
         })
     }
 
-    /// For any other write.
+    /// Checks the room for any other write. This may use up the spare file.
     pub fn for_write(&self, length: usize) -> Result<(), StoreError> {
-        self.at_any_price(cost(length))
+        self.require_using_spare(cost(length))
     }
 
-    /// For a copy of a store of this size, which is then opened.
+    /// Checks the room for copying a store of `size` bytes and opening the copy. This may use up the spare file.
     pub fn for_copy(&self, size: u64) -> Result<(), StoreError> {
-        self.at_any_price(size + size / 16 + FLOOR.0)
+        self.require_using_spare(size + size / 16 + FLOOR.0)
     }
 
-    fn at_any_price(&self, needed: u64) -> Result<(), StoreError> {
+    fn require_using_spare(&self, needed: u64) -> Result<(), StoreError> {
         self.require(|_| needed).or_else(|_| {
             _ = std::fs::remove_file(self.0.join(SPARE_FILE));
             self.require(|_| needed)
         })
     }
 
-    /// Takes the spare room, if it is not held and can be afforded.
+    /// Creates the spare file, if it is missing and there is room for it.
     pub fn hold_spare(&self) {
         let path = self.0.join(SPARE_FILE);
-        if !path.exists() && self.require(|size| RESERVE.0.min(size / 4) + FLOOR.0 + SPARE.0).is_ok() {
-            _ = File::create(path).map(|file| nix::fcntl::posix_fallocate(&file, 0, SPARE.0.cast_signed()));
+        if !path.exists()
+            && self.require(|size| RESERVE.0.min(size / 4) + FLOOR.0 + SPARE.0).is_ok()
+            && let Ok(file) = File::create(path)
+        {
+            _ = nix::fcntl::posix_fallocate(&file, 0, SPARE.0.cast_signed());
         }
     }
 
-    /// `needed` is given the size of the disk. A file system that gives no figures is taken to have room.
+    /// `needed` gets the size of the disk, and returns the bytes that must be free. A file system that reports no
+    /// size is assumed to have room.
     fn require(&self, needed: impl FnOnce(u64) -> u64) -> Result<(), StoreError> {
         let Some(disk) = statvfs(&self.0).ok().filter(|disk| disk.blocks() > 0) else { return Ok(()) };
         let [free, size] = [disk.blocks_available(), disk.blocks()]

@@ -72,13 +72,13 @@ fn a_snapshot_shows_nothing_of_what_is_written_while_it_is_read() {
     put(&store, b"z", &"old".repeat(5000));
     let read = |meanwhile: &dyn Fn(u32)| {
         let (mut records, mut count) = (Vec::new(), 0);
-        let adds_up = store.kv.snapshot().for_each_record(|key, json| {
+        let checksum_matches = store.kv.snapshot().for_each_record(|key, json| {
             records.push((key.to_vec(), json.to_vec()));
             count += 1;
             meanwhile(count);
             Ok::<_, StoreError>(())
         });
-        assert!(adds_up.unwrap());
+        assert!(checksum_matches.unwrap());
         records
     };
     let undisturbed = read(&|_| {});
@@ -136,7 +136,7 @@ fn a_store_without_its_witness_opens_in_an_epoch_beyond_all_that_it_may_have_los
 fn a_sealed_store_of_a_newer_format_is_refused_without_being_opened() {
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(directory.path()).unwrap();
-    store.kv.testify(|testimony| testimony.format = FORMAT + 1).unwrap();
+    store.kv.update_witness(|record| record.format = FORMAT + 1).unwrap();
     store.seal().unwrap();
     drop(store);
     let before = files::checksum(directory.path()).unwrap();

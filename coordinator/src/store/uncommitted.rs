@@ -1,5 +1,5 @@
-//! What has happened to runs while the store could not be written. Reads put it over what is on disk, so that they
-//! show runs as they are.
+//! The changes to runs that could not be committed, as on a full disk. Reads lay them over the stored records, so
+//! that clients see the runs as they are.
 
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
@@ -18,12 +18,12 @@ struct RunChanges {
     run: Option<RunRecord>,
     expansions: Vec<Expansion>,
     tasks: BTreeMap<TaskId, TaskRecord>,
-    /// By task and number. `None` for an attempt that was declined.
+    /// The keys are the task and the attempt's number. The value is `None` for an attempt that its node declined.
     attempts: BTreeMap<(TaskId, u32), Option<AttemptRecord>>,
 }
 
 impl Uncommitted {
-    /// Replaces what it has with these writes.
+    /// Replaces all the changes that are held with these writes.
     pub fn set(&self, writes: &[Write]) {
         let mut runs = BTreeMap::<RunId, RunChanges>::new();
         for write in writes {

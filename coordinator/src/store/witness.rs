@@ -1,8 +1,8 @@
-//! A line beside the store that says how far it had got. sled drops whatever follows damage in its log, and
-//! says nothing; this is how that is noticed.
+//! The file `store.witness`, which records how many writes the store must have. sled silently drops whatever
+//! follows damage in its log, and this count reveals the loss.
 //!
-//! It is written after each commit has reached the disk, and does not wait for the disk itself. A power cut can
-//! so leave it behind the store, which is harmless, but never ahead.
+//! The file is written after each commit has reached the disk, but is not synced then. After a power cut it may be
+//! behind the store, which is harmless. It is never ahead.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -15,11 +15,11 @@ use super::StoreError;
 use super::format::FORMAT;
 
 const FILE: &str = "store.witness";
-/// Each line covers the one before, within one sector.
+/// The JSON is padded to this width, so that each line overwrites the last one completely, within one disk sector.
 const WIDTH: usize = 118;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Testimony {
+pub struct WitnessRecord {
     pub format: u32,
     pub epoch: u32,
     /// How many writes were on disk.
@@ -28,10 +28,10 @@ pub struct Testimony {
     pub seal: Option<u32>,
 }
 
-impl Testimony {
+impl WitnessRecord {
     pub const BLANK: Self = Self { format: FORMAT, epoch: 0, writes: 0, seal: None };
 
-    /// `None` if there is no witness, or it is itself damaged.
+    /// Returns `None` if the file is missing or damaged.
     pub fn read(state_dir: &Path) -> Result<Option<Self>, StoreError> {
         let path = state_dir.join(FILE);
         match std::fs::read(&path) {
@@ -51,26 +51,26 @@ impl Testimony {
 pub struct Witness {
     file: File,
     path: PathBuf,
-    said: Mutex<Testimony>,
+    record: Mutex<WitnessRecord>,
 }
 
 impl Witness {
-    pub fn begin(state_dir: &Path, testimony: Testimony) -> Result<Self, StoreError> {
+    pub fn begin(state_dir: &Path, record: WitnessRecord) -> Result<Self, StoreError> {
         let path = state_dir.join(FILE);
         let opened = File::options().write(true).create(true).truncate(false).open(&path);
         let file = opened.map_err(|error| StoreError::io(&path, error))?;
-        let witness = Self { file, path, said: Mutex::new(testimony) };
-        witness.amend(|_| {})?;
+        let witness = Self { file, path, record: Mutex::new(record) };
+        witness.update(|_| {})?;
         witness.file.set_len(WIDTH as u64 + 10).map_err(|error| StoreError::io(&witness.path, error))?;
         Ok(witness)
     }
 
-    /// Breaks the seal, unless `change` sets one.
-    pub fn amend(&self, change: impl FnOnce(&mut Testimony)) -> Result<(), StoreError> {
-        let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner);
-        said.seal = None;
-        change(&mut said);
-        let json = serde_json::to_string(&*said).map_err(StoreError::Encode)?;
+    /// Applies `change` and rewrites the file. The seal is cleared unless `change` sets it.
+    pub fn update(&self, change: impl FnOnce(&mut WitnessRecord)) -> Result<(), StoreError> {
+        let mut record = self.record.lock().unwrap_or_else(PoisonError::into_inner);
+        record.seal = None;
+        change(&mut record);
+        let json = serde_json::to_string(&*record).map_err(StoreError::Encode)?;
         let line = format!("{:08x} {json:WIDTH$}\n", crc32fast::hash(json.as_bytes()));
         self.file.write_all_at(line.as_bytes(), 0).map_err(|error| StoreError::io(&self.path, error))
     }

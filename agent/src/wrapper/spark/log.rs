@@ -12,7 +12,7 @@ use super::tally::Tally;
 pub const LONGEST_LINE: u64 = 8 << 20;
 const OWN_EVENT: &[u8] = br#"{"Event":"SparkListener"#;
 
-/// By name, which is in order of time. Hadoop's checksums are hidden files.
+/// Lists the logs by name, which is also their order in time. Hidden files are Hadoop's checksums, and are skipped.
 pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -23,10 +23,11 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 pub struct Logs {
     folder: PathBuf,
-    /// Without the `.inprogress` that each loses at its end.
+    /// The names of the logs that have been opened, without the `.inprogress` that Spark removes when a log is
+    /// complete.
     opened: BTreeSet<OsString>,
     current: Option<BufReader<File>>,
-    /// As much of a line as has been written.
+    /// The part of the current line that has been written so far.
     line: Vec<u8>,
     pub tally: Tally,
 }

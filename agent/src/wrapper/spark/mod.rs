@@ -25,16 +25,17 @@ use self::log::Logs;
 use super::child;
 use super::failure::{Failure, cannot};
 
-/// In `TMPDIR`: the folder of the logs, and what has been found in them so far.
+/// The folder of the event logs, and the file with the findings so far. Both are in the attempt's `TMPDIR`.
 const EVENTS: &str = "spark-events";
 const FINDINGS: &str = "spark-findings.json";
 const LONGEST_FINDINGS: u64 = 4096;
 const POLL: Duration = Duration::from_millis(500);
-/// From TERM to KILL, for an application that has waited too long.
+/// The time from TERM to KILL, for an application that has waited too long for executors.
 const GRACE: Duration = Duration::from_secs(10);
-/// Options of the driver's JVM.
+/// The variable with the options of the driver's JVM.
 const OPTIONS_VARIABLE: &str = "SPARK_SUBMIT_OPTS";
-/// One plain file, with executors' peaks and with the blocks of caches.
+/// The `spark.eventLog` settings: one uncompressed file, which includes executors' peaks and updates of cached
+/// blocks.
 const LOGGING: [&str; 5] = [
     "enabled=true",
     "compress=false",
@@ -43,7 +44,8 @@ const LOGGING: [&str; 5] = [
     "logBlockUpdates.enabled=true",
 ];
 
-/// For the launcher. The task could have put anything in the file's place, so nothing here waits or is unbounded.
+/// Reads the findings, for the launcher. The task could have replaced the file with anything, so the read neither
+/// blocks nor follows a link, and is bounded.
 pub fn findings(tmpdir: &Path) -> Option<Findings> {
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     let file = File::options().read(true).custom_flags(flags).open(tmpdir.join(FINDINGS)).ok()?;
@@ -69,7 +71,7 @@ impl<'a> Submission<'a> {
         Ok(Self { watch, tmpdir, keep_in })
     }
 
-    /// `argv` with the logging put in, and with the program of `SPARK_HOME` if that is set.
+    /// Returns `argv` with the event log's settings added. If `SPARK_HOME` is set, the program is taken from there.
     pub fn argv(&self, argv: &[OsString]) -> Vec<OsString> {
         let home = env::var_os("SPARK_HOME").filter(|home| !home.is_empty());
         let program =
@@ -97,14 +99,17 @@ impl<'a> Submission<'a> {
             drop(running);
             status
         })?;
-        // The application's work stands, whatever becomes of its log.
-        if let Some(Err(failure)) = self.keep_in.as_deref().map(|folder| self.keep_logs(folder)) {
+        // A log that cannot be kept does not fail the application.
+        if let Some(folder) = &self.keep_in
+            && let Err(failure) = self.keep_logs(folder)
+        {
             eprintln!("highwater: {}", failure.message);
         }
         Ok(status)
     }
 
-    /// The findings are kept up to date, since the wrapper is killed too when the driver runs out of memory.
+    /// Follows the logs until the driver ends, and stops a driver that waits too long for executors. The findings
+    /// are written after each change, since the wrapper is killed too if the driver runs out of memory.
     fn follow(&self, driver: Pid, ended: &Receiver<()>) {
         let (mut logs, mut published) = (Logs::new(self.tmpdir.join(EVENTS)), None);
         let (mut waits_since, mut stopped_at) = (None::<Instant>, None::<Instant>);
@@ -121,7 +126,9 @@ impl<'a> Submission<'a> {
                 _ => {}
             }
             let findings = logs.tally.findings().map(|it| Findings { starved: stopped_at.is_some(), ..it });
-            if let Some(findings) = findings.filter(|_| findings != published) {
+            if findings != published
+                && let Some(findings) = findings
+            {
                 published = self.publish(&findings).ok().map(|()| findings);
             }
             if has_ended {

@@ -1,4 +1,4 @@
-//! The pages of kinds.
+//! The page that lists kinds, and the page of one kind.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ fn savings(store: &Store, kind: &Kind) -> Result<Savings, StoreError> {
     Ok(savings)
 }
 
-/// For tasks like the latest, but with inputs from the least to the largest that were seen.
+/// Predicts memory for tasks like the latest one, over the range of input sizes that has been observed.
 fn predictions(predictor: &mut Predictor, kind: &Kind, observations: &[Observation]) -> Vec<Prediction> {
     let Some(latest) = observations.last() else { return Vec::new() };
     let sizes = || observations.iter().filter_map(|seen| seen.input_bytes);
@@ -65,14 +65,14 @@ pub async fn list(
 }
 
 #[derive(Deserialize)]
-pub struct Which {
+pub struct NameQuery {
     name: String,
 }
 
 pub async fn show(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
-    Query(Which { name }): Query<Which>,
+    Query(NameQuery { name }): Query<NameQuery>,
 ) -> PageResult {
     let owner = token.owner.clone();
     let facts = (app.read(move |store| {

@@ -1,4 +1,4 @@
-//! The web pages under `/ui`: who may see them, and the facts that each is drawn from.
+//! The routes of the web pages under `/ui`, and their protection against other sites.
 
 mod kinds;
 mod overview;
@@ -23,13 +23,13 @@ use super::body_sizes::WORKFLOW_BODY;
 use super::error_page::ErrorPage;
 use super::{ApiError, App};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 const FORM_BODY: Bytes = Bytes::kib(64);
 
-/// Another site may link to a page, and do no more. Browsers say where a request comes from in `Sec-Fetch-Site`, but
-/// only over TLS and on loopback, and in `Origin` with every POST.
-fn is_from_elsewhere(method: &Method, headers: &HeaderMap) -> bool {
+/// Returns true for a request that another site made, unless it only follows a link. Browsers name a request's
+/// source in `Sec-Fetch-Site`, but only over TLS and on loopback. They also name it in `Origin` with every POST.
+fn is_cross_site(method: &Method, headers: &HeaderMap) -> bool {
     let value = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_link = method == Method::GET && value("sec-fetch-dest") == Some("document");
     match (value("sec-fetch-site"), value("origin")) {
@@ -40,14 +40,14 @@ fn is_from_elsewhere(method: &Method, headers: &HeaderMap) -> bool {
     }
 }
 
-async fn shield(request: Request, next: Next) -> Response {
-    let mut response = match is_from_elsewhere(request.method(), request.headers()) {
+async fn protect_from_other_sites(request: Request, next: Next) -> Response {
+    let mut response = match is_cross_site(request.method(), request.headers()) {
         true => ErrorPage(ApiError::forbidden("The request came from another site, so nothing was done."))
             .into_response(),
         false => next.run(request).await,
     };
     for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "no-store"),
@@ -62,7 +62,7 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
     };
     let at_most = |most: Bytes| middleware::from_fn_with_state(most, body_limits::at_most);
-    let inside = Router::new()
+    let signed_in = Router::new()
         .route(links::HOME, get(overview::cluster))
         .route(links::RUNS, get(overview::runs))
         .route("/ui/runs/{id}", get(run::show))
@@ -84,6 +84,6 @@ pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
         .route(links::SCRIPT, asset("text/javascript; charset=utf-8", pages::SCRIPT))
         .route(links::ICON, asset("image/svg+xml", pages::ICON))
         .layer(at_most(FORM_BODY))
-        .merge(inside)
-        .route_layer(middleware::from_fn(shield))
+        .merge(signed_in)
+        .route_layer(middleware::from_fn(protect_from_other_sites))
 }

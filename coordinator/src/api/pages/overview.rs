@@ -17,15 +17,15 @@ use crate::auth::Identity;
 const RUNS_SHOWN: usize = 50;
 
 #[derive(Deserialize)]
-pub struct When {
-    /// Seconds from now.
+pub struct TimeQuery {
+    /// The time to show, in seconds from now.
     ahead: Option<u64>,
 }
 
 pub async fn cluster(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
-    Query(when): Query<When>,
+    Query(when): Query<TimeQuery>,
 ) -> PageResult {
     let (facts, now) = (app.core.ask(|core, now| {
         let (scheduler, stays) = (&core.scheduler, core.scheduler.agenda(now, None));

@@ -1,4 +1,4 @@
-//! The pages of a run and of its tasks, its report, and its buttons.
+//! The pages of a run and of its tasks, the run's report, and the Cancel and Retry buttons.
 
 use std::sync::Arc;
 
@@ -19,19 +19,24 @@ use crate::api::problem::Refusal;
 use crate::api::{ApiError, App, extract, guard, retry, runs, tasks, unknown};
 use crate::auth::{Identity, Role};
 
-/// How many tasks are listed, and how many failures shown.
-const ON_A_PAGE: (usize, usize) = (50, 5);
-const IN_A_REPORT: (usize, usize) = (2000, 200);
+/// How much of a run is shown.
+struct Extent {
+    page_size: usize,
+    most_failures: usize,
+}
+
+const ON_A_PAGE: Extent = Extent { page_size: 50, most_failures: 5 };
+const IN_A_REPORT: Extent = Extent { page_size: 2000, most_failures: 200 };
 
 impl App {
     async fn draw_run(
         &self,
         id: RunId,
         filter: TaskFilter,
-        (page_size, most_failures): (usize, usize),
+        Extent { page_size, most_failures }: Extent,
         draw: impl FnOnce(&RunData, &[Task], &TaskList) -> String + Send + 'static,
     ) -> Result<String, ApiError> {
-        let _turn = self.pages.drawing.acquire().await;
+        let _permit = self.pages.drawing.acquire().await;
         let run = self.summary(id).await?;
         let (agenda, now) =
             self.core.ask(move |core, now| (core.scheduler.agenda(now, Some(id)), now)).await?;
@@ -43,7 +48,8 @@ impl App {
                 for attempt in store.all_attempts(id) {
                     stays.push(Stay::from(attempt?));
                 }
-                // The scheduler knows more of what runs. The store was read later, and may know that it has ended.
+                // Running attempts are taken from the scheduler, which knows more about them. The store was read
+                // later, though, and may show that one has ended since.
                 stays.retain(|stay| stay.tense != Tense::Running);
                 let has_ended = |it: &Stay| {
                     let own = &stays[stays.partition_point(|stay| stay.task < it.task)..];
@@ -53,16 +59,16 @@ impl App {
                 stays.extend(ahead);
                 stays.retain(|stay| stay.task.index() < workflow.tasks.len());
                 let read = |ids: &[TaskId]| {
-                    let each = ids
-                        .iter()
-                        .map(|id| store.tasks(record, workflow, id.index()..id.index() + 1, None, 1));
-                    each.collect::<Result<Vec<_>, _>>()
-                        .map(|all| all.into_iter().flatten().collect::<Vec<_>>())
+                    let mut tasks = Vec::new();
+                    for id in ids {
+                        tasks.extend(store.tasks(record, workflow, id.index()..id.index() + 1, None, 1)?);
+                    }
+                    Ok::<_, ApiError>(tasks)
                 };
                 let failed = TaskFilter { state: Some(TaskState::Failed), ..TaskFilter::default() }
                     .choose(workflow, &states);
-                let (failures, all) =
-                    (read(&failed[..failed.len().min(most_failures)])?, chosen.choose(workflow, &states));
+                let failures = read(&failed[..failed.len().min(most_failures)])?;
+                let all = chosen.choose(workflow, &states);
                 let listed =
                     read(&all.iter().copied().skip(chosen.skip).take(page_size).collect::<Vec<_>>())?;
                 Ok((workflow.clone(), states, stays, failures, listed, all.len()))
@@ -110,7 +116,7 @@ pub async fn report(
 }
 
 #[derive(Deserialize)]
-pub struct Which {
+pub struct NameQuery {
     name: String,
     attempt: Option<u32>,
     #[serde(default)]
@@ -121,7 +127,7 @@ pub async fn task(
     State(app): State<Arc<App>>,
     Extension(token): Extension<Identity>,
     Path(id): Path<String>,
-    Query(Which { name, attempt, .. }): Query<Which>,
+    Query(NameQuery { name, attempt, .. }): Query<NameQuery>,
 ) -> PageResult {
     let id = extract::run_id(&app, &token, id).await?;
     let path = Path((id.to_string(), name.clone()));
@@ -155,7 +161,7 @@ pub async fn log(
     app: State<Arc<App>>,
     token: Extension<Identity>,
     Path(id): Path<String>,
-    Query(Which { name, attempt, follow }): Query<Which>,
+    Query(NameQuery { name, attempt, follow }): Query<NameQuery>,
 ) -> Result<Response, ErrorPage> {
     Ok(logs::show(app, token, Path((id, name)), Query(LogQuery { attempt, follow })).await?)
 }

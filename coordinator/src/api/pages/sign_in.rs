@@ -1,4 +1,4 @@
-//! Signing in and out. A cookie stands for a token on the pages, and is of no use with the API.
+//! Signs browsers in and out. A session cookie stands for a token on the web pages, but the API does not accept it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,8 @@ fn ask_for_token(next: &str, refusal: Option<&str>) -> Response {
     (StatusCode::UNAUTHORIZED, Html(pages::sign_in(next, refusal))).into_response()
 }
 
-/// The token is looked up each time, so that revoking it ends its sessions.
+/// Admits a request that has a valid session. The session's token is looked up each time, so that revoking a token
+/// ends its sessions.
 pub async fn admit(
     State(app): State<Arc<App>>,
     mut request: Request,
@@ -84,7 +85,9 @@ pub async fn by_ticket(
 }
 
 pub async fn sign_out(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
-    app.pages.session(&headers).map(|session| locked(&app.pages.sessions).spend(session, app.clock.now()));
+    if let Some(session) = app.pages.session(&headers) {
+        locked(&app.pages.sessions).spend(session, app.clock.now());
+    }
     app.pages.set_cookie("", Duration::ZERO, links::HOME)
 }
 

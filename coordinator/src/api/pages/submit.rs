@@ -23,7 +23,7 @@ pub async fn blank(State(app): State<Arc<App>>, Extension(token): Extension<Iden
 }
 
 fn submission(form: &Form) -> Submission {
-    // A browser sends each line of a text area with a carriage return.
+    // A browser ends each line of a text area with CR LF.
     let source = WorkflowText {
         text: form.text.replace("\r\n", "\n"),
         file: Some("pasted".into()),
@@ -61,7 +61,7 @@ async fn plan(app: &App, token: &Identity, submission: Submission) -> Result<Ver
 
 async fn start(app: &Arc<App>, token: &Identity, form: &Form) -> Result<Redirect, ApiError> {
     guard::require(token, Role::Submit)?;
-    // Going back to the form and changing it makes another run.
+    // The key covers the whole form, so going back and changing the form starts another run.
     let key = crate::auth::digest(format!("{form:?}").as_bytes());
     let id = submissions::start(app, token.clone(), (!form.key.is_empty()).then_some(key), submission(form))
         .await?;

@@ -1,4 +1,4 @@
-//! Importing and forgetting. Each is one batch, so that after a crash all of it has happened or none.
+//! Imports and removes history. Each change is one batch, so a crash leaves all of it or none.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::PoisonError;
@@ -12,7 +12,8 @@ use super::record::Record;
 use crate::store::kv::Batch;
 use crate::store::{Store, StoreError, keys};
 
-/// A key for each observation would make an import of a million rows take sled minutes.
+/// How many imported observations share one key. With a key for each, sled would take minutes to import a million
+/// rows.
 const CHUNK: usize = 128;
 
 impl Store {
@@ -26,9 +27,9 @@ impl Store {
     ) -> Result<Vec<Kind>, StoreError> {
         let mut by_kind = BTreeMap::<KindName, Vec<Record>>::new();
         for Row { kind, fingerprint, observation } in rows {
-            by_kind.entry(kind).or_default().push(Record { place: now, fingerprint, observation });
+            by_kind.entry(kind).or_default().push(Record { sort_time: now, fingerprint, observation });
         }
-        let _alone = self.history_locks.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.history_locks.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut batch, mut changed) = (Batch::default(), Vec::new());
         for (name, records) in by_kind {
             let kind = name.for_owner(owner);
@@ -36,12 +37,12 @@ impl Store {
                 changed.push(kind);
             }
         }
-        self.kv.space.for_new_work(batch.length())?;
+        self.kv.space.for_new_work(batch.size_bytes())?;
         self.commit_chunks(batch)?;
         Ok(changed)
     }
 
-    /// Whether any of the records were new.
+    /// Adds to `batch` the records that the kind does not have yet. Returns true if there were any.
     fn add_new(
         &self,
         batch: &mut Batch,
@@ -51,8 +52,9 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let mut all = self.imported(kind).collect::<Result<Vec<_>, _>>()?;
         let mut known: HashSet<_> = all.iter().map(|record| record.fingerprint).collect();
-        self.measured(kind)
-            .try_for_each(|record| record.map(|record| _ = known.insert(record.fingerprint)))?;
+        for record in self.measured(kind) {
+            known.insert(record?.fingerprint);
+        }
         let offered = records.len();
         records.retain(|record| known.insert(record.fingerprint));
         report.skip(Skip::AlreadyImported, (offered - records.len()) as u64);
@@ -63,9 +65,9 @@ impl Store {
         let peaks = records.iter().filter_map(|record| record.observation.peak_bytes);
         report.largest_peak_bytes = report.largest_peak_bytes.max(peaks.max());
 
-        let untouched = all.partition_point(|record| record.place <= oldest.place) / CHUNK;
+        let untouched = all.partition_point(|record| record.sort_time <= oldest.sort_time) / CHUNK;
         records.splice(..0, all.split_off(untouched * CHUNK));
-        records.sort_by_key(|record| record.place);
+        records.sort_by_key(|record| record.sort_time);
         for (number, chunk) in (untouched..).zip(records.chunks(CHUNK)) {
             batch.put(keys::imported_chunk(kind, number), &chunk)?;
         }
@@ -74,7 +76,7 @@ impl Store {
 
     /// Removes all of the kind's observations, and returns their number.
     pub fn forget(&self, kind: &Kind) -> Result<u64, StoreError> {
-        let _alone = self.history_locks.changing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.history_locks.changing.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut batch, mut count) = (Batch::default(), 0);
         self.for_each_observation(kind, |_, _| count += 1)?;
         for part in [keys::MEASURED, keys::IMPORTED] {
@@ -85,20 +87,23 @@ impl Store {
     }
 
     fn commit_chunks(&self, batch: Batch) -> Result<(), StoreError> {
-        let _unread = self.history_locks.chunks.write().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.history_locks.chunks.write().unwrap_or_else(PoisonError::into_inner);
         self.kv.commit(batch)
     }
 }
 
-/// Oldest first. One without a time stays beside its neighbour in the file, or counts as new if none has a time.
+/// Sorts the records, oldest first. A record without a time stays beside its neighbour in the file. If no record
+/// has a time, all count as new.
 fn in_order(mut records: Vec<Record>, now: Time) -> Vec<Record> {
-    let mut place = records.iter().find_map(|record| record.observation.ended_at).unwrap_or(now);
+    let mut sort_time = records.iter().find_map(|record| record.observation.ended_at).unwrap_or(now);
     for record in &mut records {
-        place = record.observation.ended_at.unwrap_or(place);
-        record.place = place;
+        sort_time = record.observation.ended_at.unwrap_or(sort_time);
+        record.sort_time = sort_time;
     }
-    records.sort_by_key(|record| record.place);
-    // A local time that was read as UTC may lie ahead, and must not outrank what is measured next.
-    records.iter_mut().for_each(|record| record.place = record.place.min(now));
+    records.sort_by_key(|record| record.sort_time);
+    // A local time that was read as UTC may lie in the future, and must not sort after what is measured next.
+    for record in &mut records {
+        record.sort_time = record.sort_time.min(now);
+    }
     records
 }

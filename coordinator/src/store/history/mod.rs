@@ -1,5 +1,5 @@
-//! The performance store: every attempt's observation, by kind. It does not depend on runs being kept.
-//! A kind's history is what was measured here and what was imported, merged by time of ending.
+//! Reads the history: the observation of every attempt, by kind. It stays when runs are removed. A kind's history
+//! is what was measured here and what was imported, merged by end time.
 
 mod changes;
 mod record;
@@ -30,7 +30,8 @@ fn unpacked(chunk: Entry<Vec<Record>>) -> Vec<Found> {
     chunk.map_or_else(|error| vec![Err(error)], |(_, records)| records.into_iter().map(Ok).collect())
 }
 
-/// Merges two runs of records. `leads` says whether a time from the first comes before one from the second.
+/// Merges two sorted sequences of records. `leads` says whether a time from `first` comes before a time from
+/// `second`.
 fn merged(
     first: impl Iterator<Item = Found>,
     second: impl Iterator<Item = Found>,
@@ -38,7 +39,7 @@ fn merged(
 ) -> impl Iterator<Item = Found> {
     let (mut first, mut second) = (first.peekable(), second.peekable());
     std::iter::from_fn(move || match (first.peek(), second.peek()) {
-        (Some(Ok(one)), Some(Ok(other))) if leads(one.place, other.place) => first.next(),
+        (Some(Ok(one)), Some(Ok(other))) if leads(one.sort_time, other.sort_time) => first.next(),
         (Some(Err(_)), _) | (_, None) => first.next(),
         _ => second.next(),
     })
@@ -53,20 +54,25 @@ impl Store {
         self.kv.scan(&keys::kind(keys::MEASURED, kind)).map(measured)
     }
 
-    /// Oldest first.
+    /// Calls `visit` with each of the kind's observations, oldest first.
     pub fn for_each_observation(
         &self,
         kind: &Kind,
         mut visit: impl FnMut(Fingerprint, Observation),
     ) -> Result<(), StoreError> {
-        let _whole = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
-        merged(self.imported(kind), self.measured(kind), |imported, measured| imported < measured)
-            .try_for_each(|record| record.map(|record| visit(record.fingerprint, record.observation)))
+        let _guard = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
+        for record in
+            merged(self.imported(kind), self.measured(kind), |imported, measured| imported < measured)
+        {
+            let record = record?;
+            visit(record.fingerprint, record.observation);
+        }
+        Ok(())
     }
 
-    /// Up to `count` of the latest, oldest first.
+    /// Returns up to `count` of the latest observations, oldest first.
     pub fn latest_observations(&self, kind: &Kind, count: usize) -> Result<Vec<Observation>, StoreError> {
-        let _whole = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.history_locks.chunks.read().unwrap_or_else(PoisonError::into_inner);
         let chunks = self.kv.scan_back(&keys::kind(keys::IMPORTED, kind), None);
         let imported = chunks.flat_map(|chunk| unpacked(chunk).into_iter().rev());
         let own = self.kv.scan_back(&keys::kind(keys::MEASURED, kind), None).map(measured);
@@ -78,16 +84,16 @@ impl Store {
 
     /// Adds the kind's model to `predictor`, if it has any history.
     pub fn learn(&self, kind: &Kind, predictor: &mut Predictor) -> Result<(), StoreError> {
-        self.latest_observations(kind, WINDOW)?
-            .iter()
-            .for_each(|observation| predictor.observe(kind, observation));
+        for observation in self.latest_observations(kind, WINDOW)? {
+            predictor.observe(kind, &observation);
+        }
         Ok(())
     }
 
-    /// The models of all the kinds that a workflow has, or may come to have.
+    /// Returns the models of all the kinds that a workflow has, or may get as its groups expand.
     pub fn history_for(&self, workflow: &Workflow, owner: &str) -> Result<Predictor, StoreError> {
         let (mut predictor, mut seen) = (Predictor::default(), HashSet::new());
-        // One look spares a new workflow a search for each of its tasks.
+        // If the owner has no kind from this workflow, this one look-up saves a look-up for each task.
         let first_own = self.kinds(Some(owner), &format!("{}/", workflow.name)).next().transpose()?;
         let has_run = first_own.is_some_and(|kind| kind.name.starts_with(&workflow.name));
         let mut learn = |kind: Kind| match (has_run || kind.owner.is_none()) && seen.insert(kind.clone()) {
@@ -96,17 +102,19 @@ impl Store {
         };
         workflow.task_ids().try_for_each(|task| learn(workflow.task(task).kind(owner)))?;
         for prefix in workflow.kind_prefixes(owner) {
-            let later = self.kinds(prefix.owner.as_deref(), &prefix.name);
-            let mut longer =
-                later.take_while(|kind| kind.as_ref().map_or(true, |kind| kind.after(&prefix).is_some()));
-            longer.try_for_each(|kind| learn(kind?))?;
-            drop(longer);
+            for kind in self.kinds(prefix.owner.as_deref(), &prefix.name) {
+                let kind = kind?;
+                if kind.after(&prefix).is_none() {
+                    break;
+                }
+                learn(kind)?;
+            }
             learn(prefix)?;
         }
         Ok(predictor)
     }
 
-    /// One owner's default kinds, or the shared kinds, in order of name from just after `after`.
+    /// Lists one owner's default kinds, or the shared kinds, in order of name from just after `after`.
     pub fn kinds(
         &self,
         owner: Option<&str>,
@@ -116,7 +124,7 @@ impl Store {
         let mut last = after.to_owned();
         std::iter::from_fn(move || {
             let next_in = |prefix: &Vec<u8>| {
-                // A kind's keys go on with a NUL after its name, so a 1 there skips them all.
+                // In a kind's keys a NUL follows the name, so a 1 in that place skips all of them.
                 let from = [prefix, last.as_bytes(), &[1]].concat();
                 Some(
                     self.kv
@@ -127,7 +135,10 @@ impl Store {
             };
             let found = prefixes.iter().filter_map(next_in).collect::<Result<Vec<_>, _>>();
             let kind = found.map(|kinds| kinds.into_iter().min()).transpose()?;
-            Some(kind.inspect(|kind| last.clone_from(&kind.name)))
+            if let Ok(kind) = &kind {
+                last.clone_from(&kind.name);
+            }
+            Some(kind)
         })
     }
 }

@@ -1,4 +1,5 @@
-//! An observation with its place in its kind's history, and the compact form in which imported ones are kept.
+//! An observation with the time by which it is sorted, and the compact form in which imported observations are
+//! stored.
 
 use std::time::Duration;
 
@@ -13,19 +14,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(from = "Compact", into = "Compact")]
 pub struct Record {
-    /// What the history is ordered by: the time of ending, or one that stands in for it.
-    pub place: Time,
+    /// The time by which the history is sorted: the attempt's end, or a substitute if that is unknown.
+    pub sort_time: Time,
     pub fingerprint: Fingerprint,
     pub observation: Observation,
 }
 
 impl Record {
-    /// Its key tells it from the others here, and its time from those of other stores.
+    /// Wraps an observation that was made here. Its fingerprint has the key, which is unique in this store, and the
+    /// time, which tells it from those of other stores.
     pub fn measured(key: &[u8], observation: Observation) -> Self {
-        let place = observation.ended_at.unwrap_or_default();
+        let sort_time = observation.ended_at.unwrap_or_default();
         Self {
-            place,
-            fingerprint: Fingerprint::of([key, &micros(place).to_be_bytes()].concat()),
+            sort_time,
+            fingerprint: Fingerprint::of([key, &micros(sort_time).to_be_bytes()].concat()),
             observation,
         }
     }
@@ -40,7 +42,7 @@ fn micros(time: Time) -> u64 {
 struct Compact(
     Fingerprint,
     Outcome,
-    /// The place and the time of ending, in microseconds.
+    /// The sort time and the end time, in microseconds.
     (u64, Option<u64>),
     /// Input, peak, need, request and reservation.
     [Option<Bytes>; 5],
@@ -53,12 +55,12 @@ struct Compact(
 );
 
 impl From<Record> for Compact {
-    fn from(Record { place, fingerprint, observation: seen }: Record) -> Self {
+    fn from(Record { sort_time, fingerprint, observation: seen }: Record) -> Self {
         let sizes =
             [seen.input_bytes, seen.peak_bytes, seen.need_bytes, seen.requested_bytes, seen.reserved_bytes];
         let lengths =
             [seen.duration, seen.cpu_time].map(|time| time.map(|time| (time.as_secs(), time.subsec_nanos())));
-        let times = (micros(place), seen.ended_at.map(micros));
+        let times = (micros(sort_time), seen.ended_at.map(micros));
         Self(
             fingerprint,
             seen.outcome,
@@ -75,7 +77,7 @@ impl From<Record> for Compact {
 
 impl From<Compact> for Record {
     fn from(
-        Compact(fingerprint, outcome, (place, end), sizes, lengths, features, node, co_running, habits): Compact,
+        Compact(fingerprint, outcome, (sort_time, end), sizes, lengths, features, node, co_running, habits): Compact,
     ) -> Self {
         let time = |micros| Time::EPOCH + Duration::from_micros(micros);
         let [input_bytes, peak_bytes, need_bytes, requested_bytes, reserved_bytes] = sizes;
@@ -96,6 +98,6 @@ impl From<Compact> for Record {
             co_running,
             habits,
         };
-        Self { place: time(place), fingerprint, observation }
+        Self { sort_time: time(sort_time), fingerprint, observation }
     }
 }

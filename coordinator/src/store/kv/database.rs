@@ -17,37 +17,38 @@ use crate::store::witness::Witness;
 
 const CACHE_BYTES: u64 = 32 << 20;
 
-/// What a writer holds while it changes the database.
+/// The state that a writer locks while it changes the database.
 #[derive(Default)]
-pub struct Head {
+pub struct WriteState {
     pub tally: Tally,
     pub snapshots: Vec<Weak<Originals>>,
 }
 
 pub struct Kv {
     pub(super) db: sled::Db,
-    /// sled's `flush` hands its log to the kernel, but does not wait for the disk.
+    /// sled's log file, which each commit syncs. sled's own `flush` does not wait for the disk.
     pub(super) log: File,
     pub(super) path: PathBuf,
     pub space: Space,
-    pub(super) head: Mutex<Head>,
+    pub(super) write_state: Mutex<WriteState>,
     pub(super) witness: Option<Witness>,
-    /// Why it takes no more writes.
+    /// Why the database takes no more writes, once a write has failed.
     pub(super) broken: OnceLock<String>,
 }
 
 pub type Entry<T> = Result<(Vec<u8>, T), StoreError>;
 
-/// sled takes a snapshot that a crash left half written for its latest, and then finds it corrupt.
+/// Removes snapshot files that a crash left half written. sled would take such a file for its latest snapshot, and
+/// find it corrupt.
 fn remove_unfinished_snapshots(path: &Path) {
     let files = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-    files
-        .filter(|file| file.extension().is_some_and(|end| end == "generating"))
-        .for_each(|file| _ = std::fs::remove_file(file));
+    for file in files.filter(|file| file.extension().is_some_and(|end| end == "generating")) {
+        _ = std::fs::remove_file(file);
+    }
 }
 
-/// sled's own messages are in their debugging form.
-pub fn in_words(error: sled::Error) -> String {
+/// Words an error for users. sled's own messages are debugging output.
+pub fn describe(error: sled::Error) -> String {
     match error {
         sled::Error::Io(error) => error.to_string(),
         sled::Error::Corruption { .. } => "a part of its files fails its checksum, or is missing".into(),
@@ -56,23 +57,32 @@ pub fn in_words(error: sled::Error) -> String {
 }
 
 impl Kv {
-    /// `path` is a folder in a state directory. Opening changes its files, and cuts off all after any damage.
+    /// `path` is a folder in a state directory. Opening changes its files, and discards everything that follows any
+    /// damage.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         remove_unfinished_snapshots(path);
         let opened = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open();
-        let db = opened.map_err(|error| StoreError::io(path, in_words(error)))?;
+        let db = opened.map_err(|error| StoreError::io(path, describe(error)))?;
         let log = File::open(path.join("db")).map_err(|error| StoreError::io(path, error))?;
-        let (space, (head, witness, broken)) = (Space::of(path.parent().unwrap_or(path)), Default::default());
-        let mut kv = Self { db, log, path: path.into(), space, head, witness, broken };
+        let space = Space::of(path.parent().unwrap_or(path));
+        let mut kv = Self {
+            db,
+            log,
+            path: path.into(),
+            space,
+            write_state: Mutex::default(),
+            witness: None,
+            broken: OnceLock::new(),
+        };
         match kv.get(TALLY)? {
-            Some(tally) => kv.head().tally = tally,
+            Some(tally) => kv.write_state().tally = tally,
             None => kv.recount()?,
         }
         Ok(kv)
     }
 
-    pub(super) fn head(&self) -> MutexGuard<'_, Head> {
-        self.head.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn write_state(&self) -> MutexGuard<'_, WriteState> {
+        self.write_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Makes the tally's checksum agree with the entries that are there.
@@ -84,11 +94,11 @@ impl Kv {
                 sum = sum.wrapping_add(checksum(&key, &value));
             }
         }
-        self.head().tally.sum = sum;
+        self.write_state().tally.sum = sum;
         Ok(())
     }
 
-    pub fn witnessed_by(self, witness: Witness) -> Self {
+    pub fn with_witness(self, witness: Witness) -> Self {
         Self { witness: Some(witness), ..self }
     }
 
@@ -104,7 +114,7 @@ impl Kv {
             .transpose()
     }
 
-    /// In order of key, from `from` on, as long as keys start with `prefix`.
+    /// Scans the keys that start with `prefix` in ascending order, starting at `from`.
     pub fn scan_from<T: DeserializeOwned>(
         &self,
         prefix: &[u8],
@@ -117,7 +127,7 @@ impl Kv {
         self.read(self.db.scan_prefix(prefix), prefix.to_vec())
     }
 
-    /// In falling order of key, from just below `before`, or else from the end of `prefix`.
+    /// Scans the keys that start with `prefix` in descending order. With `before`, it starts just below that key.
     pub fn scan_back<T: DeserializeOwned>(
         &self,
         prefix: &[u8],
@@ -145,7 +155,7 @@ impl Kv {
         serde_json::from_slice(&json).map_err(|source| self.damage(key, source))
     }
 
-    /// The JSON that the bytes under a key stand for.
+    /// Returns the JSON stored under `key`, whose value is `bytes`. A value in parts is put together with `get`.
     pub(super) fn join<'a>(
         &self,
         key: &[u8],
@@ -166,6 +176,6 @@ impl Kv {
     }
 
     pub(super) fn failure(&self, error: sled::Error) -> StoreError {
-        StoreError::io(&self.path, in_words(error))
+        StoreError::io(&self.path, describe(error))
     }
 }

@@ -12,7 +12,7 @@ pub type Values = BTreeMap<Vec<u8>, Option<IVec>>;
 pub struct Originals(Mutex<Values>);
 
 impl Originals {
-    /// Comes before the change, so that a reader who sees the change finds the original here.
+    /// Call this before changing the key, so that a reader who sees the change also finds the original here.
     pub fn keep(&self, key: &[u8], value: &Option<IVec>) {
         self.values().entry(key.into()).or_insert_with(|| value.clone());
     }

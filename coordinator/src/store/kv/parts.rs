@@ -3,16 +3,17 @@
 /// sled moves a page of more than about 128 KiB to a blob file, which it never syncs. A page holds some
 /// sixteen values, so larger values than this are stored in parts.
 const PART_BYTES: usize = 3 << 10;
-/// Starts a value that stands for its parts, and is followed by their number. No JSON starts with it.
+/// The first byte of a value that is stored in parts. The number of parts follows it. No JSON starts with this
+/// byte.
 pub const IN_PARTS: u8 = 0;
-/// Starts the keys of parts.
+/// The prefix of the parts' keys.
 pub const PARTS: &[u8] = b"~";
 
 pub fn part_key(key: &[u8], part: usize) -> Vec<u8> {
     [PARTS, key, &(part as u64).to_be_bytes()].concat()
 }
 
-/// The keys and values that hold `json`, with the one under `key` itself last.
+/// Returns the entries that hold `json`: any parts, and last the entry under `key` itself.
 pub fn entries(key: Vec<u8>, json: Vec<u8>) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
     let parts = if json.len() > PART_BYTES { json.len().div_ceil(PART_BYTES) } else { 0 };
     let mut rest = Some((key, json));

@@ -1,5 +1,5 @@
-//! The store as it was at one moment, read while writing goes on. sled has no such thing, so writers keep for each
-//! snapshot the values that they replace.
+//! Reads the store as it was at one moment, while writing goes on. sled has no snapshots, so writers save the
+//! values that they replace for each open snapshot.
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -22,19 +22,21 @@ pub struct Snapshot<'a> {
 
 impl Kv {
     pub fn snapshot(&self) -> Snapshot<'_> {
-        let (mut head, originals) = (self.head(), Arc::default());
-        head.snapshots.push(Arc::downgrade(&originals));
-        Snapshot { kv: self, originals, sum: head.tally.sum }
+        let (mut write_state, originals) = (self.write_state(), Arc::default());
+        write_state.snapshots.push(Arc::downgrade(&originals));
+        Snapshot { kv: self, originals, sum: write_state.tally.sum }
     }
 }
 
 impl Snapshot<'_> {
-    /// Whether the entries are those that were written. If `goes_on` says no, this stops and says that they are.
-    pub fn adds_up(&self, mut goes_on: impl FnMut() -> bool) -> Result<bool, StoreError> {
-        Ok(self.walk(|_, _| Ok::<_, StoreError>(goes_on()))?.is_none_or(|sum| sum == self.sum))
+    /// Returns false if the entries do not match the tally's checksum. If `keep_going` returns false, this stops
+    /// early and returns true.
+    pub fn checksum_matches(&self, mut keep_going: impl FnMut() -> bool) -> Result<bool, StoreError> {
+        Ok(self.walk(|_, _| Ok::<_, StoreError>(keep_going()))?.is_none_or(|sum| sum == self.sum))
     }
 
-    /// Visits each key with its whole JSON, in order, and says whether they add up.
+    /// Calls `visit` with each key and its whole JSON, in order. Returns true if the entries match the tally's
+    /// checksum.
     pub fn for_each_record<E: From<StoreError>>(
         &self,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
@@ -53,7 +55,8 @@ impl Snapshot<'_> {
         Ok(self.originals.values().get(key).cloned().unwrap_or(present))
     }
 
-    /// Gives the sum of the entries, unless `visit` says to stop.
+    /// Calls `visit` with each raw entry, and returns the sum of their checksums. Returns `None` as soon as `visit`
+    /// returns false.
     fn walk<E: From<StoreError>>(
         &self,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool, E>,

@@ -1,14 +1,14 @@
-//! Writes. Each one updates a tally of the whole store, by which a later reading knows that nothing is missing.
+//! Writes and removes entries. Each write also updates the tally.
 
 use std::collections::BTreeMap;
 use std::sync::Weak;
 
 use serde::Serialize;
 
-use super::database::{Kv, in_words};
+use super::database::{Kv, describe};
 use super::parts::{PARTS, entries};
 use super::tally::{TALLY, Tally, checksum};
-use crate::store::witness::Testimony;
+use crate::store::witness::WitnessRecord;
 use crate::store::{StoreError, files};
 
 /// How many parts of a large value are written while other writers wait.
@@ -28,7 +28,7 @@ impl Batch {
         self.0.extend(entries(key, json).map(|(key, bytes)| (key, Some(bytes))));
     }
 
-    /// Of a value too small to be in parts.
+    /// Removes one key. Its value must be too small to be stored in parts.
     pub fn remove(&mut self, key: Vec<u8>) {
         self.0.insert(key, None);
     }
@@ -41,8 +41,7 @@ impl Batch {
         self.0.len()
     }
 
-    /// In bytes.
-    pub fn length(&self) -> usize {
+    pub fn size_bytes(&self) -> usize {
         self.0.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum()
     }
 }
@@ -50,11 +49,11 @@ impl Batch {
 impl Kv {
     /// How many writes there have ever been.
     pub fn writes(&self) -> u64 {
-        self.head().tally.writes
+        self.write_state().tally.writes
     }
 
-    /// Writes new work of any size part by part, without holding up other writers. It reads as absent until
-    /// all of it is there, and is on disk after the next commit.
+    /// Writes a value of any size a few parts at a time, so that other writers are not held up. The key reads as
+    /// absent until all parts are there, and is on disk after the next commit.
     pub fn put(&self, key: Vec<u8>, value: &impl Serialize) -> Result<(), StoreError> {
         let json = serde_json::to_vec(value).map_err(StoreError::Encode)?;
         self.space.for_new_work(json.len())?;
@@ -71,8 +70,8 @@ impl Kv {
         self.remove_some(batch, prefix, usize::MAX)
     }
 
-    /// For a key that ends in a name, and so may be the start of others. The numbers of its parts start with a NUL,
-    /// which no name holds.
+    /// Adds to `batch` the removal of a key that ends in a name, and of its parts. Keys with longer names stay: a
+    /// part's number starts with a NUL, which no name holds.
     pub fn remove_named(&self, batch: &mut Batch, key: &[u8]) -> Result<(), StoreError> {
         batch.remove(key.into());
         self.remove_some(batch, &[key, b"\0"].concat(), usize::MAX)
@@ -92,16 +91,16 @@ impl Kv {
     pub fn commit(&self, batch: Batch) -> Result<(), StoreError> {
         let writes = self.apply(batch)?;
         self.flush()?;
-        self.testify(|testimony| testimony.writes = testimony.writes.max(writes))
+        self.update_witness(|record| record.writes = record.writes.max(writes))
     }
 
-    /// Does not wait for the disk. Gives the number of this write.
+    /// Applies the batch without waiting for the disk, and returns the number of this write.
     pub fn apply(&self, batch: Batch) -> Result<u64, StoreError> {
-        self.require_unbroken()?;
-        self.space.for_write(batch.length())?;
-        let mut head = self.head();
-        head.snapshots.retain(|originals| originals.strong_count() > 0);
-        let (Tally { writes, mut sum }, mut changes) = (head.tally, sled::Batch::default());
+        self.require_writable()?;
+        self.space.for_write(batch.size_bytes())?;
+        let mut write_state = self.write_state();
+        write_state.snapshots.retain(|originals| originals.strong_count() > 0);
+        let (Tally { writes, mut sum }, mut changes) = (write_state.tally, sled::Batch::default());
         for (key, value) in batch.0 {
             let old = self.db.get(&key).map_err(|error| self.write_failed(error))?;
             if old.as_deref() == value.as_deref() {
@@ -109,7 +108,9 @@ impl Kv {
             }
             let of = |value: Option<&[u8]>| value.map_or(0, |value| checksum(&key, value));
             sum = sum.wrapping_sub(of(old.as_deref())).wrapping_add(of(value.as_deref()));
-            head.snapshots.iter().filter_map(Weak::upgrade).for_each(|originals| originals.keep(&key, &old));
+            for originals in write_state.snapshots.iter().filter_map(Weak::upgrade) {
+                originals.keep(&key, &old);
+            }
             match value {
                 Some(value) => changes.insert(key, value),
                 None => changes.remove(key),
@@ -118,46 +119,45 @@ impl Kv {
         let tally = Tally { writes: writes + 1, sum };
         changes.insert(TALLY, serde_json::to_vec(&tally).map_err(StoreError::Encode)?);
         self.db.apply_batch(changes).map_err(|error| self.write_failed(error))?;
-        head.tally = tally;
+        write_state.tally = tally;
         Ok(tally.writes)
     }
 
     fn flush(&self) -> Result<(), StoreError> {
         self.db.flush().map_err(|error| self.write_failed(error))?;
-        self.log.sync_data().map_err(|error| self.break_down(error))
+        self.log.sync_data().map_err(|error| self.stop_writes(error))
     }
 
-    pub fn testify(&self, change: impl FnOnce(&mut Testimony)) -> Result<(), StoreError> {
-        self.witness
-            .as_ref()
-            .map_or(Ok(()), |witness| witness.amend(change))
-            .map_err(|error| self.break_down(error))
+    pub fn update_witness(&self, change: impl FnOnce(&mut WitnessRecord)) -> Result<(), StoreError> {
+        let Some(witness) = &self.witness else { return Ok(()) };
+        witness.update(change).map_err(|error| self.stop_writes(error))
     }
 
     pub fn sync_witness(&self) -> Result<(), StoreError> {
-        self.witness.iter().try_for_each(|witness| witness.sync())
+        let Some(witness) = &self.witness else { return Ok(()) };
+        witness.sync()
     }
 
-    /// Gives the witness the checksum of the files as they are now.
+    /// Records the checksum of the database's files in the witness file. Call this at a clean shutdown.
     pub fn seal(&self) -> Result<(), StoreError> {
-        self.require_unbroken()?;
-        let _still = self.head();
+        self.require_writable()?;
+        let _guard = self.write_state();
         self.flush()?;
         let seal = files::checksum(&self.path).map_err(|error| StoreError::io(&self.path, error))?;
-        self.testify(|testimony| testimony.seal = Some(seal))
+        self.update_witness(|record| record.seal = Some(seal))
     }
 
-    /// Ends all writing. sled does not get over a failed write, and a sync that follows a failed one may report
-    /// success for pages that the kernel has dropped.
-    pub fn break_down(&self, cause: impl ToString) -> StoreError {
+    /// Refuses all further writes. sled does not recover from a failed write, and a sync that follows a failed sync
+    /// may report success for pages that the kernel has dropped.
+    pub fn stop_writes(&self, cause: impl ToString) -> StoreError {
         StoreError::Broken(self.broken.get_or_init(|| cause.to_string()).clone())
     }
 
     fn write_failed(&self, error: sled::Error) -> StoreError {
-        self.break_down(in_words(error))
+        self.stop_writes(describe(error))
     }
 
-    pub fn require_unbroken(&self) -> Result<(), StoreError> {
+    pub fn require_writable(&self) -> Result<(), StoreError> {
         self.broken.get().map_or(Ok(()), |cause| Err(StoreError::Broken(cause.clone())))
     }
 }
