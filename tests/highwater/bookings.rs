@@ -83,7 +83,8 @@ fn a_task_that_overstays_into_a_booking_is_queued_again_at_no_cost(machine: &mut
     let id =
         machine.start("tasks: { t: { run: helper mark began await go, memory: 700MiB, duration: 1ms } }");
     machine.await_file("began");
-    // An overdue task is expected to go on for a while, which on a slow machine may be past the first try.
+    // The scheduler expects an overdue task to go on for a while. On a slow machine that may overlap the first
+    // booking tried, so later starts are tried too.
     let mut waits = (1..).map(|power| format!("+{}s", 1 << power));
     let booking = eventually_some("a window is free", || {
         let at = waits.next()?;

@@ -116,7 +116,8 @@ fn the_enforcement_is_stated_for_the_node_and_the_attempt(machine: &mut Machine)
     assert_eq!(mode, if machine.is_under_watchdog() { "watchdog" } else { cgroup });
 }
 
-/// A soft limit beneath the cap would hold up every one of its rises, since nothing can be reclaimed.
+/// A soft limit below the cap would stall the task each time that it grows, since it has no memory that can be
+/// reclaimed.
 fn a_task_just_under_its_cap_never_stalls(machine: &mut Machine) {
     let script = format!(
         "helper touch 100 mark full await over & helper await full {}mark over; wait",
@@ -171,7 +172,8 @@ fn recalling_a_loan_that_kernel_memory_fills_kills_nobody(machine: &mut Machine)
     eventually("the loan has been recalled or kept", || {
         machine.has("over") || mebibytes(&machine.json(&["nodes"])["nodes"][0]["reserved_bytes"]) > 16.0
     });
-    // Not by the holder: `rm -r` needs 7 MiB for so many names, which its recalled loan may no longer give.
+    // The test removes the folder, and not the task: `rm -r` needs 7 MiB for so many names, which the task may lack
+    // once its loan is recalled.
     drop(folder);
     machine.write("over", "");
     let run = machine.await_run(&holder);
@@ -254,7 +256,8 @@ fn a_listed_exit_status_that_no_memory_mends_ends_with_the_whole_node(machine: &
     }
 }
 
-/// Its neighbours leave it a cap of an eighth of the node, although they use none of theirs.
+/// The neighbours' reservations leave Node.js a cap of an eighth of the node, although they use none of that
+/// memory.
 fn node_that_sized_its_heap_from_a_small_cap_is_retried_with_more(machine: &mut Machine) {
     machine.set("HIGHWATER_NODE_MEMORY", "2GiB");
     machine.write("fill.js", "const kept = Array.from({ length: 400 }, () => new Array(1 << 17).fill(0.5));");
@@ -271,13 +274,14 @@ fn node_that_sized_its_heap_from_a_small_cap_is_retried_with_more(machine: &mut 
     }
 }
 
-/// The test's own memory cgroup, unless the controller is on v2.
+/// Returns the test's own v1 memory cgroup, or `None` if the controller is on v2.
 fn own_v1_cgroup() -> Option<String> {
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
     memberships.lines().find_map(|line| Some(line.split_once(":memory:")?.1.into()))
 }
 
-/// Runs a script in a cgroup with no limit, beneath one that has 256 MiB, beneath the test's own.
+/// Runs a script in a cgroup without a limit. That cgroup's parent has 256 MiB, and is a child of the test's own
+/// cgroup.
 pub fn in_small_container(machine: &Machine, script: &str) -> Printed {
     let Some(own) = own_v1_cgroup() else {
         let user = if nix::unistd::geteuid().is_root() { "" } else { "--user" };

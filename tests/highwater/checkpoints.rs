@@ -15,7 +15,8 @@ crate::trials! {
     ],
 }
 
-/// It counts, and saves its count on USR1. It ends only once it has been started from a count.
+/// Starts a task that counts, and saves its count on USR1. The task ends only after it has been restarted from a
+/// saved count.
 fn start_counter(machine: &Machine) -> String {
     let script = r#"state=$HIGHWATER_TASK_CHECKPOINT/count
         if [ -e "$state" ]; then echo "$HIGHWATER_TASK_NODE from $(cat "$state")" >resumed; exit; fi
@@ -51,7 +52,7 @@ fn an_agent_that_shuts_down_asks_for_a_checkpoint_first(machine: &mut Machine) {
 }
 
 fn signals_come_at_intervals_and_spare_processes_that_have_no_handler(machine: &mut Machine) {
-    // It starts no program while it has the handler, since a child of the shell has that too for an instant.
+    // The script starts no program while its handler is set, since a forked child briefly has the handler too.
     let script = "helper await go & n=0; trap 'n=$((n + 1))' USR2; while ((n < 2)); do wait $! || :; done
         trap '' USR2; : >go; wait $!";
     let task = machine.run_task(script, "checkpoint: { signal: USR2, every: 1s }");

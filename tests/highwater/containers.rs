@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-/// A module of the same tests for each kind of container.
+/// Declares a module with the same tests for each kind of container.
 macro_rules! in_each {
     ($($module:ident: $program:literal),+; $tests:tt; $under_each_enforcement:tt) => {
         $(in_each!(@one $module, $program, $tests, $under_each_enforcement);)+
@@ -88,7 +88,7 @@ impl Container {
         format!("workdir: work, container: {}", self.path)
     }
 
-    /// A workflow whose one task, `task`, has these further keys.
+    /// Returns a workflow whose only task, `task`, has these further keys.
     fn workflow(&self, keys: &str) -> String {
         format!("tasks:\n  task: {{ {}, {keys} }}", self.keys())
     }
@@ -195,7 +195,7 @@ fn a_task_is_measured_and_capped(machine: &mut Machine, container: &Container) {
 }
 
 fn cancel_gives_a_task_its_grace_and_then_ends_it(machine: &mut Machine, container: &Container) {
-    // It waits by reading a named pipe, and so starts no program after TERM.
+    // The task waits by reading a named pipe, so that it starts no program after TERM.
     machine.shell("mkfifo work/silent").succeeded();
     let script = r#"exec 3<>silent; trap "read -t 0.3 -u 3 || echo >warned" TERM; echo $$ >pid;
         while :; do read -t 0.1 -u 3 || :; done"#;

@@ -15,7 +15,7 @@ crate::trials! {
     [Program("bwrap")] => [container],
 }
 
-/// The text of each, by its file's stem.
+/// Returns the text of each example, by the stem of its file name.
 pub fn all() -> BTreeMap<String, String> {
     let entries = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
     let files = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
@@ -38,7 +38,7 @@ fn run(machine: &Machine, name: &str, flags: &[&str]) -> Value {
     run
 }
 
-/// The tasks with this prefix that had an attempt, by name.
+/// Returns the names of the tasks that have this prefix and had an attempt.
 fn started<'a>(run: &'a Value, prefix: &str) -> Vec<&'a str> {
     let started = tasks(run).filter(|(name, task)| name.starts_with(prefix) && !attempts(task).is_empty());
     let mut names: Vec<&str> = started.map(|(name, _)| name.as_str()).collect();
@@ -47,7 +47,7 @@ fn started<'a>(run: &'a Value, prefix: &str) -> Vec<&'a str> {
 }
 
 #[track_caller]
-fn assert_holds(machine: &Machine, script: &str) {
+fn assert_script_succeeds(machine: &Machine, script: &str) {
     let printed = machine.shell(&format!("set -euo pipefail; export LC_ALL=C; {script}"));
     assert_eq!(printed.code, Some(0), "{script}: {printed:?}");
 }
@@ -85,7 +85,10 @@ fn split(machine: &mut Machine) {
     let run = run(machine, "split", &[]);
     assert_eq!(started(&run, "sort"), ["sort[1]", "sort[2]", "sort[3]", "sort[4]", "sort[join]"]);
     assert!(started(&run, "compress").contains(&"compress[2]"), "{run:#}");
-    assert_holds(machine, "cd split.out; zcat numbers.txt.gz | cmp numbers.txt; seq 500000 | cmp sorted.txt");
+    assert_script_succeeds(
+        machine,
+        "cd split.out; zcat numbers.txt.gz | cmp numbers.txt; seq 500000 | cmp sorted.txt",
+    );
 }
 
 fn pipe(machine: &mut Machine) {
@@ -130,7 +133,7 @@ fn resume(machine: &mut Machine) {
 fn sample(machine: &mut Machine) {
     let first = run(machine, "sample", &[]);
     assert!(started(&first, "sort[sample").len() >= 2, "{first:#}");
-    assert_holds(machine, "cd sample.out; sort --reverse numbers.txt | cmp sorted.txt");
+    assert_script_succeeds(machine, "cd sample.out; sort --reverse numbers.txt | cmp sorted.txt");
     assert_eq!(started(&run(machine, "sample", &[]), "sort[sample"), [""; 0]);
 }
 
@@ -139,7 +142,7 @@ fn tune(machine: &mut Machine) {
     let search = machine.json(&["tune", "tune.yaml", "sort"]);
     assert_eq!((&search["runs"], &search["failed"]), (&8.into(), &Value::Array(vec![])), "{search:#}");
     assert_eq!(started(&run(machine, "tune", &[]), "sort"), [format!("sort[{}]", text(&search["choice"]))]);
-    assert_holds(machine, "seq 300000 | sort | cmp tune.out/sorted.txt");
+    assert_script_succeeds(machine, "seq 300000 | sort | cmp tune.out/sorted.txt");
 }
 
 fn variants(machine: &mut Machine) {

@@ -62,14 +62,15 @@ fn memory_is_learned_by_program_and_subcommand(machine: &mut Machine) {
     assert!((55.0..125.0).contains(&reserved), "{run:#}");
 }
 
-/// Runs `first`, and then outgrows what a neighbour leaves. A second attempt runs `first` and succeeds.
+/// Runs a command that executes `first` and then needs more memory than its neighbour leaves. A second attempt
+/// executes `first` again and succeeds.
 fn outgrow_after(machine: &mut Machine, flags: &str, first: &str) -> Printed {
     machine.set("HIGHWATER_NODE_MEMORY", "400MiB");
     let neighbour = machine.start("tasks: { t: { run: touch full; helper await never, memory: 300MiB } }");
     machine.await_file("full");
     let script =
         format!("{first}; [ $HIGHWATER_TASK_ATTEMPT = 1 ] || exit 0; helper touch 200 sleep 60; exit 9");
-    // Each call is a kind of its own, so that none starts with what an earlier one taught.
+    // Each call uses a new kind, so that it does not start from what an earlier call measured.
     let mut arguments = vec!["exec", "--kind", &neighbour];
     arguments.extend(flags.split_whitespace().chain(["--", "sh", "-c", &script]));
     let caller = machine.command(&arguments).spawn().unwrap();

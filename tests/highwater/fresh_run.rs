@@ -17,22 +17,22 @@ crate::trials! {
 
 const STEPS: usize = 12;
 const ITEMS: [&str; 4] = ["a", "b", "c", "d"];
-/// All that the workflow makes.
+/// Every output of the workflow.
 const OUTPUTS: &str = "parts chunks all.txt upper.txt report";
 
-/// Every task sources this between its first and its last write. It acts out the accident that is planned for that
-/// task, once. The plans are not in the project, so `--resume` knows nothing of them.
-const ACCIDENT: &str = r#"plan=$ACCIDENTS/$HIGHWATER_TASK_NAME
+/// Every task sources this script between its first and its last write. The script causes the fault that is planned
+/// for the task, once. The plans are kept outside the project, so `--resume` does not see them.
+const FAULT: &str = r#"plan=$FAULTS/$HIGHWATER_TASK_NAME
 if [ -e "$plan" ]; then
     what=$(cat "$plan"); rm "$plan"
     case $what in
         fail) exit 1 ;;
         memory) helper touch 200 sleep 60 ;;
-        hang) helper mark "$ACCIDENTS/hanging" await never ;;
+        hang) helper mark "$FAULTS/hanging" await never ;;
     esac
 fi"#;
 
-/// All that a fresh run starts from.
+/// The inputs and settings from which a fresh run starts.
 #[derive(Clone, Debug)]
 struct Project {
     /// Each item's source holds a number of chunks to make. With 0 the item fails.
@@ -88,7 +88,7 @@ defaults: {{ memory: 48MiB, retries: {retries}, grace: 1s }}
 tasks:
   each:
     foreach: {{ lines: items }}
-    run: echo "$item" >>"${{outputs[0]}}"; . accident; grep -v '^0$' "${{inputs[0]}}" >>"${{outputs[0]}}"
+    run: echo "$item" >>"${{outputs[0]}}"; . fault; grep -v '^0$' "${{inputs[0]}}" >>"${{outputs[0]}}"
     inputs: "sources/{{{{ item }}}}"
     outputs: "parts/{{{{ item }}}}"
     allow_failure: {allows_failure}
@@ -98,25 +98,26 @@ tasks:
     inputs: "parts/{{{{ item }}}}"
     outputs: "chunks/{{{{ item }}}}/"
   gather:
-    run: echo all >>all.txt; . accident; {read} >>all.txt
+    run: echo all >>all.txt; . fault; {read} >>all.txt
     after: cut
     {declared}
     outputs: all.txt
   upper:
     split: {{ input: all.txt, output: upper.txt, parts: 2, record: {record} }}
-    run: echo part; . accident; tr a-z A-Z
+    run: echo part; . fault; tr a-z A-Z
   report:
-    run: mkdir -p report; echo "$param_tag" >>report/summary; . accident; cp upper.txt "report/$(wc -l <upper.txt)-lines"
+    run: mkdir -p report; echo "$param_tag" >>report/summary; . fault; cp upper.txt "report/$(wc -l <upper.txt)-lines"
     inputs: upper.txt
     outputs: report/"#
         )
     }
 
-    /// Files that are as they should be are left alone, so that `--resume` has something to reuse.
+    /// Writes the project. Files that already have the right content are not touched, so that `--resume` has
+    /// something to reuse.
     fn write(&self, machine: &Machine, folder: &str) {
         let script = format!(
             r#"set -e; for n in $(seq "$(tail -n 1 "parts/$item")"); do
-                echo "$item $n version {} tag $param_tag" >>"chunks/$item/$n"; . accident
+                echo "$item $n version {} tag $param_tag" >>"chunks/$item/$n"; . fault
             done"#,
             self.script_version
         );
@@ -134,7 +135,7 @@ tasks:
     }
 }
 
-/// Each file under [`OUTPUTS`] with its content.
+/// Returns each file under [`OUTPUTS`] with its content.
 fn outputs(machine: &Machine, folder: &str) -> BTreeMap<String, String> {
     let names = machine.shell(&format!("cd {folder}; find {OUTPUTS} -type f")).stdout;
     names.lines().map(|name| (name.into(), machine.read(&format!("{folder}/{name}")))).collect()
@@ -152,7 +153,7 @@ struct Trial<'a> {
     /// One line in each file that the user has written.
     users_lines: Vec<String>,
     /// What has been done so far, to show with a failure.
-    story: Vec<String>,
+    steps_taken: Vec<String>,
 }
 
 impl Trial<'_> {
@@ -165,47 +166,48 @@ impl Trial<'_> {
         let before = fs::read_to_string(self.machine.path(&path)).ok();
         if before.is_some() || !name.starts_with("chunks") {
             self.machine.write(&path, format!("{}{line}\n", before.unwrap_or_default()));
-            self.story.push(format!("write {name}"));
+            self.steps_taken.push(format!("write {name}"));
             self.users_lines.push(line);
         }
     }
 
-    /// Runs a command with an accident planned, perhaps, and cancels the run if a task hangs.
+    /// Runs a command, sometimes with a planned fault, and cancels the run if a task hangs.
     fn run(&mut self, command: &[&str]) -> Value {
         let machine = self.machine;
         let victims = ["each[a]", "each[b]", "cut[a]", "cut[c]", "gather", "upper[2]", "report"];
-        let (victim, accident) =
+        let (victim, fault) =
             (self.random.choice(victims).unwrap(), self.random.choice(["fail", "memory", "hang"]));
-        let accident = accident.filter(|_| self.random.bool());
-        accident.iter().for_each(|what| machine.write(&format!("accidents/{victim}"), what));
-        self.story.push(format!("{command:?} with {accident:?} for {victim}, on {:?}", self.project));
+        let fault = fault.filter(|_| self.random.bool());
+        fault.iter().for_each(|what| machine.write(&format!("faults/{victim}"), what));
+        self.steps_taken.push(format!("{command:?} with {fault:?} for {victim}, on {:?}", self.project));
         let mut client = machine.command(&[command, &["--json"]].concat());
         let printed = std::thread::scope(|scope| {
             let client = scope.spawn(move || Printed::from(client.output().unwrap()));
             eventually("the run has ended or hangs", || {
-                client.is_finished() || machine.has("accidents/hanging")
+                client.is_finished() || machine.has("faults/hanging")
             });
             if !client.is_finished() {
                 machine.json(&["cancel", "last"]);
             }
             client.join().unwrap()
         });
-        machine.shell("rm -f accidents/*");
+        machine.shell("rm -f faults/*");
         for line in &self.users_lines {
             let found = machine.program("grep", &["-rqxF", line, &self.folder]).status().unwrap();
-            assert!(found.success(), "`{line}` is gone after {:#?}", self.story);
+            assert!(found.success(), "`{line}` is gone after {:#?}", self.steps_taken);
         }
         // A retry is refused where it could not give a right result.
         if printed.stderr.contains("Start a new run, with --resume") { Value::Null } else { printed.json() }
     }
 
-    /// Says whether the two could be compared. They cannot where an accident has cost an item that may fail.
+    /// Compares the outputs with those of a fresh run. Returns false if that is impossible, because a fault made an
+    /// item fail under `allow_failure`.
     fn compare_with_fresh_run(&self, run: &Value) -> bool {
         let machine = self.machine;
         _ = fs::remove_dir_all(machine.path("fresh"));
         self.project.write(machine, "fresh");
         let fresh = machine.json(&["run", "fresh/flow.yaml"]);
-        assert_eq!(fresh["state"], "succeeded", "only a fresh run fails after {:#?}", self.story);
+        assert_eq!(fresh["state"], "succeeded", "only a fresh run fails after {:#?}", self.steps_taken);
         if failed_tasks(run) != failed_tasks(&fresh) {
             return false;
         }
@@ -217,11 +219,11 @@ impl Trial<'_> {
             item.is_some_and(|item| !expected.contains_key(&format!("parts/{item}")))
         };
         found.retain(|name, _| !is_left(name) && !name.starts_with("report/note-"));
-        assert_eq!(found, expected, "after {:#?}", self.story);
+        assert_eq!(found, expected, "after {:#?}", self.steps_taken);
         true
     }
 
-    /// Gives the number of runs that were compared.
+    /// Plays one seeded sequence of edits and runs, and returns the number of runs that were compared.
     fn play(mut self) -> usize {
         let (file, mut compared) = (format!("{}/flow.yaml", self.folder), 0);
         for _ in 0..STEPS {
@@ -245,15 +247,15 @@ impl Trial<'_> {
 fn a_run_that_succeeds_leaves_what_a_fresh_one_would_and_loses_nothing(machine: &mut Machine) {
     let chosen = std::env::var("HIGHWATER_TEST_SEEDS").unwrap_or("0..3".into());
     let (first, end) = chosen.split_once("..").unwrap();
-    let accidents = machine.path("accidents");
-    fs::create_dir(&accidents).unwrap();
-    machine.set("ACCIDENTS", accidents).write("bin/accident", ACCIDENT);
+    let faults = machine.path("faults");
+    fs::create_dir(&faults).unwrap();
+    machine.set("FAULTS", faults).write("bin/fault", FAULT);
     let mut compared = 0;
     for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let mut random = Rng::with_seed(seed);
         let (project, folder) = (Project::random(&mut random), format!("seed-{seed}"));
-        let story = vec![folder.clone()];
-        compared += Trial { machine, random, folder, project, users_lines: Vec::new(), story }.play();
+        let steps_taken = vec![folder.clone()];
+        compared += Trial { machine, random, folder, project, users_lines: Vec::new(), steps_taken }.play();
     }
     println!("{compared} runs were compared with fresh ones");
     assert!(compared > 0);

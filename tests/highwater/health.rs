@@ -1,4 +1,4 @@
-//! Sick nodes, and nodes that other programs use too.
+//! Nodes that fail their tasks, and nodes whose memory other programs use too.
 
 use serde_json::Value;
 

@@ -1,4 +1,4 @@
-//! A task that uses memory to order: `helper touch 200 sleep 1 free`. Sizes are in MiB.
+//! A task that uses memory as its arguments say, such as `helper touch 200 sleep 1 free`. Sizes are in MiB.
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;

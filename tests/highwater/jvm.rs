@@ -90,7 +90,7 @@ fn jvms_side_by_side_divide_the_memory(machine: &mut Machine) {
     assert!(outcomes(&task) == ["succeeded"] && reported_heaps(machine) < 900, "{task:#}");
 }
 
-/// Their young generations are so large that each fills most of its heap with garbage.
+/// The JVMs' young generations are so large that each JVM fills most of its heap with garbage.
 fn jvms_that_were_not_foreseen_are_counted_once_and_for_all(machine: &mut Machine) {
     compile(machine);
     machine
@@ -109,7 +109,8 @@ fn a_launcher_that_reads_the_first_line_of_the_version_finds_it(machine: &mut Ma
     machine.shell("chmod +x bin/launch").succeeded();
     assert_eq!(outcomes(&machine.run_task("launch Churn 10 1", "")), ["succeeded"]);
     assert!(machine.read("first").contains(" version \""), "{}", machine.read("first"));
-    // A JVM without options takes a quarter of a cap, so this one gets them in the end.
+    // A JVM without options takes only a quarter of the cap as its heap, so this one succeeds only once it is given
+    // options.
     assert_state(&machine.run_task("launch Churn 200 1", "memory: 500MiB"), "succeeded");
 }
 

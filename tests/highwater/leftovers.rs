@@ -58,7 +58,7 @@ fn no_kind_of_gather_reads_a_dropped_item_unless_it_asks_to(machine: &mut Machin
     }
     let unchanged = assert_gathers(machine, &["--resume"], "a\nc\n");
     assert!(tasks(&unchanged).all(|(_, task)| attempts(task).is_empty()), "{unchanged:#}");
-    // A file that its user has written is no leftover.
+    // A file that the user has written does not count as a leftover.
     machine.write("flat/b.txt", "mine\n");
     assert_gathers(machine, &[], "a\nmine\nc\n");
 }
@@ -89,14 +89,14 @@ fn a_workflow_goes_on_by_name_from_a_task_that_was_taken_out(machine: &mut Machi
     machine.write("items", "a\nb\n");
     assert_state(&machine.run(&format!("{EACH}{reader}"), &[]), "succeeded");
     assert_state(&machine.run(&format!("tasks:\n{reader}"), &[]), "succeeded");
-    // With its group still there, the item is one that was dropped.
+    // The group still exists, so the missing item counts as dropped.
     machine.write("items", "a\n");
     let run = machine.run(&format!("{EACH}{reader}"), &[]);
     assert_eq!(run["tasks"]["read"]["reason"], "could not start: its input flat/b.txt is missing");
     assert!(machine.has("flat/b.txt"));
 }
 
-/// A declared output, and a spelling of it by which no task waits for another.
+/// Pairs of a declared output and another spelling of its path, from which no dependency between tasks is inferred.
 const UNSEEN_SPELLINGS: [(&str, &str); 5] = [
     ("real/a", "link/a"),
     ("link/a", "real/a"),

@@ -31,7 +31,7 @@ crate::trials! {
     ],
 }
 
-/// Within 10% + 25 MiB.
+/// Asserts that the task's peak is within 10% + 25 MiB of `truth`.
 #[track_caller]
 fn assert_peak(task: &Value, truth: f64) {
     assert_eq!(outcomes(task), ["succeeded"], "{task:#}");
@@ -39,7 +39,7 @@ fn assert_peak(task: &Value, truth: f64) {
     assert!((peak - truth).abs() <= truth / 10.0 + 25.0, "a peak of {peak:.1} MiB for {truth} MiB");
 }
 
-/// It has no blocks, so its pages enter the cache at the reader's charge.
+/// Creates a sparse file. None of its pages are cached yet, so they are charged to the task that reads them.
 fn large_file(machine: &Machine) {
     std::fs::File::create(machine.path("large")).unwrap().set_len(1 << 30).unwrap();
 }
@@ -114,7 +114,8 @@ fn a_file_that_is_locked_in_memory_is_need(machine: &mut Machine) {
     assert_peak(&machine.run_task("truncate -s 200M index; helper lock index sleep 1", ""), 200.0);
 }
 
-/// Each holds some 30 KiB in stack and page tables, and twice that with its mappings and its own pages.
+/// Each process holds about 30 KiB of kernel stack and page tables, and twice that with its mappings and its own
+/// pages.
 fn the_kernel_memory_of_many_processes_is_need(machine: &mut Machine) {
     let script = "for n in $(seq 500); do sleep 600 & done; sleep 1; kill $(jobs -p)";
     let peak = last(&machine.run_task(script, ""))["peak_bytes"].as_f64().unwrap();
@@ -142,7 +143,7 @@ fn a_mapped_file_that_is_looked_up_again_and_again_is_lent_for_and_learned(machi
     let learned = reservation_after(machine, script);
     assert!((200.0..600.0).contains(&learned), "{learned}");
 
-    // With the whole node to itself nothing presses on its cache, which must not make it look small again.
+    // With the whole node to itself, the task's cache is never reclaimed. That must not shrink its estimate again.
     for _ in 0..4 {
         machine.run_task(&format!("rm index; truncate -s 200M index; {script}"), "");
     }

@@ -48,7 +48,7 @@ fn the_operators_own_certificate_is_served(machine: &mut Machine) {
 
 fn a_token_is_not_sent_in_the_clear_to_another_host(machine: &mut Machine) {
     machine.write("token", "hw_0");
-    // With --check nothing is dialled, whichever way this goes.
+    // With --check the agent makes no connection, whether or not it accepts the address.
     let check = ["agent", "--check", "--coordinator", "http://head.invalid:7420", "--token-file", "token"];
     machine.highwater(&check).refused(2, "in the clear");
     machine.highwater(&[&check[..], &["--plain-http"]].concat()).succeeded();

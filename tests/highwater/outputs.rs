@@ -149,7 +149,7 @@ fn an_attempt_that_changed_its_inputs_is_not_retried(machine: &mut Machine) {
             "{task:#}"
         );
     }
-    // What it had written is all that is left of that input.
+    // The file that the task had written is the only remaining copy of that input.
     succeed(machine, "echo new >out", "outputs: out");
     assert_eq!(set_aside(machine, "b"), 1);
     succeed(machine, "touch in/index$HIGHWATER_TASK_ATTEMPT; [ -e in/index2 ]", "inputs: in/, retries: 1");
@@ -317,7 +317,7 @@ fn any_shell_with_arrays_has_all_the_paths_and_another_is_refused(machine: &mut 
     machine.highwater(&["check", "flow.yaml"]).refused(2, "`sh -c` has no arrays");
 }
 
-/// The test plays a network file system: it takes the parent's output away, and shows it again a little later.
+/// The test imitates a network file system: it hides the parent's output, and puts it back a little later.
 fn a_child_waits_for_an_input_that_its_parent_made_on_another_node(machine: &mut Machine) {
     let (_cluster, machine) = Cluster::start(machine, 2, &[]);
     let id = machine.start(

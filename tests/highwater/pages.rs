@@ -65,7 +65,7 @@ fn a_user_signs_in_submits_watches_reads_a_log_and_cancels_by_keyboard(machine: 
     machine.write("never", "");
     browser.click("#retry button");
     browser.await_text("#state", "succeeded");
-    assert_eq!(browser.complaints(), Vec::<serde_json::Value>::new());
+    assert_eq!(browser.console_errors(), Vec::<serde_json::Value>::new());
 }
 
 fn ui_opens_the_local_server_signed_in_and_the_slider_shows_the_future(machine: &mut Machine) {
@@ -113,7 +113,7 @@ fn names_and_logs_that_hold_html_stay_text_on_every_page_and_in_the_report(machi
     let look = |selector: &str, part: &str| {
         browser.await_text(selector, part);
         assert_eq!(
-            (browser.count(".bait"), browser.complaints().len()),
+            (browser.count(".bait"), browser.console_errors().len()),
             (0, 0),
             "{}",
             browser.eval("location.href")
@@ -148,7 +148,7 @@ fn names_and_logs_that_hold_html_stay_text_on_every_page_and_in_the_report(machi
     assert_eq!(browser.eval("getComputedStyle(document.querySelector('.tiles')).display"), "grid");
 }
 
-/// The status line, the headers and the body of a request with the cookies of `jar`.
+/// Sends a request with the cookies of `jar`, and returns the response's status line, headers and body.
 fn visit(cluster: &Cluster, jar: &str, path: &str, flags: &[&str]) -> String {
     let url = format!("{}{path}", cluster.coordinator.url);
     cluster.curl(&[&["--include", "--cookie", jar, "--cookie-jar", jar, &url], flags].concat()).stdout

@@ -83,11 +83,12 @@ fn a_copy_on_a_silent_node_is_ended_before_the_next_writes_the_same_output(machi
     assert!(machine.read("out") == "n2\n" && !is_alive(stale));
 }
 
-/// A network namespace with no name, which goes with its links once this and its processes have gone.
+/// An unnamed network namespace. It is removed, with its links, once this handle is dropped and its processes have
+/// ended.
 struct Network(File);
 
 impl Network {
-    /// Moves this thread, and what it starts from here on, into a new one.
+    /// Moves this thread, and the processes that it starts from here on, into a new namespace.
     fn enter_new() -> Self {
         // SAFETY: it takes no pointer, and changes only this thread.
         let status = unsafe { libc::unshare(libc::CLONE_NEWNET) };
@@ -129,6 +130,6 @@ fn a_partition_heals_with_one_result_for_each_task_and_no_stale_copy(machine: &m
         let set = |state| ip(machine, &format!("link set near {state}"));
         cut_off_and_heal(&cluster, machine, || set("down"), || set("up"));
     };
-    // On a thread of its own, so that no other test finds itself in these namespaces.
+    // The test gets a thread of its own, so that no other test runs in these namespaces.
     std::thread::scope(|scope| scope.spawn(test).join()).unwrap_or_else(|it| std::panic::resume_unwind(it));
 }

@@ -150,7 +150,7 @@ fn a_step_gets_the_inputs_even_if_they_are_more_than_the_kernel_takes(machine: &
     assert_state(&run_pipe(machine, "inputs: ['few/*']", &steps), "succeeded");
     assert_eq!(machine.read("out"), "few/a\nfew/b c\n");
 
-    // Whatever the limit on the stack, the kernel takes no more than 6 MiB.
+    // Whatever the limit on the stack, the kernel accepts at most 6 MiB of arguments.
     let deep = format!("many/{}", format!("{}/", "x".repeat(250)).repeat(14));
     (0..2000).for_each(|number| machine.write(&format!("{deep}{number}"), ""));
     let steps = [r#"run: 'printf "%s\n" "${inputs[@]}"'"#, "run: wc -l >out"];

@@ -28,14 +28,15 @@ tasks:
   short: { duration: 20s, after: first }
   last: { duration: 10s, after: [long, short] }";
 
-fn on_paper(machine: &Machine, workflow: &str, nodes: &str, flags: &[&str]) -> Printed {
+fn plan_for_nodes(machine: &Machine, workflow: &str, nodes: &str, flags: &[&str]) -> Printed {
     machine.write("flow.yaml", workflow);
     machine.write("nodes.yaml", format!("nodes: [{nodes}]"));
     machine.highwater(&[&["plan", "flow.yaml", "--cluster", "nodes.yaml"], flags].concat())
 }
 
 fn a_plan_gives_the_critical_path_slack_and_a_later_finish_for_more_confidence(machine: &mut Machine) {
-    let plan = |flags: &[&str]| on_paper(machine, DIAMOND, "{ name: n1, memory: 8GiB, cpus: 2 }", flags);
+    let plan =
+        |flags: &[&str]| plan_for_nodes(machine, DIAMOND, "{ name: n1, memory: 8GiB, cpus: 2 }", flags);
     let [even, sure] = ["50%", "0.99"].map(|chance| plan(&["--json", "--confidence", chance]).json());
     assert_eq!(even["critical_path"], json!(["first", "long", "last"]));
     assert_eq!([&even["makespan_s"], &even["lower_bound_s"]], [80.0, 80.0]);
@@ -56,15 +57,15 @@ fn the_same_input_gives_the_same_plan(machine: &mut Machine) {
             .unwrap();
     }
     let nodes = "{ name: n1, memory: 8GiB, cpus: 4 }, { name: n2, memory: 9GiB, cpus: 4 }";
-    let [one, other] = [(); 2].map(|()| on_paper(machine, &workflow, nodes, &["--json"]));
-    // At its lower bound the search would have stopped before it drew anything.
+    let [one, other] = [(); 2].map(|()| plan_for_nodes(machine, &workflow, nodes, &["--json"]));
+    // If the plan had reached its lower bound, the search would have stopped before it made any random choice.
     assert!(one.json()["makespan_s"].as_f64() > one.json()["lower_bound_s"].as_f64());
     assert_eq!(one.stdout, other.stdout);
 }
 
 fn a_comparison_shows_what_memory_buys_and_what_does_not_fit(machine: &mut Machine) {
     let flags = ["--compare", "8GiB,1GiB", "--json"];
-    let comparison = on_paper(machine, DIAMOND, "{ name: n1, memory: 4GiB, cpus: 2 }", &flags).json();
+    let comparison = plan_for_nodes(machine, DIAMOND, "{ name: n1, memory: 4GiB, cpus: 2 }", &flags).json();
     let plans = comparison["plans"].as_array().unwrap();
     let find = |policy: &str, memory: Value| {
         plans.iter().find(|it| it["policy"] == policy && it["node_memory_bytes"] == memory).unwrap()
@@ -74,13 +75,13 @@ fn a_comparison_shows_what_memory_buys_and_what_does_not_fit(machine: &mut Machi
     assert_eq!(find("full-parallel", Value::Null)["makespan_s"], 80.0);
     assert_eq!(find("flow", json!(8_u64 << 30))["makespan_s"], 80.0);
     assert!(text(&find("flow", json!(1 << 30))["reason"]).contains("needs 3 GiB"));
-    on_paper(machine, DIAMOND, "{ name: n1, memory: 1GiB, cpus: 2 }", &["--compare"])
+    plan_for_nodes(machine, DIAMOND, "{ name: n1, memory: 1GiB, cpus: 2 }", &["--compare"])
         .refused(2, "needs 3 GiB");
 }
 
 fn a_task_goes_to_the_node_that_ends_it_first(machine: &mut Machine) {
     let nodes = "{ name: slow, memory: 16GiB, cpus: 2 }, { name: fast, memory: 4GiB, cpus: 2, speed: 2 }";
-    let long = &on_paper(machine, DIAMOND, nodes, &["--json"]).json()["tasks"]["long"];
+    let long = &plan_for_nodes(machine, DIAMOND, nodes, &["--json"]).json()["tasks"]["long"];
     assert_eq!((text(&long["node"]), long["end_s"].as_f64()), ("fast", Some(35.0)));
 }
 
@@ -89,7 +90,7 @@ fn exported_names_are_labels_and_never_syntax(machine: &mut Machine) {
 defaults: { run: 'true', memory: 1GiB, duration: 5s }
 tasks: { 'a" -> <b>\': {}, end: { after: 'a" -> <b>\' } }"#;
     let export = |format| {
-        on_paper(machine, workflow, "{ name: n1, memory: 4GiB, cpus: 2 }", &["--export", format]).stdout
+        plan_for_nodes(machine, workflow, "{ name: n1, memory: 4GiB, cpus: 2 }", &["--export", format]).stdout
     };
     let (dot, mermaid) = (export("dot"), export("mermaid"));
     assert!(dot.contains(r#"t0 [label="a&#34; -&#62; &#60;b&#62;\\\n1 GiB, 5s""#), "{dot}");

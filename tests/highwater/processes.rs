@@ -1,4 +1,4 @@
-//! Attempts end whole, and their logs are bounded bytes.
+//! All of an attempt's processes end with it, and its log keeps raw bytes up to a limit.
 
 mod limits;
 

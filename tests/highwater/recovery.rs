@@ -91,7 +91,7 @@ fn an_outage_or_a_pause_longer_than_the_lease_disturbs_no_task(machine: &mut Mac
     cluster.coordinator.start_again();
     cluster.await_node("n1", "up");
 
-    // The agent stands still too, so that no report of its own is waiting when the coordinator wakes.
+    // The agent is stopped too, so that no report from it is waiting when the coordinator continues.
     [&cluster.coordinator, &cluster.agents[0]].into_iter().for_each(|daemon| daemon.signal(Signal::SIGSTOP));
     std::thread::sleep(PAST_THE_LEASE);
     cluster.coordinator.signal(Signal::SIGCONT);
@@ -135,7 +135,7 @@ fn a_dead_node_costs_no_retries_and_teaches_nothing(machine: &mut Machine) {
     machine.write("n2.go", "");
     cluster.add_agent(&[]);
     let run = machine.await_run(&id);
-    // It clears up what its launcher still runs.
+    // The restarted agent ends what its launcher still runs.
     cluster.agents[0].start_again();
     cluster.agents[0].await_ready();
     for (name, task) in tasks(&run) {

@@ -17,9 +17,10 @@ crate::trials! {
     ],
 }
 
-/// Puts a new copy of the program in its place, as a package manager does, and gives the file's number.
+/// Replaces the program with a new copy, as a package manager does, and returns the new file's inode number.
 fn install(machine: &Machine) -> u64 {
-    // By another process: a file that any thread's fork has open for writing cannot be run.
+    // Another process makes the copy. If this one did, a fork by another thread could hold the file open for
+    // writing, and it could not be executed.
     machine.shell("cp bin/highwater bin/new && mv bin/new bin/highwater").succeeded();
     fs::metadata(machine.path("bin/highwater")).unwrap().ino()
 }

@@ -19,7 +19,7 @@ crate::trials! {
     ],
 }
 
-/// The tasks that had an attempt, each with why.
+/// Returns the tasks that had an attempt, each with the reason why it was not reused.
 fn ran(run: &Value) -> Vec<String> {
     assert_state(run, "succeeded");
     let started = tasks(run).filter(|(_, task)| !attempts(task).is_empty());

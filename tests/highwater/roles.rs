@@ -16,7 +16,7 @@ crate::trials! {
     ],
 }
 
-/// The roles that a route is for. One that is not named here is for admins alone.
+/// Returns the roles that may use a route. A route that is not named here is for admins only.
 fn allowed(method: &str, path: &str) -> &'static [&'static str] {
     let is_under = |starts: &[&str]| starts.iter().any(|start| path.starts_with(&format!("/api/v1/{start}")));
     match method {

@@ -39,7 +39,7 @@ fn assert_verdicts(machine: &Machine, workflows: &[String], are_sound: bool) {
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
 }
 
-/// Whole files, and then files of one task with a command and some keys.
+/// Returns the workflows in `whole`, followed by a one-task workflow for each entry of `keys`.
 fn workflows(whole: &[&str], keys: &[&str]) -> Vec<String> {
     let with_keys =
         |keys| format!("params: {{ x: 7 }}\ntasks:\n  b: {{ run: work }}\n  a: {{ run: work, {keys} }}");

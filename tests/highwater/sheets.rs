@@ -87,7 +87,8 @@ fn a_glob_skips_dot_files_in_a_folder_whose_own_name_looks_like_a_pattern(machin
     assert_eq!(seen(machine, workflow), ["a.txt", "deep/er/b c.txt"]);
 }
 
-/// A control character takes six bytes as JSON, so small files will do. No task starts, since `none` is empty.
+/// A control character takes six bytes in JSON, so small files make large listings. No task starts, since `none` is
+/// empty.
 fn a_remote_agent_delivers_more_listings_than_one_report_holds(machine: &mut Machine) {
     let (_cluster, machine) = Cluster::start(machine, 1, &[]);
     let line = |number| format!("{number}{}\n", "\x01".repeat(1000));

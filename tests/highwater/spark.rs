@@ -10,7 +10,8 @@ crate::trials! {
     ],
 }
 
-/// It logs a job. Then its executor spills 3 MiB, or runs out with less than 2 GiB, or never comes.
+/// A fake `spark-submit` that logs one job. Its executor then spills 3 MiB, or runs out of memory with less than 2
+/// GiB, or never starts.
 const SUBMIT: &str = r#"#!/bin/bash
 while (($#)); do
     [[ $1 == spark.eventLog.dir=* ]] && exec >"${1#*file://}/app-1"

@@ -31,7 +31,7 @@ fn numbers(count: u32) -> String {
     (1..=count).map(|number| format!("{number}\n")).collect()
 }
 
-/// A task `t` that splits `in` into `out`, with these keys inside `split` and beside it.
+/// Returns a workflow whose task `t` splits `in` into `out`. `how` goes inside `split`, and `keys` beside it.
 fn workflow(how: &str, keys: &str) -> String {
     format!("tasks:\n  t: {{ split: {{ input: in, output: out, {how} }}, {keys} }}")
 }
@@ -107,7 +107,7 @@ fn a_failed_part_leaves_the_old_output_alone(machine: &mut Machine) {
 fn a_command_may_stop_reading_early(machine: &mut Machine) {
     machine.write("in", "line\n".repeat(1 << 20));
     assert_eq!(split(machine, "parts: 2", "run: head -n 1"), "line\nline\n");
-    // What it leaves behind holds the pipe open, and never reads.
+    // The task leaves a process behind that holds the pipe open and never reads it.
     assert_eq!(
         split(machine, "parts: 2", "grace: 0s, run: 'helper await never <&0 >&2 & echo left'"),
         "left\nleft\n"

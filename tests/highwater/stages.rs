@@ -29,7 +29,7 @@ fn sets(stages: &Value) -> Vec<BTreeSet<&str>> {
         .collect()
 }
 
-/// The same text with every size a twelfth as large, which any machine has.
+/// Divides every size in the workflow by twelve, so that it fits on any machine.
 fn shrunk(text: &str) -> String {
     let pieces = text.split_inclusive("MiB").map(|piece| match piece.strip_suffix("MiB") {
         Some(start) => {
@@ -52,7 +52,7 @@ fn plans_and_real_runs_follow_all_nine_tables(machine: &mut Machine) {
             let plan = machine.json(&["plan", "paper.yaml", "--cluster", "cluster.json", "--policy", policy]);
             assert_eq!(sets(&plan["stages"]), stages, "the plan of {name} under {policy}");
 
-            // Each under a name of its own, so that it has no history and starts from the file's figures.
+            // Each run has a name of its own, so that it has no history and starts from the file's figures.
             let real =
                 shrunk(workflow).replace("name: ", &format!("name: {policy}-")).replace("true", "sleep 0.1");
             let node: Value = serde_json::from_str(&shrunk(cluster)).unwrap();

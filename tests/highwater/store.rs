@@ -56,7 +56,7 @@ fn submit(machine: &Machine, workflow: &str) -> String {
     text(&machine.json(&["submit", "flow.yaml"])["id"]).into()
 }
 
-/// Oldest first.
+/// Returns the ids of the listed runs, oldest first.
 fn listed(machine: &Machine) -> Vec<String> {
     let page = machine.json(&["status"]);
     page["runs"].as_array().unwrap().iter().rev().map(|run| text(&run["id"]).into()).collect()
@@ -67,7 +67,7 @@ fn start_again(cluster: &mut Cluster) {
     cluster.coordinator.await_ready();
 }
 
-/// Where the log's content ends. sled fills the rest of a segment with zeros.
+/// Returns the offset at which the content of sled's log ends. sled fills the rest of a segment with zeros.
 fn end_of_log(machine: &Machine) -> usize {
     fs::read(machine.path(LOG)).unwrap().iter().rposition(|byte| *byte != 0).unwrap()
 }
@@ -83,7 +83,8 @@ fn epoch(machine: &Machine) -> u64 {
     records(machine).iter().find(|(key, _)| key == "2365706f6368").unwrap().1.as_u64().unwrap()
 }
 
-/// Whether a coordinator refuses to start. If it does, it must say this and change nothing.
+/// Returns true if a coordinator refuses to start. In that case it must print `message` and leave the store
+/// unchanged.
 #[track_caller]
 fn is_refused(machine: &Machine, message: &str) -> bool {
     let checksums = || shell(machine, "find coordinator -type f | sort | xargs cksum");
@@ -106,7 +107,7 @@ fn a_torn_write_that_was_not_acknowledged_is_dropped(machine: &mut Machine) {
     let (end, witness) = (end_of_log(machine), machine.read("coordinator/store.witness"));
     post(&cluster, HELLO);
     cluster.coordinator.stop(Signal::SIGKILL);
-    // As a power cut during the second submission leaves it.
+    // Cut the log as a power cut during the second submission would.
     shell(machine, &format!("truncate --size {} {LOG}", end_of_log(machine).midpoint(end)));
     machine.write("coordinator/store.witness", witness);
     machine.write("coordinator/store/snap.7FFFFFFFFFFFFFFF.generating", "half");
@@ -134,7 +135,7 @@ fn a_store_that_is_zeroed_garbled_or_missing_is_refused_unchanged(machine: &mut 
     let (mut cluster, machine) = Cluster::start(machine, 0, &[]);
     cluster.coordinator.stop(Signal::SIGTERM);
     start_again(&mut cluster);
-    // Enough for several of sled's segments, which have 512 KiB.
+    // This workflow fills several of sled's segments, which have 512 KiB each.
     post(
         &cluster,
         &format!(
@@ -160,7 +161,7 @@ fn a_store_that_is_zeroed_garbled_or_missing_is_refused_unchanged(machine: &mut 
         assert!(is_refused_after(damage), "{damage}");
     }
 
-    // sled writes pages again as it sees fit, so any one segment may hold nothing that still counts.
+    // sled may rewrite pages elsewhere, so any one segment may hold only obsolete data.
     for (source, block) in [("head -c 4K /dev/zero", 0), ("echo garbage", 20)] {
         let mut refusals = 0;
         for segment in 0..=last_segment {
@@ -277,7 +278,7 @@ fn old_runs_are_removed_and_what_they_taught_stays(machine: &mut Machine) {
     let digits = text(&old).replace('-', "");
     let is_its =
         |(key, value): &(String, Value)| key.contains(&digits) || *value == old || value["run"] == old;
-    // Keys that start with `h` are of the history.
+    // Keys that start with `h` belong to the history.
     let left =
         || records(machine).into_iter().filter(is_its).filter(|(key, _)| !key.starts_with("68")).count();
     eventually("the run's keys are gone", || left() == 0);
@@ -346,7 +347,8 @@ fn a_full_disk_refuses_new_work_and_loses_nothing(machine: &mut Machine) {
 
 const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-1");
 
-/// Later versions may print more. What is not stored, but worked out from the live cluster, may differ.
+/// Asserts that `found` includes `expected`. Later versions may print more fields, and values that come from the
+/// live cluster may differ.
 #[track_caller]
 fn assert_includes(found: &Value, expected: &Value, place: &str) {
     let is_node = expected.get("enforcement").is_some() && expected.get("name").is_some();
@@ -362,7 +364,7 @@ fn assert_includes(found: &Value, expected: &Value, place: &str) {
         (Value::Array(found), Value::Array(expected)) if found.len() == expected.len() => {
             found.iter().zip(expected).for_each(|(found, expected)| assert_includes(found, expected, place));
         }
-        // jq, which wrote them, spells 2.0 as 2.
+        // The expected files were written by jq, which spells 2.0 as 2.
         (_, Value::Number(number)) => assert_eq!(found.as_f64(), number.as_f64(), "{place}"),
         _ => assert_eq!(found, expected, "{place}"),
     }

@@ -17,7 +17,7 @@ crate::trials! {
     [Root, Cgroup] => [a_task_cannot_lift_its_cap_or_leave_its_cgroup],
 }
 
-/// An agent that runs tasks as `nobody` by default, and a folder `open` for them to work in.
+/// Starts a cluster whose agent runs tasks as `nobody` by default, with a folder `open` for them to work in.
 fn open_cluster(machine: &mut Machine) -> (Cluster<'_>, &Machine) {
     let (mut cluster, machine) = Cluster::start(machine, 0, &[]);
     machine.shell("chmod 755 .; mkdir -m 1777 open");
@@ -64,7 +64,8 @@ fn the_node_reads_and_removes_a_tasks_files_only_as_its_user(machine: &mut Machi
     let planted = submit(machine, "run: 'true'\noutputs: [../planted/x]", &[]);
     assert!(planted["state"] == "failed" && !machine.has("planted"), "{planted:#}");
 
-    // Its first attempt makes its declared output lead to somebody else's file, for the retry to clear away.
+    // The first attempt turns its declared output into a link to another user's file, which the retry must not
+    // remove.
     machine.write("precious/data", "");
     std::fs::set_permissions(machine.path("precious"), std::fs::Permissions::from_mode(0o755)).unwrap();
     submit(machine, "run: rm -r link; ln -s ../precious link; false\noutputs: [link/data]\nretries: 1", &[]);

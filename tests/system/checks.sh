@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the system suites state their checks with.
+# The functions with which the system suites state their checks.
 
 fail() {
     echo "FAILED: $*" >&2
@@ -14,7 +14,7 @@ check() {
     echo "   ok in $((SECONDS - began)) s"
 }
 
-# Holds JSON to a jq condition.
+# Asserts that JSON meets a jq condition.
 expect() {
     [[ $(jq "$2" <<<"$1") == true ]] || fail "not $2 in: $1"
 }

@@ -14,22 +14,22 @@ fn post(cluster: &Cluster, query: &str, workflow: &str) -> String {
     text(&run["id"]).into()
 }
 
-/// A file in the run's folder on the node where this task last ran.
+/// Reads a file from the run's folder on the node where the task last ran.
 #[track_caller]
-fn read_beside(machine: &Machine, run: &Value, task: &str, file: &str) -> String {
+fn read_on_node_of(machine: &Machine, run: &Value, task: &str, file: &str) -> String {
     machine.read(&format!("{}/work/{}/{file}", text(&last(&run["tasks"][task])["node"]), text(&run["id"])))
 }
 
 pub fn the_words_example_gives_over_rest_on_two_agents_what_it_gives_in_one_folder(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 2, &[]);
-    // The same tasks, on a hundredth of the words.
+    // This runs the example's tasks on a hundredth of its words.
     let words = crate::example::all()["words"].replace("00000 }", "000 }");
     assert_state(&machine.run(&words, &[]), "succeeded");
     for _ in 0..3 {
         let run = machine.await_run(&post(&cluster, "", &words));
         assert_state(&run, "succeeded");
         let report = "words.out/report.txt";
-        assert_eq!(read_beside(machine, &run, "report", report), machine.read(report));
+        assert_eq!(read_on_node_of(machine, &run, "report", report), machine.read(report));
     }
 }
 
@@ -43,7 +43,7 @@ pub fn a_gather_without_a_workdir_reads_every_item_under_every_policy(machine: &
     for policy in ["flow", "idm", "c-idm", "full-parallel"] {
         let run = machine.await_run(&post(&cluster, &format!("?policy={policy}"), workflow));
         assert_state(&run, "succeeded");
-        assert_eq!(read_beside(machine, &run, "gather", "all"), "1\n2\n3\n4\n");
+        assert_eq!(read_on_node_of(machine, &run, "gather", "all"), "1\n2\n3\n4\n");
         let nodes = tasks(&run).flat_map(|(_, task)| attempts(task)).map(|attempt| text(&attempt["node"]));
         assert_eq!(nodes.collect::<BTreeSet<_>>().len(), 2, "{run:#}");
     }
@@ -67,5 +67,5 @@ pub fn files_that_are_lost_with_their_node_are_made_again_by_a_retry(machine: &m
     machine.write("go", "");
     let run = machine.json(&["retry", &id]);
     assert_eq!(outcomes(&run["tasks"]["make"]), ["succeeded"; 2]);
-    assert_eq!(read_beside(machine, &run, "read", "b"), "made\n");
+    assert_eq!(read_on_node_of(machine, &run, "read", "b"), "made\n");
 }

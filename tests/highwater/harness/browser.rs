@@ -16,12 +16,12 @@ pub const END: &str = "\u{E010}";
 
 pub struct Browser {
     driver: Child,
-    /// Of the driver at first, and then of the session.
+    /// The driver's address until a session exists, and then the session's address.
     url: String,
 }
 
-/// Gives its port too. It takes one that is free for IPv6, and exits if IPv4 has that in use, so it may need
-/// another go.
+/// Starts chromedriver, and returns it with its port. It picks a port that is free for IPv6 and exits if that port
+/// is taken for IPv4, so it may need several tries.
 fn start_driver(machine: &Machine) -> (Child, String) {
     let mut command = machine.program("chromedriver", &["--port=0"]);
     let log = File::create(machine.path("driver.log")).unwrap();
@@ -49,7 +49,7 @@ impl Browser {
                      --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server --window-size=1200,900";
         let mut flags: Vec<String> = flags.split(' ').map(String::from).collect();
         flags.push(format!("--user-data-dir={}", machine.path("profile").display()));
-        // It refuses to start as root with its sandbox.
+        // Chromium refuses to start as root with its sandbox on.
         flags.extend(nix::unistd::geteuid().is_root().then(|| "--no-sandbox".into()));
         let wanted = json!({
             "goog:chromeOptions": { "args": flags },
@@ -76,7 +76,7 @@ impl Browser {
         self.post("/url", json!({ "url": url }));
     }
 
-    /// The value of an expression in the page. It is null while one page gives way to the next.
+    /// Evaluates an expression in the page. Returns null while the browser is between two pages.
     pub fn eval(&self, expression: &str) -> Value {
         self.send("POST", "/execute/sync", &json!({ "script": format!("return {expression}"), "args": [] }))
             .unwrap_or_default()
@@ -135,8 +135,8 @@ impl Browser {
         eventually("it asks", || self.send("POST", "/alert/accept", &json!({})).is_ok());
     }
 
-    /// Errors of scripts, and breaches of the content security policy, since the last call.
-    pub fn complaints(&self) -> Vec<Value> {
+    /// Returns the script errors and the violations of the content security policy since the last call.
+    pub fn console_errors(&self) -> Vec<Value> {
         let mut all = self.post("/se/log", json!({ "type": "browser" })).as_array().unwrap().clone();
         all.retain(|entry| entry["source"] != "network");
         all

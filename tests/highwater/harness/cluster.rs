@@ -11,22 +11,22 @@ use tokio::net::TcpSocket;
 
 use super::{Machine, Printed, eventually, eventually_some, is_alive, signal};
 
-/// It is stopped when this is dropped.
+/// A coordinator or an agent. Dropping it stops the process.
 pub struct Daemon {
     command: Command,
     child: Child,
     ca_file: PathBuf,
     log: PathBuf,
-    /// Where it listens.
     pub url: String,
 }
 
-/// An address that nothing else will take: each daemon has a loopback host of its own.
+/// Returns an address that nothing else will take, since each daemon gets a loopback IP address of its own.
 fn free_address() -> String {
     static NEXT: AtomicU8 = AtomicU8::new(2);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.{}.{low}.{}", high.max(1), NEXT.fetch_add(1, Ordering::Relaxed));
-    // It must not listen: another thread's fork could then keep the address from the daemon.
+    // This socket must not listen. A child that another thread forks could inherit it, and keep the daemon from
+    // binding.
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
     socket.bind(format!("{host}:0").parse().unwrap()).unwrap();
@@ -99,12 +99,12 @@ impl Daemon {
         });
     }
 
-    /// After [`Self::stop`], at the same address and with the same state.
+    /// Starts the daemon again after [`Self::stop`], at the same address and with the same state.
     pub fn start_again(&mut self) {
         self.child = self.command.spawn().unwrap();
     }
 
-    /// Does not wait until the next one is ready.
+    /// Kills the daemon and starts it again, without waiting until it is ready.
     pub fn crash_and_restart(&mut self) {
         self.stop(Signal::SIGKILL);
         self.start_again();
@@ -118,7 +118,7 @@ impl Drop for Daemon {
 }
 
 pub struct Cluster<'a> {
-    /// Before the coordinator, so that they leave first.
+    /// This field comes first, so that the agents are dropped before the coordinator.
     pub agents: Vec<Daemon>,
     pub coordinator: Daemon,
     machine: &'a Machine,
@@ -146,7 +146,7 @@ impl<'a> Cluster<'a> {
         self.agents.push(agent);
     }
 
-    /// A request to the coordinator with the admin's token.
+    /// Sends a request to the coordinator with the admin's token.
     pub fn request(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, Value) {
         let bearer = format!("Bearer {}", self.machine.read("coordinator/admin.token").trim());
         self.coordinator.request(
@@ -157,7 +157,7 @@ impl<'a> Cluster<'a> {
         )
     }
 
-    /// Null while the coordinator does not answer.
+    /// Returns the node's JSON, or null while the coordinator does not answer.
     pub fn node(&self, name: &str) -> Value {
         let (_, list) = self.request("GET", "/api/v1/nodes", &[], "");
         list["nodes"]

@@ -17,7 +17,7 @@ pub struct Machine {
     environment: BTreeMap<String, OsString>,
 }
 
-/// What a command gave.
+/// A command's exit status and output.
 #[derive(Debug)]
 pub struct Printed {
     pub code: Option<i32>,
@@ -55,7 +55,7 @@ impl Printed {
 
 impl Machine {
     pub fn new(enforcement: &str) -> Self {
-        // Not /tmp, which may be in memory, where files would count as need.
+        // /tmp may be a tmpfs, where a task's files would count as memory that it needs.
         let folder = tempfile::Builder::new().prefix("highwater-test-").tempdir_in("/var/tmp").unwrap();
         let bin = folder.path().join("bin");
         fs::create_dir(&bin).unwrap();
@@ -73,7 +73,8 @@ impl Machine {
         machine
     }
 
-    /// Sets a variable for the commands that follow. The server sees those of the command that starts it.
+    /// Sets a variable for the commands that follow. The local server inherits the variables of the command that
+    /// starts it.
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) -> &mut Self {
         self.environment.insert(name.into(), value.into());
         self
@@ -115,14 +116,14 @@ impl Machine {
         eventually(&format!("{name} exists"), || self.has(name));
     }
 
-    /// The process id that a task has written to a file.
+    /// Waits until a task has written a process id to the file, and returns that id.
     #[track_caller]
     pub fn await_pid(&self, name: &str) -> u32 {
         let read = || fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok();
         super::eventually_some(&format!("{name} holds a pid"), read)
     }
 
-    /// Any program, in this folder and with this machine's variables.
+    /// Prepares a command for any program, in this machine's folder and with its variables.
     pub fn program(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         let settings =

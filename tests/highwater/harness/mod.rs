@@ -15,10 +15,10 @@ pub use needs::{Need, PYTHON, trials_of};
 pub use results::*;
 pub use tokens::*;
 
-/// Far longer than anything takes, even under emulation. Only a failing test waits it out.
+/// How long [`eventually`] waits. It is far longer than any step takes, even under emulation.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-/// Lists a module's tests, each after what it needs.
+/// Lists a module's tests, in groups by what they need of the machine.
 #[macro_export]
 macro_rules! trials {
     ($($needs:expr => [$($test:ident),+ $(,)?]),+ $(,)?) => {
@@ -34,7 +34,7 @@ macro_rules! trials {
     };
 }
 
-/// Asks until there is an answer.
+/// Calls `ask` until it returns a value, and fails the test if that takes too long.
 #[track_caller]
 pub fn eventually_some<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -58,7 +58,7 @@ pub fn is_alive(pid: u32) -> bool {
     stat.rsplit_once(") ").is_some_and(|(_, rest)| !rest.starts_with('Z'))
 }
 
-/// Only for a process that this test has started, itself or through Highwater.
+/// Sends a signal. Use it only on a process that this test has started, directly or through Highwater.
 pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
     _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal);
 }

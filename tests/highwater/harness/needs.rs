@@ -9,11 +9,11 @@ use super::Machine;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
-    /// It runs once, under whatever enforcement there is.
+    /// The test runs once, under whichever enforcement is available.
     Nothing,
     Cgroup,
     Root,
-    /// It runs twice: under a cgroup, and under the watchdog.
+    /// The test runs twice: under a cgroup, and under the watchdog.
     EachEnforcement,
     Program(&'static str),
     /// A module of the system's own Python.

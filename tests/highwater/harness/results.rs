@@ -37,7 +37,8 @@ pub fn assert_state(subject: &Value, state: &str) {
     assert_eq!(subject["state"], state, "{subject:#}");
 }
 
-/// The most MiB that these runs' attempts had reserved at one time. Times of one length sort as text.
+/// Returns the most MiB that these runs' attempts had reserved at one time. Times are compared as text, which works
+/// since they have equal length.
 pub fn most_reserved(runs: &[&Value]) -> f64 {
     let all: Vec<&Value> =
         runs.iter().flat_map(|run| tasks(run)).flat_map(|(_, task)| attempts(task)).collect();

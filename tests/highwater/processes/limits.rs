@@ -2,9 +2,9 @@
 
 use crate::harness::*;
 
-/// Prints all that a process inherits of these.
+/// Prints the limits, priorities and cpus that a process has inherited.
 const SHOW: &str = "cat /proc/self/limits; nice; ionice; grep Cpus_allowed: /proc/self/status; echo ${WHO:-}";
-/// It keeps the local server at work until the file `go` is there.
+/// A workflow that keeps the local server busy until the file `go` exists.
 const WAITING: &str = "tasks: { t: { run: helper await go, memory: 64MiB } }";
 
 pub fn each_run_of_a_local_server_has_the_limits_and_priorities_of_its_own_caller(machine: &mut Machine) {

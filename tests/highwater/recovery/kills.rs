@@ -41,7 +41,7 @@ impl Submitter {
     }
 }
 
-/// What a kill follows, after a seeded delay.
+/// The event after which the coordinator is killed, with a seeded delay.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Moment {
     Start,

@@ -1,4 +1,4 @@
-//! Reports that no sound agent sends, from a stand-in that runs nothing.
+//! Reports that a working agent never sends, from a fake agent that runs nothing.
 
 use serde_json::{Value, json};
 
@@ -8,13 +8,13 @@ crate::trials! {
     [Nothing] => [a_node_whose_clock_jumps_an_hour_stays_up_and_gives_no_impossible_times],
 }
 
-struct StandIn<'a> {
+struct FakeAgent<'a> {
     cluster: &'a Cluster<'a>,
     bearer: String,
     sequence: u64,
 }
 
-impl StandIn<'_> {
+impl FakeAgent<'_> {
     fn report(&mut self, ended: &[Value]) -> Value {
         self.sequence += 1;
         let id = "00000000-0000-0000-0000-000000000001";
@@ -34,7 +34,7 @@ impl StandIn<'_> {
 fn a_node_whose_clock_jumps_an_hour_stays_up_and_gives_no_impossible_times(machine: &mut Machine) {
     let (cluster, machine) = Cluster::start(machine, 0, &[]);
     let bearer = format!("Bearer {}", machine.read("coordinator/agent.token").trim());
-    let mut node = StandIn { cluster: &cluster, bearer, sequence: 0 };
+    let mut node = FakeAgent { cluster: &cluster, bearer, sequence: 0 };
     for seconds in [3600, -3600] {
         let id = machine.start("tasks: { t: { run: 'true' } }");
         let attempt =

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-/// A file system of 24 MiB at `state`, which only commands that are run through this can see.
+/// A file system of 24 MiB at `state`. Only commands that run through [`Self::shell`] can see it.
 struct SmallDisk<'a> {
     machine: &'a Machine,
-    /// It keeps the mount's namespace alive.
+    /// A process that keeps the mount namespace alive.
     keeper: Child,
 }
 
@@ -42,7 +42,7 @@ impl<'a> SmallDisk<'a> {
         self.json("run flow.yaml --detach");
     }
 
-    /// Takes the store's spare room too, as a program that goes on writing would.
+    /// Fills the disk. It takes the store's spare space too, as a program that goes on writing would.
     fn fill(&self) {
         self.shell("rm -f state/store.spare; cat /dev/zero >>state/filler");
     }

@@ -24,7 +24,7 @@ eventually() {
     done
 }
 
-# Holds what a command of Highwater's prints to a jq condition.
+# Asserts that the JSON from a Highwater command meets a jq condition.
 holds() {
     local json
     json=$(highwater "${@:2}" --json) || true

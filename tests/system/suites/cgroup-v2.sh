@@ -114,7 +114,7 @@ detach() {
     as_alice "$(in_new_folder "$1") && highwater run wait.yaml --detach --state-dir state" 2>&1
 }
 
-# Lets the run in that folder end, and holds it to this enforcement.
+# Lets the run in the folder end, and asserts that it had this enforcement.
 expect_detached_run_to_finish() {
     local folder=/home/alice/$1 run
     eventually "test -e $folder/waiting"
@@ -127,7 +127,7 @@ a_detached_run_without_lingering_has_the_watchdog_and_outlives_the_login() {
     notes=$(detach unlingering)
     expect_text "$notes" 'Caps are held by the watchdog'
     expect_text "$notes" 'loginctl enable-linger'
-    # It ends her scopes, as logind does when it stops the service after her last logout.
+    # This ends alice's scopes, as logind does when it stops her user service after her last logout.
     guest ssh "systemctl restart user@\$(id -u alice).service"
     expect_detached_run_to_finish unlingering watchdog
 }

@@ -56,7 +56,8 @@ ansible_tool() (
         ANSIBLE_REMOTE_TEMP=/root/.ansible/tmp "$@"
 )
 
-# Takes the inventory of agents, and further arguments. It is talkative, so that a token would show.
+# Runs the playbook with an inventory of agents and further arguments. The output is verbose, so that a leaked token
+# would show.
 try_playbook() {
     ansible_tool ansible-playbook -vvv --diff -i "$fixtures/inventory.yml" -i "$fixtures/$1.yml" site.yml \
         -e "highwater_binary=$GUEST_DIR/bin/highwater" "${@:2}" &>"$log"
@@ -88,7 +89,7 @@ start_survivor() {
     eventually "test -s $1/starts"
 }
 
-# Lets that task end, and holds its attempts to these outcomes.
+# Lets the task end, and asserts that its attempts have these outcomes.
 expect_survivor_to_end() {
     local folder=$1 id=$2 outcomes=$3 run
     guest ssh touch "$folder/end"
@@ -181,7 +182,7 @@ a_task_lives_through_a_new_program_certificate_and_token() {
     local folder=/srv/upgrade new=$GUEST_DIR/new before id sum pid
     mkdir "$new"
     (cd "$new" && make_certificates) 2>"$new/openssl.log" || fail "$(<"$new/openssl.log")"
-    # Bytes after its end make another file of it, which runs the same.
+    # Appending bytes makes a different file that runs the same.
     cat "$GUEST_DIR/bin/highwater" - <<<next >"$new/highwater"
     sum=$(sha256sum <"$new/highwater")
     id=$(start_survivor $folder)
