@@ -19,6 +19,7 @@ mod harness;
 mod health;
 mod helper;
 mod history;
+mod isolation;
 mod jvm;
 mod leftovers;
 mod local;
@@ -55,20 +56,12 @@ use libtest_mimic::Arguments;
 /// The tests mostly wait, so more run at once than there are cores.
 const THREADS: usize = 4;
 
-/// `exec` hands a command every file that it was started with, so those of the tests' caller must not reach it.
-fn keep_inherited_files_from_children() {
-    let names = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().file_name());
-    for number in names.filter_map(|name| name.to_str()?.parse::<i32>().ok()).filter(|number| *number > 2) {
-        // SAFETY: it only sets a flag.
-        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
-    }
-}
-
 fn main() -> ExitCode {
     if std::env::args_os().next().is_some_and(|name| name.as_encoded_bytes().ends_with(b"helper")) {
         return helper::main();
     }
-    keep_inherited_files_from_children();
+    harness::inherited::keep_files_from_children();
+    harness::inherited::keep_ignored_signals_from_children();
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(THREADS);
     let suites = [
@@ -84,6 +77,7 @@ fn main() -> ExitCode {
         gpus::trials,
         health::trials,
         history::trials,
+        isolation::trials,
         jvm::trials,
         local::trials,
         measuring::trials,

@@ -2,9 +2,11 @@
 
 pub mod browser;
 mod cluster;
+pub mod inherited;
 mod machine;
 mod needs;
 mod results;
+mod time_limit;
 mod tokens;
 
 use std::time::{Duration, Instant};
@@ -13,6 +15,7 @@ pub use cluster::Cluster;
 pub use machine::{Machine, Printed};
 pub use needs::{Need, PYTHON, trials_of};
 pub use results::*;
+pub use time_limit::run_within;
 pub use tokens::*;
 
 /// How long [`eventually`] waits. It is far longer than any step takes, even under emulation.

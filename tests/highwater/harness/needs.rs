@@ -2,10 +2,14 @@
 //! With `CI` set nothing is ignored, so the test fails.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use libtest_mimic::Trial;
 
-use super::Machine;
+use super::{Machine, run_within};
+
+/// The limit on a whole test. Only a test that hangs reaches it, even under emulation.
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -57,14 +61,13 @@ pub fn trials_of(module: &str, name: &str, needs: &[Need], test: fn(&mut Machine
         let mut needs = needs.to_vec();
         needs.extend((enforcement == "cgroup").then_some(Need::Cgroup));
         let suffix = if enforcement == "auto" { String::new() } else { format!("::{enforcement}") };
-        Trial::ignorable_test(format!("{module}::{name}{suffix}"), move || {
-            match needs.iter().find_map(lack) {
-                Some(lack) if std::env::var_os("CI").is_some() => Err(lack.into()),
-                Some(lack) => Ok(libtest_mimic::Completion::ignored_with(lack)),
-                None => {
-                    test(&mut Machine::new(enforcement));
-                    Ok(libtest_mimic::Completion::Completed)
-                }
+        let full_name = format!("{module}::{name}{suffix}");
+        Trial::ignorable_test(full_name.clone(), move || match needs.iter().find_map(lack) {
+            Some(lack) if std::env::var_os("CI").is_some() => Err(lack.into()),
+            Some(lack) => Ok(libtest_mimic::Completion::ignored_with(lack)),
+            None => {
+                run_within(TIME_LIMIT, &full_name, Machine::new(enforcement), test)?;
+                Ok(libtest_mimic::Completion::Completed)
             }
         })
     };
