@@ -3,6 +3,7 @@
 mod api;
 mod auth;
 mod clock;
+mod clock_sync;
 mod event_loop;
 mod first_tokens;
 mod housekeeping;
@@ -102,6 +103,7 @@ pub struct Coordinator {
     address: SocketAddr,
     writer: (Arc<Writer>, JoinHandle<()>),
     store: Arc<Store>,
+    clock: Clock,
     housekeeper: Housekeeper,
     slurm: Option<Driver>,
     _lock: File,
@@ -146,7 +148,7 @@ impl Coordinator {
             }
         }
         let writer = Writer::spawn(store.clone()).map_err(StartError::Thread)?;
-        let event_loop = core.run(events, clock, writer.0.clone());
+        let event_loop = core.run(events, clock.clone(), writer.0.clone());
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_time()
             .build()
@@ -155,11 +157,16 @@ impl Coordinator {
         thread.spawn(move || runtime.block_on(event_loop)).map_err(StartError::Thread)?;
 
         // A local server starts too often to read its whole store each time.
-        let housekeeping =
-            Housekeeping { store: store.clone(), clock, keep_runs: config.keep_runs, audits: !config.local };
+        let housekeeping = Housekeeping {
+            store: store.clone(),
+            clock: clock.clone(),
+            keep_runs: config.keep_runs,
+            audits: !config.local,
+        };
         let housekeeper = Housekeeper::spawn(housekeeping).map_err(StartError::Thread)?;
         let pages = api::PageState::new(server.tls.is_some(), address.port());
-        let mut app = App::new(handle, store.clone(), writer.0.clone(), tokens, clock, config.local, pages);
+        let mut app =
+            App::new(handle, store.clone(), writer.0.clone(), tokens, clock.clone(), config.local, pages);
         app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
         let app = Arc::new(app);
@@ -167,14 +174,14 @@ impl Coordinator {
             core: app.core.clone(),
             table: app.allocations.clone(),
             closing: app.closing.clone(),
-            clock,
+            clock: clock.clone(),
             state_dir: &config.state_dir,
             address,
             tls: &config.tls,
             keep_runs: config.keep_runs,
         };
         let slurm = config.slurm.map(|slurm| Driver::new(slurm, context)).transpose()?;
-        Ok(Self { app, server, address, writer, store, housekeeper, slurm, _lock: lock })
+        Ok(Self { app, server, address, writer, store, clock, housekeeper, slurm, _lock: lock })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -195,7 +202,9 @@ impl Coordinator {
         let routes = self.app.with_store_check(api::router(self.app.clone()));
         let server = tokio::spawn(self.server.run(routes, self.app.closing.clone()));
         let slurm = self.slurm.map(|driver| tokio::task::spawn_blocking(|| driver.run()));
+        let clock_sync = tokio::spawn(clock_sync::run(self.app.core.clone(), self.clock));
         shutdown.await;
+        clock_sync.abort();
         self.app.closing.cancel();
         if let Some(driver) = slurm {
             _ = tokio::time::timeout(DRAIN, driver).await;

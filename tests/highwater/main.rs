@@ -7,6 +7,7 @@
 mod bookings;
 mod caps;
 mod checkpoints;
+mod clock;
 mod cluster;
 mod containers;
 mod draining;
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         bookings::trials,
         caps::trials,
         checkpoints::trials,
+        clock::trials,
         cluster::trials,
         containers::trials,
         draining::trials,

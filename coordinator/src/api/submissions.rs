@@ -216,7 +216,7 @@ impl App {
         }
         let Identity { owner, run_as: user, role, .. } = caller;
         self.require_writable()?;
-        let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock, self.fixed_nodes().await?);
+        let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock.clone(), self.fixed_nodes().await?);
         let notices = Vec::from_iter(self.limits_notice(submission.caller.as_ref()));
         let _alone = match &key {
             Some(key) => Some(self.exclusively((&owner, key)).await),

@@ -104,6 +104,14 @@ impl Daemon {
         self.child = self.command.spawn().unwrap();
     }
 
+    /// Restarts the daemon with further environment variables, and waits until it is ready.
+    pub fn restart_with(&mut self, variables: &[(&str, &str)]) {
+        self.stop(Signal::SIGTERM);
+        self.command.envs(variables.iter().copied());
+        self.start_again();
+        self.await_ready();
+    }
+
     /// Kills the daemon and starts it again, without waiting until it is ready.
     pub fn crash_and_restart(&mut self) {
         self.stop(Signal::SIGKILL);
