@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use highwater_common::api::Problem;
-use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE, LONGEST_POLL, LogChunk, Orders, Report};
+use highwater_common::link::{LOG_ROUTE, LONGEST_POLL, LogChunk, Orders, REVISION, Report, exchange_route};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 
@@ -65,7 +65,7 @@ impl HttpLink {
             .timeout(LONGEST_POLL + ANSWER_TIMEOUT)
             .build()
             .map_err(|error| LinkError::Unusable(format!("cannot set up an HTTP client: {error}")))?;
-        Ok(Self { client, exchange: route(EXCHANGE_ROUTE)?, logs: route(LOG_ROUTE)? })
+        Ok(Self { client, exchange: route(&exchange_route(REVISION))?, logs: route(LOG_ROUTE)? })
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, LinkError> {
@@ -80,6 +80,10 @@ impl HttpLink {
         };
         Err(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => LinkError::Refused(detail),
+            StatusCode::NOT_FOUND => LinkError::Refused(format!(
+                "{} runs an older Highwater than this agent, or is not a coordinator. Upgrade the coordinator first",
+                self.origin()
+            )),
             StatusCode::CONFLICT => LinkError::NameInUse(detail),
             _ => LinkError::Unreachable(detail),
         })

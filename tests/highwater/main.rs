@@ -48,6 +48,7 @@ mod stages;
 mod store;
 mod tuning;
 mod users;
+mod versions;
 mod workflows;
 
 use std::process::ExitCode;
@@ -110,6 +111,7 @@ fn main() -> ExitCode {
         store::trials,
         tuning::trials,
         users::trials,
+        versions::trials,
         workflows::trials,
     ];
     libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()

@@ -28,7 +28,7 @@ pub use result::*;
 pub use surroundings::*;
 pub use wrap::*;
 
-/// POST a [`Report`]; the answer is [`Orders`].
+/// The start of every [`exchange_route`].
 pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
 /// POST a [`LogChunk`]'s bytes, with its [`LogPosition`] as the query.
 pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
@@ -36,3 +36,9 @@ pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
 pub const REVISION: u32 = 1;
 /// The longest that the coordinator holds back an answer.
 pub const LONGEST_POLL: Duration = Duration::from_secs(10);
+
+/// The route to which an agent of this revision posts a [`Report`], and which answers with [`Orders`]. A coordinator
+/// has no route for a later revision than its own, so it never acts on a report that it only partly understands.
+pub fn exchange_route(revision: u32) -> String {
+    if revision == 0 { EXCHANGE_ROUTE.into() } else { format!("{EXCHANGE_ROUTE}/{revision}") }
+}

@@ -54,7 +54,8 @@ async fn check_store(
     // before a cancel on a page.
     let path = request.uri().path();
     let needs_no_write = request.method().is_safe()
-        || [EXCHANGE_ROUTE, LOG_ROUTE, "/api/v1/tickets", highwater_pages::links::SIGN_IN].contains(&path)
+        || path.starts_with(EXCHANGE_ROUTE)
+        || [LOG_ROUTE, "/api/v1/tickets", highwater_pages::links::SIGN_IN].contains(&path)
         || path.ends_with("/cancel");
     if needs_no_write {
         return Ok(next.run(request).await);

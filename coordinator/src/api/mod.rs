@@ -35,7 +35,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::Uri;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use highwater_common::link::{EXCHANGE_ROUTE, LOG_ROUTE};
+use highwater_common::link::{LOG_ROUTE, REVISION, exchange_route};
 use highwater_common::units::Bytes;
 use highwater_formats::MAX_FILE_BYTES;
 use utoipa::OpenApi;
@@ -107,6 +107,13 @@ fn admin_routes() -> Routes {
     with_limits(SMALL_BODY, routes)
 }
 
+/// An older agent is still answered, so that its running tasks can finish. The scheduler gives it no new task.
+fn exchange_routes() -> Router<Arc<App>> {
+    (0..=REVISION).fold(Router::new(), |routes, revision| {
+        routes.route(&exchange_route(revision), post(agents::exchange))
+    })
+}
+
 fn agent_routes() -> Routes {
     with_limits(REPORT_BODY, Routes::new().route(LOG_ROUTE, post(agents::receive_log)))
 }
@@ -146,7 +153,7 @@ pub fn router(app: Arc<App>) -> Router {
         )
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::map_response(problem::from_plain_errors))
-        .route(EXCHANGE_ROUTE, post(agents::exchange))
+        .merge(exchange_routes())
         .merge(pages::routes(&app).layer(DefaultBodyLimit::disable()))
         .method_not_allowed_fallback(unknown::method)
         .fallback(unknown::route)
