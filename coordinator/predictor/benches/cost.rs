@@ -16,7 +16,7 @@ const FLOOD: usize = 50_000;
 /// The best round is reported.
 const ROUNDS: usize = 3;
 
-/// Runs whose inputs lie within a ratio of each other, and of which the smallest takes about `seconds`.
+/// Generates runs whose inputs differ by up to `input_ratio`. The smallest takes about `seconds`.
 fn runs(count: usize, input_ratio: f64, seconds: f64, features: &[&str]) -> Vec<Observation> {
     let mut random = Rng::with_seed(1);
     let run = |_| {
@@ -47,11 +47,15 @@ fn ask(predictor: &mut Predictor, kind: &Kind, task: &Observation) {
 
 fn learned(kinds: &[Kind], history: &[Observation]) -> Predictor {
     let mut predictor = Predictor::default();
-    kinds.iter().for_each(|kind| history.iter().for_each(|run| predictor.observe(kind, run)));
+    for kind in kinds {
+        for run in history {
+            predictor.observe(kind, run);
+        }
+    }
     predictor
 }
 
-/// This thread's, so that other work on the machine does not count.
+/// Returns this thread's CPU time, so that other work on the machine does not count.
 fn cpu_time() -> Duration {
     // The kernel brings the figure up to date only when it schedules.
     std::thread::sleep(Duration::from_micros(1));
@@ -66,7 +70,7 @@ fn resident_kib() -> usize {
     figure.expect("status has RssAnon")
 }
 
-/// Each round works on its own copy of `start`.
+/// Times `work`, and prints its cost per item. Each round works on its own copy of `start`.
 fn report(name: &str, count: usize, start: &Predictor, work: impl Fn(&mut Predictor)) {
     let round = |_| {
         let (mut predictor, started) = (start.clone(), cpu_time());
@@ -90,7 +94,9 @@ fn full_window(name: &str, features: &[&str]) {
         ask(predictor, &kinds[0], &tasks[0]);
     });
     report(&format!("{name}: a prediction for a new input"), WINDOW, &predictor, |predictor| {
-        tasks.iter().for_each(|task| ask(predictor, &kinds[0], task));
+        for task in tasks {
+            ask(predictor, &kinds[0], task);
+        }
     });
 }
 
@@ -101,7 +107,9 @@ fn flood(name: &str, input_ratio: f64, seconds: f64) {
             let revision = predictor.revision(&kind);
             predictor.observe(&kind, &queue[0]);
             let stale = if predictor.revision(&kind) == revision { QUEUED } else { 1 };
-            queue[stale..].iter().for_each(|task| ask(predictor, &kind, task));
+            for task in &queue[stale..] {
+                ask(predictor, &kind, task);
+            }
         }
     });
 }
@@ -116,7 +124,9 @@ fn small_kinds() {
         *fresh = learned(&kinds, &history);
     });
     report("a kind of four runs: a prediction", kinds.len(), &predictor, |predictor| {
-        kinds.iter().for_each(|kind| ask(predictor, kind, &history[0]));
+        for kind in &kinds {
+            ask(predictor, kind, &history[0]);
+        }
     });
 }
 

@@ -19,8 +19,8 @@ const FAIR_SHARE: f64 = 1.0 / 16.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    /// For each row, the reservations tried. The last one held it. A row that is not a success with a
-    /// measured peak has only the one that it would have started with.
+    /// For each row, the reservations that were tried, of which the last was large enough. A row that is not a
+    /// success with a measured peak has only its first reservation.
     pub reservations: Vec<Vec<Bytes>>,
     pub overall: Totals,
     pub kinds: BTreeMap<String, Totals>,
@@ -29,23 +29,25 @@ pub struct Report {
 /// Wastage is in byte-seconds, so a row without a duration adds none.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
-    /// Successes with a measured peak. Only these count towards memory.
+    /// The number of successes with a measured peak. Only these count in the memory figures.
     pub tasks: u64,
     pub failed_attempts: u64,
     pub wastage: f64,
-    /// The tasks that have a request, and our wastage on those alone.
+    /// The number of tasks for which the user requested memory.
     pub requested_tasks: u64,
+    /// The predictor's wastage on the tasks that have a request.
     pub wastage_where_requested: f64,
-    /// What the requests would have come to, doubled after each failure.
+    /// The wastage of reserving each request, and doubling it after each failure.
     pub request_wastage: f64,
     pub request_failed_attempts: u64,
-    /// Over the successes that had both an estimate and a duration.
+    /// The sum of the absolute errors, over the successes that have both an estimate and a duration.
     pub duration_error_seconds: f64,
+    /// The sum of the durations of those same successes.
     pub duration_seconds: f64,
 }
 
 impl Totals {
-    /// The sum of the errors over the sum of the durations.
+    /// Returns the sum of the errors divided by the sum of the durations.
     pub fn duration_error(&self) -> Option<f64> {
         (self.duration_seconds > 0.0).then(|| self.duration_error_seconds / self.duration_seconds)
     }
@@ -66,8 +68,12 @@ impl Totals {
         self.failed_attempts += replayed.tried.len() as u64 - 1;
         self.wastage += wastage(&replayed.tried);
         if let Some(request) = request(row) {
-            let doubled = |last: &Bytes| (*last < need).then(|| last.times(2.0).min(replayed.largest));
-            let tried: Vec<_> = std::iter::successors(Some(request.min(replayed.largest)), doubled).collect();
+            let mut reserved = request.min(replayed.largest);
+            let mut tried = vec![reserved];
+            while reserved < need {
+                reserved = reserved.times(2.0).min(replayed.largest);
+                tried.push(reserved);
+            }
             self.requested_tasks += 1;
             self.wastage_where_requested += wastage(&replayed.tried);
             self.request_wastage += wastage(&tried);
@@ -91,12 +97,12 @@ pub fn run<'a>(rows: impl IntoIterator<Item = (&'a str, &'a Observation)>, node_
 
 struct Replayed {
     tried: Vec<Bytes>,
-    /// The node that it ended on.
+    /// The memory of the node on which the task succeeded.
     largest: Bytes,
     duration: Option<Duration>,
 }
 
-/// Asks and tells the predictor what the scheduler would, attempt by attempt.
+/// Replays one row attempt by attempt, with the queries and observations that the scheduler would make.
 fn replay(predictor: &mut Predictor, kind: &Kind, row: &Observation, node_memory: Bytes) -> Replayed {
     let mut query = Query::before(row, node_memory);
     let duration = expected_duration(predictor, kind, row);
@@ -116,13 +122,13 @@ fn replay(predictor: &mut Predictor, kind: &Kind, row: &Observation, node_memory
         predictor.observe(kind, &Observation { outcome, peak_bytes, need_bytes: None, ..attempt });
         query.exceeded = Some(reserved);
         if reserved == query.largest {
-            // The row did run somewhere, so there is a larger node.
+            // The task did succeed somewhere, so a larger node must exist.
             query.largest = query.largest.times(2.0);
         }
     }
 }
 
-/// For the node and the company that the row had, as far as they are recorded.
+/// Estimates a row's duration, allowing for its node and the load there if the row records them.
 pub(crate) fn expected_duration(
     predictor: &mut Predictor,
     kind: &Kind,

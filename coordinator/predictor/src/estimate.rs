@@ -11,16 +11,16 @@ use highwater_common::units::duration::from_seconds;
 pub struct Query<'a> {
     pub input: Option<Bytes>,
     pub features: &'a Features,
-    /// The figure that the user gave.
+    /// The memory that the user asked for.
     pub requested: Option<Bytes>,
-    /// A cap that an earlier attempt at this very task outgrew.
+    /// The cap at which an earlier attempt of this same task ran out of memory.
     pub exceeded: Option<Bytes>,
-    /// The most that the task can be given.
+    /// The most memory that the task can be given.
     pub largest: Bytes,
 }
 
 impl<'a> Query<'a> {
-    /// What was known of an attempt before it ran.
+    /// Builds the query that would have been asked before the observed attempt ran.
     pub fn before(observation: &'a Observation, largest: Bytes) -> Self {
         Self {
             input: observation.input_bytes,
@@ -34,12 +34,12 @@ impl<'a> Query<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemoryEstimate {
-    /// The reservations to try, rising, and never empty. Each is above [`Query::exceeded`], and only the
-    /// last is [`Query::largest`] or more.
+    /// The retry ladder: the reservations to try one after another, in rising order. It is never empty. Each rung is
+    /// above [`Query::exceeded`], and only the last is [`Query::largest`] or more.
     pub ladder: Vec<Bytes>,
     /// The need that is expected, with no margin.
     pub typical: Bytes,
-    /// The number of attempts that it rests on.
+    /// The number of attempts that the estimate is based on.
     pub observations: usize,
 }
 
@@ -50,7 +50,7 @@ pub struct DurationEstimate {
 }
 
 impl DurationEstimate {
-    /// The mean plus so many deviations.
+    /// Returns the mean plus `count` deviations.
     pub fn plus_deviations(self, count: f64) -> Duration {
         from_seconds(self.mean.as_secs_f64() + count * self.deviation.as_secs_f64())
     }

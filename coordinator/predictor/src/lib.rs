@@ -1,4 +1,5 @@
-//! Observations in; estimates of memory and duration out. Pure: no clock, files or unseeded randomness.
+//! Learns each kind's memory and duration from its past attempts, and estimates them for new tasks. The crate is
+//! pure: it uses no clock, files or unseeded randomness.
 //!
 //! `docs/prediction.md` describes the method.
 
@@ -6,11 +7,11 @@ pub mod backtest;
 mod duration;
 mod estimate;
 pub mod explanation;
+mod fit;
 mod forecast;
 mod memory;
 mod model;
 pub mod samples;
-mod stack;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -20,27 +21,28 @@ use highwater_common::sizing::Habits;
 
 pub use estimate::{DurationEstimate, MemoryEstimate, Query};
 pub use explanation::{Explanation, explain};
-pub use stack::{Fit, Fitted};
+pub use fit::{Fit, Fitted};
+pub use forecast::WINDOW;
 
 use duration::NodeSpeeds;
-use memory::Budget;
+use memory::FailureBudget;
 use model::Model;
 
-/// How many of a kind's latest observations count.
-pub const WINDOW: usize = 200;
-
-/// The models of the kinds in use, and what they share.
+/// The model of each kind in use, with what all kinds share: the budget for failures and the speeds of nodes.
 #[derive(Clone, Debug, Default)]
 pub struct Predictor {
     models: HashMap<Kind, Box<Model>>,
-    budget: Budget,
+    budget: FailureBudget,
     speeds: NodeSpeeds,
+    /// The kinds whose stacked trees are due to be fitted.
     wanting_fit: BTreeSet<Kind>,
-    /// The last number given to a revision or a fit. None is given twice, even to a kind that was forgotten.
+    /// The counter from which revisions and fit tickets are drawn. It is shared by all kinds, so that a kind that is
+    /// forgotten and learned again never repeats a number.
     serial: u64,
 }
 
 impl Predictor {
+    /// Learns from an attempt that has ended.
     pub fn observe(&mut self, kind: &Kind, observation: &Observation) {
         self.budget.observe(observation);
         let model = match self.models.get_mut(kind) {
@@ -56,7 +58,8 @@ impl Predictor {
         }
     }
 
-    /// Takes over models that were built from the store, for kinds that it does not already follow.
+    /// Merges in a predictor that was built from stored history. Where both have a model of a kind, this predictor's
+    /// own is kept.
     pub fn absorb(&mut self, other: Self) {
         self.budget.absorb(other.budget);
         self.speeds.absorb(&other.speeds);
@@ -64,7 +67,7 @@ impl Predictor {
         let price = self.budget.price();
         for (kind, mut model) in other.models {
             if !self.models.contains_key(&kind) {
-                model.settle();
+                model.flush();
                 model.revise(self.serial, price);
                 if model.wants_fit() {
                     self.wanting_fit.insert(kind.clone());
@@ -74,7 +77,7 @@ impl Predictor {
         }
     }
 
-    /// Those that it has a model of, in no order.
+    /// Returns the kinds that have a model, in no particular order.
     pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
         self.models.keys()
     }
@@ -84,12 +87,13 @@ impl Predictor {
         self.wanting_fit.remove(kind);
     }
 
-    /// Changes whenever the answers of [`Self::memory`] and [`Self::duration`] for the kind may have.
+    /// Returns a number that changes whenever the kind's estimates from [`Self::memory`] and [`Self::duration`] may
+    /// have changed.
     pub fn revision(&self, kind: &Kind) -> u64 {
         self.models.get(kind).map_or(0, |model| model.revision())
     }
 
-    /// `None` until something is known of the kind's memory.
+    /// Returns `None` until something is known of the kind's memory.
     pub fn memory(&mut self, kind: &Kind, query: &Query) -> Option<MemoryEstimate> {
         self.models.get_mut(kind)?.memory(query)
     }
@@ -98,13 +102,14 @@ impl Predictor {
         self.models.get(kind).map(|model| model.habits).unwrap_or_default()
     }
 
-    /// On the nodes and in the company that the kind usually has. `None` until an attempt has succeeded.
+    /// Estimates the duration on the kind's usual nodes, with their usual load. Returns `None` until an attempt has
+    /// succeeded.
     pub fn duration(&mut self, kind: &Kind, query: &Query) -> Option<DurationEstimate> {
         Some(self.models.get_mut(kind)?.duration(query)?.anywhere())
     }
 
-    /// On one node, beside so many other attempts. Every kind teaches node speeds, so this may change
-    /// while the kind's revision does not.
+    /// Estimates the duration on `node` while `co_running` other attempts run there. Node speeds are learned from
+    /// all kinds, so the result may change while this kind's revision does not.
     pub fn duration_on(
         &mut self,
         kind: &Kind,
@@ -115,29 +120,31 @@ impl Predictor {
         Some(self.models.get_mut(kind)?.duration(query)?.on(node, co_running, &self.speeds))
     }
 
-    /// How many times as long a task takes on the node as on the mean one.
+    /// Returns how many times as long a task takes on this node as on the mean node.
     pub fn pace(&self, node: &NodeName) -> f64 {
         self.speeds.slowness(node).exp()
     }
 
-    /// The fits that have come due. Estimates do without the stacked trees until one is installed.
+    /// Hands out the fits that are due. A kind's estimates do not use stacked trees until a result has been passed
+    /// to [`Self::install`].
     pub fn take_fits(&mut self) -> Vec<Fit> {
-        let take = |kind: Kind| {
-            let model = self.models.get_mut(&kind)?;
+        let mut fits = Vec::new();
+        for kind in std::mem::take(&mut self.wanting_fit) {
+            let Some(model) = self.models.get_mut(&kind) else { continue };
             self.serial += 1;
             model.await_fit(self.serial);
             let forecaster = &model.memory.forecaster;
             let (samples, first_serial) = (forecaster.window().to_vec(), forecaster.first_serial());
-            Some(Fit { kind, ticket: self.serial, samples, first_serial })
-        };
-        std::mem::take(&mut self.wanting_fit).into_iter().filter_map(take).collect()
+            fits.push(Fit { kind, ticket: self.serial, samples, first_serial });
+        }
+        fits
     }
 
-    /// Does nothing if the kind has since been forgotten, or a later fit has been taken for it.
+    /// Puts fitted trees to use, unless the kind has since been forgotten or a later fit has been handed out.
     pub fn install(&mut self, fitted: Fitted) {
         let model = self.models.get_mut(&fitted.kind).filter(|model| model.fit_ticket == fitted.ticket);
-        if let (Some(model), Some(stack)) = (model, fitted.stack) {
-            model.memory.forecaster.install(stack);
+        if let (Some(model), Some(trees)) = (model, fitted.trees) {
+            model.memory.forecaster.install(trees);
             self.serial += 1;
             model.revise(self.serial, self.budget.price());
         }
@@ -145,6 +152,8 @@ impl Predictor {
 
     /// Runs and installs the fits that are due, for a caller that can wait.
     pub fn fit_now(&mut self) {
-        self.take_fits().into_iter().for_each(|fit| self.install(fit.run()));
+        for fit in self.take_fits() {
+            self.install(fit.run());
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! All that is known of one kind, and the answers that have been worked out from it.
+//! The model of one kind: its memory, its duration, its habits, and a cache of recent estimates.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -8,28 +8,30 @@ use highwater_common::history::Observation;
 use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 
-use crate::duration::{DurationModel, NodeSpeeds, Outlook};
-use crate::forecast::{FeatureNames, Place, PlaceKey};
-use crate::memory::{MemoryModel, Price};
-use crate::{MemoryEstimate, Query, stack};
+use crate::duration::{DurationForecast, DurationModel, NodeSpeeds};
+use crate::forecast::{FeatureNames, Position, PositionKey, StackedTrees};
+use crate::memory::{FailurePrice, MemoryModel};
+use crate::{MemoryEstimate, Query};
 
-/// The most answers of each sort that are kept for a kind.
-const MOST_ANSWERS: usize = 1024;
-/// The stack is fitted again when the runs have grown by a quarter, or by this many.
-const LONGEST_STACK_WAIT: u64 = 2000;
+/// The most memory estimates, and the most duration estimates, that are cached for a kind.
+const MAX_CACHED: usize = 1024;
+/// The stacked trees are fitted again when the number of runs has grown by a quarter, or by this many.
+const MAX_RUNS_BETWEEN_FITS: u64 = 2000;
 
-/// The answers given since the last revision.
+/// The estimates that have been computed since the last revision.
 #[derive(Clone, Debug, Default)]
-struct Answers {
-    memory: HashMap<(PlaceKey, [Option<Bytes>; 3]), Option<MemoryEstimate>>,
-    duration: HashMap<PlaceKey, Option<Outlook>>,
+struct Cache {
+    /// The key also holds the query's `requested`, `exceeded` and `largest`.
+    memory: HashMap<(PositionKey, [Option<Bytes>; 3]), Option<MemoryEstimate>>,
+    duration: HashMap<PositionKey, Option<DurationForecast>>,
 }
 
-fn keep<K: Eq + Hash, V>(answers: &mut HashMap<K, V>, question: K, answer: V) {
-    if answers.len() >= MOST_ANSWERS {
-        answers.clear();
+/// Adds an entry to a cache, which is emptied first if it is full.
+fn remember<K: Eq + Hash, V>(cache: &mut HashMap<K, V>, key: K, estimate: V) {
+    if cache.len() >= MAX_CACHED {
+        cache.clear();
     }
-    answers.insert(question, answer);
+    cache.insert(key, estimate);
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,9 +41,10 @@ pub struct Model {
     pub duration: DurationModel,
     pub habits: Habits,
     revision: u64,
-    answers: Option<Box<Answers>>,
-    /// Names the latest fit that was handed out, and the number of runs that there had been by then.
+    cache: Option<Box<Cache>>,
+    /// The ticket of the latest fit that was handed out.
     pub fit_ticket: u64,
+    /// The number of runs that had been learned when that fit was handed out.
     runs_at_fit: u64,
 }
 
@@ -49,15 +52,15 @@ impl Model {
     /// Returns whether the model must be revised.
     pub fn observe(&mut self, observation: &Observation, speeds: &mut NodeSpeeds) -> bool {
         let has_new_names = self.names.extend(&observation.features);
-        let place = self.names.place(observation.input_bytes, &observation.features);
-        has_new_names
-            | self.note_habits(observation)
-            | self.memory.observe(&place, observation)
-            | self.duration.observe(&place, observation, speeds)
+        let position = self.names.position(observation.input_bytes, &observation.features);
+        let has_new_habits = self.note_habits(observation);
+        let memory_changed = self.memory.observe(&position, observation);
+        let duration_changed = self.duration.observe(&position, observation, speeds);
+        has_new_names || has_new_habits || memory_changed || duration_changed
     }
 
-    /// A task that started before a habit was known does not report it, so a success never takes one away.
-    /// Returns whether they have changed.
+    /// Merges a success's habits into the kind's, and returns whether they changed. A habit is never removed,
+    /// because a task that started before the habit was known does not report it.
     fn note_habits(&mut self, observation: &Observation) -> bool {
         let (known, seen) = (self.habits, observation.habits);
         if observation.outcome == Outcome::Succeeded {
@@ -71,16 +74,17 @@ impl Model {
         self.habits != known
     }
 
-    /// Takes in the runs that wait. A revision must follow.
-    pub fn settle(&mut self) {
-        self.memory.forecaster.settle();
-        self.duration.settle();
+    /// Puts the pending runs to use. The caller must then call [`Self::revise`].
+    pub fn flush(&mut self) {
+        self.memory.forecaster.flush();
+        self.duration.flush();
     }
 
-    pub fn revise(&mut self, revision: u64, price: Price) {
+    /// Starts a new revision, which drops the cached estimates and fixes the price of a failure.
+    pub fn revise(&mut self, revision: u64, price: FailurePrice) {
         self.revision = revision;
-        self.answers = None;
-        self.memory.renew_terms(price);
+        self.cache = None;
+        self.memory.renew_assumptions(price);
     }
 
     pub fn revision(&self) -> u64 {
@@ -93,43 +97,45 @@ impl Model {
 
     pub fn wants_fit(&self) -> bool {
         let window = self.memory.forecaster.window();
-        window.len() >= stack::LEAST_RUNS
-            && self.runs() >= self.runs_at_fit + (self.runs_at_fit / 4).min(LONGEST_STACK_WAIT)
-            && window.iter().any(|sample| sample.place.features != window[0].place.features)
+        window.len() >= StackedTrees::MIN_RUNS
+            && self.runs() >= self.runs_at_fit + (self.runs_at_fit / 4).min(MAX_RUNS_BETWEEN_FITS)
+            && window.iter().any(|sample| sample.position.features != window[0].position.features)
     }
 
     pub fn await_fit(&mut self, ticket: u64) {
-        (self.fit_ticket, self.runs_at_fit) = (ticket, self.runs());
+        self.fit_ticket = ticket;
+        self.runs_at_fit = self.runs();
     }
 
     pub fn memory(&mut self, query: &Query) -> Option<MemoryEstimate> {
-        let place = self.memory.forecaster.round(self.names.place(query.input, query.features));
-        let question = (place.key(), [query.requested, query.exceeded, Some(query.largest)]);
-        if let Some(answer) = self.answers.as_ref().and_then(|answers| answers.memory.get(&question)) {
-            return answer.clone();
+        let position = self.memory.forecaster.round(self.names.position(query.input, query.features));
+        let key = (position.key(), [query.requested, query.exceeded, Some(query.largest)]);
+        if let Some(estimate) = self.cache.as_ref().and_then(|cache| cache.memory.get(&key)) {
+            return estimate.clone();
         }
-        let seconds = self.outlook(place.clone()).map(|outlook| outlook.anywhere().mean.as_secs_f64());
-        let answer = self.memory.estimate(&place, query, seconds);
-        if self.memory.forecaster.is_ripe() {
-            keep(&mut self.answers.get_or_insert_default().memory, question, answer.clone());
+        let seconds =
+            self.duration_forecast(position.clone()).map(|forecast| forecast.anywhere().mean.as_secs_f64());
+        let estimate = self.memory.estimate(&position, query, seconds);
+        if self.memory.forecaster.is_established() {
+            remember(&mut self.cache.get_or_insert_default().memory, key, estimate.clone());
         }
-        answer
+        estimate
     }
 
-    pub fn duration(&mut self, query: &Query) -> Option<Outlook> {
-        self.outlook(self.names.place(query.input, query.features))
+    pub fn duration(&mut self, query: &Query) -> Option<DurationForecast> {
+        self.duration_forecast(self.names.position(query.input, query.features))
     }
 
-    fn outlook(&mut self, place: Place) -> Option<Outlook> {
-        let place = self.duration.forecaster.round(place);
-        let question = place.key();
-        if let Some(answer) = self.answers.as_ref().and_then(|answers| answers.duration.get(&question)) {
-            return *answer;
+    fn duration_forecast(&mut self, position: Position) -> Option<DurationForecast> {
+        let position = self.duration.forecaster.round(position);
+        let key = position.key();
+        if let Some(estimate) = self.cache.as_ref().and_then(|cache| cache.duration.get(&key)) {
+            return *estimate;
         }
-        let answer = self.duration.outlook(&place);
-        if self.duration.forecaster.is_ripe() {
-            keep(&mut self.answers.get_or_insert_default().duration, question, answer);
+        let estimate = self.duration.forecast(&position);
+        if self.duration.forecaster.is_established() {
+            remember(&mut self.cache.get_or_insert_default().duration, key, estimate);
         }
-        answer
+        estimate
     }
 }

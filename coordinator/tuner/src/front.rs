@@ -1,6 +1,6 @@
 //! Pareto fronts, and how much of one a search has found.
 
-/// What a setting takes. Only ratios matter, so any units will do.
+/// The time and the memory that a setting takes. Only ratios matter, so any units will do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cost {
     pub time: f64,
@@ -8,20 +8,21 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// A run can be too short or too small to measure, and zero has no logarithm.
+    /// Costs are raised to at least this, because a run can be too short or small to measure and zero has no
+    /// logarithm.
     const LEAST: f64 = 1e-3;
 
     pub(crate) fn logarithms(self) -> Self {
         Self { time: self.time.max(Self::LEAST).ln(), memory: self.memory.max(Self::LEAST).ln() }
     }
 
-    /// The logarithm of the factor by which this beats the other in both time and memory.
+    /// Returns the log of the factor by which this cost beats `other` in both time and memory.
     pub(crate) fn lead_over(self, other: Self) -> f64 {
         let (ahead, behind) = (self.logarithms(), other.logarithms());
         (behind.time - ahead.time).min(behind.memory - ahead.memory)
     }
 
-    /// The longest time and the most memory among some costs, each times a factor.
+    /// Returns the longest time and the most memory among `costs`, each multiplied by `factor`.
     pub(crate) fn beyond(costs: impl IntoIterator<Item = Self>, factor: f64) -> Self {
         let least = Self { time: Self::LEAST, memory: Self::LEAST };
         let worst = costs.into_iter().fold(least, |worst, cost| Self {
@@ -32,7 +33,8 @@ impl Cost {
     }
 }
 
-/// The items that no other beats, fastest first. Of those with the same cost, the first is kept.
+/// Returns the Pareto front: the items that no other beats in both time and memory, fastest first. Of items with the
+/// same cost, the first is kept.
 pub fn front<T>(items: impl IntoIterator<Item = (T, Cost)>) -> Vec<(T, Cost)> {
     let mut items: Vec<(T, Cost)> = items.into_iter().collect();
     items.sort_by(|(_, a), (_, b)| a.time.total_cmp(&b.time).then(a.memory.total_cmp(&b.memory)));
@@ -56,7 +58,7 @@ pub fn hypervolume(costs: impl IntoIterator<Item = Cost>, reference: Cost) -> f6
     area
 }
 
-/// Scores a search against the costs of every setting.
+/// Scores the front that a search found against the true front, given the costs of every setting.
 #[derive(Clone, Copy, Debug)]
 pub struct Yardstick {
     reference: Cost,
@@ -64,13 +66,13 @@ pub struct Yardstick {
 }
 
 impl Yardstick {
-    /// The reference point is half as much again as the true front's longest time and most memory. Poor
-    /// settings do not move it, so it takes settings on or beside the front to score well.
+    /// Puts the reference point at 1.5 times the true front's longest time and most memory. Poor settings do not
+    /// move it, so only settings on or near the front score well.
     pub fn near_the_front(all: &[Cost]) -> Self {
         Self::with(all, Cost::beyond(front_of(all.iter().copied()), 1.5))
     }
 
-    /// The reference point is the longest time and the most memory of any setting, which is more lenient.
+    /// Puts the reference point at the longest time and the most memory of any setting, which is more lenient.
     pub fn at_the_worst(all: &[Cost]) -> Self {
         Self::with(all, Cost::beyond(all.iter().copied(), 1.0))
     }

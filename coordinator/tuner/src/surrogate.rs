@@ -1,29 +1,40 @@
-//! A Gaussian process over the grid: a guess at one figure of any setting, with its doubt.
+//! A Gaussian process over the grid, which predicts one quantity for any setting, with its uncertainty.
 //!
-//! The covariance is a product over the parameters of `1 + weight × likeness`. Multiplied out, it has a term
-//! for each parameter alone and smaller ones for their interactions, so a few runs teach it each parameter's
-//! effect across the whole grid.
+//! The covariance is a product over the parameters of `1 + weight × similarity`. Multiplied out, it has a term for
+//! each parameter alone and smaller terms for their interactions. So a few runs teach it each parameter's effect
+//! across the whole grid.
 
 use crate::grid::{Grid, Setting, share};
 
-/// The choices for how much a parameter matters, each with the log of its prior odds.
-const WEIGHTS: [(f64, f64); 4] = [(0.2, 0.0), (0.004, -1.0), (0.03, 0.0), (1.0, -0.5)];
-/// For the share of its list over which a parameter's effect changes. The shortest is as good as no order.
-const LENGTHS: [(f64, f64); 4] = [(0.7, 0.0), (0.1, -1.0), (0.3, 0.0), (1.5, 0.0)];
-/// For the variance of a measurement, as a share of the whole.
-const NOISES: [(f64, f64); 3] = [(1e-3, 0.0), (1e-4, 0.0), (1e-2, 0.0)];
-/// Equal results would otherwise leave no doubt at all.
-const LEAST_VARIANCE: f64 = 1e-4;
-
-/// A logistic distribution, which is close to the normal one and has its integrals in closed form.
+/// One value that a hyperparameter may take.
 #[derive(Clone, Copy, Debug)]
-pub struct Guess {
+struct Choice {
+    value: f64,
+    log_prior: f64,
+}
+
+const fn choice(value: f64, log_prior: f64) -> Choice {
+    Choice { value, log_prior }
+}
+
+/// The choices for how much a parameter matters. In each list, the search starts from the first choice.
+const WEIGHTS: [Choice; 4] = [choice(0.2, 0.0), choice(0.004, -1.0), choice(0.03, 0.0), choice(1.0, -0.5)];
+/// The choices for a parameter's length scale, as a share of its list. The shortest treats the values as unordered.
+const LENGTHS: [Choice; 4] = [choice(0.7, 0.0), choice(0.1, -1.0), choice(0.3, 0.0), choice(1.5, 0.0)];
+/// The choices for the noise of a measurement, as a share of the whole variance.
+const NOISES: [Choice; 3] = [choice(1e-3, 0.0), choice(1e-4, 0.0), choice(1e-2, 0.0)];
+/// A floor on the variance, since equal results would otherwise leave no uncertainty at all.
+const MIN_VARIANCE: f64 = 1e-4;
+
+/// A prediction as a logistic distribution, which is close to the normal one and has integrals in closed form.
+#[derive(Clone, Copy, Debug)]
+pub struct Prediction {
     mean: f64,
     scale: f64,
 }
 
-impl Guess {
-    /// By how much the figure is expected to lie below a level, counting nothing where it is above.
+impl Prediction {
+    /// Returns the expectation of `max(level - x, 0)`.
     pub fn expected_shortfall(self, level: f64) -> f64 {
         let z = (level - self.mean) / self.scale;
         self.scale * (z.max(0.0) + (-z.abs()).exp().ln_1p())
@@ -34,31 +45,32 @@ impl Guess {
     }
 }
 
-/// How one parameter bears on the figure.
+/// The hyperparameters that describe one parameter's effect.
 #[derive(Clone, Copy, Debug)]
 struct Effect {
     size: usize,
-    weight: (f64, f64),
-    length: (f64, f64),
+    weight: Choice,
+    length: Choice,
 }
 
 #[derive(Clone, Debug)]
 struct Kernel {
     effects: Vec<Effect>,
-    noise: (f64, f64),
+    noise: Choice,
 }
 
 impl Kernel {
     fn correlation(&self, one: &Setting, other: &Setting) -> f64 {
         let factor = |(effect, (one, other)): (&Effect, (&usize, &usize))| {
-            let apart = share(one.abs_diff(*other), effect.size) / effect.length.0;
-            (1.0 + effect.weight.0 / (1.0 + apart * apart)) / (1.0 + effect.weight.0)
+            let apart = share(one.abs_diff(*other), effect.size) / effect.length.value;
+            (1.0 + effect.weight.value / (1.0 + apart * apart)) / (1.0 + effect.weight.value)
         };
         self.effects.iter().zip(one.iter().zip(other)).map(factor).product()
     }
 
     fn log_prior(&self) -> f64 {
-        self.noise.1 + self.effects.iter().map(|effect| effect.weight.1 + effect.length.1).sum::<f64>()
+        self.noise.log_prior
+            + self.effects.iter().map(|effect| effect.weight.log_prior + effect.length.log_prior).sum::<f64>()
     }
 }
 
@@ -69,7 +81,8 @@ pub struct Surrogate {
 }
 
 impl Surrogate {
-    /// Takes the likeliest kernel that it finds by changing one choice at a time.
+    /// Fits the process. The hyperparameters are chosen greedily: each is changed in turn, and a change is kept if
+    /// it raises the evidence.
     pub fn fit(grid: &Grid, known: Vec<(Setting, f64)>) -> Self {
         let mean = known.iter().map(|(_, value)| value).sum::<f64>() / known.len() as f64;
         let (settings, values): (Vec<_>, Vec<_>) =
@@ -86,31 +99,41 @@ impl Surrogate {
             }
         };
         for parameter in 0..grid.sizes().len() {
-            WEIGHTS[1..].iter().for_each(|weight| consider(&|it| it.effects[parameter].weight = *weight));
+            for weight in &WEIGHTS[1..] {
+                consider(&|kernel| kernel.effects[parameter].weight = *weight);
+            }
         }
         for parameter in 0..grid.sizes().len() {
-            LENGTHS[1..].iter().for_each(|length| consider(&|it| it.effects[parameter].length = *length));
+            for length in &LENGTHS[1..] {
+                consider(&|kernel| kernel.effects[parameter].length = *length);
+            }
         }
-        NOISES[1..].iter().for_each(|noise| consider(&|it| it.noise = *noise));
+        for noise in &NOISES[1..] {
+            consider(&|kernel| kernel.noise = *noise);
+        }
         Self { settings, mean, posterior }
     }
 
-    pub fn guess(&self, setting: &Setting) -> Guess {
+    pub fn predict(&self, setting: &Setting) -> Prediction {
         let Posterior { kernel, factor, whitened, variance, .. } = &self.posterior;
         let shared = solve(factor, self.settings.iter().map(|known| kernel.correlation(setting, known)));
-        let doubt = variance * (1.0 + kernel.noise.0 - dot(&shared, &shared)).max(kernel.noise.0);
-        Guess { mean: self.mean + dot(&shared, whitened), scale: (3.0 * doubt).sqrt() / std::f64::consts::PI }
+        let uncertainty =
+            variance * (1.0 + kernel.noise.value - dot(&shared, &shared)).max(kernel.noise.value);
+        Prediction {
+            mean: self.mean + dot(&shared, whitened),
+            scale: (3.0 * uncertainty).sqrt() / std::f64::consts::PI,
+        }
     }
 }
 
-/// What the measurements say under one kernel.
+/// The posterior under one kernel.
 struct Posterior {
     kernel: Kernel,
-    /// The rows of the Cholesky factor of their correlations.
+    /// The rows of the Cholesky factor of the correlations between the measured settings.
     factor: Vec<Vec<f64>>,
     whitened: Vec<f64>,
     variance: f64,
-    /// The log of the kernel's odds, but for a constant.
+    /// The log of the kernel's posterior probability, up to a constant.
     evidence: f64,
 }
 
@@ -120,13 +143,13 @@ impl Posterior {
         for (index, setting) in settings.iter().enumerate() {
             let mut row =
                 solve(&factor, settings[..index].iter().map(|other| kernel.correlation(setting, other)));
-            let rest = (1.0 + kernel.noise.0 - dot(&row, &row)).max(kernel.noise.0);
+            let rest = (1.0 + kernel.noise.value - dot(&row, &row)).max(kernel.noise.value);
             log_determinant += rest.ln();
             row.push(rest.sqrt());
             factor.push(row);
         }
         let (whitened, count) = (solve(&factor, values.iter().copied()), values.len() as f64);
-        let variance = (dot(&whitened, &whitened) / count).max(LEAST_VARIANCE);
+        let variance = (dot(&whitened, &whitened) / count).max(MIN_VARIANCE);
         let evidence = kernel.log_prior() - (count * variance.ln() + log_determinant) / 2.0;
         Self { kernel, factor, whitened, variance, evidence }
     }

@@ -1,4 +1,7 @@
-//! One kind's duration: log seconds = forecast for the task + slowness of the node + effect of crowding.
+//! The model of one kind's duration.
+//!
+//! log seconds = the forecast for the task + the slowness of the node + the effect of crowding. The last two
+//! together are called the node effect. Crowding is the log of the number of attempts on the node.
 
 mod nodes;
 
@@ -10,37 +13,37 @@ use highwater_common::units::duration::from_seconds;
 pub use nodes::NodeSpeeds;
 
 use crate::DurationEstimate;
-use crate::forecast::{Forecaster, Place, Quantity, Sample};
+use crate::forecast::{Forecaster, Position, Quantity, Sample};
 
 /// No estimate is more than this many times the longest run in the window.
-const MOST_TIMES_LONGEST: f64 = 4.0;
+const MAX_TIMES_LONGEST: f64 = 4.0;
 /// Shorter runs count as this long.
-const LEAST_SECONDS: f64 = 0.001;
-/// One run's error counts up to this many e-folds.
-const LARGEST_ERROR: f64 = 1.0;
+const MIN_SECONDS: f64 = 0.001;
+/// The error of one run is clipped to this, in natural logs.
+const MAX_ERROR: f64 = 1.0;
 /// The deviation, relative to the mean, that is assumed before any error has been measured.
 const ASSUMED_DEVIATION: f64 = 0.25;
 /// Running means cover about this many of the latest runs.
-const MEMORY_RUNS: f64 = 40.0;
-/// Keeps the effect of crowding near zero until crowding has varied.
+const AVERAGED_RUNS: f64 = 40.0;
+/// A ridge term that keeps the effect of crowding near zero until crowding has varied.
 const CROWDING_RIDGE: f64 = 1.0;
 
-/// Running means over a kind's latest runs. Crowding is the log of the number of attempts on the node.
+/// Running means over a kind's latest runs.
 #[derive(Clone, Copy, Debug, Default)]
-struct Tally {
+struct RunningStats {
     runs: f64,
     crowding: f64,
     crowding_variance: f64,
     crowding_covariance: f64,
-    /// What node and crowding have added to the log duration.
-    setting: f64,
-    setting_variance: f64,
-    /// Of the log duration around its forecast, with node and crowding allowed for.
+    /// The mean node effect, in log seconds.
+    node_effect: f64,
+    node_effect_variance: f64,
+    /// The mean squared error of the log duration, after the node effect has been taken out.
     squared_error: f64,
 }
 
-impl Tally {
-    /// What the crowding adds to the log duration, relative to the kind's usual crowding.
+impl RunningStats {
+    /// Returns what this crowding adds to the log duration, relative to the kind's usual crowding.
     fn crowding_effect(&self, crowding: Option<f64>) -> f64 {
         let power = self.crowding_covariance / (self.crowding_variance + CROWDING_RIDGE / self.runs.max(1.0));
         crowding.map_or(0.0, |crowding| power.clamp(0.0, 1.5) * (crowding - self.crowding))
@@ -52,22 +55,22 @@ impl Tally {
         (variance + extra_variance).sqrt()
     }
 
-    /// `error` is what is left after `setting`, of which crowding is a part.
-    fn add(&mut self, setting: f64, crowding: Option<f64>, error: f64) {
+    /// Adds one run. `error` is what remains of its log duration after the forecast and `node_effect`.
+    fn add(&mut self, node_effect: f64, crowding: Option<f64>, error: f64) {
         let is_first = self.runs == 0.0;
         let crowding_effect = self.crowding_effect(crowding);
-        self.runs = (self.runs + 1.0).min(MEMORY_RUNS);
+        self.runs = (self.runs + 1.0).min(AVERAGED_RUNS);
         let rate = 1.0 / self.runs;
-        let follow = |mean: &mut f64, value: f64| *mean += rate * (value - *mean);
+        let update = |mean: &mut f64, value: f64| *mean += rate * (value - *mean);
         if let Some(crowding) = crowding {
             let unusual = if is_first { 0.0 } else { crowding - self.crowding };
-            follow(&mut self.crowding_variance, unusual * unusual);
-            follow(&mut self.crowding_covariance, unusual * (error + crowding_effect));
-            follow(&mut self.crowding, crowding);
+            update(&mut self.crowding_variance, unusual * unusual);
+            update(&mut self.crowding_covariance, unusual * (error + crowding_effect));
+            update(&mut self.crowding, crowding);
         }
-        follow(&mut self.setting, setting);
-        follow(&mut self.setting_variance, (setting - self.setting).powi(2));
-        follow(&mut self.squared_error, error * error);
+        update(&mut self.node_effect, node_effect);
+        update(&mut self.node_effect_variance, (node_effect - self.node_effect).powi(2));
+        update(&mut self.squared_error, error * error);
     }
 }
 
@@ -75,26 +78,26 @@ fn crowding(co_running: f64) -> Option<f64> {
     (0.0..1e6).contains(&co_running).then(|| co_running.ln_1p())
 }
 
-/// A task's duration, before it is known where it runs.
+/// The forecast of a task's duration, to which a node effect has yet to be added.
 #[derive(Clone, Copy, Debug)]
-pub struct Outlook {
+pub struct DurationForecast {
     log_seconds: f64,
     longest_seconds: f64,
-    tally: Tally,
+    stats: RunningStats,
 }
 
-impl Outlook {
+impl DurationForecast {
     pub fn anywhere(&self) -> DurationEstimate {
-        self.estimate(self.tally.setting, self.tally.setting_variance)
+        self.estimate(self.stats.node_effect, self.stats.node_effect_variance)
     }
 
     pub fn on(&self, node: &NodeName, co_running: f64, speeds: &NodeSpeeds) -> DurationEstimate {
-        self.estimate(speeds.slowness(node) + self.tally.crowding_effect(crowding(co_running)), 0.0)
+        self.estimate(speeds.slowness(node) + self.stats.crowding_effect(crowding(co_running)), 0.0)
     }
 
-    fn estimate(&self, setting: f64, setting_variance: f64) -> DurationEstimate {
-        let seconds = (self.log_seconds + setting).exp().min(MOST_TIMES_LONGEST * self.longest_seconds);
-        let deviation = seconds * self.tally.deviation(setting_variance);
+    fn estimate(&self, node_effect: f64, node_effect_variance: f64) -> DurationEstimate {
+        let seconds = (self.log_seconds + node_effect).exp().min(MAX_TIMES_LONGEST * self.longest_seconds);
+        let deviation = seconds * self.stats.deviation(node_effect_variance);
         DurationEstimate { mean: from_seconds(seconds), deviation: from_seconds(deviation) }
     }
 }
@@ -102,55 +105,70 @@ impl Outlook {
 #[derive(Clone, Debug)]
 pub struct DurationModel {
     pub forecaster: Forecaster,
-    tally: Tally,
-    /// While samples wait, the tally as it was before them.
-    settled_tally: Option<Box<Tally>>,
+    stats: RunningStats,
+    /// While samples are pending, estimates use this copy of the statistics from before those samples.
+    stats_in_use: Option<Box<RunningStats>>,
 }
 
 impl Default for DurationModel {
     fn default() -> Self {
-        Self { forecaster: Forecaster::new(Quantity::Duration), tally: Tally::default(), settled_tally: None }
+        Self {
+            forecaster: Forecaster::new(Quantity::Duration),
+            stats: RunningStats::default(),
+            stats_in_use: None,
+        }
     }
 }
 
 impl DurationModel {
     /// Returns whether estimates have changed.
-    pub fn observe(&mut self, place: &Place, observation: &Observation, speeds: &mut NodeSpeeds) -> bool {
+    pub fn observe(
+        &mut self,
+        position: &Position,
+        observation: &Observation,
+        speeds: &mut NodeSpeeds,
+    ) -> bool {
         let (Outcome::Succeeded, Some(duration)) = (observation.outcome, observation.duration) else {
             return false;
         };
-        if self.forecaster.is_ripe() {
-            self.settled_tally.get_or_insert_with(|| Box::new(self.tally));
+        if self.forecaster.is_established() {
+            self.stats_in_use.get_or_insert_with(|| Box::new(self.stats));
         }
-        let seconds = duration.as_secs_f64().max(LEAST_SECONDS);
+        let seconds = duration.as_secs_f64().max(MIN_SECONDS);
         let (node, crowding) = (observation.node.as_ref(), observation.co_running.and_then(crowding));
-        let setting = node.map_or(0.0, |node| speeds.slowness(node)) + self.tally.crowding_effect(crowding);
-        let stake = seconds.sqrt();
-        let sample = Sample { place: place.clone(), value: seconds.ln() - setting, weight: 1.0, stake };
-        let forecast = self.forecaster.judge(&sample);
-        let error = forecast.map(|forecast| (sample.value - forecast).clamp(-LARGEST_ERROR, LARGEST_ERROR));
+        let node_effect =
+            node.map_or(0.0, |node| speeds.slowness(node)) + self.stats.crowding_effect(crowding);
+        let loss_weight = seconds.sqrt();
+        let sample = Sample {
+            position: position.clone(),
+            value: seconds.ln() - node_effect,
+            weight: 1.0,
+            loss_weight,
+        };
+        let forecast = self.forecaster.score(&sample);
+        let error = forecast.map(|forecast| (sample.value - forecast).clamp(-MAX_ERROR, MAX_ERROR));
         if let (Some(node), Some(error)) = (node, error) {
             speeds.correct(node, error);
         }
-        if error.is_some() || self.tally.runs == 0.0 {
-            self.tally.add(setting, crowding, error.unwrap_or(0.0));
+        if error.is_some() || self.stats.runs == 0.0 {
+            self.stats.add(node_effect, crowding, error.unwrap_or(0.0));
         }
         let has_changed = self.forecaster.add(sample, Some(seconds));
         if has_changed {
-            self.settled_tally = None;
+            self.stats_in_use = None;
         }
         has_changed
     }
 
-    pub fn settle(&mut self) {
-        self.forecaster.settle();
-        self.settled_tally = None;
+    pub fn flush(&mut self) {
+        self.forecaster.flush();
+        self.stats_in_use = None;
     }
 
-    pub fn outlook(&mut self, place: &Place) -> Option<Outlook> {
-        let log_seconds = self.forecaster.forecast(place)?.centre();
+    pub fn forecast(&mut self, position: &Position) -> Option<DurationForecast> {
+        let log_seconds = self.forecaster.forecast(position)?.centre();
         let longest = self.forecaster.window().iter().map(|sample| sample.value).fold(f64::MIN, f64::max);
-        let tally = *self.settled_tally.as_deref().unwrap_or(&self.tally);
-        Some(Outlook { log_seconds, longest_seconds: (longest + tally.setting).exp(), tally })
+        let stats = *self.stats_in_use.as_deref().unwrap_or(&self.stats);
+        Some(DurationForecast { log_seconds, longest_seconds: (longest + stats.node_effect).exp(), stats })
     }
 }

@@ -1,13 +1,13 @@
-//! How fast each node is, from how long tasks of any kind took there against what was expected.
+//! Learns how fast each node is, by comparing the durations of all kinds of task there with their forecasts.
 
 use std::collections::BTreeMap;
 
 use highwater_common::ids::NodeName;
 
-/// A node is taken to have had this many runs at the common speed, so that one odd run moves it little.
+/// The prior: each node counts as having had this many runs at the mean speed, so one outlier moves it little.
 const PRIOR_RUNS: f64 = 2.0;
-/// A node's speed rests on about this many of its latest runs.
-const MEMORY_RUNS: f64 = 20.0;
+/// A node's speed is averaged over about this many of its latest runs.
+const AVERAGED_RUNS: f64 = 20.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Node {
@@ -22,7 +22,8 @@ pub struct NodeSpeeds {
 }
 
 impl NodeSpeeds {
-    /// The log of how many times longer a task takes there than on the mean node. Zero for an unknown node.
+    /// Returns the log of how many times longer a task takes on this node than on the mean node. It is zero for an
+    /// unknown node.
     pub fn slowness(&self, name: &NodeName) -> f64 {
         self.nodes.get(name).map_or(0.0, |node| node.slowness - self.mean())
     }
@@ -31,16 +32,16 @@ impl NodeSpeeds {
         self.total_slowness / self.nodes.len().max(1) as f64
     }
 
-    /// `error` is the log of how many times longer a task took than was expected on that node.
+    /// Updates a node's speed. `error` is the log of the ratio of a task's duration there to its forecast.
     pub fn correct(&mut self, name: &NodeName, error: f64) {
         let node = self.entry(name);
-        node.runs = (node.runs + 1.0).min(MEMORY_RUNS);
+        node.runs = (node.runs + 1.0).min(AVERAGED_RUNS);
         let change = error / (node.runs + PRIOR_RUNS);
         node.slowness += change;
         self.total_slowness += change;
     }
 
-    /// Takes over the nodes that it does not know yet.
+    /// Copies from `other` the nodes that are not known here.
     pub fn absorb(&mut self, other: &Self) {
         let mean = self.mean();
         for (name, node) in &other.nodes {

@@ -12,22 +12,22 @@ pub struct Row<'a> {
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub depth: u32,
-    pub least_leaf_rows: usize,
+    pub min_leaf_rows: usize,
 }
 
 #[derive(Clone, Debug)]
 pub enum Tree {
     Leaf(f64),
-    Fork { cut: Cut, sides: Box<[Tree; 2]> },
+    Branch { split: Split, sides: Box<[Tree; 2]> },
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Cut {
+pub struct Split {
     axis: usize,
     threshold: f64,
 }
 
-impl Cut {
+impl Split {
     fn side(self, inputs: &[f64]) -> usize {
         usize::from(inputs[self.axis] > self.threshold)
     }
@@ -49,7 +49,7 @@ impl Sums {
         self.target / self.weight.max(f64::MIN_POSITIVE)
     }
 
-    /// How much squared error goes when `part` is set apart from the rest.
+    /// Returns how much the squared error falls if `part` is split from the other rows.
     fn gain(self, part: Self) -> f64 {
         let rest = Self { weight: self.weight - part.weight, target: self.target - part.target };
         part.weight * rest.weight / self.weight * (part.mean() - rest.mean()).powi(2)
@@ -57,31 +57,34 @@ impl Sums {
 }
 
 impl Tree {
-    /// With `random`, each axis offers one cut drawn by lot, as in extra trees, and otherwise all its cuts.
+    /// Grows a tree. With `random`, each axis offers one split at a random threshold, as in extra trees. Without it,
+    /// every split is considered.
     pub fn grow(rows: &mut [Row], shape: Shape, mut random: Option<&mut Rng>) -> Self {
         let sums = rows.iter().fold(Sums::default(), Sums::with);
-        let can_fork = shape.depth > 0 && rows.len() >= 2 * shape.least_leaf_rows;
-        let Some(cut) = can_fork.then(|| best_cut(rows, sums, shape, random.as_deref_mut())).flatten() else {
+        if shape.depth == 0 || rows.len() < 2 * shape.min_leaf_rows {
+            return Self::Leaf(sums.mean());
+        }
+        let Some(split) = best_split(rows, sums, shape, random.as_deref_mut()) else {
             return Self::Leaf(sums.mean());
         };
-        rows.sort_by_key(|row| cut.side(row.inputs));
-        let (low, high) = rows.split_at_mut(rows.partition_point(|row| cut.side(row.inputs) == 0));
+        rows.sort_by_key(|row| split.side(row.inputs));
+        let (low, high) = rows.split_at_mut(rows.partition_point(|row| split.side(row.inputs) == 0));
         let shape = Shape { depth: shape.depth - 1, ..shape };
         let sides = [low, high].map(|side| Self::grow(side, shape, random.as_deref_mut()));
-        Self::Fork { cut, sides: Box::new(sides) }
+        Self::Branch { split, sides: Box::new(sides) }
     }
 
     pub fn predict(&self, inputs: &[f64]) -> f64 {
         match self {
             Self::Leaf(value) => *value,
-            Self::Fork { cut, sides } => sides[cut.side(inputs)].predict(inputs),
+            Self::Branch { split, sides } => sides[split.side(inputs)].predict(inputs),
         }
     }
 }
 
-fn best_cut(rows: &mut [Row], sums: Sums, shape: Shape, mut random: Option<&mut Rng>) -> Option<Cut> {
+fn best_split(rows: &mut [Row], sums: Sums, shape: Shape, mut random: Option<&mut Rng>) -> Option<Split> {
     let (mut best, mut best_gain) = (None, 1e-12);
-    let allowed = shape.least_leaf_rows..=rows.len() - shape.least_leaf_rows;
+    let allowed = shape.min_leaf_rows..=rows.len() - shape.min_leaf_rows;
     for axis in 0..rows[0].inputs.len() {
         rows.sort_unstable_by(|a, b| a.inputs[axis].total_cmp(&b.inputs[axis]));
         let along = |index: usize| rows[index].inputs[axis];
@@ -93,7 +96,7 @@ fn best_cut(rows: &mut [Row], sums: Sums, shape: Shape, mut random: Option<&mut 
             let gap = along(count - 1)..along(count);
             let threshold = drawn.unwrap_or(gap.start.midpoint(gap.end));
             if allowed.contains(&count) && gap.contains(&threshold) && sums.gain(low) > best_gain {
-                (best, best_gain) = (Some(Cut { axis, threshold }), sums.gain(low));
+                (best, best_gain) = (Some(Split { axis, threshold }), sums.gain(low));
             }
         }
     }

@@ -1,31 +1,32 @@
-//! How much a setting that was never run promises to add to the front.
+//! The acquisition function: the expected hypervolume improvement from running a setting that has not been run.
 
-use crate::Trial;
 use crate::front::{Cost, front_of};
 use crate::grid::{Grid, Setting};
 use crate::surrogate::Surrogate;
+use crate::trial::Trial;
 
-/// A setting is of interest up to this many times the front's longest time, or its most memory.
-const REACH: f64 = 2.0;
+/// The reference point lies at this many times the front's longest time and most memory.
+const REFERENCE_FACTOR: f64 = 2.0;
 
-pub struct Screen {
+pub struct Acquisition {
     time: Surrogate,
     memory: Surrogate,
-    /// Of 1 for a success and -1 for a failure, once a setting has failed.
+    /// A model of 1 for a success and -1 for a failure. It exists once a setting has failed.
     success: Option<Surrogate>,
-    /// In logarithms, like the models: the upper right corners of the steps that the front leaves open.
+    /// The area that the front does not dominate is a staircase. These are the upper right corners of its steps, in
+    /// logs like the models.
     steps: Vec<Cost>,
 }
 
-impl Screen {
-    /// At least one of the trials has succeeded.
+impl Acquisition {
+    /// Fits the models. At least one of the trials must have succeeded.
     pub fn fit(grid: &Grid, trials: &[&Trial]) -> Self {
         let model = |value: fn(Option<Cost>) -> Option<f64>| {
             let known = trials.iter().filter_map(|trial| Some((trial.setting.clone(), value(trial.cost)?)));
             Surrogate::fit(grid, known.collect())
         };
         let front: Vec<Cost> = front_of(trials.iter().filter_map(|trial| trial.cost)).collect();
-        let reference = Cost::beyond(front.iter().copied(), REACH);
+        let reference = Cost::beyond(front.iter().copied(), REFERENCE_FACTOR);
         let times = front.iter().chain([&reference]).map(|cost| cost.time);
         let memories = [&reference].into_iter().chain(&front).map(|cost| cost.memory);
         let has_failures = trials.iter().any(|trial| trial.cost.is_none());
@@ -37,16 +38,16 @@ impl Screen {
         }
     }
 
-    /// The gain in hypervolume to expect. With time and memory independent, that within each step is the
-    /// expected width times the expected height.
-    pub fn promise(&self, setting: &Setting) -> f64 {
-        let (time, memory) = (self.time.guess(setting), self.memory.guess(setting));
+    /// Returns the expected gain in hypervolume. Time and memory are taken to be independent, so the gain within
+    /// each step is the expected width times the expected height.
+    pub fn expected_gain(&self, setting: &Setting) -> f64 {
+        let (time, memory) = (self.time.predict(setting), self.memory.predict(setting));
         let (mut gain, mut before) = (0.0, 0.0);
         for step in &self.steps {
             let until = time.expected_shortfall(step.time);
             gain += (until - before) * memory.expected_shortfall(step.memory);
             before = until;
         }
-        gain * self.success.as_ref().map_or(1.0, |success| success.guess(setting).chance_above(0.0))
+        gain * self.success.as_ref().map_or(1.0, |success| success.predict(setting).chance_above(0.0))
     }
 }

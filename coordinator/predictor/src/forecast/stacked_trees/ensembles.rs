@@ -1,19 +1,19 @@
-//! The stack's first level: gradient boosting, AdaBoost and extra trees.
+//! The first level of the stacked trees: gradient boosting, AdaBoost and extra trees.
 
 use fastrand::Rng;
 
 use super::tree::{Row, Shape, Tree};
-use crate::forecast::weighted_median;
+use crate::forecast::median::weighted_median;
 
 const TREES: usize = 12;
-const BOOSTED: Shape = Shape { depth: 3, least_leaf_rows: 3 };
-const EXTRA: Shape = Shape { depth: 6, least_leaf_rows: 2 };
+const BOOSTED: Shape = Shape { depth: 3, min_leaf_rows: 3 };
+const EXTRA: Shape = Shape { depth: 6, min_leaf_rows: 2 };
 const LEARNING_RATE: f64 = 0.3;
 
 #[derive(Clone, Debug)]
 pub struct Ensembles {
     gradient: Vec<Tree>,
-    /// Each with its say in the vote.
+    /// The AdaBoost trees, each with its weight in the vote.
     adaptive: Vec<(Tree, f64)>,
     extra: Vec<Tree>,
 }
@@ -31,19 +31,22 @@ impl Ensembles {
 
     /// The weighted median of the AdaBoost trees.
     fn vote(&self, inputs: &[f64]) -> f64 {
-        let votes = self.adaptive.iter().map(|(tree, say)| (tree.predict(inputs), *say));
+        let votes = self.adaptive.iter().map(|(tree, weight)| (tree.predict(inputs), *weight));
         weighted_median(votes.collect()).unwrap_or(0.0)
     }
 }
 
-/// Each tree is fitted to what those before it left over.
+/// Gradient boosting: each tree is fitted to the residuals of the trees before it.
 fn gradient_boost(mut rows: Vec<Row>) -> Vec<Tree> {
-    let next = |_| {
+    let mut trees = Vec::new();
+    for _ in 0..TREES {
         let tree = Tree::grow(&mut rows, BOOSTED, None);
-        rows.iter_mut().for_each(|row| row.target -= LEARNING_RATE * tree.predict(row.inputs));
-        tree
-    };
-    (0..TREES).map(next).collect()
+        for row in &mut rows {
+            row.target -= LEARNING_RATE * tree.predict(row.inputs);
+        }
+        trees.push(tree);
+    }
+    trees
 }
 
 /// AdaBoost.R2 with a linear loss: each tree gives more weight to the rows that the last one missed.
@@ -62,7 +65,9 @@ fn ada_boost(mut rows: Vec<Row>) -> Vec<(Tree, f64)> {
             break;
         }
         let odds = loss / (1.0 - loss);
-        rows.iter_mut().for_each(|row| row.weight *= odds.powf(1.0 - error(row) / worst) / total);
+        for row in &mut rows {
+            row.weight *= odds.powf(1.0 - error(row) / worst) / total;
+        }
         trees.push((tree, -odds.ln()));
     }
     trees
