@@ -1,14 +1,15 @@
-// Keeps a page up to date, and follows a log. Everything else works without it.
+// Keeps a page up to date, and follows a log. Everything else on the site works without this script.
 "use strict";
 
 const main = document.querySelector("main");
 /** The most characters of a log that are kept on the page. */
 const LOG_LIMIT = 1 << 20;
 let timer = 0;
+/** The number of the latest request for the page. The answer to an earlier one is ignored. */
 let latest = 0;
 
 /**
- * Makes a node like another by the least changes, so that focus, selection and scrolling stay.
+ * Makes `shown` equal to `fresh` with the fewest changes, so that focus, selection and scrolling are kept.
  * @param {Node} shown
  * @param {Node} fresh
  */

@@ -1,4 +1,4 @@
-//! The nodes, the queue and the bookings: now, or as predicted.
+//! The cluster page: the nodes, the queue and the bookings, either now or as predicted for a later time.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use highwater_common::wording::{counted, rough_percent, with_commas};
 use highwater_common::workflow::Workflow;
 use maud::{Markup, html};
 
-use crate::chart::{Axis, Plot, key, stairs};
-use crate::frame::{Page, Viewer, empty, table};
-use crate::words::{self, badge, relative, tile};
+use crate::chart::{Axis, Plot, legend_entry, step_line};
+use crate::layout::{Page, Viewer, empty, table};
+use crate::widgets::{self, badge, relative, tile};
 use crate::{links, runs};
 
-/// Those that need attention come first.
-const MOST_NODES: usize = 300;
+/// The most nodes that are shown. Nodes that need attention come first.
+const MAX_NODES: usize = 300;
 const NAMES_SHOWN: usize = 4;
 const SHORTEST_HORIZON: Duration = Duration::from_secs(10);
 const FORECAST_STEPS: u32 = 240;
@@ -26,15 +26,15 @@ const FORECAST_STEPS: u32 = 240;
 pub struct ClusterData {
     pub nodes: Vec<Node>,
     pub runs: Vec<Run>,
-    /// With those that are not among `runs`.
+    /// The number of live runs, including those that are not in `runs`.
     pub live_runs: usize,
     pub workflows: HashMap<RunId, Arc<Workflow>>,
     pub bookings: Vec<Booking>,
-    /// What runs and what is planned.
+    /// The attempts that are running or planned.
     pub stays: Vec<Stay>,
 }
 
-fn is_there(stay: &Stay, now: Time, at: Time) -> bool {
+fn is_running_at(stay: &Stay, now: Time, at: Time) -> bool {
     if at == now {
         stay.tense == Tense::Running
     } else {
@@ -42,101 +42,112 @@ fn is_there(stay: &Stay, now: Time, at: Time) -> bool {
     }
 }
 
-/// A node at the time shown.
+/// A node's load at the time shown.
 struct Row<'a> {
     node: &'a Node,
     stays: Vec<&'a Stay>,
     reserved: Bytes,
-    /// `None` in the future.
+    /// `None` for a future time, since use is not predicted.
     used: Option<Bytes>,
     booked: Bytes,
 }
 
 impl ClusterData {
+    fn open_bookings(&self, at: Time) -> impl Iterator<Item = &Booking> {
+        self.bookings.iter().filter(move |booking| (booking.window.start..booking.window.end).contains(&at))
+    }
+
+    fn unstarted_tasks(&self) -> u64 {
+        self.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum()
+    }
+
     fn rows<'a>(&'a self, now: Time, at: Time) -> Vec<Row<'a>> {
         let mut stays = HashMap::<&NodeName, Vec<&Stay>>::new();
-        self.stays
-            .iter()
-            .filter(|it| is_there(it, now, at))
-            .for_each(|it| stays.entry(&it.node).or_default().push(it));
+        for stay in self.stays.iter().filter(|stay| is_running_at(stay, now, at)) {
+            stays.entry(&stay.node).or_default().push(stay);
+        }
         let mut booked = HashMap::<&NodeName, Bytes>::new();
-        let open = self.bookings.iter().filter(|it| (it.window.start..it.window.end).contains(&at));
-        open.flat_map(|it| &it.parts)
-            .for_each(|part| *booked.entry(&part.node).or_default() += part.memory_bytes);
-        let row = |node: &'a Node| {
-            let Node { name, reserved_bytes, used_bytes, memory_bytes, .. } = node;
-            let stays = stays.remove(name).unwrap_or_default();
-            let predicted = || stays.iter().map(|stay| stay.reserved).sum::<Bytes>().min(*memory_bytes);
-            let reserved = if at == now { *reserved_bytes } else { predicted() };
-            let (used, booked) =
-                ((at == now).then_some(*used_bytes), booked.get(name).copied().unwrap_or_default());
-            Row { node, stays, reserved, used, booked }
-        };
-        let mut rows: Vec<Row> = self.nodes.iter().map(row).collect();
+        for part in self.open_bookings(at).flat_map(|booking| &booking.parts) {
+            *booked.entry(&part.node).or_default() += part.memory_bytes;
+        }
+        let mut rows = Vec::new();
+        for node in &self.nodes {
+            let stays = stays.remove(&node.name).unwrap_or_default();
+            let (reserved, used) = if at == now {
+                (node.reserved_bytes, Some(node.used_bytes))
+            } else {
+                (stays.iter().map(|stay| stay.reserved).sum::<Bytes>().min(node.memory_bytes), None)
+            };
+            let booked = booked.get(&node.name).copied().unwrap_or_default();
+            rows.push(Row { node, stays, reserved, used, booked });
+        }
         rows.sort_by_key(|row| (row.node.state == NodeState::Down, row.node.state_in_words() == "up"));
         rows
     }
 
-    /// How far ahead anything is known to happen.
+    /// Returns how far ahead the last attempt or booking ends.
     fn horizon(&self, now: Time) -> Option<Duration> {
-        let ends =
-            self.stays.iter().filter_map(|stay| stay.end).chain(self.bookings.iter().map(|it| it.window.end));
+        let ends = self
+            .stays
+            .iter()
+            .filter_map(|stay| stay.end)
+            .chain(self.bookings.iter().map(|booking| booking.window.end));
         Some(Duration::from_secs((ends.max()? - now).as_secs() + 1).max(SHORTEST_HORIZON))
     }
 }
 
-pub fn page(viewer: Viewer, facts: &ClusterData, ahead: Duration) -> String {
-    let (now, horizon) = (viewer.now, facts.horizon(viewer.now));
+pub fn page(viewer: Viewer, data: &ClusterData, ahead: Duration) -> String {
+    let (now, horizon) = (viewer.now, data.horizon(viewer.now));
     let ahead = ahead.min(horizon.unwrap_or_default());
-    let rows = facts.rows(now, now + ahead);
+    let rows = data.rows(now, now + ahead);
     let up = || rows.iter().filter(|row| row.node.state != NodeState::Down);
     let capacity: Bytes = up().map(|row| row.node.memory_bytes).sum();
     let main = html! {
         div.heading {
             h1 { "Cluster" }
-            @if !ahead.is_zero() { span.badge.live { "predicted for " (words::span(ahead)) " from now" } }
+            @if !ahead.is_zero() { span.badge.live { "predicted for " (widgets::duration(ahead)) " from now" } }
         }
-        (tiles(facts, &up().collect::<Vec<_>>(), now, now + ahead))
-        @if let Some(horizon) = horizon { (future(facts, capacity, now, ahead, horizon)) }
+        (tiles(data, &up().collect::<Vec<_>>(), now, now + ahead))
+        @if let Some(horizon) = horizon { (future(data, capacity, now, ahead, horizon)) }
         section.card #nodes {
             h2 { "Nodes" }
             @if rows.is_empty() {
                 (empty("No node has joined yet", &html! { "Start one with " code { "highwater agent" } "." }))
             } @else {
-                ul.nodes { @for row in rows.iter().take(MOST_NODES) { (node(facts, row, now)) } }
+                ul.nodes { @for row in rows.iter().take(MAX_NODES) { (node(data, row, now)) } }
                 p.legend {
                     @for (class, name) in [("used", "Used"), ("reserved", "Reserved"), ("track", "Free"), ("off", "Booked or withheld")] {
-                        (key(&html! { g.stack { rect.(class) width="24" height="12" rx="2" {} } }, name))
+                        (legend_entry(&html! { g.stack { rect.(class) width="24" height="12" rx="2" {} } }, name))
                     }
-                    @if rows.len() > MOST_NODES { span.axis { (counted(with_commas((rows.len() - MOST_NODES) as u64), "further node")) " not shown" } }
+                    @if rows.len() > MAX_NODES { span.axis { (counted(with_commas((rows.len() - MAX_NODES) as u64), "further node")) " not shown" } }
                 }
             }
         }
         section.card #queue {
             h2 { "Queue" @if !ahead.is_zero() { ", as it is now" } }
-            @if facts.runs.is_empty() {
+            @if data.runs.is_empty() {
                 (empty("Nothing is running", &html! { a href=(links::SUBMIT) { "Submit a workflow" } ", or start one with " code { "highwater run" } "." }))
             } @else {
-                (runs::list(&facts.runs, now))
-                @if facts.live_runs > facts.runs.len() {
-                    p.muted { (counted(with_commas((facts.live_runs - facts.runs.len()) as u64), "later run")) " not shown." }
+                (runs::list(&data.runs, now))
+                @if data.live_runs > data.runs.len() {
+                    p.muted { (counted(with_commas((data.live_runs - data.runs.len()) as u64), "later run")) " not shown." }
                 }
             }
         }
-        (bookings(&facts.bookings, now))
+        (bookings(&data.bookings, now))
     };
-    Page { title: "Cluster", section: links::HOME, is_live: true }.around(viewer, &main)
+    Page { title: "Cluster", section: links::HOME, is_live: true }.render(viewer, &main)
 }
 
-fn tiles(facts: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
+fn tiles(data: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
     let total = |figure: fn(&Row) -> Bytes| up.iter().map(|row| figure(row)).sum::<Bytes>();
     let (capacity, reserved) = (total(|row| row.node.memory_bytes), total(|row| row.reserved));
-    let (used, running) =
-        (total(|row| row.used.unwrap_or_default()), up.iter().map(|row| row.stays.len() as u64).sum());
+    let used = total(|row| row.used.unwrap_or_default());
+    let running = up.iter().map(|row| row.stays.len() as u64).sum();
     let cpus = up.iter().fold(Cpus::ZERO, |all, row| all + row.node.cpus);
-    let unstarted: u64 = facts.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum();
+    let unstarted = data.unstarted_tasks();
     let started =
-        facts.stays.iter().filter(|it| at > now && it.tense == Tense::Planned && it.start <= at).count();
+        data.stays.iter().filter(|stay| at > now && stay.tense == Tense::Planned && stay.start <= at).count();
     let share = |part: Bytes, whole: Bytes| rough_percent(part.as_f64() / whole.as_f64().max(1.0));
     html! {
         dl.tiles {
@@ -152,31 +163,29 @@ fn tiles(facts: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
     }
 }
 
-fn future(facts: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horizon: Duration) -> Markup {
+fn future(data: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horizon: Duration) -> Markup {
     let moments = || (0..FORECAST_STEPS).map(|step| horizon * step / FORECAST_STEPS);
     let over_time = |amount: &dyn Fn(Time) -> Bytes| {
-        stairs(
+        step_line(
             moments().map(|after| (after.as_secs_f64(), amount(now + after).min(capacity).as_f64())),
             horizon.as_secs_f64(),
         )
     };
     let mut plot = Plot::new(Axis::seconds(horizon.as_secs_f64()), Axis::bytes(capacity.as_f64()));
-    let reserved = |at| facts.stays.iter().filter(|it| is_there(it, now, at)).map(|it| it.reserved).sum();
+    let reserved =
+        |at| data.stays.iter().filter(|stay| is_running_at(stay, now, at)).map(|stay| stay.reserved).sum();
     plot.area("reserved", "Reserved, as predicted", &over_time(&reserved));
-    if !facts.bookings.is_empty() {
-        let open =
-            |at| facts.bookings.iter().filter(move |it| (it.window.start..it.window.end).contains(&at));
-        plot.line(
-            "heap",
-            "Booked",
-            &over_time(&|at| open(at).flat_map(|it| &it.parts).map(|it| it.memory_bytes).sum()),
-        );
+    if !data.bookings.is_empty() {
+        let booked = |at| {
+            data.open_bookings(at).flat_map(|booking| &booking.parts).map(|part| part.memory_bytes).sum()
+        };
+        plot.line("heap", "Booked", &over_time(&booked));
     }
     plot.line("cap", "Capacity", &over_time(&|_| capacity));
-    plot.moment(ahead.as_secs_f64());
-    let unstarted: u64 = facts.runs.iter().map(|run| run.counts.queued + run.counts.waiting).sum();
-    let planned = facts.stays.iter().filter(|stay| stay.tense == Tense::Planned).count() as u64;
-    let shown = if ahead.is_zero() { "now".into() } else { format!("in {}", words::span(ahead)) };
+    plot.time_marker(ahead.as_secs_f64());
+    let unstarted = data.unstarted_tasks();
+    let planned = data.stays.iter().filter(|stay| stay.tense == Tense::Planned).count() as u64;
+    let shown = if ahead.is_zero() { "now".into() } else { format!("in {}", widgets::duration(ahead)) };
     html! {
         section.card #future {
             h2 { "What comes next" }
@@ -194,29 +203,31 @@ fn future(facts: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, hori
     }
 }
 
-fn node(facts: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
-    let (inside, free) = (used.unwrap_or_default().min(*reserved), node.memory_bytes - *reserved);
-    let kept = (*booked - *reserved).min(free);
+fn node(data: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
+    let (used_of_reserved, free) = (used.unwrap_or_default().min(*reserved), node.memory_bytes - *reserved);
+    let booked_free = (*booked - *reserved).min(free);
     let parts = [
-        ("used", inside),
-        ("reserved", *reserved - inside),
-        ("track", free - kept),
-        ("off", kept + node.withheld_bytes),
+        ("used", used_of_reserved),
+        ("reserved", *reserved - used_of_reserved),
+        ("track", free - booked_free),
+        ("off", booked_free + node.withheld_bytes),
     ];
-    let figures = [
-        used.map(|used| format!("{used} used")),
-        Some(format!("{reserved} reserved")),
-        Some(format!("{free} free")),
-    ];
-    let extras = [(*booked, "booked"), (node.withheld_bytes, "withheld for other programs")];
-    let extras =
-        extras.into_iter().filter(|it| it.0 > Bytes::ZERO).map(|(size, what)| format!("{size} {what}"));
-    let figures = figures.into_iter().flatten().chain(extras).collect::<Vec<_>>().join(" · ");
+    let mut figures = Vec::new();
+    if let Some(used) = used {
+        figures.push(format!("{used} used"));
+    }
+    figures.extend([format!("{reserved} reserved"), format!("{free} free")]);
+    for (size, what) in [(*booked, "booked"), (node.withheld_bytes, "withheld for other programs")] {
+        if size > Bytes::ZERO {
+            figures.push(format!("{size} {what}"));
+        }
+    }
+    let figures = figures.join(" · ");
     let named = stays
         .iter()
-        .filter_map(|stay| Some((stay.run, facts.workflows.get(&stay.run)?.task(stay.task).name())));
+        .filter_map(|stay| Some((stay.run, data.workflows.get(&stay.run)?.task(stay.task).name())));
     let named: Vec<_> = named.take(NAMES_SHOWN).collect();
-    let is_ailing = node.health.condition != Condition::Sound || node.health.risk >= 0.01;
+    let is_unhealthy = node.health.condition != Condition::Sound || node.health.risk >= 0.01;
     html! {
         li {
             div.name {
@@ -227,18 +238,18 @@ fn node(facts: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, 
                 }
             }
             div.load {
-                (words::stack(&parts.map(|(class, size)| (class, size.as_f64())), (node.memory_bytes + node.withheld_bytes).as_f64(), &figures))
+                (widgets::stacked_bar(&parts.map(|(class, size)| (class, size.as_f64())), (node.memory_bytes + node.withheld_bytes).as_f64(), &figures))
                 div.under {
                     small { (figures) }
                     span.chips {
-                        @for (run, name) in &named { a href=(links::task(*run, name)) title=(name) { (words::shortened(name, 24)) } }
+                        @for (run, name) in &named { a href=(links::task(*run, name)) title=(name) { (widgets::shortened(name, 24)) } }
                         @if stays.len() > named.len() { span { "+" (stays.len() - named.len()) } }
                     }
                 }
                 @if let Some(notice) = &node.notice { small { (notice) } }
                 @if let Some(end) = node.ends_at { small { "Its allocation ends " (relative(end, now)) "." } }
                 @if let Some(until) = node.health.until { small { "Its probation starts " (relative(until, now)) "." } }
-                @for sign in node.health.evidence.iter().rev().take(if is_ailing { 2 } else { 0 }) {
+                @for sign in node.health.evidence.iter().rev().take(if is_unhealthy { 2 } else { 0 }) {
                     small { (sign.detail) " (" (relative(sign.at, now)) ")" }
                 }
             }
@@ -253,7 +264,7 @@ fn bookings(all: &[Booking], now: Time) -> Markup {
                 td { code { (id) } }
                 td { (owner) }
                 td { (relative(window.start, now)) }
-                td.num { (words::span(window.end - window.start)) }
+                td.num { (widgets::duration(window.end - window.start)) }
                 td.num { (parts.iter().map(|part| part.memory_bytes).sum::<Bytes>()) }
                 td.num { (parts.iter().fold(Cpus::ZERO, |all, part| all + part.cpus)) }
                 td { @match &parts[..] { [only] => (only.node), _ => (counted(with_commas(parts.len() as u64), "node")) } }

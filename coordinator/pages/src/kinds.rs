@@ -1,4 +1,4 @@
-//! What has been learned of each kind, and what that has saved.
+//! The pages of kinds: what has been learned of each, and how much memory the learning has saved.
 
 use highwater_common::api::{Explanation, KindSummary};
 use highwater_common::attempt::Outcome;
@@ -8,17 +8,20 @@ use highwater_common::wording::{counted, rough_percent, with_commas};
 use maud::{Markup, html};
 
 use crate::chart::{Axis, Plot};
-use crate::frame::{Page, Viewer, empty, table};
+use crate::layout::{Page, Viewer, empty, table};
 use crate::links;
-use crate::words::{self, memory_time, or_dash, tile};
+use crate::widgets::{self, memory_time, or_dash, tile};
 
-/// Sets what attempts reserved beside what a fixed request would have: the user's own, or else the least power of two
-/// that would have held every task. Rows that were imported reserved nothing here, and are left out.
+/// Compares what a kind's attempts reserved with what a fixed request would have reserved. The fixed request is the
+/// user's own, or else the least power of two that would have held every task. Imported attempts are left out, since
+/// they reserved nothing here.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Savings {
-    /// In byte-seconds.
+    /// What the attempts reserved, in byte-seconds.
     reserved: f64,
+    /// What the users' own requests would have reserved, in byte-seconds.
     requested: f64,
+    /// The total duration of the attempts that had no request.
     seconds_unrequested: f64,
     largest: Bytes,
 }
@@ -30,7 +33,7 @@ impl Savings {
         let (seconds, held) = (duration.as_secs_f64(), reserved.max(seen.peak_bytes.unwrap_or_default()));
         self.reserved += held.as_f64() * seconds;
         match seen.requested_bytes {
-            // A request that was large enough would have spared this attempt.
+            // Under a request that was large enough, this attempt would not have happened.
             _ if seen.outcome == Outcome::OutOfMemory => {}
             Some(request) => {
                 self.requested += request.max(seen.need().unwrap_or_default()).as_f64() * seconds
@@ -48,11 +51,11 @@ impl Savings {
     }
 }
 
-fn signed(byte_seconds: f64) -> String {
+fn signed_memory_time(byte_seconds: f64) -> String {
     format!("{}{}", if byte_seconds < -5e7 { "−" } else { "" }, memory_time(byte_seconds.abs()))
 }
 
-/// What is predicted for a size of input.
+/// The prediction for one size of input.
 pub struct Prediction {
     pub input: Option<Bytes>,
     pub typical: Bytes,
@@ -62,14 +65,14 @@ pub struct Prediction {
 pub struct KindData {
     pub summary: KindSummary,
     pub learned: Explanation,
-    /// The latest, oldest first.
+    /// The latest observations, oldest first.
     pub observations: Vec<Observation>,
-    /// By rising input, or one alone where inputs do not differ.
+    /// The predictions in order of input size. There is only one if the inputs do not differ.
     pub predictions: Vec<Prediction>,
     pub savings: Savings,
 }
 
-const METHOD: &str = "Savings are against a fixed request: the task's own, or else the kind's largest peak, rounded up to a power of two. \
+const SAVINGS_NOTE: &str = "Savings are against a fixed request: the task's own, or else the kind's largest peak, rounded up to a power of two. \
                       A first run, which has no history, counts too.";
 
 pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>) -> String {
@@ -81,8 +84,8 @@ pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>
                 td.num { (with_commas(kind.out_of_memory)) }
                 td.num { (or_dash(kind.largest_peak_bytes)) }
                 td.num { (or_dash(kind.next_reservation_bytes)) }
-                td.num { (or_dash(kind.expected_duration_s.map(words::seconds))) }
-                td.num { (or_dash((savings.reserved > 0.0).then(|| signed(savings.saved())))) }
+                td.num { (or_dash(kind.expected_duration_s.map(widgets::seconds))) }
+                td.num { (or_dash((savings.reserved > 0.0).then(|| signed_memory_time(savings.saved())))) }
             }
         }
     };
@@ -94,16 +97,16 @@ pub fn list(viewer: Viewer, kinds: &[(KindSummary, Savings)], next: Option<&str>
                 (empty("Nothing has been learned yet", &html! { "Run a workflow, or bring a history along with " code { "highwater history import" } "." }))
             } @else {
                 (table("Kinds", &["Kind", ">Attempts", ">Out of memory", ">Largest peak", ">Next reservation", ">Expected time", ">Saved"], &rows))
-                p.muted { (METHOD) }
+                p.muted { (SAVINGS_NOTE) }
             }
             @if let Some(next) = next { p.pager { a.button href=(format!("?after={}", links::escaped(next))) { "Further kinds" } } }
         }
     };
-    Page { title: "Kinds", section: links::KINDS, is_live: false }.around(viewer, &main)
+    Page { title: "Kinds", section: links::KINDS, is_live: false }.render(viewer, &main)
 }
 
-pub fn page(viewer: Viewer, facts: &KindData) -> String {
-    let (KindData { summary, savings, .. }, accuracy) = (facts, &facts.learned.accuracy);
+pub fn page(viewer: Viewer, data: &KindData) -> String {
+    let (KindData { summary, savings, .. }, accuracy) = (data, &data.learned.accuracy);
     let spare = accuracy
         .over_reservation
         .map_or(String::new(), |over| format!(", with {} to spare", rough_percent(over)));
@@ -118,53 +121,65 @@ pub fn page(viewer: Viewer, facts: &KindData) -> String {
             (tile("Next reservation", or_dash(summary.next_reservation_bytes), "for a task like the latest"))
             (tile("Was enough", or_dash(accuracy.enough.map(rough_percent)), format_args!("of {}{spare}", counted(with_commas(accuracy.predictions as u64), "prediction"))))
             (tile("Error in time", or_dash(accuracy.duration_error.map(rough_percent)),
-                summary.expected_duration_s.map_or(String::new(), |it| format!("{} is expected next", words::seconds(it)))))
+                summary.expected_duration_s.map_or(String::new(), |time| format!("{} is expected next", widgets::seconds(time)))))
             @if savings.reserved > 0.0 {
-                (tile("Saved", signed(savings.saved()), format_args!("of {} under fixed requests", memory_time(savings.fixed()))))
+                (tile("Saved", signed_memory_time(savings.saved()), format_args!("of {} under fixed requests", memory_time(savings.fixed()))))
             } @else {
                 (tile("Saved", "–", "none of it has run here"))
             }
         }
-        section.card { h2 { "Peaks" } (peaks(facts)) p.muted { (METHOD) } }
+        section.card { h2 { "Peaks" } (peaks(data)) p.muted { (SAVINGS_NOTE) } }
     };
-    Page { title: &summary.name, section: links::KINDS, is_live: false }.around(viewer, &main)
+    Page { title: &summary.name, section: links::KINDS, is_live: false }.render(viewer, &main)
 }
 
 fn peaks(KindData { observations, predictions, learned, .. }: &KindData) -> Markup {
     let by_input = predictions.len() > 1;
-    let point = |(seen, number): (&Observation, u32)| {
+    let point = |seen: &Observation, number: u32| {
         let (need, input) = (seen.need()?, seen.input_bytes);
         let x = if by_input { input?.as_f64() } else { number.into() };
         let tip = format!("{need}{}", input.map_or(String::new(), |input| format!(" for {input} of input")));
-        Some((seen.outcome, (x, need.as_f64(), tip)))
+        Some((x, need.as_f64(), tip))
     };
-    let all: Vec<_> = observations.iter().zip(1..).filter_map(point).collect();
-    let with =
-        |outcome: Outcome| all.iter().filter(|it| it.0 == outcome).map(|it| it.1.clone()).collect::<Vec<_>>();
-    let (successes, kills) = (with(Outcome::Succeeded), with(Outcome::OutOfMemory));
+    let (mut successes, mut kills) = (Vec::new(), Vec::new());
+    for (seen, number) in observations.iter().zip(1..) {
+        match seen.outcome {
+            Outcome::Succeeded => successes.extend(point(seen, number)),
+            Outcome::OutOfMemory => kills.extend(point(seen, number)),
+            _ => {}
+        }
+    }
     if successes.is_empty() && kills.is_empty() {
         return empty(
             "No peak has been measured",
             &html! { "Only attempts that succeed or run out of memory say what a task needs." },
         );
     }
-    let inputs = || predictions.iter().filter_map(|it| Some(it.input?.as_f64()));
-    let x = match by_input {
-        true => Axis::sizes(inputs().fold(f64::MAX, f64::min), inputs().fold(0.0, f64::max)),
-        false => Axis::count(observations.len() as f64 + 1.0),
+    let inputs = || predictions.iter().filter_map(|prediction| Some(prediction.input?.as_f64()));
+    let x = if by_input {
+        Axis::sizes(inputs().fold(f64::MAX, f64::min), inputs().fold(0.0, f64::max))
+    } else {
+        Axis::count(observations.len() as f64 + 1.0)
     };
-    let (end, spread) = (x.end(), learned.memory.as_ref().map_or(1.0, |it| it.spread));
+    let (end, spread) = (x.end(), learned.memory.as_ref().map_or(1.0, |memory| memory.spread));
     let line = |figure: &dyn Fn(&Prediction) -> f64| -> Vec<(f64, f64)> {
         match &predictions[..] {
             [only] => vec![(0.0, figure(only)), (end, figure(only))],
-            all => all.iter().map(|it| (it.input.unwrap_or_default().as_f64(), figure(it))).collect(),
+            all => all
+                .iter()
+                .map(|prediction| (prediction.input.unwrap_or_default().as_f64(), figure(prediction)))
+                .collect(),
         }
     };
-    let (upper, reserved) = (line(&|it| it.typical.as_f64() * spread), line(&|it| it.reservation.as_f64()));
-    let heights = successes.iter().chain(&kills).map(|it| it.1).chain(reserved.iter().map(|it| it.1));
+    let (upper, reserved) = (
+        line(&|prediction| prediction.typical.as_f64() * spread),
+        line(&|prediction| prediction.reservation.as_f64()),
+    );
+    let heights =
+        successes.iter().chain(&kills).map(|point| point.1).chain(reserved.iter().map(|point| point.1));
     let mut plot = Plot::new(x, Axis::bytes(heights.fold(0.0, f64::max) * 1.05));
-    plot.band("reserved", "19 runs in 20", &line(&|it| it.typical.as_f64() / spread), &upper);
-    plot.line("used", "Typical", &line(&|it| it.typical.as_f64()));
+    plot.band("reserved", "19 runs in 20", &line(&|prediction| prediction.typical.as_f64() / spread), &upper);
+    plot.line("used", "Typical", &line(&|prediction| prediction.typical.as_f64()));
     plot.line("reserved", "Reserved next", &reserved);
     plot.points("good", "A success", &successes);
     plot.points("bad", "Out of memory", &kills);
@@ -198,6 +213,6 @@ mod tests {
                 ..Observation::of(outcome)
             });
         }
-        assert_eq!([savings.fixed(), savings.saved()].map(signed), ["48.0 GiB·h", "33.0 GiB·h"]);
+        assert_eq!([savings.fixed(), savings.saved()].map(signed_memory_time), ["48.0 GiB·h", "33.0 GiB·h"]);
     }
 }

@@ -1,20 +1,20 @@
-//! Facts in; the web pages and the report out, as HTML with SVG in it. Pure.
+//! Renders the web pages and the report of a run, as HTML with inline SVG. The crate is pure: the caller gathers the
+//! data.
 //!
-//! Every value goes through maud, which escapes it. Pages have no inline script or style, so that they can forbid both.
+//! Every value goes through maud, which escapes it. The pages have no inline script or style, so their content
+//! security policy can forbid both.
 
+mod assets;
 mod chart;
 pub mod cluster;
-mod frame;
 pub mod kinds;
+mod layout;
 pub mod links;
 pub mod run;
 pub mod runs;
 pub mod submit;
 pub mod task;
-mod words;
+mod widgets;
 
-pub use frame::{Viewer, error_page, sign_in};
-
-pub const STYLE: &str = include_str!("../assets/style.css");
-pub const SCRIPT: &str = include_str!("../assets/live.js");
-pub const ICON: &str = include_str!("../assets/icon.svg");
+pub use assets::{ICON, SCRIPT, STYLE};
+pub use layout::{Viewer, error_page, sign_in};

@@ -1,4 +1,4 @@
-//! The addresses of pages. Names go in the query, where no character has a meaning once it is escaped.
+//! The URLs of the pages. Names go in the query string, where percent-encoding makes any character safe.
 
 use highwater_common::ids::RunId;
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};

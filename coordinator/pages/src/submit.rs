@@ -6,9 +6,9 @@ use highwater_common::workflow::Policy;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::frame::{Page, Viewer, field_value, table};
+use crate::layout::{Page, Viewer, field_value, table};
 use crate::links;
-use crate::words;
+use crate::widgets;
 
 const EXAMPLE: &str =
     "name: hello\ntasks:\n  greet: { run: echo hello }\n  count: { run: seq 10, after: greet }";
@@ -18,18 +18,19 @@ const EXAMPLE: &str =
 pub struct Form {
     pub text: String,
     pub workdir: String,
-    /// `None` leaves it to the workflow.
+    /// With `None`, the workflow's own policy applies.
     pub policy: Option<Policy>,
-    /// Set by the button that starts it.
+    /// Whether the user pressed Start, rather than Check.
     pub start: bool,
-    /// New each time that the form is shown, so that a double click starts one run.
+    /// The idempotency key. It is new each time the form is shown, so a double click starts only one run.
     pub key: String,
 }
 
+/// The result of checking the form's workflow.
 pub enum Verdict {
     Unchecked,
     Refused(String),
-    /// For each policy, with the one that would be taken.
+    /// A plan or an error for each policy, and the policy that a run would use.
     Planned(Vec<(Policy, Result<Plan, String>)>, Policy),
 }
 
@@ -39,7 +40,7 @@ pub fn page(viewer: Viewer, form: &Form, verdict: &Verdict) -> String {
         form.split method="post" action=(links::SUBMIT) {
             section.card.fields {
                 label for="text" { "Workflow, as YAML or JSON" }
-                // A parser drops the first newline of a text area.
+                // An HTML parser drops the first newline of a text area.
                 textarea #text name="text" rows="20" required spellcheck="false" placeholder=(EXAMPLE) { "\n" (field_value(&form.text)) }
                 label for="workdir" { "Working directory on the nodes" }
                 input #workdir name="workdir" value=(field_value(&form.workdir)) placeholder="A fresh folder" spellcheck="false";
@@ -66,7 +67,7 @@ pub fn page(viewer: Viewer, form: &Form, verdict: &Verdict) -> String {
             }
         }
     };
-    Page { title: "Submit", section: links::SUBMIT, is_live: false }.around(viewer, &main)
+    Page { title: "Submit", section: links::SUBMIT, is_live: false }.render(viewer, &main)
 }
 
 fn planned(plans: &[(Policy, Result<Plan, String>)], chosen: Policy) -> Markup {
@@ -78,8 +79,8 @@ fn planned(plans: &[(Policy, Result<Plan, String>)], chosen: Policy) -> Markup {
                 td { label.choice { input type="radio" name="policy" value=(policy) checked[*policy == chosen]; (policy) } }
                 @match plan {
                     Ok(plan) => {
-                        td { div.progress { (words::stack(&[("used", plan.makespan_s)], longest, &words::seconds(plan.makespan_s))) span { (words::seconds(plan.makespan_s)) } } }
-                        td.num { (words::seconds(plan.finish_s)) }
+                        td { div.progress { (widgets::stacked_bar(&[("used", plan.makespan_s)], longest, &widgets::seconds(plan.makespan_s))) span { (widgets::seconds(plan.makespan_s)) } } }
+                        td.num { (widgets::seconds(plan.finish_s)) }
                     }
                     Err(cause) => td.wrap.muted colspan="2" { (cause) },
                 }
@@ -91,10 +92,10 @@ fn planned(plans: &[(Policy, Result<Plan, String>)], chosen: Policy) -> Markup {
         (table("Finish time under each policy", &["Policy", "Finishes in", ">9 times in 10"], &rows))
         @if let Some(plan) = made().next() {
             p.muted {
-                (counted(with_commas(plan.tasks.len() as u64), "task")) ". No plan takes less than " (words::seconds(plan.lower_bound_s))
+                (counted(with_commas(plan.tasks.len() as u64), "task")) ". No plan takes less than " (widgets::seconds(plan.lower_bound_s))
                 ". full-parallel starts tasks whatever their memory, so some may be killed and take longer."
             }
-            @for notice in &plan.notices { p.callout { (words::with_code(notice)) } }
+            @for notice in &plan.notices { p.callout { (widgets::with_code(notice)) } }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Draws a run's folded graph.
+//! Draws a run's collapsed graph, with the layout from dagre.
 
 use std::collections::HashSet;
 
@@ -9,31 +9,32 @@ use highwater_common::ids::TaskId;
 use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
-use super::fold::{Bundle, Folded, fold, without_digits};
-use super::{Medium, RunData};
-use crate::chart::key;
+use super::collapse::{Collapsed, TaskBox, collapse, without_digits};
+use super::data::RunData;
+use super::medium::Medium;
+use crate::chart::legend_entry;
 use crate::links;
-use crate::words::{self, look};
+use crate::widgets::{self, state_style};
 
 const WIDTH: f64 = 148.0;
 const HEIGHT: f64 = 46.0;
 const MARGIN: f64 = 8.0;
 const LONGEST_LABEL: usize = 17;
 
-type Place = (f64, f64);
+type Point = (f64, f64);
 
 #[derive(Debug, PartialEq)]
 struct Layout {
-    centres: Vec<Place>,
-    /// For each edge, the places that it passes between its ends.
-    bends: Vec<Vec<Place>>,
+    centres: Vec<Point>,
+    /// For each edge, the points that it passes between its ends.
+    bends: Vec<Vec<Point>>,
 }
 
-fn lay_out(Folded { bundles, edges }: &Folded) -> Layout {
+fn lay_out(Collapsed { boxes, edges }: &Collapsed) -> Layout {
     let mut graph = Graph::with_options(GraphOptions { directed: true, multigraph: true, compound: true });
-    for bundle in 0..bundles.len() {
+    for task_box in 0..boxes.len() {
         graph.set_node(
-            bundle.to_string(),
+            task_box.to_string(),
             Some(NodeLabel { width: WIDTH, height: HEIGHT, ..NodeLabel::default() }),
         );
     }
@@ -51,13 +52,14 @@ fn lay_out(Folded { bundles, edges }: &Folded) -> Layout {
         ..LayoutOptions::default()
     };
     dagre::layout(&mut graph, Some(options));
-    let centre = |bundle: usize| {
-        graph.node(&bundle.to_string()).and_then(|node| node.x.zip(node.y)).unwrap_or_default()
+    let centre = |task_box: usize| {
+        graph.node(&task_box.to_string()).and_then(|node| node.x.zip(node.y)).unwrap_or_default()
     };
     let bends = |(from, to): &(usize, usize)| {
         let points =
             graph.edge(&from.to_string(), &to.to_string(), None).map_or(&[][..], |edge| &edge.points);
-        // Every second point is in a gap between columns, where the curve finds its own way.
+        // Every second point lies in a gap between columns. Those are skipped, since `route` draws its own curve
+        // there.
         points
             .iter()
             .take(points.len().saturating_sub(1))
@@ -66,11 +68,11 @@ fn lay_out(Folded { bundles, edges }: &Folded) -> Layout {
             .map(|point| (point.x, point.y))
             .collect()
     };
-    Layout { centres: (0..bundles.len()).map(centre).collect(), bends: edges.iter().map(bends).collect() }
+    Layout { centres: (0..boxes.len()).map(centre).collect(), bends: edges.iter().map(bends).collect() }
 }
 
-/// Level through each column, and curved between them.
-fn route(from: Place, bends: &[Place], to: Place) -> String {
+/// Returns an edge's SVG path, which is level through each column and curved between columns.
+fn route(from: Point, bends: &[Point], to: Point) -> String {
     let (mut at, half) = ((from.0 + WIDTH / 2.0, from.1), WIDTH / 2.0);
     let mut path = format!("M{:.0} {:.0}", at.0, at.1);
     for (position, (x, y)) in bends.iter().chain([&to]).enumerate() {
@@ -84,17 +86,21 @@ fn route(from: Place, bends: &[Place], to: Place) -> String {
     path
 }
 
-/// The state that matters most among some tasks.
+/// Returns the state that best represents a box's tasks.
 fn state(counts: &Counts) -> &'static str {
     let order = ["failed", "running", "queued", "waiting", "cancelled", "succeeded"];
-    order.into_iter().find(|name| words::by_state(counts).any(|it| it.0 == *name)).unwrap_or("skipped")
+    order
+        .into_iter()
+        .find(|name| widgets::by_state(counts).any(|(present, _)| present == *name))
+        .unwrap_or("skipped")
 }
 
-fn bundle(facts: &RunData, bundle: &Bundle, (x, y): Place, medium: Medium) -> Markup {
-    let (task, counts, state) = (facts.workflow.task(bundle.first), &bundle.counts, state(&bundle.counts));
-    let (name, link) = match bundle.written {
-        1 if task.is_joining() => (task.name().into(), links::group(facts.run.id, task.name())),
-        1 => (task.name().into(), links::task(facts.run.id, task.name())),
+fn draw_box(data: &RunData, task_box: &TaskBox, (x, y): Point, medium: Medium) -> Markup {
+    let (task, counts, state) =
+        (data.workflow.task(task_box.first), &task_box.counts, state(&task_box.counts));
+    let (name, link) = match task_box.written {
+        1 if task.is_joining() => (task.name().into(), links::group(data.run.id, task.name())),
+        1 => (task.name().into(), links::task(data.run.id, task.name())),
         _ => (format!("{}…", without_digits(task.name())), "#tasks".into()),
     };
     let detail = match counts {
@@ -107,39 +113,39 @@ fn bundle(facts: &RunData, bundle: &Bundle, (x, y): Place, medium: Medium) -> Ma
         }
         _ => format!("{} of {} done", with_commas(counts.succeeded), with_commas(counts.total)),
     };
-    let (class, sign) = look(state);
+    let (class, sign) = state_style(state);
     let shape = html! {
-        g.box.(class).critical[bundle.is_critical] transform=(format!("translate({:.0} {:.0})", x - WIDTH / 2.0, y - HEIGHT / 2.0)) {
+        g.box.(class).critical[task_box.is_critical] transform=(format!("translate({:.0} {:.0})", x - WIDTH / 2.0, y - HEIGHT / 2.0)) {
             title { (name) ": " (detail) }
             @if counts.total > 1 { rect.behind x="4" y="4" width=(WIDTH) height=(HEIGHT) rx="8" {} }
             rect width=(WIDTH) height=(HEIGHT) rx="8" {}
-            text.label x="11" y="19" { (words::shortened(&name, LONGEST_LABEL)) }
+            text.label x="11" y="19" { (widgets::shortened(&name, LONGEST_LABEL)) }
             text.detail x="11" y="36" { (sign) " " (detail) }
         }
     };
     html! { @if medium == Medium::Site { a href=(link) { (shape) } } @else { (shape) } }
 }
 
-pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
-    let folded = fold(facts.workflow, facts.states, critical);
-    let Layout { centres, bends } = lay_out(&folded);
+pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
+    let collapsed = collapse(data.workflow, data.states, critical);
+    let Layout { centres, bends } = lay_out(&collapsed);
     let all = || centres.iter().chain(bends.iter().flatten());
-    let width = all().map(|place| place.0).fold(0.0, f64::max) + WIDTH / 2.0 + MARGIN;
-    let height = all().map(|place| place.1).fold(0.0, f64::max) + HEIGHT / 2.0 + MARGIN;
+    let width = all().map(|point| point.0).fold(0.0, f64::max) + WIDTH / 2.0 + MARGIN;
+    let height = all().map(|point| point.1).fold(0.0, f64::max) + HEIGHT / 2.0 + MARGIN;
     let is_critical =
-        |(from, to): &(usize, usize)| folded.bundles[*from].is_critical && folded.bundles[*to].is_critical;
+        |(from, to): &(usize, usize)| collapsed.boxes[*from].is_critical && collapsed.boxes[*to].is_critical;
     html! {
         div.scroll.graph role="region" aria-label="The tasks and their dependencies" tabindex="0" {
             svg.dag width=(width.ceil()) height=(height.ceil()) {
-                @for (edge, bends) in folded.edges.iter().zip(&bends) {
+                @for (edge, bends) in collapsed.edges.iter().zip(&bends) {
                     path.edge.critical[is_critical(edge)] d=(route(centres[edge.0], bends, centres[edge.1])) marker-end="url(#arrow)" {}
                 }
-                @for (own, centre) in folded.bundles.iter().zip(&centres) { (bundle(facts, own, *centre, medium)) }
+                @for (own, centre) in collapsed.boxes.iter().zip(&centres) { (draw_box(data, own, *centre, medium)) }
             }
         }
         p.legend {
-            @if !critical.is_empty() { (key(&html! { path.edge.critical d="M0 6H24" {} }, "Critical path")) }
-            @if folded.bundles.iter().any(|it| it.written > 1) { span.axis { "Tasks at one depth are drawn together" } }
+            @if !critical.is_empty() { (legend_entry(&html! { path.edge.critical d="M0 6H24" {} }, "Critical path")) }
+            @if collapsed.boxes.iter().any(|task_box| task_box.written > 1) { span.axis { "Tasks at one depth are drawn together" } }
         }
     }
 }
@@ -149,7 +155,7 @@ mod tests {
     use highwater_common::api::TaskState;
     use highwater_common::workflow::{Task, Workflow};
 
-    use super::super::fold::{MOST_BOXES, MOST_EDGES};
+    use super::super::collapse::{MAX_BOXES, MAX_EDGES};
     use super::*;
 
     #[test]
@@ -168,16 +174,19 @@ mod tests {
                 Task { name: format!("{}{own}", rng.lowercase()), parents, ..Task::default() }
             };
             let workflow = Workflow { tasks: (0..count).map(&mut task).collect(), ..Workflow::default() };
-            let folded = fold(&workflow, &vec![TaskState::Waiting; count], &HashSet::new());
-            assert!(folded.bundles.len() <= MOST_BOXES && folded.edges.len() <= MOST_EDGES);
+            let collapsed = collapse(&workflow, &vec![TaskState::Waiting; count], &HashSet::new());
+            assert!(collapsed.boxes.len() <= MAX_BOXES && collapsed.edges.len() <= MAX_EDGES);
             assert_eq!(
-                folded.bundles.iter().map(|it| it.counts.total).sum::<u64>(),
+                collapsed.boxes.iter().map(|task_box| task_box.counts.total).sum::<u64>(),
                 count as u64,
                 "seed {seed}"
             );
-            let layout = lay_out(&folded);
+            let layout = lay_out(&collapsed);
             assert!(
-                folded.edges.iter().all(|(from, to)| layout.centres[*from].0 + WIDTH < layout.centres[*to].0)
+                collapsed
+                    .edges
+                    .iter()
+                    .all(|(from, to)| layout.centres[*from].0 + WIDTH < layout.centres[*to].0)
             );
             for (position, a) in layout.centres.iter().enumerate() {
                 assert!(
@@ -186,7 +195,7 @@ mod tests {
                         .all(|b| (a.0 - b.0).abs() > WIDTH || (a.1 - b.1).abs() > HEIGHT)
                 );
             }
-            assert_eq!(layout, lay_out(&folded), "seed {seed}");
+            assert_eq!(layout, lay_out(&collapsed), "seed {seed}");
         }
     }
 }

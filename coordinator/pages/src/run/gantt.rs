@@ -1,4 +1,4 @@
-//! A run's attempts by node and time.
+//! Draws a run's attempts as a Gantt chart, with a row for each node.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -9,29 +9,33 @@ use highwater_common::units::Time;
 use indexmap::IndexSet;
 use maud::{Markup, html};
 
-use super::{Medium, RunData};
-use crate::chart::{Axis, key, percentage};
-use crate::frame::empty;
+use super::data::RunData;
+use super::medium::Medium;
+use crate::chart::{Axis, legend_entry, svg_percent};
+use crate::layout::empty;
 use crate::links;
-use crate::words::{self, look};
+use crate::widgets::{self, state_style};
 
-/// With more of any of these, a row shows how many attempts ran, and only those that failed or are critical as bars.
-const MOST_BARS: usize = 1500;
-const MOST_LANES: usize = 120;
-const MOST_ROWS: usize = 32;
-const MOST_NOTABLE_BARS: usize = 300;
+/// With more bars or lanes than this, each row shows a density plot of its attempts instead. Only attempts that
+/// failed or are on the critical path then keep their bars.
+const MAX_BARS: usize = 1500;
+const MAX_LANES: usize = 120;
+/// With more nodes than this, several share a row.
+const MAX_ROWS: usize = 32;
+const MAX_NOTABLE_BARS: usize = 300;
 const COLUMNS: u32 = 200;
 const DENSITY_HEIGHT: usize = 34;
 
 struct Row<'a> {
     label: String,
     stays: Vec<&'a Stay>,
-    /// For each of those, so that none overlap.
+    /// The lane of each attempt within the row, so that no bars overlap. It is empty if the row is too crowded for
+    /// bars.
     lanes: Vec<usize>,
 }
 
 struct Chart<'a> {
-    facts: &'a RunData<'a>,
+    data: &'a RunData<'a>,
     critical: &'a HashSet<TaskId>,
     medium: Medium,
     origin: Time,
@@ -46,21 +50,29 @@ fn state(tense: Tense) -> String {
     }
 }
 
-/// `None` if it takes too many.
-fn lanes(facts: &RunData, by_start: &[&Stay]) -> Option<Vec<usize>> {
+/// Gives each attempt the first lane that is free at its start. Returns `None` if that takes too many lanes.
+fn lanes(data: &RunData, by_start: &[&Stay]) -> Option<Vec<usize>> {
     let mut free_from: Vec<Time> = Vec::new();
-    let place = |stay: &&Stay| {
+    let mut lanes = Vec::new();
+    for stay in by_start {
         let lane = free_from.iter().position(|free| *free <= stay.start).unwrap_or(free_from.len());
-        free_from.resize(free_from.len().max(lane + 1), Time::EPOCH);
-        free_from[lane] = facts.end_of(stay);
-        (lane < MOST_LANES).then_some(lane)
-    };
-    by_start.iter().map(place).collect()
+        if lane >= MAX_LANES {
+            return None;
+        }
+        if lane == free_from.len() {
+            free_from.push(Time::EPOCH);
+        }
+        free_from[lane] = data.end_of(stay);
+        lanes.push(lane);
+    }
+    Some(lanes)
 }
 
-fn rows<'a>(facts: &RunData<'a>) -> Vec<Row<'a>> {
+fn rows<'a>(data: &RunData<'a>) -> Vec<Row<'a>> {
     let mut by_node = BTreeMap::<&NodeName, Vec<&Stay>>::new();
-    facts.stays.iter().for_each(|stay| by_node.entry(&stay.node).or_default().push(stay));
+    for stay in data.stays {
+        by_node.entry(&stay.node).or_default().push(stay);
+    }
     let by_node: Vec<_> = by_node.into_iter().collect();
     let row = |nodes: &[(&NodeName, Vec<&'a Stay>)]| {
         let mut stays: Vec<&Stay> = nodes.iter().flat_map(|(_, stays)| stays).copied().collect();
@@ -71,10 +83,10 @@ fn rows<'a>(facts: &RunData<'a>) -> Vec<Row<'a>> {
             format!("{} +{}", nodes[0].0, nodes.len() - 1)
         };
         let lanes =
-            (facts.stays.len() <= MOST_BARS).then(|| lanes(facts, &stays)).flatten().unwrap_or_default();
+            if data.stays.len() <= MAX_BARS { lanes(data, &stays).unwrap_or_default() } else { Vec::new() };
         Row { label, stays, lanes }
     };
-    by_node.chunks(by_node.len().div_ceil(MOST_ROWS).max(1)).map(row).collect()
+    by_node.chunks(by_node.len().div_ceil(MAX_ROWS).max(1)).map(row).collect()
 }
 
 impl Row<'_> {
@@ -89,35 +101,35 @@ impl Chart<'_> {
     }
 
     fn bar(&self, stay: &Stay, top: usize, height: usize) -> Markup {
-        let (name, state, end) = (self.facts.name(stay.task), state(stay.tense), self.facts.end_of(stay));
+        let (name, state, end) = (self.data.name(stay.task), state(stay.tense), self.data.end_of(stay));
         let (left, width) = (self.share(stay.start), (self.share(end) - self.share(stay.start)).max(0.002));
-        let (class, sign) = if stay.tense == Tense::Planned { ("planned", "") } else { look(&state) };
+        let (class, sign) = if stay.tense == Tense::Planned { ("planned", "") } else { state_style(&state) };
         let is_critical = self.critical.contains(&stay.task);
         let shape = html! {
-            svg.bar.(class).critical[is_critical] x=(percentage(left.min(0.998))) width=(percentage(width)) y=(top) height=(height) {
+            svg.bar.(class).critical[is_critical] x=(svg_percent(left.min(0.998))) width=(svg_percent(width)) y=(top) height=(height) {
                 title {
-                    (name) ": " (state) ", " (words::span(end - stay.start)) ", " (stay.reserved) " reserved"
+                    (name) ": " (state) ", " (widgets::duration(end - stay.start)) ", " (stay.reserved) " reserved"
                     @if let Some(used) = stay.used { ", " (used) " used" }
                     @if is_critical { ", on the critical path" }
                 }
                 rect width="100%" height="100%" rx="3" {}
                 @if height >= 16 && width >= 0.04 {
-                    text x="6" y="50%" { @if class != "good" { (sign) " " } (words::shortened(name, 60)) }
+                    text x="6" y="50%" { @if class != "good" { (sign) " " } (widgets::shortened(name, 60)) }
                 }
             }
         };
         // The table of tasks has the same links, in an order that suits a keyboard.
-        html! { @if self.medium == Medium::Site { a href=(links::task(self.facts.run.id, name)) tabindex="-1" { (shape) } } @else { (shape) } }
+        html! { @if self.medium == Medium::Site { a href=(links::task(self.data.run.id, name)) tabindex="-1" { (shape) } } @else { (shape) } }
     }
 
-    /// The mean number of attempts in each column.
+    /// Returns the mean number of running attempts in each column.
     fn density(&self, row: &Row) -> Vec<f64> {
         let spans =
-            row.stays.iter().map(|stay| (self.share(stay.start), self.share(self.facts.end_of(stay)), 1.0));
+            row.stays.iter().map(|stay| (self.share(stay.start), self.share(self.data.end_of(stay)), 1.0));
         super::memory::means(spans, COLUMNS)
     }
 
-    fn crowd(&self, row: &Row, most: f64, notable: &HashSet<(TaskId, Time)>) -> Markup {
+    fn density_plot(&self, row: &Row, most: f64, notable: &HashSet<(TaskId, Time)>) -> Markup {
         let levels = self
             .density(row)
             .into_iter()
@@ -132,32 +144,28 @@ impl Chart<'_> {
     }
 }
 
-pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
-    let Some(end) = facts.stays.iter().map(|stay| facts.end_of(stay)).max() else {
+pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
+    let Some(end) = data.stays.iter().map(|stay| data.end_of(stay)).max() else {
         return empty("No task has started", &html! { "Attempts show here by node, as they start." });
     };
-    let (origin, rows) = (facts.origin(), rows(facts));
-    let chart = Chart { facts, critical, medium, origin, axis: Axis::seconds((end - origin).as_secs_f64()) };
+    let (origin, rows) = (data.origin(), rows(data));
+    let chart = Chart { data, critical, medium, origin, axis: Axis::seconds((end - origin).as_secs_f64()) };
     let lanes: usize = rows.iter().map(Row::lane_count).sum();
-    let is_crowded = lanes > MOST_LANES || rows.iter().any(|row| row.lanes.is_empty());
+    let is_crowded = lanes > MAX_LANES || rows.iter().any(|row| row.lanes.is_empty());
     let pitch = if lanes <= 24 { 22 } else { 9 };
     let most =
         if is_crowded { rows.iter().flat_map(|row| chart.density(row)).fold(1.0, f64::max) } else { 1.0 };
     let has_failed =
         |stay: &&Stay| matches!(stay.tense, Tense::Ended(outcome) if outcome != Outcome::Succeeded);
-    let on_path = facts
+    let on_path = data
         .stays
         .iter()
         .filter(|stay| critical.contains(&stay.task))
-        .step_by(critical.len() / MOST_NOTABLE_BARS + 1);
-    let notable = facts
-        .stays
-        .iter()
-        .filter(has_failed)
-        .take(MOST_NOTABLE_BARS)
-        .chain(on_path.take(2 * MOST_NOTABLE_BARS));
+        .step_by(critical.len() / MAX_NOTABLE_BARS + 1);
+    let notable =
+        data.stays.iter().filter(has_failed).take(MAX_NOTABLE_BARS).chain(on_path.take(2 * MAX_NOTABLE_BARS));
     let notable: HashSet<_> = notable.map(|stay| (stay.task, stay.start)).collect();
-    let tenses: IndexSet<Tense> = facts.stays.iter().map(|stay| stay.tense).collect();
+    let tenses: IndexSet<Tense> = data.stays.iter().map(|stay| stay.tense).collect();
     let states: Vec<String> = tenses.into_iter().map(state).collect();
     let sample =
         |class: &str| html! { g class=(format!("bar {class}")) { rect width="24" height="12" rx="3" {} } };
@@ -166,12 +174,12 @@ pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Mark
             @for row in &rows {
                 span.node title=(row.label) { (row.label) }
                 svg role="group" aria-label=(format!("Attempts on {}", row.label)) height=(if is_crowded { DENSITY_HEIGHT } else { row.lane_count() * pitch - 2 }) {
-                    @for (at, _) in &chart.axis.ticks { line.rule x1=(chart.axis.across(*at)) x2=(chart.axis.across(*at)) y1="-6" y2="100%" {} }
-                    @if is_crowded { (chart.crowd(row, most, &notable)) } @else {
+                    @for (at, _) in &chart.axis.ticks { line.rule x1=(chart.axis.x_position(*at)) x2=(chart.axis.x_position(*at)) y1="-6" y2="100%" {} }
+                    @if is_crowded { (chart.density_plot(row, most, &notable)) } @else {
                         @for (stay, lane) in row.stays.iter().zip(&row.lanes) { (chart.bar(stay, lane * pitch, pitch - 2)) }
                     }
-                    @if !facts.run.state.has_ended() {
-                        line.moment x1=(percentage(chart.share(facts.now))) x2=(percentage(chart.share(facts.now))) y1="-6" y2="100%" {}
+                    @if !data.run.state.has_ended() {
+                        line.moment x1=(svg_percent(chart.share(data.now))) x2=(svg_percent(chart.share(data.now))) y1="-6" y2="100%" {}
                     }
                 }
             }
@@ -179,12 +187,12 @@ pub fn draw(facts: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Mark
             svg.scale height="1" aria-hidden="true" { (chart.axis.labels()) }
         }
         p.legend {
-            @if is_crowded { (key(&html! { rect.area.used width="24" height="12" {} }, &format!("Attempts at once, up to {most:.0}"))) }
-            @for state in states.iter().filter(|state| !is_crowded || look(state).0 == "bad") {
-                (key(&sample(if state == "planned" { "planned" } else { look(state).0 }), state))
+            @if is_crowded { (legend_entry(&html! { rect.area.used width="24" height="12" {} }, &format!("Attempts at once, up to {most:.0}"))) }
+            @for state in states.iter().filter(|state| !is_crowded || state_style(state).0 == "bad") {
+                (legend_entry(&sample(if state == "planned" { "planned" } else { state_style(state).0 }), state))
             }
-            (key(&sample("planned critical"), "Critical path"))
-            @if !facts.run.state.has_ended() { (key(&html! { line.moment x1="12" x2="12" y1="0" y2="12" {} }, "Now")) }
+            (legend_entry(&sample("planned critical"), "Critical path"))
+            @if !data.run.state.has_ended() { (legend_entry(&html! { line.moment x1="12" x2="12" y1="0" y2="12" {} }, "Now")) }
         }
     }
 }

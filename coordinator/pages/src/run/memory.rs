@@ -4,16 +4,18 @@ use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Bytes;
 use maud::{Markup, html};
 
-use super::RunData;
-use crate::chart::{Axis, Plot, stairs};
-use crate::frame::empty;
+use super::data::RunData;
+use crate::chart::{Axis, Plot, step_line};
+use crate::layout::empty;
 
 const COLUMNS: u32 = 300;
 
-/// The mean in each column of the sum of some spans. Each has a start and an end from 0 to 1, and a height.
+/// Adds up spans, and returns the sum's mean in each column. A span is (start, end, height), with its start and end
+/// between 0 and 1.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
 pub fn means(spans: impl Iterator<Item = (f64, f64, f64)>, columns: u32) -> Vec<f64> {
-    // A span is a step up and a step down. A step inside a column counts there for the part that comes after it.
+    // A span is a step up and a step down. A step inside a column counts there in proportion to the part of the
+    // column after it.
     let mut steps = vec![0.0; columns as usize + 2];
     for (at, rise) in spans.flat_map(|(start, end, height)| [(start, height), (end, -height)]) {
         let at = at.clamp(0.0, 1.0) * f64::from(columns);
@@ -21,18 +23,19 @@ pub fn means(spans: impl Iterator<Item = (f64, f64, f64)>, columns: u32) -> Vec<
         steps[at as usize + 1] += rise * at.fract();
     }
     let mut level = 0.0;
-    let climb = |step: &f64| {
+    let mut means = Vec::with_capacity(columns as usize);
+    for step in &steps[..columns as usize] {
         level += step;
-        f64::max(level, 0.0)
-    };
-    steps.iter().take(columns as usize).map(climb).collect()
+        means.push(f64::max(level, 0.0));
+    }
+    means
 }
 
 pub struct Usage {
     seconds: f64,
     used_by_column: Vec<f64>,
     reserved_by_column: Vec<f64>,
-    /// In byte-seconds.
+    /// The memory used over the whole run, in byte-seconds, like `reserved`.
     pub used: f64,
     pub reserved: f64,
     pub most_used: Bytes,
@@ -40,7 +43,8 @@ pub struct Usage {
     bound: Option<Bytes>,
 }
 
-/// Seconds from its start, and what it used and had reserved until then. With no curve, it counts as at its peak.
+/// Cuts an attempt into pieces of (start, end, used, reserved), in seconds from the attempt's start. An attempt with
+/// no curve counts as being at its peak throughout.
 fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, Bytes)> {
     let (points, step) = (stay.curve.points(), stay.curve.step().as_secs_f64());
     let piece = move |(position, point): (usize, &highwater_common::curve::Point)| {
@@ -54,18 +58,18 @@ fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, By
 }
 
 impl Usage {
-    pub fn of(facts: &RunData) -> Self {
-        let (origin, begun) =
-            (facts.origin(), || facts.stays.iter().filter(|stay| stay.tense != Tense::Planned));
+    pub fn of(data: &RunData) -> Self {
+        let origin = data.origin();
+        let begun = || data.stays.iter().filter(|stay| stay.tense != Tense::Planned);
         let offset = |stay: &Stay| (stay.start - origin).as_secs_f64();
-        let seconds = begun().map(|stay| offset(stay) + facts.seconds_of(stay)).fold(0.0, f64::max);
+        let seconds = begun().map(|stay| offset(stay) + data.seconds_of(stay)).fold(0.0, f64::max);
         let by_column = |figure: fn(Bytes, Bytes) -> Bytes| {
             let spans = begun().flat_map(|stay| {
                 let share = move |after: f64| (offset(stay) + after) / seconds.max(f64::MIN_POSITIVE);
                 let span = move |(from, to, used, reserved)| {
                     (share(from), share(to), figure(used, reserved).as_f64())
                 };
-                pieces(stay, facts.seconds_of(stay)).map(span)
+                pieces(stay, data.seconds_of(stay)).map(span)
             });
             means(spans, COLUMNS)
         };
@@ -81,7 +85,7 @@ impl Usage {
             most_reserved: most(&reserved).max(begun().map(|stay| stay.reserved).max().unwrap_or_default()),
             used_by_column: used,
             reserved_by_column: reserved,
-            bound: facts.run.bounds.memory_bytes,
+            bound: data.run.bounds.memory_bytes,
         }
     }
 
@@ -100,14 +104,18 @@ impl Usage {
         );
         let width = self.seconds / f64::from(COLUMNS);
         let line = |columns: &[f64]| {
-            stairs(
+            step_line(
                 columns.iter().zip(0..).map(|(bytes, at)| (f64::from(at) * width, bytes.round())),
                 self.seconds,
             )
         };
         plot.area("reserved", "Reserved", &line(&self.reserved_by_column));
         plot.area("used", "Used", &line(&self.used_by_column));
-        plot.line("cap", "The run's bound", &stairs(bound.map(|bound| (0.0, bound.as_f64())), self.seconds));
+        plot.line(
+            "cap",
+            "The run's bound",
+            &step_line(bound.map(|bound| (0.0, bound.as_f64())), self.seconds),
+        );
         let summary =
             format!("Memory over time: at most {} used, and {} reserved", self.most_used, self.most_reserved);
         plot.draw(&summary, "Time from the first start")

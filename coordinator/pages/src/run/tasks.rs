@@ -7,10 +7,11 @@ use highwater_common::workflow::Workflow;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{Medium, RunData};
-use crate::frame::table;
+use super::data::RunData;
+use super::medium::Medium;
+use crate::layout::table;
 use crate::links;
-use crate::words::{self, badge, or_dash};
+use crate::widgets::{self, badge, or_dash};
 
 /// Which tasks to list, as the page's query says.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,26 +19,27 @@ use crate::words::{self, badge, or_dash};
 pub struct TaskFilter {
     pub state: Option<TaskState>,
     pub group: Option<String>,
-    /// How many to pass over.
+    /// How many matching tasks to skip.
     pub skip: usize,
 }
 
+/// One page of the tasks that match a filter.
 pub struct TaskList {
     pub filter: TaskFilter,
     pub tasks: Vec<Task>,
-    /// With those on other pages.
+    /// The number of matching tasks on all pages.
     pub matching: usize,
     pub page_size: usize,
 }
 
 impl TaskFilter {
-    /// A group that has members is listed as those, in its own place.
+    /// Returns the matching tasks. A group that has members is replaced by them, at the group's place in the order.
     pub fn choose(&self, workflow: &Workflow, states: &[TaskState]) -> Vec<TaskId> {
         let is_chosen = |id: &TaskId| {
             let task = workflow.task(*id);
             !task.is_joining()
                 && self.state.is_none_or(|state| state == states[id.index()])
-                && self.group.as_ref().is_none_or(|name| task.lineage().any(|it| it.name() == name))
+                && self.group.as_ref().is_none_or(|name| task.lineage().any(|group| group.name() == name))
         };
         let mut chosen: Vec<TaskId> = workflow.task_ids().filter(is_chosen).collect();
         chosen.sort_by_key(|id| workflow.task(*id).lineage().last().map(|top| top.id()));
@@ -51,41 +53,41 @@ impl TaskFilter {
     }
 }
 
-pub fn name(facts: &RunData, task: &Task, medium: Medium) -> Markup {
-    html! { @if medium == Medium::Site { a href=(links::task(facts.run.id, &task.name)) { (task.name) } } @else { (task.name) } }
+pub fn name(data: &RunData, task: &Task, medium: Medium) -> Markup {
+    html! { @if medium == Medium::Site { a href=(links::task(data.run.id, &task.name)) { (task.name) } } @else { (task.name) } }
 }
 
-fn row(facts: &RunData, task: &Task, medium: Medium) -> Markup {
+fn row(data: &RunData, task: &Task, medium: Medium) -> Markup {
     let last = task.attempts.last();
     let reused = task.reused_from.map(|run| format!("reused from run {}", run.short()));
     html! {
         tr {
-            td.wrap { (name(facts, task, medium)) }
+            td.wrap { (name(data, task, medium)) }
             td { (badge(task.state)) }
-            td { (or_dash(last.map(|it| &it.node))) }
+            td { (or_dash(last.map(|attempt| &attempt.node))) }
             td.num { (task.attempts.len()) }
-            td.num { (or_dash(last.map(|it| words::span(it.ended_at.unwrap_or(facts.now) - it.started_at)))) }
-            td.num { (or_dash(last.and_then(|it| it.peak_bytes))) }
-            td.num { (or_dash(last.map(|it| it.reserved_bytes))) }
+            td.num { (or_dash(last.map(|attempt| widgets::duration(attempt.ended_at.unwrap_or(data.now) - attempt.started_at)))) }
+            td.num { (or_dash(last.and_then(|attempt| attempt.peak_bytes))) }
+            td.num { (or_dash(last.map(|attempt| attempt.reserved_bytes))) }
             td.wrap.muted { (task.reason.clone().or(reused).unwrap_or_default()) }
         }
     }
 }
 
 pub fn draw(
-    facts: &RunData,
+    data: &RunData,
     TaskList { filter, tasks, matching, page_size }: &TaskList,
     medium: Medium,
 ) -> Markup {
-    let (chosen, end) =
-        (filter.state.map(|state| state.to_string()), filter.skip.saturating_add(tasks.len()));
+    let chosen = filter.state.map(|state| state.to_string());
+    let end = filter.skip.saturating_add(tasks.len());
     let current = |state: Option<&str>| (chosen.as_deref() == state).then_some("true");
-    let rows = html! { @for task in tasks { (row(facts, task, medium)) } };
+    let rows = html! { @for task in tasks { (row(data, task, medium)) } };
     html! {
         @if medium == Medium::Site {
             nav.filters aria-label="Which tasks" {
                 a href=(filter.address(None, 0)) aria-current=[current(None)] { "All" }
-                @for (state, count) in words::by_state(&facts.run.counts) {
+                @for (state, count) in widgets::by_state(&data.run.counts) {
                     a href=(filter.address(Some(state), 0)) aria-current=[current(Some(state))] {
                         (state) @if filter.group.is_none() { " " small { (with_commas(count)) } }
                     }

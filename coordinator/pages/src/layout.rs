@@ -1,13 +1,13 @@
-//! What is around every page, and the pages that are little more than that.
+//! The layout around every page, the parts that pages share, and the pages for signing in and for errors.
 
 use highwater_common::api::{Role, Token};
 use highwater_common::text::{escape_invisible, is_invisible};
 use highwater_common::units::Time;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::links;
+use crate::{assets, links};
 
-/// Who looks, and when.
+/// The user who is viewing a page, and the time at which it is rendered.
 #[derive(Clone, Copy)]
 pub struct Viewer<'a> {
     pub token: &'a Token,
@@ -22,9 +22,9 @@ impl Viewer<'_> {
 
 pub(crate) struct Page<'a> {
     pub title: &'a str,
-    /// The address of the part of the site that it is in.
+    /// The URL of the section that the navigation bar marks as current.
     pub section: &'a str,
-    /// The script fetches it again and again.
+    /// Whether the script keeps refreshing the page.
     pub is_live: bool,
 }
 
@@ -56,7 +56,8 @@ fn document(title: &str, head: &Markup, body: &Markup) -> String {
     escape_invisible(&page.into_string()).into_owned()
 }
 
-fn served() -> Markup {
+/// Returns the tags that load the site's stylesheet, icon and script.
+fn asset_tags() -> Markup {
     html! {
         link rel="stylesheet" href=(links::STYLE);
         link rel="icon" href=(links::ICON);
@@ -64,7 +65,7 @@ fn served() -> Markup {
     }
 }
 
-/// Fills that tell things apart without colour.
+/// Defines the hatch patterns, which tell areas apart without colour, and the arrowhead of the graph.
 fn patterns() -> Markup {
     html! {
         svg.definitions aria-hidden="true" {
@@ -82,11 +83,11 @@ fn patterns() -> Markup {
 }
 
 fn brand() -> Markup {
-    html! { (PreEscaped(crate::ICON)) "Highwater" }
+    html! { (PreEscaped(assets::ICON)) "Highwater" }
 }
 
 impl Page<'_> {
-    pub fn around(&self, viewer: Viewer, main: &Markup) -> String {
+    pub fn render(&self, viewer: Viewer, main: &Markup) -> String {
         let sections = [
             (links::HOME, "Cluster"),
             (links::RUNS, "Runs"),
@@ -110,15 +111,15 @@ impl Page<'_> {
             p #offline role="status" hidden { "The coordinator does not answer. This page is out of date." }
             main #main data-live[self.is_live] { (main) }
         };
-        document(self.title, &served(), &body)
+        document(self.title, &asset_tags(), &body)
     }
 }
 
-/// One file that needs nothing else.
+/// Renders a page as one file that loads nothing else.
 pub(crate) fn standalone(title: &str, note: &str, main: &Markup) -> String {
     let head = html! {
         meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-        style { (PreEscaped(crate::STYLE)) }
+        style { (PreEscaped(assets::STYLE)) }
     };
     let body = html! {
         header.top { span.brand { (brand()) } span.who { (note) } }
@@ -127,7 +128,7 @@ pub(crate) fn standalone(title: &str, note: &str, main: &Markup) -> String {
     document(title, &head, &body)
 }
 
-/// `next` is where to go afterwards.
+/// Renders the sign-in form. `next` is the URL to go to after signing in.
 pub fn sign_in(next: &str, refusal: Option<&str>) -> String {
     let body = html! {
         main.door {
@@ -142,7 +143,7 @@ pub fn sign_in(next: &str, refusal: Option<&str>) -> String {
             }
         }
     };
-    document("Sign in", &served(), &body)
+    document("Sign in", &asset_tags(), &body)
 }
 
 pub fn error_page(title: &str, detail: &str) -> String {
@@ -151,19 +152,20 @@ pub fn error_page(title: &str, detail: &str) -> String {
             div.card {
                 p.brand { (brand()) }
                 h1 { (title) }
-                p.callout.bad role="alert" { (crate::words::with_code(detail)) }
+                p.callout.bad role="alert" { (crate::widgets::with_code(detail)) }
                 p { a href=(links::HOME) { "Go to the cluster" } }
             }
         }
     };
-    document(title, &served(), &body)
+    document(title, &asset_tags(), &body)
 }
 
 pub(crate) fn empty(heading: &str, hint: &Markup) -> Markup {
     html! { div.empty { strong { (heading) } p { (hint) } } }
 }
 
-/// A table that scrolls sideways where it is too wide. A heading that starts with `>` is that of a column of numbers.
+/// Renders a table that scrolls sideways if it is too wide. A heading that starts with `>` marks a column of
+/// numbers.
 pub(crate) fn table(label: &str, headings: &[&str], rows: &Markup) -> Markup {
     html! {
         div.scroll role="region" aria-label=(label) tabindex="0" {

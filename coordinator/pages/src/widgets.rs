@@ -1,4 +1,4 @@
-//! Times, states and figures as the pages show them.
+//! The small parts of pages: formatted times and figures, badges, bars and tiles.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -8,15 +8,15 @@ use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
-pub fn span(length: Duration) -> String {
+pub fn duration(length: Duration) -> String {
     duration::human(length)
 }
 
 pub fn seconds(count: f64) -> String {
-    span(duration::from_seconds(count))
+    duration(duration::from_seconds(count))
 }
 
-/// In GiB-hours, or in a smaller unit where that would read as nothing.
+/// Writes memory × time in GiB-hours, or in a smaller unit if that would round to nothing.
 pub fn memory_time(byte_seconds: f64) -> String {
     match byte_seconds / Bytes::gib(1).as_f64() {
         seconds @ ..60.0 => format!("{seconds:.1} GiB·s"),
@@ -29,8 +29,9 @@ pub fn utc(time: Time) -> String {
     format!("{time:.0}").replace('T', " ").replace('Z', " UTC")
 }
 
+/// Renders a time as `in 5m` or `5m ago`, with the exact time as its tooltip.
 pub fn relative(time: Time, now: Time) -> Markup {
-    let rough = |length: Duration| span(Duration::from_secs(length.as_secs().max(1)));
+    let rough = |length: Duration| duration(Duration::from_secs(length.as_secs().max(1)));
     let text =
         if time > now { format!("in {}", rough(time - now)) } else { format!("{} ago", rough(now - time)) };
     html! { time datetime=(format!("{time:.0}")) title=(utc(time)) { (text) } }
@@ -40,9 +41,10 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "–".into(), |value| value.to_string())
 }
 
-/// The class and the sign of a state, an outcome or a condition, by its name. The sign says what the colour does.
-pub fn look(name: &str) -> (&'static str, &'static str) {
-    // Of "down, drained", the first counts.
+/// Returns the CSS class and the symbol for the name of a state, an outcome or a condition. The symbol repeats what
+/// the colour says, for readers who cannot see it.
+pub fn state_style(name: &str) -> (&'static str, &'static str) {
+    // Of several states, as in "down, drained", the first decides.
     match name.split(',').next().unwrap_or(name) {
         "succeeded" | "up" => ("good", "✓"),
         "running" => ("live", "►"),
@@ -55,18 +57,19 @@ pub fn look(name: &str) -> (&'static str, &'static str) {
 
 pub fn badge(state: impl Display) -> Markup {
     let name = state.to_string();
-    let (class, sign) = look(&name);
+    let (class, sign) = state_style(&name);
     html! { span.badge.(class) { span aria-hidden="true" { (sign) } (name) } }
 }
 
-/// Shares of a whole, side by side.
-pub fn stack(parts: &[(&str, f64)], whole: f64, label: &str) -> Markup {
+/// Renders a bar in which `parts`, each a CSS class and an amount, lie side by side as shares of `whole`.
+pub fn stacked_bar(parts: &[(&str, f64)], whole: f64, label: &str) -> Markup {
     let mut left = 0.0;
-    let placed = parts.iter().filter(|(_, part)| *part > 0.0).map(|(class, part)| {
+    let mut placed = Vec::new();
+    for (class, part) in parts.iter().filter(|(_, part)| *part > 0.0) {
         let width = (part / whole.max(f64::MIN_POSITIVE) * 100.0).min(100.0 - left);
         left += width;
-        (class, left - width, width)
-    });
+        placed.push((class, left - width, width));
+    }
     html! {
         svg.stack role="img" aria-label=(label) {
             title { (label) }
@@ -77,37 +80,43 @@ pub fn stack(parts: &[(&str, f64)], whole: f64, label: &str) -> Markup {
     }
 }
 
-/// The states that have any tasks.
+/// Returns the name and the count of each state that has any tasks.
 pub fn by_state(counts: &Counts) -> impl Iterator<Item = (&'static str, u64)> + use<> {
     let Counts { succeeded, failed, cancelled, skipped, running, queued, waiting, .. } = *counts;
     let names = ["succeeded", "failed", "cancelled", "skipped", "running", "queued", "waiting"];
     names
         .into_iter()
         .zip([succeeded, failed, cancelled, skipped, running, queued, waiting])
-        .filter(|it| it.1 > 0)
+        .filter(|(_, count)| *count > 0)
 }
 
 pub fn progress(counts: &Counts) -> Markup {
-    let parts: Vec<_> = by_state(counts).map(|(name, count)| (look(name).0, count as f64)).collect();
+    let parts: Vec<_> = by_state(counts).map(|(name, count)| (state_style(name).0, count as f64)).collect();
     let label: Vec<_> =
         by_state(counts).map(|(name, count)| format!("{} {name}", with_commas(count))).collect();
-    stack(&parts, counts.total as f64, &label.join(", "))
+    stacked_bar(&parts, counts.total as f64, &label.join(", "))
 }
 
 pub fn tile(label: &str, value: impl Display, note: impl Display) -> Markup {
     html! { div.tile { dt { (label) } dd.value { (value) } dd.note { (note) } } }
 }
 
-/// At most so many characters, with both ends kept, since items differ at the end.
+/// Shortens a name to `most` characters. It cuts out the middle, since the members of a group differ at the end.
 pub fn shortened(name: &str, most: usize) -> String {
     let count = name.chars().count();
     if count <= most {
         return name.into();
     }
-    name.chars().take(most - most / 2 - 1).chain(['…']).chain(name.chars().skip(count - most / 2)).collect()
+    let start: String = name.chars().take(most - most / 2 - 1).collect();
+    let end: String = name.chars().skip(count - most / 2).collect();
+    format!("{start}…{end}")
 }
 
-/// Sets what is between backticks as code.
+/// Renders text in which the parts between backticks are code.
 pub fn with_code(text: &str) -> Markup {
-    html! { @for (position, part) in text.split('`').enumerate() { @if position % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (position, part) in text.split('`').enumerate() {
+            @if position % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! All that is known of a run, and the chain of tasks that sets its length.
+//! The data from which a run is drawn, and the run's critical path.
 
 use std::collections::HashSet;
 
@@ -11,9 +11,9 @@ use highwater_common::workflow::{TaskView, Workflow};
 pub struct RunData<'a> {
     pub run: &'a Run,
     pub workflow: &'a Workflow,
-    /// One for each task.
+    /// The state of each task, indexed by its id.
     pub states: &'a [TaskState],
-    /// Those of one task are in their order.
+    /// The run's attempts, past and planned. The attempts of one task are in order of time.
     pub stays: &'a [Stay],
     pub now: Time,
 }
@@ -23,17 +23,17 @@ impl<'a> RunData<'a> {
         self.workflow.task(task).name()
     }
 
-    /// When its first attempt started, or should.
+    /// Returns when the run's first attempt started, or is planned to start.
     pub(super) fn origin(&self) -> Time {
         self.stays.iter().map(|stay| stay.start).min().unwrap_or(self.now)
     }
 
-    /// As expected, unless it has ended.
+    /// Returns when an attempt ended, or is expected to end.
     pub(super) fn end_of(&self, stay: &Stay) -> Time {
         stay.end.unwrap_or(self.now).max(stay.start)
     }
 
-    /// The time that it has run for, up to now.
+    /// Returns how long an attempt has run so far.
     pub(super) fn seconds_of(&self, stay: &Stay) -> f64 {
         match stay.tense {
             Tense::Ended(_) => (self.end_of(stay) - stay.start).as_secs_f64(),
@@ -42,7 +42,7 @@ impl<'a> RunData<'a> {
         }
     }
 
-    /// From the task that ends last, back through the parent that ended last each time.
+    /// Starts at the task that ends last, and goes back through the parent that ends last at each step.
     pub(super) fn critical_path(&self) -> HashSet<TaskId> {
         let mut ends = vec![None; self.workflow.tasks.len()];
         for stay in self.stays {
@@ -52,26 +52,27 @@ impl<'a> RunData<'a> {
             .workflow
             .task_ids()
             .filter(|task| ends[task.index()].is_some())
-            .max_by_key(|it| ends[it.index()]);
-        // A group ends with its last member, and comes before its members.
+            .max_by_key(|task| ends[task.index()]);
+        // A group ends when its last member does. Members have higher ids than their group, so the reverse order
+        // handles inner groups first.
         for group in
-            self.workflow.task_ids().rev().map(|id| self.workflow.task(id)).filter(|it| it.is_joining())
+            self.workflow.task_ids().rev().map(|id| self.workflow.task(id)).filter(|task| task.is_joining())
         {
             ends[group.id().index()] = group.parents().iter().filter_map(|member| ends[member.index()]).max();
         }
-        // Members wait for what their group did, but for a group that they follow item by item.
+        // A member also waits for its group's own parents, except for a group that it follows item by item.
         let awaited_by = |group: TaskView<'a>| {
             let former = self.workflow.former_parents.get(&group.id()).into_iter().flatten();
             former.copied().filter(move |parent| !group.only_follows(*parent))
         };
         let latest_parent = |task: &TaskId| {
             let task = self.workflow.task(*task);
-            let parents = task
-                .parents()
-                .iter()
-                .copied()
-                .chain(task.lineage().skip(1).filter(|_| !task.is_joining()).flat_map(awaited_by));
-            parents.filter(|parent| ends[parent.index()].is_some()).max_by_key(|parent| ends[parent.index()])
+            let mut parents = task.parents().to_vec();
+            if !task.is_joining() {
+                parents.extend(task.lineage().skip(1).flat_map(awaited_by));
+            }
+            parents.retain(|parent| ends[parent.index()].is_some());
+            parents.into_iter().max_by_key(|parent| ends[parent.index()])
         };
         std::iter::successors(last, latest_parent).take(ends.len()).collect()
     }
