@@ -72,7 +72,9 @@ fn growth() {
     let trial = |number: usize| {
         let name = format!("name=k{number}");
         let run = |size| bench.json(&["run", "flow.yaml", "--set", &name, "--set", size]);
-        (0..2).for_each(|_| _ = run("size=50M"));
+        for _ in 0..2 {
+            run("size=50M");
+        }
         let grown = run("size=450M");
         let tries = attempts(&grown, "task");
         assert!(grown["state"] == "succeeded" && mebibytes(&tries[0]["reserved_bytes"]) < 75.0, "{grown:#}");

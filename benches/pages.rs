@@ -25,7 +25,7 @@ fn workflow() -> Value {
     json!({ "defaults": { "run": ["true"], "kind": "true" }, "tasks": (0..TASKS).map(task).collect::<Map<_, _>>() })
 }
 
-/// With the address that it prints.
+/// Starts `highwater ui`, and returns it with the address that it prints.
 fn start_ui(bench: &Bench, run: &[&str]) -> (Child, String) {
     let mut command = bench.command(&HIGHWATER, &[&["ui", "--no-browser"], run].concat());
     let mut ui = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();

@@ -13,9 +13,10 @@ use bench::{Bench, HIGHWATER};
 use highwater_common::units::Bytes;
 use serde_json::{Value, json};
 
-/// Durations are scaled so that `flow` plans at least this many seconds,
+/// Durations are scaled so that the plan under `flow` takes at least this many seconds.
 const PLANNED_SECONDS: f64 = 30.0;
-/// and this many for each GiB of all tasks, since the time to allocate does not scale.
+/// The plan also takes at least this many seconds for each GiB of all tasks, since the time to allocate does not
+/// scale.
 const SECONDS_PER_GIB: f64 = 3.0;
 const AS_TASK: &str = "as-task";
 /// What the task's process needs besides its allocation.
@@ -28,7 +29,9 @@ fn be_task(bytes: usize, length: Duration) {
     // Huge pages make allocating up to ten times as fast, which matters since its time does not scale.
     // SAFETY: the advice changes no content, and is for a range that starts in the vector's own first page.
     unsafe { libc::madvise(start.map_addr(|address| address & !4095).cast(), bytes, libc::MADV_HUGEPAGE) };
-    held.spare_capacity_mut().iter_mut().step_by(4096).for_each(|byte| _ = byte.write(1));
+    for byte in held.spare_capacity_mut().iter_mut().step_by(4096) {
+        byte.write(1);
+    }
     std::hint::black_box(&held);
     std::thread::sleep(length.saturating_sub(began.elapsed()));
     drop(held);
@@ -61,7 +64,7 @@ fn planned_seconds(workflow: &Value, cluster: &Value) -> f64 {
     bench.json(&["plan", "flow.json", "--cluster", "cluster.json"])["makespan_s"].as_f64().unwrap()
 }
 
-/// The seconds from the command's start to its end, with no history, and the run.
+/// Runs a workflow with no history. Returns the seconds that the command took, and the run.
 fn run(workflow: &Value, node: &Value, policy: &str) -> (f64, Value) {
     let bench = Bench::new();
     bench.write("flow.json", workflow.to_string());
@@ -79,7 +82,7 @@ fn oom_kills(run: &Value) -> usize {
     attempts.filter(|attempt| attempt["outcome"] == "out_of_memory").count()
 }
 
-/// The share of `c-idm`'s time that `flow` saves.
+/// Runs one DAG under each policy, and returns the share of `c-idm`'s time that `flow` saves.
 fn compare(path: &str) -> f64 {
     let (workflow, cluster) = (read(path), read(&path.replace(".workflow.json", ".cluster.json")));
     let [node] = cluster["nodes"].as_array().unwrap().as_slice() else {

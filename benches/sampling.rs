@@ -1,4 +1,5 @@
-//! How well runs on samples foresee a first run of real programs, and what they cost. It needs sort, awk and xz.
+//! How well runs on samples predict the first full run of real programs, and what they cost. It needs sort, awk and
+//! xz.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -10,7 +11,7 @@ use bench::{Bench, HIGHWATER, mebibytes};
 use highwater_common::units::Time;
 use serde_json::Value;
 
-/// Each with the MiB of its input.
+/// Each program's name, the MiB of its input, and its command.
 const PROGRAMS: [(&str, usize, &str); 3] = [
     ("sort", 400, "LC_ALL=C sort --parallel=1 -S 8G in > out"),
     ("awk", 400, "awk '{ seen[$1] = $0 } END { for (key in seen) print seen[key] }' in > out"),

@@ -52,7 +52,7 @@ const MANY_FILES: Case = Case {
     check: "for file in *.log; do base64 -d <out/$file.b64 | gunzip | cmp - $file; done",
 };
 
-/// Lines of made-up words, of which a few are common.
+/// Writes lines of made-up words, of which a few are common.
 fn write_text(bench: &Bench, name: &str, bytes: usize, random: &mut fastrand::Rng) {
     let word = |_| (0..random.usize(2..10)).map(|_| random.lowercase()).collect();
     let words: Vec<String> = (0..2000).map(word).collect();
@@ -70,7 +70,7 @@ fn write_text(bench: &Bench, name: &str, bytes: usize, random: &mut fastrand::Rn
     file.flush().unwrap();
 }
 
-/// The highest resident MiB so far of the local server, which holds the agent, and of its launcher.
+/// Returns the peak resident MiB of the local server, which includes the agent, and of its launcher.
 fn daemon_peaks(bench: &Bench) -> [f64; 2] {
     let note: serde_json::Value =
         serde_json::from_slice(&fs::read(bench.path("state/server.json")).unwrap()).unwrap();
@@ -97,12 +97,16 @@ fn compare(bench: &Bench, case: &Case) {
             bench.settle();
             shell("rm -rf out; mkdir out; sync --file-system .");
             let seconds = work();
-            (round == 0).then(|| shell(case.check));
+            if round == 0 {
+                shell(case.check);
+            }
             seconds
         };
         let mut own = || {
             let seconds = bench.time(&HIGHWATER, &["run", "flow.yaml", "--cpus", "2"]);
-            peaks.iter_mut().zip(daemon_peaks(bench)).for_each(|(most, now)| *most = most.max(now));
+            for (peak, latest) in peaks.iter_mut().zip(daemon_peaks(bench)) {
+                *peak = peak.max(latest);
+            }
             seconds
         };
         [turn(&mut || shell(case.serial)), turn(&mut || shell(case.parallel)), turn(&mut own)]
@@ -125,6 +129,8 @@ fn main() {
     println!("Enforcement: {}", bench.enforcement());
     write_text(&bench, "big.txt", 1 << 30, &mut random);
     compare(&bench, &ONE_FILE);
-    (0..FILES).for_each(|file| write_text(&bench, &format!("{file}.log"), 16 << 20, &mut random));
+    for file in 0..FILES {
+        write_text(&bench, &format!("{file}.log"), 16 << 20, &mut random);
+    }
     compare(&bench, &MANY_FILES);
 }

@@ -90,11 +90,13 @@ fn exhaust(bench: &Bench, grid: &Grid) -> Table {
     let once = medians(&table);
     let is_near = |cost: &Cost| once.values().all(|it| it.time * 1.3 > cost.time || it.memory > cost.memory);
     let near: Vec<Setting> = once.iter().filter(|(_, cost)| is_near(cost)).map(|it| it.0.clone()).collect();
-    (0..4).for_each(|_| measure(bench, &near, &mut table));
+    for _ in 0..4 {
+        measure(bench, &near, &mut table);
+    }
     table
 }
 
-/// Searches on the table, each of which sees one of a setting's measurements.
+/// Replays searches against the table. Each run of a setting gets one of that setting's measurements at random.
 fn replay(grid: &Grid, table: &Table, score: impl Fn(Vec<&Setting>) -> [f64; 2]) {
     let runs = grid.count() / 3;
     let (mut tuned, mut random) = (Vec::new(), Vec::new());
@@ -122,7 +124,7 @@ fn row(label: &str, [near, worst]: [f64; 2]) -> String {
     format!("{label:<28}{:>15.1}%{:>15.1}%", 100.0 * near, 100.0 * worst)
 }
 
-/// A later run, which must take a setting that fits its bound at the first attempt.
+/// Runs the workflow under a bound, and checks that it picks a setting that fits at the first attempt.
 fn run_within(bench: &Bench, bound_mib: f64) {
     let run = bench.json(&["run", "xz.yaml", "--memory", &format!("{bound_mib}MiB")]);
     let (name, task) = run["tasks"].as_object().unwrap().iter().find(|(name, _)| name.contains('[')).unwrap();

@@ -1,4 +1,4 @@
-//! Flags that several commands share, and what they stand for.
+//! The flags that several commands share, and the requests that are built from them.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ pub enum Target {
 }
 
 impl FromArgMatches for Target {
-    /// Where both a directory and a URL are set, a flag beats a variable, and that beats the settings file.
+    /// If both a directory and a URL are set, a flag wins over a variable, and a variable over the settings file.
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let TargetFlags { state_dir, coordinator, token_file, trust } =
             TargetFlags::from_arg_matches(matches)?;
@@ -64,7 +64,8 @@ impl FromArgMatches for Target {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|target| *self = target)
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
     }
 }
 
@@ -89,8 +90,8 @@ pub struct ClientArgs {
 
 impl ClientArgs {
     /// Prints a result as JSON, or else in words.
-    pub fn show<T: serde::Serialize>(&self, result: &T, in_words: impl FnOnce(&T)) {
-        if self.json { crate::print::json(result) } else { in_words(result) }
+    pub fn show<T: serde::Serialize>(&self, result: &T, print_text: impl FnOnce(&T)) {
+        if self.json { crate::print::json(result) } else { print_text(result) }
     }
 }
 
@@ -131,7 +132,7 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
 }
 
-/// How long runs or logs are kept.
+/// Parses how long runs or logs are kept.
 pub fn retention(text: &str) -> Result<Duration, String> {
     if text == "forever" {
         return Ok(Duration::MAX);
@@ -142,7 +143,7 @@ pub fn retention(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A workflow file that has been read and found sound.
+/// A workflow file that has been read and validated.
 pub struct WorkflowFile {
     pub workflow: Workflow,
     pub directory: PathBuf,
@@ -150,14 +151,17 @@ pub struct WorkflowFile {
 }
 
 impl WorkflowFile {
-    /// The workflow with every `foreach` and `use` expanded by the files as they are here, and what those held.
-    /// One that cannot be read may be made by a task, or be on the nodes alone.
+    /// Expands every `foreach` and `use` from the files on this machine. Returns the expanded workflow and the
+    /// listings that were read.
+    ///
+    /// A group whose files cannot be read stays unexpanded, since a task may yet make them or only the nodes may
+    /// have them.
     pub fn unfold(&self) -> Result<(Workflow, Listings), Failure> {
         let (mut workflow, mut listings) = (self.workflow.clone(), Listings::new());
         let unfolded = workflow.unfold(|group, sources| {
             let folder = self.directory.join(group.workdir());
             let read: Result<Vec<_>, _> =
-                sources.iter().map(|it| highwater_agent::list(&folder, it)).collect();
+                sources.iter().map(|source| highwater_agent::list(&folder, source)).collect();
             let may_change = group.awaited().next().is_some();
             match read {
                 Ok(read) if may_change && read.iter().any(|listing| listing.rows.is_empty()) => None,
@@ -169,7 +173,8 @@ impl WorkflowFile {
                 }
             }
         });
-        unfolded.map(|_| (workflow, listings)).map_err(Failure::BadInput)
+        unfolded.map_err(Failure::BadInput)?;
+        Ok((workflow, listings))
     }
 }
 
@@ -254,7 +259,7 @@ impl RunArgs {
     }
 }
 
-/// For a run that is really started, and not only planned.
+/// The flags of the commands that start a run, beyond those that planning takes.
 #[derive(Args)]
 pub struct StartArgs {
     #[command(flatten)]
@@ -273,7 +278,7 @@ impl StartArgs {
     }
 }
 
-/// This process's environment, umask and limits, for its tasks.
+/// Captures this process's environment, umask and limits, for its tasks to inherit.
 pub fn caller() -> Caller {
     // The umask can only be read by setting it.
     let mask = umask(Mode::from_bits_truncate(0o077));

@@ -1,6 +1,6 @@
 //! The open files that this process has inherited from its caller.
 
-/// The descriptors above stderr that this process was started with.
+/// Takes ownership of the descriptors above stderr that this process was started with.
 pub fn inherited_descriptors() -> Vec<std::os::fd::OwnedFd> {
     let names =
         std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten().map(|entry| entry.file_name());

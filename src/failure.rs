@@ -9,11 +9,12 @@ use crate::print::note;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// Also `--help` and `--version`, which clap hands over as errors.
+    /// An error in the flags. clap also reports `--help` and `--version` in this way.
     #[error(transparent)]
     Usage(#[from] clap::Error),
     #[error("{0}")]
     BadInput(String),
+    /// The run cannot be submitted until this earlier run, from which it is to resume, has ended.
     #[error("run {} of this workflow has not ended", .0.short())]
     Behind(RunId),
     #[error("{0}")]
@@ -35,7 +36,7 @@ impl Failure {
         Self::BadInput(format!("cannot read {}: {cause}", path.display()))
     }
 
-    /// Prints it, and gives the exit status.
+    /// Prints the failure, and returns the exit status.
     pub fn report(&self) -> u8 {
         match self {
             Self::Usage(error) => _ = error.print(),

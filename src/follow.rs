@@ -1,4 +1,4 @@
-//! Watching a run to its end, across restarts of its coordinator.
+//! Watches a run to its end, across restarts of its coordinator.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -13,18 +13,18 @@ use crate::failure::Failure;
 use crate::print::progress::Display;
 use crate::print::{self, note};
 
-/// How long a coordinator may be away before a watcher gives up.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long a coordinator may be unreachable before a watcher gives up.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A run with more tasks than this shows only those that need attention.
-const MOST_TASKS_SHOWN: u64 = 50;
+const MAX_TASKS_SHOWN: u64 = 50;
 
-/// The run's progress after `wait`, or at its end if that comes first.
+/// Returns the run's progress after `wait`, or at the run's end if that comes first.
 pub async fn poll(client: &mut Client, id: RunId, after: u64, wait: Duration) -> Result<Progress, Failure> {
     let query = [("after", after.to_string()), ("wait", format!("{}ms", wait.as_millis()))];
     get_across_restarts(client, &["runs", &id.to_string(), "progress"], &query).await
 }
 
-/// Asks again while the coordinator is away.
+/// Sends a GET request, and repeats it while the coordinator is unreachable.
 pub async fn get_across_restarts<T: DeserializeOwned>(
     client: &mut Client,
     path: &[&str],
@@ -37,7 +37,7 @@ pub async fn get_across_restarts<T: DeserializeOwned>(
                 if lost_at.is_none() {
                     note(format_args!("{cause}. Tasks go on; trying again"));
                 }
-                if lost_at.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                if lost_at.get_or_insert_with(Instant::now).elapsed() > RECONNECT_TIMEOUT {
                     return Err(Failure::Unreachable(cause));
                 }
                 tokio::time::sleep(Duration::from_millis(500)).await;
@@ -47,7 +47,8 @@ pub async fn get_across_restarts<T: DeserializeOwned>(
     }
 }
 
-/// Submits, after the end of any earlier run that it is to resume from. A signal ends that wait.
+/// Submits a run. If it is to resume from a run that has not ended, this waits for that run first. A signal ends the
+/// wait.
 pub async fn submit_in_turn(
     client: &mut Client,
     submission: &Submission,
@@ -82,7 +83,8 @@ pub async fn cancel(client: &mut Client, run: &str) -> Result<Run, Failure> {
     client.post(&["runs", run, "cancel"], &()).await
 }
 
-/// Shows a run's progress on stderr, and then its result. With `signals`, the first of them cancels the run.
+/// Shows a run's progress on stderr, and then its result. If `signals` is given, the first signal cancels the run
+/// and the second stops watching.
 pub async fn to_the_end(
     client: &mut Client,
     id: RunId,
@@ -101,9 +103,10 @@ pub async fn to_the_end(
                 }
             }
             () = signal(signals.as_mut()) => {
-                if std::mem::replace(&mut is_cancelled, true) {
+                if is_cancelled {
                     return Ok(ExitCode::FAILURE);
                 }
+                is_cancelled = true;
                 display.say("Cancelling. Press Ctrl-C again to leave without waiting for the tasks to end.");
                 cancel(client, &id.to_string()).await?;
             }
@@ -122,21 +125,19 @@ pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failu
         print::json(&get_across_restarts::<Run>(client, &["runs", &id], &[("tasks", "all".into())]).await?);
         return Ok(());
     }
-    let filters = match run.counts {
-        counts if counts.total <= MOST_TASKS_SHOWN => vec![None],
-        counts => [("failed", counts.failed), ("running", counts.running)]
-            .iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(state, _)| Some(*state))
-            .collect(),
-    };
+    let mut queries = Vec::new();
+    if run.counts.total <= MAX_TASKS_SHOWN {
+        // The list also has the tasks' groups, which are not in the total.
+        queries.push(vec![("limit", (4 * MAX_TASKS_SHOWN).to_string())]);
+    } else {
+        for (state, count) in [("failed", run.counts.failed), ("running", run.counts.running)] {
+            if count > 0 {
+                queries.push(vec![("limit", MAX_TASKS_SHOWN.to_string()), ("state", state.into())]);
+            }
+        }
+    }
     let mut tasks = Vec::new();
-    for state in filters {
-        let query: Vec<_> =
-            [("limit", (if state.is_some() { MOST_TASKS_SHOWN } else { 4 * MOST_TASKS_SHOWN }).to_string())]
-                .into_iter()
-                .chain(state.map(|state| ("state", state.into())))
-                .collect();
+    for query in queries {
         tasks.extend(get_across_restarts::<TaskPage>(client, &["runs", &id, "tasks"], &query).await?.tasks);
     }
     print::runs::one(&run, &tasks);

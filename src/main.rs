@@ -20,13 +20,13 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::commands::Cli;
 use crate::failure::Failure;
 
-/// glibc's took a quarter of a busy coordinator's time.
+/// With glibc's allocator, a busy coordinator spends a quarter of its time allocating.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    // Before anything else, so that the wrapper and the launcher stay small.
+    // The wrapper and the launcher start before any parsing, so that they use little memory.
     if let [_, word, rest @ ..] = &arguments[..]
         && word == highwater_agent::WRAPPER
     {

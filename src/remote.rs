@@ -11,7 +11,7 @@ use reqwest::{Certificate, ClientBuilder, Url};
 use crate::failure::Failure;
 use crate::text_file::read_text;
 
-/// Below the time for which a coordinator keeps an idle connection.
+/// This is shorter than the time for which a coordinator keeps an idle connection.
 const IDLE_CONNECTION: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone, Debug, Default)]
@@ -27,7 +27,7 @@ pub struct Trust {
 pub struct Remote {
     pub url: Url,
     pub token: String,
-    /// `None` stands for the system's.
+    /// The CAs to trust. `None` stands for the system's CAs.
     authorities: Option<Vec<Certificate>>,
 }
 
@@ -48,12 +48,15 @@ pub fn parse_url(text: &str) -> Result<Url, Failure> {
 impl Remote {
     pub fn new(text: &str, token_file: &Path, trust: &Trust) -> Result<Self, Failure> {
         let url = parse_url(text)?;
-        let beside = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
+        let ca_beside_token = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
         let authorities = match url.scheme() {
-            "https" => {
-                trust.ca_file.as_ref().or(beside.as_ref()).map(|path| read_authorities(path)).transpose()?
-            }
-            // With none to trust, the system's are not even read.
+            "https" => trust
+                .ca_file
+                .as_ref()
+                .or(ca_beside_token.as_ref())
+                .map(|path| read_authorities(path))
+                .transpose()?,
+            // Plain HTTP needs no CAs, and an empty list saves reading the system's.
             _ if is_loopback(&url) || trust.plain_http => Some(Vec::new()),
             _ => {
                 return Err(Failure::BadInput(format!(
@@ -69,7 +72,10 @@ impl Remote {
         // reqwest would send even a loopback request, and its token, to a proxy named in the environment.
         let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let builder = builder.tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION);
-        self.authorities.clone().into_iter().fold(builder, ClientBuilder::tls_certs_only)
+        match &self.authorities {
+            Some(authorities) => builder.tls_certs_only(authorities.clone()),
+            None => builder,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// The one just built, unless another is named.
+/// The program to measure: the one just built, unless `HIGHWATER_TEST_BINARY` names another.
 pub static HIGHWATER: LazyLock<String> = LazyLock::new(|| {
     std::env::var("HIGHWATER_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_highwater").into())
 });
@@ -17,7 +17,7 @@ pub static HIGHWATER: LazyLock<String> = LazyLock::new(|| {
 pub struct Bench(tempfile::TempDir);
 
 impl Bench {
-    /// On the disk that the build is on, since /tmp may be in memory, where a sync is free.
+    /// Makes the folder on the build's disk, since /tmp may be in memory, where a sync is free.
     pub fn new() -> Self {
         Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
     }
@@ -38,7 +38,7 @@ impl Bench {
         command
     }
 
-    /// The seconds that a command takes, which must succeed.
+    /// Runs a command, which must succeed, and returns the seconds that it took.
     pub fn time(&self, program: &str, arguments: &[&str]) -> f64 {
         let began = Instant::now();
         let status = self.command(program, arguments).stdout(Stdio::null()).stderr(Stdio::null()).status();
@@ -56,7 +56,7 @@ impl Bench {
         self.json(&["nodes"])["nodes"][0]["enforcement"].as_str().unwrap().into()
     }
 
-    /// Waits for the local server to leave, so that the next command starts cold.
+    /// Waits for the local server to exit, so that the next command starts cold.
     pub fn settle(&self) {
         while self.path("state/server.json").exists() {
             std::thread::sleep(Duration::from_millis(20));
@@ -81,7 +81,7 @@ pub fn mebibytes(bytes: &Value) -> f64 {
     bytes.as_f64().unwrap() / f64::from(1 << 20)
 }
 
-/// Of two pairs of time and memory.
+/// Compares two measurements, each of time and memory.
 pub fn ratios(small: [f64; 2], large: [f64; 2]) -> String {
     format!("{:.1} times the time, and {:.1} times the memory", large[0] / small[0], large[1] / small[1])
 }

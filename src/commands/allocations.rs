@@ -1,4 +1,4 @@
-//! `highwater allocations`.
+//! `highwater allocations` lists the Slurm jobs that the coordinator has submitted.
 
 use std::process::ExitCode;
 
@@ -45,5 +45,7 @@ fn show(list: &AllocationList) {
             list.allocations.iter().map(row),
         ),
     }
-    list.notice.iter().for_each(|notice| print::line(harmless(notice)));
+    if let Some(notice) = &list.notice {
+        print::line(harmless(notice));
+    }
 }

@@ -1,4 +1,4 @@
-//! `highwater backup`.
+//! `highwater backup` downloads a copy of the store, verifies it, and only then puts it in place.
 
 use std::fs::File;
 use std::io::{self, BufReader, Seek, Write};
@@ -33,7 +33,7 @@ pub async fn execute(Arguments { output, client: options }: Arguments) -> Result
     }
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let (mut client, mut signals) = (Client::connect(&options.target)?, Signals::stop()?);
-    // It has mode 0600, and goes when it is dropped.
+    // The temporary file has mode 0600, and is removed when it is dropped.
     let mut draft = NamedTempFile::with_prefix_in(".highwater-backup-", folder).map_err(cannot_write)?;
     let download = async {
         let mut response = client.send(reqwest::Method::GET, &["backup"], |request| request).await?;

@@ -1,4 +1,4 @@
-//! `highwater book`.
+//! `highwater book` makes, lists and cancels bookings of memory and cpus.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -26,10 +26,10 @@ pub struct Arguments {
     #[arg(requires = "by")]
     file: Option<PathBuf>,
     /// The workflow's deadline
-    #[arg(long, value_name = "TIME", value_parser = moment, requires = "file")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "file")]
     by: Option<Time>,
     /// When it starts; for a workflow, the earliest [default: now]
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     at: Option<Time>,
     /// How long it lasts
     #[arg(long = "for", value_name = "DURATION", value_parser = duration::parse, requires = "memory", conflicts_with = "file")]
@@ -59,23 +59,19 @@ pub struct Arguments {
     client: ClientArgs,
 }
 
-fn moment(text: &str) -> Result<Time, String> {
+fn parse_time(text: &str) -> Result<Time, String> {
     let (text, now) = (text.trim(), Zoned::now());
     if let Some(wait) = text.strip_prefix('+') {
         return Ok(Time::from(SystemTime::now()) + duration::parse(wait).map_err(|error| error.to_string())?);
     }
-    // jiff would take a date alone for its midnight, and 0800 for a time.
+    // A time must have a colon, because jiff would read a date alone as its midnight, and 0800 as a time.
     let today = text.parse::<Clock>().ok().and_then(|clock| now.with().time(clock).build().ok());
     let next = today.and_then(|time| if time < now { time.tomorrow().ok() } else { Some(time) });
     let local = text.parse::<DateTime>().ok().and_then(|time| time.to_zoned(now.time_zone().clone()).ok());
-    let found = text
-        .parse::<Timestamp>()
-        .ok()
-        .or(local.or(next).map(|time| time.timestamp()))
-        .filter(|_| text.contains(':'));
-    found
-        .map(|time| SystemTime::from(time).into())
-        .ok_or("write a time like 08:00, '2026-03-01 08:00', 2026-03-01T08:00:00Z or +2h".into())
+    match text.parse::<Timestamp>().ok().or(local.or(next).map(|time| time.timestamp())) {
+        Some(time) if text.contains(':') => Ok(SystemTime::from(time).into()),
+        _ => Err("write a time like 08:00, '2026-03-01 08:00', 2026-03-01T08:00:00Z or +2h".into()),
+    }
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {

@@ -1,4 +1,4 @@
-//! `highwater cancel`.
+//! `highwater cancel` cancels a run, and waits briefly for it to end.
 
 use std::process::ExitCode;
 
@@ -22,13 +22,15 @@ pub async fn execute(Arguments { run, client: options }: Arguments) -> Result<Ex
     let mut client = Client::connect(&options.target)?;
     let id = follow::cancel(&mut client, &run).await?.id;
     let run: Run = client.get(&["runs", &id.to_string()], &[("wait", "10s".into())]).await?;
-    match run.state.has_ended() {
-        _ if options.json => print::json(&run),
-        true => print::line(print::runs::headline(&run)),
-        false => print::line(format_args!(
+    if options.json {
+        print::json(&run);
+    } else if run.state.has_ended() {
+        print::line(print::runs::headline(&run));
+    } else {
+        print::line(format_args!(
             "Run {} is being cancelled, but has tasks that have not yet ended.",
             id.short()
-        )),
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! `highwater check`.
+//! `highwater check` validates a workflow file without a coordinator.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -21,22 +21,24 @@ pub struct Arguments {
     client: ClientArgs,
 }
 
-/// A task as it was understood.
+/// A task as `--json` shows it.
 #[derive(Serialize)]
 struct Checked<'a> {
-    /// With the tasks that make its inputs.
+    /// The task's parents, including the tasks that make its inputs.
     after: Vec<&'a str>,
-    /// Null where it is learned.
+    /// `None` if the memory is learned.
     memory_bytes: Option<Bytes>,
 }
 
 pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCode, Failure> {
     let read = file.read()?;
-    let (workflow, has_groups) =
-        (&read.workflow, read.workflow.tasks.iter().any(|task| task.patterns.is_some()));
-    // Sheets and globs are checked too, as far as they are there.
-    let unfolded = has_groups.then(|| read.unfold()).transpose()?.map(|(unfolded, _)| unfolded);
-    let items = unfolded.map(|all| all.task_ids().filter(|id| !all.task(*id).is_joining()).count());
+    let workflow = &read.workflow;
+    let mut items = None;
+    if workflow.tasks.iter().any(|task| task.patterns.is_some()) {
+        // Expanding the groups also checks the sheets and globs that exist already.
+        let (expanded, _) = read.unfold()?;
+        items = Some(expanded.task_ids().filter(|id| !expanded.task(*id).is_joining()).count());
+    }
     let tasks = || workflow.task_ids().map(|id| workflow.task(id));
     if options.json {
         let checked = |task: TaskView<'_>| Checked {

@@ -1,4 +1,4 @@
-//! `highwater clean`.
+//! `highwater clean` lists and removes the files that were set aside from tasks' outputs.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -29,7 +29,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn takes(&self, can_be_made_again: bool) -> bool {
+    fn should_remove(&self, can_be_made_again: bool) -> bool {
         self.all || can_be_made_again
     }
 }
@@ -38,7 +38,7 @@ impl Arguments {
 struct Listed {
     path: String,
     size_bytes: Bytes,
-    /// Null where that is no longer known.
+    /// The task whose output the file was, or `None` if that is not known.
     task: Option<String>,
     from_failed_attempt: bool,
     can_be_made_again: bool,
@@ -50,15 +50,17 @@ pub fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
     let is_folder = path.metadata().map_err(|error| Failure::file(&arguments.path, error))?.is_dir();
     let root = if is_folder { &path } else { path.parent().unwrap_or(&path) };
     let files = highwater_agent::set_aside_in(root, !arguments.dry_run);
-    let listed =
-        files.into_iter().map(|file| handle(root, file, arguments)).collect::<Result<Vec<_>, _>>()?;
-    arguments.client.show(&serde_json::json!({ "files": listed }), |_| in_words(&listed, arguments));
+    let listed = files
+        .into_iter()
+        .map(|file| remove_if_chosen(root, file, arguments))
+        .collect::<Result<Vec<_>, _>>()?;
+    arguments.client.show(&serde_json::json!({ "files": listed }), |_| print_text(&listed, arguments));
     Ok(ExitCode::SUCCESS)
 }
 
-fn handle(root: &Path, file: SetAside, arguments: &Arguments) -> Result<Listed, Failure> {
-    let (path, removed) =
-        (file.path.display().to_string(), !arguments.dry_run && arguments.takes(file.can_be_made_again));
+fn remove_if_chosen(root: &Path, file: SetAside, arguments: &Arguments) -> Result<Listed, Failure> {
+    let path = file.path.display().to_string();
+    let removed = !arguments.dry_run && arguments.should_remove(file.can_be_made_again);
     if removed {
         let removal = highwater_agent::remove_set_aside(root, &file);
         removal.map_err(|error| Failure::internal(format!("cannot remove {path}: {error}")))?;
@@ -74,7 +76,7 @@ fn handle(root: &Path, file: SetAside, arguments: &Arguments) -> Result<Listed, 
     })
 }
 
-fn in_words(listed: &[Listed], arguments: &Arguments) {
+fn print_text(listed: &[Listed], arguments: &Arguments) {
     if listed.is_empty() {
         return print::line("Nothing is set aside.");
     }
@@ -84,7 +86,7 @@ fn in_words(listed: &[Listed], arguments: &Arguments) {
             (false, true) => "from a failed attempt, and may be the only copy",
             (false, false) => "may be the only copy",
         };
-        let fate = match (arguments.takes(file.can_be_made_again), arguments.dry_run) {
+        let fate = match (arguments.should_remove(file.can_be_made_again), arguments.dry_run) {
             (false, _) => "kept",
             (true, true) => "to be removed",
             (true, false) => "removed",
@@ -101,7 +103,7 @@ fn in_words(listed: &[Listed], arguments: &Arguments) {
     let total = |removed: bool| {
         let sizes = listed
             .iter()
-            .filter(|file| arguments.takes(file.can_be_made_again) == removed)
+            .filter(|file| arguments.should_remove(file.can_be_made_again) == removed)
             .map(|file| file.size_bytes);
         format!("{} ({})", counted(sizes.clone().count(), "file"), sizes.sum::<Bytes>())
     };

@@ -1,4 +1,4 @@
-//! `highwater completions`.
+//! `highwater completions` prints a script of completions for a shell.
 
 use std::process::ExitCode;
 

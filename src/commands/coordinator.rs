@@ -1,4 +1,4 @@
-//! `highwater coordinator`.
+//! `highwater coordinator` runs a cluster's coordinator until it is stopped or reloaded.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -66,7 +66,7 @@ struct TlsArgs {
 }
 
 impl TlsArgs {
-    /// Checked here and not by clap, which passes over values from the settings file.
+    /// Conflicts between the flags are checked here, because clap does not check values from the settings file.
     fn choice(self, listen: SocketAddr) -> Result<Tls, &'static str> {
         let is_asked = self.tls || !self.tls_name.is_empty() || self.tls_cert.is_some();
         match (self.tls_cert, self.tls_key) {
@@ -90,7 +90,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, store, tls, slurm } =
         arguments;
     let mut supervisor = Supervisor::new()?;
-    let (plain_http, mut tls) = (tls.plain_http, tls.choice(listen).map_err(Failure::bad_input)?);
+    let plain_http = tls.plain_http;
+    let mut tls = tls.choice(listen).map_err(Failure::bad_input)?;
     let slurm = slurm.config(&state_dir, &mut tls, plain_http)?;
     if check {
         return tls.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);

@@ -1,4 +1,4 @@
-//! `highwater explain`.
+//! `highwater explain` says why a task waits, when it should start, and where its memory figure came from.
 
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -25,11 +25,11 @@ pub struct Arguments {
 pub async fn execute(Arguments { run, task, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let explanation =
         Client::connect(&options.target)?.get(&["runs", &run, "tasks", &task, "explanation"], &[]).await?;
-    options.show(&explanation, in_words);
+    options.show(&explanation, print_text);
     Ok(ExitCode::SUCCESS)
 }
 
-fn in_words(task: &TaskExplanation) {
+fn print_text(task: &TaskExplanation) {
     let has_yet_to_start = matches!(task.state, TaskState::Waiting | TaskState::Queued);
     let reason = task.reason.as_deref().map(|reason| format!(": {}", harmless(reason))).unwrap_or_default();
     line(format_args!("{} ({}){reason}", task.task, task.state));
@@ -47,9 +47,9 @@ fn in_words(task: &TaskExplanation) {
         None if has_yet_to_start => line("Start:     not known yet"),
         None => {}
     }
-    task.expected_duration_s
-        .iter()
-        .for_each(|time| line(format_args!("Duration:  {} expected", seconds(*time))));
+    if let Some(time) = task.expected_duration_s {
+        line(format_args!("Duration:  {} expected", seconds(time)));
+    }
     if let Some((memory, basis)) = task.memory_bytes.zip(task.basis) {
         let runs = task.successes.map(|count| format!(" ({})", counted(count, "run"))).unwrap_or_default();
         line(format_args!("Memory:    {memory}, {basis}{runs}"));

@@ -1,4 +1,4 @@
-//! `highwater logs`.
+//! `highwater logs` prints the output of a task's attempt.
 
 use std::process::ExitCode;
 
@@ -38,6 +38,7 @@ pub async fn execute(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Streams a log, and passes each piece of it to `take`.
 pub async fn read(
     client: &mut Client,
     run: &str,
@@ -46,8 +47,10 @@ pub async fn read(
     follow: bool,
     mut take: impl FnMut(&[u8]),
 ) -> Result<(), Failure> {
-    let attempt = attempt.map(|number| ("attempt", number.to_string()));
-    let query: Vec<_> = [("follow", follow.to_string())].into_iter().chain(attempt).collect();
+    let mut query = vec![("follow", follow.to_string())];
+    if let Some(number) = attempt {
+        query.push(("attempt", number.to_string()));
+    }
     let mut response = client.stream(&["runs", run, "tasks", task, "log"], &query).await?;
     while let Some(piece) = response.chunk().await.map_err(|error| client.unreachable(&error))? {
         take(&piece);

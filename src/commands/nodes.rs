@@ -1,4 +1,4 @@
-//! `highwater nodes`.
+//! `highwater nodes` lists, drains and resumes nodes.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -66,11 +66,12 @@ pub async fn execute(Arguments { action, client: options }: Arguments) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-/// Gives the node once it has drained, or has been resumed.
+/// Waits until the node has drained or has been resumed, and returns its state then.
 async fn while_draining(client: &mut Client, mut node: Node) -> Result<Node, Failure> {
-    let mut told = None;
+    let mut last_printed = None;
     while node.draining && !node.is_drained() {
-        if told.replace(node.running) != Some(node.running) {
+        if last_printed != Some(node.running) {
+            last_printed = Some(node.running);
             note(sentence(&node));
         }
         tokio::time::sleep(POLL_INTERVAL).await;

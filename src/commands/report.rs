@@ -1,4 +1,4 @@
-//! `highwater report`.
+//! `highwater report` saves a run as one HTML file.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

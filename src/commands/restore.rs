@@ -1,4 +1,4 @@
-//! `highwater restore`, and the hidden command with which a coordinator has a doubtful store read.
+//! `highwater restore` makes a store from a backup, or from what is left of a damaged store.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -42,6 +42,8 @@ pub fn execute(Arguments { file, state_dir, accept_loss: _ }: Arguments) -> Resu
     Ok(ExitCode::SUCCESS)
 }
 
+/// The hidden command that reads a copy of a store which may be damaged. The coordinator runs it as a separate
+/// process.
 pub fn inspect(copy: &Path) -> ExitCode {
     highwater_coordinator::inspect(copy).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! `highwater retry`.
+//! `highwater retry` runs again the tasks of a run that did not succeed.
 
 use std::process::ExitCode;
 

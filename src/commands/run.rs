@@ -1,4 +1,4 @@
-//! `highwater run`.
+//! `highwater run` submits a workflow with this shell's environment, and watches it.
 
 use std::process::ExitCode;
 
@@ -34,9 +34,11 @@ pub async fn execute(Arguments { start, detach, client: options }: Arguments) ->
     let run = follow::submit_in_turn(&mut client, &submission, Some(&mut signals)).await?;
     if client.is_local() {
         let nodes = client.get::<NodeList>(&["nodes"], &[]).await?.nodes;
-        let notices =
-            nodes.iter().filter(|node| node.heard_at.is_some()).filter_map(|node| node.notice.as_ref());
-        notices.for_each(|notice| print::note(format_args!("Note: {notice}")));
+        for node in nodes.iter().filter(|node| node.heard_at.is_some()) {
+            if let Some(notice) = &node.notice {
+                print::note(format_args!("Note: {notice}"));
+            }
+        }
     }
     if detach {
         return Ok(started(&run, options.json));
@@ -51,12 +53,14 @@ pub async fn execute(Arguments { start, detach, client: options }: Arguments) ->
     follow::to_the_end(&mut client, run.id, Some(signals), options.json).await
 }
 
-/// Reports a run that is left to itself.
+/// Reports a run that was started and will not be watched.
 pub fn started(run: &Run, json: bool) -> ExitCode {
     if json {
         print::json(run);
     } else {
-        run.notices.iter().for_each(|notice| print::note(format_args!("Note: {notice}")));
+        for notice in &run.notices {
+            print::note(format_args!("Note: {notice}"));
+        }
         print::note(format_args!("Follow it with: highwater status {} --watch", run.id.short()));
         print::line(run.id);
     }

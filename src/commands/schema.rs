@@ -1,4 +1,4 @@
-//! `highwater schema`.
+//! `highwater schema` prints the JSON Schema of the workflow file.
 
 use std::process::ExitCode;
 

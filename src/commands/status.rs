@@ -1,4 +1,4 @@
-//! `highwater status`.
+//! `highwater status` lists runs, or shows or watches one.
 
 use std::process::ExitCode;
 
@@ -41,5 +41,6 @@ pub async fn execute(
     if watch {
         return follow::to_the_end(&mut client, run.id, None, options.json).await;
     }
-    follow::show(&mut client, run, options.json).await.map(|()| ExitCode::SUCCESS)
+    follow::show(&mut client, run, options.json).await?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! `highwater submit`.
+//! `highwater submit` hands a workflow to a coordinator, to run with the agents' environment.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `highwater tokens`.
+//! `highwater tokens` lists, creates and revokes tokens.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `highwater ui`.
+//! `highwater ui` opens the web pages in a browser, signed in with a one-time ticket.
 
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
@@ -17,9 +17,9 @@ use crate::daemon::Signals;
 use crate::failure::Failure;
 use crate::print::{self, note};
 
-/// Well inside the time after which an idle local server leaves.
+/// How often the local server is polled. This is well below the time after which an idle one exits.
 const KEEP_ALIVE: Duration = Duration::from_millis(400);
-/// How long a browser gets to read the file that leads it to the page.
+/// How long a browser gets to read the file that redirects it to the page.
 const BROWSER_START: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
@@ -49,19 +49,19 @@ pub async fn execute(Arguments { run, no_browser, client: options }: Arguments) 
     let mut url = base.join(&ticket.path).map_err(Failure::internal)?;
     url.query_pairs_mut().extend_pairs(run.map(|id| ("next", format!("/ui/runs/{id}"))));
     if client.is_local() {
-        // A browser sends a host's cookies to all its ports, and other users of this machine may have some of those.
+        // A browser sends a host's cookies to all its ports, and other users of this machine may listen on some. A
+        // random host name keeps the cookie from them.
         url.set_host(Some(&format!("highwater-{}.localhost", &Uuid::new_v4().simple().to_string()[..12])))
             .map_err(Failure::internal)?;
     }
     options.show(&Address { url: url.to_string() }, |address| print::line(&address.url));
-    let signpost = if no_browser {
-        None
-    } else {
-        open(&url).inspect_err(|_| note("No browser could be started. Open that address in one.")).ok()
-    };
+    let redirect_file = if no_browser { None } else { open(&url).ok() };
+    if !no_browser && redirect_file.is_none() {
+        note("No browser could be started. Open that address in one.");
+    }
     if !client.is_local() {
         tokio::select! {
-            () = tokio::time::sleep(signpost.as_ref().map_or(Duration::ZERO, |_| BROWSER_START)) => {}
+            () = tokio::time::sleep(redirect_file.as_ref().map_or(Duration::ZERO, |_| BROWSER_START)) => {}
             _ = signals.next() => {}
         }
         return Ok(ExitCode::SUCCESS);
@@ -76,18 +76,24 @@ pub async fn execute(Arguments { run, no_browser, client: options }: Arguments) 
     Err(Failure::Unreachable("the local server has left. Run `highwater ui` again".into()))
 }
 
-/// Through a private file, since every user can read a browser's command line.
+/// Starts a browser on a private file that redirects to `url`. The URL holds a ticket, and every user can read a
+/// command line.
 fn open(url: &Url) -> std::io::Result<NamedTempFile> {
-    let mut signpost = tempfile::Builder::new().prefix("highwater-").suffix(".html").tempfile()?;
+    let mut redirect_file = tempfile::Builder::new().prefix("highwater-").suffix(".html").tempfile()?;
     write!(
-        signpost,
+        redirect_file,
         r#"<!doctype html><meta http-equiv="refresh" content="0; url={}">"#,
         url.as_str().replace('&', "&amp;")
     )?;
     let browser = std::env::var_os("BROWSER").unwrap_or("xdg-open".into());
     let mut command = Command::new(browser);
-    // In a group of its own, so that Ctrl-C does not close it.
+    // The browser gets its own process group, so that Ctrl-C does not close it.
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    command.arg(signpost.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    Ok(signpost)
+    command
+        .arg(redirect_file.path())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()?;
+    Ok(redirect_file)
 }

@@ -1,4 +1,4 @@
-//! An agent inside a Slurm job: what the job gives it, and when to give the job up.
+//! An agent inside a Slurm job: the resources that the job gives it, and when it gives the job up.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,15 +14,15 @@ use tokio::sync::Notify;
 use super::NodeArgs;
 
 pub const JOB_ID_VARIABLE: &str = "SLURM_JOB_ID";
-/// How long an agent with nothing to run holds its allocation for a coordinator that does not answer.
-const LONGEST_ALONE: Duration = Duration::from_secs(15 * 60);
+/// How long an idle agent keeps its allocation while the coordinator does not answer.
+const ABANDON_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// Returns the id of the Slurm job that this process is part of.
 pub fn current_job_id() -> Option<String> {
     own_variable(JOB_ID_VARIABLE).filter(|id| !id.is_empty())
 }
 
-/// Fills in what no flag says of the node, from the job that this process is in.
+/// Fills in the node's settings that no flag gave, from the Slurm job that this process is in.
 pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
     let job = Job::read(own_variable)?;
     node.name.get_or_insert_with(|| node_of_job(&job.id));
@@ -34,7 +34,7 @@ pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
     Ok(highwater_agent::Job { ends_at: job.end()?, id: job.id })
 }
 
-/// Gives a local server that is in a Slurm job the memory and cpus of that job, unless its settings name others.
+/// Limits a local server inside a Slurm job to that job's memory and cpus, unless its settings name other amounts.
 pub fn keep_within_job(node: &mut NodeArgs) -> Result<(), String> {
     if own_variable(JOB_ID_VARIABLE).is_some() {
         Share::read(own_variable)?.apply(node);
@@ -51,7 +51,7 @@ fn number(variable: impl Fn(&str) -> Option<String>, name: &str) -> Result<Optio
     variable(name).map(parse).transpose()
 }
 
-/// What a job has of this host, as far as Slurm counts it.
+/// The part of this host that a job was given. A resource is `None` if Slurm does not count it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Share {
     memory: Option<Bytes>,
@@ -63,7 +63,7 @@ impl Share {
         let cpus = number(&variable, "SLURM_CPUS_ON_NODE")?;
         let by_cpu =
             number(&variable, "SLURM_MEM_PER_CPU")?.zip(cpus).map(|(each, cpus)| each.saturating_mul(cpus));
-        // Nought stands for all that the host has.
+        // Zero stands for all of the host's memory.
         let mebibytes = number(&variable, "SLURM_MEM_PER_NODE")?.or(by_cpu).filter(|count| *count > 0);
         Ok(Self { memory: mebibytes.map(|count| Bytes::mib(count.into())), cpus })
     }
@@ -80,7 +80,7 @@ struct Job {
     id: String,
     share: Share,
     has_gpus: bool,
-    /// Slurm gives it from 23.02 on.
+    /// The job's end, which Slurm puts in a variable from version 23.02 on.
     end: Option<SystemTime>,
 }
 
@@ -101,7 +101,7 @@ impl Job {
         })
     }
 
-    /// `None` if it has no limit.
+    /// Returns when the job ends, or `None` if it has no time limit.
     fn end(&self) -> Result<Option<SystemTime>, String> {
         if self.end.is_some() {
             return Ok(self.end);
@@ -113,21 +113,20 @@ impl Job {
     }
 }
 
-/// A link that tells whenever the agent is of use: it runs a task, or has had an answer.
+/// A link that notes each sign that the agent is still useful: it runs a task, or the coordinator has answered.
 pub struct Watched<L> {
     link: L,
     in_use: Arc<Notify>,
 }
 
 impl<L> Watched<L> {
-    /// The future completes when the agent has long been of no use.
+    /// Wraps a link. The future completes once there has been no such sign for [`ABANDON_AFTER`].
     pub fn new(link: L) -> (Self, impl Future<Output = ()> + use<L>) {
         let in_use = Arc::new(Notify::new());
         let watched = Self { link, in_use: in_use.clone() };
-        (
-            watched,
-            async move { while tokio::time::timeout(LONGEST_ALONE, in_use.notified()).await.is_ok() {} },
-        )
+        let abandoned =
+            async move { while tokio::time::timeout(ABANDON_AFTER, in_use.notified()).await.is_ok() {} };
+        (watched, abandoned)
     }
 }
 

@@ -7,6 +7,7 @@ mod supervisor;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::task::Poll;
 use std::time::Duration;
 
 use clap::Args;
@@ -22,12 +23,12 @@ pub use self::supervisor::{Request, Supervisor};
 use crate::args::assignment;
 use crate::failure::Failure;
 
-/// The hidden first argument with which this program is the agent's launcher.
+/// The hidden first argument that makes this program run as the agent's launcher.
 pub const LAUNCHER: &str = "launcher";
 /// The hidden subcommand that runs the local server.
 pub const LOCAL_SERVER: &str = "local-server";
-/// Up to this many, a count of GPUs stands for those with the ids from 0.
-const MOST_GPUS: u64 = 1024;
+/// A count of GPUs up to this stands for the GPUs with ids from 0 upwards.
+const MAX_GPUS: u64 = 1024;
 
 #[derive(Args)]
 pub struct NodeArgs {
@@ -66,9 +67,9 @@ fn ids_in(list: &str) -> Vec<String> {
 fn resource(text: &str) -> Result<Resource, String> {
     let (name, what) = assignment(text)?;
     check_name(&name).map_err(|error| error.to_string())?;
-    // A count of none would say nothing, so a lone 0 is the id of one device.
+    // A count of zero would be useless, so a lone 0 is read as the id of one device.
     match (what.trim().parse().ok().filter(|count| *count > 0), ids_in(&what)) {
-        (Some(count @ ..=MOST_GPUS), _) if name == "gpu" => {
+        (Some(count @ ..=MAX_GPUS), _) if name == "gpu" => {
             Ok((name, count, (0..count).map(|id| id.to_string()).collect()))
         }
         (Some(count), _) => Ok((name, count, Vec::new())),
@@ -82,7 +83,8 @@ pub fn host_name() -> String {
 }
 
 impl NodeArgs {
-    /// Takes the GPUs from a list of visible ones, unless it has some. As in CUDA, the list ends at a negative id.
+    /// Takes the node's GPUs from a list of visible ones, unless a flag has named some. As in CUDA, the list ends at
+    /// the first negative id.
     pub fn default_gpus(&mut self, visible: &str) {
         let ids: Vec<String> = ids_in(visible).into_iter().take_while(|id| !id.starts_with('-')).collect();
         if !ids.is_empty() && self.resource.iter().all(|(name, ..)| name != "gpu") {
@@ -133,12 +135,14 @@ pub fn start_logging() {
     }
 }
 
-/// Each connection is an open file, and the usual soft limit is 1,024.
+/// Raises the limit on open files, since each connection is one and the usual soft limit is 1,024.
 pub fn allow_many_files() {
-    _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
+    if let Ok((_, hard)) = getrlimit(RLIMIT_NOFILE) {
+        _ = setrlimit(RLIMIT_NOFILE, hard, hard);
+    }
 }
 
-/// Signals that are caught from the moment this is made.
+/// Signals that are caught from the moment this value is made.
 pub struct Signals(Vec<(i32, Signal)>);
 
 impl Signals {
@@ -147,18 +151,19 @@ impl Signals {
         caught.collect::<std::io::Result<_>>().map(Self).map_err(Failure::internal)
     }
 
-    /// Ctrl-C and TERM.
+    /// Catches SIGINT and SIGTERM.
     pub fn stop() -> Result<Self, Failure> {
         Self::catch(&[libc::SIGINT, libc::SIGTERM])
     }
 
     pub async fn next(&mut self) -> i32 {
         std::future::poll_fn(|context| {
-            let arrived = self
-                .0
-                .iter_mut()
-                .find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
-            arrived.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+            for (number, signal) in &mut self.0 {
+                if signal.poll_recv(context).is_ready() {
+                    return Poll::Ready(*number);
+                }
+            }
+            Poll::Pending
         })
         .await
     }

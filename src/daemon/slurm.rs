@@ -12,8 +12,8 @@ use highwater_coordinator::{LEAST_ALLOCATION, SlurmConfig, SlurmLimits, Tls, che
 use crate::failure::Failure;
 use crate::remote::parse_url;
 
-const LEAST_TIME: Duration = Duration::from_secs(120);
-const LEAST_IDLE: Duration = Duration::from_secs(1);
+const MIN_TIME_LIMIT: Duration = Duration::from_secs(120);
+const MIN_IDLE: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(next_help_heading = "Slurm")]
@@ -66,8 +66,9 @@ pub struct SlurmArgs {
 }
 
 fn is_installed(program: &str) -> bool {
-    let is_program =
-        |path: PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let is_program = |path: PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
         .any(|folder| is_program(folder.join(program)))
 }
@@ -83,7 +84,7 @@ impl SlurmArgs {
             ));
         }
         for (flag, time, least) in
-            [("max-time", self.slurm_max_time, LEAST_TIME), ("idle", self.slurm_idle, LEAST_IDLE)]
+            [("max-time", self.slurm_max_time, MIN_TIME_LIMIT), ("idle", self.slurm_idle, MIN_IDLE)]
         {
             if time < least {
                 return Err(format!("--slurm-{flag} must be at least {}", duration::human(least)));
@@ -101,7 +102,8 @@ impl SlurmArgs {
         })
     }
 
-    /// Has a generated certificate hold the name that agents dial. With `plain_http` they may do without TLS.
+    /// Builds the configuration, or returns `None` without `--slurm`. It also adds the host of `--slurm-url` to the
+    /// names of a generated certificate. With `plain_http`, the agents may do without TLS.
     pub fn config(
         self,
         state_dir: &Path,

@@ -1,4 +1,4 @@
-//! A daemon's life under systemd or an operator: readiness, the watchdog, stopping and reloading.
+//! How systemd or an operator controls a daemon: readiness, the watchdog, stopping and reloading.
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -13,17 +13,18 @@ use crate::failure::Failure;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {
     Stop,
-    /// The program that is now at this one's path has accepted the settings, and is to take over.
+    /// The program at this program's path, which may be a new version, has accepted the settings and is to take
+    /// over.
     Reload,
 }
 
 pub struct Supervisor {
     signals: Signals,
-    /// Noted at the start: once the file is replaced, the kernel no longer tells its path.
+    /// The program's path is noted at the start, because the kernel cannot tell it once the file has been replaced.
     program: PathBuf,
 }
 
-/// Without systemd it does nothing.
+/// Sends states to systemd. Without systemd it does nothing.
 fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot notify systemd: {error}");
@@ -36,7 +37,8 @@ impl Supervisor {
         Ok(Self { signals, program: std::env::current_exe().map_err(Failure::internal)? })
     }
 
-    /// Says that the daemon is ready, and from then on that it is alive whenever `answers` completes.
+    /// Tells systemd that the daemon is ready. From then on it pings systemd's watchdog each time `answers`
+    /// completes.
     pub fn ready<F: Future + Send>(&self, answers: impl Fn() -> F + Send + 'static) {
         notify(&[NotifyState::Ready]);
         if let Some(limit) = sd_notify::watchdog_enabled() {
@@ -56,6 +58,7 @@ impl Supervisor {
         command
     }
 
+    /// Waits for a signal to stop, or for a SIGHUP after which the program accepts the settings with `--check`.
     pub async fn next(&mut self) -> Request {
         while self.signals.next().await == libc::SIGHUP {
             let mut check = self.successor();
@@ -81,7 +84,7 @@ impl Supervisor {
         Request::Stop
     }
 
-    /// Becomes the new program, in this process and so in this cgroup. It returns only if that fails.
+    /// Executes the new program in this process, and so in this cgroup. It returns only if that fails.
     pub fn reload(self) -> Failure {
         // SAFETY: ignoring runs no code. It lasts until the new program catches the signal, which must not end it.
         _ = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };

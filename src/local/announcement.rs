@@ -14,19 +14,19 @@ use crate::failure::Failure;
 
 const FILE_NAME: &str = "server.json";
 
-/// Where a state directory's coordinator listens. It holds a lock on the file for as long as that is true,
-/// so a client never sends its token to a port that has passed to someone else.
+/// The content of the file. The coordinator holds a lock on the file for as long as it listens, so a client never
+/// sends its token to a port that has passed to someone else.
 #[derive(Serialize, Deserialize)]
 pub struct ServerInfo {
     pub(super) url: String,
     pub(super) pid: u32,
     pub(super) version: String,
-    /// It is a local server, with an agent of its own, and not a cluster's coordinator.
+    /// True for a local server, which has its own agent, and false for a cluster's coordinator.
     pub(super) local: bool,
-    /// The GPUs that its variables let it use.
+    /// The GPUs that the server's environment lets it use.
     #[serde(default)]
     pub(super) gpus: Option<String>,
-    /// The Slurm job that it is part of, and ends with.
+    /// The Slurm job that the server is part of, and ends with.
     #[serde(default)]
     pub(super) job: Option<String>,
 }
@@ -47,11 +47,14 @@ impl ServerInfo {
         }
     }
 
-    /// `None` if no coordinator is using the state directory.
+    /// Returns `None` if no coordinator is using the state directory.
     pub(super) fn read(state_dir: &Path) -> Option<Self> {
         let file = File::open(state_dir.join(FILE_NAME)).ok()?;
         let is_held = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        is_held.then(|| serde_json::from_reader(io::BufReader::new(file)).ok())?
+        if !is_held {
+            return None;
+        }
+        serde_json::from_reader(io::BufReader::new(file)).ok()
     }
 }
 
@@ -68,7 +71,8 @@ impl Announcement {
             let mut file = File::create(&draft)?;
             file.lock()?;
             file.write_all(&serde_json::to_vec(info)?)?;
-            std::fs::rename(&draft, &path).map(|()| file)
+            std::fs::rename(&draft, &path)?;
+            Ok(file)
         };
         let file = write().map_err(|error: io::Error| {
             Failure::Internal(format!("cannot write {}: {error}", path.display()))

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::announcement::ServerInfo;
 use crate::daemon::allocation::JOB_ID_VARIABLE;
 
-/// In a state directory: the id of the job that had it last.
+/// The file in a state directory that holds the id of the last job to use it.
 const HOLDER_FILE: &str = "slurm-job";
 
 fn numbered(first: &Path, number: usize) -> PathBuf {
@@ -35,21 +35,23 @@ fn is_running(job: &str) -> bool {
     environments.any(|all| all.split(|byte| *byte == 0).any(|own| own == entry.as_bytes()))
 }
 
-/// The directory that the job has already, or else the first that is free. `first` is the host's usual one.
+/// Returns the directory that the job already has, or else claims the first that is free. `first` is the host's
+/// usual state directory.
 pub fn state_dir(first: &Path, job: &str) -> io::Result<PathBuf> {
     let make = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder);
     make(first)?;
-    let turn = File::create(first.join("slurm-job.lock"))?;
-    turn.lock()?;
+    let lock_file = File::create(first.join("slurm-job.lock"))?;
+    lock_file.lock()?;
     let all = || (1..).map(|number| numbered(first, number));
     let has_other_server =
-        |folder: &Path| ServerInfo::read(folder).is_some_and(|it| it.job.as_deref() != Some(job));
+        |folder: &Path| ServerInfo::read(folder).is_some_and(|server| server.job.as_deref() != Some(job));
     let is_own = |folder: &PathBuf| holder(folder).as_deref() == Some(job) && !has_other_server(folder);
     if let Some(own) = all().take_while(|folder| folder.exists()).find(is_own) {
         return Ok(own);
     }
-    let is_free =
-        |folder: &PathBuf| !has_other_server(folder) && !holder(folder).is_some_and(|it| is_running(&it));
+    let is_free = |folder: &PathBuf| {
+        !has_other_server(folder) && !holder(folder).is_some_and(|other| is_running(&other))
+    };
     let free = all().find(is_free).expect("a folder that does not exist is free");
     make(&free)?;
     fs::write(free.join(HOLDER_FILE), job)?;

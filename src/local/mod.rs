@@ -1,4 +1,4 @@
-//! Finding the server of a state directory, and starting one if there is none.
+//! Finds the server of a state directory, and starts one if there is none.
 
 mod announcement;
 mod job_directories;
@@ -25,15 +25,15 @@ use crate::remote::{Remote, Trust};
 use crate::{daemon, settings};
 
 const LOG_FILE: &str = "server.log";
-const LONGEST_LOG: u64 = 1 << 20;
-/// How long a server that will not do gets to fall idle and leave.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_LOG_BYTES: u64 = 1 << 20;
+/// How long a client waits for an unsuitable server to fall idle and exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a command wants of a local server.
+/// What a command needs from a local server.
 #[derive(Clone, Copy, Default)]
 pub struct Purpose {
     pub starts_tasks: bool,
-    /// A server that it starts should outlive the user's login.
+    /// Whether a server that the command starts should outlive the user's login.
     pub detached: bool,
     pub uses_gpus: bool,
 }
@@ -67,21 +67,24 @@ impl LocalServer {
     pub fn find_or_start(&self) -> Result<Remote, Failure> {
         let began = Instant::now();
         let info = loop {
-            match self.info().map_or_else(|| self.start(), Ok)? {
-                info if !info.local || self.objection(&info).is_none() => break info,
-                info if began.elapsed() > LEAVING_PATIENCE => {
-                    let (pid, objection) = (info.pid, self.objection(&info).unwrap_or_default());
-                    return Err(Failure::Unreachable(format!(
-                        "a local server (process {pid}) is still at work, and {objection}. It leaves when its runs have ended"
-                    )));
-                }
-                _ => std::thread::sleep(Duration::from_millis(100)),
+            let info = match self.info() {
+                Some(info) => info,
+                None => self.start()?,
+            };
+            let Some(mismatch) = self.mismatch(&info).filter(|_| info.local) else { break info };
+            if began.elapsed() > EXIT_TIMEOUT {
+                let pid = info.pid;
+                return Err(Failure::Unreachable(format!(
+                    "a local server (process {pid}) is still at work, and {mismatch}. It leaves when its runs have ended"
+                )));
             }
+            std::thread::sleep(Duration::from_millis(100));
         };
         Remote::new(&info.url, &self.state_dir.join(ADMIN_TOKEN_FILE), &Trust::default())
     }
 
-    fn objection(&self, info: &ServerInfo) -> Option<String> {
+    /// Returns why the command cannot use this server, if it cannot.
+    fn mismatch(&self, info: &ServerInfo) -> Option<String> {
         if info.version != VERSION {
             return Some(format!("has version {}, where this is {VERSION}", info.version));
         }
@@ -106,24 +109,25 @@ impl LocalServer {
             ))
         };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.state_dir).map_err(cannot)?;
-        // Of many clients that come at once, one starts the server and the others find it.
-        let turn = File::create(self.state_dir.join("start.lock")).map_err(cannot)?;
-        turn.lock().map_err(cannot)?;
+        // When many clients come at once, the lock lets one start the server and the others find it.
+        let lock_file = File::create(self.state_dir.join("start.lock")).map_err(cannot)?;
+        lock_file.lock().map_err(cannot)?;
         if let Some(info) = self.info() {
             return Ok(info);
         }
         settings::check_variables(server::Arguments::augment_args(clap::Command::new(LOCAL_SERVER)))?;
-        let complaint = self.spawn().map_err(cannot)?;
-        self.info().ok_or_else(|| match complaint.trim() {
+        let error_text = self.spawn().map_err(cannot)?;
+        self.info().ok_or_else(|| match error_text.trim() {
             "" => cannot(io::Error::other(format!("it ended at once. See {LOG_FILE} there"))),
-            complaint => cannot(io::Error::other(complaint)),
+            error_text => cannot(io::Error::other(error_text)),
         })
     }
 
-    /// Returns when the server has closed its stdout: silently if it is ready, or after saying why it is not.
+    /// Starts the server, and returns what it wrote before closing its stdout. That is nothing if it is ready, and
+    /// otherwise the reason why it is not.
     fn spawn(&self) -> io::Result<String> {
         let log = File::options().create(true).append(true).open(self.state_dir.join(LOG_FILE))?;
-        if log.metadata()?.len() > LONGEST_LOG {
+        if log.metadata()?.len() > MAX_LOG_BYTES {
             log.set_len(0)?;
         }
         let mut command = Command::new(std::env::current_exe()?);
@@ -135,8 +139,10 @@ impl LocalServer {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
         // SAFETY: setsid is async-signal-safe, and the closure touches no memory.
         unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
-        let (mut server, mut complaint) = (command.spawn()?, String::new());
-        server.stdout.take().map_or(Ok(0), |mut stdout| stdout.read_to_string(&mut complaint))?;
-        Ok(complaint)
+        let (mut server, mut error_text) = (command.spawn()?, String::new());
+        if let Some(mut stdout) = server.stdout.take() {
+            stdout.read_to_string(&mut error_text)?;
+        }
+        Ok(error_text)
     }
 }

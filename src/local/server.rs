@@ -1,4 +1,4 @@
-//! The local server: a coordinator and an agent in one process, which leaves when it has nothing to do.
+//! The local server: a coordinator and an agent in one process, which exits when it has nothing to do.
 
 use std::fs::File;
 use std::net::Ipv4Addr;
@@ -17,9 +17,9 @@ use super::announcement::{Announcement, ServerInfo};
 use crate::daemon::{self, NodeArgs, Signals};
 use crate::failure::Failure;
 
-const IDLE: Duration = Duration::from_secs(2);
-/// How long the server before this one gets to finish leaving.
-const HANDOVER: Duration = Duration::from_secs(20);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to wait for the previous server to release the store as it exits.
+const STORE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -41,7 +41,7 @@ pub struct StoreArgs {
     pub keep_runs: Duration,
 }
 
-/// The agent's messages, handed over in memory.
+/// A link that hands the agent's messages to the coordinator in memory.
 struct DirectLink {
     coordinator: Handle,
     joined: watch::Sender<bool>,
@@ -65,10 +65,16 @@ impl Link for DirectLink {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    // Such as a pipe whose reader waits for all its writers to go.
+    // A long-lived server must not keep its caller's files open. The reader of a pipe, for one, would wait for it to
+    // exit.
     drop(crate::descriptors::inherited_descriptors());
     daemon::start_logging();
-    serve(arguments).await.inspect_err(|failure| crate::print::line(failure))
+    let outcome = serve(arguments).await;
+    if let Err(failure) = &outcome {
+        // The client that started this server reads the cause from its stdout.
+        crate::print::line(failure);
+    }
+    outcome
 }
 
 async fn serve(
@@ -82,19 +88,21 @@ async fn serve(
         highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;
     let (handle, info) = (coordinator.handle(), ServerInfo::of(&coordinator, true));
-    let ((joined, mut has_joined), (stop_agent, agent_stopped)) = (watch::channel(false), oneshot::channel());
+    let (joined, mut has_joined) = watch::channel(false);
+    let (stop_agent, agent_stopped) = oneshot::channel();
     let link = DirectLink { coordinator: handle.clone(), joined };
     let agent = Agent::start(agent_config, link).await.map_err(Failure::internal)?;
-    // Only now, so that the launcher and its tasks have the user's own limit.
+    // The limit is raised only after the launcher has started, so that tasks keep the user's own limit.
     daemon::allow_many_files();
     let mut agent = tokio::spawn(agent.run(async { _ = agent_stopped.await }));
 
     let mut outcome = Ok(ExitCode::SUCCESS);
-    let life = async {
+    let serve_until_idle = async {
         let announcement = match has_joined.wait_for(|joined| *joined).await {
             Ok(_) => Announcement::publish(&state_dir, &info)?,
             Err(_) => return std::future::pending().await,
         };
+        // Closing stdout tells the client that started this server that it is ready.
         nix::unistd::dup2_stdout(File::create("/dev/null").map_err(Failure::internal)?)
             .map_err(Failure::internal)?;
         let vanished = async {
@@ -103,14 +111,14 @@ async fn serve(
             }
         };
         tokio::select! {
-            () = handle.close_when_idle_for(IDLE) => {}
+            () = handle.close_when_idle_for(IDLE_TIMEOUT) => {}
             () = vanished => {}
         }
         Ok(ExitCode::SUCCESS)
     };
     let until_done = async {
         let ended_early = tokio::select! {
-            lived = life => { outcome = lived; None }
+            served = serve_until_idle => { outcome = served; None }
             _ = signals.next() => None,
             ended = &mut agent => Some(ended),
         };
@@ -119,10 +127,10 @@ async fn serve(
             Some(ended) => ended,
             None => agent.await,
         };
-        if let Err(failure) =
-            ended.map_err(Failure::internal).and_then(|ended| ended.map_err(Failure::internal))
-        {
-            outcome = Err(failure);
+        match ended {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => outcome = Err(Failure::internal(error)),
+            Err(error) => outcome = Err(Failure::internal(error)),
         }
     };
     coordinator.serve(until_done).await;
@@ -134,7 +142,7 @@ async fn start_coordinator(state_dir: &std::path::Path, keep_runs: Duration) -> 
     loop {
         let listen = (Ipv4Addr::LOCALHOST, 0).into();
         let new_admin_token = !state_dir.join(ADMIN_TOKEN_FILE).exists();
-        // A run from the page or REST then keeps its environment for a retry.
+        // With a default environment, a run from the web page or the API keeps that environment for a retry.
         let default_caller = Some(highwater_agent::own_surroundings());
         let config = Config {
             local: true,
@@ -144,7 +152,7 @@ async fn start_coordinator(state_dir: &std::path::Path, keep_runs: Duration) -> 
             ..Config::new(state_dir.into(), listen)
         };
         match Coordinator::start(config).await {
-            Err(StartError::InUse(_)) if began.elapsed() < HANDOVER => {
+            Err(StartError::InUse(_)) if began.elapsed() < STORE_TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(5)).await
             }
             started => return started.map_err(Failure::internal),

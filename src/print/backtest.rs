@@ -1,4 +1,4 @@
-//! What a backtest found.
+//! Prints the result of a backtest.
 
 use std::collections::BTreeMap;
 
@@ -9,20 +9,20 @@ use serde::Serialize;
 
 use super::{line, or_dash, table};
 
-const MOST_KINDS_SHOWN: usize = 20;
+const MAX_KINDS_SHOWN: usize = 20;
 
 #[derive(Serialize)]
 struct Score {
     tasks: u64,
     wastage_gib_h: f64,
     failed_attempts: u64,
-    /// The sum of the errors over the sum of the durations.
+    /// The sum of the errors divided by the sum of the durations.
     duration_error: Option<f64>,
-    /// Null where no row has a request.
+    /// `None` if no row has a request.
     requests: Option<Requests>,
 }
 
-/// Over the tasks that have a request.
+/// How the users' requests compare with learning, on the tasks that have a request.
 #[derive(Serialize)]
 struct Requests {
     tasks: u64,
@@ -79,11 +79,11 @@ impl<'a> Summary<'a> {
                 or_dash(score.duration_error.map(percent)),
             ]
         };
-        let rows = kinds.iter().copied().take(MOST_KINDS_SHOWN).chain([("(all)", &self.overall)]).map(row);
+        let rows = kinds.iter().copied().take(MAX_KINDS_SHOWN).chain([("(all)", &self.overall)]).map(row);
         table(["KIND", ">TASKS", ">WASTED GiB-h", ">BY REQUESTS", ">FAILED ATTEMPTS", ">TIME ERROR"], rows);
-        if kinds.len() > MOST_KINDS_SHOWN {
+        if kinds.len() > MAX_KINDS_SHOWN {
             line(format_args!(
-                "These are the {MOST_KINDS_SHOWN} kinds of {} that waste most. --json has them all.",
+                "These are the {MAX_KINDS_SHOWN} kinds of {} that waste most. --json has them all.",
                 kinds.len()
             ));
         }

@@ -1,4 +1,4 @@
-//! What has been measured and learned.
+//! Prints what has been measured and learned of kinds, and the result of an import.
 
 use highwater_common::api::{Explanation, ImportReport, KindHistory, KindSummary, Learned, Trend};
 use highwater_common::history::Observation;
@@ -49,10 +49,12 @@ pub fn one(kind: &KindHistory) {
     list(std::slice::from_ref(&kind.summary));
     line("");
     let Explanation { memory, duration, lower_bound_bytes, accuracy } = &kind.learned;
-    memory
-        .iter()
-        .for_each(|learned| line(in_words("Memory", learned, |bytes| Bytes::from_f64(bytes).to_string())));
-    duration.iter().for_each(|learned| line(in_words("Time", learned, seconds)));
+    if let Some(learned) = memory {
+        line(describe_trend("Memory", learned, |bytes| Bytes::from_f64(bytes).to_string()));
+    }
+    if let Some(learned) = duration {
+        line(describe_trend("Time", learned, seconds));
+    }
     if let Some(bound) = lower_bound_bytes {
         line(format_args!(
             "An attempt ran out of memory at {bound}, so tasks like it get more until one succeeds."
@@ -64,13 +66,12 @@ pub fn one(kind: &KindHistory) {
         let predictions = counted(accuracy.predictions, "prediction");
         line(format_args!("Of {predictions}, {} were enough{}.", percent(enough), spare.unwrap_or_default()));
     }
-    accuracy
-        .duration_error
-        .iter()
-        .for_each(|error| line(format_args!("Predicted times were off by {}.", percent(*error))));
+    if let Some(error) = accuracy.duration_error {
+        line(format_args!("Predicted times were off by {}.", percent(error)));
+    }
 }
 
-fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -> String {
+fn describe_trend(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -> String {
     let trend = match &learned.trend {
         Trend::Flat => "does not follow the input".into(),
         Trend::Line { fixed, per_input_byte } => {
@@ -83,19 +84,18 @@ fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -
         }
         Trend::Power { power } => format!("grows as input^{power:.2}"),
         Trend::Product { input_power, feature_powers, .. } => {
-            let all = feature_powers
-                .iter()
-                .map(|(name, power)| (name.as_str(), power))
-                .chain([("input", input_power)]);
-            let factors = all
-                .filter(|(_, power)| power.abs() >= 0.005)
-                .map(|(name, power)| format!("{}^{power:.2}", harmless(name)));
-            format!(
-                "grows as {}",
-                factors
-                    .reduce(|all, next| format!("{all} × {next}"))
-                    .unwrap_or("nothing that is known".into())
-            )
+            let features = feature_powers.iter().map(|(name, power)| (name.as_str(), power));
+            let mut factors = Vec::new();
+            for (name, power) in features.chain([("input", input_power)]) {
+                if power.abs() >= 0.005 {
+                    factors.push(format!("{}^{power:.2}", harmless(name)));
+                }
+            }
+            if factors.is_empty() {
+                "grows as nothing that is known".into()
+            } else {
+                format!("grows as {}", factors.join(" × "))
+            }
         }
     };
     if learned.successes == 1 {
@@ -110,12 +110,15 @@ fn in_words(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -
 }
 
 pub fn imported(report: &ImportReport) {
-    /// Of kinds, and of notices. A folder of benchmarks may bring thousands.
-    const SHOWN: usize = 20;
-    let rest =
-        |count: usize| (count > SHOWN).then(|| format!("and {} more, which --json lists", count - SHOWN));
-    let notices = report.notices.iter().take(SHOWN).cloned().chain(rest(report.notices.len()));
-    notices.for_each(|notice| note(format_args!("note: {}", harmless(&notice))));
+    /// The most kinds, and the most notices, that are printed. A folder of benchmarks may bring thousands.
+    const MAX_SHOWN: usize = 20;
+    let rest = |count: usize| {
+        (count > MAX_SHOWN).then(|| format!("and {} more, which --json lists", count - MAX_SHOWN))
+    };
+    let notices = report.notices.iter().take(MAX_SHOWN).cloned().chain(rest(report.notices.len()));
+    for notice in notices {
+        note(format_args!("note: {}", harmless(&notice)));
+    }
 
     let kinds = &report.imported_by_kind;
     let peak =
@@ -128,13 +131,16 @@ pub fn imported(report: &ImportReport) {
             counted(kinds.len(), "kind")
         )),
     }
-    kinds.iter().take(SHOWN).for_each(|(kind, count)| line(format_args!("{count:>8}  {}", harmless(kind))));
-    rest(kinds.len()).into_iter().for_each(|rest| line(format_args!("{:>8}  {rest}", "")));
+    for (kind, count) in kinds.iter().take(MAX_SHOWN) {
+        line(format_args!("{count:>8}  {}", harmless(kind)));
+    }
+    if let Some(rest) = rest(kinds.len()) {
+        line(format_args!("{:>8}  {rest}", ""));
+    }
     if report.skipped > 0 {
         line(format_args!("Skipped {}:", report.skipped));
-        report
-            .skipped_by_reason
-            .iter()
-            .for_each(|(reason, count)| line(format_args!("{count:>8}  {reason}")));
+        for (reason, count) in &report.skipped_by_reason {
+            line(format_args!("{count:>8}  {reason}"));
+        }
     }
 }

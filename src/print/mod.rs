@@ -1,4 +1,4 @@
-//! All that the commands print. Results go to stdout, and progress to stderr.
+//! Formats and prints the commands' output. Results go to stdout, and progress goes to stderr.
 
 pub mod backtest;
 pub mod history;
@@ -17,7 +17,7 @@ use highwater_common::text::escape_invisible;
 use highwater_common::units::{Time, duration};
 use serde::Serialize;
 
-/// Writes to stdout. A reader that has gone, such as `head`, ends the program quietly.
+/// Writes to stdout. If the reader has exited, as `head` does, the program ends quietly.
 pub fn bytes(bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -34,7 +34,7 @@ pub fn line(text: impl Display) {
     bytes(escape_invisible(&format!("{text}\n")).as_bytes());
 }
 
-/// Writes to stderr, which may have gone with its terminal.
+/// Writes a line to stderr. Errors are ignored, since the terminal may be gone.
 pub fn note(text: impl Display) {
     _ = std::io::stderr().write_all(escape_invisible(&format!("{text}\n")).as_bytes());
 }
@@ -43,7 +43,7 @@ pub fn json(value: &impl Serialize) {
     line(serde_json::to_string_pretty(value).unwrap_or_default());
 }
 
-/// A column whose heading starts with `>` is aligned to the right.
+/// Prints a table. A column whose heading starts with `>` is aligned to the right.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(headings.map(|heading| heading.trim_start_matches('>')));
@@ -59,7 +59,7 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
     line(table.trim_fmt());
 }
 
-/// One line of a task's text, with nothing in it that a terminal would act on.
+/// Makes one line of untrusted text safe to print, by replacing the characters that a terminal would act on.
 pub fn harmless(text: &str) -> String {
     let text = escape_invisible(text);
     text.chars().map(|c| if c.is_control() && c != '\t' { char::REPLACEMENT_CHARACTER } else { c }).collect()
@@ -73,7 +73,7 @@ pub fn seconds(seconds: f64) -> String {
     duration::human(duration::from_seconds(seconds))
 }
 
-/// From `start` to `end`, or to now.
+/// Writes the time from `start` to `end`, or to now.
 pub fn elapsed(start: Time, end: Option<Time>) -> String {
     duration::human(end.unwrap_or_else(|| SystemTime::now().into()) - start)
 }

@@ -1,4 +1,4 @@
-//! The table of nodes, and what draining has left on one.
+//! Prints the table of nodes, and the state of one node.
 
 use highwater_common::api::{Condition, Node, NodeState};
 use highwater_common::units::Bytes;
@@ -6,7 +6,7 @@ use highwater_common::wording::{counted, percent};
 
 use super::{ago, from_now, harmless, line, or_dash, table};
 
-/// Below this, only `--json` has the evidence.
+/// The evidence against a node with less risk than this is shown only by `--json`.
 const NOTABLE_RISK: f64 = 0.01;
 const SIGNS_SHOWN: usize = 3;
 
@@ -56,31 +56,36 @@ pub fn list(nodes: &[Node]) {
     ];
     table(headings, nodes.iter().map(row));
     for node in nodes {
-        remarks(node).for_each(|remark| line(format_args!("{}: {}", node.name, harmless(&remark))));
+        for remark in remarks(node) {
+            line(format_args!("{}: {}", node.name, harmless(&remark)));
+        }
     }
 }
 
-fn remarks(node: &Node) -> impl Iterator<Item = String> {
+fn remarks(node: &Node) -> Vec<String> {
     let health = &node.health;
-    let withheld = (node.withheld_bytes > Bytes::ZERO)
-        .then(|| format!("{} is withheld, because other programs use it.", node.withheld_bytes));
-    let term = health.until.map(|until| {
+    let mut remarks = Vec::from_iter(node.notice.clone());
+    if node.withheld_bytes > Bytes::ZERO {
+        remarks.push(format!("{} is withheld, because other programs use it.", node.withheld_bytes));
+    }
+    if let (Some(end), NodeState::Up) = (node.ends_at, node.state) {
+        remarks.push(format!("its allocation ends in {}.", from_now(end)));
+    }
+    if let Some(until) = health.until {
         let cause = match health.condition {
             Condition::BackedOff => format!("{} tasks failed in a row", health.failures_in_a_row),
             _ => format!("{} alarms in a row", health.alarms),
         };
-        format!(
+        remarks.push(format!(
             "{} for another {}, after {cause}. `highwater nodes resume` ends that.",
             health.condition,
             from_now(until)
-        )
-    });
-    let ends = node
-        .ends_at
-        .filter(|_| node.state == NodeState::Up)
-        .map(|end| format!("its allocation ends in {}.", from_now(end)));
-    let is_telling = health.condition != Condition::Sound || health.risk >= NOTABLE_RISK;
-    let signs = health.evidence.iter().rev().take(if is_telling { SIGNS_SHOWN } else { 0 });
-    let signs = signs.map(|sign| format!("{} ({})", sign.detail, ago(sign.at)));
-    node.notice.clone().into_iter().chain(withheld).chain(ends).chain(term).chain(signs)
+        ));
+    }
+    if health.condition != Condition::Sound || health.risk >= NOTABLE_RISK {
+        for sign in health.evidence.iter().rev().take(SIGNS_SHOWN) {
+            remarks.push(format!("{} ({})", sign.detail, ago(sign.at)));
+        }
+    }
+    remarks
 }

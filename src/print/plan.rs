@@ -1,4 +1,4 @@
-//! A plan with its timeline, and plans side by side.
+//! Prints a plan with its timeline, and compares plans side by side.
 
 use std::collections::HashSet;
 
@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use super::{line, or_dash, seconds, table};
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 const TIMELINE_CELLS: u32 = 32;
 
-/// Ends are rounded, so that tasks in a row do not seem to overlap. The briefest task still has a cell.
+/// Draws a task's bar. Its ends are rounded to cells, so that consecutive tasks do not seem to overlap. Even the
+/// briefest task gets one cell.
 fn bar(task: &PlannedTask, makespan_s: f64, mark: char) -> String {
     let cells = f64::from(TIMELINE_CELLS);
     let edge = |time_s: f64| (time_s * cells / makespan_s.max(f64::MIN_POSITIVE)).round();
@@ -33,10 +34,10 @@ pub fn one(plan: &Plan) {
     let critical: HashSet<&String> = plan.critical_path.iter().collect();
     let mut tasks: Vec<_> = plan.tasks.iter().collect();
     tasks.sort_by(|a, b| a.1.start_s.total_cmp(&b.1.start_s));
-    // Of a large plan, tasks from all along it.
-    let stride = tasks.len().div_ceil(MOST_SHOWN).max(1);
+    // A large plan is shown by evenly spaced tasks.
+    let stride = tasks.len().div_ceil(MAX_SHOWN).max(1);
     let is_shown = |index: usize, name: &String| {
-        index.is_multiple_of(stride) || (critical.len() <= MOST_SHOWN && critical.contains(name))
+        index.is_multiple_of(stride) || (critical.len() <= MAX_SHOWN && critical.contains(name))
     };
     let shown: Vec<_> =
         tasks.iter().enumerate().filter(|(index, (name, _))| is_shown(*index, name)).collect();
@@ -56,10 +57,10 @@ pub fn one(plan: &Plan) {
         line(format_args!("These are {} of {} tasks. --json has them all.", shown.len(), tasks.len()));
     }
     line("");
-    for (number, stage) in plan.stages.iter().flatten().enumerate().take(MOST_SHOWN) {
-        line(format_args!("Stage {}: {}", number + 1, some_of(stage, ", ")));
+    for (number, stage) in plan.stages.iter().flatten().enumerate().take(MAX_SHOWN) {
+        line(format_args!("Stage {}: {}", number + 1, join_first(stage, ", ")));
     }
-    line(format_args!("Critical path: {}", some_of(&plan.critical_path, " → ")));
+    line(format_args!("Critical path: {}", join_first(&plan.critical_path, " → ")));
     let on_path = plan.critical_path.iter().filter_map(|name| plan.tasks.get(name));
     let path_s: f64 = on_path.map(|task| task.end_s - task.start_s).sum();
     if path_s < plan.makespan_s * 0.99 {
@@ -68,7 +69,9 @@ pub fn one(plan: &Plan) {
             seconds(path_s)
         ));
     }
-    plan.notices.iter().for_each(|notice| line(format_args!("Note: {notice}")));
+    for notice in &plan.notices {
+        line(format_args!("Note: {notice}"));
+    }
     let (makespan, bound) = (seconds(plan.makespan_s), seconds(plan.lower_bound_s));
     line(format_args!("Under {} it takes {makespan}. No plan takes less than {bound}.", plan.policy));
     line(format_args!(
@@ -81,7 +84,7 @@ pub fn one(plan: &Plan) {
 #[derive(Serialize)]
 pub struct Compared {
     policy: Policy,
-    /// Null for the nodes as they are.
+    /// `None` for the nodes with the memory that they really have.
     node_memory_bytes: Option<Bytes>,
     makespan_s: Option<f64>,
     finish_s: Option<f64>,
@@ -94,7 +97,7 @@ impl Compared {
     pub fn new(policy: Policy, node_memory_bytes: Option<Bytes>, plan: Result<Plan, String>) -> Self {
         let figure = |of: fn(&Plan) -> f64| plan.as_ref().ok().map(of);
         let (makespan_s, finish_s, lower_bound_s) =
-            (figure(|it| it.makespan_s), figure(|it| it.finish_s), figure(|it| it.lower_bound_s));
+            (figure(|plan| plan.makespan_s), figure(|plan| plan.finish_s), figure(|plan| plan.lower_bound_s));
         Self { policy, node_memory_bytes, makespan_s, finish_s, lower_bound_s, reason: plan.err() }
     }
 
@@ -125,15 +128,15 @@ impl Comparison {
             ]
         };
         let likely = format!(">{} WITHIN", chance(self.confidence));
-        // A task that is too large for the nodes is so under every policy.
+        // A task that is too large for the nodes is too large under every policy, so that reason is shown once.
         let mut plans: Vec<&Compared> = self.plans.iter().collect();
         plans.dedup_by(|a, b| a.reason.is_some() && a.reason == b.reason);
         table(["NODE MEMORY", "POLICY", ">TAKES", ">RELATIVE", &likely, ""], plans.into_iter().map(row));
     }
 }
 
-fn some_of(names: &[String], separator: &str) -> String {
-    const MOST: usize = 20;
-    let rest = (names.len() > MOST).then(|| format!(" … and {} more", names.len() - MOST));
-    names[..names.len().min(MOST)].join(separator) + &rest.unwrap_or_default()
+fn join_first(names: &[String], separator: &str) -> String {
+    const MAX_NAMES: usize = 20;
+    let rest = (names.len() > MAX_NAMES).then(|| format!(" … and {} more", names.len() - MAX_NAMES));
+    names[..names.len().min(MAX_NAMES)].join(separator) + &rest.unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! A run's progress on stderr: a live panel on a terminal, and plain lines elsewhere.
+//! Shows a run's progress on stderr: as a live status area on a terminal, and as plain lines elsewhere.
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -13,12 +13,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::runs::time_left;
 use super::{elapsed, harmless, note, or_dash, seconds};
 
-const MOST_RUNNING_SHOWN: usize = 8;
+const MAX_RUNNING_SHOWN: usize = 8;
 const ESTIMATE_INTERVAL: Duration = Duration::from_secs(60);
 const GAUGE_WIDTH: u64 = 20;
 
 pub struct Display {
-    panel: Option<ProgressBar>,
+    status_area: Option<ProgressBar>,
     notices: HashSet<String>,
     /// When a plain line last gave the time left.
     estimated_at: Option<Instant>,
@@ -27,35 +27,42 @@ pub struct Display {
 impl Display {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:30.cyan} {pos}/{len} tasks  {msg}").ok();
-        let panel = style
+        let status_area = style
             .filter(|_| std::io::stderr().is_terminal())
             .map(|style| ProgressBar::new(0).with_style(style));
-        Self { panel: panel.filter(|panel| !panel.is_hidden()), notices: HashSet::new(), estimated_at: None }
+        Self {
+            status_area: status_area.filter(|status_area| !status_area.is_hidden()),
+            notices: HashSet::new(),
+            estimated_at: None,
+        }
     }
 
     pub fn interval(&self) -> Duration {
-        Duration::from_millis(if self.panel.is_some() { 125 } else { 250 })
+        Duration::from_millis(if self.status_area.is_some() { 125 } else { 250 })
     }
 
     pub fn say(&self, text: &str) {
-        match &self.panel {
-            Some(panel) => panel.println(escape_invisible(text)),
+        match &self.status_area {
+            Some(status_area) => status_area.println(escape_invisible(text)),
             None => note(text),
         }
     }
 
     pub fn update(&mut self, progress: &Progress) {
-        // The panel shows what is running, so starts need no lines beside it.
-        let is_news = |change: &&Change| {
-            self.panel.is_none() || change.state != TaskState::Running || change.runs_because.is_some()
+        // The status area shows what is running, so a start needs no line of its own.
+        let needs_line = |change: &&Change| {
+            self.status_area.is_none() || change.state != TaskState::Running || change.runs_because.is_some()
         };
-        let mut lines: Vec<String> = progress.changes.iter().filter(is_news).map(describe).collect();
+        let mut lines: Vec<String> = progress.changes.iter().filter(needs_line).map(describe).collect();
         if !progress.run.state.has_ended() {
-            let fresh = progress.run.notices.iter().filter(|notice| self.notices.insert((*notice).clone()));
-            lines.extend(fresh.map(|notice| format!("Note: {}", harmless(notice))));
+            for notice in &progress.run.notices {
+                if self.notices.insert(notice.clone()) {
+                    lines.push(format!("Note: {}", harmless(notice)));
+                }
+            }
         }
-        let is_due =
-            self.panel.is_none() && self.estimated_at.is_none_or(|at| at.elapsed() >= ESTIMATE_INTERVAL);
+        let is_due = self.status_area.is_none()
+            && self.estimated_at.is_none_or(|at| at.elapsed() >= ESTIMATE_INTERVAL);
         if let Some(left) = time_left(&progress.run).filter(|_| is_due) {
             lines.push(format!("{:<10} {left}", "estimate"));
             self.estimated_at = Some(Instant::now());
@@ -63,17 +70,19 @@ impl Display {
         if !lines.is_empty() {
             self.say(&lines.join("\n"));
         }
-        if let Some(panel) = &self.panel {
-            panel.set_length(progress.run.counts.total);
-            panel.set_position(progress.run.counts.ended());
-            panel.set_message(escape_invisible(&panel_text(progress)).into_owned());
+        if let Some(status_area) = &self.status_area {
+            status_area.set_length(progress.run.counts.total);
+            status_area.set_position(progress.run.counts.ended());
+            status_area.set_message(escape_invisible(&status_text(progress)).into_owned());
         }
     }
 }
 
 impl Drop for Display {
     fn drop(&mut self) {
-        self.panel.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(status_area) = &self.status_area {
+            status_area.finish_and_clear();
+        }
     }
 }
 
@@ -99,7 +108,7 @@ fn describe(change: &Change) -> String {
         Some(_) if state.has_ended() => {
             format!("{state:<10} {task} after {time}{}", because(change.reason.as_ref()))
         }
-        // Its peak is the driver's, which may not be what ran out.
+        // The attempt's peak is that of Spark's driver, which may not be the process that ran out.
         Some(Outcome::OutOfMemory) if attempt.spark.is_some() => {
             format!("{:<10} {task} with more memory{}", "retrying", because(attempt.reason.as_ref()))
         }
@@ -110,14 +119,14 @@ fn describe(change: &Change) -> String {
     }
 }
 
-fn panel_text(Progress { run, running, .. }: &Progress) -> String {
+fn status_text(Progress { run, running, .. }: &Progress) -> String {
     let bound = run.bounds.memory_bytes.map(|bound| format!(", of {bound} allowed")).unwrap_or_default();
     let mut lines = vec![
         format!("{} running, {}", run.counts.running, elapsed(run.submitted_at, None)),
         format!("memory: {} used, {} reserved{bound}", run.used_bytes, run.reserved_bytes),
     ];
     lines.extend(time_left(run));
-    let shown = &running[..running.len().min(MOST_RUNNING_SHOWN)];
+    let shown = &running[..running.len().min(MAX_RUNNING_SHOWN)];
     let width = shown.iter().map(|attempt| attempt.task.chars().count()).max().unwrap_or(0).min(32);
     lines.extend(shown.iter().map(|attempt| {
         let (used, reserved) = (attempt.used_bytes, attempt.reserved_bytes);

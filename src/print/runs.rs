@@ -1,4 +1,4 @@
-//! Runs, one or many.
+//! Prints a list of runs, or one run with its tasks.
 
 use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskState};
 use highwater_common::text::single_quoted;
@@ -31,7 +31,7 @@ pub fn list(runs: &[Run]) {
     );
 }
 
-/// `tasks` may be only some of the run's.
+/// Prints one run. `tasks` may hold only some of its tasks.
 pub fn one(run: &Run, tasks: &[Task]) {
     if !tasks.is_empty() {
         table(
@@ -40,49 +40,50 @@ pub fn one(run: &Run, tasks: &[Task]) {
         );
         line("");
     }
-    tasks
-        .iter()
-        .filter(|task| task.state == TaskState::Failed && task.members.is_none())
-        .for_each(|task| failure(run, task));
-    run.notices.iter().for_each(|notice| line(format_args!("Note: {}", harmless(notice))));
+    for task in tasks.iter().filter(|task| task.state == TaskState::Failed && task.members.is_none()) {
+        failure(run, task);
+    }
+    for notice in &run.notices {
+        line(format_args!("Note: {}", harmless(notice)));
+    }
     line(headline(run));
-    time_left(run).into_iter().for_each(|left| line(format_args!("There is {left}.")));
+    if let Some(left) = time_left(run) {
+        line(format_args!("There is {left}."));
+    }
 }
 
-/// Each group's members in its place.
+/// Orders the tasks so that each group is replaced by its members.
 fn in_groups(tasks: &[Task]) -> Vec<&Task> {
     let is_listed = |name: &String| tasks.iter().any(|task| task.name == *name);
-    let mut due: Vec<_> =
+    let mut stack: Vec<_> =
         tasks.iter().rev().filter(|task| !task.group.as_ref().is_some_and(is_listed)).collect();
     let mut ordered = Vec::new();
-    while let Some(task) = due.pop() {
-        ordered.extend(task.members.is_none_or(|count| count == 0).then_some(task));
-        due.extend(tasks.iter().rev().filter(|member| member.group.as_ref() == Some(&task.name)));
+    while let Some(task) = stack.pop() {
+        if task.members.is_none_or(|count| count == 0) {
+            ordered.push(task);
+        }
+        stack.extend(tasks.iter().rev().filter(|member| member.group.as_ref() == Some(&task.name)));
     }
     ordered
 }
 
-/// The task's own, and one for each step of a `pipe`.
-fn task_rows(task: &Task) -> impl Iterator<Item = [String; 8]> {
-    let steps =
-        task.attempts.last().into_iter().flat_map(|attempt| &attempt.steps).zip(1..).map(|(step, number)| {
-            let (state, peak, none) = (
-                step.outcome.map(|it| it.to_string()).unwrap_or_default(),
-                or_dash(step.peak_bytes),
-                String::new,
-            );
-            [
-                format!("  step {number}"),
-                state,
-                none(),
-                peak,
-                step.reserved_bytes.to_string(),
-                none(),
-                none(),
-                none(),
-            ]
-        });
-    [task_row(task)].into_iter().chain(steps)
+/// Returns the task's row, and a row for each step of a `pipe`.
+fn task_rows(task: &Task) -> Vec<[String; 8]> {
+    let mut rows = vec![task_row(task)];
+    let Some(attempt) = task.attempts.last() else { return rows };
+    for (step, number) in attempt.steps.iter().zip(1..) {
+        rows.push([
+            format!("  step {number}"),
+            step.outcome.map(|outcome| outcome.to_string()).unwrap_or_default(),
+            String::new(),
+            or_dash(step.peak_bytes),
+            step.reserved_bytes.to_string(),
+            String::new(),
+            String::new(),
+            String::new(),
+        ]);
+    }
+    rows
 }
 
 fn task_row(task: &Task) -> [String; 8] {
@@ -107,7 +108,7 @@ pub(super) fn failure(run: &Run, task: &Task) {
     if let Some(tail) = task.attempts.last().and_then(|attempt| attempt.log_tail.as_deref()) {
         let lines: Vec<&str> = tail.lines().collect();
         for text in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
-            // Of a line that a progress bar has redrawn, only the last form was left to see.
+            // A progress bar redraws its line after a carriage return, so only the last version is shown.
             line(format_args!("  | {}", harmless(text.rsplit('\r').next().unwrap_or_default())));
         }
         line(format_args!("  All of it: highwater logs {} {}", run.id.short(), shell_word(&task.name)));
@@ -115,7 +116,7 @@ pub(super) fn failure(run: &Run, task: &Task) {
     line("");
 }
 
-/// So that it can be pasted into a shell.
+/// Quotes text if need be, so that it can be pasted into a shell.
 fn shell_word(text: &str) -> String {
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
     if is_plain { text.into() } else { single_quoted(text) }

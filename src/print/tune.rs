@@ -1,4 +1,4 @@
-//! What a search of a task's settings found.
+//! Prints the progress and the result of `highwater tune`.
 
 use highwater_common::api::{Run, RunState};
 use highwater_common::units::Bytes;
@@ -12,6 +12,7 @@ use super::{elapsed, harmless, line, note, runs, seconds, table};
 const PLOT_COLUMNS: usize = 56;
 const PLOT_ROWS: usize = 10;
 
+/// A setting of the tuned parameters, with its name.
 #[derive(Clone, Default, Serialize)]
 pub struct Named {
     /// Such as `level=6,threads=2`.
@@ -56,12 +57,12 @@ pub enum Ending {
 #[derive(Serialize)]
 pub struct Findings {
     pub task: String,
-    /// How many there are.
+    /// The number of settings in the grid.
     pub settings: u64,
-    /// How many of them this search ran.
+    /// The number of settings that this search ran.
     pub runs: u64,
     pub ending: Ending,
-    /// Fastest first.
+    /// The Pareto front of time against memory, fastest first.
     pub front: Vec<Measured>,
     /// The name of the setting that a run with the same bounds takes.
     pub choice: Option<String>,
@@ -69,7 +70,7 @@ pub struct Findings {
     pub failed: Vec<Failed>,
 }
 
-/// The setting that is running, as one line on a terminal. Elsewhere it shows only notices.
+/// Shows the running setting as one line on a terminal. Elsewhere it prints only notices.
 pub struct Status {
     line: ProgressBar,
     notices: Vec<String>,
@@ -89,8 +90,9 @@ impl Status {
     }
 
     pub fn update(&mut self, run: &Run) {
-        let fresh = run.notices.iter().filter(|notice| !self.notices.contains(notice));
-        fresh.for_each(|notice| self.say(&format!("Note: {notice}")));
+        for notice in run.notices.iter().filter(|notice| !self.notices.contains(notice)) {
+            self.say(&format!("Note: {notice}"));
+        }
         self.notices.clone_from(&run.notices);
         self.line.set_message(match run.started_at.filter(|_| run.state == RunState::Running) {
             Some(start) => format!("{}, {} used", elapsed(start, None), run.used_bytes),
@@ -127,8 +129,11 @@ impl Findings {
             table(["", "SETTING", ">TIME", ">PEAK", ""], self.front.iter().zip(marks()).map(row));
             line("");
         }
-        if let Some(Failed { run, .. }) = self.failed.last().filter(|_| self.front.is_empty()) {
-            run.tasks.iter().filter_map(|tasks| tasks.last()).for_each(|(_, task)| runs::failure(run, task));
+        if self.front.is_empty()
+            && let Some(Failed { run, .. }) = self.failed.last()
+            && let Some((_, task)) = run.tasks.as_ref().and_then(|tasks| tasks.last())
+        {
+            runs::failure(run, task);
         }
         if self.measured.len() > 1 {
             line(plot(&self.measured, &self.front));
@@ -185,7 +190,7 @@ impl Axis {
     }
 }
 
-/// Time upwards and memory to the right, with the front in letters and the other settings as dots.
+/// Plots time upwards against memory to the right. The front is drawn as letters, and the other settings as dots.
 fn plot(measured: &[Measured], front: &[Measured]) -> String {
     let time = Axis::over(measured.iter().map(|point| point.duration_s), PLOT_ROWS);
     let memory = Axis::over(measured.iter().map(|point| point.peak_bytes.as_f64()), PLOT_COLUMNS);

@@ -1,4 +1,4 @@
-//! Names a command by what decides its memory: the program, and its script or subcommand.
+//! Derives a command's task name from what decides its memory: the program, and its script or subcommand.
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -25,7 +25,8 @@ fn name_of(words: &[&str], exists: &dyn Fn(&Path) -> bool, depth: usize) -> Stri
     let program = base_name(program);
     let is_runner = RUNNERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'));
     let second = if is_runner && depth < 3 {
-        // Neither an option, a variable, a number, nor the class path that follows `-cp`.
+        // The operand is the first word that is not an option, a variable, a number, or the value of an option such
+        // as `-cp`.
         let is_operand = |at: &usize| {
             let (word, before) = (rest[*at], words[*at]);
             let is_setting = word.split_whitespace().next().is_none_or(|first| first.contains('='));

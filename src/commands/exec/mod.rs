@@ -1,9 +1,9 @@
-//! `highwater exec`: one command, with learned memory, that behaves as if it had been run directly.
+//! `highwater exec` runs one command with learned memory, and behaves as if the command had been run directly.
 
-mod files;
 mod kind;
 mod rerun;
-mod traces;
+mod snapshot;
+mod streams;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -28,11 +28,11 @@ use crate::failure::Failure;
 use crate::follow;
 use crate::print::{self, harmless, note};
 
-/// The exit status for a failure of Highwater's, as with `env` and `timeout`.
+/// The exit status when Highwater itself fails, as with `env` and `timeout`.
 pub const OWN_FAILURE: u8 = 125;
-/// On the caller's own machine the caller, such as `make -j`, decides how much runs at once.
+/// A local command counts as almost no cpu, because the caller, such as `make -j`, decides how much runs at once.
 const LOCAL_CPUS: Cpus = Cpus::from_millis(1);
-/// A cluster's cpus are not the caller's to give out.
+/// On a cluster a command counts as a real share of a cpu, because other users need the cpus too.
 const REMOTE_CPUS: Cpus = Cpus::from_millis(250);
 /// How long the command waits to start before the user is told why.
 const SILENT_WAIT: Duration = Duration::from_secs(3);
@@ -80,12 +80,15 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         command,
     } = arguments;
     let directory = std::env::current_dir().map_err(Failure::bad_input)?;
-    let (name, task) =
-        (directory.to_string_lossy().into_owned(), kind::task_name(&command, |path| path.exists()));
+    let name = directory.to_string_lossy().into_owned();
+    let task = kind::task_name(&command, |path| path.exists());
     let mut client = Client::connect_for(&options.target, false)?;
     let mut caller = args::caller();
-    let attach = || Attachment::offer(&mut caller, &command, &inputs, overwrites);
-    let attachment = client.is_local().then(attach).transpose().map_err(Failure::internal)?;
+    let attachment = if client.is_local() {
+        Some(Attachment::offer(&mut caller, &command, &inputs, overwrites).map_err(Failure::internal)?)
+    } else {
+        None
+    };
     let argv = command.into_iter().map(Into::into).collect();
     let work = Work::Command(SingleCommand {
         name,
@@ -110,11 +113,12 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         caller: Some(caller.clone()),
     };
     let run = client.submit(&submission).await?;
-    let policy = Policy { attachment: attachment.as_ref(), is_learned: memory_bytes.is_none(), overwrites };
+    let policy =
+        RerunPolicy { attachment: attachment.as_ref(), is_learned: memory_bytes.is_none(), overwrites };
     let ended = tokio::select! {
-        ended = see_through(&mut client, run.clone(), &policy, caller) => Ok(ended?),
+        ended = run_to_end(&mut client, run.clone(), &policy, caller) => Ok(ended?),
         number = signals.next() => Err(number),
-        // Its own failure matters to nobody, and only takes this branch out.
+        // If this fails, its branch is disabled and the command goes on.
         Ok(never) = explain_waits(&options.target, run.id) => match never {},
     };
     if ended.is_err() {
@@ -124,7 +128,9 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             _ = signals.next() => {}
         }
     }
-    attachment.into_iter().for_each(Attachment::finish);
+    if let Some(attachment) = attachment {
+        attachment.finish();
+    }
     let (run, obstacle) = match ended {
         Ok(ended) => ended,
         Err(number) => return Ok(die_of(number)),
@@ -135,8 +141,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     only_task(&run).map_or(Ok(ExitCode::from(OWN_FAILURE)), |task| exit_status(task, obstacle))
 }
 
-/// Inside a task the command is already measured and capped, as part of that. Waiting for room of its own
-/// could mean waiting for the very task that waits for it.
+/// Replaces this process with the command, for an `exec` inside a task. That task already measures and caps the
+/// command. Waiting for separate room could deadlock with the task that holds it.
 fn run_in_place(command: &[OsString]) -> ExitCode {
     let error = std::process::Command::new(&command[0]).args(&command[1..]).exec();
     note(format_args!("highwater: cannot run {}: {error}", command[0].display()));
@@ -148,19 +154,19 @@ fn only_task(run: &Run) -> Option<&Task> {
 }
 
 /// What decides whether the command is run again.
-struct Policy<'a> {
+struct RerunPolicy<'a> {
     /// `None` if the command runs on a cluster's node.
     attachment: Option<&'a Attachment>,
     is_learned: bool,
     overwrites: bool,
 }
 
-/// Waits for the command's end, and has it run again with more memory for as long as nobody can tell. With the
-/// run comes the reason why it was not run again, where more memory could have been had.
-async fn see_through(
+/// Waits for the command to end. After it runs out of memory, it is run again with more as long as the rerun cannot
+/// be noticed. Also returns the obstacle, if one prevented a rerun with more memory.
+async fn run_to_end(
     client: &mut Client,
     run: Run,
-    policy: &Policy<'_>,
+    policy: &RerunPolicy<'_>,
     caller: Caller,
 ) -> Result<(Run, Option<Obstacle>), Failure> {
     let (id, retry) = (run.id.to_string(), Retry { caller: Some(caller), bounds: Bounds::default() });
@@ -181,7 +187,7 @@ async fn see_through(
         let attempts = only_task(&run).map(|task| task.attempts.as_slice()).unwrap_or_default();
         let can_grow = match attempts {
             [.., last] if last.outcome != Some(Outcome::OutOfMemory) => false,
-            // A retry that got no more than the attempt before it had all that there is.
+            // A retry that got no more than the attempt before it already had all the memory there is.
             [.., before, last] => last.reserved_bytes > before.reserved_bytes,
             attempts => !attempts.is_empty(),
         };
@@ -200,10 +206,10 @@ async fn see_through(
     }
 }
 
-/// Passes on the run's notices, and says why the command waits whenever it does. It returns only on an error.
+/// Prints the run's notices, and the reason whenever the command waits. It returns only on an error.
 async fn explain_waits(target: &Target, run: RunId) -> Result<Infallible, Failure> {
     tokio::time::sleep(SILENT_WAIT).await;
-    let (mut client, id, mut said) = (Client::connect(target)?, run.to_string(), HashSet::new());
+    let (mut client, id, mut printed) = (Client::connect(target)?, run.to_string(), HashSet::new());
     loop {
         let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
         let waiting =
@@ -214,14 +220,16 @@ async fn explain_waits(target: &Target, run: RunId) -> Result<Infallible, Failur
                 "{name} {reason}. `highwater nodes` shows the memory and cpus that others have reserved"
             ))
         });
-        for notice in run.notices.into_iter().chain(why).filter(|notice| said.insert(notice.clone())) {
-            note(format_args!("highwater: {}", harmless(&notice)));
+        for notice in run.notices.into_iter().chain(why) {
+            if printed.insert(notice.clone()) {
+                note(format_args!("highwater: {}", harmless(&notice)));
+            }
         }
         tokio::time::sleep(Duration::from_secs(30)).await;
     }
 }
 
-/// The number of the attempt that runs, has just run, or is about to.
+/// Returns the number of the attempt that is running, has just run, or is about to run.
 fn next_attempt(task: &Task) -> u32 {
     let is_queued = task.state == TaskState::Queued;
     u32::try_from(task.attempts.len() + usize::from(is_queued)).unwrap_or(u32::MAX)
@@ -241,7 +249,7 @@ fn exit_status(task: &Task, obstacle: Option<Obstacle>) -> Result<ExitCode, Fail
             Ok(ExitCode::from(137))
         }
         (Some(Outcome::Succeeded | Outcome::Failed), Some(code), _) => {
-            // A program that could not be started has had no chance to say so itself.
+            // A program that could not be started has printed no error of its own.
             if matches!(code, 126 | 127) && attempt.cpu_time_s.is_none() {
                 note(format_args!("highwater: {}", reason()));
             }
@@ -252,7 +260,8 @@ fn exit_status(task: &Task, obstacle: Option<Obstacle>) -> Result<ExitCode, Fail
     }
 }
 
-/// Ends as the command did, which is how a shell or make knows an interrupt from a failure.
+/// Ends this process by the same signal as the command. That is how a shell or make tells an interrupt from a
+/// failure.
 fn die_of(number: i32) -> ExitCode {
     _ = nix::sys::prctl::set_dumpable(false);
     if let Ok(own) = Signal::try_from(number) {

@@ -1,4 +1,4 @@
-//! Decides whether a local command that ran out of memory can be run again without anyone being able to tell.
+//! Decides whether a local command that ran out of memory can be run again with no visible side effect.
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -10,11 +10,12 @@ use std::time::Duration;
 use highwater_agent::attach::{END_OF_WRITES, Host};
 use highwater_common::link::Caller;
 
-use super::files::Handover;
-use super::traces::Snapshot;
+use super::snapshot::Snapshot;
+use super::streams::Handover;
 
-/// The launcher has sent all its counts before the attempt's end is known, so this passes only if it has hung.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The launcher sends all its counts of bytes written before an attempt's end is known. So this timeout expires only
+/// if the launcher has hung.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a command is not run again.
 #[derive(Debug, thiserror::Error)]
@@ -34,17 +35,17 @@ pub enum Obstacle {
 const ADVICE: &str = "so it is not run again. It gets more memory next time. If it overwrites all its files, as a \
     compiler does, `exec --overwrites` runs it again at once";
 
-/// The caller's side of a command that runs beside it.
+/// The link between this process and a local command that uses its open files.
 pub struct Attachment {
     handover: Handover,
-    /// One for each attempt.
+    /// Receives one connection from the launcher for each attempt.
     connections: Receiver<UnixStream>,
-    /// The command's files before it ran. `None` if the user says that it overwrites them.
+    /// The state of the command's files before it ran. It is `None` under `--overwrites`.
     before: Option<Snapshot>,
 }
 
 impl Attachment {
-    /// Offers this process's open files to the command, and notes in `caller` where they are to be had.
+    /// Offers this process's open files to the command, and notes in `caller` the socket that serves them.
     pub fn offer(
         caller: &mut Caller,
         command: &[OsString],
@@ -57,7 +58,8 @@ impl Attachment {
         Ok(Self { handover, connections: host.serve(files), before })
     }
 
-    /// Call it once an attempt has ended. If all that it wrote is in new files that it names, this removes them.
+    /// Checks that the attempt which has just ended left nothing behind. If all that it wrote is in new files that
+    /// its command line names, this removes those files.
     pub fn prepare_rerun(&self) -> Result<(), Obstacle> {
         if self.handover.was_used() {
             return Err(Obstacle::Streams);
@@ -72,9 +74,12 @@ impl Attachment {
         if new_files.iter().map(|(_, size)| size).sum::<u64>() != written {
             return Err(Obstacle::Wrote);
         }
-        new_files
-            .into_iter()
-            .try_for_each(|(path, _)| std::fs::remove_file(&path).map_err(|_| Obstacle::Changed(path)))
+        for (path, _) in new_files {
+            if std::fs::remove_file(&path).is_err() {
+                return Err(Obstacle::Changed(path));
+            }
+        }
+        Ok(())
     }
 
     /// Passes on the last of the output of a command that has ended.
@@ -83,9 +88,9 @@ impl Attachment {
     }
 }
 
-/// What all the processes of an attempt wrote, to anything.
+/// Returns the number of bytes that all the processes of an attempt wrote, to files and pipes alike.
 fn bytes_written(mut launcher: UnixStream) -> io::Result<u64> {
-    launcher.set_read_timeout(Some(PATIENCE))?;
+    launcher.set_read_timeout(Some(READ_TIMEOUT))?;
     let (mut total, mut message) = (0_u64, [0; 8]);
     loop {
         launcher.read_exact(&mut message)?;

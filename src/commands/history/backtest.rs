@@ -1,4 +1,5 @@
-//! `highwater history backtest`. It needs no coordinator, and changes no history.
+//! `highwater history backtest` replays a history file through the predictor. It needs no coordinator, and changes
+//! no stored history.
 
 use std::path::PathBuf;
 
@@ -29,11 +30,12 @@ pub fn execute(
 ) -> Result<(), Failure> {
     let (input, naming) = super::import::open(&file, Naming::default())?;
     let reading = highwater_formats::read_every_row(input, &naming).map_err(Failure::bad_input)?;
-    reading.notices.iter().for_each(|notice| print::note(format_args!("note: {}", print::harmless(notice))));
-    reading
-        .skipped
-        .iter()
-        .for_each(|(reason, count)| print::note(format_args!("note: {count} left out: {reason}")));
+    for notice in &reading.notices {
+        print::note(format_args!("note: {}", print::harmless(notice)));
+    }
+    for (reason, count) in &reading.skipped {
+        print::note(format_args!("note: {count} left out: {reason}"));
+    }
     let report =
         backtest::run(reading.rows.iter().map(|row| (&*row.kind.name, &row.observation)), node_memory);
     if let Some(path) = allocations {

@@ -1,4 +1,4 @@
-//! `highwater history export`.
+//! `highwater history export` writes the history as CSV or JSON.
 
 use std::path::PathBuf;
 
@@ -23,12 +23,14 @@ pub struct Arguments {
 pub async fn execute(Arguments { kind, output }: Arguments, options: &ClientArgs) -> Result<(), Failure> {
     let is_json = options.json && output.is_none();
     let mut query = Vec::from_iter(kind.map(|kind| ("kind", kind)));
-    query.extend(is_json.then(|| ("format", "json".into())));
+    if is_json {
+        query.push(("format", "json".into()));
+    }
     let mut client = Client::connect(&options.target)?;
     let response = client.stream(&["history"], &query).await?;
     let count =
         response.headers().get(ROW_COUNT_HEADER).and_then(|count| count.to_str().ok()?.parse::<u64>().ok());
-    // All of it first, so that a lost connection does not leave half an export in place of an earlier one.
+    // The whole body is read first, so that a lost connection cannot replace an earlier export with half of one.
     let body = response.bytes().await.map_err(|error| client.unreachable(&error))?;
     let Some(path) = output else {
         print::bytes(&body);

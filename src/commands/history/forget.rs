@@ -1,4 +1,4 @@
-//! `highwater history forget`.
+//! `highwater history forget` removes a kind's history.
 
 use clap::Args;
 use highwater_common::api::Forgotten;

@@ -1,4 +1,5 @@
-//! `highwater history import`. Files are read here, and their rows go to the coordinator in one request.
+//! `highwater history import` reads other tools' records on this machine, and sends their rows to the coordinator in
+//! one request.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -36,33 +37,34 @@ pub async fn execute(arguments: Arguments, options: &ClientArgs) -> Result<(), F
     let response =
         client.send_patiently(Method::POST, &["history"], |request| request.body(csv.clone())).await?;
     let mut report: ImportReport = response.json().await.map_err(|error| client.unreachable(&error))?;
-    local.skipped_by_reason.into_iter().for_each(|(reason, count)| report.skip(reason, count));
+    for (reason, count) in local.skipped_by_reason {
+        report.skip(reason, count);
+    }
     report.notices.extend(local.notices);
-    if let (Some((workflow, task)), None) =
-        (arguments.kind.as_ref().and_then(|kind| kind.rsplit_once('/')), &arguments.workflow)
+    if arguments.workflow.is_none()
+        && let Some((workflow, task)) = arguments.kind.as_ref().and_then(|kind| kind.rsplit_once('/'))
     {
         report.notices.push(format!(
             "only tasks with `kind: {workflow}/{task}` use this. For a task that sets no kind, add --workflow {workflow}"
         ));
     }
-    if options.json {
-        print::json(&report)
-    } else {
-        print::history::imported(&report)
-    }
+    options.show(&report, print::history::imported);
     Ok(())
 }
 
-/// All the files' rows as Highwater's CSV, and what was left out of it.
+/// Returns the rows of all the files as Highwater's CSV, with a report of the rows that were left out.
 fn gather(arguments: &Arguments) -> Result<(Vec<u8>, ImportReport), Failure> {
     let (mut csv, mut report, mut seen) = (CsvWriter::default(), ImportReport::default(), HashSet::new());
     let mut add = |path: &Path, reading: Reading| {
-        reading.skipped.into_iter().for_each(|(reason, count)| report.skip(reason, count));
+        for (reason, count) in reading.skipped {
+            report.skip(reason, count);
+        }
         report.notices.extend(reading.notices);
         for row in reading.rows {
-            match seen.insert((row.kind.clone(), row.fingerprint)) {
-                true => csv.write(&row),
-                false => report.skip(Skip::AlreadyImported, 1),
+            if seen.insert((row.kind.clone(), row.fingerprint)) {
+                csv.write(&row);
+            } else {
+                report.skip(Skip::AlreadyImported, 1);
             }
         }
         if seen.len() > MAX_ROWS {
@@ -101,11 +103,12 @@ fn refusal(error: ReadError) -> Failure {
     Failure::BadInput(format!("{error}. Nothing was imported"))
 }
 
-/// Which part of a benchmark's path is its rule shows only beside the other benchmarks, or in its Snakefile.
+/// Finds the Snakemake rule of each benchmark. The rule is some part of the file's path, and only the other
+/// benchmarks or the Snakefile show which part.
 fn rules_of(benchmarks: &[(Naming, Reading)]) -> Vec<Option<String>> {
     let mut snakefiles = Snakefiles::default();
     let known: Vec<_> =
-        benchmarks.iter().map(|(it, _)| snakefiles.rules_for(it.file_label().as_ref())).collect();
+        benchmarks.iter().map(|(naming, _)| snakefiles.rules_for(naming.file_label().as_ref())).collect();
     let files = benchmarks.iter().zip(&known).map(|((naming, reading), rules)| {
         let peak = reading.rows.iter().filter_map(|row| row.observation.peak_bytes).max();
         Benchmark { path: naming.file_label(), peak: peak.unwrap_or_default(), rules }
@@ -116,7 +119,7 @@ fn rules_of(benchmarks: &[(Naming, Reading)]) -> Vec<Option<String>> {
         .collect()
 }
 
-/// A file, or standard input for `-`, and the naming with its path filled in.
+/// Opens a file, or standard input for `-`, and puts its path into `naming`.
 pub fn open(path: &Path, mut naming: Naming) -> Result<(Box<dyn Read>, Naming), Failure> {
     let input: Box<dyn Read> = if path == Path::new("-") {
         Box::new(std::io::stdin().lock())
@@ -127,8 +130,8 @@ pub fn open(path: &Path, mut naming: Naming) -> Result<(Box<dyn Read>, Naming), 
         if metadata.is_dir() {
             return Err(Failure::file(path, "it is a folder. Name the files in it"));
         }
-        // The whole path, so that a kind which is taken from it does not depend on the current folder.
-        // That of a pipe, such as /dev/fd/63, names nothing.
+        // The path is made absolute, so that a kind taken from it does not depend on the current folder. A pipe's
+        // path, such as /dev/fd/63, means nothing and is not used.
         let whole = std::path::absolute(path).map_err(unreadable)?;
         naming.file = metadata.is_file().then(|| whole.display().to_string());
         highwater_formats::check_size(naming.file_label(), Bytes(metadata.len()))

@@ -1,4 +1,4 @@
-//! `highwater history` and its subcommands.
+//! `highwater history` shows what has been learned. Its subcommands import, export, forget and replay history.
 
 mod backtest;
 mod export;

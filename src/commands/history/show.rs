@@ -1,4 +1,4 @@
-//! `highwater history [KIND]`.
+//! `highwater history [KIND]` lists the kinds, or shows one.
 
 use highwater_common::api::{KindHistory, KindPage};
 
@@ -11,11 +11,7 @@ pub async fn execute(kind: Option<String>, options: &ClientArgs) -> Result<(), F
     let mut client = Client::connect(&options.target)?;
     if let Some(kind) = kind {
         let history: KindHistory = client.get(&["kinds", &kind], &[]).await?;
-        if options.json {
-            print::json(&history)
-        } else {
-            print::history::one(&history)
-        }
+        options.show(&history, print::history::one);
         return Ok(());
     }
     let mut all = KindPage { kinds: Vec::new(), next: Some(String::new()) };
@@ -24,10 +20,6 @@ pub async fn execute(kind: Option<String>, options: &ClientArgs) -> Result<(), F
         all.kinds.extend(page.kinds);
         all.next = page.next;
     }
-    if options.json {
-        print::json(&all)
-    } else {
-        print::history::list(&all.kinds)
-    }
+    options.show(&all, |all| print::history::list(&all.kinds));
     Ok(())
 }

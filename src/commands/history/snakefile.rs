@@ -9,12 +9,12 @@ const LEVELS: usize = 5;
 /// Where a project keeps its Snakefile and the files that it includes.
 const PLACES: [&str; 4] = ["", "rules", "workflow", "workflow/rules"];
 
-/// The rules of each folder that has been looked at.
+/// A cache of the rule names of each folder that has been searched.
 #[derive(Default)]
 pub struct Snakefiles(HashMap<PathBuf, BTreeSet<String>>);
 
 impl Snakefiles {
-    /// Those of the nearest project above the file.
+    /// Returns the rule names of the nearest Snakemake project above the benchmark.
     pub fn rules_for(&mut self, benchmark: &Path) -> BTreeSet<String> {
         for folder in benchmark.ancestors().skip(1).take(LEVELS) {
             let rules = self.0.entry(folder.into()).or_insert_with(|| rules_of_project(folder));
@@ -32,8 +32,11 @@ fn rules_of_project(folder: &Path) -> BTreeSet<String> {
         (is_named_so || path.extension().is_some_and(|end| end == "smk")) && path.is_file()
     };
     let entries = PLACES.iter().flat_map(|place| fs::read_dir(folder.join(place))).flatten().flatten();
-    let texts = entries.map(|entry| entry.path()).filter(is_snakefile).flat_map(fs::read_to_string);
-    texts
-        .flat_map(|text| highwater_formats::rules_in_snakefile(&text).map(String::from).collect::<Vec<_>>())
-        .collect()
+    let mut rules = BTreeSet::new();
+    for path in entries.map(|entry| entry.path()).filter(is_snakefile) {
+        if let Ok(text) = fs::read_to_string(path) {
+            rules.extend(highwater_formats::rules_in_snakefile(&text).map(String::from));
+        }
+    }
+    rules
 }

@@ -1,4 +1,5 @@
-//! A planned workflow as a graph for Graphviz or Mermaid. Names are labels only, and never read as syntax.
+//! Writes a planned workflow as a graph for Graphviz or Mermaid. Task names appear only in escaped labels, so they
+//! are never read as syntax.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -16,7 +17,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Both read numeric entities in labels, each in its own spelling.
+    /// Escapes and joins the lines of a label. Both formats read numeric entities, each in its own spelling.
     fn label(self, lines: &[String]) -> String {
         let (entity, line_break) = match self {
             Self::Dot => ("&#", "\\n"),
@@ -34,7 +35,7 @@ impl Format {
             .join(line_break)
     }
 
-    /// The critical path is drawn in bold.
+    /// Writes the graph, with the critical path in bold.
     pub fn draw(self, workflow: &Workflow, plan: &Plan) -> String {
         let critical: HashMap<&str, usize> = plan.critical_path.iter().map(String::as_str).zip(0..).collect();
         let mut text = String::from(match self {
@@ -42,24 +43,28 @@ impl Format {
             Self::Mermaid => "flowchart LR\n  classDef critical stroke-width:3px\n",
         });
         for (index, task) in workflow.tasks.iter().enumerate() {
-            let figures = plan
-                .tasks
-                .get(&task.name)
-                .map(|it| format!("{}, {}", it.memory_bytes, seconds(it.end_s - it.start_s)));
+            let figures = plan.tasks.get(&task.name).map(|planned| {
+                format!("{}, {}", planned.memory_bytes, seconds(planned.end_s - planned.start_s))
+            });
             let label = self.label(&[task.name.clone()].into_iter().chain(figures).collect::<Vec<_>>());
-            let place = critical.get(task.name.as_str());
+            let step_on_path = critical.get(task.name.as_str());
             _ = match self {
                 Self::Dot => {
-                    writeln!(text, "  t{index} [label=\"{label}\"{}]", place.map_or("", |_| ", penwidth=3"))
+                    writeln!(
+                        text,
+                        "  t{index} [label=\"{label}\"{}]",
+                        step_on_path.map_or("", |_| ", penwidth=3")
+                    )
                 }
                 Self::Mermaid => {
-                    writeln!(text, "  t{index}[\"{label}\"]{}", place.map_or("", |_| ":::critical"))
+                    writeln!(text, "  t{index}[\"{label}\"]{}", step_on_path.map_or("", |_| ":::critical"))
                 }
             };
             for parent in &task.parents {
-                let before = critical.get(workflow.task(*parent).name());
-                let (parent, is_critical) =
-                    (parent.index(), before.is_some_and(|before| place == Some(&(before + 1))));
+                let parent_step = critical.get(workflow.task(*parent).name());
+                let is_critical =
+                    parent_step.is_some_and(|parent_step| step_on_path == Some(&(parent_step + 1)));
+                let parent = parent.index();
                 _ = match self {
                     Self::Dot => writeln!(
                         text,

@@ -1,4 +1,4 @@
-//! `highwater plan`.
+//! `highwater plan` shows when and where each task would run, or compares policies and sizes of node.
 
 mod export;
 
@@ -43,15 +43,17 @@ pub struct Arguments {
     client: ClientArgs,
 }
 
-/// In `plan --compare flow.yaml` the file is taken for a size.
+/// Parses a size for `--compare`. In `plan --compare flow.yaml` clap takes the file for a size, so that case gets
+/// its own message.
 fn size(text: &str) -> Result<Bytes, String> {
-    text.parse::<Bytes>().map_err(|error| match std::path::Path::new(text).is_file() {
-        true => "put the workflow's file before --compare".into(),
-        false => error.to_string(),
-    })
+    match text.parse::<Bytes>() {
+        Ok(size) => Ok(size),
+        Err(_) if Path::new(text).is_file() => Err("put the workflow's file before --compare".into()),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
-/// `90%`, `90` or `0.9`.
+/// Parses a probability written as `90%`, `90` or `0.9`.
 pub fn chance(text: &str) -> Result<f64, &'static str> {
     let number = text.trim().trim_end_matches('%').trim().parse::<f64>().ok();
     let chance =
@@ -61,7 +63,7 @@ pub fn chance(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a chance above 0% and below 100%, such as 90%")
 }
 
-/// With the workflow as far as it can be expanded here.
+/// Builds the request for a plan. Also returns the workflow, expanded as far as this machine's files allow.
 pub fn request(
     run: &RunArgs,
     file: &WorkflowFile,
@@ -76,9 +78,10 @@ pub fn request(
     ))
 }
 
-/// Who makes the plans.
+/// Where the plans are made.
 enum Planner {
-    OnPaper(Vec<NodeSpec>),
+    /// In this process, for the nodes of a cluster file and with no history.
+    Offline(Vec<NodeSpec>),
     Coordinator(Box<Client>),
 }
 
@@ -86,32 +89,36 @@ impl Planner {
     async fn plan(&mut self, workflow: &Arc<Workflow>, request: &PlanRequest) -> Result<Plan, Failure> {
         let mut nodes = match self {
             Self::Coordinator(client) => return client.post(&["plans"], request).await,
-            Self::OnPaper(nodes) => nodes.clone(),
+            Self::Offline(nodes) => nodes.clone(),
         };
-        nodes
-            .iter_mut()
-            .for_each(|node| node.memory_bytes = request.node_memory_bytes.unwrap_or(node.memory_bytes));
+        if let Some(memory) = request.node_memory_bytes {
+            for node in &mut nodes {
+                node.memory_bytes = memory;
+            }
+        }
         let question = Question::new(workflow.clone(), &nodes);
-        let (policy, bounds) =
-            (request.submission.policy.unwrap_or(question.policy), request.submission.bounds);
+        let policy = request.submission.policy.unwrap_or(question.policy);
+        let bounds = request.submission.bounds;
         let confidence = request.confidence.unwrap_or(question.confidence);
         let (input_sizes, listings) = (request.input_bytes.clone(), request.listings.clone());
         plan(Question { policy, bounds, confidence, input_sizes, listings, ..question })
             .map_err(Failure::bad_input)
     }
 
-    /// A size that some task does not fit is a result too, unless there is no other.
+    /// Plans under each policy and size of node. A plan that is refused becomes a row with its reason, unless all
+    /// are refused.
     async fn compare(
         &mut self,
         workflow: &Arc<Workflow>,
         mut request: PlanRequest,
         sizes: Vec<Bytes>,
     ) -> Result<Comparison, Failure> {
-        let (policies, mut plans) =
-            (request.submission.policy.map_or(Policy::ALL.into(), |one| vec![one]), Vec::new());
+        let policies = request.submission.policy.map_or(Policy::ALL.into(), |one| vec![one]);
+        let mut plans = Vec::new();
         for size in [None].into_iter().chain(sizes.into_iter().map(Some)) {
             for &policy in &policies {
-                (request.node_memory_bytes, request.submission.policy) = (size, Some(policy));
+                request.node_memory_bytes = size;
+                request.submission.policy = Some(policy);
                 plans.push(match self.plan(workflow, &request).await {
                     Err(Failure::BadInput(cause)) => Compared::new(policy, size, Err(cause)),
                     planned => Compared::new(policy, size, Ok(planned?)),
@@ -134,7 +141,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let (request, unfolded) = request(&run, &file, confidence)?;
     let request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };
     let mut planner = match &request.nodes {
-        Some(nodes) if !history => Planner::OnPaper(nodes.clone()),
+        Some(nodes) if !history => Planner::Offline(nodes.clone()),
         _ => Planner::Coordinator(Client::connect_to_run(&options.target, false, &file.workflow)?.into()),
     };
     let workflow = Arc::new(file.workflow);
@@ -150,7 +157,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// For the tasks whose inputs all exist already.
+/// Returns the total size of the inputs of each task whose inputs all exist already.
 fn input_sizes<'a>(workflow: &'a Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
     let mut known = HashMap::new();
     let mut size = |file: (&'a str, &'a Input)| {

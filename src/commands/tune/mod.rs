@@ -1,7 +1,7 @@
-//! `highwater tune`.
+//! `highwater tune` searches a task's settings with real runs, for the best trade-offs of time and memory.
 
 mod search;
-mod subject;
+mod tuned_task;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,16 +12,16 @@ use highwater_common::units::duration;
 use highwater_common::wording::counted;
 
 use self::search::Search;
-use self::subject::Subject;
+use self::tuned_task::TunedTask;
 use crate::args::{self, BoundArgs, ClientArgs, FileArgs, QueueArgs, RunArgs, Target};
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::print::tune::{Ending, Findings};
 use crate::print::{harmless, note};
 
-/// The default budget is a third of the settings, but within these.
-const FEWEST_RUNS: usize = 8;
-const MOST_RUNS: usize = 100;
+/// The default budget is a third of the settings, kept within these limits.
+const MIN_RUNS: usize = 8;
+const MAX_RUNS: usize = 100;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -49,17 +49,17 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let run = RunArgs { file, bounds, policy: None, queueing: QueueArgs::default() };
     let file = run.file.read()?;
     let (request, unfolded) = super::plan::request(&run, &file, DEFAULT_CONFIDENCE)?;
-    let subject = Subject::of(unfolded, &task, &file.directory).map_err(Failure::BadInput)?;
-    // A cluster's nodes may have files that this machine has not.
-    if let (Some(cause), Target::Local { .. }) = (&subject.lack, &options.target) {
-        return Err(Failure::BadInput(format!("{} cannot be tuned: {cause}", subject.name)));
+    let tuned = TunedTask::of(unfolded, &task, &file.directory).map_err(Failure::BadInput)?;
+    // A missing input is an error only locally, since a cluster's nodes may have files that this machine lacks.
+    if let (Some(cause), Target::Local { .. }) = (&tuned.input_error, &options.target) {
+        return Err(Failure::BadInput(format!("{} cannot be tuned: {cause}", tuned.name)));
     }
-    let (count, name) = (subject.grid().count(), harmless(&subject.name));
+    let (count, name) = (tuned.grid().count(), harmless(&tuned.name));
     let client = Client::connect_to_run(&options.target, false, &file.workflow)?;
-    let mut search = Search::new(client, subject, seed, time)?;
+    let mut search = Search::new(client, tuned, seed, time)?;
     let known = search.seed_from_history().await?;
 
-    let by_default = if time.is_some() { count } else { (count / 3).clamp(FEWEST_RUNS, MOST_RUNS) };
+    let by_default = if time.is_some() { count } else { (count / 3).clamp(MIN_RUNS, MAX_RUNS) };
     let runs = runs.map_or(by_default, |runs| runs as usize).min(count - known);
     let settings = counted(count, "setting");
     note(format_args!("Tuning {name}: {settings}, {known} known from history, up to {runs} to run"));
@@ -69,7 +69,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         let work = Work::Tuning(Tuning { workflow, listings, task: task.clone(), settings: vec![values] });
         Submission { work, caller: Some(caller.clone()), ..run.submission(&file) }
     };
-    let ending = search.spend(runs, submission).await?;
+    let ending = search.run_settings(runs, submission).await?;
     let choice = search.choice(&request).await;
     let findings = search.into_findings(ending, choice);
     options.show(&findings, Findings::print);

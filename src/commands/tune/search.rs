@@ -1,4 +1,4 @@
-//! The tuner names a setting, the coordinator runs it, and so on until the budget is spent.
+//! The search loop: the tuner picks a setting and the coordinator runs it, until the budget is spent.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use highwater_common::ids::RunId;
 use highwater_tuner::{Cost, Setting, Tuner};
 use tokio::time::Instant;
 
-use super::subject::Subject;
+use super::tuned_task::TunedTask;
 use crate::client::Client;
 use crate::daemon::Signals;
 use crate::failure::Failure;
@@ -17,12 +17,12 @@ use crate::follow;
 use crate::print::tune::{Ending, Failed, Findings, Measured, Named, Status};
 use crate::print::{harmless, note};
 
-/// For the status line. A poll is answered at once when the run ends.
+/// How often the status line is refreshed. A poll is answered at once when the run ends.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Search {
     client: Client,
-    subject: Subject,
+    tuned: TunedTask,
     tuner: Tuner,
     signals: Signals,
     deadline: Option<Instant>,
@@ -31,11 +31,11 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(client: Client, subject: Subject, seed: u64, time: Option<Duration>) -> Result<Self, Failure> {
-        let (tuner, deadline) = (Tuner::new(subject.grid(), seed), time.map(|time| Instant::now() + time));
+    pub fn new(client: Client, tuned: TunedTask, seed: u64, time: Option<Duration>) -> Result<Self, Failure> {
+        let (tuner, deadline) = (Tuner::new(tuned.grid(), seed), time.map(|time| Instant::now() + time));
         Ok(Self {
             client,
-            subject,
+            tuned,
             tuner,
             signals: Signals::stop()?,
             deadline,
@@ -50,18 +50,18 @@ impl Search {
         self.measured.push((setting, measured));
     }
 
-    /// Gives the number of settings that it knows.
+    /// Tells the tuner the settings that history has measured, and returns how many there are.
     pub async fn seed_from_history(&mut self) -> Result<usize, Failure> {
-        let Kind { name: stem, owner } = self.subject.kind.clone();
+        let Kind { name: stem, owner } = self.tuned.kind.clone();
         let prefix = format!("{stem}[");
         let mut next = Some(prefix.clone());
         while let Some(after) = next.filter(|after| after.starts_with(&prefix)) {
             let page: KindPage =
                 self.client.get(&["kinds"], &[("after", after), ("limit", "100".into())]).await?;
             for kind in page.kinds.iter().filter(|kind| kind.shared == owner.is_none()) {
-                let Some(setting) = self.subject.setting_in(&kind.name, &stem) else { continue };
+                let Some(setting) = self.tuned.setting_in(&kind.name, &stem) else { continue };
                 let history: KindHistory = self.client.get(&["kinds", &kind.name], &[]).await?;
-                if let Some(measured) = self.subject.recalled(&setting, &history.observations) {
+                if let Some(measured) = self.tuned.measured_before(&setting, &history.observations) {
                     self.record(setting, measured);
                 }
             }
@@ -70,7 +70,8 @@ impl Search {
         Ok(self.measured.len())
     }
 
-    pub async fn spend(
+    /// Runs up to `runs` settings, one at a time. `submission` builds the run for a setting's values.
+    pub async fn run_settings(
         &mut self,
         runs: usize,
         submission: impl Fn(Vec<String>) -> Submission,
@@ -80,21 +81,21 @@ impl Search {
                 return Ok(Ending::Time);
             }
             let Some(setting) = self.tuner.ask() else { break };
-            let id = self.client.submit(&submission(self.subject.values(&setting))).await?.id;
-            let named = self.subject.named(&setting);
+            let id = self.client.submit(&submission(self.tuned.values(&setting))).await?.id;
+            let named = self.tuned.named(&setting);
             let label =
                 format!("{number:>width$}/{runs}  {}", harmless(&named.name), width = runs.to_string().len());
             let interruption = self.await_end(id, &label).await?;
             let path = ["runs", &id.to_string()];
             let run: Run =
                 follow::get_across_restarts(&mut self.client, &path, &[("tasks", "all".into())]).await?;
-            match (judge(named, run), interruption) {
+            match (result_of(named, run), interruption) {
                 (Ok(measured), _) => {
                     note(format_args!("{label}: {}", measured.figures()));
                     self.record(setting, measured);
                 }
                 (Err(_), Some(_)) => {}
-                // By `highwater cancel`.
+                // Someone else has cancelled the run, such as with `highwater cancel`.
                 (Err(failed), None) if failed.run.state == RunState::Cancelled => {
                     return Ok(Ending::Cancelled);
                 }
@@ -108,11 +109,11 @@ impl Search {
                 return Ok(ending);
             }
         }
-        let is_exhausted = self.measured.len() + self.failed.len() == self.subject.grid().count();
+        let is_exhausted = self.measured.len() + self.failed.len() == self.tuned.grid().count();
         Ok(if is_exhausted { Ending::Exhausted } else { Ending::Runs })
     }
 
-    /// Cancels the run at a signal or at the deadline, and then says which it was.
+    /// Waits for a run to end. At a signal or the deadline it cancels the run, and returns which of the two came.
     async fn await_end(&mut self, id: RunId, label: &str) -> Result<Option<Ending>, Failure> {
         let (mut interruption, mut status) = (None, Status::new(label));
         loop {
@@ -137,26 +138,33 @@ impl Search {
         }
     }
 
-    /// The scheduler's own answer, from a plan of the whole workflow.
+    /// Returns the setting that the scheduler would choose for a later run, by planning the whole workflow.
     pub async fn choice(&mut self, request: &PlanRequest) -> Option<String> {
-        self.measured.first()?;
-        let plan = self.client.post::<Plan>(&["plans"], request).await;
-        let plan = plan
-            .inspect_err(|cause| note(format_args!("Note: the workflow cannot be planned: {cause}")))
-            .ok()?;
-        let setting = plan.tasks.keys().find_map(|name| self.subject.setting_in(name, &self.subject.name))?;
-        Some(self.subject.named(&setting).name)
+        if self.measured.is_empty() {
+            return None;
+        }
+        let plan = match self.client.post::<Plan>(&["plans"], request).await {
+            Ok(plan) => plan,
+            Err(cause) => {
+                note(format_args!("Note: the workflow cannot be planned: {cause}"));
+                return None;
+            }
+        };
+        let setting = plan.tasks.keys().find_map(|name| self.tuned.setting_in(name, &self.tuned.name))?;
+        Some(self.tuned.named(&setting).name)
     }
 
     pub fn into_findings(self, ending: Ending, choice: Option<String>) -> Findings {
-        let point =
-            |(best, _): (&Setting, Cost)| Some(self.measured.iter().find(|it| it.0 == *best)?.1.clone());
-        let front = self.tuner.front().into_iter().filter_map(point).collect();
+        let result_of_best = |(best, _): (&Setting, Cost)| {
+            let (_, measured) = self.measured.iter().find(|(setting, _)| setting == best)?;
+            Some(measured.clone())
+        };
+        let front = self.tuner.front().into_iter().filter_map(result_of_best).collect();
         let measured: Vec<Measured> = self.measured.into_iter().map(|(_, measured)| measured).collect();
         Findings {
-            settings: self.subject.grid().count() as u64,
-            task: self.subject.name,
-            runs: (measured.iter().filter(|it| !it.from_history).count() + self.failed.len()) as u64,
+            settings: self.tuned.grid().count() as u64,
+            task: self.tuned.name,
+            runs: (measured.iter().filter(|result| !result.from_history).count() + self.failed.len()) as u64,
             ending,
             front,
             choice,
@@ -166,8 +174,8 @@ impl Search {
     }
 }
 
-/// The run's last task is the one that has the setting.
-fn judge(named: Named, run: Run) -> Result<Measured, Box<Failed>> {
+/// Reads a setting's result from its run. The run's last task is the one that has the setting.
+fn result_of(named: Named, run: Run) -> Result<Measured, Box<Failed>> {
     let trial = run.tasks.as_ref().and_then(|tasks| tasks.values().next_back());
     let reason = match trial.and_then(|task| task.attempts.last()) {
         Some(Attempt { outcome: Some(Outcome::Succeeded), peak_bytes, started_at, ended_at, .. }) => {

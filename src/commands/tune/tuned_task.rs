@@ -1,4 +1,4 @@
-//! The task that is tuned: its settings, their names, and what its history says of them.
+//! The task that is being tuned: its settings, their names, and what its history has measured of them.
 
 use std::path::Path;
 
@@ -11,28 +11,28 @@ use highwater_tuner::{Grid, Setting};
 
 use crate::print::tune::{Measured, Named};
 
-/// History counts where its input's size is within this factor of the present one.
+/// A past run counts only if the size of its input was within this factor of the present size.
 const SIMILAR_SIZE: f64 = 1.1;
 
-pub struct Subject {
+pub struct TunedTask {
     pub name: String,
-    /// Each setting's kind is this, with the setting in brackets.
+    /// The task's kind. Each setting has its own kind, which is this name with the setting in brackets.
     pub kind: Kind,
     parameters: Vec<(String, Vec<String>)>,
-    /// `None` where it has no inputs, or they are not to be seen from here.
+    /// The total size of the inputs. It is `None` if the task has none, or if they cannot be read here.
     input: Option<Bytes>,
     /// Why an input cannot be read here.
-    pub lack: Option<String>,
+    pub input_error: Option<String>,
 }
 
-impl Subject {
+impl TunedTask {
     pub fn of(unfolded: Workflow, name: &str, directory: &Path) -> Result<Self, String> {
         let id = unfolded.tuned(name)?;
         let task = unfolded.task(id);
         let (name, kind, parameters) = (task.name().to_owned(), task.kind(""), task.tune().to_vec());
-        let mut subject = Self { name, kind, parameters, input: None, lack: None };
+        let mut tuned = Self { name, kind, parameters, input: None, input_error: None };
         // Paths may hold `{{ tune.… }}`, which only a setting fills in.
-        let trials = unfolded.trials(id, &[subject.values(&vec![0; subject.parameters.len()])])?;
+        let trials = unfolded.trials(id, &[tuned.values(&vec![0; tuned.parameters.len()])])?;
         let trial = trials.task(TaskId(1));
         let size = |input| match highwater_agent::look(&directory.join(trial.workdir()), input) {
             Ok((facts, _)) => Ok(facts.size),
@@ -43,10 +43,11 @@ impl Subject {
             Err(error) => Err(format!("its input {} cannot be read: {error}", input.text())),
         };
         match trial.inputs().iter().map(size).sum() {
-            Ok(size) => subject.input = Some(size).filter(|_| !trial.inputs().is_empty()),
-            Err(cause) => subject.lack = Some(cause),
+            Ok(_) if trial.inputs().is_empty() => {}
+            Ok(size) => tuned.input = Some(size),
+            Err(cause) => tuned.input_error = Some(cause),
         }
-        Ok(subject)
+        Ok(tuned)
     }
 
     pub fn grid(&self) -> Grid {
@@ -57,7 +58,7 @@ impl Subject {
         self.parameters
             .iter()
             .zip(setting)
-            .map(|((_, candidates), place)| candidates[*place].clone())
+            .map(|((_, candidates), index)| candidates[*index].clone())
             .collect()
     }
 
@@ -67,28 +68,30 @@ impl Subject {
         Named { name, setting: self.parameters.iter().map(|(name, _)| name.clone()).zip(values).collect() }
     }
 
-    /// The setting that stands in brackets between the stem and the end of a kind's or a task's name.
+    /// Parses the setting from a kind's or a task's name of the form `stem[setting]`.
     pub fn setting_in(&self, name: &str, stem: &str) -> Option<Setting> {
         let inner = name.strip_prefix(stem)?.strip_prefix('[')?.strip_suffix(']')?;
         let values = setting_named(&self.parameters, inner)?;
         self.parameters
             .iter()
             .zip(values)
-            .map(|((_, all), value)| all.iter().position(|it| *it == value))
+            .map(|((_, all), value)| all.iter().position(|candidate| *candidate == value))
             .collect()
     }
 
-    fn is_like(&self, observation: &Observation) -> bool {
+    fn has_similar_input(&self, observation: &Observation) -> bool {
         let (then, now) = (observation.input_bytes.unwrap_or_default(), self.input.unwrap_or_default());
-        self.lack.is_none() && then.max(now) <= then.min(now).times(SIMILAR_SIZE)
+        self.input_error.is_none() && then.max(now) <= then.min(now).times(SIMILAR_SIZE)
     }
 
-    /// The medians of a setting's successes on an input like the present one. A failure is not held against a
-    /// setting, since the command or the bounds may have changed.
-    pub fn recalled(&self, setting: &Setting, observations: &[Observation]) -> Option<Measured> {
-        let telling = observations.iter().filter(|it| it.outcome == Outcome::Succeeded && self.is_like(it));
+    /// Returns the median time and peak of a setting's past successes on a similar input. Past failures are ignored,
+    /// since the command or the bounds may have changed.
+    pub fn measured_before(&self, setting: &Setting, observations: &[Observation]) -> Option<Measured> {
+        let comparable = observations
+            .iter()
+            .filter(|seen| seen.outcome == Outcome::Succeeded && self.has_similar_input(seen));
         let (mut times, mut peaks): (Vec<_>, Vec<_>) =
-            telling.filter_map(|it| Some((it.duration?, it.peak_bytes?))).unzip();
+            comparable.filter_map(|seen| Some((seen.duration?, seen.peak_bytes?))).unzip();
         times.sort_unstable();
         peaks.sort_unstable();
         let (time, peak_bytes) = (times.get(times.len() / 2)?, peaks[peaks.len() / 2]);

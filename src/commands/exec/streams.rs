@@ -19,58 +19,60 @@ use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::descriptors::inherited_descriptors;
 
-/// How it shows that a file was used.
-enum Witness {
+/// The means of detecting that one file was used.
+enum Detector {
     /// A regular file, and where its offset stood.
     Offset(File, u64),
-    /// Has an event once anyone has used a pipe or a terminal.
+    /// A watch that has an event once any process has used a pipe or a terminal.
     Events(Inotify),
     Relay(Relay),
-    /// There is no telling.
+    /// Use of the file cannot be detected.
     Unknown,
 }
 
-pub struct Handover(Vec<Witness>);
+/// The detectors for all the files that were handed to the command.
+pub struct Handover(Vec<Detector>);
 
 impl Handover {
-    /// Also gives the files for the command, each with the number that it is to have there.
+    /// Sets up the detectors. Also returns the files for the command, each with the descriptor number that it is to
+    /// have there.
     pub fn prepare() -> io::Result<(Self, Vec<(RawFd, OwnedFd)>)> {
         let own = |fd: std::os::fd::BorrowedFd| fd.try_clone_to_owned().map(File::from);
         let (stdin, stdout, stderr) =
             (own(io::stdin().as_fd())?, own(io::stdout().as_fd())?, own(io::stderr().as_fd())?);
         let identity = |file: &File| file.metadata().map(|file| (file.dev(), file.ino()));
         let is_one_stream = identity(&stdout)? == identity(&stderr)?;
-        let mut witnesses = Vec::new();
-        let out = output(stdout, &mut witnesses)?;
+        let mut detectors = Vec::new();
+        let out = output(stdout, &mut detectors)?;
         // One relay for both keeps their lines in order.
-        let err = if is_one_stream { out.try_clone()? } else { output(stderr, &mut witnesses)? };
+        let err = if is_one_stream { out.try_clone()? } else { output(stderr, &mut detectors)? };
         let mut files = vec![(1, out), (2, err)];
         let others = inherited_descriptors().into_iter().map(|fd| (fd.as_raw_fd(), File::from(fd)));
         for (number, file) in [(0, stdin)].into_iter().chain(others) {
-            witnesses.extend(watch(&file)?);
+            detectors.extend(watch(&file)?);
             files.push((number, file.into()));
         }
-        Ok((Self(witnesses), files))
+        Ok((Self(detectors), files))
     }
 
-    /// In doubt, it says yes.
+    /// Returns whether the command has used any of the files. In doubt it returns true.
     pub fn was_used(&self) -> bool {
-        self.0.iter().any(|witness| match witness {
-            Witness::Offset(file, offset) => (&*file).stream_position().ok() != Some(*offset),
-            Witness::Events(inotify) => is_readable(inotify),
-            // In this order: the relay sets its flag before it empties the pipe.
-            Witness::Relay(relay) => {
+        self.0.iter().any(|detector| match detector {
+            Detector::Offset(file, offset) => (&*file).stream_position().ok() != Some(*offset),
+            Detector::Events(inotify) => is_readable(inotify),
+            // The order matters, because the relay sets its flag before it empties the pipe.
+            Detector::Relay(relay) => {
                 relay.source.upgrade().is_some_and(|source| is_readable(&*source))
                     || relay.used.load(Ordering::SeqCst)
             }
-            Witness::Unknown => true,
+            Detector::Unknown => true,
         })
     }
 
     /// Passes on the last of the output of a command that has ended.
     pub fn finish(self) {
-        for witness in self.0 {
-            if let Witness::Relay(Relay { stop, thread, .. }) = witness {
+        for detector in self.0 {
+            if let Detector::Relay(Relay { stop, thread, .. }) = detector {
                 drop(stop);
                 _ = thread.join();
             }
@@ -82,11 +84,11 @@ fn is_readable(file: impl AsFd) -> bool {
     poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0)
 }
 
-/// `None` for a device like /dev/null, on which use leaves no trace.
-fn watch(mut file: &File) -> io::Result<Option<Witness>> {
+/// Returns a detector for a file, or `None` for a device like /dev/null, whose use has no effect.
+fn watch(mut file: &File) -> io::Result<Option<Detector>> {
     let kind = file.metadata()?.file_type();
     if kind.is_file() {
-        return Ok(Some(Witness::Offset(file.try_clone()?, file.stream_position()?)));
+        return Ok(Some(Detector::Offset(file.try_clone()?, file.stream_position()?)));
     }
     if kind.is_dir() || (kind.is_char_device() && !file.is_terminal()) {
         return Ok(None);
@@ -99,15 +101,17 @@ fn watch(mut file: &File) -> io::Result<Option<Witness>> {
     let inotify = Inotify::init(InitFlags::IN_CLOEXEC)
         .and_then(|inotify| inotify.add_watch(path.as_str(), event).map(|_| inotify));
     // `recv` on a socket makes no event.
-    Ok(Some(inotify.ok().filter(|_| !kind.is_socket()).map_or(Witness::Unknown, Witness::Events)))
+    Ok(Some(inotify.ok().filter(|_| !kind.is_socket()).map_or(Detector::Unknown, Detector::Events)))
 }
 
-/// What the command gets in place of an output.
-fn output(file: File, witnesses: &mut Vec<Witness>) -> io::Result<OwnedFd> {
-    let facts = file.metadata()?;
+/// Returns what the command gets in place of stdout or stderr: the file itself, or the input of a relay to it.
+fn output(file: File, detectors: &mut Vec<Detector>) -> io::Result<OwnedFd> {
+    let metadata = file.metadata()?;
     // An empty file is the command's own `> file`, which it may want to seek in.
-    if (facts.is_file() && facts.len() == 0) || (facts.file_type().is_char_device() && !file.is_terminal()) {
-        witnesses.extend(watch(&file)?);
+    if (metadata.is_file() && metadata.len() == 0)
+        || (metadata.file_type().is_char_device() && !file.is_terminal())
+    {
+        detectors.extend(watch(&file)?);
         return Ok(file.into());
     }
     let (source, given) = if file.is_terminal() {
@@ -115,11 +119,11 @@ fn output(file: File, witnesses: &mut Vec<Witness>) -> io::Result<OwnedFd> {
     } else {
         io::pipe().map(|(read, write)| (read.into(), write.into()))?
     };
-    witnesses.push(Witness::Relay(Relay::start(source.into(), file)?));
+    detectors.push(Detector::Relay(Relay::start(source.into(), file)?));
     Ok(given)
 }
 
-/// Both ends of a new terminal of the same size, which passes bytes through unchanged.
+/// Opens both ends of a new terminal of the same size, which passes bytes through unchanged.
 fn terminal_like(terminal: &File) -> io::Result<(OwnedFd, OwnedFd)> {
     let size = console::Term::read_write_pair(terminal.try_clone()?, terminal.try_clone()?).size();
     let pair = openpty(&Winsize { ws_row: size.0, ws_col: size.1, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
@@ -130,18 +134,20 @@ fn terminal_like(terminal: &File) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((pair.master.try_clone()?, pair.slave.try_clone()?))
 }
 
+/// A thread that copies the command's output to its real destination, and notes whether there was any.
 struct Relay {
     source: std::sync::Weak<File>,
     used: Arc<AtomicBool>,
-    /// Closing it ends the relay, once the source is empty.
+    /// Closing this pipe ends the relay, once the source is empty.
     stop: PipeWriter,
     thread: JoinHandle<()>,
 }
 
 impl Relay {
     fn start(source: File, mut sink: File) -> io::Result<Self> {
-        let (source, used, (stopped, stop)) =
-            (Arc::new(source), Arc::new(AtomicBool::new(false)), io::pipe()?);
+        let source = Arc::new(source);
+        let used = Arc::new(AtomicBool::new(false));
+        let (stopped, stop) = io::pipe()?;
         let (weak, flag) = (Arc::downgrade(&source), used.clone());
         // If the sink closes, so does the source, and the command gets its SIGPIPE as it would have.
         let mut copy = move || -> io::Result<()> {

@@ -10,13 +10,13 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// What stands between the paths in a shell's or another language's text.
+/// The characters that separate paths in the text of a shell command or a script.
 const BETWEEN_PATHS: &[u8] = b" \t\n;&|<>()'\"`=,";
 
 /// The kernel stamps files by a clock that lags by up to this much.
 const CLOCK_LAG: Duration = Duration::from_millis(10);
 
-/// Differs once a path leads to another file, or once a plain file has changed.
+/// The identity of a file. It changes when a path leads to another file, or when a regular file is modified.
 #[derive(PartialEq, Eq)]
 struct Stamp {
     inode: u64,
@@ -26,10 +26,10 @@ struct Stamp {
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
-        let facts = fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).ok()?;
-        let plain = Some(&facts).filter(|facts| facts.is_file());
-        let changed_at = plain.map(|facts| (facts.mtime(), facts.mtime_nsec()));
-        Some(Self { inode: facts.ino(), changed_at, size: plain.map(Metadata::len) })
+        let metadata = fs::metadata(path).or_else(|_| fs::symlink_metadata(path)).ok()?;
+        let plain = Some(&metadata).filter(|metadata| metadata.is_file());
+        let changed_at = plain.map(|metadata| (metadata.mtime(), metadata.mtime_nsec()));
+        Some(Self { inode: metadata.ino(), changed_at, size: plain.map(Metadata::len) })
     }
 }
 
@@ -41,14 +41,14 @@ fn entries(folder: &Path) -> HashSet<(OsString, u64)> {
 
 pub struct Snapshot {
     taken_at: SystemTime,
-    /// Each word that may be a path, with `None` where nothing was.
+    /// Each word that may be a path, with `None` if no file was there.
     named: Vec<(PathBuf, Option<Stamp>)>,
     folders: Vec<(PathBuf, HashSet<(OsString, u64)>)>,
 }
 
 impl Snapshot {
     pub fn take(command: &[OsString], inputs: &[String]) -> Self {
-        let arguments = command.iter().map(|it| it.as_bytes()).chain(inputs.iter().map(String::as_bytes));
+        let arguments = command.iter().map(|word| word.as_bytes()).chain(inputs.iter().map(String::as_bytes));
         let words =
             arguments.flat_map(|whole| whole.split(|byte| BETWEEN_PATHS.contains(byte)).chain([whole]));
         let paths: BTreeSet<&Path> =
@@ -61,35 +61,41 @@ impl Snapshot {
         }
     }
 
-    /// False for a file that was moved to its place from elsewhere, and where the file system does not say.
-    fn is_new(&self, facts: &Metadata) -> bool {
-        facts.created().is_ok_and(|born| born + CLOCK_LAG >= self.taken_at)
+    /// Returns whether the file was created since the snapshot. That is false for an older file that was moved into
+    /// place, and if the file system records no creation times.
+    fn is_new(&self, metadata: &Metadata) -> bool {
+        metadata.created().is_ok_and(|born| born + CLOCK_LAG >= self.taken_at)
     }
 
-    /// A file that was there, and has since been changed, replaced, moved or removed.
+    /// Returns a file that existed before, and has since been changed, replaced, moved or removed.
     pub fn first_changed(&self) -> Option<PathBuf> {
         let changed = self.named.iter().find(|(path, was)| match was {
             Some(_) => Stamp::of(path) != *was,
-            None => fs::symlink_metadata(path).is_ok_and(|facts| !self.is_new(&facts)),
+            None => fs::symlink_metadata(path).is_ok_and(|metadata| !self.is_new(&metadata)),
         });
-        changed.map(|(path, _)| path.clone()).or_else(|| {
-            self.folders.iter().find_map(|(folder, before)| {
-                before.difference(&entries(folder)).next().map(|(name, _)| folder.join(name))
-            })
-        })
+        if let Some((path, _)) = changed {
+            return Some(path.clone());
+        }
+        for (folder, before) in &self.folders {
+            if let Some((name, _)) = before.difference(&entries(folder)).next() {
+                return Some(folder.join(name));
+            }
+        }
+        None
     }
 
-    /// The named plain files that have been made since and have content, each once and with its size.
+    /// Returns the named regular files that were created since the snapshot and are not empty, each once and with
+    /// its size.
     pub fn new_files(&self) -> Vec<(PathBuf, u64)> {
         let mut seen = HashSet::new();
-        let absent = self.named.iter().filter(|(_, was)| was.is_none());
-        let found = absent.filter_map(|(path, _)| Some((path, fs::symlink_metadata(path).ok()?)));
-        found
-            .filter(|(_, facts)| self.is_new(facts))
-            .filter(|(_, facts)| {
-                facts.is_file() && facts.len() > 0 && seen.insert((facts.dev(), facts.ino()))
-            })
-            .map(|(path, facts)| (path.clone(), facts.len()))
-            .collect()
+        let mut files = Vec::new();
+        for (path, _) in self.named.iter().filter(|(_, was)| was.is_none()) {
+            let Ok(metadata) = fs::symlink_metadata(path) else { continue };
+            let has_content = metadata.is_file() && metadata.len() > 0;
+            if self.is_new(&metadata) && has_content && seen.insert((metadata.dev(), metadata.ino())) {
+                files.push((path.clone(), metadata.len()));
+            }
+        }
+        files
     }
 }
