@@ -36,6 +36,10 @@ impl Failure {
         Self::BadInput(format!("cannot read {}: {cause}", path.display()))
     }
 
+    pub fn cannot_write(path: &Path, cause: impl Display) -> Self {
+        Self::BadInput(format!("cannot write {}: {cause}", path.display()))
+    }
+
     /// Prints the failure, and returns the exit status.
     pub fn report(&self) -> u8 {
         match self {

@@ -26,8 +26,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(Arguments { output, client: options }: Arguments) -> Result<ExitCode, Failure> {
-    let cannot_write =
-        |error: io::Error| Failure::BadInput(format!("cannot write {}: {error}", output.display()));
+    let cannot_write = |error: io::Error| Failure::cannot_write(&output, error);
     if output.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return Err(cannot_write(io::Error::other("it is not a regular file. Give the name of one")));
     }

@@ -40,8 +40,7 @@ pub async fn execute(Arguments { run, output, client: options }: Arguments) -> R
         return Ok(ExitCode::SUCCESS);
     }
     let file = output.display().to_string();
-    std::fs::write(&output, report)
-        .map_err(|error| Failure::BadInput(format!("cannot write {file}: {error}")))?;
+    std::fs::write(&output, report).map_err(|error| Failure::cannot_write(&output, error))?;
     options.show(&Written { file }, |written| print::line(format_args!("Wrote {}.", written.file)));
     Ok(ExitCode::SUCCESS)
 }

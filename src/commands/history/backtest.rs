@@ -41,7 +41,7 @@ pub fn execute(
     if let Some(path) = allocations {
         let lines = report.reservations.iter().map(|tried| format!("{}\n", serde_json::json!(tried)));
         std::fs::write(&path, lines.collect::<String>())
-            .map_err(|error| Failure::BadInput(format!("cannot write {}: {error}", path.display())))?;
+            .map_err(|error| Failure::cannot_write(&path, error))?;
     }
     options.show(&print::backtest::Summary::of(&report), print::backtest::Summary::print);
     Ok(())

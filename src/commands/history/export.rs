@@ -37,8 +37,7 @@ pub async fn execute(Arguments { kind, output }: Arguments, options: &ClientArgs
         print::bytes(if is_json { b"\n" } else { b"" });
         return Ok(());
     };
-    std::fs::write(&path, body)
-        .map_err(|error| Failure::BadInput(format!("cannot write {}: {error}", path.display())))?;
+    std::fs::write(&path, body).map_err(|error| Failure::cannot_write(&path, error))?;
     if options.json {
         print::json(&serde_json::json!({ "exported": count }));
     } else {
