@@ -7,4 +7,5 @@ mod features;
 mod memory;
 mod properties;
 mod revisions;
+mod samples;
 mod support;
