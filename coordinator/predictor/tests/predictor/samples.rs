@@ -7,8 +7,8 @@ use highwater_predictor::samples::{MILLIONTHS, extrapolate};
 fn ratios(peak: fn(f64) -> f64, seconds: fn(f64) -> f64) -> (f64, f64) {
     let mib = |size: f64| Bytes::mib(1).times(size);
     let sizes = MILLIONTHS.map(|share| f64::from(share) / 1000.0);
-    let (memory, time) =
-        extrapolate(&sizes.map(|it| (mib(it), mib(peak(it)), seconds(it))), mib(1000.0)).unwrap();
+    let (memory, time) = extrapolate(&sizes.map(|it| (mib(it), mib(peak(it)), seconds(it))), mib(1000.0))
+        .expect("three sizes are enough");
     (memory.as_f64() / mib(peak(1000.0)).as_f64(), time.as_secs_f64() / seconds(1000.0))
 }
 
