@@ -12,6 +12,7 @@ pub mod metrics;
 pub mod sizing;
 pub mod spark;
 pub mod stay;
+pub mod table;
 pub mod text;
 pub mod units;
 pub mod wording;

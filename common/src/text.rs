@@ -96,11 +96,18 @@ pub fn escape_invisible(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-/// Returns the start of a value for a message to quote: at most `most` characters, on one line and safe to print.
-pub fn excerpt(text: &str, most: usize) -> String {
-    let start: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    let ellipsis = if text.chars().nth(most).is_some() { "…" } else { "" };
-    format!("{}{ellipsis}", escape_invisible(&start))
+/// Quotes the start of a value in backticks for a message: short, on one line and safe to print.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 60;
+    let start: String = text.chars().take(MAX_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    let ellipsis = if text.chars().nth(MAX_CHARS).is_some() { "…" } else { "" };
+    format!("`{}{ellipsis}`", escape_invisible(&start))
+}
+
+/// Returns the name by which a workflow refers to a heading: `Sample ID` and `sample-id` are both `sample_id`.
+pub fn column_name(heading: &str) -> String {
+    let words = heading.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect::<Vec<_>>().join("_")
 }
 
 /// The known name that `written` most likely stands for, if any is close.

@@ -9,12 +9,12 @@ use glob::{MatchOptions, Pattern};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{MAX_ITEMS, MAX_LISTING_BYTES};
 
-/// What lies between two slashes of a pattern.
+/// One component of a pattern, between two slashes.
 #[derive(Debug, PartialEq)]
 enum Part<'a> {
     Literal(&'a str),
     Wild(Pattern),
-    /// `**`: any number of folders. It never goes through a link.
+    /// `**` matches any number of folders, and never follows a link.
     Folders,
 }
 
@@ -29,7 +29,7 @@ impl<'a> Part<'a> {
     }
 }
 
-/// A shell also takes `[^…]` for `[!…]`, `a**` for `a*`, and a `[` that is never closed for itself.
+/// Rewrites the forms that a shell accepts but the glob crate does not: `[^…]`, `a**`, and a `[` that is never closed.
 fn in_strict_syntax(mut text: &str) -> String {
     let mut strict = String::new();
     while let Some(first) = text.chars().next() {
@@ -52,7 +52,7 @@ fn in_strict_syntax(mut text: &str) -> String {
     strict
 }
 
-/// The paths that match, spelt as the pattern is and sorted by their bytes. There may be none.
+/// Returns the matching paths, spelt as the pattern is and sorted by their bytes.
 pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
     let mut parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).map(Part::parse).collect();
     parts.dedup_by(|a, b| *a == Part::Folders && *b == Part::Folders);
@@ -60,18 +60,18 @@ pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
         parts.push(Part::parse("*"));
     }
     let mut walk = Walk { workdir, only_folders: pattern.ends_with('/'), found: Vec::new(), bytes: 0 };
-    let mut open = vec![(PathBuf::from(if pattern.starts_with('/') { "/" } else { "" }), &parts[..])];
-    while let Some((path, parts)) = open.pop() {
+    let mut pending = vec![(PathBuf::from(if pattern.starts_with('/') { "/" } else { "" }), &parts[..])];
+    while let Some((path, parts)) = pending.pop() {
         match parts {
-            [] => walk.take(path)?,
-            [Part::Literal(name), rest @ ..] => open.push((path.join(name), rest)),
+            [] => walk.add_match(path)?,
+            [Part::Literal(name), rest @ ..] => pending.push((path.join(name), rest)),
             [Part::Wild(wild), rest @ ..] => {
                 for entry in walk.entries(&path)? {
                     let name = entry?.file_name();
                     match rest {
                         _ if !matches(wild, &name) => {}
-                        [] => walk.take(path.join(name))?,
-                        _ => open.push((path.join(name), rest)),
+                        [] => walk.add_match(path.join(name))?,
+                        _ => pending.push((path.join(name), rest)),
                     }
                 }
             }
@@ -80,10 +80,10 @@ pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
                     let entry = entry?;
                     let name = entry.file_name();
                     if !name.as_encoded_bytes().starts_with(b".") && entry.file_type()?.is_dir() {
-                        open.push((path.join(name), parts));
+                        pending.push((path.join(name), parts));
                     }
                 }
-                open.push((path, rest));
+                pending.push((path, rest));
             }
         }
     }
@@ -97,7 +97,7 @@ fn matches(wild: &Pattern, name: &OsStr) -> bool {
     wild.matches_with(&name.to_string_lossy(), options)
 }
 
-/// Whether an error only says that a path leads nowhere.
+/// Returns true if the error means only that the path does not exist.
 fn is_dead_end(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP))
 }
@@ -119,15 +119,15 @@ impl Walk<'_> {
     fn entries(&self, folder: &Path) -> io::Result<impl Iterator<Item = io::Result<DirEntry>> + use<>> {
         let entries = match fs::read_dir(self.workdir.join(".").join(folder)) {
             Ok(entries) => Some(entries),
-            // Only root may read this one, which is at the top of most file systems.
+            // Most file systems have a `lost+found` at their top, which only root may read.
             Err(error) if is_dead_end(&error) || folder.ends_with("lost+found") => None,
             Err(error) => return Err(unreadable(folder, &error)),
         };
         Ok(entries.into_iter().flatten())
     }
 
-    /// A broken link matches, so that its task fails and is not left out.
-    fn take(&mut self, path: PathBuf) -> io::Result<()> {
+    /// Records a path if it exists. A broken link counts, so that its task fails instead of being silently left out.
+    fn add_match(&mut self, path: PathBuf) -> io::Result<()> {
         let full = self.workdir.join(&path);
         let is_wanted = match self.only_folders {
             true => fs::metadata(full).map(|found| found.is_dir()),

@@ -1,14 +1,19 @@
-//! Turns the text of a sheet, as a spreadsheet or an editor saves it, into rows with a key. Pure.
+//! Turns the text of a sample sheet into items, each with a key and a value for every column.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use highwater_common::text::nearest;
+use highwater_common::table::{
+    self, AmbiguousHeader, Layout, MAX_COLUMNS, Rating, Reader, Row, may_be_value,
+};
+use highwater_common::text::{excerpt, nearest};
 use highwater_common::workflow::{Listing, column_name};
 
-use super::cells::{MOST_COLUMNS, OpenQuote, Reader, Row};
 use super::left_out::{self, Commented};
-use super::{Rows, header, sections, shortened};
+use super::sections;
+use super::size::{Rows, row_size};
 
+/// The separators to try. Each is less likely to be part of a value than those after it.
+const SEPARATORS: &[u8] = b"\t;,|";
 /// The most columns that a message lists.
 const SHOWN: usize = 40;
 /// The columns of an Illumina sheet that name a sample, and the lane that a row of it is about.
@@ -18,7 +23,7 @@ const LANE: &str = "lane";
 /// A named column, and its position in a row.
 type Column = (String, usize);
 
-/// A fault or a notice is a phrase that follows the file's name.
+/// `used` names the columns that the workflow needs besides `key`. Errors and notices follow the file's name.
 pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, String> {
     let wanted: Vec<_> = key.into_iter().chain(used.iter().map(String::as_str)).map(column_name).collect();
     let wanted: Vec<_> = wanted.iter().map(String::as_str).collect();
@@ -41,31 +46,62 @@ pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, 
 /// A table whose header has all the columns that the workflow names.
 struct Table<'a> {
     text: &'a str,
-    separator: char,
-    header: Row<'a>,
+    layout: Layout,
+    header: Row,
     columns: Vec<Column>,
     /// The workflow names no column, so the header was found by its shape.
     is_guess: bool,
 }
 
-/// The rows from a line on.
-fn rows_from(text: &str, separator: char, line: usize) -> impl Iterator<Item = Result<Row<'_>, String>> {
-    let line_of = |row: &Result<Row, OpenQuote>| row.as_ref().map_or_else(|open| open.0, |row| row.line);
-    Reader::new(text, separator).skip_while(move |row| line_of(row) < line).map(|row| {
-        row.map_err(|OpenQuote(line)| {
-            format!("has a quote on line {line} that is never closed. Close or remove it")
-        })
+/// Finds the header by the `wanted` columns, or else by the shape of the rows. Returns `None` if there is no row.
+fn find_layout(text: &str, wanted: &[&str]) -> Result<Option<Layout>, String> {
+    let rate = |row: &Row, separator| {
+        let names: HashSet<_> = row.cells.iter().map(|cell| column_name(cell)).collect();
+        // A title or a comment may name the columns too, so a fuller row is preferred. A lone heading is read with
+        // commas, because its values may well contain a `;` or a `|`.
+        let rank =
+            (row.filled(), !row.starts_with_hash(), row.written, row.written == 1 && separator == b',');
+        let is_certain = row.filled() > 1 && !row.starts_with_hash();
+        wanted.iter().all(|name| names.contains(*name)).then_some(Rating { rank, is_certain })
+    };
+    if !wanted.is_empty()
+        && let Some((layout, _)) = table::find_header(text.as_bytes(), SEPARATORS, rate)
+    {
+        return Ok(Some(layout));
+    }
+    match table::guess_header(text.as_bytes(), SEPARATORS) {
+        Ok(layout) => Ok(layout),
+        // Both lines lack a wanted column, which is the more useful error.
+        Err(AmbiguousHeader { first, .. }) if !wanted.is_empty() => Ok(Some(first)),
+        Err(AmbiguousHeader { first, second_line }) => Err(format!(
+            "may have its header on line {} or on line {second_line}. Name one of its columns as `key`",
+            first.header_line
+        )),
+    }
+}
+
+/// Returns the header and the rows below it that are not blank.
+fn rows(text: &str, layout: Layout) -> impl Iterator<Item = Result<Row, String>> {
+    let reader = Reader::new(text.as_bytes(), layout.separator, layout.header_line);
+    reader.filter_map(|row| match row.map(Row::trimmed).transpose()? {
+        Ok(row) if !row.has_open_quote => Some(Ok(row)),
+        // A quote in a comment means nothing.
+        Ok(row) if row.starts_with_hash() => None,
+        Ok(row) => {
+            Some(Err(format!("has a quote on line {} that is never closed. Close or remove it", row.line)))
+        }
+        Err(error) => Some(Err(format!("cannot be read on line {}: {}", error.line, error.cause))),
     })
 }
 
 impl<'a> Table<'a> {
     fn find(text: &'a str, wanted: &[&str]) -> Result<Self, String> {
         let no_header = || "has no header. Its first row must name the columns".to_owned();
-        let header::Header { separator, line } = header::find(text, wanted)?.ok_or_else(no_header)?;
-        let header = rows_from(text, separator, line).next().ok_or_else(no_header)??;
-        let table = Self { text, separator, columns: columns(&header)?, header, is_guess: wanted.is_empty() };
+        let layout = find_layout(text, wanted)?.ok_or_else(no_header)?;
+        let header = rows(text, layout).next().ok_or_else(no_header)??;
+        let table = Self { text, layout, columns: columns(&header)?, header, is_guess: wanted.is_empty() };
         match wanted.iter().find(|name| table.position(name).is_none()) {
-            Some(missing) => Err(no_such_column(missing, &table.columns, line)),
+            Some(missing) => Err(no_such_column(missing, &table.columns, layout.header_line)),
             None if table.columns.is_empty() => Err(no_header()),
             None => Ok(table),
         }
@@ -75,9 +111,9 @@ impl<'a> Table<'a> {
         self.columns.iter().position(|(known, _)| known == name)
     }
 
-    /// The rows below the header, without those that are plainly remarks.
-    fn body(&self) -> impl Iterator<Item = Result<Row<'a>, String>> {
-        let rows = rows_from(self.text, self.separator, self.header.line).skip(1);
+    /// Returns the rows below the header, without comments that cannot be items.
+    fn body(&self) -> impl Iterator<Item = Result<Row, String>> {
+        let rows = rows(self.text, self.layout).skip(1);
         rows.filter(|row| !row.as_ref().is_ok_and(|row| is_remark(row, &self.header)))
     }
 
@@ -89,37 +125,40 @@ impl<'a> Table<'a> {
         let keeps_hashes = left_out::hashes_are_items(self.body().flatten().map(|row| row.cells[0].clone()));
         let is_commented = |row: &Row| row.starts_with_hash() && !keeps_hashes;
         let last = self.body().flatten().filter(|row| !is_commented(row)).enumerate().last();
-        let total = last.filter(|(above, row)| *above > 0 && left_out::is_total(&row.cells)).map(|it| it.1);
+        let total_line = match last {
+            Some((rows_above, row)) if rows_above > 0 && left_out::is_total(&row.cells) => Some(row.line),
+            _ => None,
+        };
 
         let (mut items, mut commented) = (Rows::default(), Commented::default());
-        // The line and the position of each key's item.
-        let mut places: HashMap<String, (usize, usize)> = HashMap::new();
+        // For each key, this holds the line and the index of its item.
+        let mut places: HashMap<String, (u64, usize)> = HashMap::new();
         for row in self.body() {
             let row = row?;
             if is_commented(&row) {
                 commented.add(row.line, &row.cells[0]);
                 continue;
-            } else if total.as_ref().is_some_and(|total| total.line == row.line) {
+            } else if total_line == Some(row.line) {
                 continue;
             }
             let values = self.values(&row)?;
             if let Some(&(first, position)) = places.get(&values[0]) {
                 if !lane_at.is_some_and(|at| join_lanes(&mut items.rows[position], &values, at)) {
                     return Err(format!(
-                        "has the `{}` `{}` on both line {first} and line {}. Choose a column whose values all \
+                        "has the `{}` {} on both line {first} and line {}. Choose a column whose values all \
                          differ as `key`",
                         self.columns[0].0,
-                        shortened(&values[0]),
+                        excerpt(&values[0]),
                         row.line
                     ));
                 }
-                items.size += super::row_size(&values);
+                items.size += row_size(&values);
             } else {
                 places.insert(values[0].clone(), (row.line, items.rows.len()));
                 items.push(values)?;
             }
         }
-        let of_total = total.map(|Row { line, .. }| {
+        let of_total = total_line.map(|line| {
             format!(
                 "ends with a row of totals, on line {line}, which does not run. If it is an item, move it up"
             )
@@ -129,11 +168,10 @@ impl<'a> Table<'a> {
         Ok(Listing { columns, rows: items.rows, notices: of_comments.into_iter().chain(of_total).collect() })
     }
 
-    /// A row's value for each column.
+    /// Returns the row's value for each column, with the key first.
     fn values(&self, row: &Row) -> Result<Vec<String>, String> {
-        check_shape(row, &self.header, self.separator, self.is_guess)?;
-        let value =
-            |(_, position): &Column| row.cells.get(*position).cloned().unwrap_or_default().into_owned();
+        check_shape(row, &self.header, self.layout.separator, self.is_guess)?;
+        let value = |(_, position): &Column| row.cells.get(*position).cloned().unwrap_or_default();
         let values: Vec<String> = self.columns.iter().map(value).collect();
         if values[0].is_empty() {
             let (name, line) = (&self.columns[0].0, row.line);
@@ -155,10 +193,10 @@ fn join_lanes(item: &mut [String], further: &[String], lane_at: usize) -> bool {
     is_alike && is_new_lane
 }
 
-/// A column without a heading, such as the row numbers of pandas and R, has no name to be used by.
+/// Lists the named columns. A column without a heading, such as the row numbers of pandas and R, is left out.
 fn columns(header: &Row) -> Result<Vec<Column>, String> {
-    if header.cells.len() > MOST_COLUMNS {
-        return Err(format!("has more than {MOST_COLUMNS} columns. Drop those that are not used"));
+    if header.cells.len() > MAX_COLUMNS {
+        return Err(format!("has more than {MAX_COLUMNS} columns. Drop those that are not used"));
     }
     let names = header.cells.iter().map(|heading| column_name(heading));
     let columns: Vec<Column> = names.zip(0..).filter(|(name, _)| !name.is_empty()).collect();
@@ -166,9 +204,9 @@ fn columns(header: &Row) -> Result<Vec<Column>, String> {
     for (name, position) in &columns {
         if let Some(first) = positions.insert(name, *position) {
             let [first, second, name] =
-                [&*header.cells[first], &header.cells[*position], name].map(shortened);
+                [&header.cells[first], &header.cells[*position], name].map(|text| excerpt(text));
             return Err(format!(
-                "has the headings `{first}` and `{second}` on line {}, which both come to `{name}`. Rename one",
+                "has the headings {first} and {second} on line {}, which both come to {name}. Rename one",
                 header.line
             ));
         }
@@ -176,10 +214,12 @@ fn columns(header: &Row) -> Result<Vec<Column>, String> {
     Ok(columns)
 }
 
-fn no_such_column(missing: &str, columns: &[Column], line: usize) -> String {
+fn no_such_column(missing: &str, columns: &[Column], line: u64) -> String {
     let names = || columns.iter().map(|(name, _)| name.as_str());
-    let mut found: Vec<_> = names().take(SHOWN).map(|name| format!("`{}`", shortened(name))).collect();
-    found.extend((columns.len() > SHOWN).then(|| format!("and {} more", columns.len() - SHOWN)));
+    let mut found: Vec<_> = names().take(SHOWN).map(excerpt).collect();
+    if columns.len() > SHOWN {
+        found.push(format!("and {} more", columns.len() - SHOWN));
+    }
     let advice = match nearest(missing, names()) {
         Some(name) => format!("Did you mean `{name}`?"),
         None => "Add the column, or use one of those".into(),
@@ -187,20 +227,21 @@ fn no_such_column(missing: &str, columns: &[Column], line: usize) -> String {
     format!("has no column `{missing}`: its header, on line {line}, has {}. {advice}", found.join(", "))
 }
 
-/// A comment that cannot be taken for an item, or what Markdown puts round a table.
+/// Returns true for a comment that cannot be an item, and for the fences and the rule of a Markdown table.
 fn is_remark(row: &Row, header: &Row) -> bool {
     let is_alone = row.cells.len() == 1;
     let is_rule =
         |cell: &str| cell.is_empty() || (cell.contains("--") && cell.chars().all(|c| "-:".contains(c)));
-    (row.starts_with_hash() && !left_out::may_be_item(&row.cells[0]))
+    (row.starts_with_hash() && !may_be_value(&row.cells[0]))
         || (is_alone && row.cells[0] == "```")
         || (row.line == header.line + 1 && row.cells.iter().all(|cell| is_rule(cell)))
 }
 
-fn check_shape(row: &Row, header: &Row, separator: char, is_guess: bool) -> Result<(), String> {
+fn check_shape(row: &Row, header: &Row, separator: u8, is_guess: bool) -> Result<(), String> {
     let (line, top) = (row.line, header.line);
     if row.cells.len() > header.cells.len() {
-        let separator = if separator == '\t' { "a tab".into() } else { format!("`{separator}`") };
+        let separator =
+            if separator == b'\t' { "a tab".into() } else { format!("`{}`", char::from(separator)) };
         let hint =
             if is_guess { ". If the header is further down, name one of its columns as `key`" } else { "" };
         Err(format!(

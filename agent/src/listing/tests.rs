@@ -3,8 +3,9 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 
-use highwater_common::workflow::MAX_LISTING_BYTES;
+use highwater_common::workflow::{MAX_ITEMS, MAX_LISTING_BYTES};
 
+use super::size::row_size;
 use super::*;
 use crate::fixtures::tree;
 

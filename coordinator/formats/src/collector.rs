@@ -1,4 +1,4 @@
-//! Gathers what a format's reader finds: gives each row its kind and its fingerprint, and counts the rest.
+//! Collects the rows that a format's reader finds, gives each its kind and fingerprint, and counts the skipped rows.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,20 +8,24 @@ use highwater_common::units::Bytes;
 use highwater_common::units::duration::LONGEST;
 
 use crate::error::Fault;
-use crate::{Fingerprint, Format, KindName, Naming, Reading, Row, limits};
+use crate::fingerprint::Fingerprint;
+use crate::format::Format;
+use crate::limits;
+use crate::naming::{KindName, Naming};
+use crate::reading::{Reading, Row};
 
-/// The most rows that cannot be read which a file's notices name.
+/// The most unreadable rows that a file's notices name.
 const MOST_NAMED: usize = 5;
 const KIND_FROM_PATH: &str = "kind";
 
 /// Where a row comes from, which decides when it is left out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
-    /// A run of its own, even if another row looks just like it.
+    /// The row is a run of its own, even if another row looks just like it.
     Run,
-    /// It repeats a run, which may be in this file too.
+    /// The row repeats an earlier run, which may be in this file too.
     Cache,
-    /// It is restored as it was, measured or not.
+    /// The row comes from an export, and is restored even if it was not measured.
     Export { shared: bool },
     /// Like `Run`, for a default kind.
     OwnRun,
@@ -30,13 +34,13 @@ pub enum Origin {
 pub struct Collector<'a> {
     naming: &'a Naming,
     keeps_unmeasured: bool,
-    /// The kind of rows that name none, in place of the one in the path.
+    /// The kind for rows that name none. Without it, they take their kind from the file's path.
     rule: Option<&'a str>,
     /// Each kind, and how often each fingerprint has occurred in it.
     seen: HashMap<KindName, HashMap<Fingerprint, u32>>,
     rows: Vec<Row>,
     skipped: BTreeMap<Skip, u64>,
-    /// The first on each topic.
+    /// The first notice on each topic.
     notices: BTreeMap<&'static str, String>,
     /// Why each of the first rows that could not be read was left out.
     unreadable: Vec<String>,
@@ -66,11 +70,11 @@ impl<'a> Collector<'a> {
         for size in
             [&mut observation.peak_bytes, &mut observation.need_bytes, &mut observation.requested_bytes]
         {
-            size.take_if(|size| *size == Bytes::ZERO);
+            *size = size.filter(|size| *size > Bytes::ZERO);
         }
         // A run whose start was lost seems to have lasted since 1970.
         for time in [&mut observation.duration, &mut observation.cpu_time] {
-            time.take_if(|time| *time > LONGEST);
+            *time = time.filter(|time| *time <= LONGEST);
         }
         if observation.need().is_none() && !self.keeps_unmeasured && !matches!(origin, Origin::Export { .. })
         {
@@ -99,7 +103,7 @@ impl<'a> Collector<'a> {
         limits::check_rows(self.rows.len())
     }
 
-    /// Returns what [`Self::add`] does, since a reader ends each row with one or the other.
+    /// Counts a skipped row. It returns a `Result` like [`Self::add`], so that a reader can end a row with either call.
     pub fn skip(&mut self, reason: Skip) -> Result<(), Fault> {
         *self.skipped.entry(reason).or_default() += 1;
         Ok(())
@@ -109,14 +113,14 @@ impl<'a> Collector<'a> {
         self.notices.entry(topic).or_insert_with(text);
     }
 
-    /// Tells the user of a row that cannot be read. The reader counts it, or the job that it is part of.
+    /// Adds a notice about an unreadable row. The caller must still count the row, or its job, as skipped.
     pub fn note_unreadable(&mut self, fault: Fault) {
         if self.unreadable.len() < MOST_NAMED {
             self.unreadable.push(format!("{fault}. It is left out"));
         }
     }
 
-    /// For a figure that a row is still of use without.
+    /// Turns an error in an optional figure into a notice, so that the rest of the row is kept.
     pub fn or_unknown<T>(&mut self, topic: &'static str, value: Result<Option<T>, Fault>) -> Option<T> {
         value.unwrap_or_else(|fault| {
             self.notice(topic, || format!("{fault}. The {topic} is left unknown in such rows"));

@@ -27,7 +27,7 @@ impl Fault {
         Self::new(cause).or_at(line)
     }
 
-    /// Gives it a line if it has none.
+    /// Sets the line, unless the fault already has one.
     pub fn or_at(self, line: u64) -> Self {
         Self { line: self.line.or(Some(line)), ..self }
     }
@@ -35,11 +35,4 @@ impl Fault {
     pub fn in_file(self, file: &str) -> ReadError {
         ReadError { file: file.into(), line: self.line, cause: self.cause }
     }
-}
-
-/// The start of a text from a file, safe to show on a terminal.
-pub fn excerpt(text: &str) -> String {
-    const SHOWN: usize = 60;
-    let start: String = text.chars().take(SHOWN).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    format!("`{start}{}`", if text.chars().nth(SHOWN).is_some() { "…" } else { "" })
 }

@@ -1,4 +1,4 @@
-//! What makes a row the same row when it is imported again.
+//! Identifies a row, so that importing a file twice adds nothing.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use highwater_common::units::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// Stores and exports keep these, so the way that one is made must not change.
+/// Fingerprints are kept in stores and exports, so the way that they are computed must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(u64);
 
@@ -17,20 +17,20 @@ impl Fingerprint {
         Self(Sha256::digest(bytes).iter().take(8).fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
     }
 
-    /// From `detail` and the main measurements. Times of day are left out, since spreadsheets rewrite them.
+    /// Hashes `detail` and the main measurements. Times of day are left out, since spreadsheets rewrite them.
     pub(crate) fn of_measurements(detail: &str, seen: &Observation) -> Self {
         let size = |size: Option<Bytes>| size.unwrap_or_default().0;
         let millis = seen.duration.map_or(0, |duration| (duration.as_micros() + 500) / 1000);
         Self::of(format!("{detail}\n{} {} {millis}", size(seen.peak_bytes), size(seen.input_bytes)))
     }
 
-    /// For a row that has `earlier` rows just like it in its file.
+    /// Derives the fingerprint of a row that follows `earlier` identical rows in its file.
     pub(crate) fn repeated(self, earlier: u32) -> Self {
         if earlier == 0 { self } else { Self::of(format!("{self} {earlier}")) }
     }
 }
 
-/// The letter keeps a spreadsheet from taking it for a number.
+/// The leading `h` keeps a spreadsheet from taking the fingerprint for a number.
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "h{:016x}", self.0)

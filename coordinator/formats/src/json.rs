@@ -1,25 +1,29 @@
-//! What the JSON formats share: one object on each line.
+//! Reads JSON Lines, and words the errors of all the JSON formats.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, Read};
 
 use serde::de::DeserializeOwned;
 
 use crate::error::Fault;
+use crate::input::Input;
 use crate::limits::MAX_JSON_LINE_BYTES;
-use crate::table::IsCutShort;
-use crate::text::Text;
 
-/// Calls `on_object` with each line's number and object.
+/// Calls `on_object` with each line's number and object. Returns true if the file ends in the middle of an object.
 pub fn read_lines<T: DeserializeOwned>(
-    text: Text,
+    input: Input,
     mut on_object: impl FnMut(u64, T) -> Result<(), Fault>,
-) -> Result<IsCutShort, Fault> {
-    let (mut reader, mut bytes) = (BufReader::with_capacity(64 << 10, text), Vec::new());
+) -> Result<bool, Fault> {
+    let (mut reader, mut bytes) = (input.lines(), Vec::new());
     for line in 1.. {
         bytes.clear();
-        reader.get_mut().start_part("line", MAX_JSON_LINE_BYTES);
-        if reader.read_until(b'\n', &mut bytes).map_err(|error| Fault::at(line, error))? == 0 {
+        let mut limited = reader.by_ref().take(MAX_JSON_LINE_BYTES.0 + 1);
+        if limited.read_until(b'\n', &mut bytes).map_err(|error| Fault::at(line, error))? == 0 {
             break;
+        } else if limited.limit() == 0 {
+            return Err(Fault::at(
+                line,
+                format!("the line is longer than the limit of {MAX_JSON_LINE_BYTES}"),
+            ));
         }
         let object = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if object.is_empty() || object.starts_with(b"```") {
@@ -34,7 +38,7 @@ pub fn read_lines<T: DeserializeOwned>(
     Ok(false)
 }
 
-/// Without the line, which the fault gives.
+/// Words an error without its line number, which the [`Fault`] adds.
 pub fn cause(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);

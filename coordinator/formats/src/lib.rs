@@ -1,71 +1,49 @@
-//! Traces, benchmarks and logs in; observations out. Pure: the caller brings the bytes.
+//! Reads other tools' traces, benchmarks and logs as observations, and reads and writes Highwater's own CSV.
+//! The crate opens no files: the caller supplies a reader.
 
 mod cell;
 mod collector;
 mod error;
 mod fingerprint;
+mod format;
+mod input;
+mod job_state;
 mod json;
 mod limits;
 mod naming;
 mod native;
 mod nextflow;
+mod reading;
 mod recognise;
 mod rules;
 mod sacct;
 mod snakemake;
 mod spark;
 mod table;
-mod text;
 mod wfformat;
 
-use std::collections::BTreeMap;
 use std::io::Read;
-
-use highwater_common::api::Skip;
-use highwater_common::history::Observation;
 
 use self::collector::Collector;
 use self::error::Fault;
-use self::recognise::Layout;
+use self::input::Input;
 use self::table::Table;
-use self::text::Text;
 
 pub use error::ReadError;
 pub use fingerprint::Fingerprint;
+pub use format::Format;
 pub use limits::{MAX_FILE_BYTES, MAX_ROWS, check_size};
 pub use naming::{KindName, Naming};
 pub use native::CsvWriter;
-pub use recognise::Format;
+pub use reading::{Reading, Row};
 pub use rules::{Benchmark, rules_in_snakefile, rules_of};
-
-/// One attempt, job or application.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row {
-    pub kind: KindName,
-    /// Tells it from the other rows of its kind, and is the same each time that the file is read.
-    pub fingerprint: Fingerprint,
-    pub observation: Observation,
-}
-
-/// What a file holds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
-    pub format: Format,
-    /// In the file's order.
-    pub rows: Vec<Row>,
-    pub skipped: BTreeMap<Skip, u64>,
-    /// What was assumed, or left unknown.
-    pub notices: Vec<String>,
-    /// Some rows name no kind, and have theirs from the file's path.
-    pub is_named_by_path: bool,
-}
 
 /// Reads the rows to import from a file of any format.
 pub fn read(input: impl Read, naming: &Naming) -> Result<Reading, ReadError> {
     read_into(input, Collector::new(naming, false))
 }
 
-/// Like [`read`], but keeps rows whose memory was not measured, so that Highwater's CSV gives one for each of its own.
+/// Like [`read`], but keeps rows whose memory was not measured, so that Highwater's CSV loses no row.
 pub fn read_every_row(input: impl Read, naming: &Naming) -> Result<Reading, ReadError> {
     read_into(input, Collector::new(naming, true))
 }
@@ -82,17 +60,16 @@ fn read_into(mut input: impl Read, mut rows: Collector) -> Result<Reading, ReadE
     }
 }
 
-fn parse(input: &mut dyn Read, rows: &mut Collector) -> Result<Format, Fault> {
-    let mut text = Text::open(input)?;
-    let (format, layout) = recognise::recognise(text.head())?;
+fn parse(file: &mut dyn Read, rows: &mut Collector) -> Result<Format, Fault> {
+    let input = Input::open(file)?;
+    let (format, layout) = recognise::recognise(input.head())?;
     match (format, layout) {
-        (Format::Spark, _) => spark::read(text, rows),
-        (Format::Snakemake, Layout::Json) => snakemake::read_lines(text, rows),
-        (Format::Sacct, Layout::Json) => sacct::read_json(text, rows),
-        (Format::WfFormat, _) | (_, Layout::Json) => wfformat::read(text, rows),
-        (_, Layout::Table(dialect)) => {
-            text.skip(dialect.header_offset);
-            let table = Table::new(text, format, dialect);
+        (Format::Spark, _) => spark::read(input, rows),
+        (Format::Snakemake, None) => snakemake::read_lines(input, rows),
+        (Format::Sacct, None) => sacct::read_json(input, rows),
+        (Format::WfFormat, _) | (_, None) => wfformat::read(input, rows),
+        (_, Some(layout)) => {
+            let table = Table::new(input, format, layout);
             match format {
                 Format::Nextflow => nextflow::read(table, rows),
                 Format::Sacct => sacct::read_table(table, rows),

@@ -1,17 +1,15 @@
-//! The most that is read. Below these, time and memory grow in step with the file.
+//! Limits on what is imported. Within them, time and memory grow in step with the file.
 
 use highwater_common::units::Bytes;
 
-use crate::ReadError;
-use crate::error::Fault;
+use crate::error::{Fault, ReadError};
 
 pub const MAX_FILE_BYTES: Bytes = Bytes::gib(8);
-/// In one import. The coordinator needs about 1.2 KiB for each while it stores them.
+/// The most rows in one import. The coordinator needs about 1.2 KiB for each row while it stores them.
 pub const MAX_ROWS: usize = 2_000_000;
-pub const MAX_TABLE_ROW_BYTES: Bytes = Bytes::mib(4);
 /// Spark writes a query's whole plan on one line.
 pub const MAX_JSON_LINE_BYTES: Bytes = Bytes::mib(256);
-/// For WfFormat and `sacct --json`.
+/// The limit for WfFormat and `sacct --json`.
 pub const MAX_JSON_DOCUMENT_BYTES: Bytes = Bytes::gib(2);
 /// A table's header must lie within both of these.
 pub const HEAD_BYTES: u64 = 256 << 10;
@@ -19,11 +17,11 @@ pub const HEAD_LINES: usize = 100;
 
 /// Refuses a file by its size alone, before any of it is read.
 pub fn check_size(file: &str, size: Bytes) -> Result<(), ReadError> {
-    if size > MAX_FILE_BYTES { Err(Fault::new(too_large()).in_file(file)) } else { Ok(()) }
+    if size > MAX_FILE_BYTES { Err(Fault::new(too_large(MAX_FILE_BYTES)).in_file(file)) } else { Ok(()) }
 }
 
-pub fn too_large() -> String {
-    format!("the file is larger than the limit of {MAX_FILE_BYTES}. Import it in parts")
+pub fn too_large(limit: Bytes) -> String {
+    format!("the file is larger than the limit of {limit}. Import it in parts")
 }
 
 pub fn check_rows(count: usize) -> Result<(), Fault> {

@@ -1,13 +1,14 @@
-//! Which kind each row goes to.
+//! Decides the kind of each imported row.
 
 use std::sync::Arc;
 
 use highwater_common::history::Kind;
+use highwater_common::text::excerpt;
 use highwater_common::workflow::MAX_NAME_BYTES;
 
-use crate::error::{Fault, excerpt};
+use crate::error::Fault;
 
-/// A kind, apart from who owns it.
+/// A kind without its owner.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KindName {
     pub name: Arc<str>,
@@ -35,7 +36,7 @@ impl From<&Kind> for KindName {
 /// What the user says about a file.
 #[derive(Clone, Debug, Default)]
 pub struct Naming {
-    /// Its path. It is for messages, and names the kind of rows that name none.
+    /// The file's path. It appears in messages, and gives a kind to rows that name none.
     pub file: Option<String>,
     /// Replaces the kind of every row.
     pub kind: Option<String>,
@@ -56,15 +57,16 @@ impl Naming {
         let is_unfit = |name: &&String| {
             name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control)
         };
-        self.kind.iter().chain(&self.workflow).find(is_unfit).map_or(Ok(()), |name| {
-            Err(Fault::new(format!(
+        if let Some(name) = self.kind.iter().chain(&self.workflow).find(is_unfit) {
+            return Err(Fault::new(format!(
                 "it cannot be imported as {}. A name has 1 to {MAX_NAME_BYTES} bytes, and no control characters",
                 excerpt(name)
-            )))
-        })
+            )));
+        }
+        Ok(())
     }
 
-    /// The kind for a row that its file calls `written`.
+    /// Returns the kind for a row. `written` is the name that the file gives the row, if any.
     pub(crate) fn kind(&self, written: Option<&str>, shared: bool) -> Result<KindName, Fault> {
         let name = self.kind.as_deref().or(written).or_else(|| name_in_path(self.file.as_deref()?));
         let name = name.ok_or_else(|| Fault::new("the row does not name its kind. Give one with --kind"))?;
@@ -84,27 +86,27 @@ impl Naming {
     }
 }
 
-fn is_marker(word: &str) -> bool {
+fn is_benchmark_word(word: &str) -> bool {
     ["benchmark", "benchmarks"].iter().any(|known| word.eq_ignore_ascii_case(known))
 }
 
-/// The rule in the paths that Snakefiles usually give: `benchmarks/RULE/SAMPLE.tsv`,
+/// Finds the rule in the paths that Snakefiles usually give: `benchmarks/RULE/SAMPLE.tsv`,
 /// `SAMPLE.RULE.benchmark.txt` and `RULE.tsv`.
 pub(crate) fn name_in_path(path: &str) -> Option<&str> {
     let parts: Vec<&str> = path.rsplit('/').filter(|part| !["", ".", ".."].contains(part)).take(4).collect();
-    if let Some(marker @ 2..) = parts.iter().position(|part| is_marker(part)) {
+    if let Some(marker @ 2..) = parts.iter().position(|part| is_benchmark_word(part)) {
         return Some(parts[marker - 1]);
     }
     stem_of_file(parts.first()?).or(parts.get(1).copied())
 }
 
-/// A file's name without its extension and the word `benchmark`. `None` if that leaves nothing.
+/// Strips a file's name of its extension and the word `benchmark`. Returns `None` if that leaves nothing.
 pub(crate) fn stem_of_file(file: &str) -> Option<&str> {
     let (stem, extension) = file.rsplit_once('.').unwrap_or((file, ""));
     let name = match stem.rsplit_once(['.', '_']) {
-        Some((rest, last)) if is_marker(last) => rest.rsplit('.').next(),
-        _ if is_marker(extension) => stem.rsplit('.').next(),
-        _ if is_marker(stem) => None,
+        Some((rest, last)) if is_benchmark_word(last) => rest.rsplit('.').next(),
+        _ if is_benchmark_word(extension) => stem.rsplit('.').next(),
+        _ if is_benchmark_word(stem) => None,
         _ => Some(stem),
     };
     name.map(str::trim).filter(|name| !name.is_empty())

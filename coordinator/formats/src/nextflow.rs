@@ -1,4 +1,4 @@
-//! Nextflow's trace file, in human or raw units, with any choice of fields.
+//! Reads Nextflow's trace file, in human or raw units, with any choice of fields.
 
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
@@ -9,7 +9,8 @@ use crate::Fingerprint;
 use crate::cell::{self, Cause};
 use crate::collector::{Collector, Origin};
 use crate::error::Fault;
-use crate::table::{Header, Line, Table, heading_key};
+use crate::format::heading_key;
+use crate::table::{Header, Line, Table};
 
 struct Columns {
     hash: Option<usize>,
@@ -61,6 +62,7 @@ fn columns(header: &Header, rows: &mut Collector) -> Result<Columns, Fault> {
     })
 }
 
+/// Returns the origin of a row with this status, or the reason to skip it.
 fn status(text: &str) -> Result<Result<Origin, Skip>, Cause> {
     match heading_key(text).as_str() {
         "completed" => Ok(Ok(Origin::Run)),
@@ -84,8 +86,8 @@ fn row(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<(), Fault
         return rows.skip(Skip::Unsuccessful);
     }
     let realtime = line.cell(columns.realtime);
-    // It is negative where a node's clock was set back.
-    let realtime = if realtime.text.starts_with('-') { None } else { realtime.parse(cell::spelt)? };
+    // `realtime` is negative where a node's clock was set back.
+    let realtime = if realtime.text.starts_with('-') { None } else { realtime.parse(cell::milliseconds)? };
     let load =
         line.cell(columns.cpu).parse(|text, locale| cell::number(text.trim_end_matches(['%', ' ']), locale));
     let cpu_time = realtime.zip(rows.or_unknown("cpu time", load));
@@ -108,14 +110,14 @@ fn row(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<(), Fault
     }
 }
 
-/// `duration` runs from the submission, and `realtime` from the start.
+/// Works out when a task ended. `duration` counts from its submission, and `realtime` from its start.
 fn ended_at(columns: &Columns, line: &Line) -> Result<Option<Time>, Fault> {
     if let Some(end) = line.cell(columns.complete).parse(cell::date)? {
         return Ok(Some(end));
     }
     for (from, length) in [(columns.submit, columns.duration), (columns.start, columns.realtime)] {
         if let Some((from, length)) =
-            line.cell(from).parse(cell::date)?.zip(line.cell(length).parse(cell::spelt)?)
+            line.cell(from).parse(cell::date)?.zip(line.cell(length).parse(cell::milliseconds)?)
         {
             return Ok(Some(from + length));
         }

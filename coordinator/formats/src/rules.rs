@@ -1,8 +1,8 @@
-//! Finds the rules of Snakemake benchmarks that have none but in their paths.
+//! Finds the rule of each Snakemake benchmark that names it only in its path.
 //!
-//! `benchmarks/A/B.tsv` may be of the rule A and the sample B, or of the sample A and the rule B. A Snakefile settles
-//! that. Without one it shows in the files together: samples are numbered, rules are named for what they do,
-//! and the jobs of one rule use like memory.
+//! In `benchmarks/A/B.tsv`, either A or B may be the rule, and the other is the sample. A Snakefile settles which.
+//! Without a Snakefile, the files are compared: samples tend to be numbered, rules are named for what they do, and
+//! the jobs of one rule use similar memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,23 +10,23 @@ use highwater_common::units::Bytes;
 
 use crate::naming::{name_in_path, stem_of_file};
 
-/// How samples' names start when their number follows.
+/// The usual prefixes of numbered samples, as in `SRR123`.
 const SAMPLE_STARTS: [&str; 12] =
     ["", "s", "sample", "patient", "rep", "chr", "srr", "err", "drr", "gsm", "na", "hg"];
-/// How the names of numbered rules start.
+/// The usual prefixes of numbered rules, as in `step1`.
 const RULE_STARTS: [&str; 5] = ["step", "stage", "rule", "pass", "round"];
 /// Words that rules are often named with, and samples hardly ever.
 const RULE_WORDS: &str = "align annotate assemble bowtie bwa call compress convert count dedup download evaluate \
     fastp fastqc filter gatk hisat index kallisto map markdup merge minimap multiqc plot predict qc quant salmon \
     samtools sort split stats trim";
-/// Memory tells the rule if grouping by it leaves under this share of the scatter that the other grouping does.
+/// Memory decides only if one grouping of the files has less than this share of the other grouping's variance.
 const CLEARLY_LESS: f64 = 0.5;
 
 pub struct Benchmark<'a> {
     pub path: &'a str,
-    /// The largest in the file.
+    /// The largest peak in the file.
     pub peak: Bytes,
-    /// The rules of the Snakefile that it belongs to, if one was found.
+    /// The rules of the Snakefile that the file belongs to, if one was found.
     pub rules: &'a BTreeSet<String>,
 }
 
@@ -38,7 +38,7 @@ struct Choice<'a> {
     log_peak: f64,
 }
 
-/// Each file's rule, or `None` where nothing says more than its path does alone.
+/// Returns each file's rule, or `None` where the usual reading of its path should stand.
 pub fn rules_of<'a>(files: &[Benchmark<'a>]) -> Vec<Option<&'a str>> {
     let mut rules: Vec<_> = files.iter().map(rule_of_snakefile).collect();
     let mut by_root = BTreeMap::<&str, Vec<Choice>>::new();
@@ -50,15 +50,15 @@ pub fn rules_of<'a>(files: &[Benchmark<'a>]) -> Vec<Option<&'a str>> {
     }
     for choices in by_root.values() {
         if let Some(is_file) = is_file_the_rule(choices) {
-            choices
-                .iter()
-                .for_each(|it| rules[it.position] = Some(if is_file { it.file } else { it.folder }));
+            for choice in choices {
+                rules[choice.position] = Some(if is_file { choice.file } else { choice.folder });
+            }
         }
     }
     rules
 }
 
-/// The longest rule that is a word, or several, of the path's last parts.
+/// Returns the Snakefile's longest rule that appears as whole words in the last parts of the path.
 fn rule_of_snakefile<'a>(benchmark: &Benchmark<'a>) -> Option<&'a str> {
     let parts = benchmark.path.rsplit('/').take(3).take_while(|part| !part.starts_with("benchmark"));
     let text = parts.collect::<Vec<_>>().join("/");
@@ -71,7 +71,7 @@ fn rule_of_snakefile<'a>(benchmark: &Benchmark<'a>) -> Option<&'a str> {
     benchmark.rules.iter().filter(is_word).max_by_key(|rule| rule.len()).map(String::as_str)
 }
 
-/// The path above the folder that may name the rule, that folder, and the file's own name.
+/// Splits a path into the part above the folder that may name the rule, that folder, and the file's own name.
 fn levels(path: &str) -> Option<(&str, &str, &str)> {
     let (above, file) = path.rsplit_once('/')?;
     let (file, usual) = (stem_of_file(file)?, name_in_path(path)?);
@@ -80,17 +80,20 @@ fn levels(path: &str) -> Option<(&str, &str, &str)> {
     (!folder.is_empty() && !folder.to_lowercase().starts_with("benchmark")).then_some((root, folder, file))
 }
 
+/// Returns true if the files' names are the rules, false if the folders' names are, and `None` if it is unclear.
 fn is_file_the_rule(choices: &[Choice]) -> Option<bool> {
     let folders: BTreeSet<_> = choices.iter().map(|choice| choice.folder).collect();
     let files: BTreeSet<_> = choices.iter().map(|choice| choice.file).collect();
-    let only_second = |first: bool, second: bool| (first != second).then_some(second);
+    // A clue decides only if it points one way: `first` speaks for the folders, and `second` for the files.
+    let decide = |first: bool, second: bool| (first != second).then_some(second);
     let by_memory = || {
-        let (by_folder, by_file) = (scatter(choices, |it| it.folder)?, scatter(choices, |it| it.file)?);
+        let (by_folder, by_file) =
+            (pooled_variance(choices, |it| it.folder)?, pooled_variance(choices, |it| it.file)?);
         let is_clear = by_folder.min(by_file) < by_folder.max(by_file) * CLEARLY_LESS;
         (is_clear && folders.len() > 1 && files.len() > 1).then_some(by_file < by_folder)
     };
-    only_second(are_numbered_samples(&files), are_numbered_samples(&folders))
-        .or_else(|| only_second(has_rule_word(&folders), has_rule_word(&files)))
+    decide(are_numbered_samples(&files), are_numbered_samples(&folders))
+        .or_else(|| decide(has_rule_word(&folders), has_rule_word(&files)))
         .or_else(by_memory)
 }
 
@@ -103,7 +106,9 @@ fn has_rule_word(names: &BTreeSet<&str>) -> bool {
 fn are_numbered_samples(names: &BTreeSet<&str>) -> bool {
     let pattern = |name: &str| name.to_lowercase().replace(|c: char| c.is_ascii_digit(), "");
     let mut counts = BTreeMap::<String, usize>::new();
-    names.iter().for_each(|name| *counts.entry(pattern(name)).or_default() += 1);
+    for name in names {
+        *counts.entry(pattern(name)).or_default() += 1;
+    }
     names.iter().all(|name| {
         let pattern = pattern(name);
         let word = pattern.trim_end_matches(['_', '-']);
@@ -112,10 +117,12 @@ fn are_numbered_samples(names: &BTreeSet<&str>) -> bool {
     })
 }
 
-/// The variance of the peaks' logarithms within groups. `None` if no group has two files.
-fn scatter<'a>(choices: &[Choice<'a>], group: impl Fn(&Choice<'a>) -> &'a str) -> Option<f64> {
+/// Returns the variance of the peaks' logarithms within groups, or `None` if no group has two files.
+fn pooled_variance<'a>(choices: &[Choice<'a>], group: impl Fn(&Choice<'a>) -> &'a str) -> Option<f64> {
     let mut groups = BTreeMap::<&str, Vec<f64>>::new();
-    choices.iter().for_each(|choice| groups.entry(group(choice)).or_default().push(choice.log_peak));
+    for choice in choices {
+        groups.entry(group(choice)).or_default().push(choice.log_peak);
+    }
     let squares = |peaks: &Vec<f64>| {
         let mean = peaks.iter().sum::<f64>() / peaks.len() as f64;
         peaks.iter().map(|peak| (peak - mean).powi(2)).sum::<f64>()

@@ -1,4 +1,4 @@
-//! Snakemake's benchmark files: plain or extended, as a table or as JSON lines.
+//! Reads Snakemake's benchmark files: plain or extended, as a table or as JSON lines.
 
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use crate::cell::{self, Cause, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::Fault;
+use crate::input::Input;
 use crate::table::{Cell, Header, Table};
-use crate::text::Text;
 use crate::{Fingerprint, json};
 
 /// Snakemake writes MB and means MiB.
@@ -38,8 +38,8 @@ pub fn read_table(table: Table, rows: &mut Collector) -> Result<(), Fault> {
         .map(drop)
 }
 
-pub fn read_lines(text: Text, rows: &mut Collector) -> Result<(), Fault> {
-    let is_cut_short = json::read_lines(text, |line, record: Map<String, Value>| {
+pub fn read_lines(input: Input, rows: &mut Collector) -> Result<(), Fault> {
+    let is_cut_short = json::read_lines(input, |line, record: Map<String, Value>| {
         let texts = FIELDS.map(|field| match record.get(field) {
             Some(Value::String(text)) => text.trim().to_owned(),
             // With an exponent, no locale can take its point for a mark of thousands.
@@ -75,14 +75,14 @@ fn row(cells: [Cell; FIELDS.len()], rows: &mut Collector) -> Result<(), Fault> {
         requested_bytes: resources.present().and_then(request),
         ..Observation::of(Outcome::Succeeded)
     };
-    // Short jobs of one rule, each in its own file, often agree in time and peak. These tell them apart.
+    // Short jobs of one rule, each in its own file, often agree in time and peak. Their other memory figures tell them apart.
     let detail =
         [vms, pss].map(|cell| cell.parse(mebibytes).ok().flatten().unwrap_or_default().0.to_string());
     let fingerprint = Fingerprint::of_measurements(&detail.join(" "), &observation);
     rows.add(rule_name.name().or(rule.name()), Origin::Run, fingerprint, observation)
 }
 
-/// A number, or a Python or JSON map from each input to its size.
+/// Parses a size, or sums a Python or JSON map from each input to its size.
 fn total_size(text: &str, locale: Locale) -> Result<Bytes, Cause> {
     if !text.starts_with('{') {
         return mebibytes(text, locale);
@@ -93,13 +93,13 @@ fn total_size(text: &str, locale: Locale) -> Result<Bytes, Cause> {
     cell::scaled(sizes.sum::<Option<f64>>().ok_or("is not a map of files to sizes")?, MIB)
 }
 
-/// From `{'mem_mb': 1000, 'mem_mib': 954}` or `mem_mb=1000;tmpdir=/tmp`.
+/// Finds the requested memory in `{'mem_mb': 1000, 'mem_mib': 954}` or `mem_mb=1000;tmpdir=/tmp`.
 fn request(resources: &str) -> Option<Bytes> {
     let value = |name: &str| {
         resources.split([',', ';']).find_map(|entry| {
             let (key, value) = entry.split_once([':', '='])?;
             let bare = |text| str::trim_matches(text, [' ', '{', '}', '\'', '"']);
-            (bare(key) == name).then(|| bare(value).parse::<f64>().ok())?
+            if bare(key) == name { bare(value).parse::<f64>().ok() } else { None }
         })
     };
     // Here MB is a million bytes, as the mem_mib that Snakemake derives from it shows.

@@ -1,4 +1,4 @@
-//! Spark's event log. An application is one row, whose peak is that of its largest executor.
+//! Reads Spark's event log. An application is one row, whose peak is that of its largest executor.
 
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
@@ -10,12 +10,12 @@ use serde_json::{Map, Value};
 use crate::cell::{self, Locale};
 use crate::collector::{Collector, Origin};
 use crate::error::Fault;
-use crate::text::Text;
+use crate::input::Input;
 use crate::{Fingerprint, json};
 
 #[derive(Default)]
 struct Application {
-    /// Its id and attempt, once it has started.
+    /// The application's id and attempt, once it has started.
     id: Option<String>,
     name: Option<String>,
     started_at: Option<Time>,
@@ -30,9 +30,9 @@ struct Application {
     cpu_nanos: f64,
 }
 
-pub fn read(text: Text, rows: &mut Collector) -> Result<(), Fault> {
+pub fn read(input: Input, rows: &mut Collector) -> Result<(), Fault> {
     let mut application = Application::default();
-    let is_cut_short = json::read_lines(text, |_, event: Event| {
+    let is_cut_short = json::read_lines(input, |_, event: Event| {
         let starts = matches!(event.kind(), "LogStart" | "ApplicationStart");
         if starts && application.id.is_some() {
             std::mem::take(&mut application).finish(rows)?;
@@ -60,7 +60,7 @@ impl Application {
             }
             "ApplicationEnd" => {
                 (self.has_ended, self.ended_at) = (true, time);
-                // A negative code reads as unknown, and is a failure like any other but 0.
+                // `Figure` reads a negative exit code as unknown, but such a code is still a failure.
                 self.exit_code = event.exit_code.map(|code| code.0.unwrap_or(1.0));
             }
             "EnvironmentUpdate" => {
@@ -110,14 +110,14 @@ impl Application {
             ended_at: self.ended_at,
             ..Observation::of(Outcome::Succeeded)
         };
-        // With the peak in it, a log that has grown since it was imported counts again only if its peak has too.
+        // The fingerprint includes the peak, so a log that has grown is imported again only if its peak has risen.
         let fingerprint = Fingerprint::of(format!("{} {}", self.id.unwrap_or_default(), peak.0));
         let name = self.name.as_deref().map(str::trim).filter(|name| !name.is_empty());
         rows.add(name, Origin::Run, fingerprint, observation)
     }
 }
 
-/// An executor's heap, and its overhead where the user set one. A bare number is MiB.
+/// Returns an executor's heap, plus its overhead where the user set one. A bare number is MiB.
 fn request(properties: &Map<String, Value>) -> Option<Bytes> {
     let size =
         |key: &str| cell::size(properties.get(key)?.as_str()?.trim(), Bytes::mib(1), Locale::default()).ok();

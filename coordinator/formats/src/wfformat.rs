@@ -1,11 +1,11 @@
-//! WfCommons' WfFormat. Up to schema 1.4 a task is one object; from 1.5 it has a specification and an execution.
+//! Reads WfCommons' WfFormat. Up to schema 1.4 a task is one object; from 1.5 it has a specification and an execution.
 
 use std::collections::HashMap;
-use std::io::BufReader;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::figure::Figure;
 use highwater_common::history::Observation;
+use highwater_common::text::excerpt;
 use highwater_common::units::{Bytes, Time, duration};
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,10 +13,9 @@ use serde_json::Value;
 use crate::Fingerprint;
 use crate::cell::{self, Locale};
 use crate::collector::{Collector, Origin};
-use crate::error::{Fault, excerpt};
+use crate::error::Fault;
+use crate::input::Input;
 use crate::json;
-use crate::limits::MAX_JSON_DOCUMENT_BYTES;
-use crate::text::Text;
 
 #[derive(Deserialize)]
 struct Instance {
@@ -50,7 +49,7 @@ struct Task {
     runtime_in_seconds: Figure,
     runtime: Figure,
     memory_in_bytes: Figure,
-    /// In units of 1000 bytes.
+    /// The peak in units of 1000 bytes.
     memory: Figure,
     #[serde(rename = "avgCPU")]
     avg_cpu: Figure,
@@ -72,9 +71,8 @@ impl File {
     }
 }
 
-pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
-    text.start_part("document", MAX_JSON_DOCUMENT_BYTES);
-    let instance: Instance = serde_json::from_reader(BufReader::new(text))
+pub fn read(input: Input, rows: &mut Collector) -> Result<(), Fault> {
+    let instance: Instance = serde_json::from_reader(input.document())
         .map_err(|error| Fault::at(error.line().max(1) as u64, json::cause(&error)))?;
     let workflow = instance.workflow.ok_or_else(|| {
         Fault::at(1, "the JSON has no `workflow` as WfFormat has, no `Event` as a Spark log has, and no `max_rss` as a Snakemake benchmark has")
@@ -118,7 +116,7 @@ pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
 }
 
 impl Task {
-    /// Unknown if the size of any input is.
+    /// Returns `None` if the size of any input is unknown.
     fn input_bytes(&self, sizes: &HashMap<&str, f64>) -> Option<f64> {
         let is_input =
             |file: &&File| file.link.as_deref().is_some_and(|link| link.eq_ignore_ascii_case("input"));
@@ -133,7 +131,7 @@ fn end(start: &Option<String>, seconds: Option<f64>) -> Option<Time> {
     Some(cell::date(start.as_deref()?, Locale::default()).ok()? + duration::from_seconds(seconds?))
 }
 
-/// `blastall` for `blastall_ID000004` and for `blastall_00000004`.
+/// Turns `blastall_ID000004` and `blastall_00000004` into `blastall`.
 fn without_serial(name: &str) -> &str {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     match name.len() - stem.len() {

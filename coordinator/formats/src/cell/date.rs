@@ -1,4 +1,4 @@
-//! Points in time. One that names no zone is taken as UTC, so that a file reads the same everywhere.
+//! Parses dates and times. A time that names no zone is taken as UTC, so that a file reads the same everywhere.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ pub fn date(text: &str, locale: Locale) -> Result<Time, Cause> {
     from_seconds(midnight.map_err(|_| NOT_A_DATE)?.as_second() as f64 + seconds).ok_or(NOT_A_DATE)
 }
 
-/// Milliseconds or seconds since 1970, or a spreadsheet's days. Between 1973 and 2100 their ranges lie apart.
+/// Reads milliseconds or seconds since 1970, or a spreadsheet's days. For 1973 to 2100 the three ranges do not overlap.
 pub fn from_epoch(value: f64) -> Option<Time> {
     match value {
         1e11.. => from_seconds(value / 1000.0),
@@ -49,6 +49,7 @@ fn from_seconds(seconds: f64) -> Option<Time> {
 }
 
 fn calendar_day(text: &str, locale: Locale) -> Result<Date, Cause> {
+    // A year at the end may also have two digits.
     let read = |pattern: &str| {
         let full = Date::strptime(pattern, text).ok().filter(|date| date.year() >= 1970);
         full.or_else(|| {
@@ -56,9 +57,9 @@ fn calendar_day(text: &str, locale: Locale) -> Result<Date, Cause> {
         })
     };
     let first_of = |patterns: &[&str]| patterns.iter().find_map(|pattern| read(pattern));
-    let plain =
+    let unambiguous =
         ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
-    if let Some(date) = first_of(&plain) {
+    if let Some(date) = first_of(&unambiguous) {
         return Ok(date);
     }
     match (first_of(&["%d/%m/%Y", "%d-%m-%Y"]), first_of(&["%m/%d/%Y", "%m-%d-%Y"])) {

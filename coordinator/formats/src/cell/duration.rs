@@ -1,4 +1,4 @@
-//! Lengths of time.
+//! Parses durations.
 
 use std::time::Duration;
 
@@ -20,22 +20,22 @@ fn has_units(text: &str) -> bool {
     text.ends_with(char::is_alphabetic) || text.contains(':')
 }
 
-/// A number of seconds, unless it has units.
+/// Parses a duration with units, or else a number of seconds.
 pub fn seconds(text: &str, locale: Locale) -> Result<Duration, Cause> {
     if has_units(text) { with_units(text) } else { checked(number(text, locale)?) }
 }
 
-/// Like [`seconds`], from a tool that writes no fractions.
+/// Like [`seconds`], for a tool that writes no fractions.
 pub fn whole_seconds(text: &str, locale: Locale) -> Result<Duration, Cause> {
     if has_units(text) { with_units(text) } else { checked(count(text, locale)?) }
 }
 
-/// Nextflow's `1h 2m 3.5s`, or a number of milliseconds.
-pub fn spelt(text: &str, locale: Locale) -> Result<Duration, Cause> {
+/// Parses Nextflow's `1h 2m 3.5s`, or else a number of milliseconds.
+pub fn milliseconds(text: &str, locale: Locale) -> Result<Duration, Cause> {
     if has_units(text) { with_units(text) } else { checked(count(text, locale)? / 1000.0) }
 }
 
-/// `[DAYS-][HH:]MM:SS[.FRACTION]`. Also Python's `2 days, H:MM:SS`, and a spreadsheet's `12:05:00 AM`.
+/// Parses `[DAYS-][HH:]MM:SS[.FRACTION]`, Python's `2 days, H:MM:SS`, and a spreadsheet's `12:05:00 AM`.
 pub fn clock(text: &str, _: Locale) -> Result<Duration, Cause> {
     checked(
         clock_seconds(&text.to_ascii_lowercase())
@@ -46,7 +46,10 @@ pub fn clock(text: &str, _: Locale) -> Result<Duration, Cause> {
 pub(super) fn clock_seconds(text: &str) -> Option<f64> {
     let whole = |text: &str| text.trim().parse::<u32>().ok().map(f64::from);
     let split = ["-", "days,", "day,"].iter().find_map(|mark| text.split_once(mark));
-    let (days, time) = split.map_or(Some((0.0, text)), |(days, time)| Some((whole(days)?, time)))?;
+    let (days, time) = match split {
+        Some((days, time)) => (whole(days)?, time),
+        None => (0.0, text),
+    };
     let half_day =
         [("am", 0.0), ("pm", 12.0)].iter().find_map(|(end, hours)| Some((time.strip_suffix(end)?, *hours)));
     let parts: Vec<&str> = half_day.map_or(time, |(time, _)| time).trim().split(':').collect();

@@ -1,22 +1,23 @@
-//! How a table writes numbers and dates. The cells that can be read in only one way settle the others.
+//! Works out how a table writes numbers and dates. Its unambiguous cells decide how the ambiguous ones are read.
 
-use super::number::{Marks, marks};
+use super::marks::{Marks, marks};
 
 /// Each flag says that some cell shows the convention beyond doubt.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Locale {
     pub(super) decimal_point: bool,
     pub(super) decimal_comma: bool,
-    /// Spreadsheets separate with these where the comma marks decimals.
+    /// Cells are separated by semicolons, which spreadsheets do where the comma marks decimals.
     pub(super) semicolons: bool,
     pub(super) day_first: bool,
     pub(super) month_first: bool,
 }
 
 impl Locale {
-    pub fn of<'a>(separator: u8, cells: impl Iterator<Item = &'a str>) -> Self {
+    pub fn of(separator: u8, cells: impl Iterator<Item = String>) -> Self {
         let mut locale = Self { semicolons: separator == b';', ..Self::default() };
-        for cell in cells.map(str::trim) {
+        for cell in cells {
+            let cell = cell.trim();
             if cell.bytes().all(|byte| byte.is_ascii_digit() || b".,".contains(&byte)) {
                 let marks = marks(cell);
                 locale.decimal_point |= marks == Some(Marks::Decimal('.'));

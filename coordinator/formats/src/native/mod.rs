@@ -1,4 +1,4 @@
-//! Highwater's own CSV, which holds all of an observation.
+//! Highwater's own CSV, which holds every field of an observation.
 
 mod read;
 mod write;
@@ -35,7 +35,7 @@ fn looks_like_a_value(text: &str) -> bool {
             && text.chars().all(|c| c.is_ascii_digit() || " .,:/-+%eE".contains(c)))
 }
 
-/// Whether a reader would trim it.
+/// Whether a reader would trim the text.
 fn is_padded(text: &str) -> bool {
     text.trim() != text
 }
@@ -49,6 +49,7 @@ fn guarded(text: &str) -> String {
     }
 }
 
+/// Reverses [`guarded`].
 fn unguarded(text: &str) -> &str {
     match (text.trim_matches('\''), text.strip_prefix('\'')) {
         (bare, Some(rest)) if is_padded(bare) => rest.strip_suffix('\'').unwrap_or(rest),

@@ -1,9 +1,10 @@
-//! Reads Highwater's CSV. Only `peak_bytes` must be there.
+//! Reads Highwater's CSV. Only the column `peak_bytes` is required.
 
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Features, Observation};
 use highwater_common::sizing::Habits;
+use highwater_common::table::is_total_label;
 use highwater_common::units::Bytes;
 
 use super::{COLUMNS, OWN, SHARED, unguarded};
@@ -25,7 +26,7 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
     read.map(drop)
 }
 
-/// `total` is the sum of the peaks above.
+/// `total` is the sum of the peaks in the rows above, by which a row of totals is recognised.
 fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) -> Result<(), Fault> {
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
     let [need, reservation, cpu_time, ended_at, node, co_running, features, scope, fingerprint, habits] =
@@ -46,8 +47,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         ended_at: rows.or_unknown("time of ending", ended_at.parse(cell::date)),
     };
     let exported: Option<Fingerprint> = fingerprint.parse(|text, _| text.parse())?;
-    let is_called_total = ["total", "totals", "sum"].iter().any(|word| kind.text.eq_ignore_ascii_case(word));
-    if is_called_total && exported.is_none() && observation.peak_bytes == Some(*total) {
+    if is_total_label(kind.text) && exported.is_none() && observation.peak_bytes == Some(*total) {
         return rows.skip(Skip::Totals);
     }
     *total += observation.peak_bytes.unwrap_or_default();

@@ -23,7 +23,7 @@ impl Default for CsvWriter {
 
 impl CsvWriter {
     pub fn write(&mut self, row: &Row) {
-        // Named one by one, so that a new field cannot be left out of exports unnoticed.
+        // Every field is named, so that a new field cannot be left out of exports unnoticed.
         let Observation {
             outcome,
             input_bytes,

@@ -1,22 +1,22 @@
-//! `sacct --json`, whose details differ from one version of Slurm to the next.
+//! Reads `sacct --json`, whose details differ from one version of Slurm to the next.
 
-use std::io::BufReader;
 use std::time::Duration;
 
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
+use highwater_common::text::excerpt;
 use highwater_common::units::Bytes;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Job, Step, Summary, add_jobs, state};
+use super::{Job, Step, Summary, add_jobs};
 use crate::collector::Collector;
-use crate::error::{Fault, excerpt};
-use crate::text::Text;
-use crate::{cell, json, limits};
+use crate::error::Fault;
+use crate::input::Input;
+use crate::{cell, job_state, json, limits};
 
-/// Slurm writes figures from here on for those that it lacks.
+/// Slurm writes a number this large, or larger, for a figure that it lacks.
 const LACKING: u64 = 1 << 60;
 
 pub fn is_json(head: &str) -> bool {
@@ -29,7 +29,7 @@ struct Document {
     jobs: Vec<Entry>,
 }
 
-/// Each job is reduced as it is read, since its JSON takes many kilobytes.
+/// Each job is reduced to a summary as it is read, since its JSON takes many kilobytes.
 #[derive(Deserialize)]
 #[serde(from = "Value")]
 struct Entry(Result<Job, String>);
@@ -40,10 +40,9 @@ impl From<Value> for Entry {
     }
 }
 
-pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
-    text.start_part("document", limits::MAX_JSON_DOCUMENT_BYTES);
+pub fn read(input: Input, rows: &mut Collector) -> Result<(), Fault> {
     let mut jobs = Vec::new();
-    for document in serde_json::Deserializer::from_reader(BufReader::new(text)).into_iter::<Document>() {
+    for document in serde_json::Deserializer::from_reader(input.document()).into_iter::<Document>() {
         let document = document.map_err(|error| Fault::at(error.line() as u64, json::cause(&error)))?;
         for Entry(job) in document.jobs {
             match job {
@@ -62,7 +61,7 @@ pub fn read(mut text: Text, rows: &mut Collector) -> Result<(), Fault> {
 /// From 23.02 on, a number that may be absent is an object with `set` and `number`.
 fn number(value: &Value) -> Option<u64> {
     let wrapped = || value["number"].as_u64().filter(|_| value["set"] != false && value["infinite"] != true);
-    // Another tool may have written it again, with a point or as text.
+    // Another tool may have rewritten the number with a decimal point, or as text.
     let rewritten = || value.to_string().trim_matches('"').trim_end_matches(".0").parse().ok();
     value.as_u64().or_else(wrapped).or_else(rewritten).filter(|number| *number < LACKING)
 }
@@ -71,12 +70,12 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
-/// The count of one type in a list of trackable resources.
+/// Returns the count of one type in a list of Slurm's trackable resources (TRES).
 fn count(resources: &Value, wanted: &str) -> Option<u64> {
     number(&list(resources).iter().find(|resource| resource["type"] == wanted)?["count"])
 }
 
-/// As the table spells it, so that a job is the same job in both forms.
+/// Spells a job's id as the table does, so that the job has the same fingerprint in both forms.
 fn id(job: &Value) -> Option<String> {
     let member = |group: &Value, position: &str, mark: char| {
         let whole = number(&group["job_id"]).filter(|id| *id > 0)?;
@@ -88,21 +87,20 @@ fn id(job: &Value) -> Option<String> {
 
 fn job(value: &Value) -> Result<Job, String> {
     let id = id(value).ok_or("a job has no `job_id`")?;
-    // From 23.11 on it is a list: the state, and any flags beside it.
+    // From 23.11 on, `current` is a list of the state and any flags.
     let states = list(&value["state"]["current"]).iter().map(|state| state.as_str().unwrap_or_default());
-    let verdict =
-        |text| state::verdict(text).map_err(|cause| format!("{} of job {id} {cause}", excerpt(text)));
-    let verdicts: Vec<_> = states.map(verdict).collect::<Result<_, _>>()?;
-    let skip =
-        if verdicts.is_empty() { Some(Skip::Unfinished) } else { verdicts.into_iter().flatten().next() };
+    let reason =
+        |text| job_state::skip_reason(text).map_err(|cause| format!("{} of job {id} {cause}", excerpt(text)));
+    let reasons: Vec<_> = states.map(reason).collect::<Result<_, _>>()?;
+    let skip = if reasons.is_empty() { Some(Skip::Unfinished) } else { reasons.into_iter().flatten().next() };
     let mut job = Job { id, largest: None, summary: skip.map_or_else(|| Ok(summary(value)), Err) };
     for step in list(&value["steps"]).iter().filter(|step| step["step"]["name"] != "extern") {
-        // In a step, "requested" is what it took in and "consumed" what it put out.
-        let (taken, put_out) = (&step["tres"]["requested"]["max"], &step["tres"]["consumed"]["max"]);
-        job.add_step(count(taken, "mem").map(|peak| Step {
+        // In a step, "requested" holds its memory and reads, and "consumed" holds its writes.
+        let (inward, outward) = (&step["tres"]["requested"]["max"], &step["tres"]["consumed"]["max"]);
+        job.add_step(count(inward, "mem").map(|peak| Step {
             peak: Bytes(peak),
-            virtual_peak: count(taken, "vmem").map(Bytes),
-            traffic: count(taken, "fs").map(|read| Bytes(read + count(put_out, "fs").unwrap_or(0))),
+            virtual_peak: count(inward, "vmem").map(Bytes),
+            traffic: count(inward, "fs").map(|read| Bytes(read + count(outward, "fs").unwrap_or(0))),
         }));
     }
     Ok(job)

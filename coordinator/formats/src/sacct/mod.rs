@@ -1,10 +1,9 @@
-//! The output of Slurm's `sacct`, as a table or as JSON. A job's memory is in its steps.
+//! Reads the output of Slurm's `sacct`, as a table or as JSON. A job's memory is in its steps.
 //!
 //! A cluster's accounts hold every sort of job, so one that cannot be read is named and left out, and the rest are
 //! imported.
 
 mod json;
-mod state;
 mod text;
 
 use highwater_common::api::Skip;
@@ -16,10 +15,9 @@ use crate::collector::{Collector, Origin};
 use crate::error::Fault;
 
 pub use json::{is_json, read as read_json};
-pub use state::is_state;
 pub use text::read as read_table;
 
-/// How near to its job's limit a peak is when the limit is all that it shows.
+/// A peak within this share of its job's limit may show only the limit, and not the job's need.
 const AT_LIMIT: std::ops::RangeInclusive<f64> = 0.99..=1.01;
 
 /// What a step's largest task used.
@@ -27,12 +25,12 @@ const AT_LIMIT: std::ops::RangeInclusive<f64> = 0.99..=1.01;
 struct Step {
     peak: Bytes,
     virtual_peak: Option<Bytes>,
-    /// The bytes that it read and wrote.
+    /// The bytes that the task read and wrote.
     traffic: Option<Bytes>,
 }
 
 impl Step {
-    /// Slurm's plugin for cgroup v2 counts the page cache in `MaxRSS`. It alone gives 0 for virtual memory.
+    /// Slurm's plugin for cgroup v2 counts the page cache in `MaxRSS`. Only that plugin gives 0 for virtual memory.
     fn counts_cache(self) -> bool {
         self.peak > Bytes::ZERO && self.virtual_peak == Some(Bytes::ZERO)
     }
@@ -47,7 +45,7 @@ impl Step {
 
 struct Job {
     id: String,
-    /// The step with the largest peak, but for `extern`.
+    /// The step with the largest peak, not counting `extern`.
     largest: Option<Step>,
     summary: Result<Summary, Skip>,
 }
@@ -77,7 +75,10 @@ fn add_job(Job { id, largest, summary }: Job, rows: &mut Collector) -> Result<()
         Err(reason) => return rows.skip(reason),
     };
     if let Err(fault) = rows.naming().kind(name.as_deref(), true) {
-        rows.note_unreadable(line.into_iter().fold(fault, Fault::or_at));
+        rows.note_unreadable(match line {
+            Some(line) => fault.or_at(line),
+            None => fault,
+        });
         return rows.skip(Skip::Unreadable);
     }
     let is_filled = largest.is_some_and(|step| step.may_be_filled_by_cache(observation.requested_bytes));
@@ -98,7 +99,7 @@ fn add_job(Job { id, largest, summary }: Job, rows: &mut Collector) -> Result<()
             format!("the peak of job {id} is its limit, and may be page cache. Add MaxVMSize to --format, which tells")
         });
     }
-    // Ids wrap around, and each cluster has its own.
+    // The id alone is not unique, because ids wrap around and each cluster has its own.
     let fingerprint = Fingerprint::of(format!("{id} {}", observation.duration.unwrap_or_default().as_secs()));
     let observation = Observation { peak_bytes: largest.map(|step| step.peak), ..observation };
     rows.add(name.as_deref(), Origin::Run, fingerprint, observation)

@@ -1,4 +1,4 @@
-//! sacct's table, with any separator or padded. A job has a row, and each of its steps has one below it.
+//! Reads sacct's table, with any separator or padded. A job has a row, and each of its steps has one below it.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, Time};
 
-use super::{Job, Step, Summary, add_jobs, state};
-use crate::cell::{self, Cause, Locale};
+use super::{Job, Step, Summary, add_jobs};
+use crate::cell::{self, CUT, Cause, Locale};
 use crate::collector::Collector;
 use crate::error::Fault;
-use crate::limits;
-use crate::table::{CUT, Cell, Header, Line, Table};
+use crate::table::{Cell, Header, Line, Table};
+use crate::{job_state, limits};
 
 const ADVICE: &str =
     "Run `sacct -P --format=JobID,JobName,State,MaxRSS,MaxVMSize,ReqMem,Elapsed,TotalCPU,End`";
@@ -44,7 +44,7 @@ struct Columns {
 struct Jobs {
     /// A job's summary is `StepsWithoutJob` until its own row is read.
     all: Vec<Job>,
-    /// The latest with each id. A requeued job has a row for each time that it ran.
+    /// The index of the latest job with each id. A requeued job has a row for each time that it ran.
     by_id: HashMap<String, usize>,
     last_read: usize,
     first_fault: Option<Fault>,
@@ -54,7 +54,9 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
     let mut jobs = Jobs::default();
     if table.read(rows, columns, |columns, line, rows| jobs.on_row(columns, line, rows))? {
         // The step that was cut off may have been the job's largest.
-        jobs.all.get_mut(jobs.last_read).into_iter().for_each(|job| job.summary = Err(Skip::CutShort));
+        if let Some(job) = jobs.all.get_mut(jobs.last_read) {
+            job.summary = Err(Skip::CutShort);
+        }
     }
     let is_unreadable = |job: &Job| matches!(job.summary, Err(Skip::Unreadable | Skip::StepsWithoutJob));
     if let Some(fault) = jobs.first_fault.filter(|_| jobs.all.iter().all(is_unreadable)) {
@@ -101,8 +103,8 @@ fn lacks_own_row(job: &Job) -> bool {
     matches!(job.summary, Err(Skip::StepsWithoutJob))
 }
 
-/// The job and the step in an id such as `12`, `12.batch`, `12_3.0`, `12+1.0` or `12_[3,7-9%2]`. A spreadsheet may have
-/// made a comma of the point.
+/// Splits an id such as `12`, `12.batch`, `12_3.0`, `12+1.0` or `12_[3,7-9%2]` into its job and its step.
+/// A spreadsheet may have turned the point into a comma.
 fn job_and_step(written: Cell<'_>) -> Result<(&str, &str), Fault> {
     let text = written.text;
     let (job, step) = text.split_once(['.', ',']).filter(|_| !text.contains('[')).unwrap_or((text, ""));
@@ -138,22 +140,27 @@ impl Jobs {
         };
         let has_own_row = known.is_some_and(|known| !lacks_own_row(&self.all[known]));
         let is_step = !step.is_empty() || (has_own_row && may_be_step);
-        self.last_read = known.filter(|_| is_step || !has_own_row).unwrap_or_else(|| {
-            self.by_id.insert(id.into(), self.all.len());
-            self.all.push(Job { id: id.into(), largest: None, summary: Err(Skip::StepsWithoutJob) });
-            self.all.len() - 1
-        });
+        self.last_read = match known {
+            Some(index) if is_step || !has_own_row => index,
+            _ => {
+                self.by_id.insert(id.into(), self.all.len());
+                self.all.push(Job { id: id.into(), largest: None, summary: Err(Skip::StepsWithoutJob) });
+                self.all.len() - 1
+            }
+        };
         let is_extern =
             step.to_lowercase().starts_with("ex") || (written.text.ends_with(CUT) && name == "extern");
 
         let job = &mut self.all[self.last_read];
         let mut read = || {
-            line.misfit.clone().map_or(Ok(()), Err)?;
+            if let Some(fault) = &line.misfit {
+                return Err(fault.clone());
+            }
             if !is_extern {
                 job.add_step(figures_of_step(columns, line)?);
             }
             if !is_step {
-                job.summary = match verdict(columns, line)? {
+                job.summary = match skip_reason(columns, line)? {
                     Some(reason) => Err(reason),
                     None => Ok(summary(columns, line, rows)?),
                 };
@@ -197,12 +204,12 @@ fn size_or_lacking(text: &str, locale: Locale) -> Result<Option<Bytes>, Cause> {
     }
 }
 
-/// Why the job is left out, if it is.
-fn verdict(columns: &Columns, line: &Line) -> Result<Option<Skip>, Fault> {
+/// Returns the reason to leave the job out, or `None` if it succeeded.
+fn skip_reason(columns: &Columns, line: &Line) -> Result<Option<Skip>, Fault> {
     if columns.state.is_some() {
         return Ok(line
             .cell(columns.state)
-            .parse(|text, _| state::verdict(text))?
+            .parse(|text, _| job_state::skip_reason(text))?
             .unwrap_or(Some(Skip::Unfinished)));
     }
     if columns.end.is_some() && line.cell(columns.end).present().is_none() {
@@ -234,10 +241,10 @@ fn summary(columns: &Columns, line: &Line, rows: &mut Collector) -> Result<Summa
         ended_at: end.or(start.zip(duration).map(|(start, duration)| start + duration)),
         ..Observation::of(Outcome::Succeeded)
     };
-    Ok(Summary { line: Some(line.number()), name: name.name().map(String::from), observation })
+    Ok(Summary { line: Some(line.number), name: name.name().map(String::from), observation })
 }
 
-/// Not `CPUTime`, which is the time that the cpus were held.
+/// Returns the cpu time that the job used. `CPUTime` is ignored, because it is the time for which the cpus were held.
 fn cpu_time(columns: &Columns, line: &Line) -> Result<Option<Duration>, Fault> {
     let time = |column| line.cell(column).parse(cell::clock);
     match time(columns.total_cpu)? {
@@ -248,8 +255,8 @@ fn cpu_time(columns: &Columns, line: &Line) -> Result<Option<Duration>, Fault> {
     }
 }
 
-/// For one node. Before Slurm 21.08 it ends in `n` if it is for each node, or `c` for each cpu; since then it is
-/// for the whole job.
+/// Returns the memory requested for one node. Before Slurm 21.08, `ReqMem` ends in `n` if it is per node, or in `c`
+/// if it is per cpu. In later versions it is for the whole job.
 fn request(columns: &Columns, line: &Line) -> Result<Option<Bytes>, Fault> {
     let count = |column| Ok(line.cell(column).parse(cell::number)?.filter(|count| *count >= 1.0));
     let written = line.cell(columns.request);

@@ -1,180 +1,132 @@
-//! Delimited text, row by row, with cells found by their headings.
+//! Reads the table of a history file row by row, and finds each cell by its heading.
 
 mod line;
-mod mend;
 mod padded;
-mod unquoted;
+mod repair;
 
-use csv::{ByteRecord, Reader, ReaderBuilder};
+use std::io::BufRead;
+
 use highwater_common::api::Skip;
+use highwater_common::table::{Layout, Reader, Row, trim};
+use highwater_common::text::excerpt;
 
-use self::mend::FreeText;
 use self::padded::Ruler;
 use crate::cell::Locale;
 use crate::collector::Collector;
-use crate::error::{Fault, excerpt};
-use crate::limits::MAX_TABLE_ROW_BYTES;
-use crate::recognise::{Format, format_of};
-use crate::text::Text;
+use crate::error::Fault;
+use crate::format::{Format, format_of};
+use crate::input::Input;
 
-pub use line::{Cell, Header, Line, heading_key};
-pub use padded::CUT;
-
-/// How a table is written, and where it starts.
-pub struct Dialect {
-    separator: u8,
-    locale: Locale,
-    header_line: u64,
-    pub header_offset: usize,
-}
-
-impl Dialect {
-    pub fn new(head: &[u8], separator: u8, header_line: u64, header_offset: usize) -> Self {
-        let sample = reader(separator).from_reader(&head[header_offset..]).into_records();
-        let sample: Vec<_> = sample.filter_map(Result::ok).collect();
-        let locale = Locale::of(separator, sample.iter().flatten());
-        Self { separator, locale, header_line, header_offset }
-    }
-}
-
-fn reader(separator: u8) -> ReaderBuilder {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true);
-    builder
-}
+pub use line::{Cell, Header, Line};
 
 pub struct Table<'a> {
-    reader: Reader<Text<'a>>,
-    record: ByteRecord,
+    reader: Reader<Box<dyn BufRead + 'a>>,
     format: Format,
-    dialect: Dialect,
-    /// The number of headings, once they have been read.
-    width: usize,
+    separator: u8,
+    locale: Locale,
+    /// The columns of sacct's padded layout, once its line of dashes has been read.
     ruler: Option<Ruler>,
 }
 
-/// A record, before it is known to be a row.
-struct Record {
-    line: u64,
-    cells: Vec<String>,
-}
-
-/// Whether the file ended in the middle of a row.
-pub type IsCutShort = bool;
-
 impl<'a> Table<'a> {
-    pub fn new(text: Text<'a>, format: Format, dialect: Dialect) -> Self {
-        let is_sacct = format == Format::Sacct;
-        // A padded line is taken whole, as if its end were the only separator.
-        let separator = if is_sacct && dialect.separator == b' ' { 0 } else { dialect.separator };
-        let reader = reader(separator).quoting(!is_sacct).from_reader(text);
-        Self { reader, record: ByteRecord::new(), format, dialect, width: 0, ruler: None }
+    pub fn new(input: Input<'a>, format: Format, Layout { separator, header_line }: Layout) -> Self {
+        let sample = Reader::new(input.head(), separator, header_line).map_while(Result::ok);
+        let locale = Locale::of(separator, sample.flat_map(|row| row.cells));
+        let mut reader = Reader::new(input.lines(), separator, header_line);
+        // A job's name may contain a lone quote, which must not swallow the jobs below it.
+        reader.spans_lines = format != Format::Sacct;
+        Self { reader, format, separator, locale, ruler: None }
     }
 
-    /// Calls `on_header` for the header and for each repeat of it, and `on_row` for each row with its result.
+    /// Calls `on_header` for each header, and `on_row` for each row with the result for its header.
+    /// Returns true if the file ends in the middle of a row.
     pub fn read<Columns>(
         mut self,
         rows: &mut Collector,
         on_header: impl Fn(&Header, &mut Collector) -> Result<Columns, Fault>,
         mut on_row: impl FnMut(&Columns, &Line, &mut Collector) -> Result<(), Fault>,
-    ) -> Result<IsCutShort, Fault> {
-        let mut current: Option<(Header, FreeText, Columns)> = None;
-        while let Some(Record { line, mut cells }) = self.next_record()? {
-            let Some((header, free_text, columns)) = current.as_ref().filter(|_| !self.is_header(&cells))
+    ) -> Result<bool, Fault> {
+        let mut current: Option<(Header, Vec<usize>, Columns)> = None;
+        while let Some(mut row) = self.next_row(current.as_ref().map_or(0, |(header, ..)| header.width()))? {
+            let Some((header, scripts, columns)) = current.as_ref().filter(|_| !self.is_header(&row.cells))
             else {
-                let header = Header::new(cells, self.dialect.separator);
-                let columns = on_header(&header, rows).map_err(|fault| fault.or_at(line))?;
-                let free_text = FreeText::of(self.format, &header);
-                self.width = header.width();
-                current = Some((header, free_text, columns));
+                let header = Header::new(row.cells, self.separator);
+                let columns = on_header(&header, rows).map_err(|fault| fault.or_at(row.line))?;
+                let scripts = repair::script_columns(self.format, &header);
+                current = Some((header, scripts, columns));
                 continue;
             };
-            if cells.iter().all(|cell| line::trimmed(cell).is_empty()) {
+            let width = header.width();
+            let is_comment = row.cells.len() == 1 && row.cells[0].starts_with(['#', '`']);
+            // If rows end in a script, then a short line is more of the script above.
+            let ends_in_script = scripts.iter().min().is_some_and(|first| first + scripts.len() == width);
+            let is_blank = row.cells.iter().all(|cell| trim(cell).is_empty());
+            if is_blank || (row.cells.len() < width && (is_comment || ends_in_script)) {
                 continue;
             }
-            if cells.len() < header.width() {
-                if free_text.trails() || (cells.len() == 1 && cells[0].starts_with(['#', '`'])) {
-                    continue;
-                }
-                self.continue_row(&mut cells, header, free_text)?;
+            self.complete_script(&mut row, width, scripts)?;
+            if row.cells.len() > width {
+                row.cells = repair::shrink(row.cells, self.format, header, scripts);
             }
-            match self.format {
-                Format::Sacct => unquoted::fit(&mut cells, header, self.dialect.separator),
-                _ => mend::fit(&mut cells, header.width(), free_text, self.dialect.separator),
+            // In a script or in sacct's output, a lone quote is ordinary text.
+            let has_open_quote = row.has_open_quote && scripts.is_empty() && self.format != Format::Sacct;
+            if row.lacks_line_end && (row.cells.len() < width || has_open_quote) {
+                rows.skip(Skip::CutShort)?;
+                return Ok(true);
             }
-            let is_last = self.reader.get_ref().has_ended();
-            let has_open_quote = is_last && cells.last().is_some_and(|cell| cell.contains('\n'));
-            if cells.len() < header.width() && is_last && (!has_open_quote || free_text.spans_lines(&cells)) {
-                return rows.skip(Skip::CutShort).map(|()| true);
+            let misfit = misfit(&row.cells, width, has_open_quote).map(|cause| Fault::at(row.line, cause));
+            if self.format != Format::Sacct
+                && let Some(fault) = misfit
+            {
+                return Err(fault);
             }
-            let mut row = Line::new(line, header, &cells, self.dialect.locale);
-            if cells.len() != header.width() {
-                let fault = Fault::at(line, misfit(&cells, header.width(), has_open_quote));
-                if self.format != Format::Sacct {
-                    return Err(fault);
-                }
-                row.misfit = Some(fault);
-            }
-            on_row(columns, &row, rows).map_err(|fault| fault.or_at(line))?;
+            let line = Line { number: row.line, header, cells: &row.cells, locale: self.locale, misfit };
+            on_row(columns, &line, rows).map_err(|fault| fault.or_at(row.line))?;
         }
         Ok(false)
     }
 
-    /// A header has no figures, which spares nearly every row the closer look.
     fn is_header(&self, cells: &[String]) -> bool {
+        // A header has no figures. This quick test rules out nearly every row.
         !cells.iter().any(|cell| cell.trim_start().starts_with(|c: char| c.is_ascii_digit()))
-            && format_of(&cells.iter().map(|cell| heading_key(cell)).collect::<Vec<_>>())
-                .is_some_and(|(_, format)| format == self.format)
+            && format_of(cells).is_some_and(|(_, format)| format == self.format)
     }
 
-    /// Joins the lines of a row that has a script in it.
-    fn continue_row(
-        &mut self,
-        cells: &mut Vec<String>,
-        header: &Header,
-        free: &FreeText,
-    ) -> Result<(), Fault> {
-        while cells.len() < header.width()
-            && free.spans_lines(cells)
-            && let Some(more) = self.next_record()?
-        {
-            if !free.is_indented_script(&more.cells, header.width() - cells.len()) {
-                cells.extend(more.cells.into_iter().skip(1));
+    /// If a row stops in one of its `scripts`, adds the cells that follow the script on later lines.
+    fn complete_script(&mut self, row: &mut Row, width: usize, scripts: &[usize]) -> Result<(), Fault> {
+        while row.cells.len() < width && scripts.iter().any(|script| row.cells.len() > *script) {
+            let next = self.next_row(width)?;
+            row.lacks_line_end = next.as_ref().is_none_or(|next| next.lacks_line_end);
+            let Some(next) = next else { break };
+            // A script that is indented with tabs has separators too, but too few cells after them.
+            let after_indent = next.cells.iter().skip_while(|cell| cell.trim().is_empty()).count();
+            if scripts.len() > 1 || after_indent >= width - row.cells.len() {
+                row.cells.extend(next.cells.into_iter().skip(1));
             }
         }
         Ok(())
     }
 
-    fn next_record(&mut self) -> Result<Option<Record>, Fault> {
-        let lines_above = self.dialect.header_line - 1;
-        let start = self.reader.position().line() + lines_above;
-        self.reader.get_mut().start_part("row", MAX_TABLE_ROW_BYTES);
-        if !self.reader.read_byte_record(&mut self.record).map_err(|error| Fault::at(start, error))? {
-            return Ok(None);
+    /// `width` is that of the latest header, or 0 before the first.
+    fn next_row(&mut self, width: usize) -> Result<Option<Row>, Fault> {
+        let Some(row) = self.reader.next() else { return Ok(None) };
+        let mut row = row.map_err(|error| Fault::at(error.line, error.cause))?;
+        if self.format == Format::Sacct && self.separator == b' ' {
+            row.cells = self.padded_cells(&row, width)?;
+        } else if self.format == Format::Sacct && row.cells.len() < width && !self.is_header(&row.cells) {
+            // Too few cells show that any quotes were text, and were not added by a spreadsheet.
+            let text = String::from_utf8_lossy(self.reader.raw());
+            row.cells = text.split(char::from(self.separator)).map(String::from).collect();
         }
-        // The position before the record lies above any blank lines, so count back from the one after it.
-        let inner_ends = self.record.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
-        let ends = inner_ends + u64::from(!self.reader.get_ref().has_ended());
-        let line = (self.reader.position().line() + lines_above).saturating_sub(ends);
-        let mut cells: Vec<_> = self.record.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
-        if self.format == Format::Sacct && self.dialect.separator == b' ' {
-            cells = self.padded_cells().map_err(|fault| fault.or_at(line))?;
-        } else if self.format == Format::Sacct && cells.iter().any(|cell| cell.contains('"')) {
-            let unquoted = unquoted::without_quotes(&cells, self.dialect.separator);
-            // Too few cells show that the quotes were text.
-            if unquoted.len() >= self.width.min(cells.len()) || self.is_header(&unquoted) {
-                cells = unquoted;
-            }
-        }
-        Ok(Some(Record { line, cells }))
+        Ok(Some(row))
     }
 
-    /// The line of dashes has no cells, and a line that does not fit the columns has one.
-    fn padded_cells(&mut self) -> Result<Vec<String>, Fault> {
-        let bytes = self.record.as_slice();
+    /// Cuts the latest line by the ruler. The line of dashes gives no cells, and a line that does not fit gives one.
+    fn padded_cells(&mut self, row: &Row, width: usize) -> Result<Vec<String>, Fault> {
+        let bytes = self.reader.raw();
         let text = String::from_utf8_lossy(bytes);
         let words: Vec<String> = text.split_whitespace().map(String::from).collect();
-        if words.is_empty() || self.width == 0 || self.is_header(&words) {
+        if words.is_empty() || width == 0 || self.is_header(&words) {
             return Ok(words);
         }
         if let Some(ruler) = Ruler::of(bytes) {
@@ -182,25 +134,27 @@ impl<'a> Table<'a> {
             return Ok(Vec::new());
         }
         let ruler = self.ruler.as_ref().ok_or_else(|| {
-            Fault::new(
+            Fault::at(
+                row.line,
                 "the header has no line of dashes to show its columns. Keep that line, or run `sacct -P`",
             )
         })?;
-        let is_cut_short = self.reader.get_ref().has_ended() && ruler.is_short(bytes);
+        let is_cut_short = row.lacks_line_end && ruler.is_short(bytes);
         Ok(ruler.cut(bytes).filter(|_| !is_cut_short).unwrap_or_else(|| vec![text.trim().into()]))
     }
 }
 
-fn misfit(cells: &[String], width: usize, has_open_quote: bool) -> String {
+/// Explains why a row does not fit its header, or returns `None` if it fits.
+fn misfit(cells: &[String], width: usize, has_open_quote: bool) -> Option<String> {
     let count = cells.len();
-    match cells {
-        _ if has_open_quote => "a quote opens here and never closes. Close it or remove it".into(),
-        [only] => format!("{} is not a row of the table. Remove the line", excerpt(only)),
-        _ if count < width => {
-            format!("the row has {count} cells, but the header has {width}. Complete it or remove it")
+    let advice = match cells {
+        _ if has_open_quote => {
+            return Some("a quote opens here and never closes. Close it or remove it".into());
         }
-        _ => format!(
-            "the row has {count} cells, but the header has {width}. Quote any cell that holds the separator"
-        ),
-    }
+        _ if count == width => return None,
+        [only] => return Some(format!("{} is not a row of the table. Remove the line", excerpt(only))),
+        _ if count < width => "Complete it or remove it",
+        _ => "Quote any cell that holds the separator",
+    };
+    Some(format!("the row has {count} cells, but the header has {width}. {advice}"))
 }

@@ -1,28 +1,29 @@
-//! sacct's default layout, in which a line of dashes under the header shows where each column lies.
+//! Reads sacct's default layout, in which a line of dashes under the header shows where each column lies.
 
 use std::ops::Range;
 
-/// Ends a value that was too long for its column. sacct writes `+`, which a whole value may end in too.
-pub const CUT: char = '…';
+use crate::cell::CUT;
 
 /// The bytes of a line that each column takes. sacct pads by bytes, and not by characters.
 pub struct Ruler(Vec<Range<usize>>);
 
 impl Ruler {
-    /// `None` unless the line is runs of dashes.
+    /// Returns `None` unless the line consists of runs of dashes.
     pub fn of(line: &[u8]) -> Option<Self> {
         let (mut columns, mut start) = (Vec::new(), 0);
         for run in line.split(|byte| *byte == b' ') {
             if run.iter().any(|byte| *byte != b'-') {
                 return None;
             }
-            columns.extend((!run.is_empty()).then_some(start..start + run.len()));
+            if !run.is_empty() {
+                columns.push(start..start + run.len());
+            }
             start += run.len() + 1;
         }
         (columns.len() > 1).then_some(Self(columns))
     }
 
-    /// `None` if the line has text between the columns.
+    /// Cuts a line into cells. Returns `None` if the line has text between the columns.
     pub fn cut(&self, line: &[u8]) -> Option<Vec<String>> {
         if self.0.iter().any(|column| line.get(column.end).is_some_and(|byte| *byte != b' ')) {
             return None;

@@ -2,8 +2,8 @@
 
 use highwater_common::api::Skip;
 
-use crate::cell::Cause;
-use crate::table::{CUT, heading_key};
+use crate::cell::{CUT, Cause};
+use crate::format::heading_key;
 
 const SUCCEEDED: &str = "completed cd";
 const ENDED: &str = "bootfail cancelled deadline failed launchfailed nodefail outofmemory preempted reconfigfail \
@@ -11,9 +11,9 @@ const ENDED: &str = "bootfail cancelled deadline failed launchfailed nodefail ou
 const LIVE: &str = "completing configuring expediting pending powerupnode requeuefed requeuehold resizing \
     resvdelhold running signaling stageout stopped suspended updatedb cf cg pd r rd rf rh rs s si so st";
 
-/// Why a job in this state is left out, if it is.
-pub fn verdict(text: &str) -> Result<Option<Skip>, Cause> {
-    // A cancelled job's state goes on with who did it.
+/// Returns the reason to leave out a job in this state, or `None` if the job succeeded.
+pub fn skip_reason(text: &str) -> Result<Option<Skip>, Cause> {
+    // A cancelled job's state names the user, as in `CANCELLED by 1000`.
     let word = heading_key(text.split(" by ").next().unwrap_or(text));
     let word = if word.starts_with("cancelled") { "cancelled" } else { &word };
     let is_cut = !word.is_empty() && text.ends_with([CUT, '+']);
@@ -31,5 +31,5 @@ pub fn verdict(text: &str) -> Result<Option<Skip>, Cause> {
 }
 
 pub fn is_state(text: &str) -> bool {
-    verdict(text).is_ok()
+    skip_reason(text).is_ok()
 }
