@@ -1,4 +1,4 @@
-//! The words for how an attempt ended and how it was held.
+//! How an attempt ended, and how its memory cap was enforced.
 
 use std::fmt;
 
@@ -35,7 +35,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// What holds an attempt to its cap. This list may grow.
+/// The mechanism that enforces an attempt's cap. This list may grow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Enforcement {

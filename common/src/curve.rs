@@ -9,14 +9,14 @@ use crate::units::Bytes;
 pub const MOST_POINTS: usize = 48;
 const FIRST_STEP: Duration = Duration::from_millis(500);
 
-/// The most that each figure was during a step. It is stored as four numbers of KiB.
+/// The highest value of each figure during one step of time. A point is stored as four numbers of KiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "[u64; 4]", into = "[u64; 4]")]
 pub struct Point {
     pub used: Bytes,
     pub reserved: Bytes,
     pub cap: Bytes,
-    /// What its JVMs have in their heaps.
+    /// The heap in use by the attempt's JVMs.
     pub heap: Bytes,
 }
 
@@ -34,7 +34,7 @@ impl From<Point> for [u64; 4] {
 }
 
 impl Point {
-    fn with(self, other: Self) -> Self {
+    fn max_with(self, other: Self) -> Self {
         Self {
             used: self.used.max(other.used),
             reserved: self.reserved.max(other.reserved),
@@ -44,7 +44,7 @@ impl Point {
     }
 }
 
-/// Steps of one length from the attempt's start. When there are too many, each two become one.
+/// One point for each step of time since the attempt's start. When there are too many points, the step is doubled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Curve {
     doublings: u32,
@@ -64,18 +64,18 @@ impl Curve {
         FIRST_STEP.saturating_mul(2_u32.saturating_pow(self.doublings))
     }
 
-    /// Steps that had no sample take after the one before.
+    /// Records a sample taken at `age`. Steps that had no sample repeat the point before them.
     pub fn add(&mut self, age: Duration, point: Point) {
         let age = age.min(crate::units::duration::LONGEST);
         let position =
             |curve: &Self| usize::try_from(age.as_millis() / curve.step().as_millis()).unwrap_or(usize::MAX);
         while position(self) >= MOST_POINTS {
-            self.points = self.points.chunks(2).map(|pair| pair[0].with(pair[pair.len() - 1])).collect();
+            self.points = self.points.chunks(2).map(|pair| pair[0].max_with(pair[pair.len() - 1])).collect();
             self.doublings += 1;
         }
         let (position, last) = (position(self), self.points.last().copied());
         if let Some(known) = self.points.get_mut(position) {
-            *known = known.with(point);
+            *known = known.max_with(point);
         } else {
             self.points.resize(position, last.unwrap_or(point));
             self.points.push(point);

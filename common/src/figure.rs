@@ -11,7 +11,7 @@ pub fn is_missing(text: &str) -> bool {
     WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
-/// A figure of zero or more. Null, absent and negative ones are unknown.
+/// A figure of zero or more. A null, absent or negative figure is unknown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figure(pub Option<f64>);
 

@@ -1,4 +1,4 @@
-//! What is kept of each attempt, to learn from.
+//! The measurements that are kept of each attempt, and the kinds that they are kept by.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,13 +17,13 @@ pub type Features = BTreeMap<String, f64>;
 /// Tasks that behave alike and share one history.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Kind {
-    /// Set for a default kind, which is its owner's alone. A named kind is shared by all.
+    /// The owner of a default kind. A named kind has no owner, and is shared by all users.
     pub owner: Option<String>,
     pub name: String,
 }
 
 impl Kind {
-    /// The rest of its name, if it has the owner of `prefix` and a name that starts as that one's does.
+    /// Returns the rest of the name after `prefix`, if this kind has the same owner and starts with its name.
     pub fn after(&self, prefix: &Self) -> Option<&str> {
         self.name.strip_prefix(&prefix.name).filter(|_| self.owner == prefix.owner)
     }
@@ -37,9 +37,9 @@ pub struct Observation {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, f64>)]
     pub features: Features,
-    /// Null when it could not be measured. After `out_of_memory` it is a lower bound on the need.
+    /// Null if the peak could not be measured. After `out_of_memory` the peak is a lower bound on the need.
     pub peak_bytes: Option<Bytes>,
-    /// What it would have done with, where that is not its peak, as for a JVM or a task that needs its page cache.
+    /// The memory that the attempt required, if that differs from its peak, as for a JVM or a task that needs page cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub need_bytes: Option<Bytes>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,7 +50,7 @@ pub struct Observation {
     #[serde(rename = "cpu_time_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub cpu_time: Option<Duration>,
-    /// The figure that the user gave, if any.
+    /// The memory that the user asked for, if any.
     pub requested_bytes: Option<Bytes>,
     /// The reservation at the attempt's start.
     pub reserved_bytes: Option<Bytes>,
@@ -80,7 +80,7 @@ impl Observation {
         }
     }
 
-    /// The figure to learn from. After `out_of_memory` the true need is above it.
+    /// Returns the amount of memory to learn from. After `out_of_memory` the true need is above it.
     pub fn need(&self) -> Option<Bytes> {
         self.need_bytes.or(self.peak_bytes)
     }

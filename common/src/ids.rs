@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-/// One execution of a workflow. Random, so that a short prefix tells runs apart.
+/// One execution of a workflow. The id is random, so that a short prefix tells runs apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String, format = "uuid")]
 pub struct RunId(pub Uuid);
 
 impl RunId {
-    /// The prefix that people see and type.
+    /// Returns the prefix that people see and type.
     pub fn short(self) -> String {
         format!("{:08x}", self.0.as_fields().0)
     }
@@ -31,7 +31,7 @@ pub struct TaskId(pub u32);
 
 impl TaskId {
     /// # Panics
-    /// Past `u32::MAX`, which is far above the limit on tasks in a workflow.
+    /// Panics above `u32::MAX`, which is far above the limit on tasks in a workflow.
     pub fn from_index(index: usize) -> Self {
         Self(u32::try_from(index).expect("a workflow has fewer than 2^32 tasks"))
     }
@@ -54,14 +54,14 @@ pub struct AttemptId {
     pub serial: u64,
 }
 
-/// As a list, which is read back like a map. Ids are most of what agents and the coordinator say.
+/// An id is written as a list, because ids make up most of the traffic with agents. `Deserialize` accepts lists too.
 impl Serialize for AttemptId {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         (self.run, self.task, self.number, self.epoch, self.serial).serialize(serializer)
     }
 }
 
-/// Safe as the name of a file or a cgroup.
+/// The text is safe as the name of a file or a cgroup.
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}-{}-{}", self.run.short(), self.task.0, self.epoch, self.serial)

@@ -1,4 +1,4 @@
-//! What is seen of a task's JVMs, and how a heap and a reservation go together.
+//! The measurements of a task's JVMs, and conversions between a heap size and a reservation.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,41 +9,41 @@ use crate::units::Bytes;
 const FIXED_OVERHEAD: Bytes = Bytes::mib(64);
 /// The part of a reservation that goes to the collector's tables and to native buffers.
 const OVERHEAD_SHARE: f64 = 0.2;
-/// With less, a JVM may fail to start, and could not say that it wants more.
+/// With a smaller heap a JVM may fail to start, and then cannot report that it needs more.
 const SMALLEST_HEAP: Bytes = Bytes::mib(16);
 
 /// The figures of the largest JVM that an attempt ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JvmUsage {
-    /// The most that its heap could be.
+    /// The maximum size of the heap.
     pub heap_max_bytes: Bytes,
     /// The most of the heap that was in use, garbage included.
     pub heap_peak_bytes: Bytes,
-    /// An estimate of the most that was in use without garbage.
+    /// An estimate of the most heap that was in use without garbage.
     pub live_bytes: Bytes,
     pub metaspace_bytes: Bytes,
-    /// The pauses of all the attempt's JVMs.
+    /// The total time of garbage collection pauses in all the attempt's JVMs.
     pub gc_time_s: f64,
-    /// Whether Highwater chose the heap's size, and not the task.
+    /// Whether Highwater chose the heap's size. Otherwise the task chose it.
     pub heap_is_learned: bool,
 }
 
-/// The heap for a JVM that has this much memory.
+/// Returns the heap size for a JVM that has this much memory.
 pub fn heap_for(reservation: Bytes) -> Bytes {
     (reservation.times(1.0 - OVERHEAD_SHARE) - FIXED_OVERHEAD).max(reservation.times(0.25)).max(SMALLEST_HEAP)
 }
 
-/// The least reservation that gives this heap, and leaves the fixed overhead beside it.
+/// Returns the smallest reservation that gives this heap, and leaves the fixed overhead beside it.
 pub fn reservation_for(heap: Bytes) -> Bytes {
     (heap + FIXED_OVERHEAD).times(1.0 / (1.0 - OVERHEAD_SHARE))
 }
 
-/// The least reservation that leaves this much beside its heap.
+/// Returns the smallest reservation that leaves this much memory outside the heap.
 pub fn reservation_leaving(beside: Bytes) -> Bytes {
     (beside - FIXED_OVERHEAD).times(1.0 / OVERHEAD_SHARE)
 }
 
-/// What the end of a log says of an `OutOfMemoryError`: whether a larger heap would have helped.
+/// Finds the last `OutOfMemoryError` in a log, and returns whether a larger heap would have helped.
 pub fn wants_heap(log: &str) -> Option<bool> {
     let (_, cause) = log.rsplit_once("java.lang.OutOfMemoryError: ")?;
     let cause = cause.lines().next()?.to_lowercase();
@@ -65,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn only_errors_that_a_larger_heap_mends_ask_for_one() {
+    fn only_errors_that_a_larger_heap_fixes_ask_for_one() {
         let says = |cause| wants_heap(&format!("Exception java.lang.OutOfMemoryError: {cause}\n\tat Main"));
         assert_eq!(says("Java heap space"), Some(true));
         assert_eq!(says("Cannot reserve 9 bytes of direct buffer memory (limit: 8)"), Some(true));

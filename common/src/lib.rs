@@ -1,4 +1,5 @@
-//! What every part of Highwater shares: ids, units, the workflow file and wire types. No I/O.
+//! What every part of Highwater shares: ids, units, the workflow file, the table reader and wire types.
+//! This crate opens no files or sockets.
 
 pub mod api;
 pub mod attempt;

@@ -1,4 +1,4 @@
-//! A page of figures for Prometheus, made afresh for each scrape.
+//! Builds the page of metrics for Prometheus, afresh for each scrape.
 
 use std::sync::atomic::AtomicU64;
 
@@ -15,7 +15,7 @@ type Label = [(&'static str, String); 1];
 pub struct Metrics(Registry);
 
 impl Metrics {
-    /// Every name starts with the prefix.
+    /// The name of every metric starts with the prefix.
     pub fn new(prefix: &str) -> Self {
         let mut metrics = Self(Registry::with_prefix(prefix));
         metrics.gauges("build", "Always 1, with the version", "version", [(crate::VERSION, 1)]);
@@ -44,7 +44,7 @@ impl Metrics {
         self
     }
 
-    /// Their name gains `_total`.
+    /// Adds a family of counters. The encoder appends `_total` to their name.
     pub fn counters(
         &mut self,
         name: &str,

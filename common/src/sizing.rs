@@ -1,4 +1,4 @@
-//! What the coordinator and a node tell each other of a task's memory, besides its reservation and its peak.
+//! What the coordinator and a node tell each other about a task's memory, besides its reservation and its peak.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,6 +8,9 @@ use crate::units::Bytes;
 /// The variable that tells a task how much memory to size itself for.
 pub const MEMORY_VARIABLE: &str = "HIGHWATER_TASK_MEMORY_BYTES";
 
+/// A learned attempt is capped at, and counted as, at least this much, so that any program can start.
+pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
+
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -16,13 +19,13 @@ pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Habits {
-    /// The most JVMs that it ran at one time. Null if it ran none whose heap Highwater chose.
+    /// The most JVMs that the task ran at one time. Null if Highwater chose the heap of none of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jvms_at_once: Option<u32>,
-    /// It has had to read files again for want of page cache, so the cache that it uses counts as need.
+    /// The task has had to read files again because it lacked page cache, so the cache that it uses counts as need.
     #[serde(skip_serializing_if = "is_default")]
     pub rereads_files: bool,
-    /// The memory with which it succeeded, after it had said that it had too little.
+    /// The memory with which the task succeeded, after it had reported having too little.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enough_bytes: Option<Bytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,10 +35,10 @@ pub struct Habits {
 /// The latest success of a kind whose Java heap is learned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct LastHeap {
-    /// A hash of its command, its variables and the size of its inputs.
+    /// A hash of the task's command, its variables and the size of its inputs.
     pub work: u32,
     pub need_bytes: Bytes,
-    /// A repeat of that work in a narrow heap has shown no lower need.
+    /// The same work has been repeated with a tighter heap, and showed no lower need.
     pub is_settled: bool,
 }
 
@@ -43,15 +46,15 @@ pub struct LastHeap {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sizing {
-    /// The value of [`MEMORY_VARIABLE`]. `None` stands for the memory that the attempt is sure of.
+    /// The value of [`MEMORY_VARIABLE`]. `None` stands for the memory that is guaranteed to the attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowance: Option<Bytes>,
-    /// Its part of the memory that nobody has reserved on the node, which its JVMs may count on borrowing.
+    /// The attempt's share of the node's unreserved memory, which its JVMs may count on borrowing.
     #[serde(skip_serializing_if = "is_default")]
     pub spare: Bytes,
     #[serde(skip_serializing_if = "is_default")]
     pub habits: Habits,
-    /// An earlier attempt has shown that its JVMs cannot do without our options.
+    /// An earlier attempt has shown that the task's JVMs cannot run without Highwater's options.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_jvm_options: bool,
     /// The exit statuses by which the task says that it ran out of memory.
@@ -59,16 +62,16 @@ pub struct Sizing {
     pub oom_exit_codes: Vec<u8>,
 }
 
-/// What a node has seen of an attempt's use of memory.
+/// What a node has observed about how an attempt uses memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Signs {
     #[serde(skip_serializing_if = "is_default")]
     pub habits: Habits,
-    /// Set if it said by itself that it ran out of memory: the most that it can have sized itself for.
+    /// The most memory that the task can have sized itself for. It is set if the task itself reported running out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sized_for: Option<Bytes>,
-    /// It ran out of memory with heaps that were sized for another number of JVMs, so the same memory may do.
+    /// The attempt ran out of memory with heaps sized for a different number of JVMs, so the same memory may be enough.
     #[serde(skip_serializing_if = "is_default")]
     pub heaps_were_missized: bool,
 }

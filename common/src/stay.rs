@@ -1,10 +1,11 @@
-//! An attempt's time on a node: past, present or planned.
+//! The period that an attempt spends on a node, as timelines show it.
 
 use crate::attempt::Outcome;
 use crate::curve::Curve;
 use crate::ids::{NodeName, RunId, TaskId};
 use crate::units::{Bytes, Time};
 
+/// Whether an attempt is in the past, the present or the future.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Tense {
     Ended(Outcome),
@@ -12,6 +13,7 @@ pub enum Tense {
     Planned,
 }
 
+/// One attempt's period on a node, which may have ended, be running, or be planned.
 #[derive(Clone, Debug)]
 pub struct Stay {
     pub run: RunId,
@@ -19,10 +21,10 @@ pub struct Stay {
     pub node: NodeName,
     pub tense: Tense,
     pub start: Time,
-    /// As expected, unless it has ended. `None` where nothing is known of its duration.
+    /// The actual end, or else the expected end. It is `None` if nothing is known about the duration.
     pub end: Option<Time>,
     pub reserved: Bytes,
-    /// Its peak, or what it uses now.
+    /// The peak of an ended attempt, or the current use of a running attempt.
     pub used: Option<Bytes>,
     pub cpu_seconds: Option<f64>,
     pub curve: Curve,

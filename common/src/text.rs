@@ -46,7 +46,7 @@ impl From<String> for OsText {
     }
 }
 
-/// The text as one word of a shell. Inside single quotes, only a quote itself has a meaning.
+/// Quotes the text as one word for a shell. Inside single quotes, only a quote itself has a meaning.
 pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
@@ -110,12 +110,17 @@ pub fn column_name(heading: &str) -> String {
     words.map(str::to_lowercase).collect::<Vec<_>>().join("_")
 }
 
-/// The known name that `written` most likely stands for, if any is close.
+/// Returns the known name that `written` most likely stands for, if any is close. Of very many names, only as many are
+/// compared as takes a moment.
 pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();
     let tolerance = (written.chars().count() / 3).clamp(1, 4);
-    known
-        .into_iter()
+    let mut steps = 0;
+    let affordable = known.into_iter().take_while(|name| {
+        steps += name.len() * written.len();
+        steps < 20_000_000
+    });
+    affordable
         .filter(|name| name.len().abs_diff(written.len()) <= 4 * tolerance)
         .map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name))
         .filter(|(distance, _)| *distance <= tolerance)
@@ -123,7 +128,7 @@ pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> O
         .map(|(_, name)| name)
 }
 
-/// The end of a message about an unknown name: `. Did you mean `x`?`, or nothing.
+/// Returns the end of a message about an unknown name: `. Did you mean `x`?`, or nothing.
 pub fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     nearest(written, known).map(|name| format!(". Did you mean `{name}`?")).unwrap_or_default()
 }

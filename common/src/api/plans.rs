@@ -10,23 +10,10 @@ use super::runs::{Basis, TaskState};
 use super::submissions::Submission;
 use crate::ids::NodeName;
 use crate::units::{Bytes, Cpus, Time};
+pub use crate::workflow::NodeSpec;
 use crate::workflow::{Listing, Listings, Policy};
 
 pub const DEFAULT_CONFIDENCE: f64 = 0.9;
-
-/// A node to plan for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NodeSpec {
-    pub name: NodeName,
-    pub memory_bytes: Bytes,
-    pub cpus: Cpus,
-    #[serde(default)]
-    pub resources: BTreeMap<String, u64>,
-    /// At a speed of 2, tasks take half as long. The default is 1, and a value is clamped to between 0.001 and 1000.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub speed: Option<f64>,
-}
 
 /// A request for a plan that uses the coordinator's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

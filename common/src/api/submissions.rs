@@ -1,15 +1,14 @@
 //! The JSON of requests that start or retry a run.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::link::Caller;
-use crate::text::OsText;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::{Listing, Listings, Policy};
+pub use crate::workflow::{SingleCommand, WorkflowText};
 
 /// A request to run something, with all that the command line can say about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -56,40 +55,6 @@ pub struct Tuning {
     pub task: String,
     /// Each setting has one value for each parameter, in the order of the workflow file.
     pub settings: Vec<Vec<String>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct WorkflowText {
-    /// The workflow, in YAML or JSON.
-    pub text: String,
-    /// The file's name, for messages and for the default `name`.
-    pub file: Option<String>,
-    /// Values for `params`.
-    #[serde(default)]
-    pub set: BTreeMap<String, String>,
-    /// The text of each file that the workflow `use`s, by its path from the workflow's folder.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub files: BTreeMap<String, String>,
-}
-
-/// A run of one task, as `exec` starts it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SingleCommand {
-    /// Together with `task`, this gives the default kind, as a workflow's name does.
-    pub name: String,
-    pub task: String,
-    pub argv: Vec<OsText>,
-    pub kind: Option<String>,
-    #[serde(default)]
-    pub inputs: Vec<String>,
-    /// A fixed size. Without it, memory is learned.
-    pub memory_bytes: Option<Bytes>,
-    pub cpus: Option<Cpus>,
-    /// With `false`, the heaps of the command's JVMs are not sized.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub jvm: Option<bool>,
 }
 
 /// Settings that decide when a run gets its turn among other runs.

@@ -8,15 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::files::Filing;
 use super::surroundings::{Caller, Workdir};
-use super::wrap::Wrap;
 use crate::ids::AttemptId;
 use crate::sizing::{Sizing, is_default};
 use crate::text::OsText;
 use crate::units::{Bytes, duration};
-use crate::workflow::{Checkpoint, Input, Secret};
-
-/// A learned attempt is capped at, and counted as, at least this much, so that any program can start.
-pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
+use crate::workflow::{Checkpoint, Input, Secret, Wrap};
 
 /// Everything needed to start an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +98,7 @@ pub struct Step {
 pub enum Cap {
     /// The cap is exactly the reservation.
     Fixed,
-    /// The cap is at least the reservation and [`LEARNED_FLOOR`], plus loans of unreserved memory. It never exceeds
+    /// The cap is at least the reservation and [`super::LEARNED_FLOOR`], plus loans of unreserved memory. It never exceeds
     /// `max`.
     Learned { max: Option<Bytes> },
     /// Under `full-parallel`, the group's cap is reserved once and its attempts compete for it. `max` is a fixed size

@@ -13,7 +13,6 @@ mod relay;
 mod report;
 mod result;
 mod surroundings;
-mod wrap;
 
 use std::time::Duration;
 
@@ -26,7 +25,9 @@ pub use relay::*;
 pub use report::*;
 pub use result::*;
 pub use surroundings::*;
-pub use wrap::*;
+
+pub use crate::sizing::LEARNED_FLOOR;
+pub use crate::workflow::{Feed, Sample, Sandbox, SparkWatch, Wrap, part_file};
 
 /// The start of every [`exchange_route`].
 pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";

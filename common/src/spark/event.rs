@@ -1,4 +1,4 @@
-//! The fields of Spark's events that are used. The rest of each line is passed over without being kept.
+//! The fields of Spark's events that Highwater uses. The rest of each line is skipped.
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -21,7 +21,7 @@ pub struct Event {
     pub app_attempt: Value,
     #[serde(rename = "Timestamp")]
     pub timestamp: Figure,
-    /// Written since Spark 4.
+    /// Spark 4 and later write this field.
     #[serde(rename = "ExitCode")]
     pub exit_code: Option<Figure>,
     #[serde(rename = "Spark Properties")]
@@ -32,7 +32,7 @@ pub struct Event {
     pub task_end: Option<Verdict>,
     #[serde(rename = "Executor ID")]
     executor: Value,
-    /// The event's own subject, where that is an executor's task or block manager.
+    /// The task or block manager that the event is about, which names its executor.
     #[serde(rename = "Task Info", alias = "Block Manager ID")]
     place: Option<Place>,
     #[serde(rename = "Executor Info")]
@@ -53,12 +53,12 @@ pub struct Event {
 }
 
 impl Event {
-    /// Such as `TaskEnd`. It is empty for the events of libraries.
+    /// Returns the event's type, such as `TaskEnd`. It is empty for the events of libraries.
     pub fn kind(&self) -> &str {
         self.name.strip_prefix("SparkListener").unwrap_or_default()
     }
 
-    /// The one that it is about.
+    /// Returns the id of the executor that the event is about.
     pub fn executor(&self) -> &str {
         let place = self.place.as_ref().or(self.block.as_ref().map(|block| &block.place));
         place.map_or(&self.executor, |place| &place.executor).as_str().unwrap_or_default()
@@ -109,13 +109,14 @@ pub struct Memory {
     off_heap: Figure,
     #[serde(rename = "OnHeapStorageMemory")]
     pub cached: Figure,
-    /// Of caches and tasks together.
+    /// The heap used by caches and tasks together.
     #[serde(rename = "OnHeapUnifiedMemory")]
     pub pooled: Figure,
 }
 
 impl Memory {
-    /// The process tree is measured only where `spark.executor.processTreeMetrics.enabled` is set.
+    /// Returns the process tree's RSS, or else heap plus off-heap. Spark measures the tree only where
+    /// `spark.executor.processTreeMetrics.enabled` is set.
     pub fn bytes(&self) -> f64 {
         let resident = self.jvm.or_zero() + self.python.or_zero() + self.other.or_zero();
         if resident > 0.0 { resident } else { self.heap.or_zero() + self.off_heap.or_zero() }
@@ -131,7 +132,7 @@ pub struct TaskMetrics {
     pub input: Option<Input>,
     #[serde(rename = "Peak Execution Memory")]
     pub peak: Figure,
-    /// The size in memory of what was spilled, and its size on disk.
+    /// The size that the spilled data had in memory.
     #[serde(rename = "Memory Bytes Spilled")]
     pub spilled_from_memory: Figure,
     #[serde(rename = "Disk Bytes Spilled")]
@@ -157,7 +158,7 @@ pub struct Stage {
 pub struct Rdd {
     #[serde(rename = "RDD ID")]
     pub id: Value,
-    /// As the application asked for it.
+    /// The storage level that the application asked for.
     #[serde(rename = "Storage Level")]
     pub level: Level,
 }
@@ -176,7 +177,7 @@ pub struct Level {
 pub struct Block {
     #[serde(rename = "Block Manager ID")]
     place: Place,
-    /// Such as `rdd_7_0`, for the first partition of RDD 7.
+    /// The block's name, such as `rdd_7_0` for the first partition of RDD 7.
     #[serde(rename = "Block ID")]
     pub id: String,
     #[serde(rename = "Disk Size")]

@@ -1,4 +1,4 @@
-//! What is seen of a Spark application, and how its heaps and a reservation go together.
+//! The measurements of a Spark application, and conversions between its heap sizes and a reservation.
 
 pub mod event;
 
@@ -20,9 +20,11 @@ pub struct SparkUsage {
     pub driver_memory_bytes: Bytes,
     /// The heap of each executor. Null in local mode.
     pub executor_memory_bytes: Option<Bytes>,
-    /// The most heap that an executor had in use, garbage included. Null until it ends, and if none reported any.
+    /// The most heap that an executor had in use, garbage included. Null until the attempt ends, and if no
+    /// executor reported it.
     pub executor_peak_bytes: Option<Bytes>,
-    /// What tasks and caches wrote to disk for want of memory. Null until it ends, and if there was no event log.
+    /// What tasks and caches wrote to disk because they lacked memory. Null until the attempt ends, and if there was no
+    /// event log.
     pub spilled_bytes: Option<Bytes>,
 }
 
@@ -34,28 +36,28 @@ pub struct Findings {
     pub is_local: bool,
     /// What Spark took as `spark.executor.memory`, which an application can set for itself.
     pub executor_memory: Option<Bytes>,
-    /// That is not what it was ordered with. The coordinator works this out.
+    /// `executor_memory` differs from the size that the coordinator ordered. The coordinator sets this field.
     #[serde(skip)]
     pub has_own_size: bool,
     /// The most heap that an executor had in use, garbage included.
     pub heap_peak: Bytes,
-    /// The heap that holds an executor's caches, sorts and joins. If it was short, only a lower bound.
+    /// The heap that holds an executor's caches, sorts and joins. With `was_short`, this is only a lower bound.
     pub heap_wanted: Bytes,
     pub spilled: Bytes,
-    /// It spilled, and a larger heap would have spilled less.
+    /// The application spilled, and a larger heap would have spilled less.
     pub was_short: bool,
     /// An executor ran out of memory.
     pub ran_out: bool,
-    /// It was ended, as it had waited too long with work and no executor.
+    /// The application was stopped because it had waited too long for an executor.
     pub starved: bool,
 }
 
-/// The least reservation that gives a driver this heap, or the smallest that it takes.
+/// Returns the smallest reservation that gives a driver this heap, and at least [`SMALLEST_HEAP`].
 pub fn reservation_for(heap: Bytes) -> Bytes {
     jvm::reservation_for(heap.max(SMALLEST_HEAP)) + DRIVER_OVERHEAD
 }
 
-/// The part of a reservation that is shared out as any JVM's memory is.
+/// Returns the part of a reservation that is divided into heap and overhead as for any JVM.
 pub fn jvm_memory(reservation: Bytes) -> Bytes {
     reservation.max(reservation_for(SMALLEST_HEAP)) - DRIVER_OVERHEAD
 }
@@ -64,7 +66,7 @@ pub fn driver_heap(reservation: Bytes) -> Bytes {
     whole_mebibytes(jvm::heap_for(jvm_memory(reservation)))
 }
 
-/// Rounded down, as Spark counts heaps.
+/// Rounds down to whole MiB, the unit in which Spark counts heaps.
 pub fn whole_mebibytes(size: Bytes) -> Bytes {
     Bytes::mib(size.0 >> 20)
 }

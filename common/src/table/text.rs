@@ -13,8 +13,8 @@ const SIGNATURES: [(usize, &[u8], &str); 8] = [
     (4, b"1AY&SY", "compressed with bzip2. Unpack it first"),
     (0, b"LZ4Block", "compressed with lz4. Unpack it, or set spark.eventLog.compress=false"),
     (0, b"\x82SNAPPY", "compressed with Snappy. Unpack it, or set spark.eventLog.compress=false"),
-    (0, b"PK\x03\x04", "a workbook (.xlsx or .ods) or another zip file. Save it as CSV, or unpack it"),
-    (0, b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls). Save it as CSV"),
+    (0, b"PK\x03\x04", "a workbook (.xlsx or .ods) or another zip file. Save the sheet as CSV, or unpack it"),
+    (0, b"\xd0\xcf\x11\xe0", "an Excel workbook (.xls). Save the sheet as CSV"),
 ];
 
 /// If a file that starts with `head` is an archive or a workbook, returns words to follow "the file is".

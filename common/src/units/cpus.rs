@@ -38,12 +38,12 @@ impl Cpus {
         self.0 as f64 / 1000.0
     }
 
-    /// The threads that a task with this many cpus should start.
+    /// Returns the number of threads that a task with this many cpus should start.
     pub fn threads(self) -> u64 {
         (self.0 / 1000).max(1)
     }
 
-    /// A count that a user asked for, which must be above zero.
+    /// Checks a count that a user asked for, which must be above zero.
     pub fn positive(count: f64) -> Result<Self, UnitError> {
         let cpus = Self::try_from(count).ok().filter(|cpus| *cpus > Self::ZERO);
         cpus.ok_or_else(|| not_cpus(count))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::UnitError;
 
-/// Ten years. Nothing longer is meant, and sums of such durations cannot overflow.
+/// Ten years. No real duration is longer, and sums of such durations cannot overflow.
 pub const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Reads `250ms`, `12.5s`, `1h30m`, `2d` and `01:30:00`. A bare number, or `1:30`, is refused.
@@ -31,14 +31,14 @@ pub fn parse(text: &str) -> Result<Duration, UnitError> {
     }
 }
 
-/// `1.5d`: jiff allows fractions of hours and smaller units only.
+/// Reads a duration such as `1.5d`, because jiff allows fractions of hours and smaller units only.
 fn fractional_days(text: &str) -> Option<jiff::Span> {
     let number = ["days", "day", "d"].iter().find_map(|unit| text.strip_suffix(unit))?;
     let seconds = number.trim().parse::<f64>().ok()? * 86_400.0;
     Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()
 }
 
-/// Two units at most: `250ms`, `12.5s`, `3m20s`, `1h30m`, `2d4h`.
+/// Writes a duration with at most two units: `250ms`, `12.5s`, `3m20s`, `1h30m`, `2d4h`.
 pub fn human(duration: Duration) -> String {
     let seconds = duration.as_secs();
     let pair = |large: u64, large_unit: &str, small: u64, small_unit: &str| match small {
@@ -54,12 +54,12 @@ pub fn human(duration: Duration) -> String {
     }
 }
 
-/// Seconds as a duration from zero to [`LONGEST`]. NaN gives zero.
+/// Converts seconds to a duration, clamped to the range from zero to [`LONGEST`]. NaN gives zero.
 pub fn from_seconds(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.clamp(0.0, LONGEST.as_secs_f64())).unwrap_or_default()
 }
 
-/// For `#[serde(with)]`.
+/// Stores a duration as seconds, with `#[serde(with)]`.
 pub mod seconds {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -74,7 +74,7 @@ pub mod seconds {
     }
 }
 
-/// For `#[serde(default, with)]`.
+/// Stores an optional duration as seconds, with `#[serde(default, with)]`.
 pub mod optional_seconds {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -9,7 +9,7 @@ pub use bytes::Bytes;
 pub use cpus::Cpus;
 pub use time::Time;
 
-/// Text that is not the quantity that was wanted. The message quotes it and gives a spelling that works.
+/// Text that is not the quantity that was wanted. The message quotes the text and gives a spelling that works.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct UnitError(String);

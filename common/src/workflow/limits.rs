@@ -12,16 +12,20 @@ pub const MAX_VALUES: usize = 50_000_000;
 /// Lists and maps inside one another, also by way of aliases.
 pub const MAX_NESTING: usize = 64;
 
-/// How far a file may grow by each of: its aliases, its filled-in params, and its tasks' full paths.
+/// How much may be added by each of these: a file's aliases, its tasks' full paths, a workflow's filled-in params and
+/// `tune` ranges, and the names and values of one group's members.
 pub const MAX_EXPANSION_BYTES: usize = 512 << 20;
 
-/// The dependencies between tasks. One that is given in two ways counts twice.
+/// The memory for the names, values, arguments and paths of all the members of a run's groups.
+pub const MAX_MEMBER_BYTES: usize = 1 << 30;
+
+/// The dependencies between tasks. A dependency that is given in two ways counts twice.
 pub const MAX_EDGES: usize = 50_000_000;
 
 /// The name of a workflow, task, kind, node, resource, feature, param or variable.
 pub const MAX_NAME_BYTES: usize = 255;
 
-/// A path as written, with its params filled in. Linux takes none longer.
+/// A path as written, with its params filled in. Linux accepts no longer path.
 pub const MAX_PATH_BYTES: usize = 4095;
 
 /// The features of one task, with those of `defaults`.
@@ -45,10 +49,14 @@ pub const MAX_STEPS: usize = 32;
 /// The groups in one chain of `each`.
 pub const MAX_CHAIN: usize = 256;
 
-/// Files that `use` one another, and all the uses of one workflow.
+/// How deeply files may `use` one another.
 pub const MAX_USE_DEPTH: usize = 16;
+
+/// The `use` keys in a workflow and all the files that it uses.
 pub const MAX_USES: usize = 10_000;
 
-/// The parameters of one `tune`, and their combinations.
+/// The parameters of one `tune`.
 pub const MAX_PARAMETERS: usize = 8;
+
+/// The combinations of the parameters of one `tune`.
 pub const MAX_SETTINGS: usize = 1_000_000;

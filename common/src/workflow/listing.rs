@@ -1,11 +1,13 @@
-//! Items that are read from files, by a node or by the command line.
+//! The sources that a `foreach` reads its items from, and the items that were read.
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use crate::text::column_name;
 
-/// Relative to the task's working directory.
+/// Where items are read from. Paths are relative to the task's working directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
@@ -13,20 +15,28 @@ pub enum Source {
     Glob(String),
     /// The lines of a file that are not blank.
     Lines(String),
-    /// The rows of a table with a header. `key` is the [`column_name`] of the column that names them, by default
-    /// the first. `columns` are others that the workflow is known to use.
+    /// The rows of a table with a header. `key` is the [`column_name`] of the column that names the rows, by default
+    /// the first. `columns` are the other columns that the workflow is known to use.
     Sheet { path: String, key: Option<String>, columns: Vec<String> },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
-    /// A sheet's, with its key first. Other sources have none.
+    /// The names of a sheet's columns, with its key first. Other sources have no columns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
-    /// Each has a value for every column, or else one value. None holds a NUL.
+    /// Each row has a value for every column, or one value if there are no columns. No value contains a NUL.
     pub rows: Vec<Vec<String>>,
     /// Sentences for the user about rows that were left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<String>,
+}
+
+impl Listing {
+    /// Returns the first key that more than one row has.
+    pub(crate) fn repeated_key(&self) -> Option<&str> {
+        let mut seen = HashSet::with_capacity(self.rows.len());
+        self.rows.iter().filter_map(|row| row.first()).map(String::as_str).find(|key| !seen.insert(*key))
+    }
 }

@@ -1,13 +1,13 @@
-//! What each sort of name may hold.
+//! Checks the characters and the length of each sort of name.
 
 use super::limits::MAX_NAME_BYTES;
 
 /// Brackets mark the items of a pattern, and a slash the tasks of a nested workflow.
 const KEPT_FOR_PATTERNS: [char; 3] = ['[', ']', '/'];
 
-const OUR_VARIABLES: &str = "HIGHWATER_TASK_";
+const RESERVED_VARIABLE_PREFIX: &str = "HIGHWATER_TASK_";
 
-/// A name that cannot be used. The message quotes it and says what would do.
+/// A name that cannot be used. The message quotes it and says what is allowed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct NameError(String);
@@ -16,7 +16,7 @@ fn require(holds: bool, name: &str, otherwise: &str) -> Result<(), NameError> {
     if holds { Ok(()) } else { Err(NameError(format!("the name `{name}` {otherwise}"))) }
 }
 
-/// For workflows, kinds and features, whose names are only stored and shown.
+/// Checks the name of a workflow, a kind or a feature, which is only stored and shown.
 pub(super) fn check_label(name: &str) -> Result<(), NameError> {
     if name.trim().is_empty() {
         return Err(NameError("a name cannot be empty. Write one".into()));
@@ -62,10 +62,14 @@ pub(super) fn check_variable(name: &str) -> Result<(), NameError> {
     check_label(name)?;
     let fits = is_word(name) && !name.starts_with(|c: char| c.is_ascii_digit());
     require(fits, name, "is not that of a variable. Use only A-Z, a-z, 0-9 and _, with no digit first")?;
-    require(!name.starts_with(OUR_VARIABLES), name, "is reserved: Highwater sets HIGHWATER_TASK_*. Rename it")
+    require(
+        !name.starts_with(RESERVED_VARIABLE_PREFIX),
+        name,
+        "is reserved: Highwater sets HIGHWATER_TASK_*. Rename it",
+    )
 }
 
-/// The nearest thing to `text` that passes [`check_label`].
+/// Changes `text` as little as possible so that it passes [`check_label`].
 pub(super) fn into_label(text: &str) -> String {
     let text = text.trim().replace(char::is_control, "_");
     if text.is_empty() {
@@ -81,7 +85,7 @@ pub(super) fn into_label(text: &str) -> String {
     format!("{head}…{tail}")
 }
 
-/// The nearest thing to `text` that passes [`check_task`].
+/// Changes `text` as little as possible so that it passes [`check_task`].
 pub(super) fn into_task(text: &str) -> String {
     let name = into_label(text).replace(KEPT_FOR_PATTERNS, "_");
     if matches!(name.as_str(), "." | "..") { name.replace('.', "_") } else { name }

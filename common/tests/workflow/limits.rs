@@ -1,7 +1,8 @@
 //! Large workflows are read, and small files that would grow without bound are refused.
 
 use highwater_common::workflow::{
-    MAX_FEATURES, MAX_NAME_BYTES, MAX_NESTING, MAX_PATH_BYTES, MAX_WORKFLOW_BYTES,
+    Expansion, Findings, MAX_FEATURES, MAX_MEMBER_BYTES, MAX_NAME_BYTES, MAX_NESTING, MAX_PATH_BYTES,
+    MAX_WORKFLOW_BYTES,
 };
 
 use super::*;
@@ -74,4 +75,59 @@ fn names_paths_and_features_are_taken_up_to_their_limit() {
             "defaults: {{ run: x, features: {{ f0: 1, g: 1 }} }}\ntasks: {{ a: {{ features: {{ {own} }} }} }}"
         )
     });
+}
+
+#[test]
+fn ranges_that_make_too_many_tasks_are_refused_without_making_them() {
+    let range = "{ range: [1, 1000000] }";
+    let groups = repeated(20, |n| format!("t{n}: {{ foreach: {range} }}\n  "));
+    assert_refused(&with_tasks(&[&groups]), "the items of `t1` take the run past 2000000 tasks");
+    let follower = with_tasks(&[&format!("a: {{ foreach: {range} }}"), "b: { foreach: { each: a } }"]);
+    assert_refused(&follower, "the items of `b` take the run past");
+
+    // Written out, these axes would take more than 100 GiB.
+    let axes = repeated(2000, |n| format!("x{n}: {range}, "));
+    let mut workflow = read(&with_keys(&format!("foreach: {{ axes: {{ {axes} }} }}")));
+    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "more than 1000000 items");
+}
+
+#[test]
+fn ranges_to_tune_count_towards_the_growth_of_a_workflow() {
+    let (value, uses) = ("x".repeat(1 << 20), "{{ params.x }}".repeat(500));
+    let text = format!(
+        "params: {{ x: {value} }}\ntasks: {{ a: {{ run: ['{uses}'] }}, b: {{ run: x, tune: {{ n: {{ range: [1, 999999] }} }} }} }}"
+    );
+    assert_refused(&text, "the ranges to tune take more than 512 MiB");
+}
+
+#[test]
+fn an_expansion_is_stored_without_its_arguments_and_paths_and_gets_them_back() {
+    let long = "x".repeat(1000);
+    let keys =
+        format!("foreach: [p, q], run: [go, {long}, '{{{{ item }}}}'], inputs: '{long}{{{{ item }}}}'");
+    let mut workflow = read(&with_keys(&keys));
+    let stored =
+        serde_json::to_string(&workflow.expand(TaskId(0), Findings::Listings(&[]), &[]).unwrap()).unwrap();
+    assert!(stored.len() < long.len(), "{stored}");
+    workflow.grow(serde_json::from_str::<Expansion>(&stored).unwrap());
+    let second = workflow.task(TaskId(2));
+    assert_eq!(second.command(), Some(&argv(&["go", &long, "q"])));
+    assert_eq!(second.inputs()[0].text(), format!("{long}q"));
+}
+
+#[test]
+fn the_arguments_of_all_members_of_a_run_share_one_limit() {
+    let group =
+        format!("{{ foreach: {{ range: [1, 10] }}, run: [go, {}, '{{{{ item }}}}'] }}", "x".repeat(10_000));
+    let mut workflow = read(&with_tasks(&[&format!("a: {group}"), &format!("b: {group}")]));
+    workflow.member_bytes = MAX_MEMBER_BYTES - 150_000;
+    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "b: the tasks of its run take more than 1 GiB");
+}
+
+#[test]
+fn one_argument_that_would_exceed_the_limit_is_refused_without_being_made() {
+    // The argument would take 100 GiB.
+    let (item, uses) = ("x".repeat(1 << 20), "{{ item }}".repeat(100_000));
+    let mut workflow = read(&with_keys(&format!("foreach: [{item}], run: [go, '{uses}']")));
+    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "take more than 1 GiB");
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod dependencies;
 mod keys;
 mod limits;
+mod matching;
 mod messages;
 mod mutation;
 mod params;

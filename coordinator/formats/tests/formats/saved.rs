@@ -108,3 +108,10 @@ fn a_row_without_an_end_is_refused_at_the_limit() {
         "the input, line 6: the row is longer than the limit of 4 MiB"
     );
 }
+
+#[test]
+fn quotes_mean_the_same_as_in_a_sheet() {
+    let file = "peak_bytes,kind\n1, \"a, b\" \n2,\"5\" disk\n3,\"say \"\"hi\"\"\"\n4,\"two\n\nlines\"\n";
+    assert_eq!(peaks(&read(file)), [("a, b", 1), ("\"5\" disk", 2), ("say \"hi\"", 3), ("two  lines", 4)]);
+    assert_refused(format!("{file}5,\"open\n6,swallowed\n"), "line 8: a quote opens here");
+}

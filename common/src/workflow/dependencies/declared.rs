@@ -1,0 +1,105 @@
+//! The paths that a task declares, as patterns in which wildcards and items stand for any text.
+
+use std::path::Path;
+
+use crate::ids::TaskId;
+use crate::workflow::listing::Source;
+use crate::workflow::matching::{PathPattern, WILDCARD, mark_wildcards};
+use crate::workflow::model::{Axis, Input, Pattern, Patterns, Settings, Workflow};
+use crate::workflow::paths::RunDirectory;
+use crate::workflow::placeholders::{self, has_placeholders};
+use crate::workflow::view::TaskView;
+
+fn under(workdir: Option<&str>, path: &str) -> String {
+    Path::new(workdir.unwrap_or_default()).join(path).to_string_lossy().into()
+}
+
+/// Returns the outputs of a task and of the file that it uses, each with its `workdir` in front.
+pub(crate) fn outputs_within(settings: &Settings, patterns: Option<&Patterns>) -> Vec<String> {
+    let used = patterns.and_then(|it| it.used.as_deref()).unwrap_or_default();
+    let inner = used.iter().flat_map(|task| outputs_within(&task.settings, task.patterns.as_deref()));
+    let all = settings.outputs.iter().flatten().cloned().chain(inner);
+    all.map(|path| under(settings.workdir.as_deref(), &path)).collect()
+}
+
+/// Like [`outputs_within`], for inputs and the sources of items. The wildcards of globs are marked.
+pub(super) fn inputs_within(settings: &Settings, patterns: Option<&Patterns>) -> Vec<String> {
+    let used = patterns.and_then(|it| it.used.as_deref()).unwrap_or_default();
+    let inner = used.iter().flat_map(|task| inputs_within(&task.settings, task.patterns.as_deref()));
+    let sources = patterns.iter().flat_map(|it| &it.foreach).flat_map(|it| &it.axes).filter_map(
+        |(_, axis)| match axis {
+            Axis::Read(Source::Glob(glob)) => Some(mark_wildcards(glob)),
+            Axis::Read(Source::Lines(path) | Source::Sheet { path, .. }) => Some(path.clone()),
+            _ => None,
+        },
+    );
+    let own = settings.inputs.iter().flatten().map(|input| match input {
+        Input::Path(path) => path.clone(),
+        Input::Glob { glob } => mark_wildcards(glob),
+    });
+    own.chain(sources).chain(inner).map(|path| under(settings.workdir.as_deref(), &path)).collect()
+}
+
+/// What is known about a declared path besides its pattern.
+pub(super) struct Declared {
+    pub task: TaskId,
+    pub has_items: bool,
+    /// The path is the task's own and has no wildcard or item, so it is matched by its spelling elsewhere.
+    pub is_exact: bool,
+}
+
+/// Returns true for a path such as `{{ s.bam }}`, which has no fixed text and so could be anything.
+pub(super) fn is_all_item(path: &str) -> bool {
+    has_placeholders(path) && placeholders::fill(path, |_, _| Some("")).chars().all(|c| c == '/')
+}
+
+/// If the axis `name` of a task or of a group that it follows is a glob, returns the glob with its wildcards marked.
+fn glob_of_axis(task: TaskView, name: &str) -> Option<String> {
+    let leaders = std::iter::successors(Some(task), |task| Some(task.workflow.task(task.leader()?)));
+    let mut axes = leaders.flat_map(|task| match task.pattern() {
+        Some(Pattern::Foreach(foreach)) => &foreach.axes[..],
+        _ => &[],
+    });
+    axes.find_map(|(own, axis)| match axis {
+        Axis::Read(Source::Glob(glob)) if own == name && !has_placeholders(glob) => {
+            Some(mark_wildcards(glob))
+        }
+        _ => None,
+    })
+}
+
+/// Returns `None` for a path that could be anything. `is_own` is false for the paths of a used file and for sources.
+fn declare(
+    task: TaskView,
+    path: &str,
+    directory: &RunDirectory,
+    is_own: bool,
+) -> Option<(PathPattern, Declared)> {
+    let with_globs = placeholders::fill(path, |_, name| glob_of_axis(task, name));
+    if is_all_item(&with_globs) {
+        return None;
+    }
+    let marked = placeholders::fill(&with_globs, |_, _| Some(WILDCARD.to_string()));
+    let declared = Declared {
+        task: task.id(),
+        has_items: has_placeholders(path),
+        is_exact: is_own && !marked.contains(WILDCARD),
+    };
+    Some((PathPattern::of_path(directory.as_str(), &marked), declared))
+}
+
+/// Returns the paths of all the tasks. `within` is [`inputs_within`] or [`outputs_within`].
+pub(super) fn declared_paths<'a>(
+    workflow: &'a Workflow,
+    directory: &'a RunDirectory,
+    within: fn(&Settings, Option<&Patterns>) -> Vec<String>,
+) -> impl Iterator<Item = (PathPattern, Declared)> + 'a {
+    workflow.task_ids().map(|id| workflow.task(id)).flat_map(move |task| {
+        let (inputs, outputs) = (Some(task.inputs().into()), Some(task.outputs().into()));
+        let own = Settings { workdir: Some(task.workdir().into()), inputs, outputs, ..Settings::default() };
+        // `within` lists the task's own paths first.
+        let own_count = within(&own, None).len();
+        let all = within(&own, task.task.patterns.as_deref()).into_iter().enumerate();
+        all.filter_map(move |(index, path)| declare(task, &path, directory, index < own_count))
+    })
+}

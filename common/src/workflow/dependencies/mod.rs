@@ -1,0 +1,13 @@
+//! Works out which tasks, and which runs, depend on each other through files.
+
+mod cycle;
+mod declared;
+mod footprint;
+mod inferred;
+mod outputs;
+
+pub(crate) use cycle::find_cycle;
+pub(crate) use declared::outputs_within;
+pub use footprint::Footprint;
+pub(crate) use inferred::add_inferred_parents;
+pub(crate) use outputs::{Output, Outputs};

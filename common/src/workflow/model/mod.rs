@@ -1,0 +1,26 @@
+//! The types of a workflow that has been read and checked. They are also its form in the store.
+
+mod checkpoint;
+mod compact_map;
+mod container;
+mod memory;
+mod patterns;
+mod policy;
+mod settings;
+mod spark;
+mod substitution;
+mod task;
+mod workflow;
+mod wrap;
+
+pub use checkpoint::*;
+pub use container::*;
+pub use memory::*;
+pub use patterns::*;
+pub use policy::*;
+pub use settings::*;
+pub use spark::*;
+pub(crate) use substitution::{TEXT_OVERHEAD, parse_feature};
+pub use task::*;
+pub use workflow::*;
+pub use wrap::*;

@@ -1,0 +1,24 @@
+//! Reads workflow files and cluster files, and reports their faults with their lines.
+
+mod checkpoint;
+mod cluster;
+mod document;
+mod error;
+mod file;
+mod foreach;
+mod linker;
+mod params;
+mod pattern_keys;
+mod settings;
+mod single_command;
+mod spark_keys;
+mod tasks;
+mod used_files;
+mod values;
+mod yaml;
+
+pub use cluster::{NodeSpec, read_cluster};
+pub use error::WorkflowError;
+pub use file::{KEYS, WorkflowText, parse_priority, read, read_with};
+pub use settings::TASK_KEYS;
+pub use single_command::{SingleCommand, single_command};

@@ -1,0 +1,77 @@
+//! Placeholders: the `{{ … }}` whose values are known only when a group is expanded.
+//!
+//! A placeholder is stored as a name between two NULs. Users' text cannot contain a NUL, so a value is never mistaken
+//! for a placeholder. The name is prefixed with its file's depth of nesting under `use`, because a param can pass an
+//! item down to a file that has items of the same name.
+
+const MARK: char = '\0';
+
+pub(super) fn placeholder(depth: usize, name: &str) -> String {
+    format!("{MARK}{depth}:{name}{MARK}")
+}
+
+pub(super) fn has_placeholders(text: &str) -> bool {
+    text.contains(MARK)
+}
+
+/// Returns the text before the first placeholder.
+pub(super) fn start(text: &str) -> &str {
+    text.split(MARK).next().unwrap_or_default()
+}
+
+/// Returns the depth and name of each placeholder.
+pub(super) fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.split(MARK).skip(1).step_by(2).filter_map(parse)
+}
+
+fn parse(placeholder: &str) -> Option<(usize, &str)> {
+    let (depth, name) = placeholder.split_once(':')?;
+    Some((depth.parse().ok()?, name))
+}
+
+/// Replaces each placeholder for which `value` has a text, and leaves the others in place.
+pub(super) fn fill<T: AsRef<str>>(text: &str, value: impl Fn(usize, &str) -> Option<T>) -> String {
+    // A run may hold millions of these texts, so none is given spare capacity.
+    let mut filled = String::with_capacity(filled_length(text, &value));
+    for_each_piece(text, &value, |piece| filled.push_str(piece));
+    filled
+}
+
+/// Returns the length of what [`fill`] would return, without making it.
+pub(super) fn filled_length<T: AsRef<str>>(text: &str, value: impl Fn(usize, &str) -> Option<T>) -> usize {
+    let mut length = 0;
+    for_each_piece(text, value, |piece| length += piece.len());
+    length
+}
+
+fn for_each_piece<T: AsRef<str>>(
+    text: &str,
+    value: impl Fn(usize, &str) -> Option<T>,
+    mut visit: impl FnMut(&str),
+) {
+    for (index, piece) in text.split(MARK).enumerate() {
+        let is_between_marks = index % 2 == 1;
+        if is_between_marks && let Some((depth, name)) = parse(piece) {
+            match value(depth, name) {
+                Some(value) => visit(value.as_ref()),
+                None => visit(&placeholder(depth, name)),
+            }
+        } else {
+            visit(piece);
+        }
+    }
+}
+
+/// Turns placeholders back into the `{{ name }}` that the user wrote.
+pub fn as_written(text: &str) -> String {
+    fill(text, |_, name| Some(format!("{{{{ {name} }}}}")))
+}
+
+/// Returns a glob that matches only this text.
+pub(super) fn escape_glob(text: &str) -> String {
+    let mut glob = String::with_capacity(text.len());
+    for c in text.chars() {
+        if "*?[".contains(c) { glob.extend(['[', c, ']']) } else { glob.push(c) }
+    }
+    glob
+}
