@@ -44,7 +44,8 @@ impl<'a> SmallDisk<'a> {
 
     /// Fills the disk. It takes the store's spare space too, as a program that goes on writing would.
     fn fill(&self) {
-        self.shell("rm -f state/store.spare; cat /dev/zero >>state/filler");
+        // The disk is filled before the spare file is removed, or the server could create that file again.
+        self.shell("cat /dev/zero >>state/filler; rm -f state/store.spare; cat /dev/zero >>state/filler");
     }
 
     fn kill_server(&self) {
