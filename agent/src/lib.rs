@@ -4,6 +4,7 @@
 //! launcher ([`launcher_main`]) owns all that is tied to a live attempt, and outlives a crash of the agent.
 
 pub mod attach;
+mod blocking;
 mod capacity;
 mod cgroup;
 mod config;

@@ -1,14 +1,19 @@
 //! Answers the coordinator's questions about files, with the rights of the task's user.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::mem::take;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use highwater_common::ids::RunId;
 use highwater_common::link::{Caller, Probe, Probed, ReuseCheck};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Listing, Source};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
+use crate::blocking::pool;
 use crate::files::{FileInspector, entry_of};
 use crate::listing::{self, MOST_SENT};
 use crate::mentions::{Command, FolderTimes};
@@ -20,6 +25,8 @@ use crate::task_user::{TaskUser, acting_as};
 /// A batch of answers is closed once its listings come to this. With the last one it still fits in a report.
 const FULL_BATCH: Bytes = Bytes::mib(4);
 const PAUSE: Duration = Duration::from_millis(100);
+/// A batch that takes longer than this may be stuck on a hung mount.
+const SLOW_BATCH: Duration = Duration::from_millis(500);
 
 /// Works on other threads, since a file system may keep it waiting for any time.
 pub struct Prober {
@@ -27,8 +34,56 @@ pub struct Prober {
     default_user: Option<String>,
     /// The environment of tasks that bring none.
     inherited: Arc<Caller>,
-    /// Each gives its answers, and the questions that it left.
-    batches: JoinSet<(Vec<Probed>, VecDeque<Probe>)>,
+    batches: JoinSet<Progress>,
+}
+
+/// A batch of probes that one thread is answering in order.
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Probe>,
+    /// The run of the probe that the thread is working on.
+    current_run: Option<RunId>,
+    answers: Vec<Probed>,
+    /// Probes whose answer has to wait, as for a file that has not appeared yet.
+    postponed: Vec<Probe>,
+}
+
+struct BatchInProgress {
+    queue: Arc<Mutex<Queue>>,
+    finished: oneshot::Receiver<()>,
+}
+
+#[derive(Default)]
+struct Progress {
+    answers: Vec<Probed>,
+    /// The probes that a new batch is to answer.
+    left: VecDeque<Probe>,
+    /// Set if the batch's thread is still at work.
+    unfinished: Option<BatchInProgress>,
+}
+
+fn lock(queue: &Mutex<Queue>) -> MutexGuard<'_, Queue> {
+    queue.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl BatchInProgress {
+    /// Waits for the batch. A slow batch keeps only the probes of the run that it is working on, and gives up the rest.
+    async fn progress(mut self) -> Progress {
+        loop {
+            let is_finished = timeout(SLOW_BATCH, &mut self.finished).await.is_ok();
+            let mut queue = lock(&self.queue);
+            let kept_run = queue.current_run.filter(|_| !is_finished);
+            let (kept, mut left): (VecDeque<_>, _) =
+                take(&mut queue.waiting).into_iter().partition(|probe| Some(probe.run) == kept_run);
+            queue.waiting = kept;
+            left.extend(take(&mut queue.postponed));
+            let answers = take(&mut queue.answers);
+            drop(queue);
+            if is_finished || !left.is_empty() || !answers.is_empty() {
+                return Progress { answers, left, unfinished: (!is_finished).then_some(self) };
+            }
+        }
+    }
 }
 
 impl Prober {
@@ -36,40 +91,32 @@ impl Prober {
         Self { state, default_user, inherited: Arc::new(inherited), batches: JoinSet::new() }
     }
 
-    pub fn ask(&mut self, mut probes: VecDeque<Probe>) {
-        if probes.is_empty() {
-            return;
-        }
+    pub fn ask(&mut self, probes: VecDeque<Probe>) {
+        let Some(first) = probes.front() else { return };
         let mut batch = Batch {
             state: self.state.clone(),
             default_user: self.default_user.clone(),
             inherited: self.inherited.clone(),
             container_folders: FolderTimes::new(),
         };
-        self.batches.spawn_blocking(move || {
-            let (mut answers, mut size, mut postponed) = (Vec::new(), Bytes::ZERO, Vec::new());
-            while size < FULL_BATCH
-                && let Some(probe) = probes.pop_front()
-            {
-                let Some(answer) = batch.answer(&probe) else {
-                    postponed.push(probe);
-                    continue;
-                };
-                size += answer.listings.iter().flatten().map(listing::size).sum();
-                answers.push(answer);
-            }
-            if answers.is_empty() {
-                pause(&mut postponed);
-            }
-            probes.extend(postponed);
-            (answers, probes)
+        let queue =
+            Arc::new(Mutex::new(Queue { current_run: Some(first.run), waiting: probes, ..Queue::default() }));
+        let (finish, finished) = oneshot::channel();
+        self.batches.spawn(BatchInProgress { queue: queue.clone(), finished }.progress());
+        // Tokio's blocking threads are limited in number, and its runtime waits for them when it shuts down.
+        pool::spawn(move || {
+            batch.answer_all(&queue);
+            _ = finish.send(());
         });
     }
 
-    /// As many answers as one report can take, or `None` if nothing is asked. Further ones are worked out only
-    /// as these are fetched, so large listings do not gather in memory. It is safe to cancel.
+    /// Returns as many answers as one report can take, or `None` if nothing is asked. Further answers are worked out
+    /// only as these are fetched, so large listings do not gather in memory. It is safe to cancel.
     pub async fn next_batch(&mut self) -> Option<Vec<Probed>> {
-        let (answers, left) = self.batches.join_next().await?.unwrap_or_default();
+        let Progress { answers, left, unfinished } = self.batches.join_next().await?.unwrap_or_default();
+        if let Some(batch) = unfinished {
+            self.batches.spawn(batch.progress());
+        }
         self.ask(left);
         Some(answers)
     }
@@ -95,6 +142,30 @@ struct Batch {
 }
 
 impl Batch {
+    fn answer_all(&mut self, queue: &Mutex<Queue>) {
+        let (mut size, mut has_answered) = (Bytes::ZERO, false);
+        while size < FULL_BATCH {
+            let probe = {
+                let mut queue = lock(queue);
+                let Some(probe) = queue.waiting.pop_front() else { break };
+                queue.current_run = Some(probe.run);
+                probe
+            };
+            let Some(answer) = self.answer(&probe) else {
+                lock(queue).postponed.push(probe);
+                continue;
+            };
+            size += answer.listings.iter().flatten().map(listing::size).sum();
+            has_answered = true;
+            lock(queue).answers.push(answer);
+        }
+        if !has_answered {
+            let mut postponed = take(&mut lock(queue).postponed);
+            pause(&mut postponed);
+            lock(queue).postponed = postponed;
+        }
+    }
+
     /// `None` where the answer has to wait.
     fn answer(&mut self, probe: &Probe) -> Option<Probed> {
         let run_as = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), TaskUser::find);
@@ -227,7 +298,8 @@ mod tests {
         while let Some(batch) = prober.next_batch().await {
             batches.push(batch.iter().map(|answer| answer.task.0).collect::<Vec<_>>());
         }
-        assert_eq!(batches, [&[0, 1][..], &[2, 3], &[4]]);
+        assert!(batches.iter().all(|batch| batch.len() <= 2), "{batches:?}");
+        assert_eq!(batches.concat(), [0, 1, 2, 3, 4]);
     }
 
     #[test]

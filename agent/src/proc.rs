@@ -111,8 +111,25 @@ pub fn start_time(pid: Pid) -> Option<u64> {
 
 /// Whether a process has a handler for a signal.
 pub fn catches(pid: Pid, signal: Signal) -> bool {
-    let stat = Process::new(pid.as_raw()).and_then(|process| process.stat());
-    stat.is_ok_and(|stat| stat.sigcatch >> (signal as i32 - 1) & 1 == 1)
+    let caught = status_field(pid, "SigCgt:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    caught.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
+}
+
+/// The name of a process that has not exited.
+pub fn name_if_alive(pid: Pid) -> Option<String> {
+    let is_alive = !status_field(pid, "State:")?.starts_with('Z');
+    status_field(pid, "Name:").filter(|_| is_alive)
+}
+
+/// Returns true if a thread is running or is waiting for a cpu.
+pub fn is_runnable(thread: Pid) -> bool {
+    status_field(thread, "State:").is_some_and(|state| state.starts_with('R'))
+}
+
+/// Unlike `stat`, `status` can be read while the process is stuck in `execve`.
+fn status_field(pid: Pid, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    Some(String::from_utf8_lossy(field(&status, name)?).trim().into())
 }
 
 /// A process's children. One can be missed while a sibling exits, so callers that kill look again.
@@ -126,8 +143,11 @@ pub fn children(parent: Pid) -> Vec<Pid> {
             .map(|stat| Pid::from_raw(stat.pid))
             .collect();
     }
-    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let threads: Vec<_> =
+        fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten().collect();
+    // The first thread is read last, because it inherits the children of a thread that exits meanwhile.
+    let lists =
+        threads.iter().rev().filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let lists: Vec<String> = lists.collect();
     lists
         .iter()
@@ -211,9 +231,12 @@ fn parse_status(status: &[u8]) -> Option<Resident> {
     })
 }
 
+fn field<'a>(text: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))
+}
+
 fn size_field(text: &[u8], name: &str) -> Option<Bytes> {
-    let value = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
-    str::from_utf8(value).ok()?.trim().strip_suffix(" kB")?.parse().ok().map(Bytes::kib)
+    str::from_utf8(field(text, name)?).ok()?.trim().strip_suffix(" kB")?.parse().ok().map(Bytes::kib)
 }
 
 #[cfg(test)]

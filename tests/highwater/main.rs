@@ -20,6 +20,7 @@ mod harness;
 mod health;
 mod helper;
 mod history;
+mod hung_mount;
 mod isolation;
 mod jvm;
 mod leftovers;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
         gpus::trials,
         health::trials,
         history::trials,
+        hung_mount::trials,
         isolation::trials,
         jvm::trials,
         local::trials,

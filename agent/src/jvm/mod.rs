@@ -21,12 +21,13 @@ use nix::unistd::Pid;
 use uuid::Uuid;
 
 use self::discovery::{CounterFile, Search};
-use self::hints::Hints;
+pub use self::hints::Hints;
 use self::options::{Budget, Plan};
 pub use self::options::{MARK_VARIABLE, OPTIONS_VARIABLE};
 use self::scripts::Places;
 use self::summary::{Heap, Summary};
 use crate::proc;
+use crate::task_user::{TaskUser, acting_as};
 
 /// A JVM refreshes its counters this often.
 pub const SAMPLE: Duration = Duration::from_millis(50);
@@ -39,8 +40,16 @@ const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", "_JAV
 
 static INSTALLED: LazyLock<Bytes> = LazyLock::new(|| proc::installed_memory().unwrap_or(Bytes::MAX));
 
-fn find_hints<'a>(launch: &Launch, workdir: &Path, variable: impl Fn(&str) -> Option<&'a OsStr>) -> Hints {
+/// Reads the task's command, its scripts and its environment. `variable` looks a name up in that environment.
+pub fn find_hints<'a>(
+    launch: &Launch,
+    workdir: &Path,
+    variable: impl Fn(&str) -> Option<&'a OsStr>,
+) -> Hints {
     let mut hints = Hints::default();
+    if launch.wrap.spark.is_some() {
+        return hints;
+    }
     let places = Places { workdir, search_path: variable("PATH").unwrap_or_default() };
     scripts::visit(&launch.argv, places, |text| hints.read(text));
     launch.env.iter().for_each(|(_, value)| hints.read(value));
@@ -72,7 +81,7 @@ impl Jvms {
     pub fn new<'a>(
         launch: &Launch,
         committed: Bytes,
-        workdir: &Path,
+        hints: Hints,
         variable: impl Fn(&str) -> Option<&'a OsStr>,
     ) -> Self {
         let (sizing, own_options) = (&launch.sizing, variable(OPTIONS_VARIABLE).map(OsStr::as_bytes));
@@ -86,9 +95,8 @@ impl Jvms {
             // A driver's heap follows from the reservation that it was ordered with.
             let budget =
                 Budget { committed: spark::jvm_memory(launch.reservation), spare: Bytes::ZERO, ..budget };
-            Summary::for_driver(Plan::new(budget, 1, Hints::default(), own_options), launch.reservation)
+            Summary::for_driver(Plan::new(budget, 1, hints, own_options), launch.reservation)
         } else {
-            let hints = find_hints(launch, workdir, &variable);
             let jvms = sizing.habits.jvms_at_once.or(u32::try_from(hints.jvms_at_once).ok());
             Summary::new(Plan::new(budget, jvms.unwrap_or(1), hints, own_options))
         };
@@ -119,12 +127,18 @@ impl Jvms {
     }
 
     /// `need` is the whole attempt's. Says whether a JVM has just ended for want of heap.
-    pub fn sample(&mut self, need: Bytes, processes: impl FnOnce() -> Vec<Pid>, now: Instant) -> bool {
+    pub fn sample(
+        &mut self,
+        need: Bytes,
+        processes: impl FnOnce() -> Vec<Pid>,
+        run_as: Option<&TaskUser>,
+        now: Instant,
+    ) -> bool {
         if need.0.abs_diff(self.searched_at.0) >= SMALLEST.0 && self.running.len() < MOST_WATCHED {
             self.searched_at = need;
             let mut unknown = processes();
             unknown.retain(|pid| self.running.iter().all(|jvm| jvm.pid != *pid));
-            let found = self.search.among(unknown).into_iter().take(MOST_WATCHED);
+            let found = self.search.among(unknown, run_as).into_iter().take(MOST_WATCHED);
             self.running.extend(found.map(|(pid, file)| Jvm {
                 pid,
                 file,
@@ -147,7 +161,7 @@ impl Jvms {
             !is_gone
         });
         self.summary.add_sample(need, &in_heaps);
-        self.running.len() < count && self.mark.exists()
+        self.running.len() < count && acting_as(run_as, || self.mark.exists()).unwrap_or(false)
     }
 
     /// Call it once no process of the attempt is left. It returns what [`Summary::complete`] does.

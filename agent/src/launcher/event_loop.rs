@@ -1,6 +1,8 @@
 //! Waits for the agent, signals, output, workers and timers, and passes each on.
 
 use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use highwater_common::attempt::Enforcement;
@@ -16,6 +18,9 @@ use super::started::Started;
 use super::state::{Accepted, Launcher, Shutdown};
 use super::steps;
 use super::verdict::Stop;
+use super::workers::Done;
+use crate::blocking::pool;
+use crate::blocking::supervisor::{self, Supervisor};
 use crate::cgroup::{Tree, Version};
 use crate::jvm::Jvms;
 use crate::protocol::{Command, Event, Greeting, Settings, Snapshot};
@@ -36,31 +41,79 @@ fn find_started(
     })
 }
 
-impl Launcher {
-    pub(super) fn run(&mut self) -> nix::Result<()> {
-        Source::Signals.watch(&self.epoll, &self.signals)?;
-        Source::Listener.watch(&self.epoll, &self.listener)?;
-        Source::Agent.watch(&self.epoll, &self.peer.stream)?;
-        Source::Workers.watch(&self.epoll, self.workers.bell())?;
-        self.welcome();
-        let mut ready = [EpollEvent::empty(); 64];
-        loop {
-            self.on_time(Instant::now());
-            self.report_growth();
-            self.flush();
-            if self.is_done() && self.hand_over() {
-                return Ok(());
+/// Runs the loop until the launcher may exit.
+pub fn run(mut launcher: Launcher) -> io::Result<Box<Launcher>> {
+    Source::Signals.watch(&launcher.epoll, &launcher.signals)?;
+    Source::Listener.watch(&launcher.epoll, &launcher.listener)?;
+    Source::Agent.watch(&launcher.epoll, &launcher.peer.stream)?;
+    Source::Workers.watch(&launcher.epoll, launcher.workers.ready())?;
+    launcher.welcome();
+    Ok(supervisor::run(Box::new(launcher), run_on_this_thread)??)
+}
+
+type Finished = nix::Result<Box<Launcher>>;
+
+/// Returns `None` if a job blocked this thread, so that the loop has moved to another.
+fn run_on_this_thread(
+    mut launcher: Box<Launcher>,
+    supervisor: &Supervisor<Box<Launcher>, Finished>,
+) -> Option<Finished> {
+    let reporter = launcher.workers.reporter();
+    loop {
+        if let Some(job) = launcher.workers.take_brief_job() {
+            // Results that are ready must not wait for the job.
+            launcher.flush();
+            if supervisor.has_blocked_call() {
+                launcher.workers.run(job);
+                continue;
             }
-            let wait = self.next_timer().saturating_duration_since(Instant::now());
-            let wait = EpollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX);
-            let count = match self.epoll.wait(&mut ready, wait) {
-                // A stop and a continue interrupt it even with no handler.
-                Err(Errno::EINTR) => 0,
-                count => count?,
+            let (returned, done) = supervisor.call(launcher, job);
+            let Some(returned) = returned else {
+                reporter.report(done);
+                return None;
             };
-            for event in &ready[..count] {
-                self.on_ready(Source::from_token(event.data()));
-            }
+            launcher = returned;
+            launcher.on_job_done(done);
+            continue;
+        }
+        launcher.on_time(Instant::now());
+        launcher.report_growth();
+        if launcher.workers.has_brief_job() {
+            continue;
+        }
+        launcher.flush();
+        if launcher.is_done() && launcher.hand_over() {
+            return Some(Ok(launcher));
+        }
+        if let Err(error) = launcher.wait_for_events() {
+            return Some(Err(error));
+        }
+    }
+}
+
+impl Launcher {
+    fn wait_for_events(&mut self) -> nix::Result<()> {
+        let wait = self.next_timer().saturating_duration_since(Instant::now());
+        let wait = EpollTimeout::try_from(wait.as_micros().div_ceil(1000)).unwrap_or(EpollTimeout::MAX);
+        let mut ready = [EpollEvent::empty(); 64];
+        let count = match self.epoll.wait(&mut ready, wait) {
+            // SIGSTOP and SIGCONT interrupt the wait even though no signal has a handler.
+            Err(Errno::EINTR) => 0,
+            count => count?,
+        };
+        for event in &ready[..count] {
+            self.on_ready(Source::from_token(event.data()));
+        }
+        Ok(())
+    }
+
+    fn on_job_done(&mut self, done: Done) {
+        match done {
+            Done::Prepared(launch, prepared) => self.on_prepared(launch, *prepared),
+            Done::Spawned(step, spawned, cleanup) => self.on_spawned(step, spawned, *cleanup),
+            Done::Finalized { attempt, result, spare } => self.on_finalized(attempt, *result, spare),
+            Done::Replaced(folder, attempts) => self.on_replaced(&folder, attempts),
+            Done::Continue(job) => self.workers.run(job),
         }
     }
 
@@ -86,7 +139,11 @@ impl Launcher {
             Source::Signals => self.on_signals(),
             Source::Listener => self.on_connection(),
             Source::Agent => drop(self.read_agent()),
-            Source::Workers => self.workers.finished().into_iter().for_each(|done| self.on_job_done(done)),
+            Source::Workers => {
+                for done in self.workers.finished() {
+                    self.on_job_done(done);
+                }
+            }
             Source::Output(serial) => {
                 if let Some((_, started)) = find_started(&mut self.accepted, serial) {
                     started.drain(&mut self.buffer);
@@ -114,7 +171,6 @@ impl Launcher {
                     self.shut_down(true);
                 }
                 self.reap();
-                self.flush();
             }
             Ok(Some(_)) => self.shut_down(true),
             Ok(None) | Err(_) => {}
@@ -148,7 +204,9 @@ impl Launcher {
                 }
                 Message::Command(Command::DropScratch(run)) => self.drop_scratch(run),
                 Message::Command(Command::Forget(attempts)) => {
-                    attempts.iter().for_each(|attempt| drop(self.unacknowledged.remove(attempt)));
+                    for attempt in &attempts {
+                        self.unacknowledged.remove(attempt);
+                    }
                 }
                 Message::Command(Command::Leave) => self.shut_down(false),
             }
@@ -160,6 +218,7 @@ impl Launcher {
     }
 
     fn on_hello(&mut self, settings: Settings) {
+        self.default_caller = Arc::new(settings.inherited.clone());
         self.settings = Settings { notice: self.settings.notice.take(), ..settings };
         self.shutdown.take_if(|shutdown| !shutdown.without_agent);
         self.welcome();
@@ -229,7 +288,7 @@ impl Launcher {
         }
         self.measure_outside_load();
         self.measure_orphaned_shmem();
-        self.give_up_preparations(now);
+        self.give_up_file_work(now);
         self.check_fencing(now);
         self.sweep_logs(now);
         if let Some(tree) = &mut self.tree {
@@ -251,7 +310,7 @@ impl Launcher {
             self.log_sweep_at = now + LOG_SWEEP.min(keep);
             let in_use: Vec<_> = self.accepted.keys().map(|attempt| self.state.logs(attempt.run)).collect();
             let folder = self.state.all_logs();
-            _ = std::thread::Builder::new().spawn(move || crate::logs::remove_old(&folder, cutoff, &in_use));
+            pool::spawn(move || crate::logs::remove_old(&folder, cutoff, &in_use));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Cleans up when the launcher exits, and saves the results that the next launcher must report.
 
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::scratch::Scratch;
 
 use super::state::Launcher;
+use crate::blocking::bounded;
 
 pub const LOCK: &str = "launcher.lock";
 pub const HANDOVER: &str = "handover.json";
@@ -27,15 +28,21 @@ impl Launcher {
     /// The agent's connection closes last, which tells it that all is cleared up.
     pub fn exit(mut self) {
         self.spares.clear();
+        let has_unfinished = !self.accepted.is_empty();
         if let Some(tree) = self.tree.take() {
             tree.remove();
         }
         self.scratches.values().for_each(Scratch::remove_folder);
+        if has_unfinished {
+            // Dropping them releases locks and restores hidden files, on file systems that may be hung.
+            let unfinished = std::mem::take(&mut self.accepted);
+            bounded::call(bounded::TIMEOUT, move || drop(unfinished));
+        }
         if self.has_lost_state_dir() {
             return;
         }
         let _ = fs::remove_file(self.state.socket());
-        if self.accepted.is_empty() {
+        if !has_unfinished {
             self.journal.clear();
         }
     }

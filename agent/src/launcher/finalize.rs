@@ -9,6 +9,7 @@ use highwater_common::link::{AttemptResult, Feed, FileFacts, FileRole, Launch, M
 use highwater_common::units::Bytes;
 
 use super::checkpoint;
+use super::tmpdir::{self, Spares};
 use super::verdict::{NotStarted, Stop, describe_file_error};
 use crate::files::FileInspector;
 use crate::mentions::Data;
@@ -28,9 +29,21 @@ pub struct TaskFiles {
     /// Leftovers that stay in place, and are not among its paths.
     pub withheld: Vec<PathBuf>,
     pub notices: Vec<Notice>,
+    /// The temporary folder that was made for the attempt.
+    pub tmpdir: Option<PathBuf>,
 }
 
 impl TaskFiles {
+    /// Keeps an unused temporary folder as a spare, and returns its new path, or else removes the folder if it is empty.
+    pub fn release_empty_tmpdir(&mut self, run_as: Option<&TaskUser>, spares: &Spares) -> Option<PathBuf> {
+        let folder = self.tmpdir.as_deref()?;
+        let spare = if run_as.is_none() { spares.keep(folder) } else { None };
+        if spare.is_some() || acting_as(run_as, || tmpdir::remove_if_empty(folder)).flatten().is_ok() {
+            self.tmpdir = None;
+        }
+        spare
+    }
+
     pub fn input_size(&self) -> Option<Bytes> {
         self.inputs.iter().flatten().map(|facts| facts.size).reduce(|total, size| total + size)
     }
@@ -55,11 +68,11 @@ pub fn finalize(
     launch: &Launch,
     workdir: &Path,
     run_as: Option<&TaskUser>,
-    found: TaskFiles,
+    files: TaskFiles,
     result: &mut AttemptResult,
 ) {
-    result.input_size = found.input_size();
-    if let Err(error) = acting_as(run_as, || finalize_as_user(launch, workdir, found, result)) {
+    result.input_size = files.input_size();
+    if let Err(error) = acting_as(run_as, || finalize_as_user(launch, workdir, files, result)) {
         (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
     }
 }
@@ -69,8 +82,13 @@ fn fail(result: &mut AttemptResult, cause: &str) {
     result.outputs.clear();
 }
 
-fn finalize_as_user(launch: &Launch, workdir: &Path, found: TaskFiles, result: &mut AttemptResult) {
-    let TaskFiles { inputs, input_files, mut mentions, records, outputs, visibility, notices, .. } = found;
+fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &mut AttemptResult) {
+    let TaskFiles {
+        inputs, input_files, mut mentions, records, outputs, visibility, notices, tmpdir, ..
+    } = files;
+    if let Some(folder) = &tmpdir {
+        tmpdir::remove(folder);
+    }
     result.notices.extend(notices);
     if outputs.as_ref().is_some_and(Outputs::is_superseded) {
         (result.outcome, result.reason) = (Outcome::Lost, Some(NotStarted::from(Stop::Replaced).reason));

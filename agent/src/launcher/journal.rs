@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::tmpdir;
+use crate::blocking::bounded;
 use crate::outputs::{self, Records};
 use crate::proc;
 use crate::state_dir::{StateDir, StateDirError};
@@ -23,6 +24,8 @@ use crate::task_user::{TaskUser, acting_as};
 /// How many lines of ended attempts may pile up.
 const SLACK: usize = 1024;
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a new launcher waits for the cleanup of files before it takes attempts. The cleanup then goes on beside them.
+const FILE_TIMEOUT: Duration = Duration::from_secs(5);
 
 static BOOT: LazyLock<Option<String>> = LazyLock::new(proc::boot_id);
 
@@ -95,6 +98,20 @@ impl CleanupEntry {
     }
 }
 
+fn clean_up_files(entries: &[CleanupEntry]) {
+    let mut recovered = HashSet::new();
+    for entry in entries {
+        if let Some(folder) = &entry.folder {
+            entry.as_its_user(|| tmpdir::remove(folder));
+        }
+        if let Some(records) = &entry.records
+            && recovered.insert((records, &entry.user))
+        {
+            entry.as_its_user(|| outputs::recover_abandoned(records));
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Journal {
     file: File,
@@ -108,17 +125,11 @@ impl Journal {
         let lines = BufReader::new(&file).split(b'\n').map_while(Result::ok);
         let left: Vec<CleanupEntry> = lines.filter_map(|line| serde_json::from_slice(&line).ok()).collect();
         let deadline = Instant::now() + KILL_TIMEOUT;
-        left.iter().flat_map(|cleanup| &cleanup.leader).for_each(|leader| leader.end_family(deadline));
-        let mut read_recovered = HashSet::new();
-        for cleanup in &left {
-            if let Some(folder) = &cleanup.folder {
-                cleanup.as_its_user(|| tmpdir::remove(folder));
-            }
-            if let Some(records) =
-                cleanup.records.as_ref().filter(|it| read_recovered.insert((*it, &cleanup.user)))
-            {
-                cleanup.as_its_user(|| outputs::recover_abandoned(records));
-            }
+        for leader in left.iter().filter_map(|entry| entry.leader.as_ref()) {
+            leader.end_family(deadline);
+        }
+        if !left.is_empty() {
+            bounded::call(FILE_TIMEOUT, move || clean_up_files(&left));
         }
         let mut journal = Self { file, lines: 0 };
         journal.clear();
@@ -137,7 +148,9 @@ impl Journal {
     pub fn compact<'a>(&mut self, running: impl Iterator<Item = &'a CleanupEntry> + Clone) {
         if self.lines > 2 * running.clone().count() + SLACK {
             self.clear();
-            running.for_each(|cleanup| self.note(cleanup));
+            for entry in running {
+                self.note(entry);
+            }
         }
     }
 

@@ -111,7 +111,7 @@ fn is_saturated(charge: Bytes, cap: Bytes) -> bool {
 }
 
 impl Meter {
-    pub fn new(cgroup: Option<Cgroup>, leader: Pid, scratch: Option<&Path>, launch: &Launch) -> Self {
+    pub fn new(cgroup: Option<Cgroup>, scratch: Option<&Path>, launch: &Launch) -> Self {
         let backend = match cgroup {
             Some(cgroup) => Backend::Cgroup(CgroupMeter {
                 cgroup,
@@ -127,9 +127,16 @@ impl Meter {
                 need_with_cache: Bytes::ZERO,
                 is_filled_by_kernel: false,
             }),
-            None => Backend::Watchdog(Watched::new(leader, scratch)),
+            None => Backend::Watchdog(Watched::new(scratch)),
         };
         Self { backend, peak: Peak::new(proc::page_size()), need: Bytes::ZERO }
+    }
+
+    /// Call it once the leader runs the task's program. Until then it has the launcher's memory.
+    pub fn watch(&mut self, leader: Pid) {
+        if let Backend::Watchdog(watched) = &mut self.backend {
+            watched.watch(leader);
+        }
     }
 
     fn metered(&mut self) -> Option<&mut CgroupMeter> {

@@ -4,6 +4,8 @@
 //! parts of that state, and know nothing of the loop.
 
 mod checkpoint;
+mod child;
+mod commands;
 mod devices;
 mod environment;
 mod event_loop;

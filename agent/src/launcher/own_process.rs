@@ -13,6 +13,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{dup2_stdin, setsid};
 
+use crate::blocking::descriptors;
 use crate::proc;
 
 /// The launcher's own umask, whatever the agent's. It keeps other users out of the cgroups.
@@ -32,6 +33,8 @@ pub struct LauncherTraits {
     pub oom_protected: bool,
     /// It has capabilities although it is not root, which programs that it starts would keep.
     pub capabilities: bool,
+    /// The kernel has `close_range`, so a child need not copy all the descriptors.
+    pub has_close_range: bool,
 }
 
 impl OwnProcess {
@@ -49,7 +52,12 @@ impl OwnProcess {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
         let open_files = libc::rlimit { rlim_cur: soft, rlim_max: hard };
         let capabilities = !nix::unistd::geteuid().is_root() && proc::own_capabilities() != 0;
-        let traits = LauncherTraits { open_files, oom_protected: proc::is_oom_protected(), capabilities };
+        let traits = LauncherTraits {
+            open_files,
+            oom_protected: proc::is_oom_protected(),
+            capabilities,
+            has_close_range: descriptors::reserve_high_numbers(hard),
+        };
         Ok(Self { agent, signals: take_signals()?, traits })
     }
 }

@@ -16,7 +16,9 @@ use highwater_common::link::{
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 
+use super::commands::{Commands, StepCommand};
 use super::finalize::{self, TaskFiles};
+use super::tmpdir::Spares;
 use super::verdict::{NotStarted, Stop, describe_file_error, unusable_workdir};
 use super::{checkpoint, intervals, own_process};
 use crate::files::{FileInspector, entry_of, is_absent};
@@ -32,15 +34,17 @@ const LONGEST_SECRET: Bytes = Bytes::kib(128);
 pub struct Prepared {
     pub run_as: Option<TaskUser>,
     pub secrets: Vec<(String, Vec<u8>)>,
-    pub found: TaskFiles,
+    pub files: TaskFiles,
     /// With globs expanded.
     pub input_paths: Vec<String>,
+    pub commands: Vec<StepCommand>,
     pub attached: Option<(UnixStream, attach::Files)>,
 }
 
 pub struct Preparation {
     pub launch: Arc<Launch>,
     pub state: Arc<StateDir>,
+    pub spares: Arc<Spares>,
     /// Who the task is to run as, if that is not left to the launcher.
     pub user: Option<String>,
     pub caller: Arc<Caller>,
@@ -50,14 +54,7 @@ pub struct Preparation {
     pub is_stopped: Arc<AtomicBool>,
 }
 
-pub fn has_files(launch: &Launch) -> bool {
-    matches!(launch.workdir, Workdir::Fresh(_))
-        || launch.checkpoint.is_some()
-        || launch.filing.is_some()
-        || !launch.secrets.is_empty()
-}
-
-pub fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) -> mentions::Command<'a> {
+fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) -> mentions::Command<'a> {
     let Launch { command_texts: texts, env, inputs, outputs, .. } = launch;
     mentions::Command {
         workdir,
@@ -75,14 +72,55 @@ fn refusal(role: &str, name: impl Display) -> impl FnOnce(io::Error) -> NotStart
 }
 
 impl Preparation {
+    /// Returns true if the attempt is known to need [`Self::run`], whatever its command says.
+    pub fn declares_files(&self) -> bool {
+        self.attach.is_some()
+            || self.user.is_some()
+            || matches!(self.launch.workdir, Workdir::Fresh(_))
+            || self.launch.checkpoint.is_some()
+            || self.launch.filing.is_some()
+            || !self.launch.secrets.is_empty()
+    }
+
+    /// The brief preparation of an attempt that declares no files. Returns `None` if its command names a file.
+    pub fn run_if_no_file_is_named(&self) -> Option<Result<Box<Prepared>, Box<AttemptResult>>> {
+        let workdir = self.state.workdir(self.launch.attempt.run, &self.launch.workdir);
+        let mut prepared = Box::<Prepared>::default();
+        prepared.files.mentions = command(&self.launch, &workdir, &self.caller).quick_scan()?;
+        Some(match self.prepare_commands(&workdir, &mut prepared) {
+            Ok(()) => Ok(prepared),
+            Err(refusal) => Err(self.roll_back(&workdir, *prepared, refusal)),
+        })
+    }
+
     /// After an error, the outputs are as a failed attempt would leave them.
     pub fn run(&self) -> Result<Box<Prepared>, Box<AttemptResult>> {
         let workdir = self.state.workdir(self.launch.attempt.run, &self.launch.workdir);
         let mut prepared = Box::<Prepared>::default();
-        let Err(refusal) = self.prepare(&workdir, &mut prepared) else { return Ok(prepared) };
-        let (mut result, Prepared { found, run_as, .. }) = (refusal.into_result(), *prepared);
-        finalize::finalize(&self.launch, &workdir, run_as.as_ref(), found, &mut result);
-        Err(Box::new(result))
+        match self.prepare(&workdir, &mut prepared) {
+            Ok(()) => Ok(prepared),
+            Err(refusal) => Err(self.roll_back(&workdir, *prepared, refusal)),
+        }
+    }
+
+    fn roll_back(&self, workdir: &Path, prepared: Prepared, refusal: NotStarted) -> Box<AttemptResult> {
+        let mut result = Box::new(refusal.into_result());
+        finalize::finalize(&self.launch, workdir, prepared.run_as.as_ref(), prepared.files, &mut result);
+        result
+    }
+
+    fn prepare_commands(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let commands = Commands {
+            launch: &self.launch,
+            caller: &self.caller,
+            workdir,
+            secrets: &prepared.secrets,
+            input_paths: &prepared.input_paths,
+            is_attached: self.attach.is_some(),
+        };
+        prepared.files.tmpdir = commands.make_tmpdir(prepared.run_as.is_none().then_some(&self.spares));
+        prepared.commands = commands.for_steps(prepared.files.tmpdir.as_deref())?;
+        Ok(())
     }
 
     fn prepare(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
@@ -94,15 +132,17 @@ impl Preparation {
             let made = self.state.make_fresh_folder(self.launch.attempt.run, run_as.as_ref());
             made.map_err(NotStarted::node_trouble)?;
         }
-        let files = acting_as(run_as.as_ref(), || {
-            let found = if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
-            found.map_err(|error| unusable_workdir(workdir, &error))?;
+        let prepared_files = acting_as(run_as.as_ref(), || {
+            let usable =
+                if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
+            usable.map_err(|error| unusable_workdir(workdir, &error))?;
             self.prepare_files(workdir, prepared)
         });
-        files.map_err(NotStarted::node_trouble)??;
+        prepared_files.map_err(NotStarted::node_trouble)??;
         prepared.attached =
             self.attach.as_deref().map(attach::fetch).transpose().map_err(|_| Stop::CallerGone)?;
-        Ok(())
+        acting_as(run_as.as_ref(), || self.prepare_commands(workdir, prepared))
+            .map_err(NotStarted::node_trouble)?
     }
 
     fn prepare_files(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
@@ -114,9 +154,9 @@ impl Preparation {
             if self.has_joined_already(workdir, &records) {
                 return Err(NotStarted::nothing_to_do());
             }
-            self.claim_outputs(workdir, filing, &records, &mut prepared.found)?;
-            self.hide_leftovers(workdir, filing, &records, &mut prepared.found)?;
-            prepared.found.records = Some(records);
+            self.claim_outputs(workdir, filing, &records, &mut prepared.files)?;
+            self.hide_leftovers(workdir, filing, &records, &mut prepared.files)?;
+            prepared.files.records = Some(records);
         }
         self.look_at_inputs(workdir, prepared)?;
         for (name, Secret::File(file)) in &launch.secrets {
@@ -131,13 +171,13 @@ impl Preparation {
                 self.create_folders(parent).map_err(refusal("folder for the output", output))?;
             }
         }
-        let found = &mut prepared.found;
+        let files = &mut prepared.files;
         if !launch.command_texts.is_empty() {
             let command = command(launch, workdir, &self.caller);
-            let scan = command.scan(found.records.as_ref(), None);
-            (found.mentions, found.input_files.named) = (scan.mentions(&command), scan.data_files);
+            let scan = command.scan(files.records.as_ref(), None);
+            (files.mentions, files.input_files.named) = (scan.mentions(&command), scan.data_files);
         }
-        found.outputs.as_mut().map_or(Ok(()), |it| it.begin(&found.input_files).map_err(NotStarted::because))
+        files.outputs.as_mut().map_or(Ok(()), |it| it.begin(&files.input_files).map_err(NotStarted::because))
     }
 
     /// Asks until there is an answer, or the attempt is stopped.
@@ -194,7 +234,7 @@ impl Preparation {
         workdir: &Path,
         filing: &Filing,
         records: &Records,
-        found: &mut TaskFiles,
+        files: &mut TaskFiles,
     ) -> Result<(), NotStarted> {
         let Launch { attempt, task_name: task, inputs, outputs, .. } = &*self.launch;
         if outputs.is_empty() {
@@ -203,13 +243,13 @@ impl Preparation {
         let request = Request { attempt: *attempt, task, workdir, inputs, outputs, filing };
         let began = Instant::now();
         let claimed =
-            found.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
+            files.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
         let has_saved = |folder: &_| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
         let mut saved = checkpoint::folder(&self.launch, workdir).filter(has_saved);
         if let Some(folder) = saved.take_if(|_| !claimed.can_resume()) {
             super::tmpdir::remove(&folder);
             let text = "it starts afresh, as what it had written up to its checkpoint is gone.".into();
-            found.notices.push(Notice { topic: Topic::KeptFiles, text });
+            files.notices.push(Notice { topic: Topic::KeptFiles, text });
         }
         claimed.set_aside(&request, saved.is_some()).map_err(NotStarted::because)
     }
@@ -219,29 +259,29 @@ impl Preparation {
         workdir: &Path,
         filing: &Filing,
         records: &Records,
-        found: &mut TaskFiles,
+        files: &mut TaskFiles,
     ) -> Result<(), NotStarted> {
         let (run, inputs) = (self.launch.attempt.run, &self.launch.inputs);
         if (inputs.is_empty() && filing.gathered.is_empty()) || !records.exist() {
             return Ok(());
         } else if filing.takes_leftovers {
-            found.visibility = Some(self.wait_for(|| VisibilityLock::try_keep_visible(records))?);
+            files.visibility = Some(self.wait_for(|| VisibilityLock::try_keep_visible(records))?);
             return Ok(());
         }
         let is_many =
             |input: &Input| matches!(input, Input::Glob { .. }) || workdir.join(input.text()).is_dir();
         let may_meet_any =
             !filing.gathered.is_empty() || !filing.doubtful_tasks.is_empty() || inputs.iter().any(is_many);
-        found.visibility = may_meet_any.then(|| VisibilityLock::keep_hidden(records));
+        files.visibility = may_meet_any.then(|| VisibilityLock::keep_hidden(records));
         let mut reader = LeftoverSearch::new(records, run, filing);
         reader.search(workdir, inputs);
         if let Some(conflict) = reader.conflict.take() {
             return Err(NotStarted::because(conflict));
         }
         reader.note_reads().map_err(NotStarted::because)?;
-        found.notices.extend(reader.notice());
-        found.withheld = std::mem::take(&mut reader.withheld);
-        let Some(visibility) = &found.visibility else { return Ok(()) };
+        files.notices.extend(reader.notice());
+        files.withheld = std::mem::take(&mut reader.withheld);
+        let Some(visibility) = &files.visibility else { return Ok(()) };
         let hidden = self.wait_for(|| {
             Some(visibility.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false)))
         })?;
@@ -256,7 +296,7 @@ impl Preparation {
     fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
         let mut inspector = FileInspector::new(workdir);
         inspector.seen = Some(Vec::new());
-        inspector.left_out.extend(std::mem::take(&mut prepared.found.withheld));
+        inspector.left_out.extend(std::mem::take(&mut prepared.files.withheld));
         for input in &self.launch.inputs {
             let (facts, paths) = match (inspector.look(input), input) {
                 (Ok((facts, paths)), _) => (Some(facts), paths),
@@ -269,10 +309,10 @@ impl Preparation {
                 (Err(_), Input::Path(path)) => (None, vec![path.clone()]),
                 (Err(_), Input::Glob { .. }) => (None, Vec::new()),
             };
-            prepared.found.inputs.push(facts);
+            prepared.files.inputs.push(facts);
             prepared.input_paths.extend(paths);
         }
-        prepared.found.input_files.declared = inspector.seen.unwrap_or_default();
+        prepared.files.input_files.declared = inspector.seen.unwrap_or_default();
         Ok(())
     }
 
@@ -306,7 +346,12 @@ mod tests {
 
     fn prepare(launch: Launch, root: &Path) -> Result<Box<Prepared>, Box<AttemptResult>> {
         Preparation {
-            launch: Arc::new(Launch { workdir: Workdir::At(root.into()), ..launch }),
+            launch: Arc::new(Launch {
+                workdir: Workdir::At(root.into()),
+                env: vec![("TMPDIR".into(), root.display().to_string())],
+                ..launch
+            }),
+            spares: Arc::default(),
             state: Arc::new(StateDir::open(root).unwrap()),
             user: None,
             caller: Arc::default(),
@@ -323,7 +368,7 @@ mod tests {
         let failure = prepare(required.clone(), root.path()).err().unwrap();
         assert_eq!(failure.reason.unwrap(), "could not start: its input gone is missing");
         let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
-        assert_eq!(prepared.found.input_size(), Some(Bytes(5)));
+        assert_eq!(prepared.files.input_size(), Some(Bytes(5)));
         assert_eq!(prepared.input_paths, ["here", "gone"]);
     }
 
@@ -339,7 +384,7 @@ mod tests {
         );
         let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
         assert_eq!(prepared.input_paths, ["a b.txt", "b.txt"]);
-        let sizes: Vec<_> = prepared.found.inputs.iter().map(|facts| facts.map(|it| it.size)).collect();
+        let sizes: Vec<_> = prepared.files.inputs.iter().map(|facts| facts.map(|it| it.size)).collect();
         assert_eq!(sizes, [Some(Bytes(5)), None]);
     }
 

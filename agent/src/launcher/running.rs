@@ -1,6 +1,6 @@
 //! One step that has been spawned: its processes, and how it is coming to its end.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,16 +8,18 @@ use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Cap, Launch};
 use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::intervals;
 use super::journal::CleanupEntry;
 use super::meter::Meter;
 use super::reap::Exit;
-use super::stragglers::{self, Killed, Targets, Wait};
+use super::spawn::LeaderPid;
+use super::stragglers::{self, Killed, Observation, Targets, Wait};
 use super::verdict::{Evidence, OwnLimit, Stop, judge};
 use crate::attach::Files;
+use crate::blocking::bounded::Poller;
 use crate::cgroup::Parent;
 use crate::jvm::{self, Jvms};
 use crate::task_user::{TaskUser, acting_as};
@@ -36,13 +38,17 @@ pub struct Running {
     /// As if it were an attempt by itself.
     pub launch: Arc<Launch>,
     pub parent: Parent,
-    pub leader: Pid,
+    pub leader: Arc<LeaderPid>,
+    /// The job that spawns its leader has not returned, so the leader may not exist or may not have called `execve`.
+    is_spawning: bool,
+    /// How the leader ended, if it was reaped before that job returned.
+    early_exit: Option<Exit>,
     pub started: Instant,
     pub meter: Meter,
     pub sample_at: Instant,
     /// Its ends of the pipes to its neighbours. While the launcher has them too, neither neighbour can take
     /// its death for the end of the data, or fail for it first.
-    pub pipe_ends: Files,
+    pub pipe_ends: Arc<Files>,
     pub jvms: Option<Jvms>,
     pub own_limit: OwnLimit,
     pub cleanup: CleanupEntry,
@@ -54,6 +60,7 @@ pub struct Running {
     enforce_at: Option<Instant>,
     /// Its leader has exited, and it goes on for the sake of its other processes.
     wait: Option<Wait>,
+    straggler_poller: Poller,
     killed: Option<Killed>,
     exited: Option<Exited>,
 }
@@ -63,31 +70,50 @@ impl Running {
         serial: u64,
         launch: Arc<Launch>,
         parent: Parent,
-        leader: Pid,
-        started: Instant,
+        leader: Arc<LeaderPid>,
         meter: Meter,
-        cleanup: CleanupEntry,
     ) -> Self {
+        let started = Instant::now();
         Self {
             serial,
             launch,
             parent,
             leader,
+            is_spawning: true,
+            early_exit: None,
             started,
             meter,
             sample_at: started + intervals::FIRST_SAMPLE,
-            pipe_ends: Vec::new(),
+            pipe_ends: Arc::default(),
             jvms: None,
             own_limit: OwnLimit::new(Bytes::ZERO, None),
-            cleanup,
+            cleanup: CleanupEntry::new(None, None, None),
             alarmed_at: None,
             stop: None,
             kill_from: None,
             enforce_at: None,
             wait: None,
+            straggler_poller: Poller::default(),
             killed: None,
             exited: None,
         }
+    }
+
+    /// Returns the leader's exit if that came first. The caller then passes it to [`Self::on_leader_exit`].
+    pub fn on_spawned(&mut self, started: Instant, cleanup: CleanupEntry) -> Option<Exit> {
+        self.is_spawning = false;
+        self.started = started;
+        self.sample_at = started + intervals::FIRST_SAMPLE;
+        self.cleanup = cleanup;
+        if let Some(leader) = self.unreaped_leader() {
+            self.meter.watch(leader);
+        }
+        self.early_exit.take()
+    }
+
+    /// Once a leader has been reaped, its pid may belong to another process.
+    pub fn unreaped_leader(&self) -> Option<Pid> {
+        self.leader.get().filter(|_| !self.is_reaped() && self.early_exit.is_none())
     }
 
     /// Whether its leader has exited, and no other process of it is waited for.
@@ -128,7 +154,7 @@ impl Running {
         let (need, processes) = (self.meter.need(), || self.meter.processes());
         self.own_limit.note_need(need, processes);
         let Some(jvms) = &mut self.jvms else { return false };
-        acting_as(run_as, || jvms.sample(need, processes, now)).unwrap_or(false)
+        jvms.sample(need, processes, run_as, now)
     }
 
     /// Adds to its result what its JVMs, its cache and the end of its log say of its memory.
@@ -161,8 +187,9 @@ impl Running {
 
     /// The first reason stands. A later one can only cut the grace short.
     pub fn stop(&mut self, stop: Stop, grace: Duration, now: Instant) {
-        let grace =
-            if matches!(stop, Stop::OutOfMemory | Stop::ScratchFull(_)) { Duration::ZERO } else { grace };
+        // A leader that is still being spawned has nothing to save, and may have its signals blocked.
+        let is_at_once = self.is_spawning || matches!(stop, Stop::OutOfMemory | Stop::ScratchFull(_));
+        let grace = if is_at_once { Duration::ZERO } else { grace };
         // A full scratch may be found only after the exit, or the kernel's kill, that it led to.
         if matches!(stop, Stop::ScratchFull(_)) && matches!(self.stop, None | Some(Stop::OutOfMemory)) {
             self.stop = Some(stop);
@@ -180,19 +207,25 @@ impl Running {
         self.enforce_at = Some(self.enforce_at.map_or(kill_from, |earlier| earlier.min(kill_from)));
     }
 
-    /// Kills it if that is due. Says whether it is time to call [`Self::clear`] instead.
+    /// Kills it if that is due. Says whether it is time to call [`Self::kill_remaining`] instead.
     pub fn enforce_stop(&mut self, now: Instant) -> bool {
         let is_look_due = self.wait.as_ref().is_some_and(|wait| wait.look_at <= now);
         let Some(due) = self.enforce_at.filter(|due| *due <= now) else { return is_look_due };
         if !self.has_exited() {
             self.meter.signal(Signal::SIGKILL);
+            if let Some(leader) = self.unreaped_leader().filter(|_| self.is_spawning) {
+                // The meter does not know of the leader yet.
+                _ = kill(leader, Signal::SIGKILL);
+            }
             self.enforce_at = Some(now + intervals::recheck(now - self.kill_from.unwrap_or(due)));
         }
         self.is_reaped()
     }
 
     pub fn on_leader_exit(&mut self, exit: Exit, now: Instant) {
-        if self.meter.on_leader_exit() || self.stop.is_some() {
+        if self.is_spawning {
+            self.early_exit = Some(exit);
+        } else if self.meter.on_leader_exit() || self.stop.is_some() {
             self.on_exit(exit, now);
         } else {
             self.wait = Some(Wait::new(exit, now));
@@ -200,15 +233,18 @@ impl Running {
     }
 
     /// Ends the wait for the processes that its leader left, if they are gone or are not worth it.
-    pub fn watch_stragglers(&mut self, workdir: &Path, run_as: Option<&TaskUser>, now: Instant) {
+    pub fn watch_stragglers(&mut self, workdir: PathBuf, run_as: Option<TaskUser>, now: Instant) {
         let Some(mut wait) = self.wait.take() else { return };
         let processes = if self.stop.is_none() { self.meter.processes() } else { Vec::new() };
         if processes.is_empty() {
             return self.on_exit(wait.exit, now);
         }
         if wait.look_at <= now {
-            let look = || stragglers::look(&processes, &self.targets(workdir));
-            let observation = acting_as(run_as, look).unwrap_or_default();
+            let (launch, pipe, pids) = (self.launch.clone(), self.pipe_to_next_step(), processes.clone());
+            let look = move || stragglers::look(&pids, &Targets::new(&workdir, &launch.outputs, pipe));
+            let observation =
+                self.straggler_poller.call(move || acting_as(run_as.as_ref(), look).unwrap_or_default());
+            let observation = observation.unwrap_or(Observation::STUCK);
             if !wait.continues(&observation, self.launch.grace, now) {
                 self.killed = Killed::new(&processes, observation.reason);
                 return self.on_exit(wait.exit, now);
@@ -217,13 +253,10 @@ impl Running {
         self.wait = Some(wait);
     }
 
-    fn targets(&self, workdir: &Path) -> Targets {
-        let outputs =
-            self.launch.outputs.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
-        let stdout = self.pipe_ends.iter().find(|(number, _)| *number == libc::STDOUT_FILENO);
-        let pipe = stdout.and_then(|(_, pipe)| nix::sys::stat::fstat(pipe).ok()).map(|pipe| pipe.st_ino);
-        // The outputs of a pipe may well be for a later step to make.
-        Targets { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe }
+    /// Returns the pipe's inode.
+    fn pipe_to_next_step(&self) -> Option<u64> {
+        let (_, pipe) = self.pipe_ends.iter().find(|(number, _)| *number == libc::STDOUT_FILENO)?;
+        Some(nix::sys::stat::fstat(pipe).ok()?.st_ino)
     }
 
     fn on_exit(&mut self, exit: Exit, now: Instant) {
@@ -238,7 +271,7 @@ impl Running {
     }
 
     /// After the leader's exit: says whether no process is left, and kills any whose grace is over.
-    pub fn clear(&mut self, now: Instant) -> bool {
+    pub fn kill_remaining(&mut self, now: Instant) -> bool {
         if self.meter.is_empty() {
             return true;
         }

@@ -1,32 +1,32 @@
-//! What the steps of an attempt share once they have been spawned: its output, its `TMPDIR` and its result.
+//! What the steps of a started attempt share: its output, its log and their results.
 
-use std::io::{self, PipeReader, Read};
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use highwater_common::attempt::Outcome;
-use highwater_common::link::AttemptResult;
-
+use super::commands::StepCommand;
 use super::steps::Ends;
+use crate::attach::Files;
 use crate::logs::LogWriter;
 use crate::task_user::TaskUser;
 
-/// Enough reads to empty the largest pipe that an ordinary user can make.
+/// This many reads empty the largest pipe that an ordinary user can make.
 const MOST_FINAL_READS: usize = 32;
 
-/// What a result needs besides the facts of the processes.
+/// The steps that have yet to be spawned, and what each of them will be given.
 #[derive(Debug)]
-pub struct Remains {
-    pub log: LogWriter,
+pub struct Unspawned {
+    /// Each step comes with its ends of the pipes to its neighbours.
+    pub steps: VecDeque<(StepCommand, Files)>,
     pub run_as: Option<TaskUser>,
-}
-
-impl Remains {
-    /// Call it once the outcome is final.
-    pub fn complete(&self, result: &mut AttemptResult) {
-        result.log_length = self.log.length();
-        result.log_tail = (result.outcome != Outcome::Succeeded).then(|| self.log.tail()).flatten();
-    }
+    pub scratch: Option<PathBuf>,
+    pub secrets: Vec<(String, Vec<u8>)>,
+    pub devices: Vec<(String, String)>,
+    /// The open files of an `exec` caller.
+    pub attached: Option<Files>,
+    pub output: Arc<PipeWriter>,
 }
 
 #[derive(Debug)]
@@ -35,9 +35,11 @@ pub struct Started {
     pub output: Option<PipeReader>,
     /// The connection to an attached caller.
     pub caller: Option<UnixStream>,
-    pub tmpdir: Option<PathBuf>,
-    pub remains: Remains,
+    pub log: LogWriter,
+    pub run_as: Option<TaskUser>,
     pub ends: Ends,
+    /// Set while one of its steps is being spawned.
+    pub unspawned: Option<Unspawned>,
 }
 
 impl Started {
@@ -45,7 +47,7 @@ impl Started {
     pub fn drain(&mut self, buffer: &mut [u8]) -> bool {
         match self.output.as_mut().map(|output| output.read(buffer)) {
             Some(Ok(count @ 1..)) => {
-                self.remains.log.append(&buffer[..count]);
+                self.log.append(&buffer[..count]);
                 return true;
             }
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -56,6 +58,10 @@ impl Started {
 
     /// It does not wait for the pipe's end, which a process outside the attempt might hold.
     pub fn drain_waiting(&mut self, buffer: &mut [u8]) {
-        let _ = (0..MOST_FINAL_READS).all(|_| self.drain(buffer));
+        for _ in 0..MOST_FINAL_READS {
+            if !self.drain(buffer) {
+                break;
+            }
+        }
     }
 }

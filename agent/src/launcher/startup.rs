@@ -1,8 +1,8 @@
 //! Sets the launcher up: greets the agent, makes the cgroups and cleans up after the previous launcher.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -27,7 +27,7 @@ use crate::state_dir::{StateDir, StateDirError};
 
 use super::exit::{HANDOVER, Handover, LOCK};
 use super::state::{Launcher, Monitor};
-use super::{devices, event_loop, outside_load, tmpdir};
+use super::{devices, event_loop, outside_load};
 
 #[derive(Debug, thiserror::Error)]
 enum LauncherError {
@@ -80,12 +80,13 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         None => Handover { launcher: Uuid::new_v4(), ended: Vec::new() },
     };
     let now = Instant::now();
-    let mut launcher = Launcher {
+    let launcher = Launcher {
         id: handover.launcher,
         state: Arc::new(state),
         lock,
         tree,
         ledger: Ledger::new(settings.memory),
+        default_caller: Arc::new(settings.inherited.clone()),
         settings,
         monitor: Monitor::new(now),
         orphaned_shmem: OrphanedShmem::default(),
@@ -100,20 +101,20 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         signals,
         listener,
         peer,
-        spawner: Spawner::new(traits)?,
+        spawner: Arc::new(Spawner::new(traits)),
         workers: Workers::new()?,
         journal,
         devices: devices::Devices::default(),
-        spares: tmpdir::Spares::default(),
+        spares: Arc::default(),
         buffer: vec![0; 64 << 10],
         housekeeping_at: now,
         log_sweep_at: now + event_loop::HOUSEKEEPING_IDLE,
-        fencing_check_at: Some(now),
+        fencing_check_at: now,
+        folders_in_fencing_check: HashSet::new(),
         wanted_at: now,
         shutdown: None,
     };
-    launcher.run()?;
-    launcher.exit();
+    event_loop::run(launcher)?.exit();
     Ok(())
 }
 

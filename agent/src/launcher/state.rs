@@ -1,14 +1,15 @@
 //! The state that the event loop owns.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use highwater_common::ids::{AttemptId, RunId};
-use highwater_common::link::{End, Ended, Launch};
+use highwater_common::link::{AttemptResult, Caller, End, Ended, Launch};
 use nix::sys::epoll::Epoll;
 use nix::sys::signalfd::SignalFd;
 use uuid::Uuid;
@@ -40,22 +41,36 @@ pub struct Accepted {
     pub attempt_seconds: f64,
     pub times_out_at: Option<Instant>,
     pub checkpoints: checkpoint::Schedule,
-    /// While its files are being readied, and it has no process yet.
-    pub preparing: Option<Preparing>,
-    /// From then until it is concluded.
-    pub found: TaskFiles,
+    /// Set while a job works on its files, before its first step is spawned or after its last has ended.
+    pub file_work: Option<FileWork>,
+    /// The first reason for which it was stopped from outside.
+    pub stop: Option<Stop>,
+    /// When a stopped attempt ends without waiting for `file_work` any longer.
+    pub gives_up_at: Option<Instant>,
+    /// Its files, from the end of its preparation until it is finalized.
+    pub files: TaskFiles,
     /// Names the records of its outputs, for a launcher that has to clear up after this one.
     pub cleanup: Option<CleanupEntry>,
     /// From when it is spawned until no process of it is left.
     pub started: Option<Started>,
 }
 
-#[derive(Debug, Default)]
-pub struct Preparing {
-    /// Tells the worker to wait for nothing more.
-    pub is_stopped: Arc<AtomicBool>,
-    /// Why it was stopped, and how long the worker has to put its files back before it ends without that.
-    pub stop: Option<(Stop, Instant)>,
+#[derive(Debug)]
+pub enum FileWork {
+    /// Setting `is_stopped` tells the worker to wait for nothing more.
+    Preparing { is_stopped: Arc<AtomicBool> },
+    /// `result` is the result before the outputs have been checked.
+    Finalizing { result: Box<AttemptResult> },
+}
+
+impl FileWork {
+    /// How long a stopped attempt waits for the work, which may hang.
+    pub fn grace(&self) -> Duration {
+        match self {
+            Self::Preparing { .. } => Duration::from_secs(5),
+            Self::Finalizing { .. } => Duration::from_secs(10),
+        }
+    }
 }
 
 pub struct Launcher {
@@ -63,6 +78,8 @@ pub struct Launcher {
     pub state: Arc<StateDir>,
     pub lock: File,
     pub settings: Settings,
+    /// A copy of [`Settings::inherited`] that jobs can share.
+    pub default_caller: Arc<Caller>,
     /// `None` under the watchdog.
     pub tree: Option<Tree>,
     pub ledger: Ledger,
@@ -81,16 +98,17 @@ pub struct Launcher {
     pub signals: SignalFd,
     pub listener: UnixListener,
     pub peer: Peer,
-    pub spawner: Spawner,
+    pub spawner: Arc<Spawner>,
     pub workers: Workers,
     pub journal: Journal,
     pub devices: devices::Devices,
-    pub spares: tmpdir::Spares,
+    pub spares: Arc<tmpdir::Spares>,
     pub buffer: Vec<u8>,
     pub housekeeping_at: Instant,
     pub log_sweep_at: Instant,
-    /// When to see next whether attempts have been replaced. `None` while a worker does so.
-    pub fencing_check_at: Option<Instant>,
+    /// When to check next whether a later attempt has asked one of these to end.
+    pub fencing_check_at: Instant,
+    pub folders_in_fencing_check: HashSet<PathBuf>,
     /// When it was last seen to have an agent or an attempt.
     pub wanted_at: Instant,
     pub shutdown: Option<Shutdown>,
@@ -124,6 +142,10 @@ impl Monitor {
 }
 
 impl Launcher {
+    pub fn caller_of(&self, launch: &Launch) -> Arc<Caller> {
+        launch.caller.as_ref().unwrap_or(&self.default_caller).clone()
+    }
+
     pub fn ended(&self) -> Vec<Ended> {
         self.unacknowledged
             .iter()

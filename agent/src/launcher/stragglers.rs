@@ -45,6 +45,11 @@ pub struct Observation {
     pub written: u64,
 }
 
+impl Observation {
+    /// Stands in for a look that hangs. The processes are then taken to be waiting for the same file system.
+    pub const STUCK: Self = Self { reason: WaitReason::File, is_busy: true, written: 0 };
+}
+
 /// What a step writes its results to.
 pub struct Targets {
     /// Each declared output's name, and its path without links if it exists.
@@ -54,6 +59,12 @@ pub struct Targets {
 }
 
 impl Targets {
+    pub fn new(workdir: &Path, names: &[String], pipe: Option<u64>) -> Self {
+        let outputs = names.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
+        // In a `pipe`, a missing output may well be for a later step to make.
+        Self { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe }
+    }
+
     fn reason_for(&self, file: &Path) -> WaitReason {
         let holds =
             |(_, path): &&(String, Option<PathBuf>)| path.as_ref().is_some_and(|it| file.starts_with(it));
@@ -149,8 +160,9 @@ pub struct Killed {
 impl Killed {
     pub fn new(processes: &[Pid], reason: WaitReason) -> Option<Self> {
         let mut counts = BTreeMap::<String, usize>::new();
-        let stats = processes.iter().filter_map(|pid| Process::new(pid.as_raw()).ok()?.stat().ok());
-        stats.filter(|stat| stat.state != 'Z').for_each(|stat| *counts.entry(stat.comm).or_default() += 1);
+        for name in processes.iter().filter_map(|pid| proc::name_if_alive(*pid)) {
+            *counts.entry(name).or_default() += 1;
+        }
         let name = |(name, count): (&String, &usize)| match count {
             1 => format!("`{name}`"),
             _ => format!("`{name}` ({count})"),

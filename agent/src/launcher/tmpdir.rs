@@ -9,10 +9,13 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
+
+use crate::blocking::bounded;
 
 /// The nanoseconds of a folder's time of change for as long as nothing has been put in it.
 const UNTOUCHED_NANOS: u32 = 123_456_789;
@@ -81,19 +84,26 @@ fn link_of(folder: &Path) -> Option<(&Path, PathBuf)> {
 /// The launcher's own folders that their attempts never used. Renaming one is far cheaper than
 /// removing it and making another, which counts in a flood of brief tasks.
 #[derive(Debug, Default)]
-pub struct Spares(Vec<PathBuf>);
+pub struct Spares(Mutex<Vec<PathBuf>>);
 
 impl Spares {
+    /// The lock is never held during a call on a user's file system.
+    fn list(&self) -> MutexGuard<'_, Vec<PathBuf>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// As [`create`].
-    pub fn take_or_create(&mut self, inherited: Option<&OsStr>) -> Option<PathBuf> {
+    pub fn take_or_create(&self, inherited: Option<&OsStr>) -> Option<PathBuf> {
         let parent = parents(inherited).next();
         let lies_in_parent = |spare: &PathBuf| match link_of(spare) {
             Some((_, target)) => target.parent() == parent,
             None => spare.parent() == parent,
         };
-        if let Some(at) = self.0.iter().position(lies_in_parent) {
-            return Some(self.0.swap_remove(at));
+        let mut spares = self.list();
+        if let Some(at) = spares.iter().position(lies_in_parent) {
+            return Some(spares.swap_remove(at));
         }
+        drop(spares);
         let folder = create(inherited)?;
         let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let stamp = SystemTime::UNIX_EPOCH + Duration::new(seconds, UNTOUCHED_NANOS);
@@ -102,7 +112,7 @@ impl Spares {
     }
 
     /// Keeps a folder that is as it was made, and gives its new name.
-    pub fn keep(&mut self, folder: &Path) -> Option<PathBuf> {
+    pub fn keep(&self, folder: &Path) -> Option<PathBuf> {
         let facts = fs::symlink_metadata(folder).ok()?;
         let is_untouched =
             facts.mtime_nsec() == i64::from(UNTOUCHED_NANOS) && facts.mode() == libc::S_IFDIR | MODE;
@@ -114,12 +124,19 @@ impl Spares {
         let rename = |to: &Path| Ok(renameat2(AT_FDCWD, named, AT_FDCWD, to, RenameFlags::RENAME_NOREPLACE)?);
         let renamed = make_in(named.parent()?, rename)?;
         let spare = if link.is_some() { renamed.join(INNER) } else { renamed };
-        self.0.push(spare.clone());
+        self.list().push(spare.clone());
         Some(spare)
     }
 
-    pub fn clear(&mut self) {
-        self.0.drain(..).for_each(|spare| remove(&spare));
+    pub fn clear(&self) {
+        let spares = std::mem::take(&mut *self.list());
+        if !spares.is_empty() {
+            bounded::call(bounded::TIMEOUT, move || {
+                for spare in &spares {
+                    remove(spare);
+                }
+            });
+        }
     }
 }
 
@@ -155,7 +172,7 @@ mod tests {
 
     #[test]
     fn only_a_folder_that_was_never_used_serves_again_and_under_another_name() {
-        let (parent, mut spares) = (tempfile::tempdir().unwrap(), Spares::default());
+        let (parent, spares) = (tempfile::tempdir().unwrap(), Spares::default());
         let [unused, used] =
             [(); 2].map(|()| spares.take_or_create(Some(parent.path().as_os_str())).unwrap());
         fs::write(used.join("file"), "").unwrap();

@@ -10,6 +10,7 @@ use highwater_common::units::Bytes;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::blocking::bounded::Poller;
 use crate::peak::Sample;
 use crate::proc::{self, Resident};
 
@@ -28,6 +29,8 @@ pub struct Watched {
     scratch: Option<PathBuf>,
     /// The machine's count at the first sample.
     in_huge_pages: Option<Bytes>,
+    /// Makes the reads that take a process's locks, which the process may hold while it waits for a hung mount.
+    poller: Poller,
 }
 
 /// The last reading that divided shared pages among their users.
@@ -43,17 +46,65 @@ fn sum(residents: &[Resident]) -> Bytes {
     residents.iter().map(|resident| resident.need).sum()
 }
 
+/// How much of a process's shared memory is files in its scratch.
+fn mapped_scratch(pid: Pid, resident: Resident, scratch: &Path) -> Bytes {
+    if resident.shared == Bytes::ZERO {
+        Bytes::ZERO
+    } else {
+        proc::mapped_from(pid, scratch, resident.shared)
+    }
+}
+
+/// Counts part of a process's shared memory as mapped files, which are not need.
+fn without_scratch(resident: Resident, in_scratch: Bytes) -> Resident {
+    let in_scratch = in_scratch.min(resident.shared);
+    Resident {
+        need: resident.need - in_scratch,
+        shared: resident.shared - in_scratch,
+        mapped_files: resident.mapped_files + in_scratch,
+        ..resident
+    }
+}
+
+fn resident(pid: Pid, scratch: Option<&Path>) -> Option<Resident> {
+    let resident = proc::resident(pid)?;
+    Some(scratch.map_or(resident, |folder| without_scratch(resident, mapped_scratch(pid, resident, folder))))
+}
+
+fn measure(processes: &[Pid], scratch: Option<&Path>) -> Vec<Resident> {
+    processes.iter().filter_map(|pid| resident(*pid, scratch)).collect()
+}
+
+/// The need of the processes with each shared page counted once. `before` is the plain sum of their needs.
+fn proportional_need(family: &[Pid], before: Bytes, scratch: Option<&Path>) -> Bytes {
+    let of_process = |pid: &Pid| {
+        let in_scratch = scratch.and_then(|folder| Some(mapped_scratch(*pid, proc::resident(*pid)?, folder)));
+        // A setuid program does not show its mappings.
+        proc::proportional_need(*pid, in_scratch.unwrap_or_default())
+            .or_else(|| Some(resident(*pid, scratch)?.need))
+    };
+    let total: Bytes = family.iter().filter_map(of_process).sum();
+    let after = measure(family, scratch);
+    let locked_files = after.iter().map(|resident| resident.locked_files).max().unwrap_or_default();
+    // A process that exits or calls exec meanwhile leaves its part of shared pages to be counted again.
+    total + locked_files - (before - sum(&after))
+}
+
 impl Watched {
-    pub fn new(leader: Pid, scratch: Option<&Path>) -> Self {
-        let scratch = scratch.map(Into::into);
+    pub fn new(scratch: Option<&Path>) -> Self {
         Self {
-            leader: Some(leader),
+            leader: None,
             strays: Vec::new(),
             processes: 1,
             proportional: None,
-            scratch,
+            scratch: scratch.map(Into::into),
             in_huge_pages: None,
+            poller: Poller::default(),
         }
+    }
+
+    pub fn watch(&mut self, leader: Pid) {
+        self.leader = Some(leader);
     }
 
     /// For when it has been reaped.
@@ -71,30 +122,19 @@ impl Watched {
         self.processes
     }
 
-    fn mapped_scratch(&self, pid: Pid, resident: Resident) -> Bytes {
-        let folder = self.scratch.as_ref().filter(|_| resident.shared > Bytes::ZERO);
-        folder.map_or(Bytes::ZERO, |folder| proc::mapped_from(pid, folder, resident.shared))
-    }
-
-    /// Its scratch is as any other file that it maps.
-    fn resident(&self, pid: Pid) -> Option<Resident> {
-        let resident = proc::resident(pid)?;
-        let in_scratch = self.mapped_scratch(pid, resident).min(resident.shared);
-        Some(Resident {
-            need: resident.need - in_scratch,
-            shared: resident.shared - in_scratch,
-            mapped_files: resident.mapped_files + in_scratch,
-            ..resident
+    fn measure(&self, family: &[Pid]) -> Vec<Resident> {
+        let Some(scratch) = self.scratch.clone() else { return measure(family, None) };
+        let processes = family.to_vec();
+        self.poller.call(move || measure(&processes, Some(&scratch))).unwrap_or_else(|| {
+            // Without the mappings, all shared memory may lie in the scratch.
+            measure(family, None).into_iter().map(|it| without_scratch(it, it.shared)).collect()
         })
-    }
-
-    fn measure(&self, processes: &[Pid]) -> Vec<Resident> {
-        processes.iter().filter_map(|pid| self.resident(*pid)).collect()
     }
 
     /// All that it has written, wherever to. `None` after its leader's exit.
     pub fn written(&self) -> Option<Bytes> {
-        Some(proc::family(self.leader?).into_iter().filter_map(proc::written).sum())
+        let family = proc::family(self.leader?);
+        self.poller.call(move || family.into_iter().filter_map(proc::written).sum())
     }
 
     /// Its need is above `cap` only if that is certain.
@@ -123,17 +163,11 @@ impl Watched {
     }
 
     fn read_proportional(&mut self, family: &[Pid], before: Bytes, attempts: usize, now: Instant) {
-        // A setuid program does not show its mappings.
-        let each = |pid: &Pid| {
-            let resident = self.scratch.as_ref().and_then(|_| proc::resident(*pid));
-            let spared = resident.map_or(Bytes::ZERO, |resident| self.mapped_scratch(*pid, resident));
-            proc::proportional_need(*pid, spared).or_else(|| Some(self.resident(*pid)?.need))
+        let (family, scratch) = (family.to_vec(), self.scratch.clone());
+        let Some(need) = self.poller.call(move || proportional_need(&family, before, scratch.as_deref()))
+        else {
+            return;
         };
-        let total: Bytes = family.iter().filter_map(each).sum();
-        let after = self.measure(family);
-        let locked_files = after.iter().map(|resident| resident.locked_files).max().unwrap_or_default();
-        // A process that exits or calls exec meanwhile leaves its part of shared pages to be counted again.
-        let need = total + locked_files - (before - sum(&after));
         let mebibytes = u32::try_from((before.0 >> 20).saturating_mul(attempts as u64)).unwrap_or(u32::MAX);
         self.proportional =
             Some(Proportional { need, sum: before, stale_at: now + PAUSE_PER_MIB * mebibytes });
@@ -149,11 +183,6 @@ impl Watched {
             let _ = kill(pid, signal);
         }
     }
-}
-
-/// The launcher's children that lead no attempt.
-pub fn strays(leaders: &[Pid]) -> Vec<Pid> {
-    proc::children(Pid::this()).into_iter().filter(|child| !leaders.contains(child)).collect()
 }
 
 /// Updates the lists of the attempts whose leaders have exited, each given with its leader. A stray that is still

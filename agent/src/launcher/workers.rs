@@ -1,98 +1,99 @@
-//! Threads for work on a task's files, which may hang on a network file system.
+//! Jobs that touch a task's files, and so may hang. The event loop does no such work in a handler.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread;
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Launch};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::journal::CleanupEntry;
 use super::prepare::Prepared;
+use super::spawn::Spawned;
+use crate::blocking::pool;
+use crate::ledger::StepId;
 
-/// How long a thread waits for more work before it ends.
-const IDLE_LIFE: Duration = Duration::from_secs(1);
+pub type Job = Box<dyn FnOnce() -> Done + Send>;
 
+/// The result of a job.
 pub enum Done {
     Prepared(Arc<Launch>, Box<Prepared>),
-    /// Also for an attempt whose files could not be readied.
-    Concluded(AttemptId, Box<AttemptResult>),
-    /// The attempts that a later one has asked to end.
-    Replaced(Vec<AttemptId>),
+    Spawned(StepId, Spawned, Box<CleanupEntry>),
+    /// The attempt's result is final. `spare` is its `TMPDIR`, if that was kept for another attempt.
+    Finalized {
+        attempt: AttemptId,
+        result: Box<AttemptResult>,
+        spare: Option<PathBuf>,
+    },
+    /// These attempts, whose records are in this folder, have been asked to end by a later attempt.
+    Replaced(PathBuf, Vec<AttemptId>),
+    /// A brief job has found more to do, which is left to a worker thread.
+    Continue(Job),
 }
 
-type Job = Box<dyn FnOnce() -> Done + Send>;
+/// Sends results to the event loop from any thread.
+#[derive(Clone)]
+pub struct Reporter {
+    results: mpsc::Sender<Done>,
+    ready: Arc<EventFd>,
+}
 
-/// No chore waits for another: it goes to an idle thread, or else to a new one.
+impl Reporter {
+    pub fn report(&self, done: Done) {
+        _ = self.results.send(done);
+        _ = self.ready.write(1);
+    }
+}
+
 pub struct Workers {
-    shared: Arc<Shared>,
-    finished: mpsc::Receiver<Done>,
-}
-
-struct Shared {
-    finished: mpsc::Sender<Done>,
-    bell: EventFd,
-    /// The way to each thread that waits for work.
-    idle: Mutex<Vec<(thread::ThreadId, mpsc::Sender<Job>)>>,
-}
-
-impl Shared {
-    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<(thread::ThreadId, mpsc::Sender<Job>)>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn report(&self, done: Done) {
-        _ = self.finished.send(done);
-        _ = self.bell.write(1);
-    }
-
-    fn serve(&self, sender: &mpsc::Sender<Job>, jobs: &mpsc::Receiver<Job>) {
-        let own = thread::current().id();
-        loop {
-            match jobs.recv_timeout(IDLE_LIFE) {
-                Ok(job) => {
-                    let done = job();
-                    self.idle().push((own, sender.clone()));
-                    self.report(done);
-                }
-                // If it is listed no longer, a chore is on its way to it.
-                Err(_) if self.idle().extract_if(.., |(thread, _)| *thread == own).count() > 0 => return,
-                Err(_) => {}
-            }
-        }
-    }
+    reporter: Reporter,
+    results: mpsc::Receiver<Done>,
+    brief_jobs: VecDeque<Job>,
 }
 
 impl Workers {
     pub fn new() -> nix::Result<Self> {
-        let (sender, finished) = mpsc::channel();
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self { shared: Arc::new(Shared { finished: sender, bell, idle: Mutex::default() }), finished })
+        let (sender, results) = mpsc::channel();
+        let ready = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
+        Ok(Self { reporter: Reporter { results: sender, ready }, results, brief_jobs: VecDeque::new() })
     }
 
-    /// Readable when a chore has finished.
-    pub fn bell(&self) -> &EventFd {
-        &self.shared.bell
+    /// Becomes readable when a worker thread has finished a job.
+    pub fn ready(&self) -> &EventFd {
+        &self.reporter.ready
     }
 
-    /// If no thread can be had, the chore is done here.
-    pub fn run(&self, job: impl FnOnce() -> Done + Send + 'static) {
-        let idle = self.shared.idle().pop();
-        let thread = idle.map_or_else(|| self.new_thread(), |(_, thread)| thread);
-        if let Err(mpsc::SendError(job)) = thread.send(Box::new(job)) {
-            self.shared.report(job());
-        }
+    pub fn reporter(&self) -> Reporter {
+        self.reporter.clone()
     }
 
-    fn new_thread(&self) -> mpsc::Sender<Job> {
-        let (sender, jobs) = mpsc::channel();
-        let (shared, own) = (self.shared.clone(), sender.clone());
-        _ = thread::Builder::new().spawn(move || shared.serve(&own, &jobs));
-        sender
+    /// Runs a job on a worker thread.
+    pub fn run(&self, job: Job) {
+        let reporter = self.reporter();
+        pool::spawn(move || reporter.report(job()));
+    }
+
+    /// Queues a job that is nearly always brief. The event loop runs it on its own thread, under the supervisor.
+    pub fn run_brief(&mut self, job: Job) {
+        self.brief_jobs.push_back(job);
+    }
+
+    /// Like [`Self::run_brief`], but ahead of the queue, so that one attempt starts before the next is prepared.
+    pub fn run_brief_next(&mut self, job: Job) {
+        self.brief_jobs.push_front(job);
+    }
+
+    pub fn has_brief_job(&self) -> bool {
+        !self.brief_jobs.is_empty()
+    }
+
+    pub fn take_brief_job(&mut self) -> Option<Job> {
+        self.brief_jobs.pop_front()
     }
 
     pub fn finished(&self) -> Vec<Done> {
-        _ = self.shared.bell.read();
-        self.finished.try_iter().collect()
+        _ = self.reporter.ready.read();
+        self.results.try_iter().collect()
     }
 }

@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::contents::Entry;
 use super::stored_path::StoredPath;
+use crate::blocking::descriptors::move_high;
 use crate::files::{digest, tidied};
 
 const OWN_FOLDER: &str = ".highwater";
@@ -306,12 +307,15 @@ pub struct Lock(Option<File>);
 impl Lock {
     pub fn try_exclusive(file: Option<File>) -> Option<Self> {
         let is_taken = file.as_ref().is_some_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)));
-        (!is_taken).then_some(Self(file))
+        (!is_taken).then(|| Self(file.map(move_high)))
     }
 
     /// Waits for one who has it exclusively.
     pub fn shared(file: Option<File>) -> Self {
-        file.iter().for_each(|file| _ = file.lock_shared());
+        let file = file.map(move_high);
+        if let Some(file) = &file {
+            _ = file.lock_shared();
+        }
         Self(file)
     }
 
@@ -327,6 +331,8 @@ impl Lock {
 impl Drop for Lock {
     /// Closing would not do: a child that is being spawned may have a copy of the descriptor.
     fn drop(&mut self) {
-        self.0.iter().for_each(|file| _ = file.unlock());
+        if let Some(file) = &self.0 {
+            _ = file.unlock();
+        }
     }
 }

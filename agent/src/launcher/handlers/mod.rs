@@ -1,11 +1,15 @@
 //! What the launcher does on each event. Every file here adds methods to `Launcher`.
+//!
+//! An attempt passes through [`admit`], [`start`] and [`end`], and [`stop`] can cut it short at any point.
 
+mod admit;
 mod capacity;
 mod caps;
 mod checkpoints;
+mod end;
 mod fencing;
-mod lifecycle;
 mod sampling;
 mod scratch;
 mod start;
+mod stop;
 mod write_counts;

@@ -57,8 +57,7 @@ impl Launcher {
         } else {
             self.sample(step, now);
         }
-        let run_as =
-            self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.remains.run_as.as_ref());
+        let run_as = self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.run_as.as_ref());
         // As after a kill by the kernel, the script that started it may be waiting for it, or going on without it.
         if self.running.get_mut(&step).is_some_and(|running| running.sample_programs(run_as, now)) {
             self.stop_step(step, Stop::OutOfMemory);

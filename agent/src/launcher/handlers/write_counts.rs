@@ -47,14 +47,15 @@ impl Launcher {
         };
         let pid = status.pid()?;
         let session = getsid(Some(pid)).ok();
-        let led = self.running.iter().find(|(_, running)| Some(running.leader) == session);
+        let led =
+            self.running.iter().find(|(_, running)| session.is_some() && running.leader.get() == session);
         self.reap_and_count(pid, led.map(|(step, _)| step.attempt))
     }
 
     /// A process that has left its attempt's session has no `owner`, and counts for every caller.
     fn reap_and_count(&self, pid: Pid, owner: Option<AttemptId>) -> Option<(Pid, Exit)> {
-        let is_leader = self.running.values().any(|running| running.leader == pid);
-        let of_set_up = if is_leader { self.spawner.bytes_written_in_set_up } else { 0 };
+        let is_leader = self.running.values().any(|running| running.leader.get() == Some(pid));
+        let of_set_up = if is_leader { self.spawner.bytes_written_in_set_up() } else { 0 };
         let before = proc::written(Pid::this());
         let reaped = reap::reap_one(Some(pid));
         let rise = proc::written(Pid::this()).zip(before).map(|(after, before)| after - before);

@@ -1,0 +1,103 @@
+//! Admits an attempt, and has its files prepared.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use highwater_common::link::{AttemptResult, End, Launch};
+
+use crate::launcher::finalize::TaskFiles;
+use crate::launcher::journal::CleanupEntry;
+use crate::launcher::prepare::{Preparation, Prepared};
+use crate::launcher::state::{Accepted, FileWork, Launcher};
+use crate::launcher::verdict::{NotStarted, Stop};
+use crate::launcher::workers::{Done, Job};
+
+fn report(preparation: Preparation, prepared: Result<Box<Prepared>, Box<AttemptResult>>) -> Done {
+    match prepared {
+        Ok(prepared) => Done::Prepared(preparation.launch, prepared),
+        Err(result) => Done::Finalized { attempt: preparation.launch.attempt, result, spare: None },
+    }
+}
+
+fn full_preparation(preparation: Preparation) -> Job {
+    Box::new(move || {
+        let prepared = preparation.run();
+        report(preparation, prepared)
+    })
+}
+
+impl Launcher {
+    pub fn accept(&mut self, launch: Launch) {
+        let attempt = launch.attempt;
+        if self.accepted.contains_key(&attempt) || self.unacknowledged.contains_key(&attempt) {
+            return;
+        }
+        if self.shutdown.is_some() {
+            return self.publish(attempt, End::Declined);
+        }
+        let (ledger, mut caps) = self.ledger_and_caps();
+        if !ledger.admit(&launch, &mut caps) {
+            // Send the grown reservations first, or the coordinator would send the attempt straight back.
+            self.report_growth();
+            return self.publish(attempt, End::Declined);
+        }
+        self.register_scratch(&launch);
+        let now = Instant::now();
+        let launch = Arc::new(launch);
+        let is_stopped = Arc::<AtomicBool>::default();
+        let accepted = Accepted {
+            launch: launch.clone(),
+            at: now,
+            attempt_seconds: self.count_attempt_seconds(now),
+            times_out_at: launch.timeout.and_then(|timeout| now.checked_add(timeout)),
+            checkpoints: Default::default(),
+            file_work: Some(FileWork::Preparing { is_stopped: is_stopped.clone() }),
+            stop: None,
+            gives_up_at: None,
+            files: TaskFiles::default(),
+            cleanup: None,
+            started: None,
+        };
+        self.accepted.insert(attempt, accepted);
+
+        let caller = self.caller_of(&launch);
+        let preparation = Preparation {
+            attach: caller.attach.clone().filter(|_| self.settings.attach),
+            user: launch.user.clone().or_else(|| self.settings.task_user.clone()),
+            state: self.state.clone(),
+            spares: self.spares.clone(),
+            launch,
+            caller,
+            is_stopped,
+        };
+        if preparation.declares_files() {
+            return self.workers.run(full_preparation(preparation));
+        }
+        self.workers.run_brief(Box::new(move || match preparation.run_if_no_file_is_named() {
+            Some(prepared) => report(preparation, prepared),
+            None => Done::Continue(full_preparation(preparation)),
+        }));
+    }
+
+    pub fn on_prepared(&mut self, launch: Arc<Launch>, mut prepared: Prepared) {
+        let (files, run_as) = (std::mem::take(&mut prepared.files), prepared.run_as.clone());
+        let Some(accepted) = self.accepted.get_mut(&launch.attempt) else {
+            // The attempt was stopped, and has ended without waiting. Its files must still be put back.
+            return self.finalize(launch, run_as, files, NotStarted::from(Stop::Cancelled).into_result());
+        };
+        accepted.file_work = None;
+        if let Some(records) = files.records_in_use() {
+            self.journal.note(accepted.cleanup.insert(CleanupEntry::of_records(records, run_as.as_ref())));
+        }
+        accepted.files = files;
+        let started = match accepted.stop {
+            Some(stop) => Err(stop.into()),
+            None => self.start(&launch, prepared),
+        };
+        if let Err(failure) = started {
+            let files = self.take_files(launch.attempt);
+            self.finalize(launch, run_as, files, failure.into_result());
+        }
+    }
+}
