@@ -17,12 +17,12 @@ use nix::sys::socket::{
 };
 use uuid::Uuid;
 
-/// Open files, each with its number in the task.
+/// Open files, each with the descriptor number that it is to have in the task.
 pub type Files = Vec<(RawFd, OwnedFd)>;
 
 pub const END_OF_WRITES: u64 = u64::MAX;
 
-/// The caller's end.
+/// The caller's end of the socket.
 #[derive(Debug)]
 pub struct Host {
     name: String,
@@ -36,13 +36,13 @@ impl Host {
         Ok(Self { name, listener })
     }
 
-    /// For [`Caller::attach`](highwater_common::link::Caller::attach).
+    /// Returns the value for [`Caller::attach`](highwater_common::link::Caller::attach).
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Hands `files` to each attempt, on a thread that lasts as long as the process. Gives each attempt's
-    /// connection. To drop one, or the receiver, ends the attempt.
+    /// Hands `files` to each attempt, on a thread that lasts as long as the process, and yields each attempt's
+    /// connection. Dropping a connection, or the receiver, ends the attempt.
     pub fn serve(self, files: Files) -> Receiver<UnixStream> {
         let (connected, connections) = channel();
         thread::spawn(move || {
@@ -79,7 +79,8 @@ fn send(mut stream: &UnixStream, files: &Files) -> io::Result<()> {
     Ok(())
 }
 
-/// The launcher's end. It waits for as long as the caller is stopped, so it belongs on a worker thread.
+/// Fetches the caller's files for the launcher. This waits for as long as the caller is stopped, so it belongs on a
+/// worker thread.
 pub(crate) fn fetch(name: &str) -> io::Result<(UnixStream, Files)> {
     let mut stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)?;
     check_peer(&stream)?;

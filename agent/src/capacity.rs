@@ -11,13 +11,13 @@ use crate::proc;
 #[error("cannot tell how much memory this machine has: {0}. Highwater needs /proc to be mounted")]
 pub struct CapacityError(String);
 
-/// What an agent with no flags would offer.
+/// Returns the memory and cpus that an agent with no flags would offer.
 pub fn machine_capacity() -> Result<(Bytes, Cpus), CapacityError> {
     let allowance = Allowance::read()?;
     Ok((allowance.memory_to_offer(None).0, allowance.cpus))
 }
 
-/// What the machine, and every cgroup above this process, allow.
+/// The memory and cpus that the machine, and every cgroup above this process, allow.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
     memory: Bytes,
@@ -34,7 +34,7 @@ impl Allowance {
         Ok(Self { memory: installed.min(limit), cpus: usable_cpus().min(quota) })
     }
 
-    /// The memory for tasks, and a notice if that is less than was asked for.
+    /// Returns the memory for tasks, and a notice if that is less than was asked for.
     pub fn memory_to_offer(self, asked: Option<Bytes>) -> (Bytes, Option<String>) {
         let default = Bytes::mib((self.memory - reserve(self.memory)).0 >> 20);
         match asked {
@@ -52,7 +52,7 @@ impl Allowance {
     }
 }
 
-/// For the agent, the kernel and whatever else runs here.
+/// Returns the memory to leave for the agent, the kernel and whatever else runs on the machine.
 fn reserve(memory: Bytes) -> Bytes {
     (Bytes::mib(32) + Bytes(memory.0 / 20)).min(Bytes::gib(8)).min(Bytes(memory.0 / 2))
 }

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::listing::glob;
 
-/// The content of a file up to this size counts too, where the file is named by itself.
+/// Up to this size, the content of a file that is named directly is part of its identity.
 pub const SMALL_FILE: Bytes = Bytes::kib(64);
 
 /// The size and time of one file, by which a change to it is noticed.
@@ -38,12 +38,12 @@ impl FileStamp {
     }
 }
 
-/// Whether this is the name of a folder that Highwater keeps among a user's files.
+/// Returns true for the name of a folder that Highwater keeps among a user's files.
 pub fn is_own_folder(name: &OsStr) -> bool {
     name == ".highwater" || name.as_bytes().starts_with(b".highwater-")
 }
 
-/// Without `.`, and with each `..` taken back where it can be. It does not look at any file.
+/// Removes `.` from a path and resolves `..` where it can, without looking at any file.
 pub fn tidied(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
     for part in path.components() {
@@ -56,7 +56,7 @@ pub fn tidied(path: &Path) -> PathBuf {
     tidy
 }
 
-/// Without a trailing slash, which would lead through a link to what it points at.
+/// Returns the path of the directory entry that `name` names. It drops a trailing slash, which would follow a link.
 pub fn entry_of(workdir: &Path, name: &str) -> PathBuf {
     workdir.join(name).components().collect()
 }
@@ -65,13 +65,13 @@ pub fn is_absent(path: &Path) -> bool {
     fs::symlink_metadata(path).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
 }
 
-/// Digests are stored, so this must not change.
+/// Hashes the parts together. Digests are stored, so the result must never change.
 pub fn digest(parts: &[&[u8]]) -> u64 {
     let hash = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
     u64::from_le_bytes(std::array::from_fn(|index| hash[index]))
 }
 
-/// The facts of an input, and its paths as it spells them, sorted by their bytes.
+/// Returns the facts of an input and its paths, spelt as the input spells them and sorted by their bytes.
 ///
 /// A glob that matches nothing is [`io::ErrorKind::NotFound`], like a missing file.
 pub fn look(workdir: &Path, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
@@ -81,9 +81,9 @@ pub fn look(workdir: &Path, input: &Input) -> io::Result<(FileFacts, Vec<String>
 /// Looks at the files of one task.
 pub struct FileInspector<'a> {
     workdir: &'a Path,
-    /// These are taken not to be there.
+    /// These paths are treated as missing.
     pub left_out: HashSet<PathBuf>,
-    /// Once it is `Some`, it gets each file that is looked at.
+    /// If this is `Some`, each file that is looked at is added to it.
     pub seen: Option<Vec<(PathBuf, FileStamp)>>,
     real_folders: HashMap<PathBuf, PathBuf>,
 }
@@ -93,7 +93,7 @@ impl<'a> FileInspector<'a> {
         Self { workdir, left_out: HashSet::new(), seen: None, real_folders: HashMap::new() }
     }
 
-    /// As [`look`].
+    /// Works like [`look`].
     pub fn look(&mut self, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
         let mut paths = match input {
             Input::Path(path) => return Ok((self.facts(path)?, vec![path.clone()])),
@@ -116,7 +116,7 @@ impl<'a> FileInspector<'a> {
         !self.left_out.is_empty() && self.workdir.join(name).ancestors().any(|it| self.left_out.contains(it))
     }
 
-    /// The facts of a file, or the total size and newest time of all that is in a folder.
+    /// Returns the facts of a file, or the total size and newest time of everything in a folder.
     pub fn facts(&mut self, name: &str) -> io::Result<FileFacts> {
         if self.is_left_out(name) {
             return Err(io::ErrorKind::NotFound.into());
@@ -154,7 +154,8 @@ impl<'a> FileInspector<'a> {
         &self.real_folders[folder]
     }
 
-    /// A digest of where a file really is. Nodes may have the working directory mounted at different places.
+    /// Returns a digest of a file's real path. The path is taken from the working directory, which nodes may have
+    /// mounted at different places.
     fn place(&mut self, real: &Path) -> u64 {
         let inside = real.strip_prefix(self.real_folder(self.workdir)).unwrap_or(real);
         digest(&[inside.as_os_str().as_bytes()])
@@ -168,7 +169,7 @@ impl<'a> FileInspector<'a> {
         mark.facts()
     }
 
-    /// Links are followed, except to a folder that holds this one: that could lead through the whole file system.
+    /// Links are followed, except to an ancestor of the folder, which could lead through the whole file system.
     fn folder(&mut self, path: &Path, top: &Metadata, real: &Path) -> FileFacts {
         let mut total = FileFacts { modified_ns: FileStamp::of(top).modified_ns, ..FileFacts::default() };
         // Each folder is read once, so neither links nor bind mounts can lead in a circle.
@@ -205,9 +206,9 @@ impl<'a> FileInspector<'a> {
     }
 }
 
-/// Digests are summed, so the order of files does not count.
+/// Adds a file to a total. Digests are summed, so the order of the files does not matter.
 pub fn add(total: &mut FileFacts, name: &Path, file: FileFacts) {
-    // A folder's own time says nothing that its digest does not.
+    // A folder's digest already covers every change, so its time is left out.
     let modified_ns = if file.digest == 0 { file.modified_ns } else { 0 };
     let [size, time, inner] =
         [file.size.0.to_le_bytes(), modified_ns.to_le_bytes(), file.digest.to_le_bytes()];

@@ -46,7 +46,7 @@ pub fn launch(task: u32) -> Launch {
     }
 }
 
-/// With these reservations and caps for its steps.
+/// Returns a `pipe` whose steps have these reservations and caps.
 pub fn pipe(task: u32, steps: &[(Bytes, Cap)]) -> Launch {
     let step = |&(reservation, cap): &(Bytes, Cap)| Step {
         argv: vec!["cat".into()],

@@ -8,9 +8,9 @@ use std::path::Path;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-/// For HIP programs it takes the place of `CUDA_VISIBLE_DEVICES`.
+/// HIP programs read this in place of `CUDA_VISIBLE_DEVICES`.
 const HIP: &str = "HIP_VISIBLE_DEVICES";
-/// For OpenCL programs.
+/// OpenCL programs read this.
 const ORDINAL: &str = "GPU_DEVICE_ORDINAL";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,13 +23,14 @@ fn own_variable(name: &str) -> Option<String> {
     env::var(name).ok()
 }
 
-/// The ids of the GPUs that this process's variables let it use, with commas between. `None` if they name none.
+/// Returns the comma-separated ids of the GPUs that this process's variables let it use, or `None` if no variable is
+/// set.
 pub fn visible() -> Option<String> {
     Maker::here().visible(own_variable)
 }
 
 impl Maker {
-    /// Goes by the drivers' device files, and where there are none by this process's variables.
+    /// Tells the maker from the drivers' device files or, if there are none, from this process's variables.
     pub fn here() -> Self {
         if Path::new("/dev/nvidiactl").exists() {
             Self::Nvidia
@@ -52,13 +53,13 @@ impl Maker {
         }
         let chosen = [HIP, CUDA].into_iter().filter_map(&variable).find(|list| !list.is_empty());
         let Some(kept) = variable(ROCR) else { return chosen };
-        // The same list in both is Slurm's, and means those GPUs.
+        // Slurm sets both variables to the same list, which then holds ids and not positions.
         let Some(positions) = chosen.filter(|chosen| *chosen != kept) else { return Some(kept) };
         let at = |position: &str| kept.split(',').nth(position.trim().parse().ok()?);
         Some(positions.split(',').map_while(at).collect::<Vec<_>>().join(","))
     }
 
-    /// The variables that show a task just these GPUs.
+    /// Returns the variables that show a task only these GPUs.
     pub fn variables(self, ids: &[String]) -> Vec<(String, String)> {
         match self {
             Self::Nvidia => vec![(CUDA.into(), ids.join(","))],

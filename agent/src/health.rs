@@ -18,14 +18,15 @@ use tokio::time::timeout;
 
 use crate::reconcile::Load;
 
-/// Each connection serves one small request, so strangers can hold neither many nor any for long.
+/// Each connection serves one small request. These limits keep strangers from holding many connections, or any for
+/// long.
 const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_LIFE: Duration = Duration::from_secs(5);
 
-/// How the agent is, as its event loop says.
+/// The agent's status, as its event loop reports it.
 #[derive(Clone, Debug)]
 pub struct Status {
-    /// Why it is not in touch with the coordinator, if it is not.
+    /// Why the agent is not in touch with the coordinator, if it is not.
     pub trouble: Option<String>,
     pub load: Load,
 }

@@ -1,7 +1,7 @@
 //! Starts, measures and caps the attempts on one node.
 //!
-//! It is two processes. The agent ([`Agent`]) talks to the coordinator and holds next to no state. The
-//! launcher ([`launcher_main`]) owns all that is tied to a live attempt, and outlives a crash of the agent.
+//! The crate runs as two processes. The agent ([`Agent`]) talks to the coordinator and holds almost no state. The
+//! launcher ([`launcher_main`]) owns everything that is tied to a live attempt, and outlives a crash of the agent.
 
 pub mod attach;
 mod blocking;

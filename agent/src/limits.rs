@@ -6,7 +6,7 @@ use highwater_common::link::{ProcessLimits, Ulimit};
 
 /// How many kinds of ulimit Linux has.
 const RESOURCES: u32 = 16;
-/// Enough for the 8,192 cpus that Linux can have.
+/// This many words hold the 8,192 cpus that Linux can have.
 const MASK_WORDS: usize = 128;
 const IOPRIO_WHO_PROCESS: libc::c_int = 1;
 
@@ -24,7 +24,7 @@ fn set_ulimit(Ulimit { resource, soft, hard }: Ulimit) -> bool {
     unsafe { libc::syscall(libc::SYS_prlimit64, 0, resource, pair.as_ptr(), ptr::null_mut::<u64>()) == 0 }
 }
 
-/// Only a privileged process can raise a hard limit. Any other gets as near as its present one allows.
+/// Sets a ulimit as near to `wanted` as is allowed. Only a privileged process can raise a hard limit.
 fn approach_ulimit(wanted: Ulimit) {
     if !set_ulimit(wanted) {
         let hard = read_ulimit(wanted.resource).hard.min(wanted.hard);
@@ -32,7 +32,7 @@ fn approach_ulimit(wanted: Ulimit) {
     }
 }
 
-/// What the calling thread would hand down to a child.
+/// Returns the limits that a child of the calling thread would inherit.
 pub fn own_limits() -> ProcessLimits {
     let ulimits = (0..RESOURCES).map(read_ulimit).filter(|limit| limit.soft != Ulimit::UNLIMITED);
     let mut cpu_mask = vec![0u64; MASK_WORDS];

@@ -1,45 +1,46 @@
 //! Works out an attempt's peak from its samples and the kernel's high-water marks. Pure.
 //!
-//! Samples are exact but miss spikes. A cgroup's mark misses nothing, but has page cache in it, even that
-//! of a file which came and went between two samples. `ru_maxrss` has no such cache, but has mapped files
-//! and the launcher's own size. So a spike counts only as far as two of these witnesses agree.
+//! Samples are exact but miss spikes. A cgroup's high-water mark misses nothing, but includes page cache, even that
+//! of a file which came and went between two samples. `ru_maxrss` has no such cache, but includes mapped files and
+//! the launcher's own size. A spike therefore counts only as far as two of these sources agree.
 
 use highwater_common::units::Bytes;
 
-/// Programs and their libraries stay under this. With more mapped, `ru_maxrss` says nothing about need.
+/// Programs and their libraries map less than this. If more is mapped, `ru_maxrss` says nothing about need.
 const MAPPED_CODE: Bytes = Bytes::mib(48);
-/// How many processes of the largest size are believed to have risen and fallen together, unseen.
+/// A spike between two samples is believed up to this many processes of the largest size.
 const UNSEEN_PROCESSES: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     /// Anonymous, shared, swapped and locked memory, and kernel memory that cannot be reclaimed.
     pub need: Bytes,
-    /// What a process has resident that is not need.
+    /// The resident memory of processes that is not need.
     pub mapped_files: Bytes,
     pub charge: Option<Charge>,
 }
 
-/// What only a cgroup can tell.
+/// The figures that only a cgroup gives.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Charge {
-    /// What is charged and is not need, such as page cache.
+    /// The part of the charge that is not need, such as page cache.
     pub other: Bytes,
     pub mark: Bytes,
-    /// The mark starts afresh after this sample.
+    /// The high-water mark was reset after this sample.
     pub mark_reset: bool,
     /// Page faults so far.
     pub faults: u64,
 }
 
-/// What `wait4` says of the leader and the descendants that it waited for, and what to read it by.
+/// What `wait4` reports for the leader and the descendants that it waited for, and the context needed to interpret
+/// that.
 #[derive(Clone, Copy, Debug)]
 pub struct Exit {
     pub max_rss: Bytes,
     pub faults: u64,
     /// A child starts with its parent's `ru_maxrss`.
     pub launcher_size: Bytes,
-    /// Under the watchdog, the most that its faults can have brought in as huge pages.
+    /// Under the watchdog, an upper bound on the memory that the task faulted in as huge pages.
     pub in_huge_pages: Bytes,
     pub out_of_memory: bool,
 }
@@ -52,9 +53,9 @@ pub struct Peak {
     last_need: Bytes,
     last_charge: Option<Charge>,
     highest_mark: Bytes,
-    /// The highest mark less cache: need, or else a file that came and went.
+    /// The highest mark less the cache. It shows either need or a file that came and went.
     marked: Bytes,
-    /// As much of that as page faults account for. Writing a file makes none.
+    /// The part of `marked` that page faults account for. Writing a file causes no faults.
     faulted: Bytes,
 }
 
@@ -84,7 +85,7 @@ impl Peak {
         if let Some(now) = sample.charge {
             let before = self.last_charge.replace(now).unwrap_or_default();
             self.highest_mark = self.highest_mark.max(now.mark);
-            // A mark that stands from an earlier interval says nothing about this one.
+            // A mark that was reached in an earlier interval says nothing about this one.
             if before.mark_reset || now.mark > before.mark {
                 let spike = now.mark - now.other.max(before.other);
                 let touched = self.last_need + self.pages(now.faults.saturating_sub(before.faults));
@@ -95,11 +96,11 @@ impl Peak {
         self.last_need = sample.need;
     }
 
-    /// Never zero.
+    /// Returns the peak, or `None` if nothing was measured.
     pub fn finish(&self, exit: Exit) -> Option<Bytes> {
         let touched = self.pages(exit.faults);
         let resident = if exit.max_rss <= exit.launcher_size + Bytes::mib(1) {
-            // The task was no larger than the launcher, and only its faults say by how much.
+            // `ru_maxrss` shows only the launcher's size, so the task's own size must be taken from its faults.
             exit.max_rss.min(touched)
         } else if self.mapped_files > MAPPED_CODE {
             Bytes::ZERO

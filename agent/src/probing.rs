@@ -22,13 +22,13 @@ use crate::remote_inputs;
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
-/// A batch of answers is closed once its listings come to this. With the last one it still fits in a report.
+/// A batch of answers is closed once its listings come to this size. With the last listing it still fits in a report.
 const FULL_BATCH: Bytes = Bytes::mib(4);
 const PAUSE: Duration = Duration::from_millis(100);
 /// A batch that takes longer than this may be stuck on a hung mount.
 const SLOW_BATCH: Duration = Duration::from_millis(500);
 
-/// Works on other threads, since a file system may keep it waiting for any time.
+/// Answers probes on other threads, since a file system may keep a probe waiting for any length of time.
 pub struct Prober {
     state: Arc<StateDir>,
     default_user: Option<String>,
@@ -126,10 +126,11 @@ impl Prober {
 fn pause(postponed: &mut [Probe]) {
     std::thread::sleep(PAUSE);
     for filing in postponed.iter_mut().filter_map(|probe| probe.filing.as_deref_mut()) {
-        filing.awaited.take_if(|awaited| {
-            awaited.patience = awaited.patience.saturating_sub(PAUSE);
-            awaited.patience.is_zero()
-        });
+        let Some(awaited) = &mut filing.awaited else { continue };
+        awaited.patience = awaited.patience.saturating_sub(PAUSE);
+        if awaited.patience.is_zero() {
+            filing.awaited = None;
+        }
     }
 }
 
@@ -166,7 +167,7 @@ impl Batch {
         }
     }
 
-    /// `None` where the answer has to wait.
+    /// Returns `None` if the answer has to wait.
     fn answer(&mut self, probe: &Probe) -> Option<Probed> {
         let run_as = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), TaskUser::find);
         let answer = run_as.map_err(|error| error.to_string()).and_then(|run_as| {
@@ -178,7 +179,7 @@ impl Batch {
         })
     }
 
-    /// It sees the files as an attempt would, without leftovers.
+    /// Looks at the files as an attempt would see them, without leftovers.
     fn look(&mut self, probe: &Probe) -> Option<Probed> {
         let workdir = self.state.workdir(probe.run, &probe.workdir);
         let (mut answer, mut inspector) = (Probed::to(probe), FileInspector::new(&workdir));
@@ -203,22 +204,24 @@ impl Batch {
                 _visibility = Some(VisibilityLock::try_keep_visible(records)?);
             } else if !read.is_empty() && records.exist() {
                 _visibility = Some(VisibilityLock::keep_hidden(records));
-                let mut reader = LeftoverSearch::new(records, probe.run, filing);
-                reader.search(&workdir, &read);
+                let mut search = LeftoverSearch::new(records, probe.run, filing);
+                search.search(&workdir, &read);
                 if probe.reuse.is_some() || !probe.sources.is_empty() {
-                    conflict = reader.note_reads().err();
+                    conflict = search.note_reads().err();
                 }
-                // An attempt gives this notice itself, but a group has none.
-                answer.notices.extend(reader.notice().filter(|_| !probe.sources.is_empty()));
+                // An attempt gives this notice itself, but a group has no attempt.
+                answer.notices.extend(search.notice().filter(|_| !probe.sources.is_empty()));
                 inspector
                     .left_out
-                    .extend(reader.found.into_iter().map(|leftover| leftover.path).chain(reader.withheld));
+                    .extend(search.found.into_iter().map(|leftover| leftover.path).chain(search.withheld));
             }
         }
         answer.files =
             probe.paths.iter().map(|input| inspector.look(input).ok().map(|(facts, _)| facts)).collect();
         answer.listings = list_all(&probe.sources, |source| {
-            conflict.clone().map_or(Ok(()), Err)?;
+            if let Some(conflict) = &conflict {
+                return Err(conflict.clone());
+            }
             let mut listing = listing::list(&workdir, source)?;
             if matches!(source, Source::Glob(_)) {
                 listing.rows.retain(|row| !row.iter().any(|path| inspector.is_left_out(path)));
@@ -237,7 +240,8 @@ impl Batch {
             let (container, inputs) = (container.as_ref(), &probe.paths[..]);
             let command = Command { workdir: &workdir, texts, env, caller, container, inputs, outputs };
             let scan = command.scan(records.as_ref(), Some(&mut self.container_folders));
-            (answer.mentions, answer.params) = (scan.mentions(&command), scan.params(&command));
+            answer.mentions = scan.mentions(&command);
+            answer.params = scan.params(&command);
         }
         Some(answer)
     }
@@ -250,7 +254,7 @@ fn as_input(source: &Source) -> Input {
     }
 }
 
-/// The listings of one probe travel together, so they share one limit.
+/// The listings of one probe are sent together, so they share one limit on their size.
 fn list_all(
     sources: &[Source],
     list: impl Fn(&Source) -> Result<Listing, String>,

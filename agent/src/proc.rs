@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use procfs::process::{MMPermissions, MMapPath, Process, Status};
 use procfs::{Current, FromRead, Meminfo, MemoryPressure, ProcResult};
 
-/// A line of `/proc/self/cgroup`. That of v2 names no controllers.
+/// A line of `/proc/self/cgroup`. The line for v2 names no controllers.
 #[derive(Clone, Debug)]
 pub struct Membership {
     pub controllers: Vec<String>,
@@ -23,14 +23,14 @@ pub struct Membership {
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub unified: bool,
-    /// On v1 these include its controllers.
+    /// On v1 the options include the hierarchy's controllers.
     pub options: Vec<String>,
     /// The cgroup that appears at `point`.
     pub root: PathBuf,
     pub point: PathBuf,
 }
 
-/// Both are empty on a kernel without cgroups.
+/// Both lists are empty on a kernel without cgroups.
 pub fn own_cgroups() -> (Vec<Membership>, Vec<Mount>) {
     let Ok(own) = Process::myself() else { return Default::default() };
     let memberships = own.cgroups().into_iter().flatten().map(|line| Membership {
@@ -51,7 +51,7 @@ pub fn installed_memory() -> ProcResult<Bytes> {
     Ok(Bytes(Meminfo::current()?.mem_total))
 }
 
-/// What the kernel could hand out without swapping.
+/// Returns the memory that the kernel could hand out without swapping.
 pub fn available_memory() -> Option<Bytes> {
     size_field(&fs::read("/proc/meminfo").ok()?, "MemAvailable:")
 }
@@ -61,7 +61,7 @@ pub fn memory_pressure() -> Option<f64> {
     Some(f64::from(MemoryPressure::current().ok()?.some.avg10) / 100.0)
 }
 
-/// All that processes on the machine have faulted in as transparent huge pages, since it started.
+/// Returns the total that the machine's processes have faulted in as transparent huge pages since boot.
 pub fn faulted_in_huge_pages() -> Option<Bytes> {
     static SIZE: LazyLock<Option<u64>> = LazyLock::new(|| {
         fs::read_to_string("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").ok()?.trim().parse().ok()
@@ -78,12 +78,12 @@ pub fn boot_id() -> Option<String> {
     procfs::sys::kernel::random::boot_id().ok()
 }
 
-/// The system call can read the umask only by changing it, which other threads would see.
+/// Reads the umask from `/proc`. The system call can read it only by changing it, which other threads would see.
 pub fn own_umask() -> Option<u32> {
     Process::myself().ok()?.status().ok()?.umask
 }
 
-/// A bit for each capability in effect in this thread. Another has fewer while it acts as a task's user.
+/// Returns a bit for each capability in effect in this thread. A thread has fewer while it acts as a task's user.
 pub fn own_capabilities() -> u64 {
     Status::from_file("/proc/thread-self/status").map_or(0, |status| status.capeff)
 }
@@ -103,7 +103,7 @@ pub fn is_own_program(pid: Pid) -> bool {
     pid == nix::unistd::getppid() || program(pid) == program(Pid::this())
 }
 
-/// When a process that has not exited started, in ticks since boot. With its pid, this identifies it.
+/// Returns when a live process started, in ticks since boot. Together with the pid, this identifies the process.
 pub fn start_time(pid: Pid) -> Option<u64> {
     let stat = Process::new(pid.as_raw()).ok()?.stat().ok()?;
     (stat.state != 'Z').then_some(stat.starttime)
@@ -132,7 +132,7 @@ fn status_field(pid: Pid, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(field(&status, name)?).trim().into())
 }
 
-/// A process's children. One can be missed while a sibling exits, so callers that kill look again.
+/// Returns a process's children. A child can be missed while a sibling exits, so callers that kill must look again.
 pub fn children(parent: Pid) -> Vec<Pid> {
     static LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
     if !*LISTED {
@@ -171,7 +171,7 @@ pub fn family(root: Pid) -> Vec<Pid> {
 /// One process's memory, with pages that it shares counted in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resident {
-    /// Anonymous, shared and swapped, and files that are locked in memory.
+    /// Anonymous, shared and swapped memory, and files that are locked in memory.
     pub need: Bytes,
     pub shared: Bytes,
     pub locked_files: Bytes,
@@ -180,7 +180,7 @@ pub struct Resident {
     pub high_water_mark: Bytes,
 }
 
-/// `None` for a process that is exiting.
+/// Returns `None` for a process that is exiting.
 pub fn resident(pid: Pid) -> Option<Resident> {
     parse_status(&fs::read(format!("/proc/{pid}/status")).ok()?)
 }
@@ -195,9 +195,9 @@ pub fn proportional_need(pid: Pid, spared: Bytes) -> Option<Bytes> {
     Some(resident.or_else(|| size("Pss:"))? + size("SwapPss:").unwrap_or_default())
 }
 
-/// The most of a process's `shared` memory that can be files in a folder.
+/// Returns an upper bound on how much of a process's `shared` memory is files in `folder`.
 ///
-/// A mapping leaves the list before its pages leave the count, so what no other mapping explains is included.
+/// A mapping leaves the list before its pages leave the count, so memory that no other mapping explains is included.
 pub fn mapped_from(pid: Pid, folder: &Path, shared: Bytes) -> Bytes {
     let (mut inside, mut outside) = (Bytes::ZERO, Bytes::ZERO);
     for map in Process::new(pid.as_raw()).and_then(|process| process.maps()).into_iter().flatten() {
@@ -211,16 +211,16 @@ pub fn mapped_from(pid: Pid, folder: &Path, shared: Bytes) -> Bytes {
     inside.max(shared - outside)
 }
 
-/// All that a process, and the children that it has reaped, have written to anything.
+/// Returns the bytes that a process, and the children that it has reaped, have written to anything.
 pub fn written(pid: Pid) -> Option<Bytes> {
     Some(Bytes(Process::new(pid.as_raw()).ok()?.io().ok()?.wchar))
 }
 
-/// By bytes, since procfs refuses a `status` in which the process's name is not UTF-8.
+/// Parses the bytes directly, since procfs refuses a `status` in which the process's name is not UTF-8.
 fn parse_status(status: &[u8]) -> Option<Resident> {
     let size = |name| size_field(status, name);
     let (own, shared, files) = (size("RssAnon:")?, size("RssShmem:")?, size("RssFile:")?);
-    // The one figure for locked memory does not say what is locked, so only what must be files counts.
+    // `VmLck` does not say what is locked, so only the part that must be files is counted.
     let locked_files = (size("VmLck:").unwrap_or_default() - own - shared).min(files);
     Some(Resident {
         need: own + shared + locked_files + size("VmSwap:").unwrap_or_default(),

@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub keep_logs: Duration,
     /// The environment and umask of tasks that bring none.
     pub inherited: Caller,
-    /// This and `notice` count only for a new launcher. One that is running keeps what it has.
+    /// This and `notice` apply only to a new launcher. A running launcher keeps the values that it has.
     pub use_cgroup: bool,
     pub notice: Option<String>,
 }
@@ -43,7 +43,7 @@ pub(crate) struct Settings {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Greeting {
     Welcome(Snapshot),
-    /// `unified`: the memory controller is on cgroup v2, where systemd can delegate it.
+    /// `unified` is true if the memory controller is on cgroup v2, where systemd can delegate it.
     NoCgroup {
         reason: String,
         unified: bool,
@@ -51,14 +51,14 @@ pub(crate) enum Greeting {
     WrongVersion(u32),
 }
 
-/// All that a launcher holds.
+/// Everything that a launcher holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub launcher: Uuid,
-    /// Its [`highwater_common::link::REVISION`].
+    /// The launcher's [`highwater_common::link::REVISION`].
     #[serde(default)]
     pub revision: u32,
-    /// The file that it runs, by device and inode.
+    /// The file that the launcher runs, by device and inode.
     pub program: Option<(u64, u64)>,
     pub memory: Bytes,
     #[serde(default)]
@@ -67,7 +67,7 @@ pub struct Snapshot {
     pub notice: Option<String>,
     pub running: Vec<Usage>,
     pub ended: Vec<Ended>,
-    /// The runs whose scratch it keeps.
+    /// The runs whose scratch the launcher keeps.
     #[serde(default)]
     pub scratch: Vec<RunId>,
 }
@@ -77,7 +77,7 @@ pub struct Snapshot {
 pub enum Command {
     Start(Box<Launch>),
     Cancel(AttemptId),
-    /// Cancel it, once it has had time for a checkpoint.
+    /// Cancel the attempt once it has had time for a checkpoint.
     Suspend(AttemptId),
     CheckpointEvery(AttemptId, Duration),
     /// Remove a run's scratch, as soon as no attempt uses it.
@@ -96,9 +96,9 @@ pub enum Event {
     /// The memory on offer has changed.
     Memory(Bytes, OutsideLoad),
     Ended(Ended),
-    /// It is ending its attempts, and declines any more.
+    /// The launcher is ending its attempts, and declines new ones.
     Departing,
-    /// For the operator.
+    /// A warning for the agent's log.
     Warning(String),
 }
 
@@ -110,14 +110,14 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    /// The buffer to append to.
+    /// Returns the buffer to append received bytes to.
     pub fn space(&mut self) -> &mut Vec<u8> {
         self.bytes.drain(..self.taken);
         self.taken = 0;
         &mut self.bytes
     }
 
-    /// The next message, if all of it is here.
+    /// Returns the next message, if all of it has arrived.
     pub fn take<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         let mut rest = &self.bytes[self.taken..];
         let length = io::BufRead::skip_until(&mut rest, b'\n')?;
@@ -137,7 +137,10 @@ pub(crate) struct Outbox(Vec<u8>);
 impl Outbox {
     pub fn push(&mut self, message: &impl Serialize) -> io::Result<()> {
         let start = self.0.len();
-        serde_json::to_writer(&mut self.0, message).inspect_err(|_| self.0.truncate(start))?;
+        if let Err(error) = serde_json::to_writer(&mut self.0, message) {
+            self.0.truncate(start);
+            return Err(error.into());
+        }
         self.0.push(b'\n');
         Ok(())
     }

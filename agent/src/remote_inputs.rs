@@ -9,7 +9,7 @@ use highwater_common::workflow::Input;
 
 use crate::files::tidied;
 
-/// The awaited outputs that are, hold or lie inside one of these inputs.
+/// Returns the awaited outputs that are one of these inputs, contain one, or lie inside one.
 pub fn wanted(awaited: &Awaited, workdir: &Path, inputs: &[Input]) -> Vec<PathBuf> {
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let made: std::collections::BTreeSet<&Path> = awaited.paths.iter().map(Path::new).collect();
@@ -32,14 +32,16 @@ pub fn wanted(awaited: &Awaited, workdir: &Path, inputs: &[Input]) -> Vec<PathBu
     wanted
 }
 
-/// Drops the paths that can be seen now.
+/// Removes the paths that exist by now from the list.
 ///
 /// An NFS client remembers what a name led to, or that it led nowhere, until it finds that the folder has changed.
 /// Opening a folder makes it ask the server, so each folder on the way is opened first.
 pub fn drop_visible(paths: &mut Vec<PathBuf>) {
     let folders: std::collections::BTreeSet<&Path> =
         paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
-    folders.into_iter().for_each(|folder| drop(fs::read_dir(folder)));
+    for folder in folders {
+        _ = fs::read_dir(folder);
+    }
     paths.retain(|path| fs::symlink_metadata(path).is_err());
 }
 

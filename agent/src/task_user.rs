@@ -42,7 +42,7 @@ pub fn can_switch_users() -> bool {
 }
 
 impl TaskUser {
-    /// `None` for the agent's own user. It may wait for a directory service.
+    /// Returns `None` for the agent's own user. The lookup may wait for a directory service.
     pub fn find(name: &str) -> Result<Option<Self>, TaskUserError> {
         let failed = |errno| TaskUserError::Lookup(name.into(), errno);
         let user =
@@ -60,7 +60,7 @@ impl TaskUser {
     }
 }
 
-/// For this thread alone: the C library's `setgroups` would change every thread.
+/// Sets the groups of this thread alone. The C library's `setgroups` would change every thread.
 pub fn set_thread_groups(groups: &[libc::gid_t]) -> bool {
     // SAFETY: the call only reads so many ids from the slice.
     unsafe { libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) == 0 }
@@ -69,11 +69,11 @@ pub fn set_thread_groups(groups: &[libc::gid_t]) -> bool {
 fn set_file_identity(uid: Uid, gid: Gid, groups: &[libc::gid_t]) -> bool {
     let has_groups = set_thread_groups(groups);
     _ = (setfsgid(gid), setfsuid(uid));
-    // These two report no failure, but each gives the value that it found.
+    // `setfsgid` and `setfsuid` report no failure, but return the previous value, so a second call checks the first.
     has_groups && setfsgid(gid) == gid && setfsuid(uid) == uid
 }
 
-/// Does `work` with the account's rights to files, or with the node's own if there is none.
+/// Does `work` with the user's rights to files, or with the node's own rights if `run_as` is `None`.
 pub fn acting_as<T>(run_as: Option<&TaskUser>, work: impl FnOnce() -> T) -> io::Result<T> {
     let Some(run_as) = run_as else { return Ok(work()) };
     // A change of identity hands /proc/self/auxv to root for good. Before Linux 6.4 rustix reads that file

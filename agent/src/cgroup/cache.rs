@@ -6,7 +6,7 @@
 
 use highwater_common::units::Bytes;
 
-/// Less cache than this is not worth telling apart.
+/// Less cache than this is ignored.
 const SLIGHT: Bytes = Bytes::mib(4);
 /// Readahead spares a scan of a mapped file nearly all its major faults, so this many mean random access.
 const RANDOM_FAULTS: u64 = 64;
@@ -16,16 +16,16 @@ const RANDOM_FAULTS: u64 = 64;
 pub struct CacheSample {
     pub size: Bytes,
     pub mapped: Bytes,
-    /// What the kernel has seen used more than once.
+    /// The cache that the kernel has seen used more than once.
     pub active: Bytes,
-    /// All that has been read again after an eviction. `None` where the kernel does not count it.
+    /// The total that has been read again after an eviction. It is `None` where the kernel does not count refaults.
     pub refaulted: Option<Bytes>,
     pub major_faults: u64,
     /// The cgroup is at its limit, so each page that comes in pushes another out.
     pub is_full: bool,
 }
 
-/// What has been read again at a full cap, since that cap last had room.
+/// What has been read again since the cgroup last had room under its cap.
 #[derive(Clone, Copy, Debug, Default)]
 struct Thrashing {
     refaulted: Bytes,
@@ -34,19 +34,19 @@ struct Thrashing {
 
 #[derive(Debug, Default)]
 pub struct CacheUse {
-    /// The cache that is reserved for it, if its kind is known to read files again.
+    /// The attempt's reservation, if its kind is known to read files again.
     reserved: Option<Bytes>,
     last: CacheSample,
-    /// Whether its first reads were refaults already, of pages that others had evicted.
+    /// Whether the attempt's first reads were already refaults, of pages that other cgroups had evicted.
     began_with_refaults: Option<bool>,
-    /// The least cache that it had while it read pages again.
+    /// The least cache that the attempt had while it was refaulting at its cap.
     thrashed_at: Option<Bytes>,
     thrashing: Thrashing,
     has_random_faults: bool,
     has_shown_need: bool,
     needed: Bytes,
     is_short: bool,
-    /// It has been short, and its cache is still growing into the loan.
+    /// The attempt has been short of cache, and its cache is still growing into the loan.
     is_refilling: bool,
 }
 
@@ -76,12 +76,13 @@ impl CacheUse {
 
         let shown = self.need_from_thrashing().or_else(|| self.need_from_growth());
         self.has_shown_need |= shown.is_some();
-        // A file that is written and then read back is active too, so that alone only keeps what is reserved.
+        // A file that is written and then read back is active too, so active cache counts only up to the reservation.
         let usual = self.reserved.map(|reserved| now.mapped.max(now.active.min(reserved)));
         self.needed = shown.max(usual).unwrap_or_default();
     }
 
-    /// It has had no room to grow into, and reads the same pages over and over. How much it lacks is unknown.
+    /// Detects an attempt that has no room to grow, and reads the same pages over and over. How much it lacks is
+    /// unknown, so this returns twice its cache.
     fn need_from_thrashing(&self) -> Option<Bytes> {
         let CacheSample { size, active, refaulted, .. } = self.last;
         let is_random = self.thrashing.major_faults >= RANDOM_FAULTS;
@@ -90,7 +91,7 @@ impl CacheUse {
         (self.is_short && has_turned_over && is_reused).then(|| size.max(SLIGHT).times(2.0))
     }
 
-    /// It was short of cache, and now has more in use than it had room for.
+    /// Detects an attempt that was short of cache, and has since used more than it then had room for.
     fn need_from_growth(&self) -> Option<Bytes> {
         let evicted_own_pages = self.last.refaulted.is_some() && self.began_with_refaults != Some(true);
         let mapped = if evicted_own_pages || self.has_random_faults { self.last.mapped } else { Bytes::ZERO };
@@ -98,17 +99,17 @@ impl CacheUse {
         (in_use > self.thrashed_at? + SLIGHT).then_some(in_use)
     }
 
-    /// The cache that it needs, as of the last sample. It may be more than it has.
+    /// Returns the cache that the attempt needs, as of the last sample. That may be more than it has.
     pub fn needed(&self) -> Bytes {
         self.needed
     }
 
-    /// Whether a higher cap might spare it reading.
+    /// Returns true if a higher cap might save the attempt from reading pages again.
     pub fn wants_loan(&self) -> bool {
         self.is_short || self.is_refilling
     }
 
-    /// Whether it, or an earlier task of its kind, has shown that it needs its cache.
+    /// Returns true if the attempt, or an earlier task of its kind, has shown that it needs its cache.
     pub fn rereads_files(&self) -> bool {
         self.has_shown_need || self.reserved.is_some()
     }

@@ -9,24 +9,24 @@ use highwater_common::units::Bytes;
 
 use super::directory::{Cgroup, Version};
 
-/// At most, for a small process: its stack, its mappings and a few pipes.
+/// An upper bound for a small process, with its stack, its mappings and a few pipes.
 const KERNEL_MEMORY_PER_THREAD: Bytes = Bytes::kib(256);
 /// An entry of 8 bytes maps a page of 4 KiB.
 const BYTES_PER_PAGE_TABLE_BYTE: u64 = 512;
 
-/// From `memory.stat`, for a cgroup and all beneath it.
+/// The figures of `memory.stat`, for a cgroup and everything beneath it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub anon: Bytes,
     pub shmem: Bytes,
-    /// Zero on v2, where the node has no swap.
+    /// This is zero on v2, where the node's cgroup may not swap.
     pub swap: Bytes,
     /// The page cache, of which `shmem` is a part.
     pub cache: Bytes,
     pub mapped: Bytes,
     /// The part of the page cache that is locked in memory, without `shmem`.
     pub locked: Bytes,
-    /// The part that has been used more than once, without `shmem`.
+    /// The part of the page cache that has been used more than once, without `shmem`.
     pub active: Bytes,
     /// Kernel memory that cannot be reclaimed. Only v2 tells it from the rest.
     pub kernel: Option<Bytes>,
@@ -53,7 +53,7 @@ impl Stat {
         let size = |name| count(name).map(Bytes);
         let sum = |names: &[&'static str]| names.iter().copied().filter_map(size).sum::<Bytes>();
         let (cache, shmem) = (size(cache)?, size("shmem")?);
-        // The total, from Linux 5.18, also has what no other line shows, such as the buffers of pipes.
+        // Linux 5.18 added `kernel`, which also counts what no other line shows, such as the buffers of pipes.
         let kernel = size("kernel").map_or_else(
             || sum(&["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]),
             |total| total - sum(&["slab_reclaimable"]),
@@ -96,8 +96,8 @@ impl Cgroup {
         read(&self.path.join("memory.stat"), |text| Stat::parse(text, self.version))
     }
 
-    /// An estimate of [`Stat::kernel`] for v1, whose one figure includes caches of file names that can be reclaimed.
-    /// It is believed as far as the stacks and page tables of the cgroup's threads could account for it.
+    /// Estimates [`Stat::kernel`] on v1, whose only figure includes dentry caches that can be reclaimed. That figure
+    /// is believed as far as the stacks and page tables of the cgroup's threads could account for it.
     pub fn estimate_kernel_memory(&self, stat: Stat) -> Option<Bytes> {
         let total = read(&self.path.join("memory.kmem.usage_in_bytes"), bytes)?;
         let threads = fs::read_to_string(self.join_file()).ok()?.lines().count() as u64;
@@ -120,7 +120,7 @@ impl Cgroup {
     }
 }
 
-/// A cgroup's whole charge, kept open since it is far cheaper to read than `memory.stat`.
+/// The open file with a cgroup's whole charge, which is far cheaper to read than `memory.stat`.
 #[derive(Debug)]
 pub struct Gauge(File);
 

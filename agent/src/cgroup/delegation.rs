@@ -12,7 +12,7 @@ use super::location::Location;
 /// The leaf for the agent and the launcher. A process that finds itself there owns the cgroup above.
 const LEAF: &str = "highwater-agent";
 
-/// The cgroup beneath which the node's is to be made.
+/// Returns the cgroup beneath which the node's cgroup is to be made.
 pub fn claim(own: &Location, is_ours: impl Fn(Pid) -> bool) -> Result<Cgroup, CgroupError> {
     let in_leaf = own.version == Version::V2 && own.path != own.top && own.path.ends_with(LEAF);
     let path = own.path.parent().filter(|_| in_leaf).unwrap_or(&own.path);
@@ -34,7 +34,7 @@ pub fn claim(own: &Location, is_ours: impl Fn(Pid) -> bool) -> Result<Cgroup, Cg
     let leaf = base.child(LEAF);
     leaf.create()?;
     for pid in residents {
-        // One that has exited is no obstacle, and any other makes the next step fail.
+        // A process that has exited is no obstacle, and any other failure makes the next step fail.
         let _ = leaf.adopt(pid);
     }
     base.enable_children()?;

@@ -36,9 +36,9 @@ pub enum CgroupError {
 pub struct Cgroup {
     pub(super) path: PathBuf,
     pub(super) version: Version,
-    /// As last written. `None` is no limit.
+    /// The limit as last written. `None` means no limit.
     pub(super) limit: Option<Bytes>,
-    /// Its attempt has ended by itself, and was charged next to nothing. Another can have it.
+    /// Its attempt has ended by itself and was charged almost nothing, so another attempt can use the cgroup.
     pub is_reusable: bool,
 }
 
@@ -63,8 +63,8 @@ impl Cgroup {
         self.version
     }
 
-    /// The file through which a process with one thread moves itself in. On v1, `tasks` spares the lock
-    /// that `cgroup.procs` takes against every fork on the machine.
+    /// Returns the file through which a single-threaded process moves itself in. On v1, `tasks` avoids the lock that
+    /// `cgroup.procs` takes against every fork on the machine.
     pub fn join_file(&self) -> PathBuf {
         self.file("tasks", "cgroup.procs")
     }
@@ -88,13 +88,13 @@ impl Cgroup {
         }
     }
 
-    /// Starts the high-water mark afresh, if this version can.
+    /// Resets the high-water mark. Returns false on v2, where it is not reset.
     pub fn reset_high_water_mark(&self) -> bool {
         self.version == Version::V1 && self.write("memory.max_usage_in_bytes", "0").is_ok()
     }
 
-    /// On v1, where the kernel kills only one process, an eventfd that fires when it is about to.
-    /// It also fires for an ancestor's trouble, so it is no evidence by itself.
+    /// Returns an eventfd that fires when the kernel is about to kill. Only v1 needs one, since it kills a single
+    /// process. The eventfd also fires when an ancestor runs out of memory, so it is no evidence by itself.
     pub fn oom_alarm(&self) -> Option<EventFd> {
         if self.version == Version::V2 {
             return None;
@@ -122,7 +122,7 @@ impl Cgroup {
             .collect()
     }
 
-    /// Whether it has neither a process nor a child, for less than it costs to list them.
+    /// Returns true if the cgroup has neither a process nor a child. This costs less than listing them.
     pub fn is_unused(&self) -> bool {
         let is_leaf = fs::metadata(&self.path).is_ok_and(|folder| folder.nlink() == 2);
         is_leaf
@@ -131,7 +131,7 @@ impl Cgroup {
                 .is_ok_and(|length| length == 0)
     }
 
-    /// Those in it, and in any cgroups that its task has made.
+    /// Returns the processes in this cgroup, and in any cgroups that its task has made.
     pub fn processes(&self) -> Vec<Pid> {
         let mut all = self.own_processes();
         all.extend(self.children().flat_map(|child| child.processes()));
@@ -150,12 +150,12 @@ impl Cgroup {
         }
     }
 
-    /// Whether it is gone. The kernel refuses while it has a process or a child.
+    /// Returns true if the cgroup is gone. The kernel refuses to remove one that has a process or a child.
     pub fn remove_if_empty(&self) -> bool {
         fs::remove_dir(&self.path).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
-    /// Whether it is gone, with all the cgroups beneath it.
+    /// Returns true if the cgroup is gone, with all the cgroups beneath it.
     pub fn remove_all(&self) -> bool {
         for child in self.children() {
             child.remove_all();

@@ -34,7 +34,7 @@ impl Cgroup {
         self.controller().add_task_by_tgid(&pid).map_err(|error| self.failure(&error))
     }
 
-    /// It refuses, and kills nothing, if what is charged cannot be brought under the limit.
+    /// Fails, and kills nothing, if the charge cannot be brought under the limit.
     ///
     /// `with_swap` also sets v1's limit on memory and swap together, which may never be the lower of the two.
     pub(super) fn set_limit(&mut self, limit: Option<Bytes>, with_swap: bool) -> Result<(), CgroupError> {
@@ -52,9 +52,11 @@ impl Cgroup {
             controller.set_memswap_limit(value(limit)).and_then(|()| controller.set_limit(value(limit)))
         } else {
             controller.set_limit(value(limit)).and_then(|()| {
-                controller.set_memswap_limit(value(limit)).inspect_err(|_| {
+                let lowered = controller.set_memswap_limit(value(limit));
+                if lowered.is_err() {
                     let _ = controller.set_limit(value(self.limit));
-                })
+                }
+                lowered
             })
         };
         written.map_err(|error| self.failure(&error))?;
@@ -62,8 +64,9 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Where v1 refuses a limit that it cannot reclaim down to, v2 kills. Lowering `memory.high` reclaims
-    /// just as hard and never kills, so it goes first. It is lifted at once, since it stalls a task.
+    /// If the kernel cannot reclaim down to a new limit, v1 refuses the limit but v2 kills. Lowering `memory.high`
+    /// reclaims just as hard and never kills, so that is done first. It is lifted again at once, since it stalls the
+    /// task.
     fn reclaim_down_to(&self, limit: Bytes) -> Result<(), CgroupError> {
         let fits = || self.gauge().ok().and_then(|gauge| gauge.read()).is_none_or(|charge| charge <= limit);
         if self.version == Version::V1 || fits() {

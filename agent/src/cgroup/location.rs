@@ -42,7 +42,7 @@ impl Location {
         self.path.ancestors().take_while(|path| path.starts_with(&self.top))
     }
 
-    /// The smallest limit up the tree.
+    /// Returns the smallest memory limit of this cgroup and its ancestors.
     pub fn memory_limit(&self) -> Option<Bytes> {
         let limits = self.upwards().flat_map(|path| match self.version {
             // `memory.stat` also knows the limits that are above the mount.
@@ -56,7 +56,7 @@ impl Location {
         limits.flatten().min().map(Bytes)
     }
 
-    /// The least that is left under any limit up the tree. Page cache counts as left.
+    /// Returns the least room under the limit of this cgroup or any ancestor. Page cache counts as room.
     pub fn headroom(&self) -> Option<Bytes> {
         let left = self.upwards().filter_map(|path| {
             let limit = match self.version {
@@ -71,7 +71,7 @@ impl Location {
         left.min()
     }
 
-    /// The smallest quota up the tree.
+    /// Returns the smallest cpu quota of this cgroup and its ancestors.
     pub fn cpu_quota(&self) -> Option<Cpus> {
         let quotas = self.upwards().filter_map(|path| {
             let (quota, period): (u64, u64) = match self.version {
@@ -92,7 +92,7 @@ fn text(cgroup: &Path, file: &str) -> Option<String> {
     fs::read_to_string(cgroup.join(file)).ok()
 }
 
-/// `None` also for `max` and `-1`, which mean no limit.
+/// Also returns `None` for `max` and `-1`, which mean no limit.
 fn number(cgroup: &Path, file: &str) -> Option<u64> {
     text(cgroup, file)?.trim().parse().ok()
 }

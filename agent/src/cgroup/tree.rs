@@ -25,7 +25,7 @@ const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Parent {
     Group(GroupId),
-    /// It has the users of a run's scratch, and the charges for what they have left there.
+    /// Holds the users of a run's scratch, and the charges for what they have left there.
     Scratch(RunId),
 }
 
@@ -42,7 +42,7 @@ impl fmt::Display for Parent {
 struct Group {
     cgroup: Cgroup,
     cap: Option<Bytes>,
-    /// The shmem that ended attempts left charged to it, for which its limit makes room.
+    /// The shmem that ended attempts left charged to this cgroup. Its limit is raised by that much.
     orphaned_shmem: Bytes,
     attempts: usize,
     /// Empty cgroups for its next attempts. Making and removing one costs as much as running `true`.
@@ -54,7 +54,7 @@ struct Group {
 pub struct Tree {
     node: Cgroup,
     gauge: Gauge,
-    /// v1 with swap accounting, where swap has a limit in each cgroup.
+    /// True on v1 with swap accounting, where each cgroup also has a limit on memory and swap together.
     with_swap: bool,
     groups: HashMap<Parent, Group>,
     /// Cgroups that have no process left, but could not yet be removed.
@@ -88,14 +88,18 @@ impl Tree {
             let mut tree = Self { node, gauge, with_swap, groups: HashMap::new(), stuck: Vec::new() };
             tree.limit_node(capacity).map(|()| tree)
         };
-        finish().inspect_err(|_| drop(std::fs::remove_dir(&path)))
+        let tree = finish();
+        if tree.is_err() {
+            _ = std::fs::remove_dir(&path);
+        }
+        tree
     }
 
     pub fn version(&self) -> Version {
         self.node.version
     }
 
-    /// All that is charged to the node.
+    /// Returns everything that is charged to the node's cgroup.
     pub fn charge(&self) -> Option<Bytes> {
         self.gauge.read()
     }
@@ -108,7 +112,7 @@ impl Tree {
         cgroup.set_limit(Some(cap), self.with_swap)
     }
 
-    /// One that is yet to be made gets its limit then.
+    /// Does nothing for a parent that does not exist yet, since [`Self::add`] sets its limit.
     pub fn limit_parent(&mut self, id: Parent, cap: Bytes) -> Result<(), CgroupError> {
         let Some(group) = self.groups.get_mut(&id) else { return Ok(()) };
         group.cap = Some(cap);
@@ -163,7 +167,7 @@ impl Tree {
         Ok(cgroup)
     }
 
-    /// An attempt has no process left. `remains` is its cgroup, if that has not been removed.
+    /// Call it when a step has no process left. `remains` is the step's cgroup, if that has not been removed.
     pub fn release(&mut self, id: Parent, mut remains: Option<Cgroup>) {
         let spare = remains.take_if(|cgroup| std::mem::take(&mut cgroup.is_reusable));
         self.stuck.extend(remains.filter(|cgroup| !cgroup.remove_all()));
@@ -180,7 +184,7 @@ impl Tree {
         self.stuck.extend(group.map(|group| group.cgroup).filter(|cgroup| !cgroup.remove_all()));
     }
 
-    /// Removes what is no longer needed.
+    /// Removes spare cgroups, those that could not be removed earlier, and groups that have been empty for a while.
     pub fn tidy(&mut self, now: Instant) {
         self.stuck.extend(self.groups.values_mut().flat_map(|group| group.spares.drain(..)));
         self.stuck.retain(|cgroup| !cgroup.remove_all());
@@ -195,18 +199,18 @@ impl Tree {
         self.node.stat().map_or(Bytes::ZERO, |stat| stat.shmem)
     }
 
-    /// The same for one of its children.
+    /// Returns the shmem in one child of the node's cgroup.
     pub fn shmem_in(&self, id: Parent) -> Bytes {
         self.groups.get(&id).and_then(|group| group.cgroup.stat()).map_or(Bytes::ZERO, |stat| stat.shmem)
     }
 
-    /// Lets each group's limit make room for the shmem that no running attempt or scratch accounts for.
-    /// `most` is what the whole node has of that.
+    /// Raises each group's limit by the shmem that no running attempt or scratch accounts for. `most` is the node's
+    /// total of such shmem.
     pub fn allow_for_orphaned_shmem(&mut self, most: Bytes, accounted: impl Fn(Parent) -> Bytes) {
         for (id, group) in self.groups.iter_mut().filter(|(_, group)| group.cap.is_some()) {
             let shmem = (most > Bytes::ZERO).then(|| group.cgroup.stat()).flatten();
             group.orphaned_shmem = shmem.map_or(Bytes::ZERO, |stat| (stat.shmem - accounted(*id)).min(most));
-            // A limit that stays too high for now harms nobody: the attempts have their own.
+            // A limit that stays too high for a while does no harm, since each attempt has its own.
             let _ = group.apply_limit(self.with_swap);
         }
     }
@@ -223,8 +227,8 @@ impl Group {
     }
 }
 
-/// It gives up on processes that cannot die, such as those that wait for a dead file server. Their
-/// memory stays charged to the node, and a later sweep finds them again.
+/// Kills every process in the subtree and removes it. It gives up on processes that cannot die, such as those that
+/// wait for a dead file server. Their memory stays charged to the node, and a later sweep finds them again.
 fn sweep(node: &Cgroup) {
     let deadline = Instant::now() + SWEEP_TIMEOUT;
     while !node.remove_all() && Instant::now() < deadline {
@@ -232,7 +236,7 @@ fn sweep(node: &Cgroup) {
         if nix::unistd::access(&node.path, nix::unistd::AccessFlags::W_OK).is_err() {
             return;
         }
-        // Not `cgroup.kill`: if the cgroup stays and is used again, some kernels kill what is cloned into it.
+        // `cgroup.kill` is avoided: if the cgroup stays and is used again, some kernels kill what is cloned into it.
         for pid in node.processes() {
             let _ = nix::sys::signal::kill(pid, Signal::SIGKILL);
         }

@@ -16,7 +16,7 @@ pub struct Counters {
     pub used: Bytes,
     /// The part of `used` that no collection has looked at yet.
     pub eden: Bytes,
-    /// Set where `used` and `eden` stand still between collections: the most that eden can hold.
+    /// The most that eden can hold. It is set only if `used` and `eden` are not updated between collections.
     pub stale_eden: Option<Bytes>,
     pub committed: Bytes,
     pub max: Bytes,

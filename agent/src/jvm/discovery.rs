@@ -13,7 +13,7 @@ use crate::blocking::descriptors::move_high;
 use crate::blocking::pool;
 use crate::task_user::{TaskUser, acting_as};
 
-/// Even the smallest JVM has more.
+/// Even the smallest JVM has more threads than this.
 const FEWEST_THREADS: u64 = 6;
 /// HotSpot's own limit on the file's size.
 const LARGEST_FILE: u64 = 2 << 20;
@@ -36,7 +36,7 @@ impl Drop for CounterFile {
 }
 
 impl CounterFile {
-    /// The path is the task's own word, so it is followed only to the very file that the process has mapped.
+    /// The task controls the path, so the file is opened only if it is the very inode that the process has mapped.
     fn open(pid: Pid) -> Option<Self> {
         let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
         let maps = String::from_utf8_lossy(&maps);

@@ -4,20 +4,20 @@
 
 use highwater_common::units::Bytes;
 
-/// The JVMs that a loop is taken to start at once, until they have been counted.
+/// How many JVMs a loop is assumed to run at once, until they have been counted.
 const JVMS_OF_A_LOOP: usize = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Hints {
-    /// It reads what `java -version` prints. A JVM that is given options puts a line about them before that.
+    /// The task reads what `java -version` prints. A JVM that is given options prints a line about them first.
     pub reads_version: bool,
-    /// It asks a JVM to print something, which must then stay on stdout.
+    /// The task asks a JVM to print something, which must then stay on stdout.
     pub reads_vm_output: bool,
-    /// Its largest `-Xms`.
+    /// The task's largest `-Xms`.
     pub initial_heap: Bytes,
-    /// Its `-XX:MaxRAMPercentage`, as a share.
+    /// The task's `-XX:MaxRAMPercentage`, as a fraction.
     pub heap_share: Option<f64>,
-    /// How many JVMs it seems to run at once. 0 where nothing points to more than one.
+    /// How many JVMs the task seems to run at once. It is 0 if nothing points to more than one.
     pub jvms_at_once: usize,
 }
 
@@ -35,17 +35,19 @@ impl Hints {
         }
         if text.contains("java") {
             let in_pipe = lines().flat_map(|line| line.split(';')).map(piped_jvms).max().unwrap_or(0);
-            let side_by_side = match lines().any(|line| jvms_in(line) > 0 && runs_in_background(line)) {
-                true if lines().any(repeats) => lines().map(jvms_in).sum::<usize>().max(JVMS_OF_A_LOOP),
-                true => lines().map(jvms_in).sum(),
-                false => 0,
-            };
+            let mut side_by_side = 0;
+            if lines().any(|line| jvms_in(line) > 0 && runs_in_background(line)) {
+                side_by_side = lines().map(jvms_in).sum();
+                if lines().any(repeats) {
+                    side_by_side = side_by_side.max(JVMS_OF_A_LOOP);
+                }
+            }
             self.jvms_at_once = self.jvms_at_once.max(in_pipe).max(side_by_side);
         }
     }
 }
 
-/// What follows each mention of an option, as far as it is letters, digits and points.
+/// Returns the value after each occurrence of an option, as far as it consists of letters, digits and dots.
 fn values<'a>(line: &'a str, option: &'a str) -> impl Iterator<Item = &'a str> {
     let ends = |letter: char| !letter.is_ascii_alphanumeric() && letter != '.';
     line.split(option).skip(1).filter_map(move |rest| rest.split(ends).next())
@@ -58,7 +60,8 @@ fn with_unit(size: &str) -> Option<u64> {
     number.parse::<u64>().ok()?.checked_mul(1 << (10 * (power + 1)))
 }
 
-/// A JVM prints its version on stderr, so a shell must redirect that, and another language quotes the option.
+/// A JVM prints its version on stderr. A shell script that reads it must redirect stderr, and a script in another
+/// language has the option in quotes.
 fn reads_version(line: &str) -> bool {
     let Some((before, after)) = line.split_once("-version") else { return false };
     let is_java = ["java", "jvm", "jre", "jdk"].iter().any(|name| before.to_lowercase().contains(name));

@@ -9,15 +9,16 @@ use highwater_common::units::Bytes;
 
 use super::counters::Counters;
 
-/// Cycles that follow each other faster than this many samples count as one, so that a low point is seen.
+/// Cycles that are fewer than this many samples apart count as one, so that each has a low point.
 const SAMPLES_PER_CYCLE: u32 = 8;
 /// A collector with less room than this many times the live set spends too much of its time collecting.
 const ROOM: f64 = 2.0;
-/// The room for what may or may not be live. It is enough to run in, and small enough to be collected and tell.
+/// The factor for data that may or may not be live. It leaves enough room to run in, but so little that a collection
+/// will show what is live.
 const ROOM_IN_DOUBT: f64 = 1.25;
 const SMALLEST_HEAP: Bytes = Bytes::mib(32);
 
-/// The time since the old generation was last searched.
+/// The samples since the old generation was last collected.
 #[derive(Clone, Copy, Debug)]
 struct Cycle {
     high: Bytes,
@@ -27,8 +28,9 @@ struct Cycle {
 
 #[derive(Debug, Default)]
 pub struct LiveSet {
-    /// The most that was ever in use outside eden, and what that was before the last collection.
-    retained: (Bytes, Bytes),
+    /// The most that was ever in use outside eden.
+    retained: Bytes,
+    retained_before_collection: Bytes,
     /// The highest low point of the cycles that are over.
     highest_low: Bytes,
     /// The most that one cycle has shown to be garbage.
@@ -46,10 +48,11 @@ impl LiveSet {
         let retained = counters.used - counters.eden;
         let before = replace(&mut self.last, retained);
         if replace(&mut self.collections, counters.collections) != counters.collections {
-            (self.eden, self.retained.1) = (Bytes::ZERO, self.retained.0);
+            self.eden = Bytes::ZERO;
+            self.retained_before_collection = self.retained;
         }
         self.eden = self.eden.max(counters.eden);
-        self.retained.0 = self.retained.0.max(retained);
+        self.retained = self.retained.max(retained);
         if replace(&mut self.old_cycles, counters.old_cycles) != counters.old_cycles {
             let over = self.cycle.take_if(|cycle| cycle.samples >= SAMPLES_PER_CYCLE);
             self.highest_low = self.highest_low.max(over.map_or(Bytes::ZERO, |cycle| cycle.low));
@@ -65,16 +68,17 @@ impl LiveSet {
         }
     }
 
-    /// What has outlived a search of the old generation. A cycle that has only just begun has not freed its garbage yet.
+    /// Returns what has survived a collection of the old generation. A cycle that has only just begun does not count,
+    /// since it has not freed its garbage yet.
     fn proven(&self) -> Bytes {
         let open = self.cycle.filter(|cycle| cycle.samples >= SAMPLES_PER_CYCLE);
         self.highest_low.max(open.map_or(Bytes::ZERO, |cycle| cycle.low))
     }
 
-    /// All that could be live, but for as much garbage as the program is known to pile up.
+    /// Returns everything that could be live, less the garbage that the program is known to pile up.
     fn in_doubt(&self) -> Bytes {
-        let (retained, before) = self.retained;
-        // Of the last eden, as much as if the program went on growing.
+        let (retained, before) = (self.retained, self.retained_before_collection);
+        // Count as much of the last eden as would survive if the program went on growing.
         let unseen = if self.collections == 0 { self.eden } else { (retained - before).times(2.0) };
         let bound = retained + unseen.min(self.eden);
         // What a cycle freed may have been a large phase that had just ended, so half of the bound stays.
@@ -85,7 +89,7 @@ impl LiveSet {
         self.proven().max(self.in_doubt())
     }
 
-    /// The heap that would have done.
+    /// Returns a heap size that would have been enough.
     pub fn enough(&self) -> Bytes {
         self.proven().times(ROOM).max(self.in_doubt().times(ROOM_IN_DOUBT)).max(SMALLEST_HEAP)
     }

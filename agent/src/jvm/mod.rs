@@ -31,11 +31,11 @@ use crate::task_user::{TaskUser, acting_as};
 
 /// A JVM refreshes its counters this often.
 pub const SAMPLE: Duration = Duration::from_millis(50);
-/// Even the smallest JVM needs more, so one cannot start without a change of this much.
+/// Even the smallest JVM needs more memory than this, so a smaller change in need cannot be the start of one.
 pub const SMALLEST: Bytes = Bytes::mib(4);
-/// Any more of one attempt's JVMs at a time count only by their pages.
+/// At most this many JVMs of an attempt are watched at a time. Others count only by their pages.
 const MOST_WATCHED: usize = 64;
-/// Where a caller's environment may have options for JVMs.
+/// The variables in which a caller may have options for JVMs.
 const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "JAVA_OPTS"];
 
 static INSTALLED: LazyLock<Bytes> = LazyLock::new(|| proc::installed_memory().unwrap_or(Bytes::MAX));
@@ -52,8 +52,12 @@ pub fn find_hints<'a>(
     }
     let places = Places { workdir, search_path: variable("PATH").unwrap_or_default() };
     scripts::visit(&launch.argv, places, |text| hints.read(text));
-    launch.env.iter().for_each(|(_, value)| hints.read(value));
-    OPTION_VARIABLES.into_iter().filter_map(variable).for_each(|value| hints.read(&value.to_string_lossy()));
+    for (_, value) in &launch.env {
+        hints.read(value);
+    }
+    for value in OPTION_VARIABLES.into_iter().filter_map(variable) {
+        hints.read(&value.to_string_lossy());
+    }
     Hints { reads_version: hints.reads_version && !launch.sizing.needs_jvm_options, ..hints }
 }
 
@@ -67,7 +71,8 @@ struct Jvm {
 
 #[derive(Debug)]
 pub struct Jvms {
-    /// In /tmp, where any JVM can write: it keeps its counters there too.
+    /// The file that a JVM creates when its heap runs out. It is in /tmp, where every JVM can write, as it keeps its
+    /// counters there.
     mark: PathBuf,
     running: Vec<Jvm>,
     search: Search,
@@ -126,7 +131,7 @@ impl Jvms {
         !self.running.is_empty()
     }
 
-    /// `need` is the whole attempt's. Says whether a JVM has just ended for want of heap.
+    /// `need` is the need of the whole attempt. Returns true if a JVM has just ended because its heap ran out.
     pub fn sample(
         &mut self,
         need: Bytes,
@@ -149,7 +154,9 @@ impl Jvms {
         let (mut in_heaps, count) = (Vec::new(), self.running.len());
         self.running.retain_mut(|jvm| {
             let resident = proc::resident(jvm.pid).map(|resident| resident.need);
-            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, resident));
+            if let Some(counters) = jvm.file.read() {
+                jvm.heap.add(counters, resident);
+            }
             if self.summary.is_ours(&jvm.heap) {
                 in_heaps.push(resident.map(|resident| jvm.heap.part_of(resident)));
             }
@@ -173,10 +180,12 @@ impl Jvms {
         now: Instant,
     ) -> Option<String> {
         for mut jvm in self.running {
-            jvm.file.read().into_iter().for_each(|counters| jvm.heap.add(counters, None));
+            if let Some(counters) = jvm.file.read() {
+                jvm.heap.add(counters, None);
+            }
             self.summary.add_ended(&jvm.heap, now - jvm.found);
         }
-        // A driver's log repeats the errors of its executors, which the event log tells better.
+        // A Spark driver's log repeats the errors of its executors, for which the event log is the better source.
         let log = if result.spark.is_some_and(|findings| findings.ran_out) { "" } else { log };
         self.summary.complete(result, launch, std::fs::remove_file(&self.mark).is_ok(), log)
     }

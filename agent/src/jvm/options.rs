@@ -9,44 +9,46 @@ use super::hints::Hints;
 pub const OPTIONS_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 /// Names the file that a JVM makes when its heap runs out.
 pub const MARK_VARIABLE: &str = "HIGHWATER_TASK_HEAP_MARK";
-/// Ours is the longer form.
+/// The two ways to set a heap's limit. Highwater uses the second.
 const HEAP_LIMITS: [&str; 2] = ["-Xmx", "-XX:MaxHeapSize="];
 /// The share of a machine that a JVM takes for its heap by itself.
 const DEFAULT_HEAP_SHARE: f64 = 0.25;
-/// JDK 8 passes over the whole variable, without a word, from this length on.
+/// JDK 8 silently ignores the whole variable from this length on.
 const TOO_LONG_FOR_JDK_8: usize = 1024;
 
 /// The memory that an attempt has, and might have.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub committed: Bytes,
-    /// What it may count on borrowing.
+    /// The memory that the attempt may count on borrowing.
     pub spare: Bytes,
-    /// What it is told in its environment.
+    /// The memory that the attempt is told of in its environment.
     pub allowance: Bytes,
-    /// All that the machine has.
+    /// The machine's total memory.
     pub installed: Bytes,
 }
 
 /// How the JVMs of an attempt are sized.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
-    /// What all of them together may fill.
+    /// The memory that all the JVMs together may fill.
     pub memory: Bytes,
-    /// What a task works its own `-Xmx` out from.
+    /// The memory from which a task would work out its own `-Xmx`.
     pub allowance: Bytes,
-    /// How many are expected at one time.
+    /// How many JVMs are expected at one time.
     pub jvms: u32,
-    /// The heap of each, unless it follows from a size that the task gave or they get no options.
+    /// The heap of each JVM. It is `None` if the heap follows from a size that the task gave, or if the JVMs get no
+    /// options.
     pub learned_heap: Option<Bytes>,
-    /// Ours and then the task's own, which win. `None` leaves the variable as it is.
+    /// Highwater's options and then the task's own, which win. `None` leaves the variable as it is.
     pub options: Option<Vec<u8>>,
-    /// The one of ours that sets the heap.
+    /// The option with which Highwater sets the heap.
     heap_option: String,
 }
 
 impl Plan {
-    /// A heap cannot grow later, so it takes in what could be borrowed, up to the heap that the JVM would have chosen.
+    /// A heap cannot grow later, so it includes memory that could be borrowed, up to the heap that the JVM would have
+    /// chosen by itself.
     pub fn new(budget: Budget, jvms: u32, hints: Hints, own_options: Option<&[u8]>) -> Self {
         let (jvms, allowance) = (jvms.max(1), budget.allowance);
         let by_default = reservation_for(budget.installed.times(DEFAULT_HEAP_SHARE)).times(jvms.into());
@@ -56,8 +58,8 @@ impl Plan {
         let heap = hints.heap_share.map_or(learned, |share| allowance.times(share)).max(hints.initial_heap);
         let heap_option = format!("{}{}", HEAP_LIMITS[1], heap.0);
 
-        // Every JVM knows these options, so none need be told to pass over unknown ones, such as a user's typos.
-        // The shell reads `${IFS}` as a space, which cannot stand in an option without quotes.
+        // Every JVM knows these options, so no JVM has to be told to ignore unknown ones, which would hide a user's
+        // typos. The shell reads `${IFS}` as a space, which cannot stand in an option without quotes.
         let mut ours =
             format!("{heap_option} -XX:OnOutOfMemoryError=>${MARK_VARIABLE};kill${{IFS}}-9${{IFS}}%p");
         if !hints.reads_vm_output {
@@ -72,20 +74,20 @@ impl Plan {
         Self { memory, allowance, jvms, learned_heap, options, heap_option }
     }
 
-    /// The option with which a JVM was given a heap by its task.
+    /// Returns the option with which the task set a JVM's heap, if it did.
     pub fn own_limit<'a>(&self, options: &'a str) -> Option<&'a str> {
         let last =
             options.split(' ').rfind(|option| HEAP_LIMITS.iter().any(|limit| option.starts_with(limit)));
         last.filter(|option| *option != self.heap_option)
     }
 
-    /// Whether a heap is the learned one, but for the collector's rounding.
+    /// Returns true if a heap has the learned size, apart from the collector's rounding.
     pub fn is_learned(&self, heap: Bytes) -> bool {
         self.learned_heap.is_some_and(|ours| heap.0.abs_diff(ours.0) <= ours.0 / 50 + Bytes::mib(4).0)
     }
 }
 
-/// Whether an option stands in the task as it is, and so was not worked out from the task's memory.
+/// Returns true if the option is written literally in the task, and so was not worked out from the task's memory.
 pub fn is_written_in(option: &str, launch: &Launch) -> bool {
     let arguments = launch.argv.iter().map(|argument| String::from_utf8_lossy(argument.as_bytes()));
     arguments.chain(launch.env.iter().map(|(_, value)| value.into())).any(|text| text.contains(option))

@@ -1,4 +1,6 @@
-//! Finds the text of a task's command, and of the scripts that it runs, such as a Java program's launcher.
+//! Finds the text of a task's command, and of the scripts that it runs, such as a Java program's launcher. Unlike
+//! [`crate::mentions`], which must miss no file of the project, this follows only words that are run as programs, and
+//! also into system folders. A file that is merely named must not change a JVM's options.
 
 use std::cell::RefCell;
 use std::collections::{HashSet, VecDeque};
@@ -15,7 +17,7 @@ use highwater_common::text::OsText;
 const MOST_LOOKUPS: usize = 48;
 const LONGEST_TEXT: u64 = 64 << 10;
 
-/// For how long a program that was found to be compiled is not looked up again.
+/// A program that was found to be compiled is not looked up again for this long.
 const MEMORY_SPAN: Duration = Duration::from_secs(1);
 
 const SHELLS: [&str; 7] = ["bash", "sh", "dash", "ksh", "zsh", "source", "."];
@@ -35,7 +37,7 @@ const BUILTINS: [&str; 22] = [
 #[derive(Debug, PartialEq, Eq)]
 struct Mention<'a> {
     word: &'a str,
-    /// An interpreter is told to run it, so it need not start with `#!`.
+    /// The interpreter that is told to run the file, which then need not start with `#!`.
     interpreter: Option<&'a str>,
 }
 
@@ -43,7 +45,7 @@ fn file_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-/// The program of each command in shell text, or the script that it is given. It does not follow quoting.
+/// Returns the program of each command in shell text, or the script that an interpreter is given. Quoting is ignored.
 fn mentions(text: &str) -> impl Iterator<Item = Mention<'_>> {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     lines.flat_map(|line| line.split([';', '|', '&', '(', ')', '`'])).filter_map(|command| {
@@ -97,11 +99,11 @@ impl Places<'_> {
     }
 }
 
-/// The programs that were lately found to be no scripts, which spares a flood of like tasks all its lookups.
+/// The programs that were recently found not to be scripts. This saves a flood of similar tasks all its lookups.
 #[derive(Default)]
 struct Compiled {
     forget_at: Option<Instant>,
-    /// By working directory, search path and name.
+    /// Each entry is a working directory, a search path and a program's name.
     programs: HashSet<(PathBuf, OsString, String)>,
 }
 
@@ -129,7 +131,7 @@ impl Compiled {
     }
 }
 
-/// The start of a script. `None` for a compiled program.
+/// Returns the start of a script, or `None` for a compiled program.
 fn read_script(path: &Path, needs_shebang: bool) -> Option<String> {
     let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     let mut text = vec![0; 2];
@@ -143,7 +145,8 @@ fn is_shell_script(text: &str, interpreter: Option<&str>) -> bool {
     interpreter.into_iter().chain(shebang).any(|name| SHELLS.contains(&name))
 }
 
-/// Passes on the text of the command, and then that of each script which it or one of its shell scripts runs.
+/// Calls `read` with the text of the command, and then with each script that the command or one of its shell scripts
+/// runs.
 pub fn visit(argv: &[OsText], places: Places, mut read: impl FnMut(&str)) {
     let command = command_text(argv);
     read(&command);

@@ -12,11 +12,11 @@ use super::counters::Counters;
 use super::live_set::LiveSet;
 use super::options::{self, Plan};
 
-/// A heap whose collector paused the program for less of its life than this was large enough.
+/// A heap was large enough if its collector paused the program for less than this share of its life.
 const EASY_GC_SHARE: f64 = 0.05;
-/// A collector's tables grow with its heap, to about this many times its size in all.
+/// A heap and its collector's tables together take about this many times the heap's size.
 const WITH_TABLES: f64 = 1.06;
-/// A JVM whose heap takes less than this share of the largest, such as a mere launcher, needs no share of its own.
+/// A JVM whose heap is below this share of the largest heap, such as a mere launcher, is not counted.
 const SLIGHT_SHARE: f64 = 0.125;
 
 /// One JVM's samples.
@@ -27,19 +27,20 @@ pub struct Heap {
     peak: Bytes,
     most_committed: Bytes,
     resident: Bytes,
-    /// As of the last sample before the latest collection.
+    /// `resident` as of the last sample before the latest collection.
     resident_before_collection: Bytes,
 }
 
 impl Heap {
-    /// `resident` is its process's memory, unless that has exited.
+    /// `resident` is the memory of the JVM's process, or `None` if the process has exited.
     pub fn add(&mut self, mut counters: Counters, resident: Option<Bytes>) {
         if counters.collections != self.last.collections {
             self.resident_before_collection = self.resident;
         }
         self.resident = resident.unwrap_or(self.resident);
         if let Some(eden) = counters.stale_eden {
-            // An eden that has filled once may be full again. What else the process has gained may be live.
+            // An eden that has filled once may be full again. Any other memory that the process has gained may be
+            // live.
             let (eden, retained) =
                 (if counters.collections > 0 { eden } else { Bytes::ZERO }, counters.used - counters.eden);
             let unseen =
@@ -53,8 +54,8 @@ impl Heap {
         self.last = counters;
     }
 
-    /// How much of its process's memory would shrink with the heap. Pages that a collector has given up may
-    /// stay resident for a while, so the most that it ever had counts.
+    /// Returns how much of the process's memory would shrink with the heap. Pages that a collector has given up may
+    /// stay resident for a while, so the largest committed size counts.
     pub fn part_of(&self, resident: Bytes) -> Bytes {
         self.most_committed.times(WITH_TABLES).min(resident - self.last.metaspace)
     }
@@ -63,20 +64,23 @@ impl Heap {
 #[derive(Debug, Default)]
 pub struct Summary {
     pub plan: Plan,
-    /// All that the attempt has, if it runs a Spark driver. That is given our heap by an option of its own.
+    /// The attempt's reservation, if it runs a Spark driver. A driver gets the learned heap through an option of
+    /// Spark's.
     with_driver: Option<Bytes>,
-    /// Of the JVM with the most that is live.
+    /// The usage of the JVM that had the most live data.
     largest: Option<JvmUsage>,
-    /// The option by which that one was given its heap, if it was.
+    /// The option with which the task set that JVM's heap, if it did.
     own_limit: Option<String>,
-    /// The heap that would have done for each that got ours.
+    /// A heap size that would have been enough for every JVM that got the learned heap.
     enough: Option<Bytes>,
     gc_time: Duration,
-    /// The most that was in use beside a heap of ours, without one, and in all.
+    /// The highest need outside the learned heaps, while there were any.
     beside: Bytes,
+    /// The highest need while there was no learned heap.
     apart: Bytes,
+    /// The highest need in any sample.
     sampled: Bytes,
-    /// The most JVMs with a heap of ours that ran at one time.
+    /// The most JVMs with a learned heap that ran at one time.
     at_once: u32,
 }
 
@@ -94,8 +98,8 @@ impl Summary {
             && self.plan.is_learned(heap.last.max)
     }
 
-    /// `in_heaps` has the part of the attempt's `need` that each heap of ours takes. It is `None` for a JVM that
-    /// is exiting, which no longer shows its pages, though `need` has them until they are freed.
+    /// `in_heaps` has the part of the attempt's `need` that each learned heap takes. An entry is `None` for a JVM
+    /// that is exiting: it shows no pages, though `need` includes them until they are freed.
     pub fn add_sample(&mut self, need: Bytes, in_heaps: &[Option<Bytes>]) {
         self.sampled = self.sampled.max(need);
         if in_heaps.is_empty() {
@@ -129,7 +133,7 @@ impl Summary {
         }
     }
 
-    /// The reservation that gives a heap that is enough, and room for all else.
+    /// Returns the reservation that gives a large enough heap, and room for everything else.
     fn need(&self, peak: Bytes) -> Option<Bytes> {
         // A heap does not rise and fall between two samples, so a spike was something else.
         let spike = if peak > self.sampled.times(1.25) { peak } else { Bytes::ZERO };
@@ -141,10 +145,11 @@ impl Summary {
         Some((reservation_for(self.enough?).times(jvms) + aside).max(for_the_rest))
     }
 
-    /// `marked`: a JVM has said that it threw an `OutOfMemoryError`. `log` is the end of the attempt's log.
+    /// Adds the JVMs' usage to the result, and corrects its outcome if a heap ran out. `marked` is true if a JVM has
+    /// reported an `OutOfMemoryError`. `log` is the end of the attempt's log.
     ///
-    /// If a heap ran out that the JVM had worked out from its cap or its allowance, this returns the reason instead
-    /// of setting it, since that is judged as it is for any program that sizes itself.
+    /// If the JVM had chosen the heap itself, from its cap or its allowance, this returns the reason and does not set
+    /// it. The caller then judges it like any other program that sizes itself.
     pub fn complete(
         &self,
         result: &mut AttemptResult,
@@ -186,12 +191,14 @@ impl Summary {
             _ => {
                 // A loan does not enlarge a heap.
                 let had = if is_learned { self.plan.memory } else { self.plan.allowance };
-                (result.cap, result.ran_out_of_heap) = (self.with_driver.or(Some(had)), true);
+                result.cap = self.with_driver.or(Some(had));
+                result.ran_out_of_heap = true;
                 result.signs.heaps_were_missized = is_learned && counted.unwrap_or(1) < self.plan.jvms;
                 (Outcome::OutOfMemory, ran_out)
             }
         };
-        (result.outcome, result.reason) = (outcome, Some(reason));
+        result.outcome = outcome;
+        result.reason = Some(reason);
         None
     }
 }

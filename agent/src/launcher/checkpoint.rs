@@ -1,4 +1,4 @@
-//! Signals the attempts that take checkpoints, and says where they keep them.
+//! Where a task keeps its checkpoints, and when it is next signalled to take one.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use highwater_common::link::Launch;
 
 use super::verdict::Stop;
 
-/// In the task's working directory, which is what nodes share.
+/// The checkpoints are in the task's working directory, because nodes share that.
 const FOLDERS: &str = ".highwater-checkpoints";
-/// It is the same for every attempt of a task.
+/// Returns the checkpoint folder, which is the same for every attempt of a task.
 pub fn folder(launch: &Launch, workdir: &Path) -> Option<PathBuf> {
     let AttemptId { run, task, .. } = launch.attempt;
     launch.checkpoint.as_ref().map(|_| workdir.join(FOLDERS).join(format!("{run}-{}", task.index())))

@@ -28,14 +28,14 @@ pub enum Stage {
     Execute,
 }
 
-/// Where the child leaves word of a failure. All zeros means none.
+/// The child reports a failure here. All zeros means that there was none.
 #[repr(C)]
 pub struct Failure {
     pub stage: AtomicI32,
     pub errno: AtomicI32,
 }
 
-/// All that the child reads.
+/// Everything that the child reads.
 pub struct Child<'a> {
     /// The paths to try, in order.
     pub programs: &'a [CString],
@@ -44,7 +44,7 @@ pub struct Child<'a> {
     pub envp: *const *const c_char,
     pub workdir: &'a CStr,
     pub umask: libc::mode_t,
-    /// Those of its caller, if it is to have them.
+    /// The caller's limits, if the task is to have them.
     pub limits: Option<&'a ProcessLimits>,
     pub launchers_limits: &'a ProcessLimits,
     /// Pairs of a descriptor and the number that it is to have.
@@ -85,7 +85,8 @@ impl Child<'_> {
         if self.join_file.is_some_and(|join_file| !write_zero(join_file)) {
             return Err(Stage::Enter);
         }
-        // Acting as another user has handed the launcher's files in /proc to root, unless that is undone.
+        // Once the launcher has acted as another user, its files in /proc belong to root until it is made dumpable
+        // again.
         let unprotect =
             || nix::sys::prctl::set_dumpable(true).is_ok() && write_zero(c"/proc/self/oom_score_adj");
         if self.traits.oom_protected && !unprotect() {
@@ -121,7 +122,7 @@ impl Child<'_> {
         }
     }
 
-    /// Tries each candidate as `execvp` would, and gives the error if none runs.
+    /// Tries each candidate as `execvp` would, and returns the error if none runs.
     fn execute(&self) -> c_int {
         let mut error = libc::ENOENT;
         for program in self.programs {
@@ -132,7 +133,7 @@ impl Child<'_> {
                 match Errno::last_raw() {
                     libc::ENOENT | libc::ENOTDIR => {}
                     libc::EACCES => error = libc::EACCES,
-                    // A script without a `#!` line.
+                    // The file is a script without a `#!` line, so the shell runs it.
                     libc::ENOEXEC => {
                         self.argv.add(1).write(program.as_ptr());
                         libc::execve(SHELL.as_ptr(), self.argv, self.envp);
@@ -146,7 +147,7 @@ impl Child<'_> {
     }
 }
 
-/// By raw calls: those of the C library would try to change the launcher's other threads too.
+/// Uses raw calls, because those of the C library would try to change the launcher's other threads too.
 fn become_user(run_as: &TaskUser) -> bool {
     let (uid, gid) = (libc::c_ulong::from(run_as.uid.as_raw()), libc::c_ulong::from(run_as.gid.as_raw()));
     // SAFETY: the calls take only numbers.
@@ -157,7 +158,8 @@ fn become_user(run_as: &TaskUser) -> bool {
         }
 }
 
-/// Changing from one ordinary user to another drops none. Emptying these sets empties the ambient one too.
+/// Changing from one ordinary user to another drops no capabilities. Emptying these three sets also empties the
+/// ambient set.
 fn drop_capabilities() -> bool {
     const VERSION_3: u32 = 0x2008_0522;
     let (header, empty_sets) = ([VERSION_3, 0], [0u32; 6]);
@@ -165,7 +167,7 @@ fn drop_capabilities() -> bool {
     unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), empty_sets.as_ptr()) == 0 }
 }
 
-/// To a cgroup's list, 0 means the writer.
+/// Writes `0` to a file. In a cgroup's list of processes, 0 means the writer.
 fn write_zero(path: &CStr) -> bool {
     // SAFETY: both pointers are to C strings. The descriptor closes when the child calls execve or exits.
     unsafe {

@@ -6,7 +6,7 @@ use highwater_common::ids::AttemptId;
 
 use crate::gpus::Maker;
 
-/// By resource.
+/// The ids of devices, by the name of their resource.
 pub type Ids = BTreeMap<String, Vec<String>>;
 
 const GPU: &str = "gpu";
@@ -15,7 +15,8 @@ const GPU: &str = "gpu";
 pub struct Devices(HashMap<AttemptId, Ids>);
 
 impl Devices {
-    /// The least used of each, which are unused ones unless a `full-parallel` stage wants more than there are.
+    /// Chooses the least used ids of each resource. Those are unused unless a `full-parallel` stage wants more than
+    /// there are.
     pub fn assign(&mut self, attempt: AttemptId, wanted: &BTreeMap<String, u64>, node: &Ids) -> &Ids {
         let choose = |(name, count): (&String, &u64)| {
             let mut ids = node.get(name)?.clone();
@@ -35,12 +36,17 @@ impl Devices {
     }
 }
 
-/// The variables that tell a task its devices. With `hides`, one that has no GPU sees none of the node's.
+/// Returns the variables that tell a task its devices. With `hides`, a task that has no GPU sees none of the node's.
 pub fn variables(given: &Ids, node: &Ids, hides: bool) -> Vec<(String, String)> {
     let own = given.iter().map(|(name, ids)| {
         let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         (format!("HIGHWATER_TASK_RESOURCE_{name}"), ids.join(","))
     });
-    let visible = given.get(GPU).map(Vec::as_slice).or((hides && node.contains_key(GPU)).then_some(&[]));
-    own.chain(visible.into_iter().flat_map(|ids| Maker::here().variables(ids))).collect()
+    let mut variables: Vec<_> = own.collect();
+    if let Some(ids) = given.get(GPU) {
+        variables.extend(Maker::here().variables(ids));
+    } else if hides && node.contains_key(GPU) {
+        variables.extend(Maker::here().variables(&[]));
+    }
+    variables
 }

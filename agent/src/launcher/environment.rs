@@ -13,7 +13,7 @@ use highwater_common::units::Bytes;
 use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
 use crate::task_user::TaskUser;
 
-/// What the node adds.
+/// What the node adds to the caller's environment.
 pub struct Additions<'a> {
     pub node: &'a NodeName,
     /// The memory that the attempt is to size itself for.
@@ -32,7 +32,7 @@ pub fn find<'a>(caller: &'a Caller, wanted: &str) -> Option<&'a OsStr> {
     found.map(|(_, value)| value.as_os_str())
 }
 
-/// A variable as the task's `secrets` or `env` set it, or else its caller.
+/// Looks a variable up in the task's `secrets`, then in its `env`, and then in its caller's environment.
 pub fn of_task<'a>(
     caller: &'a Caller,
     launch: &'a Launch,
@@ -44,7 +44,7 @@ pub fn of_task<'a>(
     secret.or(own).or_else(|| find(caller, wanted))
 }
 
-/// Entries of the form `NAME=value`, with each name once.
+/// Returns entries of the form `NAME=value`, with each name once.
 pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec<u8>> {
     let facts = [
         ("HIGHWATER_TASK_NAME", launch.task_name.clone()),
@@ -81,9 +81,11 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     let jvm_options = additions.jvms.and_then(Jvms::options);
     variables.extend(jvm_options.map(|value| (OPTIONS_VARIABLE.as_bytes(), value)));
     let entry = |(name, value): (&[u8], &[u8])| {
-        // With room for the NUL that ends it as a C string.
+        // Leave room for the NUL that ends the entry as a C string.
         let mut entry = Vec::with_capacity(name.len() + value.len() + 2);
-        [name, b"=", value].iter().for_each(|part| entry.extend_from_slice(part));
+        entry.extend_from_slice(name);
+        entry.push(b'=');
+        entry.extend_from_slice(value);
         entry
     };
     variables.into_iter().map(entry).collect()

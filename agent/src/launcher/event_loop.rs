@@ -1,4 +1,5 @@
-//! Waits for the agent, signals, output, workers and timers, and passes each on.
+//! Waits for the agent, signals, output, workers and timers, and passes each event to its handler. Between events it
+//! runs the brief jobs, under a supervisor that moves the loop to another thread if a job hangs.
 
 use std::collections::HashMap;
 use std::io;
@@ -164,7 +165,7 @@ impl Launcher {
     }
 
     fn on_signals(&mut self) {
-        // One at a time, which spares a read: epoll reports again if another is pending.
+        // Reading only one signal saves a system call. Epoll reports the file again if another is pending.
         match self.signals.read_signal() {
             Ok(Some(signal)) if signal.ssi_signo == Signal::SIGCHLD as u32 => {
                 if super::slurm_shutdown::job_is_ending() {
@@ -190,7 +191,7 @@ impl Launcher {
         }
     }
 
-    /// Says whether there was anything to read.
+    /// Returns true if there was anything to read.
     fn read_agent(&mut self) -> bool {
         let filled = self.peer.fill(&mut self.buffer);
         while let Some(message) = self.peer.take() {
@@ -252,8 +253,9 @@ impl Launcher {
 
     fn shut_down(&mut self, without_agent: bool) {
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-        self.shutdown.get_or_insert(Shutdown { deadline, without_agent }).without_agent |= without_agent;
-        // Ahead of the results, or their tasks would be sent straight back.
+        let shutdown = self.shutdown.get_or_insert(Shutdown { deadline, without_agent });
+        shutdown.without_agent |= without_agent;
+        // This must go ahead of the results, or the coordinator would send their tasks straight back.
         self.peer.send(&Event::Departing);
         for attempt in self.accepted.keys().copied().collect::<Vec<_>>() {
             self.suspend(attempt, Stop::Leaving);
@@ -261,11 +263,15 @@ impl Launcher {
     }
 
     fn on_time(&mut self, now: Instant) {
-        let timed_out = self.accepted.iter_mut().filter_map(|(attempt, accepted)| {
-            accepted.times_out_at.take_if(|deadline| *deadline <= now)?;
-            Some((*attempt, accepted.launch.timeout?))
-        });
-        for (attempt, timeout) in timed_out.collect::<Vec<_>>() {
+        let mut timed_out = Vec::new();
+        for (attempt, accepted) in &mut self.accepted {
+            if accepted.times_out_at.take_if(|deadline| *deadline <= now).is_some()
+                && let Some(timeout) = accepted.launch.timeout
+            {
+                timed_out.push((*attempt, timeout));
+            }
+        }
+        for (attempt, timeout) in timed_out {
             self.stop(attempt, Stop::TimedOut(timeout));
         }
         self.run_checkpoint_schedules(now);
@@ -314,7 +320,7 @@ impl Launcher {
         }
     }
 
-    /// Of all its steps together.
+    /// Returns the usage of all the attempt's steps together.
     fn usage(&self, attempt: AttemptId, now: Instant) -> Option<Usage> {
         let accepted = self.accepted.get(&attempt)?;
         let entries = || steps::ids(&accepted.launch).filter_map(|step| self.ledger.entry(step));

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use nix::sys::epoll::{EpollEvent, EpollFlags};
 
-/// What is ready. The sources of an attempt or a step have its serial number, which is never used again.
+/// A file that epoll watches. The files of an attempt or a step carry its serial number, which is never used again.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
     Signals,

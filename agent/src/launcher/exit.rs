@@ -9,7 +9,6 @@ use highwater_common::link::Ended;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::scratch::Scratch;
 
 use super::state::Launcher;
 use crate::blocking::bounded;
@@ -17,7 +16,7 @@ use crate::blocking::bounded;
 pub const LOCK: &str = "launcher.lock";
 pub const HANDOVER: &str = "handover.json";
 
-/// What a launcher that exits with nothing running leaves to the next.
+/// What a launcher that exits with nothing running leaves for the next launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Handover {
     pub launcher: Uuid,
@@ -25,14 +24,16 @@ pub struct Handover {
 }
 
 impl Launcher {
-    /// The agent's connection closes last, which tells it that all is cleared up.
+    /// The agent's connection closes last, which tells the agent that the cleanup is complete.
     pub fn exit(mut self) {
         self.spares.clear();
         let has_unfinished = !self.accepted.is_empty();
         if let Some(tree) = self.tree.take() {
             tree.remove();
         }
-        self.scratches.values().for_each(Scratch::remove_folder);
+        for scratch in self.scratches.values() {
+            scratch.remove_folder();
+        }
         if has_unfinished {
             // Dropping them releases locks and restores hidden files, on file systems that may be hung.
             let unfinished = std::mem::take(&mut self.accepted);
@@ -47,10 +48,10 @@ impl Launcher {
         }
     }
 
-    /// Writes down what the next launcher needs. Returns false if the disk takes nothing and this one must stay
-    /// instead, since tasks whose results it has would otherwise run again.
+    /// Saves what the next launcher needs. Returns false if that cannot be written, in which case this launcher must
+    /// stay, since the tasks whose results it holds would otherwise run again.
     pub fn hand_over(&mut self) -> bool {
-        // After an orderly departure the coordinator has nothing on its way here that the id would vouch for.
+        // After an orderly shutdown no order is on its way here, so the next launcher does not need this one's id.
         if self.has_lost_state_dir() || (self.shutdown.is_some() && self.unacknowledged.is_empty()) {
             return true;
         }
@@ -62,7 +63,7 @@ impl Launcher {
             let _ = writeln!(io::stderr(), "the launcher leaves nothing to the next: {error}");
             return true;
         }
-        // Its id is worth a limited wait, and its results any wait.
+        // The launcher waits a limited time for the sake of its id, but without limit for the sake of results.
         if !self.unacknowledged.is_empty() {
             self.wanted_at = Instant::now();
         }

@@ -1,5 +1,5 @@
-//! Sees to a task's files once no process of it is left. It may hang on a network file system, so it is done by a
-//! worker.
+//! Checks and records a task's outputs, or rolls them back, once no process of the task is left. This may hang on a
+//! network file system, so it is always run as a job.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,17 +16,17 @@ use crate::mentions::Data;
 use crate::outputs::{Ending, Inputs, Outputs, Records, VisibilityLock};
 use crate::task_user::{TaskUser, acting_as};
 
-/// How a task's files stood before it ran, and its hold on them while it runs.
+/// The state of a task's files before it ran, and its locks on them while it runs.
 #[derive(Debug, Default)]
 pub struct TaskFiles {
-    /// By position among the task's inputs. `None` for one that was missing.
+    /// The facts of each of the task's inputs, in order. An input that was missing has `None`.
     pub inputs: Vec<Option<FileFacts>>,
     pub input_files: Inputs,
     pub mentions: Mentions,
     pub records: Option<Records>,
     pub outputs: Option<Outputs>,
     pub visibility: Option<VisibilityLock>,
-    /// Leftovers that stay in place, and are not among its paths.
+    /// Leftovers that stay in place, but are left out of the task's paths.
     pub withheld: Vec<PathBuf>,
     pub notices: Vec<Notice>,
     /// The temporary folder that was made for the attempt.
@@ -48,12 +48,12 @@ impl TaskFiles {
         self.inputs.iter().flatten().map(|facts| facts.size).reduce(|total, size| total + size)
     }
 
-    /// The records by which files that it has moved can be put back.
+    /// Returns the records if the attempt has moved files, which would have to be put back after a crash.
     pub fn records_in_use(&self) -> Option<&Records> {
         self.records.as_ref().filter(|_| self.outputs.is_some() || self.visibility.is_some())
     }
 
-    /// Whether [`finalize`] would touch any file.
+    /// Returns true if [`finalize`] would touch any file besides the temporary folder.
     pub fn needs_worker(&self, launch: &Launch, outcome: Outcome) -> bool {
         self.outputs.is_some()
             || self.visibility.is_some()
@@ -73,12 +73,14 @@ pub fn finalize(
 ) {
     result.input_size = files.input_size();
     if let Err(error) = acting_as(run_as, || finalize_as_user(launch, workdir, files, result)) {
-        (result.outcome, result.reason) = (Outcome::Lost, Some(error.to_string()));
+        result.outcome = Outcome::Lost;
+        result.reason = Some(error.to_string());
     }
 }
 
 fn fail(result: &mut AttemptResult, cause: &str) {
-    (result.outcome, result.reason) = (Outcome::Failed, Some(format!("exited with status 0, but {cause}")));
+    result.outcome = Outcome::Failed;
+    result.reason = Some(format!("exited with status 0, but {cause}"));
     result.outputs.clear();
 }
 
@@ -91,7 +93,8 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     }
     result.notices.extend(notices);
     if outputs.as_ref().is_some_and(Outputs::is_superseded) {
-        (result.outcome, result.reason) = (Outcome::Lost, Some(NotStarted::from(Stop::Replaced).reason));
+        result.outcome = Outcome::Lost;
+        result.reason = Some(NotStarted::from(Stop::Replaced).reason);
         return;
     }
     if result.outcome == Outcome::Succeeded {
@@ -124,7 +127,8 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
         Data { workdir, records: records.as_ref() }.drop_changed(&mut mentions);
-        (result.inputs, result.mentions) = (inputs, mentions);
+        result.inputs = inputs;
+        result.mentions = mentions;
     } else {
         let name =
             |(path, _): &&(PathBuf, _)| path.strip_prefix(workdir).unwrap_or(path).display().to_string();
@@ -132,7 +136,8 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     }
 }
 
-/// For the join of a `split`, once its output is on record. What cannot be removed is no reason to fail.
+/// Removes the parts of a `split` once its join's output is on record. A part that cannot be removed is no reason to
+/// fail.
 fn remove_parts(launch: &Launch, workdir: &Path, records: &Records) {
     let Some(Feed::Parts { folder, parts }) = &launch.wrap.stdin else { return };
     for part in (0..*parts).map(|part| workdir.join(part_file(folder, part))) {

@@ -1,4 +1,4 @@
-//! How soon to look at an attempt again. Pure.
+//! The intervals at which attempts are sampled and checked. Pure.
 
 use std::time::Duration;
 
@@ -6,10 +6,11 @@ use highwater_common::units::Bytes;
 
 pub const FIRST_SAMPLE: Duration = Duration::from_millis(10);
 const STEADY_SAMPLE: Duration = Duration::from_millis(250);
-/// Between samples, for each thing that one round of them reads. It keeps their cost to about 1% of a core.
+/// The time between samples grows by this much for each cgroup or process that a round reads. That keeps their cost
+/// to about 1% of a core.
 const PER_READ: Duration = Duration::from_millis(4);
 const SOONEST_GROWTH_CHECK: Duration = Duration::from_millis(2);
-/// About what a task can fault in with huge pages. In small pages, one thread manages a quarter of it.
+/// This is about what a task can fault in with huge pages. With small pages, one thread manages a quarter of it.
 const FASTEST_GROWTH_PER_MS: Bytes = Bytes::mib(8);
 
 fn times(each: Duration, count: usize) -> Duration {
@@ -38,21 +39,21 @@ pub fn jvm_interval(cost: usize) -> Duration {
     crate::jvm::SAMPLE.max(times(PER_READ, cost))
 }
 
-/// A time about `interval` after `now`, on a grid, so that one waking serves many attempts.
+/// Returns a time about `interval` after `now`. It lies on a grid, so that one wake-up serves many attempts.
 pub fn align(now: Duration, interval: Duration) -> Duration {
     let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
     let step = 1 << (millis(interval) / 2).max(1).ilog2();
     Duration::from_millis(millis(now + interval) / step * step)
 }
 
-/// Soon enough that no attempt can use up `headroom` unseen, as far as the cost of looking allows.
-/// `samples` is how many full samples the last glance led to.
+/// Returns an interval in which no attempt can use up `headroom` unseen, as far as the cost of checking allows.
+/// `samples` is how many full samples the last check led to.
 pub fn growth_check_interval(headroom: Bytes, attempts: usize, samples: usize) -> Duration {
     let cost = times(Duration::from_micros(25), attempts) + times(SOONEST_GROWTH_CHECK, samples.max(1));
     time_to_fill(headroom).max(cost)
 }
 
-/// For processes that have been slow to go for `waited`.
+/// Returns how soon to check again on something that has been awaited for `waited`.
 pub fn recheck(waited: Duration) -> Duration {
     (waited / 4).clamp(Duration::from_millis(1), STEADY_SAMPLE)
 }

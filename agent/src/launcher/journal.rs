@@ -1,6 +1,8 @@
-//! A note of what attempts have outside any cgroup, by which a launcher clears up after one that died.
+//! A journal of the folders, records and processes that attempts have outside any cgroup. A launcher uses it to clean
+//! up after one that died.
 //!
-//! It is a line of JSON for each step or scratch, and is never synced: neither outlives a crash of the machine.
+//! It has a line of JSON for each step or scratch. It is never synced, since neither of those outlives a crash of the
+//! machine.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -29,7 +31,7 @@ const FILE_TIMEOUT: Duration = Duration::from_secs(5);
 
 static BOOT: LazyLock<Option<String>> = LazyLock::new(proc::boot_id);
 
-/// A pid alone may have become another's.
+/// Identifies a process. A pid alone may have been reused.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Identity {
     boot: String,
@@ -46,7 +48,8 @@ impl Identity {
         Self::of(Pid::from_raw(self.pid)).as_ref() == Some(self)
     }
 
-    /// The leader goes last, since while it lives its orphans fall to it and can be found.
+    /// Kills the leader and its descendants. The leader goes last, because while it lives it adopts their orphans,
+    /// which can then be found.
     fn end_family(&self, deadline: Instant) {
         let leader = Pid::from_raw(self.pid);
         while self.is_alive() && Instant::now() < deadline {
@@ -68,9 +71,9 @@ impl Identity {
 pub struct CleanupEntry {
     /// An attempt's `TMPDIR`, or a run's scratch.
     pub folder: Option<PathBuf>,
-    /// Whose that is, if not the launcher's.
+    /// The folder's owner, if that is not the launcher's user.
     user: Option<String>,
-    /// Only under the watchdog.
+    /// This is set only under the watchdog.
     leader: Option<Identity>,
     /// The folder with the records of an attempt's outputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -119,7 +122,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Ends the processes, removes the folders and takes back the unfinished outputs that the last launcher left.
+    /// Ends the processes, removes the folders and rolls back the unfinished outputs that the previous launcher left.
     pub fn take_over(state: &StateDir) -> Result<Self, StateDirError> {
         let file = state.append_to("trail.jsonl")?;
         let lines = BufReader::new(&file).split(b'\n').map_while(Result::ok);

@@ -19,9 +19,9 @@ use crate::ledger::{Pressure, nearly_fills};
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
 
-/// For an attempt that was never charged more than this, the mark is near enough to its peak.
+/// If an attempt was never charged more than this, its cgroup's high-water mark is near enough to its peak.
 const NEGLIGIBLE: Bytes = Bytes::mib(2);
-/// A steady charge spares the other reads, but at most this many times in a row.
+/// A sample is skipped while the charge is steady, but at most this many times in a row.
 const MOST_SKIPS: u8 = 15;
 /// Less kernel memory than this is not worth the reads that v1 takes to estimate it.
 const SLIGHT_KERNEL_MEMORY: Bytes = Bytes::mib(4);
@@ -43,21 +43,21 @@ enum Backend {
 struct CgroupMeter {
     cgroup: Cgroup,
     removed: bool,
-    /// It had no process when its leader had exited.
+    /// The cgroup had no process left when its leader had exited.
     was_unused: bool,
-    /// Opened when first needed, like `alarm`: most attempts of a flood never live to be sampled.
+    /// This and `alarm` are opened when first needed, since most attempts of a flood end before their first sample.
     gauge: Option<Gauge>,
     alarm: Option<EventFd>,
     /// The whole charge at the last full sample.
     charge: Option<Bytes>,
     skips: u8,
     shmem: Bytes,
-    /// For a user of a scratch, the part of `shmem` that is known not to be there. The rest is not need.
+    /// For a user of a scratch, the part of `shmem` that is known to lie outside the scratch. The rest is not need.
     own_shmem: Option<Bytes>,
     cache: CacheUse,
-    /// The most that its need and the cache that it needs have come to.
+    /// The highest sum of the step's need and the cache that it needs.
     need_with_cache: Bytes,
-    /// Kernel memory that is not counted as need takes more of its cap than is left.
+    /// Kernel memory that is not counted as need takes more of the cap than is left free.
     is_filled_by_kernel: bool,
 }
 
@@ -71,9 +71,11 @@ impl CgroupMeter {
 
     fn sample(&mut self, mark: Option<Bytes>, mark_reset: bool) -> Option<Sample> {
         let (stat, charge) = (self.cgroup.stat()?, self.charge()?);
-        // Until the scratch is next weighed, what has been freed is taken to have been its own.
+        // Until the scratch is next measured, freed shmem is assumed to have been the step's own.
         self.own_shmem = self.own_shmem.map(|own| own - (self.shmem - stat.shmem));
-        (self.charge, self.skips, self.shmem) = (Some(charge), 0, stat.shmem);
+        self.charge = Some(charge);
+        self.skips = 0;
+        self.shmem = stat.shmem;
         let in_kernel = charge - stat.anon - stat.cache;
         let estimate =
             || (in_kernel > SLIGHT_KERNEL_MEMORY).then(|| self.cgroup.estimate_kernel_memory(stat));
@@ -150,7 +152,7 @@ impl Meter {
         self.metered().map(|metered| &mut metered.cgroup)
     }
 
-    /// Its cgroup, if that is still there.
+    /// Returns the step's cgroup, unless that has been removed.
     pub fn into_cgroup(self) -> Option<Cgroup> {
         match self.backend {
             Backend::Cgroup(metered) if !metered.removed => Some(metered.cgroup),
@@ -158,7 +160,7 @@ impl Meter {
         }
     }
 
-    /// Under the watchdog, the launcher's children that are taken to be this attempt's.
+    /// Under the watchdog, returns the orphans among the launcher's children that are assumed to be this step's.
     pub fn strays(&mut self) -> Option<&mut Vec<Pid>> {
         match &mut self.backend {
             Backend::Cgroup(_) => None,
@@ -166,7 +168,7 @@ impl Meter {
         }
     }
 
-    /// How many things a sample has to read.
+    /// Returns how many cgroups or processes a sample has to read.
     pub fn cost(&self) -> usize {
         match &self.backend {
             Backend::Cgroup(_) => 1,
@@ -174,12 +176,13 @@ impl Meter {
         }
     }
 
-    /// As of the last sample.
+    /// Returns the need as of the last sample.
     pub fn need(&self) -> Bytes {
         self.need
     }
 
-    /// As of the last sample. Under the watchdog no cap holds its cache or its kernel memory.
+    /// Returns the pressure as of the last sample. There is none under the watchdog, where no cap limits cache or
+    /// kernel memory.
     pub fn pressure(&self) -> Pressure {
         let Backend::Cgroup(metered) = &self.backend else { return Pressure::default() };
         Pressure {
@@ -188,7 +191,7 @@ impl Meter {
         }
     }
 
-    /// Adds the cache that it needed to what is learned from its result.
+    /// Adds the page cache that the step needed to the need in its result.
     pub fn add_cache_to(&self, result: &mut AttemptResult) {
         let Backend::Cgroup(metered) = &self.backend else { return };
         result.signs.habits.rereads_files = metered.cache.rereads_files();
@@ -199,19 +202,19 @@ impl Meter {
         }
     }
 
-    /// The cgroup's whole charge, now. It is never less than the need in RAM.
+    /// Reads the cgroup's whole charge, which is never less than the need that is in RAM.
     pub fn charge(&mut self) -> Option<Bytes> {
         self.metered()?.charge()
     }
 
-    /// Whether it is near its cgroup's limit even without its page cache.
+    /// Returns true if the step is near its cgroup's limit even without its page cache.
     pub fn is_near_limit(&mut self) -> bool {
         let Some(metered) = self.metered() else { return false };
         let (Some(charge), Some(stat)) = (metered.charge(), metered.cgroup.stat()) else { return false };
         metered.cgroup.limit().is_some_and(|limit| nearly_fills(charge - (stat.cache - stat.shmem), limit))
     }
 
-    /// Whether its need may have risen by more than `step` since the last sample.
+    /// Returns true if the need may have risen by more than `step` since the last sample.
     pub fn may_have_grown(&mut self, step: Bytes, cap: Bytes) -> bool {
         let Some(metered) = self.metered() else { return true };
         metered.charge().is_none_or(|charge| {
@@ -219,14 +222,15 @@ impl Meter {
         })
     }
 
-    /// Whether a sample can be left out, because nothing seems to have happened since the last.
+    /// Returns true if a sample can be skipped, because the charge has not changed since the last.
     pub fn skip_if_steady(&mut self, cap: Bytes) -> bool {
         let Some(metered) = self.metered().filter(|metered| metered.skips < MOST_SKIPS) else { return false };
         metered.skips += 1;
         metered.charge().is_some_and(|charge| metered.charge == Some(charge) && !is_saturated(charge, cap))
     }
 
-    /// Gives the need. `attempts` is the number on the node, which share the time for costly reads.
+    /// Takes a sample and returns the need. `attempts` is the number on the node, which share the time for costly
+    /// reads.
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Bytes {
         let sample = match &mut self.backend {
             Backend::Cgroup(metered) => {
@@ -242,7 +246,7 @@ impl Meter {
         self.need
     }
 
-    /// Sets the OOM alarm before the first sample, and gives it for the caller to watch.
+    /// Sets the OOM alarm before the first sample, and returns it for the caller to watch.
     pub fn arm(&mut self) -> Option<&EventFd> {
         let metered = self.metered().filter(|metered| metered.charge.is_none() && metered.alarm.is_none())?;
         metered.alarm = metered.cgroup.oom_alarm();
@@ -266,7 +270,7 @@ impl Meter {
         }
     }
 
-    /// Says whether the leader is known to have been the last of its processes.
+    /// Returns true if the leader is known to have been the step's last process.
     pub fn on_leader_exit(&mut self) -> bool {
         match &mut self.backend {
             Backend::Cgroup(metered) => {
@@ -280,7 +284,7 @@ impl Meter {
         }
     }
 
-    /// Takes a last sample after the leader's exit, and gives the peak.
+    /// Takes a last sample after the leader's exit, and returns the peak.
     pub fn finish(&mut self, exit: Exit, stop: Option<Stop>) -> Option<Bytes> {
         let mut in_huge_pages = Bytes::ZERO;
         match &mut self.backend {
@@ -288,13 +292,16 @@ impl Meter {
                 let mark = metered.cgroup.high_water_mark();
                 let small = mark.filter(|mark| *mark <= NEGLIGIBLE && *mark > Bytes::ZERO);
                 if let (Some(mark), None, None) = (small, metered.charge, metered.own_shmem) {
-                    // Unread, so taken to be enough for the next survey to look, but not for one at once.
+                    // The shmem was never read. This guess is enough to have it measured at the next housekeeping,
+                    // but not at once.
                     metered.shmem = Bytes::kib(512).min(mark);
                     metered.cgroup.is_reusable =
                         stop.is_none() && metered.alarm.is_none() && metered.was_unused;
                     return Some(mark);
                 }
-                metered.sample(mark, false).into_iter().for_each(|sample| self.peak.add(sample));
+                if let Some(sample) = metered.sample(mark, false) {
+                    self.peak.add(sample);
+                }
             }
             Backend::Watchdog(watched) => in_huge_pages = watched.on_exit(),
         }
@@ -311,12 +318,12 @@ impl Meter {
         self.peak.highest_mark()
     }
 
-    /// The shmem that it had at its end, which may be files in tmpfs that outlast it.
+    /// Returns the shmem that the step had at its end, which may be files in tmpfs that outlast it.
     pub fn shmem_left(&mut self) -> Bytes {
         self.metered().map_or(Bytes::ZERO, |metered| metered.shmem)
     }
 
-    /// Its shared memory and files in tmpfs now or, under the watchdog, all that it has written anywhere.
+    /// Returns the step's shared memory and files in tmpfs or, under the watchdog, all that it has written anywhere.
     pub fn written(&self) -> Option<Written> {
         match &self.backend {
             Backend::Cgroup(metered) => metered.cgroup.stat().map(|stat| {
@@ -335,10 +342,11 @@ impl Meter {
         self.metered().and_then(|metered| metered.own_shmem).unwrap_or_default()
     }
 
-    /// Says how much of the `shmem` that it has now lies outside its scratch.
+    /// Records that `own` of the step's present `shmem` lies outside its scratch.
     pub fn set_own_shmem(&mut self, own: Bytes, shmem: Bytes) {
         if let Some(metered) = self.metered() {
-            (metered.own_shmem, metered.shmem) = (Some(own), shmem);
+            metered.own_shmem = Some(own);
+            metered.shmem = shmem;
         }
     }
 
@@ -349,7 +357,8 @@ impl Meter {
         }
     }
 
-    /// After the leader's exit. The cheapest proof that a cgroup is empty is to remove it.
+    /// Returns true if no process is left after the leader's exit. The cheapest proof that a cgroup is empty is to
+    /// remove it.
     pub fn is_empty(&mut self) -> bool {
         match &mut self.backend {
             Backend::Cgroup(metered) if metered.cgroup.is_reusable => true,

@@ -1,4 +1,4 @@
-//! Takes what ended attempts have left in tmpfs off the node's offer.
+//! Tracks orphaned shmem: files that ended attempts have left in tmpfs, which stay charged to the node.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,13 +13,13 @@ const COUNTS_LAG: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub struct OrphanedShmem {
-    /// The shmem that ended attempts left charged to the node, and that no scratch covers, at the last survey.
+    /// The shmem that ended attempts left charged to the node, and that no scratch covers, as last measured.
     pub measured: Bytes,
-    /// The most that can have been added to it since.
+    /// The most that can have been added since that measurement.
     pub unmeasured: Bytes,
-    /// Until then a survey that finds less than that may be wrong.
+    /// Until this time, a measurement that finds less than expected may be wrong.
     pub uncertain_until: Option<Instant>,
-    /// What the attempts that are being concluded may leave.
+    /// The shmem that the attempts which are being finalized may leave.
     pub expected: HashMap<AttemptId, Bytes>,
 }
 
@@ -35,7 +35,7 @@ impl OrphanedShmem {
         }
     }
 
-    /// In whole MiB, so that the offer does not flicker.
+    /// Returns the measured amount in whole MiB, so that the offer does not flicker.
     pub fn notable(&self) -> Bytes {
         Bytes::mib(self.measured.0 >> 20)
     }

@@ -1,4 +1,4 @@
-//! Takes what other processes use off the node's offer.
+//! Works out how much memory to withhold from the node's offer, because other processes use it.
 
 use std::collections::VecDeque;
 
@@ -8,23 +8,25 @@ use highwater_common::units::Bytes;
 use crate::cgroup::Location;
 use crate::proc;
 
-/// A task's growth shows on the machine before it shows in the task's samples, so a shortage must last so many surveys.
+/// A task's growth shows on the machine before it shows in the task's samples, so a shortage must last for this many
+/// readings.
 const READINGS: usize = 3;
 /// A smaller shortage may be the agent's own memory.
 const NEGLIGIBLE: Bytes = Bytes::mib(32);
-/// The offer moves in so many steps, since each change is stored, and sizes waiting tasks afresh.
+/// The offer moves in this many steps, since the coordinator stores each change and sizes waiting tasks afresh.
 const STEPS: u64 = 32;
-/// Stalls for less than this share of the time are ordinary. No greater share than the second is withheld for them.
+/// Stalls for a share of the time below this range are ordinary. Within it, the same share of memory is withheld, and
+/// never more than its end.
 const PRESSURE: std::ops::RangeInclusive<f64> = 0.1..=0.5;
-/// With more than this share of the capacity free, a stall is that of a task at its own cap.
+/// If more than this share of the capacity is free, stalls come from a task at its own cap.
 pub const SHORT: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     pub capacity: Bytes,
-    /// What tasks use.
+    /// The memory that tasks use.
     pub ours: Bytes,
-    /// What could still be had, of the machine and under the limits of the agent's cgroup.
+    /// The memory that is still available, on the machine and under the limits of the agent's cgroup.
     pub available: Bytes,
     pub pressure: f64,
 }
@@ -73,7 +75,8 @@ impl Tracker {
         let withheld = withheld.min(reading.capacity - step);
         let load =
             OutsideLoad { withheld, is_under_pressure: self.recent.iter().all(|it| it.is_under_pressure) };
-        self.is_unreported |= std::mem::replace(&mut self.load, load) != load;
+        self.is_unreported |= self.load != load;
+        self.load = load;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Cuts the launcher loose from whatever started it, so that tasks inherit nothing by accident.
+//! Detaches the launcher from whatever started it, so that tasks inherit nothing by accident.
 
 use std::fs::{self, File};
 use std::io;
@@ -25,13 +25,13 @@ pub struct OwnProcess {
     pub traits: LauncherTraits,
 }
 
-/// What the launcher has that a task must not.
+/// What a child must know of the launcher's process, mostly in order to undo it.
 #[derive(Clone, Copy)]
 pub struct LauncherTraits {
     /// The limit on open files before the launcher raised its own.
     pub open_files: libc::rlimit,
     pub oom_protected: bool,
-    /// It has capabilities although it is not root, which programs that it starts would keep.
+    /// The launcher has capabilities although it is not root, and its children would keep them.
     pub capabilities: bool,
     /// The kernel has `close_range`, so a child need not copy all the descriptors.
     pub has_close_range: bool,
@@ -39,7 +39,7 @@ pub struct LauncherTraits {
 
 impl OwnProcess {
     pub fn set_up() -> io::Result<Self> {
-        // It fails only for a group's leader, such as one that already has a session.
+        // `setsid` fails only for the leader of a process group, such as one that already has a session.
         let _ = setsid();
         std::env::set_current_dir("/")?;
         umask(Mode::from_bits_truncate(UMASK));
@@ -78,7 +78,7 @@ fn close_inherited_files() -> io::Result<()> {
 fn take_signals() -> io::Result<SignalFd> {
     use Signal::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGXFSZ};
     SigSet::from_iter([SIGCHLD, SIGTERM, SIGINT, SIGCONT, SIGHUP, SIGPIPE, SIGXFSZ]).thread_block()?;
-    // By the raw call, since glibc refuses to touch two signals of its own, which its `posix_spawn` leaves ignored.
+    // Use the raw call, since glibc refuses to touch two signals of its own, which its `posix_spawn` leaves ignored.
     let (default_action, set_bytes) = ([0u64; 4], size_of::<u64>());
     for signal in 1..=libc::c_long::from(libc::SIGRTMAX()) {
         // SAFETY: all zeros is the kernel's `sigaction` for the default action, which runs no code of ours.

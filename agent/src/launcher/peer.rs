@@ -40,7 +40,8 @@ impl Peer {
         Ok(Self { stream, stage: Stage::AwaitingHello, inbox, outbox, awaits_room: false })
     }
 
-    /// Waits on a stream that blocks, and leaves it not blocking. `None` if the agent is gone or was refused.
+    /// Waits for the agent's first message, and then makes the stream non-blocking. Returns `None` if the agent is
+    /// gone or was refused.
     pub fn await_hello(&mut self) -> io::Result<Option<Settings>> {
         while self.fill(&mut [0; 4096]) {
             if let Some(Message::Hello(settings)) = self.take() {
@@ -59,7 +60,7 @@ impl Peer {
         !self.outbox.is_empty()
     }
 
-    /// Reads once, and says whether that brought anything.
+    /// Reads once, and returns true if any bytes came.
     pub fn fill(&mut self, buffer: &mut [u8]) -> bool {
         if self.is_gone() {
             return false;
@@ -100,7 +101,7 @@ impl Peer {
         Ok(Some(Message::Hello(serde_json::from_value(hello.settings)?)))
     }
 
-    /// With no agent the message is dropped. The next one gets a snapshot instead.
+    /// If no agent is connected, the message is dropped. The next agent gets a snapshot instead.
     pub fn send(&mut self, message: &impl Serialize) {
         if self.stage == Stage::Greeted {
             // Nothing that the launcher sends can fail to serialise.

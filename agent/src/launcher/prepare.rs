@@ -1,4 +1,4 @@
-//! Readies a task's files before it runs. It may hang on a network file system, so it is done by a worker.
+//! Prepares a task's files before it runs. This may hang on a network file system, so it is always run as a job.
 
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -27,7 +27,7 @@ use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 use crate::{attach, mentions, remote_inputs};
 
-/// The kernel takes no longer variable.
+/// The kernel accepts no variable that is longer than this.
 const LONGEST_SECRET: Bytes = Bytes::kib(128);
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Prepared {
     pub run_as: Option<TaskUser>,
     pub secrets: Vec<(String, Vec<u8>)>,
     pub files: TaskFiles,
-    /// With globs expanded.
+    /// The paths of the inputs, with globs expanded.
     pub input_paths: Vec<String>,
     pub commands: Vec<StepCommand>,
     pub attached: Option<(UnixStream, attach::Files)>,
@@ -45,7 +45,7 @@ pub struct Preparation {
     pub launch: Arc<Launch>,
     pub state: Arc<StateDir>,
     pub spares: Arc<Spares>,
-    /// Who the task is to run as, if that is not left to the launcher.
+    /// The user that the task is to run as. `None` means the launcher's own user.
     pub user: Option<String>,
     pub caller: Arc<Caller>,
     /// The socket of a caller whose open files the task is to have.
@@ -175,12 +175,16 @@ impl Preparation {
         if !launch.command_texts.is_empty() {
             let command = command(launch, workdir, &self.caller);
             let scan = command.scan(files.records.as_ref(), None);
-            (files.mentions, files.input_files.named) = (scan.mentions(&command), scan.data_files);
+            files.mentions = scan.mentions(&command);
+            files.input_files.named = scan.data_files;
         }
-        files.outputs.as_mut().map_or(Ok(()), |it| it.begin(&files.input_files).map_err(NotStarted::because))
+        if let Some(outputs) = &mut files.outputs {
+            outputs.begin(&files.input_files).map_err(NotStarted::because)?;
+        }
+        Ok(())
     }
 
-    /// Asks until there is an answer, or the attempt is stopped.
+    /// Calls `ask` until it returns an answer, or the attempt is stopped.
     fn wait_for<T>(&self, mut ask: impl FnMut() -> Option<T>) -> Result<T, NotStarted> {
         let began = Instant::now();
         loop {
@@ -192,8 +196,8 @@ impl Preparation {
         }
     }
 
-    /// An input may not have arrived from another node yet. An input or an old output may be hidden just now, as
-    /// another task's leftover.
+    /// Waits for inputs that another node has just made, and for inputs and old outputs that another task has hidden
+    /// as leftovers.
     fn await_inputs(&self, workdir: &Path, filing: &Filing, records: &Records) -> Result<(), NotStarted> {
         if let Some(awaited) = &filing.awaited {
             let (mut unseen, began) =
@@ -219,7 +223,7 @@ impl Preparation {
         })
     }
 
-    /// The join of a `split` removes its parts, so one whose result was lost on its way cannot be run again.
+    /// The join of a `split` removes its parts, so it cannot be run again if only its result was lost.
     fn has_joined_already(&self, workdir: &Path, records: &Records) -> bool {
         let Launch { wrap, outputs, attempt, .. } = &*self.launch;
         let (Some(Feed::Parts { folder, .. }), Some(output)) = (&wrap.stdin, outputs.first()) else {
@@ -273,19 +277,21 @@ impl Preparation {
         let may_meet_any =
             !filing.gathered.is_empty() || !filing.doubtful_tasks.is_empty() || inputs.iter().any(is_many);
         files.visibility = may_meet_any.then(|| VisibilityLock::keep_hidden(records));
-        let mut reader = LeftoverSearch::new(records, run, filing);
-        reader.search(workdir, inputs);
-        if let Some(conflict) = reader.conflict.take() {
+        let mut search = LeftoverSearch::new(records, run, filing);
+        search.search(workdir, inputs);
+        if let Some(conflict) = search.conflict.take() {
             return Err(NotStarted::because(conflict));
         }
-        reader.note_reads().map_err(NotStarted::because)?;
-        files.notices.extend(reader.notice());
-        files.withheld = std::mem::take(&mut reader.withheld);
+        search.note_reads().map_err(NotStarted::because)?;
+        files.notices.extend(search.notice());
+        files.withheld = std::mem::take(&mut search.withheld);
         let Some(visibility) = &files.visibility else { return Ok(()) };
-        let hidden = self.wait_for(|| {
-            Some(visibility.try_hide(run, &reader.found)).filter(|it| !matches!(it, Ok(false)))
+        let hidden = self.wait_for(|| match visibility.try_hide(run, &search.found) {
+            Ok(false) => None,
+            Ok(true) => Some(Ok(())),
+            Err(error) => Some(Err(error)),
         })?;
-        hidden.map(drop).map_err(|error| {
+        hidden.map_err(|error| {
             NotStarted::because(format!(
                 "what an earlier run left cannot be moved out of its sight: {error}. Remove that, or set \
                  `leftovers: true`"

@@ -17,7 +17,7 @@ pub struct Exit {
     pub faults: u64,
 }
 
-/// Reaps this child, or else any one, if it has exited.
+/// Reaps the given child, or any child if none is given. Returns `None` if no such child has exited.
 pub fn reap_one(child: Option<Pid>) -> Option<(Pid, Exit)> {
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, and the call writes only to it and to `status`.

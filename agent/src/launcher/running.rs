@@ -1,4 +1,4 @@
-//! One step that has been spawned: its processes, and how it is coming to its end.
+//! One step from its spawn until its last process is gone, and how it is stopped.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ struct Exited {
 #[derive(Debug)]
 pub struct Running {
     pub serial: u64,
-    /// As if it were an attempt by itself.
+    /// The step as if it were an attempt by itself.
     pub launch: Arc<Launch>,
     pub parent: Parent,
     pub leader: Arc<LeaderPid>,
@@ -46,8 +46,8 @@ pub struct Running {
     pub started: Instant,
     pub meter: Meter,
     pub sample_at: Instant,
-    /// Its ends of the pipes to its neighbours. While the launcher has them too, neither neighbour can take
-    /// its death for the end of the data, or fail for it first.
+    /// The step's ends of the pipes to its neighbours. While the launcher holds them too, a neighbour cannot mistake
+    /// the step's death for the end of the data, or fail first because of it.
     pub pipe_ends: Arc<Files>,
     pub jvms: Option<Jvms>,
     pub own_limit: OwnLimit,
@@ -55,10 +55,10 @@ pub struct Running {
     /// When the kernel last said that it was about to kill.
     pub alarmed_at: Option<Instant>,
     stop: Option<Stop>,
-    /// The end of its grace. From then on, whatever is found of it is killed.
+    /// The end of the step's grace. From then on, every process of the step is killed.
     kill_from: Option<Instant>,
     enforce_at: Option<Instant>,
-    /// Its leader has exited, and it goes on for the sake of its other processes.
+    /// Set while the leader has exited and the step's other processes are waited for.
     wait: Option<Wait>,
     straggler_poller: Poller,
     killed: Option<Killed>,
@@ -116,7 +116,7 @@ impl Running {
         self.leader.get().filter(|_| !self.is_reaped() && self.early_exit.is_none())
     }
 
-    /// Whether its leader has exited, and no other process of it is waited for.
+    /// Returns true if the leader has exited, and no other process of the step is waited for.
     pub fn has_exited(&self) -> bool {
         self.exited.is_some()
     }
@@ -125,12 +125,12 @@ impl Running {
         self.wait.is_some()
     }
 
-    /// Whether its leader has exited, whose pid may now be another's.
+    /// Returns true if the leader has been reaped, after which its pid may belong to another process.
     pub fn is_reaped(&self) -> bool {
         self.has_exited() || self.has_stragglers()
     }
 
-    /// Whether it has been killed for its memory, which is then as good as free.
+    /// Returns true if the step has been killed for its memory, which is then as good as free.
     pub fn is_out_of_memory(&self) -> bool {
         self.stop == Some(Stop::OutOfMemory)
     }
@@ -149,7 +149,7 @@ impl Running {
         }
     }
 
-    /// Says whether a JVM has just ended for want of heap.
+    /// Samples the step's JVMs and looks for Node. Returns true if a JVM has just ended because its heap ran out.
     pub fn sample_programs(&mut self, run_as: Option<&TaskUser>, now: Instant) -> bool {
         let (need, processes) = (self.meter.need(), || self.meter.processes());
         self.own_limit.note_need(need, processes);
@@ -157,7 +157,7 @@ impl Running {
         jvms.sample(need, processes, run_as, now)
     }
 
-    /// Adds to its result what its JVMs, its cache and the end of its log say of its memory.
+    /// Adds to the result what the step's JVMs, its page cache and the end of its log say about its memory.
     pub fn interpret(
         &mut self,
         result: &mut AttemptResult,
@@ -182,10 +182,11 @@ impl Running {
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.
     pub fn on_oom_alarm(&mut self, now: Instant) {
         self.meter.silence_alarm();
-        (self.alarmed_at, self.sample_at) = (Some(now), now);
+        self.alarmed_at = Some(now);
+        self.sample_at = now;
     }
 
-    /// The first reason stands. A later one can only cut the grace short.
+    /// The first reason to stop is the one that is reported. A later call can only shorten the grace.
     pub fn stop(&mut self, stop: Stop, grace: Duration, now: Instant) {
         // A leader that is still being spawned has nothing to save, and may have its signals blocked.
         let is_at_once = self.is_spawning || matches!(stop, Stop::OutOfMemory | Stop::ScratchFull(_));
@@ -207,7 +208,8 @@ impl Running {
         self.enforce_at = Some(self.enforce_at.map_or(kill_from, |earlier| earlier.min(kill_from)));
     }
 
-    /// Kills it if that is due. Says whether it is time to call [`Self::kill_remaining`] instead.
+    /// Kills the step's processes if its grace is over. Returns true if the leader has been reaped, and it is time to
+    /// check on the other processes.
     pub fn enforce_stop(&mut self, now: Instant) -> bool {
         let is_look_due = self.wait.as_ref().is_some_and(|wait| wait.look_at <= now);
         let Some(due) = self.enforce_at.filter(|due| *due <= now) else { return is_look_due };
@@ -232,7 +234,7 @@ impl Running {
         }
     }
 
-    /// Ends the wait for the processes that its leader left, if they are gone or are not worth it.
+    /// Ends the wait for the processes that the leader left, if they are gone or are not worth waiting for.
     pub fn watch_stragglers(&mut self, workdir: PathBuf, run_as: Option<TaskUser>, now: Instant) {
         let Some(mut wait) = self.wait.take() else { return };
         let processes = if self.stop.is_none() { self.meter.processes() } else { Vec::new() };
@@ -270,7 +272,8 @@ impl Running {
         self.enforce_at = Some(now);
     }
 
-    /// After the leader's exit: says whether no process is left, and kills any whose grace is over.
+    /// Call it after the leader's exit. Returns true if no process is left, and otherwise kills them if their grace
+    /// is over.
     pub fn kill_remaining(&mut self, now: Instant) -> bool {
         if self.meter.is_empty() {
             return true;
@@ -284,7 +287,7 @@ impl Running {
         false
     }
 
-    /// `cap` is its own at the end. `was_shared`: others used its scratch while it ran.
+    /// `cap` is the step's cap at its end. `was_shared` is true if other attempts used its scratch while it ran.
     pub fn result(&self, cap: Bytes, was_shared: bool) -> AttemptResult {
         let Some(Exited { exit, at, peak, saw_oom_kill }) = self.exited else {
             return AttemptResult::unmeasured(Outcome::Lost, "has a leader that was never reaped");
@@ -298,7 +301,8 @@ impl Running {
             if let Some(failure_reason) =
                 killed.failure_reason().filter(|_| judged.outcome == Outcome::Succeeded)
             {
-                (judged.outcome, judged.reason) = (Outcome::Failed, Some(failure_reason));
+                judged.outcome = Outcome::Failed;
+                judged.reason = Some(failure_reason);
             }
         }
         AttemptResult { duration: at - self.started, cpu_time: Some(exit.cpu_time), ..judged }

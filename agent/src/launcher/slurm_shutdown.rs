@@ -1,4 +1,4 @@
-//! Tells a task's own end from the end of the whole job that the launcher is part of.
+//! Tells a task's own exit from the end of the Slurm job in which the launcher runs.
 //!
 //! Slurm sends CONT to every process of a job, and then TERM, in no set order. So a task can exit, with any
 //! status, before the launcher has its TERM, but not before the launcher has its CONT.
@@ -8,7 +8,7 @@ use std::ptr;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
 
-/// What a CONT that no TERM follows, as after a suspension, costs once.
+/// How long to wait for TERM after CONT. A CONT with no TERM, as after a suspension, costs this time once.
 const PATIENCE: TimeSpec = TimeSpec::new(1, 0);
 
 /// Takes a blocked signal, if it comes in time.
@@ -17,7 +17,7 @@ fn take(signal: Signal, time: TimeSpec) -> bool {
     unsafe { libc::sigtimedwait(SigSet::from(signal).as_ref(), ptr::null_mut(), time.as_ref()) > 0 }
 }
 
-/// Call it before reaping.
+/// Returns true if the launcher has had CONT and then TERM. Call it before reaping.
 pub fn job_is_ending() -> bool {
     take(Signal::SIGCONT, TimeSpec::new(0, 0)) && take(Signal::SIGTERM, PATIENCE)
 }

@@ -122,7 +122,7 @@ fn c_path(path: &Path) -> Result<CString, NotStarted> {
     c_string(path.as_os_str().as_bytes())
 }
 
-/// Where a shell would look for the program.
+/// Returns the paths at which a shell would look for the program.
 fn candidates(program: &[u8], environment: &[Vec<u8>]) -> Vec<Vec<u8>> {
     if program.is_empty() || program.contains(&b'/') {
         return vec![program.to_vec()];

@@ -43,7 +43,7 @@ pub struct Started {
 }
 
 impl Started {
-    /// Reads once, so that a flood cannot starve the others, and says whether that brought anything.
+    /// Reads the output only once, so that a flood cannot starve other attempts. Returns true if any bytes came.
     pub fn drain(&mut self, buffer: &mut [u8]) -> bool {
         match self.output.as_mut().map(|output| output.read(buffer)) {
             Some(Ok(count @ 1..)) => {
@@ -56,7 +56,8 @@ impl Started {
         false
     }
 
-    /// It does not wait for the pipe's end, which a process outside the attempt might hold.
+    /// Reads what is in the pipe. It does not wait for the pipe's end, since a process outside the attempt might hold
+    /// that open.
     pub fn drain_waiting(&mut self, buffer: &mut [u8]) {
         for _ in 0..MOST_FINAL_READS {
             if !self.drain(buffer) {

@@ -41,7 +41,7 @@ enum LauncherError {
     System(#[from] nix::Error),
 }
 
-/// The launcher's whole life. Call it first thing in `main`, while the process has one thread.
+/// Runs the launcher. Call it first thing in `main`, while the process has one thread.
 pub fn launcher_main(argument: &OsStr) -> ExitCode {
     match serve(Path::new(argument)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -75,7 +75,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     listener.set_nonblocking(true)?;
 
     let handover = match state.load(HANDOVER)? {
-        // It goes before any attempt starts: after a crash, the next launcher must have a new id.
+        // The file is removed before any attempt starts, because after a crash the next launcher must have a new id.
         Some(handover) => state.remove(HANDOVER).map(|()| handover)?,
         None => Handover { launcher: Uuid::new_v4(), ended: Vec::new() },
     };

@@ -37,7 +37,7 @@ use highwater_common::units::Bytes;
 pub struct Accepted {
     pub launch: Arc<Launch>,
     pub at: Instant,
-    /// [`Launcher::attempt_seconds`] at its admission.
+    /// The value of [`Launcher::attempt_seconds`] when the attempt was admitted.
     pub attempt_seconds: f64,
     pub times_out_at: Option<Instant>,
     pub checkpoints: checkpoint::Schedule,
@@ -49,9 +49,9 @@ pub struct Accepted {
     pub gives_up_at: Option<Instant>,
     /// Its files, from the end of its preparation until it is finalized.
     pub files: TaskFiles,
-    /// Names the records of its outputs, for a launcher that has to clear up after this one.
+    /// Names the records of the attempt's outputs, for a launcher that has to clean up after this one.
     pub cleanup: Option<CleanupEntry>,
-    /// From when it is spawned until no process of it is left.
+    /// Set from the attempt's start until no process of it is left.
     pub started: Option<Started>,
 }
 
@@ -80,7 +80,7 @@ pub struct Launcher {
     pub settings: Settings,
     /// A copy of [`Settings::inherited`] that jobs can share.
     pub default_caller: Arc<Caller>,
-    /// `None` under the watchdog.
+    /// It is `None` under the watchdog.
     pub tree: Option<Tree>,
     pub ledger: Ledger,
     pub monitor: Monitor,
@@ -91,7 +91,7 @@ pub struct Launcher {
     pub running: HashMap<StepId, Running>,
     pub scratches: HashMap<RunId, Scratch>,
     pub unacknowledged: BTreeMap<AttemptId, End>,
-    /// The number of attempts integrated over time, and the time up to which it was.
+    /// The number of attempts integrated over time, and the time up to which that was done.
     pub attempt_seconds: (f64, Instant),
     pub spawned: u64,
     pub epoll: Epoll,
@@ -109,7 +109,7 @@ pub struct Launcher {
     /// When to check next whether a later attempt has asked one of these to end.
     pub fencing_check_at: Instant,
     pub folders_in_fencing_check: HashSet<PathBuf>,
-    /// When it was last seen to have an agent or an attempt.
+    /// When the launcher last had an agent or an attempt.
     pub wanted_at: Instant,
     pub shutdown: Option<Shutdown>,
 }
@@ -117,21 +117,21 @@ pub struct Launcher {
 /// The launcher is ending its attempts in order to exit.
 #[derive(Clone, Copy, Debug)]
 pub struct Shutdown {
-    /// When it stops waiting for processes that cannot die.
+    /// When the launcher stops waiting for processes that cannot die.
     pub deadline: Instant,
-    /// Otherwise it waits for the agent to hang up.
+    /// If this is false, the launcher also waits for the agent to hang up.
     pub without_agent: bool,
 }
 
 #[derive(Debug)]
 pub struct Monitor {
-    /// Samples are aligned to a grid from here.
+    /// Samples are aligned to a grid that starts at this time.
     pub origin: Instant,
     /// When to see whether a learned attempt is growing towards its cap.
     pub growth_check_at: Option<Instant>,
-    /// The node's charge when the attempts were last glanced at.
+    /// The node's charge at the last growth check.
     pub checked_charge: Bytes,
-    /// Some attempt's charge may not show its growth.
+    /// An attempt has been sampled since the last growth check, so the node's charge alone may not show growth.
     pub may_hide_growth: bool,
 }
 

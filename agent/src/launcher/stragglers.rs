@@ -15,23 +15,23 @@ use super::intervals;
 use super::reap::Exit;
 use crate::proc;
 
-/// The names of processes that a notice lists.
+/// The most names of processes that a notice lists.
 const MOST_NAMES: usize = 5;
 
-/// The best reason that any of the processes gives to wait for them.
+/// The strongest reason that any of the processes gives to wait for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WaitReason {
     #[default]
     Nothing,
-    /// None has a file open for writing, but the task has outputs that one could be about to open.
+    /// No process has a file open for writing, but the task has outputs that a process could be about to open.
     LaterOutput,
-    /// One has some file open for writing.
+    /// A process has some file open for writing.
     File,
     /// A declared output is not there yet.
     MissingOutput,
-    /// One reads the rest of a pipe that nobody writes to any more, and so should end by itself.
+    /// A process reads the rest of a pipe that has no writer left, and so should end by itself.
     Pipe,
-    /// One has a declared output open for writing, or the pipe to the next step. This names it.
+    /// A process has a declared output open for writing, or the pipe to the next step. The text names which.
     Output(String),
 }
 
@@ -41,7 +41,7 @@ pub struct Observation {
     pub reason: WaitReason,
     /// A thread is running, or waits for a cpu or a disk.
     pub is_busy: bool,
-    /// All that they have written so far.
+    /// The bytes that the processes have written so far.
     pub written: u64,
 }
 
@@ -109,14 +109,14 @@ pub fn look(processes: &[Pid], targets: &Targets) -> Observation {
     observation
 }
 
-/// The wait for the other processes of a step whose first has exited. Pure.
+/// The wait for the other processes of a step whose leader has exited. Pure.
 #[derive(Debug)]
 pub struct Wait {
     pub exit: Exit,
     pub look_at: Instant,
     since: Instant,
     looked_at: Instant,
-    /// The time in which they were seen to do nothing, added up.
+    /// The total time for which the processes were seen to be idle.
     idle: Duration,
     written: u64,
 }
@@ -126,7 +126,7 @@ impl Wait {
         Self { exit, look_at: now, since: now, looked_at: now, idle: Duration::ZERO, written: 0 }
     }
 
-    /// Says whether to wait on. A writer has all the time that it uses, and only its idle time is limited.
+    /// Returns true to go on waiting. A writer may take as long as it is busy, and only its idle time is limited.
     pub fn continues(&mut self, observation: &Observation, grace: Duration, now: Instant) -> bool {
         let has_written = std::mem::replace(&mut self.written, observation.written) != observation.written;
         // The reader of a pipe may be slow without being busy, as when it uploads. Its input is finite.
@@ -134,7 +134,8 @@ impl Wait {
             self.idle += now - self.looked_at;
         }
         let waited = now - self.since;
-        (self.looked_at, self.look_at) = (now, now + intervals::recheck(waited));
+        self.looked_at = now;
+        self.look_at = now + intervals::recheck(waited);
         let grace = grace.max(Duration::from_secs(1));
         match &observation.reason {
             // After a failure no result is at stake, but an error message may still be on its way to a file.
@@ -152,7 +153,7 @@ impl Wait {
 /// The processes that were still there when the wait was given up.
 #[derive(Debug)]
 pub struct Killed {
-    /// Such as "`sleep` (2) and `tail`".
+    /// The processes' names, such as "`sleep` (2), `tail`".
     names: String,
     reason: WaitReason,
 }
@@ -177,7 +178,7 @@ impl Killed {
         Notice { topic: Topic::KilledProcesses, text }
     }
 
-    /// Why the step cannot count as a success, if that is so.
+    /// Returns why the step cannot count as a success, if it cannot.
     pub fn failure_reason(&self) -> Option<String> {
         let WaitReason::Output(target) = &self.reason else { return None };
         Some(format!(

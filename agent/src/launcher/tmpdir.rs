@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::blocking::bounded;
 
-/// The nanoseconds of a folder's time of change for as long as nothing has been put in it.
+/// A new folder's time of modification is given these nanoseconds. They remain until something is put in the folder.
 const UNTOUCHED_NANOS: u32 = 123_456_789;
 const MODE: u32 = 0o700;
 const SHORT_PARENT: &str = "/tmp";
@@ -28,7 +28,7 @@ const LINKED_LENGTH: usize = "/tmp/hw-XXXXXX/t".len();
 /// How many names are tried, since short ones can be taken.
 const TRIES: usize = 8;
 
-/// One of 2^30 names.
+/// Returns one of 2^30 random names.
 pub fn new_name() -> String {
     const LETTERS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
     let random = Uuid::new_v4().into_bytes();
@@ -36,7 +36,7 @@ pub fn new_name() -> String {
     PREFIX.chars().chain(letters).collect()
 }
 
-/// Has `make` create an entry in `parent` under a name that is not taken.
+/// Calls `make` to create an entry in `parent`, under a name that is not taken.
 fn make_in(parent: &Path, make: impl Fn(&Path) -> io::Result<()>) -> Option<PathBuf> {
     for path in std::iter::repeat_with(|| parent.join(new_name())).take(TRIES) {
         match make(&path) {
@@ -55,8 +55,8 @@ fn parents(inherited: Option<&OsStr>) -> impl Iterator<Item = &Path> {
     inherited.map(Path::new).filter(|path| path.is_absolute()).into_iter().chain([Path::new(SHORT_PARENT)])
 }
 
-/// Makes it inside the inherited `TMPDIR` or, failing that, `/tmp`. If neither will have it, the task
-/// goes on with what it inherits.
+/// Makes a temporary folder inside the inherited `TMPDIR` or, failing that, in `/tmp`. If both fail, the task keeps
+/// the `TMPDIR` that it inherits.
 pub fn create(inherited: Option<&OsStr>) -> Option<PathBuf> {
     parents(inherited).find_map(|parent| {
         let folder = make_in(parent, make_private)?;
@@ -70,19 +70,26 @@ fn short_way_into(folder: &Path) -> Option<PathBuf> {
     let target = fs::canonicalize(folder).ok()?;
     let link = make_in(Path::new(SHORT_PARENT), |link| symlink(&target, link))?;
     let inner = link.join(INNER);
-    make_private(&inner).inspect_err(|_| _ = fs::remove_file(&link)).ok().map(|()| inner)
+    if make_private(&inner).is_err() {
+        _ = fs::remove_file(&link);
+        return None;
+    }
+    Some(inner)
 }
 
-/// The link on the way to a `TMPDIR`, and the folder that it leads to, if [`create`] made one.
+/// If [`create`] made a link for this `TMPDIR`, returns the link and the folder that it leads to.
 fn link_of(folder: &Path) -> Option<(&Path, PathBuf)> {
     let is_ours = |path: &Path| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(PREFIX));
     let link = folder.parent().filter(|link| link.parent() == Some(Path::new(SHORT_PARENT)))?;
-    let target = (folder.ends_with(INNER) && is_ours(link)).then(|| fs::read_link(link).ok())??;
+    if !folder.ends_with(INNER) || !is_ours(link) {
+        return None;
+    }
+    let target = fs::read_link(link).ok()?;
     is_ours(&target).then_some((link, target))
 }
 
-/// The launcher's own folders that their attempts never used. Renaming one is far cheaper than
-/// removing it and making another, which counts in a flood of brief tasks.
+/// Temporary folders that their attempts never used. Renaming one is far cheaper than removing it and making another,
+/// which matters in a flood of brief tasks.
 #[derive(Debug, Default)]
 pub struct Spares(Mutex<Vec<PathBuf>>);
 
@@ -92,7 +99,7 @@ impl Spares {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// As [`create`].
+    /// Takes a spare in the right place, or else works like [`create`].
     pub fn take_or_create(&self, inherited: Option<&OsStr>) -> Option<PathBuf> {
         let parent = parents(inherited).next();
         let lies_in_parent = |spare: &PathBuf| match link_of(spare) {
@@ -111,7 +118,7 @@ impl Spares {
         Some(folder)
     }
 
-    /// Keeps a folder that is as it was made, and gives its new name.
+    /// Keeps a folder as a spare if it is untouched, and returns its new path.
     pub fn keep(&self, folder: &Path) -> Option<PathBuf> {
         let facts = fs::symlink_metadata(folder).ok()?;
         let is_untouched =
@@ -146,7 +153,7 @@ pub fn remove_if_empty(folder: &Path) -> io::Result<()> {
         .map_or(Ok(()), |(link, target)| fs::remove_dir(target).and_then(|()| fs::remove_file(link)))
 }
 
-/// Also where the task has left folders that are read-only.
+/// Removes a folder with its contents, even if the task has left read-only folders in it.
 pub fn remove(folder: &Path) {
     if let Some((link, target)) = link_of(folder) {
         remove(&target);

@@ -23,13 +23,13 @@ pub enum Stop {
     CallerGone,
     TimedOut(Duration),
     Leaving,
-    /// Its node was given up, and a later attempt of its task wants its outputs.
+    /// The attempt's node was given up, and a later attempt of its task wants its outputs.
     Replaced,
     /// Another step of its `pipe` failed.
     WithPipe,
-    /// It took its run's scratch over this size.
+    /// The step took its run's scratch over this size.
     ScratchFull(Bytes),
-    /// The kernel's count of kills rose, or the watchdog killed it.
+    /// The kernel's count of kills rose, or the watchdog killed the step.
     OutOfMemory,
 }
 
@@ -57,7 +57,7 @@ impl Stop {
 pub struct NotStarted {
     pub outcome: Outcome,
     pub reason: String,
-    /// As a shell would give it.
+    /// The status that a shell would exit with.
     pub exit_code: Option<i32>,
 }
 
@@ -76,7 +76,7 @@ impl NotStarted {
         }
     }
 
-    /// An earlier attempt has done its work, and only the result was lost.
+    /// An earlier attempt has done the work, and only its result was lost.
     pub fn nothing_to_do() -> Self {
         Self {
             outcome: Outcome::Succeeded,
@@ -90,7 +90,7 @@ impl NotStarted {
     }
 }
 
-/// A phrase such as `its input a.csv is missing`.
+/// Returns a phrase such as `its input a.csv is missing`.
 pub fn describe_file_error(role: &str, name: impl Display, error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => format!("its {role} {name} is missing"),
@@ -115,10 +115,10 @@ pub struct Evidence {
     pub stop: Option<Stop>,
     pub cap: Bytes,
     pub peak: Option<Bytes>,
-    /// The most that counted against its cap.
+    /// The most that counted against the step's cap.
     pub highest: Option<Bytes>,
     pub shared: bool,
-    /// The kernel killed it while others used its scratch.
+    /// The kernel killed the step while other attempts used its scratch.
     pub crowded: bool,
 }
 
@@ -133,7 +133,7 @@ pub fn judge(evidence: Evidence) -> AttemptResult {
             let reason = match peak.filter(|_| is_within_cap) {
                 None => format!("went over its cap of {cap}"),
                 Some(peak) => {
-                    // It never reached its cap, so its need is known only to be above its peak.
+                    // The step never reached its cap, so its need is known only to be above its peak.
                     cap = peak;
                     let what =
                         if shared { "its stage's shared cap was reached" } else { "no more could be had" };

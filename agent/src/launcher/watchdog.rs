@@ -1,7 +1,7 @@
 //! Finds and measures an attempt's processes through `/proc`, for a node that has no cgroup.
 //!
-//! Each leader is a subreaper, so while it lives all of its attempt is among its descendants. When it
-//! exits they fall to the launcher, which is one too.
+//! Each leader is a subreaper, so while it lives, all the processes of its step are its descendants. When it exits
+//! they become children of the launcher, which is a subreaper too.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -21,13 +21,13 @@ const PAUSE_PER_MIB: Duration = Duration::from_micros(320);
 
 #[derive(Debug)]
 pub struct Watched {
-    /// `None` once it has been reaped, when its pid may be another's.
+    /// It is `None` until the leader has been spawned, and after it has been reaped, when its pid may be reused.
     leader: Option<Pid>,
     pub strays: Vec<Pid>,
     processes: usize,
     proportional: Option<Proportional>,
     scratch: Option<PathBuf>,
-    /// The machine's count at the first sample.
+    /// The machine's total of huge-page faults at the first sample.
     in_huge_pages: Option<Bytes>,
     /// Makes the reads that take a process's locks, which the process may hold while it waits for a hung mount.
     poller: Poller,
@@ -37,7 +37,7 @@ pub struct Watched {
 #[derive(Clone, Copy, Debug)]
 struct Proportional {
     need: Bytes,
-    /// The plain sum at that time.
+    /// The plain sum of the processes' needs at that time.
     sum: Bytes,
     stale_at: Instant,
 }
@@ -107,12 +107,12 @@ impl Watched {
         self.leader = Some(leader);
     }
 
-    /// For when it has been reaped.
+    /// Call it when the leader has been reaped.
     pub fn forget_leader(&mut self) {
         self.leader = None;
     }
 
-    /// Returns the most that it can have faulted in as huge pages, each of which counts as a single fault.
+    /// Returns the most that the step can have faulted in as huge pages, each of which counts as a single fault.
     pub fn on_exit(&self) -> Bytes {
         let since = |before| Some(proc::faulted_in_huge_pages()? - before);
         self.in_huge_pages.and_then(since).unwrap_or_default()
@@ -131,13 +131,13 @@ impl Watched {
         })
     }
 
-    /// All that it has written, wherever to. `None` after its leader's exit.
+    /// Returns the bytes that the step has written to anything, or `None` after its leader's exit.
     pub fn written(&self) -> Option<Bytes> {
         let family = proc::family(self.leader?);
         self.poller.call(move || family.into_iter().filter_map(proc::written).sum())
     }
 
-    /// Its need is above `cap` only if that is certain.
+    /// The sample's need is above `cap` only if that is certain.
     pub fn sample(&mut self, cap: Bytes, attempts: usize, now: Instant) -> Option<Sample> {
         let family = self.family();
         self.processes = family.len();
@@ -185,8 +185,9 @@ impl Watched {
     }
 }
 
-/// Updates the lists of the attempts whose leaders have exited, each given with its leader. A stray that is still
-/// in a leader's session is that attempt's. Nothing says where any other came from, so they all wait for it.
+/// Assigns orphans to the steps whose leaders have exited. `lists` has each such leader with its step's orphans. An
+/// orphan that is still in a leader's session belongs to that step. Any other orphan could be from any of the steps,
+/// so all of them wait for it.
 pub fn assign(strays: &[Pid], lists: Vec<(Pid, &mut Vec<Pid>)>, session: impl Fn(Pid) -> Option<Pid>) {
     let new = strays.iter().copied().filter(|pid| !lists.iter().any(|(_, list)| list.contains(pid)));
     let leader_of = |pid| session(pid).filter(|session| lists.iter().any(|(leader, _)| leader == session));

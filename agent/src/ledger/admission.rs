@@ -11,8 +11,8 @@ use super::lending::{Caps, Ledger, Scope};
 use super::margins::part;
 
 impl Ledger {
-    /// Enters all the steps of an attempt, and its run's scratch if that is new, or says that there is no room
-    /// and enters none. The caller applies their first caps.
+    /// Enters all the steps of an attempt, and its run's scratch if that is new. Returns false, and enters nothing,
+    /// if there is no room. The caller applies the steps' first caps.
     pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
         self.lend_for_cache(caps);
         let group = GroupId::of(launch);
@@ -22,7 +22,7 @@ impl Ledger {
         self.set_group_cap(group, group_cap);
 
         let (first, scratch) = (self.entries.len(), Holder::Scratch(launch.attempt.run));
-        // A scratch outlasts a stage, and counts in the latest.
+        // A scratch outlasts a stage, so it moves to the group of the latest stage.
         let moved = self
             .index(scratch)
             .map(|index| (index, mem::replace(&mut self.entries[index].group, group.for_scratch())));
@@ -46,7 +46,7 @@ impl Ledger {
         fits
     }
 
-    /// What an attempt had is lent again at the others' next samples, unless a start takes it first.
+    /// Removes an attempt. Its memory is lent to the others at their next samples, unless a start takes it first.
     pub fn release(&mut self, attempt: AttemptId) {
         self.remove(|holder| holder.attempt() == Some(attempt));
     }
@@ -55,16 +55,20 @@ impl Ledger {
         self.remove(|holder| holder == Holder::Scratch(run));
     }
 
-    /// A step has ended before its `pipe`. It stays reserved for, but borrows no more.
+    /// Call it for a step that has ended before the rest of its `pipe`. The step keeps its reservation, but borrows
+    /// no more.
     pub fn retire(&mut self, step: StepId) {
         if let Some(index) = self.index(step.into()) {
             let entry = &mut self.entries[index];
-            (entry.used, entry.ceiling, entry.growing_for) = (Bytes::ZERO, entry.committed, 0);
+            entry.used = Bytes::ZERO;
+            entry.ceiling = entry.committed;
+            entry.growing_for = 0;
             entry.pressure = Pressure::default();
         }
     }
 
-    /// A step that lacks cache is never killed for it, so it would crawl for as long as starts took all that came free.
+    /// Lends to the steps that lack page cache before a start takes the memory. Such a step is never killed, so it
+    /// would crawl for as long as starts took everything that came free.
     fn lend_for_cache(&mut self, caps: &mut impl Caps) {
         for index in 0..self.entries.len() {
             let entry = &self.entries[index];
@@ -87,7 +91,7 @@ impl Ledger {
                 Cap::Shared { max } => (max.unwrap_or(bound).min(bound), max.unwrap_or(bound).min(bound)),
             };
             let learned = matches!(cap, Cap::Learned { .. });
-            // The reservation of a pipe has its steps' floors in it.
+            // The reservation of a `pipe` already includes its steps' floors.
             let reservation = if learned && alone.is_none() { committed } else { reservation };
             let holder = StepId { attempt: launch.attempt, position }.into();
             self.entries.push(Entry {
@@ -99,7 +103,8 @@ impl Ledger {
         }
     }
 
-    /// `is_counted`: the cap of its group has not risen for it.
+    /// Returns false if there is no room. `is_counted` is true if the group's cap did not have to rise for this
+    /// entry.
     fn give_first_cap(&mut self, index: usize, is_counted: bool, caps: &mut impl Caps) -> bool {
         let Entry { group, committed, .. } = self.entries[index];
         if group.shared {

@@ -1,4 +1,4 @@
-//! One line of the ledger, and the names of those who hold one.
+//! One entry of the ledger, and the ids of the steps, scratches and groups that entries belong to.
 
 use std::fmt;
 
@@ -12,11 +12,11 @@ use super::margins::{nearly_fills, with_margin};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StepId {
     pub attempt: AttemptId,
-    /// From 0.
+    /// The step's position in its `pipe`, from 0.
     pub position: usize,
 }
 
-/// The name of its cgroup.
+/// Formats the name of the step's cgroup.
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position {
@@ -52,7 +52,7 @@ impl From<StepId> for Holder {
     }
 }
 
-/// Its first step, which is the only one unless it is a `pipe`.
+/// An attempt stands for its first step, which is its only step unless it is a `pipe`.
 impl From<AttemptId> for Holder {
     fn from(attempt: AttemptId) -> Self {
         Self::Step(StepId { attempt, position: 0 })
@@ -64,7 +64,7 @@ impl From<AttemptId> for Holder {
 pub struct GroupId {
     run: RunId,
     stage: Option<u32>,
-    /// Its attempts compete for its cap.
+    /// The group's attempts compete for one cap.
     pub shared: bool,
 }
 
@@ -74,13 +74,13 @@ impl GroupId {
         Self { run: launch.attempt.run, stage: launch.group.stage, shared }
     }
 
-    /// The group in which its run's scratch counts, which is never one that competes.
+    /// Returns the group in which the run's scratch counts, which is never a shared group.
     pub(super) fn for_scratch(self) -> Self {
         if self.shared { Self { stage: None, shared: false, ..self } } else { self }
     }
 }
 
-/// The name of its cgroup.
+/// Formats the name of the group's cgroup.
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}-{}", if self.shared { "shared" } else { "run" }, self.run)?;
@@ -88,12 +88,12 @@ impl fmt::Display for GroupId {
     }
 }
 
-/// What presses on a step's cap besides its use.
+/// A step's demand for memory that its use does not show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pressure {
-    /// The page cache that it needs, which may be more than it has room for.
+    /// The page cache that the step needs, which may be more than it has room for.
     pub cache: Bytes,
-    /// Cache or kernel memory fills its cap, and it may do better with a loan.
+    /// Cache or kernel memory fills the step's cap, so it may run better with a loan.
     pub wants_loan: bool,
 }
 
@@ -102,19 +102,20 @@ pub struct Entry {
     pub holder: Holder,
     pub group: GroupId,
     pub reservation: Bytes,
-    /// What it is sure of. Under a shared cap, it is sure of it only together with its group.
+    /// The memory that is guaranteed to the holder. Under a shared cap, it is guaranteed only to the group as a
+    /// whole.
     pub committed: Bytes,
     pub cap: Bytes,
     pub used: Bytes,
     pub(super) pressure: Pressure,
-    /// The most that its cap may be. It equals the commitment of an attempt that does not borrow.
+    /// The highest that the cap may be. It equals `committed` for a holder that does not borrow.
     pub(super) ceiling: Bytes,
     pub(super) learned: bool,
     pub(super) growing_for: u8,
 }
 
 impl Entry {
-    /// One that does not borrow, and has no cap yet.
+    /// Returns an entry that does not borrow, and has no cap yet.
     pub(super) fn fixed(holder: Holder, group: GroupId, size: Bytes) -> Self {
         Self {
             holder,
@@ -142,12 +143,12 @@ impl Entry {
         self.committed < self.ceiling
     }
 
-    /// Whether its cap has no room for the page cache that it needs.
+    /// Returns true if the cap has no room for the page cache that the holder needs.
     pub(super) fn lacks_cache(&self) -> bool {
         self.pressure.cache > Bytes::ZERO && nearly_fills(self.used + self.pressure.cache, self.cap)
     }
 
-    /// Lets the reservation follow use. Says whether the commitment grew.
+    /// Raises the commitment and the reservation to cover what is in use. Returns true if the commitment grew.
     pub(super) fn follow_use(&mut self) -> bool {
         if !self.learned {
             return false;

@@ -11,16 +11,16 @@ use super::margins::{part, with_margin};
 
 /// A smaller rise between two samples is noise.
 const GROWTH: Bytes = Bytes::mib(1);
-/// For how many samples an attempt stays hungry after it has stopped growing.
+/// An attempt counts as growing for this many samples after its last growth.
 const GROWING_SAMPLES: u8 = 8;
-/// While some are hungry, the others keep one part in this many of their loans.
+/// While some attempts are growing, the others keep one part in this many of their loans.
 const STEADY_PART: u64 = 8;
 
 /// Applies caps.
 pub trait Caps {
-    /// Leaves the cap as it is, and gives what is in use, if that [`nearly_fills`] the new one.
+    /// If the memory in use [`nearly_fills`] the new cap, this leaves the cap as it is and returns that use.
     fn lower(&mut self, holder: Holder, from: Bytes, cap: Bytes) -> Result<(), Bytes>;
-    /// Whether it was raised.
+    /// Returns true if the cap was raised.
     fn raise(&mut self, holder: Holder, cap: Bytes) -> bool;
 }
 
@@ -40,7 +40,7 @@ impl Scope {
     }
 }
 
-/// The fair loans within a scope.
+/// The fair loan within a scope, for an attempt that is steady and for one that is growing.
 #[derive(Clone, Copy, Debug, Default)]
 struct Shares {
     steady: Bytes,
@@ -93,13 +93,13 @@ impl Ledger {
         mem::take(&mut self.grown)
     }
 
-    /// Recalls loans to fit. Commitments stand, even if they no longer do.
+    /// Recalls loans to fit the new capacity. Commitments are kept even if they do not fit.
     pub fn set_capacity(&mut self, capacity: Bytes, caps: &mut impl Caps) {
         self.capacity = capacity;
         self.make_room(Scope::Node, None, Bytes::ZERO, Bytes::ZERO, caps);
     }
 
-    /// It counts from the step's next [`Self::observe`].
+    /// The pressure takes effect at the step's next [`Self::observe`].
     pub fn note_pressure(&mut self, step: StepId, pressure: Pressure) {
         if let Some(index) = self.index(step.into()) {
             self.entries[index].pressure = pressure;
@@ -141,8 +141,9 @@ impl Ledger {
         }
     }
 
-    /// Each user of a scratch may go over its cap by the scratch's size until it is seen to. Several are lent
-    /// room to do so all at once, on top of a full folder, so that none is killed for what another does.
+    /// Each user of a scratch can exceed its cap by the scratch's size until a sample shows that. With several users,
+    /// the scratch is lent enough for all of them to do so on top of a full folder, so that none is killed for what
+    /// another does.
     pub fn lend_to_scratch(&mut self, run: RunId, users: usize, caps: &mut impl Caps) {
         let Some(index) = self.index(Holder::Scratch(run)) else { return };
         let entry = &mut self.entries[index];
@@ -151,8 +152,8 @@ impl Ledger {
         self.observe(Holder::Scratch(run), Bytes::ZERO, caps);
     }
 
-    /// The least headroom among the attempts that could be lent much more: the less it is, the sooner
-    /// they must be looked at.
+    /// Returns the least headroom among the attempts that could be lent much more. The less it is, the sooner they
+    /// must be sampled.
     pub fn least_headroom(&self) -> Option<Bytes> {
         let lendable = self.unreserved(Scope::Node);
         let in_groups: Vec<_> =
@@ -189,7 +190,7 @@ impl Ledger {
         self.entries.iter().filter(|entry| scope.holds(entry)).map(figure).sum()
     }
 
-    /// A scope's bound, and how much of it is taken when each attempt counts for `figure`.
+    /// Returns a scope's bound, and how much of it is taken if each attempt counts as `figure`.
     fn load(&self, scope: Scope, figure: impl Fn(&Entry) -> Bytes) -> (Bytes, Bytes) {
         match scope {
             Scope::Node => (self.capacity, self.shared_caps() + self.total(scope, figure)),
@@ -202,7 +203,7 @@ impl Ledger {
         bound - committed
     }
 
-    /// The group first: what is recalled there is freed on the node too.
+    /// The group comes first, because memory that is recalled there is freed on the node too.
     fn scopes(&self, index: usize) -> impl Iterator<Item = Scope> + use<> {
         let group = self.entries[index].group;
         self.group_cap(group).map(|cap| Scope::Group(group, cap)).into_iter().chain([Scope::Node])
@@ -230,7 +231,7 @@ impl Ledger {
         caps.min().unwrap_or_default()
     }
 
-    /// Recalls loans for an attempt, and gives the highest cap that it could then have.
+    /// Recalls loans for an attempt, and returns the highest cap that it could then have.
     pub(super) fn obtain(
         &mut self,
         index: usize,
@@ -245,8 +246,8 @@ impl Ledger {
         cap + self.spare_for(index)
     }
 
-    /// Recalls what others have above their fair shares until `wanted` is spare, and then, if `least` is
-    /// not, whole loans. Says whether `least` is spare.
+    /// Recalls what others have above their fair shares until `wanted` is free. If even `least` is not free then, it
+    /// recalls whole loans. Returns true if `least` is free.
     pub(super) fn make_room(
         &mut self,
         scope: Scope,
@@ -259,7 +260,7 @@ impl Ledger {
             || self.recall(scope, taker, least, Shares::default(), caps)
     }
 
-    /// Takes from the largest loans first, so that it needs few writes. Says whether `amount` is spare.
+    /// Takes from the largest loans first, which needs the fewest writes. Returns true if `amount` is free.
     fn recall(
         &mut self,
         scope: Scope,

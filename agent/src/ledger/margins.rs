@@ -2,12 +2,13 @@
 
 use highwater_common::units::Bytes;
 
-/// Whether `used` leaves too little of `cap` for page tables and the program's own code.
+/// Returns true if `used` leaves too little of `cap` for page tables and the program's own code.
 pub fn nearly_fills(used: Bytes, cap: Bytes) -> bool {
     used + part(used, 64) + Bytes::mib(1) > cap
 }
 
-/// A size that `used` does not crowd, with some room so that a slow rise is not news at every sample.
+/// Returns a size that `used` does not nearly fill. It has some extra room, so that a slow rise does not change the
+/// reservation at every sample.
 pub fn with_margin(used: Bytes) -> Bytes {
     used + part(used, 16) + Bytes::mib(2)
 }

@@ -1,8 +1,8 @@
 //! Who may use how much of a node's memory. Pure: the kernel is behind the [`Caps`] trait.
 //!
-//! Each attempt is sure of its commitment. What nobody is sure of is lent to the caps of learned attempts,
-//! and recalled when it is needed. A cap is always lowered before its memory goes to another, so at no
-//! moment do the caps add up to more than the node, or a group's to more than the group.
+//! Each attempt is guaranteed its commitment. Memory that is committed to nobody is lent to the caps of learned
+//! attempts, and is recalled when it is needed. A cap is always lowered before its memory goes to another attempt.
+//! The caps therefore never add up to more than the node has, nor a group's caps to more than the group has.
 
 mod admission;
 mod entry;

@@ -14,7 +14,7 @@ const MOST_FILES: usize = 1000;
 
 pub struct Data<'a> {
     pub workdir: &'a Path,
-    /// What a task has made is left out of globs and folders: it may be a later task's, and differ on each run.
+    /// The outputs on record are left out of globs and folders, since a later task may make them anew on each run.
     pub records: Option<&'a Records>,
 }
 
@@ -23,7 +23,7 @@ impl Data<'_> {
         self.records.is_some_and(|records| records.read(&self.workdir.join(path)).is_some())
     }
 
-    /// The files that a glob matches or a folder holds, from the working directory.
+    /// Returns the files that a glob matches or a folder holds, with paths from the working directory.
     pub fn files_in(&self, name: &str) -> Option<Vec<(PathBuf, FileStamp)>> {
         let tops = if name.contains(['*', '?']) {
             glob::expand(self.workdir, name).ok()?
@@ -53,16 +53,21 @@ impl Data<'_> {
 
     pub fn facts_of_all(files: &[(PathBuf, FileStamp)]) -> FileFacts {
         let mut total = FileFacts::default();
-        files.iter().for_each(|(name, mark)| add(&mut total, name, mark.facts()));
+        for (name, mark) in files {
+            add(&mut total, name, mark.facts());
+        }
         total
     }
 
-    /// Drops the data that the attempt has changed: it does not only read that.
+    /// Removes the data that the attempt has changed from its mentions, since such data is not merely an input.
     pub fn drop_changed(&self, mentions: &mut Mentions) {
         let mut inspector = FileInspector::new(self.workdir);
-        let mut facts = |name: &str| match entry_of(self.workdir, name).is_file() {
-            true => inspector.facts(name).ok(),
-            false => self.files_in(name).map(|files| Self::facts_of_all(&files)),
+        let mut facts = |name: &str| {
+            if entry_of(self.workdir, name).is_file() {
+                inspector.facts(name).ok()
+            } else {
+                self.files_in(name).map(|files| Self::facts_of_all(&files))
+            }
         };
         mentions.files.retain(|file| file.role != FileRole::Data || facts(&file.path) == Some(file.facts));
     }

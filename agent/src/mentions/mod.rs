@@ -20,11 +20,11 @@ use crate::outputs::Records;
 
 /// The most files that are noted for one task. The command's own come first.
 const MOST_FILES: usize = 512;
-/// The most folders from which a command's paths are tried, since it may `cd`.
+/// A command may `cd`, so its paths are also tried from up to this many folders that it names.
 const MOST_FOLDERS: usize = 8;
 /// A longer file is not read for what it mentions.
 const LONGEST_SCRIPT: Bytes = Bytes::mib(1);
-/// What is here is the machine's, and not the workflow's.
+/// Files in these folders belong to the machine, and not to the workflow.
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/bin",
     "/dev",
@@ -40,7 +40,7 @@ const SYSTEM_FOLDERS: [&str; 13] = [
     "/usr/sbin",
     "/usr/share",
 ];
-/// These differ from one shell or node to the next, and say nothing of a result.
+/// These variables differ from one shell or node to the next, and do not affect a result.
 const SESSION_VARIABLES: [&str; 15] = [
     "_",
     "COLUMNS",
@@ -59,10 +59,10 @@ const SESSION_VARIABLES: [&str; 15] = [
     "USER",
 ];
 const SESSION_PREFIXES: [&str; 5] = ["HIGHWATER_", "SLURM_", "SSH_", "TMUX", "XDG_"];
-/// Not even a digest of a credential is stored.
+/// A variable with one of these words in its name may be a credential, of which not even a digest is stored.
 const CREDENTIAL_WORDS: [&str; 8] =
     ["ACCESS_KEY", "API_KEY", "CREDENTIAL", "PASSWD", "PASSWORD", "PRIVATE_KEY", "SECRET", "TOKEN"];
-/// With one of these in a command, a bare word that names a folder is taken to be read.
+/// If a command has one of these programs, a bare word that names a folder is assumed to be read.
 const FOLDER_READERS: [&str; 7] = ["cp", "find", "grep", "ls", "rsync", "tar", "zip"];
 
 pub struct Command<'a> {
@@ -83,9 +83,9 @@ pub type FolderTimes = HashMap<PathBuf, i64>;
 pub struct Scan {
     files: BTreeMap<String, NamedFile>,
     identifiers: BTreeSet<String>,
-    /// It runs a program of the project's own that cannot be read, or puts the names of params together.
+    /// The command runs a project's program that cannot be read, or builds the names of params at run time.
     may_read_any_param: bool,
-    /// Each file of the data that is named.
+    /// Each file of the data that the command names.
     pub data_files: Vec<(PathBuf, FileStamp)>,
 }
 
@@ -122,7 +122,7 @@ impl Command<'_> {
         all
     }
 
-    /// Each place where a word could lead, from the working directory or on the `PATH`.
+    /// Returns each path that a word could mean, from the working directory or on the `PATH`.
     fn places(&self, words: &BTreeSet<String>) -> Vec<PathBuf> {
         let mut places: Vec<PathBuf> =
             words.iter().map(PathBuf::from).filter(|path| !is_system(path)).collect();
@@ -132,8 +132,8 @@ impl Command<'_> {
         places
     }
 
-    /// The answer for a command that names no file, which is had without a thread. It looks only where starting
-    /// the command would look too.
+    /// Returns the mentions of a command that names no file, or `None` if a full [`Self::scan`] is needed. It looks
+    /// only where starting the command would look too.
     pub fn quick_scan(&self) -> Option<Mentions> {
         let words = self.words();
         let is_elsewhere =
@@ -146,16 +146,20 @@ impl Command<'_> {
             return None;
         }
         let mut scan = Scan::default();
-        self.texts.iter().for_each(|text| scan.read(text));
+        for text in self.texts {
+            scan.read(text);
+        }
         Some(scan.mentions(self))
     }
 
-    /// A container's folder is looked through only where `folders` is given.
+    /// A container's folder is searched for changes only if `folders` is given.
     pub fn scan(&self, records: Option<&Records>, folders: Option<&mut FolderTimes>) -> Scan {
         let (mut scan, mut inspector, words) =
             (Scan::default(), FileInspector::new(self.workdir), self.words());
         let data = Data { workdir: self.workdir, records };
-        self.texts.iter().for_each(|text| scan.read(text));
+        for text in self.texts {
+            scan.read(text);
+        }
         let declared = |path: &str| self.name(Path::new(path));
         let inputs: BTreeSet<PathBuf> = self.inputs.iter().map(|input| declared(input.text())).collect();
         let outputs: BTreeSet<PathBuf> = self.outputs.iter().map(|output| declared(output)).collect();
@@ -181,7 +185,7 @@ impl Command<'_> {
             }
         }
 
-        // Each with whether the command itself names it.
+        // Each path comes with whether the command itself names it.
         let mut due: VecDeque<(PathBuf, bool)> = own.into_iter().map(|path| (path, true)).collect();
         let mut tried = BTreeSet::new();
         while let Some((path, is_direct)) = due.pop_front() {
@@ -218,8 +222,9 @@ impl Command<'_> {
             }
             if !inputs.contains(&name) {
                 scan.note(&mut inspector, spelt, if is_script { FileRole::Script } else { FileRole::Data });
-                scan.data_files
-                    .extend((!is_script).then(|| (self.workdir.join(&name), FileStamp::of(&found))));
+                if !is_script {
+                    scan.data_files.push((self.workdir.join(&name), FileStamp::of(&found)));
+                }
             }
         }
         if let Some(root) = self.container.and_then(|container| container.root.path()) {
@@ -234,7 +239,7 @@ impl Command<'_> {
         words.iter().filter(is_folder).take(MOST_FOLDERS).map(PathBuf::from).collect()
     }
 
-    /// From the working directory if it lies inside.
+    /// Returns the path relative to the working directory if it lies inside that.
     fn name(&self, path: &Path) -> PathBuf {
         let path: PathBuf = path.components().filter(|part| *part != std::path::Component::CurDir).collect();
         path.strip_prefix(tidied(self.workdir)).map(PathBuf::from).unwrap_or(path)
@@ -244,18 +249,20 @@ impl Command<'_> {
         let first_line = text.lines().next().unwrap_or_default();
         let is_shell = script.extension().is_some_and(|ending| ending.as_encoded_bytes().ends_with(b"sh"))
             || (first_line.starts_with("#!") && first_line.split(' ').any(|word| word.ends_with("sh")));
-        // Of a program that is installed elsewhere, only what lies beside it counts.
+        // For a program that is installed elsewhere, only the files beside it count.
         let is_own = script.is_relative() || script.starts_with(self.workdir);
         let named = words::paths_in_script(text, is_shell && is_own, &|name| self.variable(name));
         let modules = words::python_modules(text);
         let mut near = vec![script.parent().map(PathBuf::from).unwrap_or_default()];
-        near.extend(is_own.then(PathBuf::new));
+        if is_own {
+            near.push(PathBuf::new());
+        }
         near.dedup();
         let mut places = if is_shell && is_own { self.places(&named) } else { Vec::new() };
         let mut on_path = self.search_path("PYTHONPATH");
         for folder in &near {
             places.extend(named.iter().chain(&modules).map(|word| tidied(&folder.join(word))));
-            // It may have put a folder on its own path.
+            // The script may have added a folder to its own `sys.path`.
             if text.contains("sys.path") {
                 on_path.extend(
                     named.iter().map(|word| folder.join(word)).filter(|it| self.workdir.join(it).is_dir()),
@@ -281,11 +288,13 @@ fn is_system(path: &Path) -> bool {
     path.is_absolute() && !is_data && SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
-/// `None` for a file that is too long, or is not text.
+/// Returns `None` for a file that is too long, or is not text.
 fn text_of(path: &Path, found: &Metadata) -> Option<String> {
     let mut bytes = Vec::new();
-    let file = (found.len() <= LONGEST_SCRIPT.0).then(|| fs::File::open(path).ok())??;
-    file.take(LONGEST_SCRIPT.0).read_to_end(&mut bytes).ok()?;
+    if found.len() > LONGEST_SCRIPT.0 {
+        return None;
+    }
+    fs::File::open(path).ok()?.take(LONGEST_SCRIPT.0).read_to_end(&mut bytes).ok()?;
     (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -306,7 +315,7 @@ impl Scan {
         }
     }
 
-    /// For a glob or a folder.
+    /// Notes a glob or a folder as a single entry.
     fn note_all(&mut self, workdir: &Path, path: &str, files: Vec<(PathBuf, FileStamp)>) {
         let facts = Data::facts_of_all(&files);
         self.files.insert(path.into(), NamedFile { path: path.into(), role: FileRole::Data, facts });
@@ -361,8 +370,9 @@ impl Scan {
     }
 }
 
-/// When anything in a container's folder was last created, changed or renamed. Unlike the time of modification,
-/// this is not set back by unpacking an archive. Links are not followed, nor other file systems entered.
+/// Returns when anything in a container's folder was last created, changed or renamed. Unlike the time of
+/// modification, this is not set back by unpacking an archive. Links are not followed, and other file systems are not
+/// entered.
 fn newest_change(root: &Path) -> i64 {
     let changed =
         |found: &Metadata| found.ctime().saturating_mul(1_000_000_000).saturating_add(found.ctime_nsec());
@@ -375,7 +385,9 @@ fn newest_change(root: &Path) -> i64 {
                 .ok()
                 .filter(|it| it.dev() == top.dev() && !is_own_folder(&entry.file_name()));
             newest = newest.max(found.as_ref().map_or(0, changed));
-            folders.extend(found.is_some_and(|found| found.is_dir()).then(|| entry.path()));
+            if found.is_some_and(|found| found.is_dir()) {
+                folders.push(entry.path());
+            }
         }
     }
     newest

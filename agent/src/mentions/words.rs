@@ -1,6 +1,6 @@
 //! Picks the words out of a command or a script that could name a file, a variable or a param. Pure.
 //!
-//! It does not parse any language. A word that names no file costs only a look, so it errs towards too many.
+//! No language is parsed. A word that names no file costs only a lookup, so this errs towards too many words.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ const SCRIPT_ENDINGS: [&str; 34] = [
     "mjs", "mk", "nf", "php", "pl", "pm", "py", "qmd", "r", "rb", "rmd", "sas", "scala", "sed", "sh", "smk",
     "sql", "tcl", "ts", "zsh",
 ];
-/// No path is longer.
+/// No path is longer than this.
 const LONGEST_WORD: usize = 4095;
 
 fn has_ending(word: &str, endings: &[&str]) -> bool {
@@ -25,12 +25,12 @@ fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// All that could be the name of a variable.
+/// Returns every word that could be the name of a variable.
 pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c| !is_name_char(c)).filter(|word| !word.is_empty())
 }
 
-/// With `$NAME` and `${NAME}` filled in, as far as `value` knows them.
+/// Fills in each `$NAME` and `${NAME}` that `value` knows.
 fn expanded(text: &str, value: &impl Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split('$');
     let mut filled = pieces.next().unwrap_or_default().to_owned();
@@ -56,7 +56,12 @@ pub fn paths(text: &str, value: &impl Fn(&str) -> Option<String>) -> BTreeSet<St
     for piece in unquoted.split_inclusive(is_break) {
         let word = piece.trim_end_matches(is_break);
         if !word.is_empty() {
-            if std::mem::take(&mut is_target) { &mut written } else { &mut words }.push(word);
+            if is_target {
+                written.push(word);
+            } else {
+                words.push(word);
+            }
+            is_target = false;
         }
         is_target = piece.ends_with('>') || (is_target && piece.ends_with([' ', '\t', '|']));
     }
@@ -64,8 +69,11 @@ pub fn paths(text: &str, value: &impl Fn(&str) -> Option<String>) -> BTreeSet<St
     for quote in ['"', '\''] {
         let spans: Vec<&str> = text.split(quote).collect();
         for pair in spans.chunks_exact(2) {
-            if pair[0].trim_end_matches([' ', '|']).ends_with('>') { &mut written } else { &mut words }
-                .push(pair[1]);
+            if pair[0].trim_end_matches([' ', '|']).ends_with('>') {
+                written.push(pair[1]);
+            } else {
+                words.push(pair[1]);
+            }
         }
     }
     let written: BTreeSet<&str> = written.into_iter().collect();
@@ -94,7 +102,7 @@ pub fn paths_in_script(
     let quoted: BTreeSet<&str> = text.split(['"', '\'']).collect();
     let is_wanted = |word: &String| is_shell || is_script_name(word) || quoted.contains(word.as_str());
     let mut found: BTreeSet<String> = paths(text, value).into_iter().filter(is_wanted).collect();
-    // JavaScript leaves out a module's ending, and Perl its slashes too.
+    // JavaScript names a module without its ending, and Perl also writes `::` for the slashes.
     let required = found.iter().filter(|word| word.starts_with("./") || word.starts_with("../"));
     let required =
         required.flat_map(|word| [".js", ".ts", "/index.js"].map(|ending| format!("{word}{ending}")));

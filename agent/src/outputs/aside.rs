@@ -1,4 +1,5 @@
-//! Moves files out of the way and back. Each move is a rename, so it copies nothing and a crash tears nothing.
+//! Moves files out of the way and back. Each move is a rename, so nothing is copied and a crash leaves no partial
+//! file.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -10,9 +11,9 @@ use super::contents::Entry;
 use super::record::{Records, make_folder_like};
 use crate::files::{is_absent, is_own_folder};
 
-/// For files that are on another file system than the run directory.
+/// The folder for set-aside files that are on another file system than the run directory.
 const BESIDE: &str = ".highwater-aside";
-/// Another attempt may remove an empty folder between its making and its use, but hardly so many times.
+/// Another attempt may remove an empty folder between its creation and its use, so a move is tried this many times.
 const MOST_TRIES: usize = 20;
 
 /// Where files are set aside in Highwater's own folder.
@@ -20,8 +21,8 @@ pub fn main_store(own: &Path) -> PathBuf {
     own.join("aside")
 }
 
-/// The folder of files that are set aside in which a path lies. Nothing outside one is ever deleted, whatever a
-/// record says.
+/// Returns the folder of set-aside files in which a path lies. Nothing outside such a folder is ever deleted,
+/// whatever a record says.
 fn store_of(path: &Path) -> Option<&Path> {
     let is_own = |folder: &Path| folder.file_name().is_some_and(is_own_folder);
     let is_store =
@@ -37,7 +38,8 @@ pub fn delete(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A free path to which another can be moved, in a folder that copies the layout of the one that it comes from.
+/// A free path to which a file or folder can be moved. The folders above it copy the layout of the original's
+/// folders.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub path: PathBuf,
@@ -45,7 +47,8 @@ pub struct Place {
     layout_root: PathBuf,
 }
 
-/// The places for `path`, best first: in the run directory, beside `anchor`, and inside it.
+/// Returns the places to which `path` could be moved, best first: in the run directory, beside `anchor`, and inside
+/// `anchor`.
 pub fn places(
     records: &Records,
     run: RunId,
@@ -86,7 +89,7 @@ impl Place {
         folders.into_iter().try_for_each(|folder| make_folder_like(folder, model))
     }
 
-    /// Moves one file or folder, which is the place's own path or lies inside it.
+    /// Moves one file or folder to `to`, which is this place's path or lies inside it.
     pub fn take(&self, records: &Records, from: &Path, to: &Path) -> io::Result<()> {
         let mut tries = 0;
         loop {
@@ -115,7 +118,7 @@ impl Place {
     }
 }
 
-/// Makes the missing folders above `path` like those above `model`.
+/// Makes the missing folders above `path`, with the permissions of those above `model`.
 fn make_parents_like(path: &Path, model: &Path) -> io::Result<()> {
     let (Some(folder), Some(model)) = (path.parent(), model.parent()) else { return Ok(()) };
     if folder.is_dir() {
@@ -127,15 +130,13 @@ fn make_parents_like(path: &Path, model: &Path) -> io::Result<()> {
 
 /// `entries` has each folder before what it holds.
 fn remove_empty_folders(output: &Path, entries: &[Entry]) {
-    entries
-        .iter()
-        .rev()
-        .filter(|entry| entry.is_folder())
-        .for_each(|it| _ = fs::remove_dir(it.within(output)));
+    for folder in entries.iter().rev().filter(|entry| entry.is_folder()) {
+        _ = fs::remove_dir(folder.within(output));
+    }
 }
 
-/// Moves one file or folder back, unless something else has taken its path. Two folders are merged. Says whether
-/// it is aside no longer.
+/// Moves one file or folder back, unless something else has taken its path. Two folders are merged. Returns true if
+/// nothing is left at `from`.
 pub fn put_back(from: &Path, to: &Path) -> bool {
     let Ok(found) = fs::symlink_metadata(from) else { return true };
     match fs::symlink_metadata(to) {
@@ -143,23 +144,27 @@ pub fn put_back(from: &Path, to: &Path) -> bool {
         Ok(there) if there.is_dir() && found.is_dir() => {
             let names: Vec<_> =
                 fs::read_dir(from).into_iter().flatten().flatten().map(|it| it.file_name()).collect();
-            names.iter().for_each(|name| _ = put_back(&from.join(name), &to.join(name)));
+            for name in &names {
+                put_back(&from.join(name), &to.join(name));
+            }
             fs::remove_dir(from).is_ok()
         }
         Ok(_) => false,
     }
 }
 
-/// Moves entries back to their output, and gives those that had to stay aside.
+/// Moves entries back to their output, and returns those that had to stay aside.
 pub fn put_entries_back(place: &Path, output: &Path, entries: Vec<Entry>) -> Vec<Entry> {
     let (folders, mut files): (Vec<_>, Vec<_>) = entries.into_iter().partition(Entry::is_folder);
     let all_files = files.clone();
     files.retain(|entry| !put_back(&entry.within(place), &entry.within(output)));
-    // The empty ones were not moved, but removed.
+    // Empty folders were removed and not moved, so they are made again.
     for folder in folders.iter().map(|entry| entry.within(output)) {
         _ = make_folder_like(&folder, folder.parent().unwrap_or(&folder));
     }
-    all_files.iter().for_each(|entry| prune(&entry.within(place)));
+    for entry in &all_files {
+        prune(&entry.within(place));
+    }
     files
 }
 

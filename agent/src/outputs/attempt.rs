@@ -38,9 +38,9 @@ pub enum Ending {
 #[derive(Debug)]
 pub struct Outputs {
     records: Records,
-    /// Each with its name as declared. One that lies inside another comes before it.
+    /// Each output with its name as declared. An output that lies inside another comes before it.
     all: Vec<(String, Output)>,
-    /// The digest of its inputs that a lost attempt of the same task and run began with.
+    /// The digest of the inputs with which a lost attempt of the same task and run began.
     inputs_when_lost: Option<u64>,
     _lock: Lock,
 }
@@ -52,12 +52,12 @@ fn is_special(path: &Path) -> bool {
     is_system || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-/// The path with links followed, except at its last name.
+/// Returns the path with links followed, except in its last component.
 fn entry_path(path: &Path) -> Option<PathBuf> {
     Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
 }
 
-/// Where the inputs that are named by themselves really are, and the links by which they are named.
+/// Returns the real paths of the inputs that are not globs, and the paths of the links by which they are named.
 fn real_inputs(request: &Request) -> HashSet<PathBuf> {
     let named = request.inputs.iter().filter(|input| matches!(input, Input::Path(_)));
     let paths = named.map(|input| entry_of(request.workdir, input.text()));
@@ -65,7 +65,7 @@ fn real_inputs(request: &Request) -> HashSet<PathBuf> {
 }
 
 impl Outputs {
-    /// Takes charge of the outputs. It is `None` while another attempt has one of them.
+    /// Locks the outputs for this attempt. Returns `None` while another attempt has one of them.
     pub fn try_claim(records: &Records, request: &Request, waited: Duration) -> Option<Self> {
         let paths = request.outputs.iter().map(|name| (name.clone(), entry_of(request.workdir, name)));
         let mut paths: Vec<_> = paths.filter(|(_, path)| !is_special(path)).collect();
@@ -104,8 +104,9 @@ impl Outputs {
         Some(Self { records: records.clone(), all: all.collect(), inputs_when_lost, _lock: lock })
     }
 
-    /// An earlier attempt of the same run has been given up, but may still run on a node that is cut off. It is asked
-    /// to end. If its launcher does not answer, its lock is left behind with the old file.
+    /// Locks an output's record. The holder may be an earlier attempt of the same task that still runs on a node that
+    /// is cut off. That attempt is asked to end. If it has not after a timeout, the record's file is replaced, which
+    /// leaves its lock on the old file.
     fn lock(records: &Records, output: &Path, attempt: AttemptId, waited: Duration) -> Option<Lock> {
         if let Some(lock) = records.try_lock(output) {
             return Some(lock);
@@ -125,12 +126,13 @@ impl Outputs {
         Some(lock)
     }
 
-    /// Whether the outputs can be had as the task's last attempt left them, which its checkpoint relies on.
+    /// Returns true if the outputs can be restored as the task's last attempt left them, which its checkpoint relies
+    /// on.
     pub fn can_resume(&self) -> bool {
         self.all.iter().all(|(_, output)| output.has_all_unfinished(&self.records))
     }
 
-    /// Gets what is at the outputs out of the way. `has_checkpoint`: the task goes on from one.
+    /// Moves what is at the outputs out of the way. `has_checkpoint` is true if the task resumes from a checkpoint.
     pub fn set_aside(&mut self, request: &Request, has_checkpoint: bool) -> Result<(), String> {
         let inputs = std::cell::LazyCell::new(|| real_inputs(request));
         let is_input =
@@ -159,7 +161,7 @@ impl Outputs {
         outcome
     }
 
-    /// The last step before the command starts.
+    /// Records that the attempt has begun. Call it last before the command starts.
     pub fn begin(&mut self, inputs: &Inputs) -> Result<(), String> {
         let digest = inputs.digest();
         if self.inputs_when_lost.is_some_and(|then| then != digest) {
@@ -189,7 +191,7 @@ impl Outputs {
         Ok(())
     }
 
-    /// Whether a later attempt has taken over, so that what is at the outputs is not this one's to touch.
+    /// Returns true if a later attempt has taken the outputs over, so that this attempt must not touch them.
     pub fn is_superseded(&self) -> bool {
         self.all.first().is_some_and(|(_, output)| {
             let record = self.records.read(&output.path);
@@ -199,7 +201,7 @@ impl Outputs {
         })
     }
 
-    /// Accepts the outputs, or takes them back. The error says why an attempt that seemed to succeed has not.
+    /// Accepts the outputs, or rolls them back. The error says why an attempt that seemed to succeed has failed.
     pub fn finalize(
         mut self,
         ending: Ending,

@@ -16,18 +16,18 @@ use super::record::{AsideKind, Records, own_folder};
 /// A file that has been set aside, and that no running task needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SetAside {
-    /// From the run directory, or absolute.
+    /// The path from the run directory, or an absolute path.
     pub path: PathBuf,
     pub size: Bytes,
-    /// The task whose output it was at, if the record has that.
+    /// The task from whose output the file was moved, if a record says so.
     pub task: Option<String>,
-    /// An attempt that did not succeed wrote it.
+    /// The file was written by an attempt that did not succeed.
     pub is_from_failure: bool,
-    /// It is a declared file as a failed attempt left it. Any other may be the only copy of something.
+    /// The file is a declared output as a failed attempt left it. Any other file may be the only copy of something.
     pub can_be_made_again: bool,
 }
 
-/// Concludes the attempts that died without that, in one workflow's folder of records.
+/// Rolls back the attempts in one workflow's folder of records that died before they were finalized.
 pub fn recover_abandoned(folder: &Path) {
     let records = Records::at(folder);
     for record in records.all().filter(|record| record.pending.is_some()) {
@@ -36,7 +36,7 @@ pub fn recover_abandoned(folder: &Path) {
     VisibilityLock::restore_hidden(&records);
 }
 
-/// With `recovers`, what a lost attempt left out of place is first put right.
+/// Lists the set-aside files. With `recovers`, the outputs of lost attempts are rolled back first.
 pub fn set_aside_in(root: &Path, recovers: bool) -> Vec<SetAside> {
     let (mut all, mut listed, mut is_busy) = (Vec::new(), HashSet::new(), false);
     let own = own_folder(root);
@@ -70,7 +70,7 @@ pub fn set_aside_in(root: &Path, recovers: bool) -> Vec<SetAside> {
             }
         }
     }
-    // While a task is running, a file that no record was seen to have may be one that it has just set aside.
+    // While a task is running, a file that is in no record may be one that the task has just set aside.
     let store = aside::main_store(&own);
     for (name, found) in contents::list(&store, false).into_iter().filter(|_| !is_busy) {
         if !found.is_dir() && !listed.contains(&store.join(&name)) {

@@ -14,7 +14,7 @@ use crate::files::{FileStamp, is_own_folder};
 /// One file, link or folder of an output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Inside the output. It is empty for the output itself.
+    /// The path inside the output. It is empty for the output itself.
     pub name: StoredPath,
     #[serde(flatten)]
     pub mark: FileStamp,
@@ -22,7 +22,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Its path, where `output` is that of the output or of what stands for it.
+    /// Returns the entry's full path. `output` is the path of the output, or of the place where that was set aside.
     pub fn within(&self, output: &Path) -> PathBuf {
         within(output, &self.name.0)
     }
@@ -35,13 +35,13 @@ impl Entry {
         if self.is_folder() { found.is_dir() } else { !found.is_dir() && FileStamp::of(found) == self.mark }
     }
 
-    /// Whether it is the output itself.
+    /// Returns true if the entry is the output itself.
     pub fn is_whole(&self) -> bool {
         self.name.0.as_os_str().is_empty()
     }
 
-    /// Whether it stays where it is when the attempt that brought it fails. A download that is the whole output does
-    /// not, as it would keep the earlier one from going back.
+    /// Returns true if the entry stays in place when the attempt that brought it fails. A download that is the whole
+    /// output does not stay, as it would keep the earlier output from going back.
     pub fn outlasts_failure(&self) -> bool {
         self.origin.stays() && !(self.origin == Origin::Backdated && self.is_whole())
     }
@@ -50,7 +50,7 @@ impl Entry {
         self.origin == Origin::Folder
     }
 
-    /// Whether it may be deleted, now that an attempt has made `newer` under the same name.
+    /// Returns true if the entry may be deleted because an attempt has made `newer` under the same name.
     pub fn is_superseded_by(&self, newer: &Self) -> bool {
         match self.origin {
             Origin::Written => !matches!(newer.origin, Origin::Folder | Origin::MovedIn),
@@ -69,58 +69,65 @@ fn within(output: &Path, name: &Path) -> PathBuf {
 pub enum Origin {
     /// A folder that an attempt made.
     Folder,
-    /// An attempt wrote it, and left its inputs as they were. So it can be made again.
+    /// An attempt wrote the file and left its inputs as they were, so the file can be made again.
     Written,
-    /// It is new but has an old time, as from `tar x`. The task's inputs explain that, or it has succeeded.
+    /// The file is new but has an old time, as from `tar x`. Either the task has inputs that it can come from, or the
+    /// task succeeded.
     Unpacked,
-    /// It is new but has an old time, and may have been moved in from another file system.
+    /// The file is new but has an old time, and may have been moved in from another file system.
     Backdated,
-    /// It is older than the attempt that brought it there.
+    /// The file is older than the attempt that brought it there.
     MovedIn,
-    /// It may hold something that cannot be made again: a user's work, or all that is left of an input.
+    /// The file may hold something that cannot be made again: a user's work, or all that is left of an input.
     Precious,
 }
 
 impl Origin {
-    /// Whether it stays where it is when its attempt fails, and when its folder is made again.
+    /// Returns true if such a file stays in place when its attempt fails, and when its folder is made again.
     pub fn stays(self) -> bool {
         matches!(self, Self::Backdated | Self::MovedIn)
     }
 }
 
-/// What the origin of an attempt's new files is told by.
+/// The facts from which the origin of an attempt's new files is decided.
 #[derive(Clone, Debug, Default)]
 pub struct OriginEvidence {
     /// When the attempt began, by the file system's clock.
     pub since_ns: i64,
-    /// The times of its input files, if those are all as they were.
+    /// The times of the attempt's input files, if none of those has changed.
     pub input_times: HashSet<i64>,
     /// The inputs that are gone from their places, and that their tasks can make again.
     pub remakeable: HashSet<FileStamp>,
-    /// It used up an input that no task can make again, or nobody saw it end.
+    /// The attempt consumed an input that no task can make again, or nobody saw the attempt end.
     pub is_irreplaceable: bool,
 }
 
 impl OriginEvidence {
-    /// For a file that was not there when the attempt began.
+    /// Returns the origin of a file that was not there when the attempt began.
     pub fn origin(&self, found: &Metadata) -> Origin {
         let modified_ns = FileStamp::of(found).modified_ns;
         // A hard link is as old as its file, which is still at its other place.
         let is_new = is_born_since(found, self.since_ns) || (found.is_file() && found.nlink() > 1);
-        match () {
-            () if found.is_dir() => Origin::Folder,
-            () if self.remakeable.contains(&FileStamp::of(found)) => Origin::Written,
-            () if !is_new => Origin::MovedIn,
-            () if modified_ns >= self.since_ns && self.is_irreplaceable => Origin::Precious,
-            // As `gzip` and `cp -p` do, it may have been given the time of the input that it was made from.
-            () if modified_ns >= self.since_ns || self.input_times.contains(&modified_ns) => Origin::Written,
-            () if self.input_times.is_empty() => Origin::Backdated,
-            () => Origin::Unpacked,
+        if found.is_dir() {
+            Origin::Folder
+        } else if self.remakeable.contains(&FileStamp::of(found)) {
+            Origin::Written
+        } else if !is_new {
+            Origin::MovedIn
+        } else if modified_ns >= self.since_ns {
+            if self.is_irreplaceable { Origin::Precious } else { Origin::Written }
+        } else if self.input_times.contains(&modified_ns) {
+            // Programs such as `gzip` and `cp -p` give a new file the time of the input that it was made from.
+            Origin::Written
+        } else if self.input_times.is_empty() {
+            Origin::Backdated
+        } else {
+            Origin::Unpacked
         }
     }
 }
 
-/// Where the file system keeps no time of birth, the last change of the inode stands in. A move changes that too.
+/// Where the file system keeps no time of birth, the inode's last change is used. A move changes that too.
 pub fn is_born_since(found: &Metadata, since_ns: i64) -> bool {
     let born = found.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
     let changed_ns = i128::from(found.ctime()) * 1_000_000_000 + i128::from(found.ctime_nsec());
@@ -128,8 +135,8 @@ pub fn is_born_since(found: &Metadata, since_ns: i64) -> bool {
         >= since_ns.into()
 }
 
-/// All that is at an output, by its name inside that, with each folder before what it holds. Links are not
-/// followed, except the output itself with `follows_link`.
+/// Lists everything at an output by its name inside the output, with each folder before its contents. Links are not
+/// followed, except the output itself if `follows_link` is true.
 pub fn list(output: &Path, follows_link: bool) -> Vec<(PathBuf, Metadata)> {
     let top = if follows_link { fs::metadata(output) } else { fs::symlink_metadata(output) };
     let mut all: Vec<_> = top.into_iter().map(|top| (PathBuf::new(), top)).collect();

@@ -1,4 +1,4 @@
-//! Finds the outputs of a group's items that a run does not have, wherever they are.
+//! Finds the outputs of the items that a group had in an earlier run and does not have in this run.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::PathBuf;
@@ -8,14 +8,14 @@ use highwater_common::ids::RunId;
 
 use super::record::Records;
 
-/// How many answers are remembered. Each takes a reading of all the records, and many tasks may follow one group.
+/// How many answers are cached. Each takes a read of all the records, and many tasks may follow one group.
 const CACHE_ENTRIES: usize = 16;
 
 type CacheKey = (PathBuf, RunId, Vec<String>);
 
 static CACHE: Mutex<VecDeque<(CacheKey, Arc<HashSet<PathBuf>>)>> = Mutex::new(VecDeque::new());
 
-/// Whether a task is, or is a member of, one of these.
+/// Returns true if `task` is one of `names`, or is a member of a group among them.
 pub fn belongs_to(task: &str, names: &[String]) -> bool {
     let rest_after = |name: &String| task.strip_prefix(name.as_str());
     names.iter().filter_map(rest_after).any(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
@@ -30,9 +30,10 @@ pub fn outputs_of_dropped_items(records: &Records, run: RunId, groups: &[String]
     }
     let (mut present, mut others) = (HashSet::new(), Vec::new());
     for record in records.all().filter(|record| belongs_to(&record.task, groups)) {
-        match record.runs.contains(&run) {
-            true => _ = present.insert(record.task),
-            false => others.push((record.task, records.absolute(&record.path))),
+        if record.runs.contains(&run) {
+            present.insert(record.task);
+        } else {
+            others.push((record.task, records.absolute(&record.path)));
         }
     }
     let dropped = others.into_iter().filter(|(task, _)| !present.contains(task));

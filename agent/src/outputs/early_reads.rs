@@ -20,7 +20,7 @@ use super::stored_path::StoredPath;
 
 /// The ending of the file that holds an output's latest [`EarlyRead`].
 const READ: &str = "read";
-/// The ending of the file that leads from where an output really is to its path as declared.
+/// The ending of the file that maps an output's real path to its declared path.
 const ALIAS: &str = "alias";
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +33,7 @@ fn load<T: DeserializeOwned>(records: &Records, output: &Path, ending: &str) -> 
     serde_json::from_slice(&fs::read(records.file(output).with_extension(ending)).ok()?).ok()
 }
 
-/// The file appears whole, since many readers may write it at once.
+/// Writes the file atomically, since many readers may write it at once.
 fn save(records: &Records, output: &Path, ending: &str, value: &impl Serialize) {
     let file = records.file(output).with_extension(ending);
     let partial = file.with_extension(format!("{ending}-{}", nix::unistd::gettid()));
@@ -43,12 +43,12 @@ fn save(records: &Records, output: &Path, ending: &str, value: &impl Serialize) 
     }
 }
 
-/// The samples and parts of a task may read what it is about to replace.
+/// The samples and parts of a task count as that task, because they may read what it is about to replace.
 fn is_one_task(name: &str, other: &str) -> bool {
     name.split('[').next() == other.split('[').next()
 }
 
-/// Follows links, and spells the result from the run directory as that is given.
+/// Follows links, and spells the result from the run directory as that was given.
 pub struct Resolver<'a> {
     records: &'a Records,
     real_root: Option<PathBuf>,
@@ -63,7 +63,7 @@ impl<'a> Resolver<'a> {
         Self { records, real_root, real_folders: HashMap::new(), folder_records: HashMap::new() }
     }
 
-    /// The end of the path may be yet to be made.
+    /// The last components of the path need not exist yet.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), path.is_symlink()) else {
             return fs::canonicalize(path).ok();
@@ -97,7 +97,8 @@ impl<'a> Resolver<'a> {
         self.folder_records.get(folder)?.clone()
     }
 
-    /// Notes the old outputs among a task's inputs. It is an error if its run is writing one of them just now.
+    /// Notes which of a task's inputs are outputs of an earlier run. It is an error if the task's own run is writing
+    /// one of them right now.
     pub fn note_reads(&mut self, run: RunId, task: &str, inputs: &[PathBuf]) -> Result<(), String> {
         let mut last_noted = None;
         for input in inputs {
@@ -123,7 +124,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// Whether the input is as the output's task left it, and not a file of the user's in the same folder.
+    /// Returns true if the input is as the output's task left it, and is not a user's file in the same folder.
     fn is_made(&mut self, input: &Path, record: &Record) -> bool {
         let (output, real_input) = (self.records.absolute(&record.path), self.real(input));
         let inside_real = self

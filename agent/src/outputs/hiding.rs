@@ -1,8 +1,8 @@
 //! Keeps leftovers out of sight while a task reads their folder, since its command may list that folder itself.
 //!
-//! Several tasks may do so at once, on several nodes. Each has a shared lock, and the last to end puts the files
-//! back. If it dies first, the next task of the workflow does. Tasks that take leftovers have a shared lock of
-//! their own, and the two sorts wait for each other only while there are leftovers.
+//! Several tasks may hide leftovers at once, on several nodes. Each holds a shared lock, and the last to end puts the
+//! files back. If that task dies first, the next task of the workflow does. Tasks that take leftovers share another
+//! lock. The two sorts of task wait for each other only while there are leftovers.
 
 use std::collections::HashSet;
 use std::fs;
@@ -16,7 +16,7 @@ use super::record::{Lock, Records};
 use super::stored_path::StoredPath;
 use crate::files::tidied;
 
-/// A line of JSON for each path that is hidden: where it was, and where it is.
+/// This file has a line of JSON for each hidden path, with where it was and where it is.
 const HIDDEN: &str = "hidden.jsonl";
 const HIDE_LOCK: &str = "hiders.lock";
 const SHOW_LOCK: &str = "takers.lock";
@@ -25,11 +25,11 @@ const SHOW_LOCK: &str = "takers.lock";
 pub struct Leftover {
     /// A file, or a folder that holds nothing else.
     pub path: PathBuf,
-    /// The input that it was found through.
+    /// The input through which the leftover was found.
     pub anchor: PathBuf,
 }
 
-/// One task's claim on whether leftovers are to be seen. Dropping it ends that claim.
+/// One task's lock that keeps leftovers hidden, or keeps them visible. Dropping it releases the lock.
 #[derive(Debug)]
 pub struct VisibilityLock {
     records: Records,
@@ -81,13 +81,13 @@ impl VisibilityLock {
         paths.any(|path| tidied(&path).ancestors().any(|it| hidden.contains(it)))
     }
 
-    /// Puts back what is hidden, unless a task still needs it so. Says whether nothing is hidden now.
+    /// Puts hidden files back, unless a task still needs them hidden. Returns true if nothing is hidden afterwards.
     pub fn restore_hidden(records: &Records) -> bool {
         if !Self::is_anything_hidden(records) {
             return true;
         }
         let Some(_alone) = Lock::try_exclusive(open(records, HIDE_LOCK)) else { return false };
-        // Backwards, as a folder may have been hidden after a file in it.
+        // Go backwards, since a folder may have been hidden after a file in it.
         for (path, place) in read_hidden(records).into_iter().rev() {
             aside::put_back(&place, &path);
             aside::prune(&place);
@@ -96,18 +96,19 @@ impl VisibilityLock {
         true
     }
 
-    /// For a task that takes leftovers. It is `None` while another task needs them hidden.
+    /// Takes the lock for a task with `leftovers: true`. Returns `None` while another task needs the leftovers
+    /// hidden.
     pub fn try_keep_visible(records: &Records) -> Option<Self> {
         let lock = Lock::shared(open(records, SHOW_LOCK));
         Self::restore_hidden(records).then(|| Self { records: records.clone(), lock: Some(lock) })
     }
 
-    /// Call it before looking for leftovers: those that another task has hidden then stay so.
+    /// Call it before looking for leftovers, so that those which another task has hidden stay hidden.
     pub fn keep_hidden(records: &Records) -> Self {
         Self { records: records.clone(), lock: Some(Lock::shared(open(records, HIDE_LOCK))) }
     }
 
-    /// Says whether it could. It cannot while a task is running that takes leftovers.
+    /// Hides the leftovers. Returns false while a task that takes leftovers is running.
     pub fn try_hide(&self, run: RunId, leftovers: &[Leftover]) -> io::Result<bool> {
         if leftovers.is_empty() {
             return Ok(true);

@@ -13,12 +13,13 @@ use crate::files::{FileStamp, digest, is_absent};
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub declared: Vec<(PathBuf, FileStamp)>,
-    /// The data that its command only names.
+    /// The data that the command names without declaring it.
     pub named: Vec<(PathBuf, FileStamp)>,
 }
 
 impl Inputs {
-    /// The declared ones that have been changed, moved or removed. Files that were added to a folder do not count.
+    /// Returns the declared files that have been changed, moved or removed. Files that were added to a folder do not
+    /// count.
     pub fn changed(&self) -> Vec<&(PathBuf, FileStamp)> {
         let is_same =
             |path: &Path, mark: &FileStamp| fs::metadata(path).is_ok_and(|now| FileStamp::of(&now) == *mark);
@@ -41,16 +42,20 @@ impl Inputs {
             evidence.input_times =
                 self.declared.iter().chain(&self.named).map(|(_, it)| it.modified_ns).collect();
         }
-        // By each path that has been looked at: the files that a task has written there, if it is an output.
+        // For each path that has been looked at, this holds the files that a task has written there, if the path is
+        // an output.
         let mut written = HashMap::<&Path, HashSet<FileStamp>>::new();
         let read = |output: &Path| {
             let entries = records.read(output).into_iter().flat_map(|record| record.entries);
             entries.filter(|entry| entry.origin == Origin::Written).map(|entry| entry.mark).collect()
         };
         for (path, mark) in used_up {
-            match path.ancestors().any(|it| written.entry(it).or_insert_with(|| read(it)).contains(mark)) {
-                true => _ = evidence.remakeable.insert(*mark),
-                false => evidence.is_irreplaceable = true,
+            let is_remakeable =
+                path.ancestors().any(|it| written.entry(it).or_insert_with(|| read(it)).contains(mark));
+            if is_remakeable {
+                evidence.remakeable.insert(*mark);
+            } else {
+                evidence.is_irreplaceable = true;
             }
         }
         evidence

@@ -37,19 +37,21 @@ pub struct LeftoverSearch<'a> {
     emptied: EmptiedFolders,
     /// The outputs of items that are gone from the groups that the task follows.
     dropped: Arc<HashSet<PathBuf>>,
-    /// The inputs that are named by themselves, and are not known as this run's outputs or as leftovers.
+    /// The inputs that are not globs, and are known neither as this run's outputs nor as leftovers.
     older_inputs: Vec<PathBuf>,
-    /// Those that are to be moved out of sight.
+    /// The leftovers that are to be moved out of sight.
     pub found: Vec<Leftover>,
-    /// Those that their task updates in place. It may be about to, so they are only left out of the task's paths.
+    /// The leftovers that their task updates in place. That task may be about to run, so they are only left out of
+    /// this task's paths.
     pub withheld: Vec<PathBuf>,
-    /// The task that made the first of them.
+    /// The task that made the first leftover.
     producer: Option<String>,
-    /// Why the task cannot have what its own run made.
+    /// Set if another run has replaced an input that this run made. It holds the message.
     pub conflict: Option<String>,
 }
 
-/// Notes that a run counts an output as its own, because it is about to reuse or remake it. Says whether it can.
+/// Records that a run counts an output as its own, because it is about to reuse or remake it. Returns false if
+/// another attempt has the output, or the record cannot be written.
 pub fn adopt_output(records: &Records, run: RunId, output: &Path) -> bool {
     match read_recovered(records, output) {
         Some(Record { pending: Some(_), .. }) => false,
@@ -61,7 +63,7 @@ pub fn adopt_output(records: &Records, run: RunId, output: &Path) -> bool {
     }
 }
 
-/// Whether an attempt of this run has made the output, and it is still as that left it.
+/// Returns true if an attempt of this run has made the output, and the output has not changed since.
 pub fn has_made(records: &Records, run: RunId, output: &Path) -> bool {
     records.read(output).is_some_and(|Record { runs, entries, pending, .. }| {
         let is_whole = !entries.is_empty() && entries.iter().all(|entry| entry.is_unchanged_in(output));
@@ -112,7 +114,8 @@ impl<'a> LeftoverSearch<'a> {
         self.found.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
     }
 
-    /// After [`Self::search`], for a task that is going to use its inputs.
+    /// Notes which old outputs the task reads. Call it after [`Self::search`], for a task that is going to use its
+    /// inputs.
     pub fn note_reads(&mut self) -> Result<(), String> {
         let hidden: HashSet<&Path> = self.found.iter().map(|leftover| &*leftover.path).collect();
         self.older_inputs.retain(|path| !hidden.contains(&**path));
@@ -132,8 +135,8 @@ impl<'a> LeftoverSearch<'a> {
         }
     }
 
-    /// Gives the path back if it is an output of an earlier run that the task asks for by name, and may have.
-    /// That is how a workflow goes on from the results of a task that has been taken out.
+    /// Returns the path if it is an output of an earlier run that the task asks for by name and may have. That is how
+    /// a workflow goes on from the results of a task that has been removed from it.
     fn search_named(&mut self, path: PathBuf) -> Option<PathBuf> {
         let around = path.parent().and_then(|folder| self.output_around(folder));
         let known = self.output_at(&path).or(around.clone());
@@ -183,7 +186,7 @@ impl<'a> LeftoverSearch<'a> {
         known
     }
 
-    /// Says whether the path is a leftover as a whole.
+    /// Collects the leftovers at or under a path. Returns true if the whole path is a leftover.
     fn visit(&mut self, path: PathBuf, around: Option<Rc<KnownOutput>>, anchor: &Path) -> bool {
         let known = self.output_at(&path).or(around);
         // Another task may have just hidden it.
@@ -196,11 +199,12 @@ impl<'a> LeftoverSearch<'a> {
             let entries = fs::read_dir(&path).into_iter().flatten().flatten();
             let paths: Vec<_> =
                 entries.filter(|it| !is_own_folder(&it.file_name())).map(|it| it.path()).collect();
-            let count = paths.len();
-            let left =
-                paths.into_iter().filter(|inner| self.visit(inner.clone(), known.clone(), anchor)).count();
+            let mut are_all_left = true;
+            for inner in paths {
+                are_all_left &= self.visit(inner, known.clone(), anchor);
+            }
             own.is_dir()
-                && left == count
+                && are_all_left
                 && (self.found.len() > start || is_left || self.emptied.contains(self.records, &path))
                 && !self.records.root.starts_with(&path)
         } else {
@@ -218,7 +222,8 @@ impl<'a> LeftoverSearch<'a> {
         let Some(entry) = path.strip_prefix(&known.path).ok().and_then(|name| entries.get(name)) else {
             return false;
         };
-        // A file that has been changed is its user's. That of a dropped item may only have been copied or touched.
+        // A file that has been changed belongs to its user. But the file of a dropped item may only have been copied
+        // or touched.
         let is_touched =
             || self.dropped.contains(&known.path) && found.is_file() && found.len() == entry.mark.size;
         // What a plain task updates is meant to last from run to run, unless the task has failed on it.
@@ -228,7 +233,9 @@ impl<'a> LeftoverSearch<'a> {
         }
         self.note_conflict(record);
         self.producer.get_or_insert_with(|| record.task.clone());
-        self.withheld.extend(record.is_updated.then(|| path.into()));
+        if record.is_updated {
+            self.withheld.push(path.into());
+        }
         !record.is_updated
     }
 

@@ -1,7 +1,7 @@
 //! Keeps two promises about a task's declared outputs: a run that succeeds leaves what a fresh run would have
 //! made, and nothing is destroyed that cannot be made again. `docs/outputs.md` has the rules.
 //!
-//! All here is done with the rights of the task's user, on a thread that may wait for a file system.
+//! Everything here is done with the rights of the task's user, on a thread that may wait for a file system.
 
 mod aside;
 mod attempt;

@@ -1,4 +1,4 @@
-//! One declared output on its way through an attempt: set aside, made, and then accepted or taken back.
+//! One declared output on its way through an attempt: set aside, made, and then accepted or rolled back.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
@@ -26,7 +26,7 @@ pub struct Kept {
     pub place: PathBuf,
 }
 
-/// The record of an output, with any attempt concluded that has died without that.
+/// Reads an output's record, after rolling back any attempt that died before it was finalized.
 pub fn read_recovered(records: &Records, output: &Path) -> Option<Record> {
     let record = records.read(output)?;
     if record.pending.as_ref().is_none_or(|pending| records.is_alive(pending) != Some(false)) {
@@ -37,7 +37,7 @@ pub fn read_recovered(records: &Records, output: &Path) -> Option<Record> {
 }
 
 impl Output {
-    /// Concludes an attempt that nobody saw the end of, as one that failed.
+    /// Rolls back an attempt whose end nobody saw, as if it had failed.
     pub fn recover(records: &Records, mut record: Record) -> Record {
         let Some(pending) = record.pending.take() else { return record };
         let evidence = OriginEvidence {
@@ -51,7 +51,7 @@ impl Output {
         output.record
     }
 
-    /// Writes the record as that of an attempt that is going on.
+    /// Writes the record, marked as belonging to an attempt in progress.
     pub fn note(&self, records: &Records) -> io::Result<()> {
         records.write(&Record { pending: Some(self.pending.clone()), ..self.record.clone() })
     }
@@ -60,7 +60,8 @@ impl Output {
         contents::list(&self.path, self.pending.follows_link)
     }
 
-    /// Clears the path: all of a file, and of a folder what its task has made. `is_input` spares a file in a folder.
+    /// Clears the path. A file is moved whole, and from a folder only what its task has made. A file in a folder
+    /// stays if `is_input` is true for it.
     pub fn set_aside(&mut self, records: &Records, is_input: impl Fn(&Path) -> bool) -> io::Result<()> {
         let recorded: HashMap<&Path, &Entry> =
             self.record.entries.iter().map(|it| (&*it.name.0, it)).collect();
@@ -80,7 +81,7 @@ impl Output {
         self.move_aside(records, AsideKind::Earlier, entries)
     }
 
-    /// The record names the place before anything is moved there.
+    /// The new place is written to the record before anything is moved there.
     fn move_aside(&mut self, records: &Records, kind: AsideKind, entries: Vec<Entry>) -> io::Result<()> {
         if entries.is_empty() {
             return Ok(());
@@ -144,7 +145,7 @@ impl Output {
         !self.record.task.is_empty() && self.unfinished().map_or(0, whole) == self.unfinished_count()
     }
 
-    /// Notes what is there as the command starts. A task that goes on from a checkpoint first gets back its
+    /// Notes what is at the path as the command starts. A task that resumes from a checkpoint then gets back its
     /// [`Self::unfinished`] files, which count as new.
     pub fn open(&mut self, records: &Records, continues: bool) {
         self.present =
@@ -154,7 +155,7 @@ impl Output {
         }
     }
 
-    /// What the attempt has brought to the path, and what was there and has been changed.
+    /// Returns the entries that are new since the attempt began, and those that it has changed.
     pub fn changes(&self, evidence: &OriginEvidence) -> (Vec<Entry>, Vec<Entry>) {
         let (mut new, mut changed) = (Vec::new(), Vec::new());
         for (name, found) in self.list() {
@@ -170,7 +171,7 @@ impl Output {
         (new, changed)
     }
 
-    /// A file in a folder may be the declared output of another task, which looks after it.
+    /// Removes the entries that are declared outputs of other tasks, which keep their own records.
     fn without_others(&self, records: &Records, mut entries: Vec<Entry>) -> Vec<Entry> {
         let mut theirs: Vec<PathBuf> = Vec::new();
         entries.retain(|entry| {
@@ -181,13 +182,15 @@ impl Output {
             let name = &entry.name.0;
             let is_theirs = theirs.iter().any(|folder| name.starts_with(folder))
                 || (!name.as_os_str().is_empty() && is_declared());
-            theirs.extend((is_theirs && entry.is_folder()).then(|| name.clone()));
+            if is_theirs && entry.is_folder() {
+                theirs.push(name.clone());
+            }
             !is_theirs
         });
         entries
     }
 
-    /// Whether the folder had files before the attempt that no task is known to have put there, and only such.
+    /// Returns true if the folder has files, and no task is known to have put any of them there.
     pub fn has_only_unknown_files(&self) -> bool {
         let is_shown = |name: &Path| name.iter().all(|part| !part.as_encoded_bytes().starts_with(b"."));
         let has_known =
@@ -195,8 +198,9 @@ impl Output {
         !has_known && self.list().iter().any(|(name, found)| !found.is_dir() && is_shown(name))
     }
 
-    /// The folder in the output that has all of `new`, if that is laid out as the output itself was before. `mv a b`
-    /// and `cp -r a b` do that when `b` is there already, as it is where it holds a file that no task made.
+    /// Detects an output that was put inside itself, and returns the inner folder. That folder holds all of `new`,
+    /// laid out as the output was before. `mv a b` and `cp -r a b` do this when `b` exists, as it does if it holds a
+    /// file that no task made.
     pub fn misplaced_into<'a>(&self, new: &'a [Entry]) -> Option<&'a Path> {
         let earlier = &self.own_aside(AsideKind::Earlier)?.entries;
         let (top, inner) = new.split_first().filter(|(top, _)| top.is_folder() && !top.is_whole())?;
@@ -208,7 +212,7 @@ impl Output {
         (had_made_folder && is_repeated && !is_known(&top.name.0)).then_some(&top.name.0)
     }
 
-    /// The record has the entries that are still there, and these on top.
+    /// Sets the record's entries to those that are still unchanged, plus `newer`.
     fn record_entries(&mut self, newer: impl IntoIterator<Item = Entry>) {
         let earlier =
             std::mem::take(&mut self.record.entries).into_iter().filter(|it| it.is_unchanged_in(&self.path));
@@ -216,7 +220,7 @@ impl Output {
         self.record.entries = by_name.into_values().collect();
     }
 
-    /// An output that is changed in place is the task's only as far as the task has made it.
+    /// For an output that is changed in place, only the files that the task made are recorded.
     fn record_in_place(&mut self, new: Vec<Entry>, mut changed: Vec<Entry>) {
         let recorded: BTreeMap<_, _> = self.record.entries.iter().map(|it| (&it.name, ())).collect();
         changed.retain(|entry| recorded.contains_key(&entry.name));
@@ -224,13 +228,14 @@ impl Output {
         self.record_entries(new.into_iter().chain(changed).map(precious));
     }
 
-    /// After a success: records what the attempt has made, and deletes what that supersedes.
+    /// Records what a successful attempt has made, and deletes the set-aside files that this supersedes.
     pub fn accept(&mut self, records: &Records, (new, changed): (Vec<Entry>, Vec<Entry>)) -> Vec<Kept> {
         let (new, changed) = (self.without_others(records, new), self.without_others(records, changed));
         if self.pending.handling == Handling::InPlace {
             self.record_in_place(new.clone(), changed);
         } else {
-            // After a success there is no retry for them to stay for, so the next run sets them aside.
+            // Backdated files stay in place only for a retry. After a success there is none, so the next run may set
+            // them aside.
             let read_recovered = |it: &Entry| match it.origin {
                 Origin::Backdated => Entry { origin: Origin::Unpacked, ..it.clone() },
                 _ => it.clone(),
@@ -242,7 +247,7 @@ impl Output {
         self.close(records, &new, |_| true)
     }
 
-    /// After anything but a success: sets aside what the attempt wrote, and puts back what was there before.
+    /// Sets aside what an unsuccessful attempt wrote, and puts back what was there before if `puts_back` is true.
     pub fn roll_back(&mut self, records: &Records, evidence: &OriginEvidence, puts_back: bool) -> Vec<Kept> {
         let (new, changed) = self.changes(evidence);
         let (new, run) = (self.without_others(records, new), self.pending.attempt.run);
@@ -253,14 +258,14 @@ impl Output {
             self.record.forget_run(run);
             return self.close(records, &[], |_| false);
         }
-        // An attempt that never started has not touched what the one before it wrote.
+        // An attempt that never started has not touched what the previous attempt wrote.
         if self.pending.inputs.is_some() || !written.is_empty() {
             self.record.unfinished.retain(|(other, _)| *other != run);
             self.record.unfinished.push((run, written.iter().filter(|entry| !entry.is_folder()).count()));
             keep_latest(&mut self.record.unfinished);
         }
         if self.move_aside(records, AsideKind::Failed, written.clone()).is_err() {
-            // They are recorded as made by no run, so that no task is given them.
+            // The files are recorded as made by no run, so that no task is given them.
             staying.extend(written.iter().cloned());
         }
         if puts_back && self.own_aside(AsideKind::Earlier).is_some() {
@@ -275,7 +280,8 @@ impl Output {
         self.close(records, &written, |aside| aside.kind == AsideKind::Failed && aside.attempt != attempt)
     }
 
-    /// Ends the attempt's part in the record, and deletes the files in the chosen asides that `newer` supersedes.
+    /// Writes the final record. From the asides that `is_chosen` selects, it deletes the files that `newer`
+    /// supersedes.
     fn close(&mut self, records: &Records, newer: &[Entry], is_chosen: impl Fn(&Aside) -> bool) -> Vec<Kept> {
         let newer: HashMap<&Path, &Entry> = newer.iter().map(|entry| (&*entry.name.0, entry)).collect();
         let mut to_delete = Vec::new();
@@ -285,7 +291,9 @@ impl Output {
                 let Ok(found) = fs::symlink_metadata(entry.within(&place)) else { return false };
                 let is_superseded = newer.get(&*entry.name.0).is_some_and(|new| entry.is_superseded_by(new));
                 let is_to_delete = is_chosen && is_superseded && entry.describes(&found);
-                to_delete.extend(is_to_delete.then(|| entry.within(&place)));
+                if is_to_delete {
+                    to_delete.push(entry.within(&place));
+                }
                 !is_to_delete
             });
         }
@@ -293,7 +301,9 @@ impl Output {
         self.record.task.clone_from(&self.pending.task);
         self.record.is_updated = self.pending.handling == Handling::InPlace;
         _ = records.write(&self.record);
-        to_delete.iter().for_each(|path| _ = aside::delete(path));
+        for path in &to_delete {
+            _ = aside::delete(path);
+        }
         let of_this_run =
             self.record.asides.iter().filter(|aside| aside.attempt.run == self.pending.attempt.run);
         of_this_run.map(|aside| Kept { kind: aside.kind, place: aside.place.0.clone() }).collect()

@@ -28,26 +28,26 @@ const MOST_RUNS: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
-    /// From the run directory, or absolute.
+    /// The path from the run directory, or an absolute path.
     pub path: StoredPath,
-    /// The name of the task, with its item, that made it.
+    /// The name of the task that made the output, with its item.
     pub task: String,
-    /// The run that made it, and those that have reused it.
+    /// The run that made the output, and the runs that have reused it.
     pub runs: Vec<RunId>,
     /// The runs that made or reused what was there before.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced_runs: Vec<RunId>,
-    /// Its task changes it in place.
+    /// The task changes the output in place.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_updated: bool,
     /// What the task put there.
     pub entries: Vec<Entry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub asides: Vec<Aside>,
-    /// For each of the last runs in which an attempt failed: how many files that had written here.
+    /// For each of the last runs in which an attempt failed, how many files that attempt had written here.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<(RunId, usize)>,
-    /// Written before an attempt moves anything, and taken out when it has been concluded.
+    /// This is set before an attempt moves anything, and cleared when the attempt is finalized.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
 }
@@ -59,7 +59,7 @@ impl Record {
         keep_latest(&mut self.runs);
     }
 
-    /// For when what the earlier runs made is there no longer.
+    /// Call it when the output that the earlier runs made is gone.
     pub fn retire_runs(&mut self) {
         self.replaced_runs.append(&mut self.runs);
         keep_latest(&mut self.replaced_runs);
@@ -79,10 +79,10 @@ pub fn keep_latest<T>(runs: &mut Vec<T>) {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aside {
     pub kind: AsideKind,
-    /// What stands for the output's own path.
+    /// The path to which the output's own path was moved.
     pub place: StoredPath,
     pub entries: Vec<Entry>,
-    /// The attempt that moved them, and when that began.
+    /// The attempt that moved the files. `since_ns` is when it began.
     pub attempt: AttemptId,
     pub since_ns: i64,
 }
@@ -92,21 +92,22 @@ pub struct Aside {
 pub enum AsideKind {
     /// What was there when an attempt started.
     Earlier,
-    /// What an attempt wrote that did not succeed.
+    /// What an unsuccessful attempt wrote.
     Failed,
 }
 
-/// An attempt that has begun, with all that it takes to conclude it if it is lost.
+/// An attempt in progress, with everything that is needed to roll it back if it is lost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
     pub attempt: AttemptId,
     pub task: String,
     /// The output whose record the attempt keeps locked while it lives.
     pub locked: StoredPath,
-    /// When it began, by the file system's clock. For a task that goes on from a checkpoint, when its first did.
+    /// When the attempt began, by the file system's clock. For a task that resumes from a checkpoint, this is when
+    /// its first attempt began.
     pub since_ns: i64,
     pub handling: Handling,
-    /// The output is a link to a folder, which the user made, and what counts is in that folder.
+    /// The output is a link that the user made to a folder, and the folder's contents are what counts.
     pub follows_link: bool,
     pub may_fail: bool,
     /// A digest of the task's inputs at its start, once they have been looked at.
@@ -118,7 +119,7 @@ pub struct Pending {
 pub enum Handling {
     /// What was there is set aside, and the attempt makes it anew.
     Remade,
-    /// It has `update: true`, or is one of the task's inputs.
+    /// The output has `update: true`, or is one of the task's inputs.
     InPlace,
 }
 
@@ -133,7 +134,7 @@ pub struct Records {
 }
 
 impl Records {
-    /// Where the run directory is not the user's to write to, the task's working directory stands in for it.
+    /// If the user cannot write to the run directory, the records go in the task's working directory.
     pub fn new(run_directory: &Path, workdir: &Path, workflow: &str, umask: u32) -> Self {
         let is_usable =
             run_directory == workdir || is_writable(run_directory) || run_directory.join(OWN_FOLDER).exists();
@@ -163,7 +164,8 @@ impl Records {
         self.root.join(&stored.0).components().collect()
     }
 
-    /// The one spelling of a path: from the run directory if it lies inside, and otherwise absolute.
+    /// Returns the canonical spelling of a path: from the run directory if it lies inside that, and otherwise
+    /// absolute.
     pub fn name(&self, path: &Path) -> PathBuf {
         let path = tidied(path);
         path.strip_prefix(tidied(&self.root)).map(PathBuf::from).unwrap_or(path)
@@ -195,13 +197,13 @@ impl Records {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.make_folders(&self.folder).and_then(|()| open())
             }
-            // It is another user's, in a folder that both may write to.
+            // The file is another user's, in a folder that both users may write to.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 fs::remove_file(file).and_then(|()| open())
             }
             opened => opened,
         }?;
-        // The launcher's own umask takes these away.
+        // The launcher's own umask has removed these bits.
         if mode & 0o022 != 0 {
             _ = opened.set_permissions(Permissions::from_mode(mode));
         }
@@ -221,8 +223,8 @@ impl Records {
         Ok(())
     }
 
-    /// It is overwritten in place, which keeps its lock. A record that cannot be written is removed instead, since
-    /// an outdated one would mislead. The error is for one that stays outdated.
+    /// Overwrites the record in place, which keeps its lock. A record that cannot be written is removed instead,
+    /// since an outdated record would mislead. It is an error only if the outdated record stays.
     pub fn write(&self, record: &Record) -> io::Result<()> {
         let file = self.file(&self.absolute(&record.path));
         let write = || {
@@ -236,7 +238,7 @@ impl Records {
         )
     }
 
-    /// Locks the record of an output, unless another has.
+    /// Locks the record of an output. Returns `None` if another attempt holds the lock.
     pub fn try_lock(&self, output: &Path) -> Option<Lock> {
         Lock::try_exclusive(self.open(&self.file(output)).ok())
     }
@@ -251,7 +253,8 @@ impl Records {
         fs::read_dir(&self.folder).is_ok() && self.request_to_end(attempt).exists()
     }
 
-    /// Whether the attempt is still going on, on any node. `None` where the file system has no locks to tell by.
+    /// Returns whether the attempt is still in progress on any node, or `None` if the file system has no locks to
+    /// tell by.
     pub fn is_alive(&self, pending: &Pending) -> Option<bool> {
         let Ok(file) = File::open(self.file(&self.absolute(&pending.locked))) else { return Some(false) };
         match file.try_lock_shared() {
@@ -270,18 +273,19 @@ fn is_sticky(mode: u32) -> bool {
     mode & 0o1000 != 0
 }
 
-/// Users share it as they share the run directory. Where they cannot or must not change each other's files, as in
-/// `/tmp`, all but the first have one with their user id in its name.
+/// Returns Highwater's folder in a run directory. Users share that folder as they share the run directory. Where they
+/// cannot or must not change each other's files, as in `/tmp`, each user but the first gets a folder with their user
+/// id in its name.
 pub fn own_folder(root: &Path) -> PathBuf {
     let shared = root.join(OWN_FOLDER);
-    // Asking for no valid id only gives the present one.
+    // With an invalid id, `setfsuid` changes nothing and returns the present id.
     let user = nix::unistd::setfsuid(u32::MAX.into()).as_raw();
     let is_anothers = fs::symlink_metadata(&shared).is_ok_and(|found| found.uid() != user);
     let is_closed = || !is_writable(&shared) || fs::metadata(root).is_ok_and(|root| is_sticky(root.mode()));
     if is_anothers && is_closed() { root.join(format!("{OWN_FOLDER}-{user}")) } else { shared }
 }
 
-/// What follows the JSON is the rest of a longer record, which a crash kept from being cut off.
+/// Ignores anything after the JSON. That would be the end of a longer record, which a crash kept from being cut off.
 fn read_file(file: &Path) -> Option<Record> {
     serde_json::Deserializer::from_slice(&fs::read(file).ok()?).into_iter().next()?.ok()
 }
@@ -289,7 +293,7 @@ fn read_file(file: &Path) -> Option<Record> {
 /// Makes a folder that is open to the same users as `model`, so that a file which moves between them is too.
 pub fn make_folder_like(folder: &Path, model: &Path) -> io::Result<()> {
     let mode = fs::metadata(model).map_or(0o700, |model| model.mode() & 0o7777 | 0o700);
-    // There, users may not change each other's files.
+    // In a sticky folder, users may not change each other's files.
     let mode = if is_sticky(mode) { mode & 0o755 } else { mode };
     match DirBuilder::new().mode(mode).create(folder) {
         Ok(()) if mode & 0o2022 != 0 => _ = fs::set_permissions(folder, Permissions::from_mode(mode)),
@@ -299,8 +303,8 @@ pub fn make_folder_like(folder: &Path, model: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// A lock that the kernel, or an NFS server, lets go of when its holder dies. Where a file system has no locks,
-/// or the file cannot be had, every lock is granted.
+/// A lock that the kernel, or an NFS server, releases when its holder dies. If the file system has no locks, or the
+/// file cannot be opened, every lock is granted.
 #[derive(Debug)]
 pub struct Lock(Option<File>);
 
@@ -310,7 +314,7 @@ impl Lock {
         (!is_taken).then(|| Self(file.map(move_high)))
     }
 
-    /// Waits for one who has it exclusively.
+    /// Takes a shared lock, and waits while the file is locked exclusively.
     pub fn shared(file: Option<File>) -> Self {
         let file = file.map(move_high);
         if let Some(file) = &file {
@@ -329,7 +333,7 @@ impl Lock {
 }
 
 impl Drop for Lock {
-    /// Closing would not do: a child that is being spawned may have a copy of the descriptor.
+    /// Closing the file would not release the lock while a child that is being spawned has a copy of the descriptor.
     fn drop(&mut self) {
         if let Some(file) = &self.0 {
             _ = file.unlock();

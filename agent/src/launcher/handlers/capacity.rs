@@ -14,11 +14,11 @@ use std::mem;
 use std::time::Instant;
 
 impl Launcher {
-    /// An attempt has left the ledger. What it left in tmpfs comes off the offer before its result is sent,
-    /// as far as the kernel has counted it.
+    /// Call it when an attempt has left the ledger. What the attempt left in tmpfs comes off the offer before its
+    /// result is sent, as far as the kernel has counted it.
     pub fn note_orphaned_shmem(&mut self, launch: &Launch) {
         let mut left = self.orphaned_shmem.expected.remove(&launch.attempt).unwrap_or_default();
-        // Read from the pool alone, since the kernel brings each cgroup's counts up to date at its own time.
+        // Read only the pool's count, since the kernel updates each cgroup's counts at a different time.
         let scratch = launch.scratch.and_then(|_| self.scratches.get(&launch.attempt.run));
         if let Some((tree, scratch)) = self.tree.as_ref().zip(scratch) {
             left = left.min(tree.shmem_in(Parent::Scratch(launch.attempt.run)) - scratch.size);
@@ -29,8 +29,8 @@ impl Launcher {
         }
     }
 
-    /// The charges of a removed cgroup stay in its ancestors' counts, so the residue is the node's shmem
-    /// less that of the running steps, and less what fits in the scratches.
+    /// The charges of a removed cgroup stay in its ancestors' counts. The orphaned shmem is therefore the node's
+    /// shmem, less that of the running steps and less what fits in the scratches.
     pub fn measure_orphaned_shmem(&mut self) {
         let most = self.orphaned_shmem.measured + mem::take(&mut self.orphaned_shmem.unmeasured);
         if let Some(tree) = self.tree.as_mut().filter(|_| most > Bytes::ZERO) {
@@ -48,7 +48,7 @@ impl Launcher {
                 let running = accounted.entry(pool).or_default();
                 *running = covered.max(*running);
             }
-            // What was freed between the reads would look like residue.
+            // Read the total again, since shmem that was freed between the reads would look orphaned.
             let total = if total >= NOTABLE { total.min(tree.shmem()) } else { total };
             self.orphaned_shmem.measured = (total - accounted.values().copied().sum()).min(most);
             if self.orphaned_shmem.uncertain_until.is_some_and(|until| Instant::now() < until) {

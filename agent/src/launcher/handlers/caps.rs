@@ -1,4 +1,4 @@
-//! The ledger's hands: writes its caps as the limits of cgroups.
+//! Writes the ledger's caps as the limits of cgroups.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -13,7 +13,7 @@ use crate::launcher::scratch::Scratch;
 use crate::launcher::state::Launcher;
 use crate::ledger::{Caps, Holder, Ledger, StepId, nearly_fills};
 
-/// A step that has no process yet gets its cap when it is spawned.
+/// A step that has no cgroup yet gets its cap when it is spawned.
 pub struct CgroupCaps<'a> {
     tree: Option<&'a mut Tree>,
     running: &'a mut HashMap<StepId, Running>,
@@ -70,7 +70,7 @@ impl Caps for CgroupCaps<'_> {
             }
             is_close = true;
         }
-        // It refuses when it cannot reclaim enough, so that much is in use, whatever it is.
+        // The kernel refuses a limit that it cannot reclaim down to, so at least that much is in use.
         if !self.write(holder, cap) {
             return Err(cap);
         }

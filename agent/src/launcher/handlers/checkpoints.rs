@@ -8,12 +8,14 @@ use highwater_common::ids::AttemptId;
 use nix::sys::signal::{Signal, kill};
 use std::time::{Duration, Instant};
 
-/// All that a checkpoint gets of the time in which the launcher must leave.
+/// The longest time that a checkpoint gets when the launcher shuts down.
 const SHUTDOWN_NOTICE: Duration = Duration::from_secs(3);
 
 impl Launcher {
     pub fn checkpoint_every(&mut self, attempt: AttemptId, every: Duration) {
-        self.accepted.entry(attempt).and_modify(|accepted| accepted.checkpoints.every = Some(every));
+        if let Some(accepted) = self.accepted.get_mut(&attempt) {
+            accepted.checkpoints.every = Some(every);
+        }
     }
 
     /// Ends an attempt, after the time for a checkpoint if it takes one.
@@ -29,12 +31,14 @@ impl Launcher {
     }
 
     pub fn run_checkpoint_schedules(&mut self, now: Instant) {
-        let due = self.accepted.iter_mut().filter_map(|(attempt, accepted)| {
-            accepted.checkpoints.due_at(accepted.at).filter(|due| *due <= now)?;
-            accepted.checkpoints.signalled_at = Some(now);
-            Some((*attempt, accepted.checkpoints.ending))
-        });
-        for (attempt, ending) in due.collect::<Vec<_>>() {
+        let mut due = Vec::new();
+        for (attempt, accepted) in &mut self.accepted {
+            if accepted.checkpoints.due_at(accepted.at).is_some_and(|at| at <= now) {
+                accepted.checkpoints.signalled_at = Some(now);
+                due.push((*attempt, accepted.checkpoints.ending));
+            }
+        }
+        for (attempt, ending) in due {
             match ending {
                 Some((_, stop)) => self.stop(attempt, stop),
                 None => _ = self.ask_for_checkpoint(attempt),
@@ -42,7 +46,8 @@ impl Launcher {
         }
     }
 
-    /// Signals the processes that have a handler, since it would end any other. Says whether there was one.
+    /// Signals only the processes that have a handler, since the signal would end any other. Returns true if there
+    /// was one.
     fn ask_for_checkpoint(&mut self, attempt: AttemptId) -> bool {
         let Some(launch) = self.accepted.get(&attempt).map(|accepted| &accepted.launch) else { return false };
         let name = launch.checkpoint.as_ref().and_then(|checkpoint| checkpoint.signal.as_ref());

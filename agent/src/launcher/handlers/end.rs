@@ -183,7 +183,7 @@ impl Launcher {
         self.finish(attempt, result);
     }
 
-    /// Frees the attempt's memory, and makes its result known.
+    /// Frees the attempt's memory, and sends its result to the agent.
     pub fn finish(&mut self, attempt: AttemptId, mut result: AttemptResult) {
         let now = Instant::now();
         let attempt_seconds = self.count_attempt_seconds(now);
@@ -214,7 +214,7 @@ impl Launcher {
         self.unacknowledged.insert(attempt, end);
     }
 
-    /// Call it before the number of attempts changes.
+    /// Brings [`Launcher::attempt_seconds`] up to date. Call it before the number of attempts changes.
     pub fn count_attempt_seconds(&mut self, now: Instant) -> f64 {
         let (total, until) = self.attempt_seconds;
         self.attempt_seconds = (total + (now - until).as_secs_f64() * self.accepted.len() as f64, now);

@@ -1,4 +1,4 @@
-//! Ends an attempt whose task has been started again on another node, before both write the same outputs.
+//! Fencing: ends an attempt whose task has been started again on another node, before both write the same outputs.
 //!
 //! A node that is cut off from the coordinator is not told of that. But it still shares a file system with the new
 //! attempt, which asks for the outputs by leaving a file among their records.
@@ -15,7 +15,8 @@ use crate::launcher::verdict::Stop;
 use crate::launcher::workers::Done;
 use crate::task_user::acting_as;
 
-/// No attempt is given up sooner than this after its start, as that takes a lease.
+/// The time between checks. A younger attempt is not checked, since the coordinator replaces one only after a lease
+/// has run out.
 const INTERVAL: Duration = Duration::from_secs(2);
 
 impl Launcher {

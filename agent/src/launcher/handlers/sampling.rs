@@ -22,7 +22,9 @@ impl Launcher {
         let due: Vec<StepId> = due.map(|(step, _)| *step).collect();
         if !due.is_empty() {
             let cost = self.running.values().map(|running| running.meter.cost()).sum();
-            due.into_iter().for_each(|step| self.take_due_sample(step, cost, now));
+            for step in due {
+                self.take_due_sample(step, cost, now);
+            }
             self.schedule_growth_check(now);
         }
         if self.monitor.growth_check_at.take_if(|at| *at <= now).is_some() {
@@ -31,7 +33,8 @@ impl Launcher {
         }
     }
 
-    /// Whether only samples hold it to its cap. The kernel's limit for a user of a scratch has that in it too.
+    /// Returns true if only samples hold the step to its cap. That includes the user of a scratch, whose cgroup's
+    /// limit has the scratch's size added.
     fn is_watched(&self, step: StepId) -> bool {
         self.tree.is_none() || self.running.get(&step).is_some_and(|running| running.launch.scratch.is_some())
     }
@@ -58,7 +61,8 @@ impl Launcher {
             self.sample(step, now);
         }
         let run_as = self.accepted.get(&step.attempt).and_then(|it| it.started.as_ref()?.run_as.as_ref());
-        // As after a kill by the kernel, the script that started it may be waiting for it, or going on without it.
+        // End the whole step if a JVM's heap ran out, as after a kill by the kernel. Its script may otherwise wait
+        // for it, or go on without it.
         if self.running.get_mut(&step).is_some_and(|running| running.sample_programs(run_as, now)) {
             self.stop_step(step, Stop::OutOfMemory);
         }
@@ -88,7 +92,8 @@ impl Launcher {
         ledger.observe(step, need, &mut caps);
     }
 
-    /// Whom the watchdog must end after this step's sample: it, or the largest of a shared group.
+    /// Returns the step to kill after this step's sample: the step itself, or the largest of a shared group that is
+    /// over its cap.
     fn overrunner(&self, sampled: StepId) -> Option<StepId> {
         let entry = self.ledger.entry(sampled)?;
         if entry.used > entry.cap {
@@ -105,14 +110,15 @@ impl Launcher {
         members().max_by_key(|member| member.used).filter(|_| over)?.holder.step()
     }
 
-    /// Samples the borrowers that are growing, ahead of their turn, and says how many there were.
-    /// On a quiet node this is one read, however many attempts it has.
+    /// Samples the growing borrowers ahead of their turn, and returns how many there were. On a quiet node this is
+    /// one read, however many attempts the node has.
     fn check_growth(&mut self, now: Instant) -> usize {
         let Some(charge) = self.tree.as_ref().and_then(Tree::charge) else { return 0 };
         if !self.monitor.may_hide_growth && charge.0.abs_diff(self.monitor.checked_charge.0) < NOTABLE.0 {
             return 0;
         }
-        (self.monitor.checked_charge, self.monitor.may_hide_growth) = (charge, false);
+        self.monitor.checked_charge = charge;
+        self.monitor.may_hide_growth = false;
         let growing = self.ledger.entries().iter().filter(|entry| entry.borrows()).filter_map(|entry| {
             let rise = Bytes(entry.headroom().0 / 16).min(entry.committed - entry.used).max(NOTABLE);
             let step = entry.holder.step()?;
@@ -120,7 +126,9 @@ impl Launcher {
             running.meter.may_have_grown(rise, entry.cap).then_some(step)
         });
         let growing: Vec<StepId> = growing.collect();
-        growing.iter().for_each(|step| self.sample(*step, now));
+        for step in &growing {
+            self.sample(*step, now);
+        }
         growing.len()
     }
 
@@ -128,7 +136,7 @@ impl Launcher {
         self.schedule_growth_check_after(0, now);
     }
 
-    /// The watchdog needs no glances: it lends before it kills, so there is no race to win.
+    /// The watchdog needs no growth checks, because it lends before it kills.
     fn schedule_growth_check_after(&mut self, samples: usize, now: Instant) {
         if let Some(headroom) = self.tree.as_ref().and_then(|_| self.ledger.least_headroom()) {
             let at = now + intervals::growth_check_interval(headroom, self.running.len(), samples);

@@ -15,11 +15,11 @@ use std::mem;
 use std::path::PathBuf;
 use std::time::Instant;
 
-/// After a walk through the folder, the next waits so many times as long as that took.
+/// After a walk through the folder, the next walk waits this many times as long as that one took.
 const WALK_PAUSE: u32 = 20;
 
 impl Launcher {
-    /// The ledger has admitted the attempt.
+    /// Call it when the ledger has admitted an attempt.
     pub fn register_scratch(&mut self, launch: &Launch) {
         let Some(size) = launch.scratch else { return };
         let scratch =
@@ -27,7 +27,7 @@ impl Launcher {
         scratch.is_dropped = false;
     }
 
-    /// The folder for an attempt that uses it, which is made if need be.
+    /// Returns the scratch's folder if the attempt uses one, and makes it if need be.
     pub fn scratch_folder(
         &mut self,
         launch: &Launch,
@@ -41,24 +41,26 @@ impl Launcher {
                 let (size, tmpfs) = (scratch.size, folder::TMPFS);
                 NotStarted::because(format!("its scratch of {size} cannot be made in {tmpfs}: {error}"))
             })?;
-            (scratch.cleanup, scratch.run_as) =
-                (CleanupEntry::new(Some(folder), run_as, None), run_as.cloned());
+            scratch.cleanup = CleanupEntry::new(Some(folder), run_as, None);
+            scratch.run_as = run_as.cloned();
             self.journal.note(&scratch.cleanup);
         }
         Ok(scratch.cleanup.folder.clone())
     }
 
-    /// The attempt has left the ledger, and any residue of it has been allowed for.
+    /// Call it when the attempt has left the ledger, and its orphaned shmem has been allowed for.
     pub fn leave_scratch(&mut self, launch: &Launch, now: Instant) {
         let run = launch.attempt.run;
         let Some(scratch) = launch.scratch.and_then(|_| self.scratches.get_mut(&run)) else { return };
-        steps::ids(launch).for_each(|step| _ = scratch.users.remove(&step));
+        for step in steps::ids(launch) {
+            scratch.users.remove(&step);
+        }
         scratch.left_at = now;
         if scratch.is_dropped {
             self.drop_scratch(run);
         }
         if let Some((tree, scratch)) = self.tree.as_mut().zip(self.scratches.get(&run)) {
-            // If it fails, the pool has more than it should. That stays within the node's own limit.
+            // If this fails, the pool's limit stays too high, but the node's own limit still holds.
             let _ = tree.limit_parent(Parent::Scratch(run), scratch.pooled_caps());
         }
     }
@@ -72,7 +74,7 @@ impl Launcher {
         }
         scratch.remove_folder();
         if let Some(tree) = &mut self.tree {
-            // Whatever its users have left elsewhere in tmpfs is no longer covered.
+            // Whatever the scratch's users have left elsewhere in tmpfs becomes orphaned.
             self.orphaned_shmem.add_unmeasured(tree.shmem_in(Parent::Scratch(run)));
             tree.remove_scratch(run);
         }
@@ -90,8 +92,8 @@ impl Launcher {
         }
     }
 
-    /// Ends the user that has taken the folder over its size, and says how many users are running.
-    /// The folder is walked only if the kernel's counts leave a doubt.
+    /// Ends the user that has taken the folder over its size, and returns how many users are running. The folder is
+    /// walked only if the kernel's counts leave a doubt.
     pub fn measure_scratch(&mut self, run: RunId) -> usize {
         let Some(scratch) = self.scratches.get_mut(&run) else { return 0 };
         let charged = match &self.tree {
@@ -100,7 +102,8 @@ impl Launcher {
         };
         let running = scratch.users.keys().filter_map(|step| Some((*step, self.running.get(step)?)));
         let mut users: Vec<_> = running.map(|(step, it)| (step, it.meter.written())).collect();
-        // One that has just exited can no longer be read under the watchdog, and is the likeliest.
+        // Under the watchdog, a user that has just exited cannot be read. It is the likeliest culprit, so it goes
+        // last.
         users.sort_by_key(|(step, written)| (written.is_none(), *step));
         let readings = || users.iter().filter_map(|(step, written)| Some((*step, (*written)?)));
 
@@ -115,20 +118,25 @@ impl Launcher {
             intervals::sample_interval(now - scratch.joined_at, users.len(), Some(size - folder), None);
         scratch.measure_at = (!users.is_empty()).then(|| now + interval.max((now - began) * WALK_PAUSE));
 
-        let added = users.iter().map(|(step, written)| {
-            let user = scratch.users.get_mut(step).zip(*written);
-            let added = user.map(|(user, now)| now.total - mem::replace(&mut user.written, now.total));
+        let mut added = Vec::new();
+        for (step, written) in &users {
+            let mut growth = None;
+            if let (Some(user), Some(written)) = (scratch.users.get_mut(step), written) {
+                growth = Some(written.total - user.written);
+                user.written = written.total;
+            }
             // The watchdog sees nothing of what is written through a mapping.
-            (*step, added.filter(|added| self.tree.is_some() || *added > Bytes::ZERO))
-        });
-        if let Some(culprit) = shares::culprit(rise, &added.collect::<Vec<_>>()).filter(|_| folder > size) {
+            added.push((*step, growth.filter(|growth| self.tree.is_some() || *growth > Bytes::ZERO)));
+        }
+        if let Some(culprit) = shares::culprit(rise, &added).filter(|_| folder > size) {
             self.stop_step(culprit, Stop::ScratchFull(size));
         }
         if self.tree.is_some() {
             let left = charged - readings().map(|(_, written)| written.total).sum();
             let usage = Usage { size, folder, charged, left };
-            readings()
-                .for_each(|(step, written)| self.note_own_shmem(step, usage.own(written), written, now));
+            for (step, written) in readings() {
+                self.note_own_shmem(step, usage.own(written), written, now);
+            }
         }
         users.len()
     }

@@ -18,10 +18,11 @@ use crate::launcher::reap::{self, Exit};
 use crate::launcher::state::Launcher;
 use crate::proc;
 
-/// Waits without reaping.
+/// The flags to look at an exited child without reaping it.
 const LOOK: WaitPidFlag = WaitPidFlag::WEXITED.union(WaitPidFlag::WNOWAIT).union(WaitPidFlag::__WALL);
 
-/// If the count is unknown or cannot be sent, the caller never hears the end of the list, and so stays in doubt.
+/// If the count is unknown or cannot be sent, the socket is shut down. The caller then never gets the end of the
+/// list, and knows that its total may be short.
 fn send_count(caller: &UnixStream, count: Option<u64>) {
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
     if count.is_none_or(|count| send(caller.as_raw_fd(), &count.to_le_bytes(), flags).is_err()) {
@@ -42,7 +43,9 @@ impl Launcher {
         // nix cannot name a real-time signal, so a child that died of one is reaped without a count.
         let Ok(status) = waitid(Id::All, LOOK | WaitPidFlag::WNOHANG) else {
             let reaped = reap::reap_one(None)?;
-            self.callers().for_each(|(_, caller)| send_count(caller, None));
+            for (_, caller) in self.callers() {
+                send_count(caller, None);
+            }
             return Some(reaped);
         };
         let pid = status.pid()?;
@@ -62,7 +65,9 @@ impl Launcher {
         let count = rise.map(|rise| rise.0.saturating_sub(of_set_up));
         if count != Some(0) {
             let concerned = self.callers().filter(|(attempt, _)| owner.is_none_or(|owner| owner == *attempt));
-            concerned.for_each(|(_, caller)| send_count(caller, count));
+            for (_, caller) in concerned {
+                send_count(caller, count);
+            }
         }
         reaped
     }

@@ -19,7 +19,7 @@ fn bytes(tmpfs: &Statvfs, blocks: libc::fsblkcnt_t) -> Bytes {
     Bytes(blocks.saturating_mul(tmpfs.fragment_size()))
 }
 
-/// Under a name that no other user can foresee.
+/// Creates the folder under a name that no other user can foresee.
 pub fn create(size: Bytes) -> io::Result<PathBuf> {
     let tmpfs = statvfs(TMPFS)?;
     // A tmpfs without a limit has no blocks.
@@ -31,13 +31,13 @@ pub fn create(size: Bytes) -> io::Result<PathBuf> {
     DirBuilder::new().mode(0o700).create(&path).map(|()| path)
 }
 
-/// All that the tmpfs holds, if it keeps count.
+/// Returns the total size of the files in the tmpfs, if it keeps count.
 pub fn tmpfs_used() -> Option<Bytes> {
     let tmpfs = statvfs(TMPFS).ok().filter(|tmpfs| tmpfs.blocks() > 0)?;
     Some(bytes(&tmpfs, tmpfs.blocks() - tmpfs.blocks_free()))
 }
 
-/// The memory that the files in it take.
+/// Returns the memory that the files in a folder take.
 pub fn measure(top: &Path) -> Bytes {
     let (mut total, mut linked) = (Bytes::ZERO, HashSet::new());
     let mut folders = vec![top.to_owned()];

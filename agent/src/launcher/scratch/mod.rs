@@ -22,26 +22,26 @@ use crate::task_user::{TaskUser, acting_as};
 #[derive(Debug)]
 pub struct User {
     pub cap: Bytes,
-    /// At the last weighing.
+    /// What the user had written at the last measurement.
     pub written: Bytes,
 }
 
 #[derive(Debug)]
 pub struct Scratch {
     pub size: Bytes,
-    /// Its size, and any loan.
+    /// The scratch's size plus any loan.
     pub cap: Bytes,
-    /// It has a folder from its first user's start.
+    /// This names the folder, which is made when the first user starts.
     pub cleanup: CleanupEntry,
     pub run_as: Option<TaskUser>,
-    /// From their starts to the ends of their attempts.
+    /// The steps that use the scratch, each from its start to the end of its attempt.
     pub users: HashMap<StepId, User>,
-    /// The most that the folder can have held at the last weighing.
+    /// The most that the folder can have held at the last measurement.
     pub level: Bytes,
     pub measure_at: Option<Instant>,
     pub joined_at: Instant,
     pub left_at: Instant,
-    /// It goes with its last user.
+    /// The scratch is to be removed when its last user ends.
     pub is_dropped: bool,
 }
 
@@ -64,10 +64,12 @@ impl Scratch {
     pub fn join(&mut self, step: StepId, cap: Bytes, now: Instant) {
         self.users.insert(step, User { cap, written: Bytes::ZERO });
         let soon = now + intervals::FIRST_SAMPLE;
-        (self.joined_at, self.measure_at) = (now, Some(self.measure_at.map_or(soon, |at| at.min(soon))));
+        self.joined_at = now;
+        self.measure_at = Some(self.measure_at.map_or(soon, |at| at.min(soon)));
     }
 
-    /// Gives the cap that it had, if it is the scratch or one of its users.
+    /// Sets the cap of the scratch or one of its users, and returns the previous cap. Returns `None` for any other
+    /// holder.
     pub fn replace_cap(&mut self, holder: Holder, cap: Bytes) -> Option<Bytes> {
         let stored = match holder {
             Holder::Step(step) => &mut self.users.get_mut(&step)?.cap,
@@ -81,7 +83,7 @@ impl Scratch {
         self.cap + self.users.values().map(|user| user.cap).sum()
     }
 
-    /// Whether the step is a user, and another attempt has been one too `since`.
+    /// Returns true if the step uses the scratch, and another attempt has used it too after `since`.
     pub fn was_shared(&self, step: StepId, since: Instant) -> bool {
         self.users.contains_key(&step)
             && (self.left_at > since || self.users.keys().any(|user| user.attempt != step.attempt))

@@ -2,7 +2,7 @@
 
 use highwater_common::units::Bytes;
 
-/// What is known of one user.
+/// The shmem of one user of a scratch.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Written {
     pub total: Bytes,
@@ -15,7 +15,7 @@ pub struct Written {
 pub struct Usage {
     pub size: Bytes,
     pub folder: Bytes,
-    /// The shmem of all its users, past and present, and of those that have ended.
+    /// The shmem of all the scratch's users, past and present. `left` is the part that ended users left.
     pub charged: Bytes,
     pub left: Bytes,
 }
@@ -31,8 +31,8 @@ impl Usage {
     }
 }
 
-/// Which user did most towards a `rise` of the folder, given what each added. Those of which that is unknown are
-/// taken to have added what the others do not explain. Among equals it is the last.
+/// Returns the user that added most to a `rise` of the folder. A user whose addition is unknown is assumed to have
+/// added what the others do not explain. Among equals, the last is chosen.
 pub fn culprit<T: Copy>(rise: Bytes, added: &[(T, Option<Bytes>)]) -> Option<T> {
     let unexplained = rise - added.iter().filter_map(|(_, bytes)| *bytes).sum();
     let parts = added.iter().map(|(user, bytes)| (*user, bytes.unwrap_or(unexplained).min(rise)));

@@ -1,4 +1,4 @@
-//! Cuts an attempt into its steps, and makes one result of theirs. One that is no `pipe` has one step. Pure.
+//! Splits an attempt into its steps, and combines their results. An attempt that is not a `pipe` has one step. Pure.
 
 #[cfg(test)]
 mod tests;
@@ -19,7 +19,7 @@ use crate::wrapper;
 /// What a shell exits with when its command is killed by SIGPIPE.
 const BROKEN_PIPE_STATUS: i32 = 128 + libc::SIGPIPE;
 
-/// Well below bubblewrap's limit of 9,000 arguments, and the kernel's of 128 KiB for one.
+/// These stay well below bubblewrap's limit of 9,000 arguments, and the kernel's limit of 128 KiB for one argument.
 const MOST_ARGUMENTS: usize = 1000;
 const MOST_BYTES: usize = 64 << 10;
 
@@ -32,7 +32,7 @@ pub fn ids(launch: &Launch) -> impl Iterator<Item = StepId> + use<> {
     (0..count(launch)).map(move |position| StepId { attempt, position })
 }
 
-/// A step as if it were an attempt by itself.
+/// Returns a step as if it were an attempt by itself.
 pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
     let Some(Step { argv, passes_inputs, env, reservation, cap, sizing, threads }) =
         whole.pipe.get(position).cloned()
@@ -50,10 +50,14 @@ pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
         ..Launch::clone(whole)
     };
     step.env.extend(env);
-    step.wrap.stdin.take_if(|_| position > 0);
+    if position > 0 {
+        step.wrap.stdin = None;
+    }
     if position + 1 < count(whole) {
         step.wrap.stdout = None;
-        step.wrap.sandbox.iter_mut().for_each(|sandbox| sandbox.checks_outputs = false);
+        if let Some(sandbox) = &mut step.wrap.sandbox {
+            sandbox.checks_outputs = false;
+        }
     }
     Arc::new(step)
 }
@@ -70,7 +74,7 @@ pub fn has_long_text(launch: &Launch, input_paths: &[String]) -> bool {
     })
 }
 
-/// All that is spawned for a step: its wrapper, its command and the paths of its inputs.
+/// Returns the arguments to spawn for a step: its wrapper, its command and the paths of its inputs.
 ///
 /// With `text_file`, the shell reads its text and the paths from that file, whose content is returned too.
 pub fn command<'a>(
@@ -90,10 +94,10 @@ pub fn command<'a>(
             _ => argv.to_mut().extend(input_paths.iter().map(|path| path.as_str().into())),
         }
     }
-    (
-        if step.wrap.is_empty() { argv } else { wrapper::command(&step.wrap, argv.into_owned()).into() },
-        content,
-    )
+    if !step.wrap.is_empty() {
+        argv = wrapper::command(&step.wrap, argv.into_owned()).into();
+    }
+    (argv, content)
 }
 
 #[derive(Debug)]
@@ -103,12 +107,12 @@ struct StepEnd {
     stop: Option<Stop>,
 }
 
-/// What a step's end says of why the whole ended, the most telling first.
+/// Why a step did not succeed. The earlier variants better explain why the whole attempt ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
     OutOfMemory,
     OwnFailure,
-    /// The whole was ended from outside.
+    /// The whole attempt was ended from outside.
     Stopped,
     AnotherStep,
 }
@@ -137,7 +141,7 @@ impl Ends {
         Self { count: count(launch), ends: Vec::with_capacity(count(launch)) }
     }
 
-    /// Says whether the step has failed.
+    /// Returns true if the step has failed.
     ///
     /// SIGPIPE is no failure once the next step has ended. Until then the pipe to it is open, so the signal came
     /// from something else, and what the step has written may be incomplete.
@@ -145,7 +149,8 @@ impl Ends {
         let broke = result.signal == Some(libc::SIGPIPE) || result.exit_code == Some(BROKEN_PIPE_STATUS);
         let has_lost_reader = self.ends.iter().any(|end| end.position == position + 1);
         if broke && has_lost_reader && stop.is_none() && result.outcome == Outcome::Failed {
-            (result.outcome, result.reason) = (Outcome::Succeeded, None);
+            result.outcome = Outcome::Succeeded;
+            result.reason = None;
         }
         let has_failed = result.outcome != Outcome::Succeeded;
         self.ends.push(StepEnd { position, result, stop });

@@ -1,4 +1,4 @@
-//! Recognises a program that ran out of memory by its own account.
+//! Recognises a program that stopped at a memory limit of its own.
 //!
 //! Node, DuckDB and others work out a limit of their own from their cgroup's cap when they start. They stop at that
 //! limit with an error, however much could have been lent to them, so the kernel never kills them.
@@ -21,18 +21,18 @@ const MESSAGES: [(&str, &str); 5] = [
 ];
 /// Node's heap is up to half its cap, so an abort with much less in use had another cause.
 const FULL_HEAP_SHARE: f64 = 0.3;
-/// Node takes more than this with an empty heap and its first data.
+/// Node needs more than this even with an almost empty heap, so a smaller step is not searched for it.
 const FIRST_LOOK: Bytes = Bytes::mib(16);
 
-/// What a step had to size itself by.
+/// The figures from which a step's programs could have worked out their own limits.
 #[derive(Debug)]
 pub struct OwnLimit {
-    /// What it was told in its environment.
+    /// The memory that the step was told of in its environment.
     allowance: Bytes,
     /// The lowest limit that its cgroup has had. `None` under the watchdog, where a program sees no cap.
     lowest_cap: Option<Bytes>,
     has_run_node: bool,
-    /// The need at which its processes are next looked through.
+    /// The need at which the step's processes are next searched for Node.
     look_at: Bytes,
 }
 
@@ -57,7 +57,7 @@ impl OwnLimit {
 
     /// Makes a failure `out_of_memory` if its exit status is one of `codes`, or the end of its log says so.
     pub fn judge(&self, result: &mut AttemptResult, codes: &[u8], log: &str) {
-        // A shell gives the signal that ended its last command as 128 more, unless it has run that in its own place.
+        // A shell exits with 128 plus the signal that ended its last command, unless it ran that command with `exec`.
         let status = result.exit_code.or(result.signal.map(|signal| 128 + signal));
         let has_filled_heap =
             self.lowest_cap.is_some_and(|cap| result.peak >= Some(cap.times(FULL_HEAP_SHARE)));
@@ -72,8 +72,9 @@ impl OwnLimit {
     }
 
     pub fn declare(&self, result: &mut AttemptResult, reason: String) {
-        (result.outcome, result.reason) = (Outcome::OutOfMemory, Some(reason));
-        // A loan that came after the start did not raise its limit.
+        result.outcome = Outcome::OutOfMemory;
+        result.reason = Some(reason);
+        // A loan that came after the start did not raise the program's own limit.
         result.cap = Some(self.allowance);
         result.signs.sized_for = self.lowest_cap.max(Some(self.allowance));
     }
