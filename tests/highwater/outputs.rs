@@ -313,6 +313,10 @@ fn any_shell_with_arrays_has_all_the_paths_and_another_is_refused(machine: &mut 
         succeed(machine, ". count.sh", &format!("shell: {shell}, inputs: '{inputs}', outputs: out"));
         assert_eq!(machine.read("out"), format!("{count} 0 in/it's a rather long name 1\n"));
     }
+    // A task with no paths has empty arrays, though its own text does not name them.
+    machine.write("empty.sh", r#"echo "${#inputs[@]} ${#outputs[@]}" >out"#);
+    succeed(machine, ". empty.sh", "");
+    assert_eq!(machine.read("out"), "0 0\n");
     machine.write("flow.yaml", r#"tasks: { t: { shell: sh, run: 'cat "${inputs[@]}"', inputs: out } }"#);
     machine.highwater(&["check", "flow.yaml"]).refused(2, "`sh -c` has no arrays");
 }

@@ -9,7 +9,6 @@ use highwater_common::link::Ended;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-
 use super::state::Launcher;
 use crate::blocking::bounded;
 

@@ -138,7 +138,7 @@ fn shell_argv(task: TaskView, text: &str) -> (Vec<OsText>, bool) {
     if passes_inputs {
         let outputs: Vec<String> = task.outputs().iter().map(|path| single_quoted(path)).collect();
         script = format!("inputs=(\"$@\"); set --; outputs=({}); ", outputs.join(" "));
-    } else if text.contains("inputs") || text.contains("outputs") {
+    } else {
         script += "inputs=(); outputs=(); ";
     }
     // The word after the script is its `$0`, which the shell names in its messages.
