@@ -1,4 +1,5 @@
-//! The agent's connection to its launcher: finding one that is running, or starting one where it can have a cgroup.
+//! The agent's connection to its launcher. It finds a launcher that is running, or else starts one, if possible in a
+//! place where that launcher can have a cgroup.
 
 use std::ffi::OsString;
 use std::io;
@@ -20,7 +21,7 @@ use crate::proc;
 use crate::protocol::{Greeting, Hello, Inbox, Outbox, Settings, Snapshot, VERSION};
 use crate::state_dir::{StateDir, StateDirError};
 
-/// Long enough for a new launcher to end what a dead one left running.
+/// This is long enough for a new launcher to end the attempts that a dead launcher left running.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 const LAUNCHER_LOG: &str = "launcher.log";
@@ -42,9 +43,10 @@ pub enum ConnectionError {
     NoCgroup(String),
 }
 
-/// Whether a variable is meant for the agent alone, as a setting or by systemd, and is kept from tasks.
+/// Returns true for a variable that is meant for the agent alone, as a setting or by systemd. Tasks do not get such
+/// variables.
 pub fn is_own_setting(name: &std::ffi::OsStr) -> bool {
-    const STARTS: [&str; 6] = [
+    const PREFIXES: [&str; 6] = [
         "HIGHWATER_",
         "NOTIFY_SOCKET",
         "WATCHDOG_",
@@ -52,7 +54,17 @@ pub fn is_own_setting(name: &std::ffi::OsStr) -> bool {
         "STATE_DIRECTORY",
         "JOURNAL_STREAM",
     ];
-    STARTS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+/// The outcome of starting a launcher that answered.
+enum Started {
+    Ready(Box<(Connection, Snapshot)>),
+    /// The launcher could not get a cgroup, and has exited. `unified` is true on a host with cgroup v2.
+    NoCgroup {
+        reason: String,
+        unified: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -61,7 +73,7 @@ pub struct Connection {
     inbox: Inbox,
     outbox: Outbox,
     child: Option<Child>,
-    /// Of a launcher that an earlier agent started.
+    /// Identifies the launcher's program file, if an earlier agent started the launcher.
     program: Option<(u64, u64)>,
 }
 
@@ -90,8 +102,8 @@ impl Connection {
         }
         let command = &config.launcher_command;
         let (mut reason, unified) = match Self::start(command, state, settings).await? {
-            Ok(started) => return Ok(started),
-            Err(refusal) => refusal,
+            Started::Ready(ready) => return Ok(*ready),
+            Started::NoCgroup { reason, unified } => (reason, unified),
         };
         // A scope would take the tasks out of a Slurm job's limits.
         let is_in_job = std::env::var_os("SLURM_JOB_ID").is_some();
@@ -106,10 +118,14 @@ impl Connection {
         }
         let notice = format!("Caps are held by the watchdog, which can miss a sudden rise: {reason}.");
         let settings = Settings { use_cgroup: false, notice: Some(notice), ..settings.clone() };
-        Self::start(command, state, &settings).await?.map_err(|(reason, _)| ConnectionError::NoCgroup(reason))
+        match Self::start(command, state, &settings).await? {
+            Started::Ready(ready) => Ok(*ready),
+            Started::NoCgroup { reason, .. } => Err(ConnectionError::NoCgroup(reason)),
+        }
     }
 
-    /// Has systemd delegate a cgroup to the launcher. The error is a clause that says why not.
+    /// Starts the launcher in a systemd scope with a delegated cgroup. The error is a clause that says why that
+    /// failed.
     async fn start_in_scope(
         config: &Config,
         state: &StateDir,
@@ -130,8 +146,8 @@ impl Connection {
         }
         let command = command.into_iter().map(OsString::from).chain(config.launcher_command.iter().cloned());
         match Self::start(&command.collect::<Vec<_>>(), state, &settings).await {
-            Ok(Ok(started)) => Ok(started),
-            Ok(Err((reason, _))) => Err(format!("in a scope from systemd {reason}")),
+            Ok(Started::Ready(ready)) => Ok(*ready),
+            Ok(Started::NoCgroup { reason, .. }) => Err(format!("in a scope from systemd {reason}")),
             Err(_) => {
                 Err(format!("systemd-run gave none (see {})", state.path().join(LAUNCHER_LOG).display()))
             }
@@ -139,12 +155,11 @@ impl Connection {
     }
 
     /// Starts a launcher with the connection as its stdin, so that there is no socket to wait for.
-    /// The inner error is what [`Greeting::NoCgroup`] says.
     async fn start(
         command: &[OsString],
         state: &StateDir,
         settings: &Settings,
-    ) -> Result<Result<(Self, Snapshot), (String, bool)>, ConnectionError> {
+    ) -> Result<Started, ConnectionError> {
         let program = command.first().cloned().unwrap_or_default();
         let log = state.append_to(LAUNCHER_LOG)?;
         let spawn = || {
@@ -164,8 +179,8 @@ impl Connection {
         };
         let mut connection = spawn().map_err(|cause| ConnectionError::Spawn { program, cause })?;
         match connection.greet(settings).await {
-            Ok(Greeting::Welcome(snapshot)) => Ok(Ok((connection, snapshot))),
-            Ok(Greeting::NoCgroup { reason, unified }) => Ok(Err((reason, unified))),
+            Ok(Greeting::Welcome(snapshot)) => Ok(Started::Ready(Box::new((connection, snapshot)))),
+            Ok(Greeting::NoCgroup { reason, unified }) => Ok(Started::NoCgroup { reason, unified }),
             Ok(Greeting::WrongVersion(version)) => Err(ConnectionError::WrongVersion(version)),
             Err(cause) => Err(ConnectionError::Silent { cause, log: state.path().join(LAUNCHER_LOG) }),
         }
@@ -180,19 +195,19 @@ impl Connection {
         timeout(GREETING_TIMEOUT, self.receive()).await?
     }
 
-    /// The message leaves during [`Self::flush`] or [`Self::receive`].
+    /// Queues a message, which is sent during [`Self::flush`] or [`Self::receive`].
     pub fn queue(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.outbox.push(message)
     }
 
-    /// Sends what the socket takes now. A broken one is noticed by the next read.
+    /// Sends as much as the socket takes without waiting. If the socket is broken, the next read notices that.
     pub fn flush(&mut self) {
         if self.outbox.flush(|bytes| self.stream.try_write(bytes)).is_err() {
             self.outbox = Outbox::default();
         }
     }
 
-    /// A message that has already arrived.
+    /// Returns a message that has already arrived, without waiting.
     pub fn received<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         self.inbox.take()
     }
@@ -216,12 +231,13 @@ impl Connection {
         }
     }
 
-    /// Whether the launcher was started from another file than this agent, as before an upgrade.
+    /// Returns true if the launcher was started from another program file than this agent, as happens after an
+    /// upgrade.
     pub fn is_outdated(&self) -> bool {
         self.program.is_some_and(|program| Some(program) != proc::program(Pid::this()))
     }
 
-    /// Hangs up, and waits for a launcher that has nothing running to clear up and exit.
+    /// Closes the connection, and waits for a launcher that has nothing running to clean up and exit.
     pub async fn close(&mut self) {
         self.flush();
         let _ = self.stream.shutdown().await;

@@ -1,4 +1,4 @@
-//! The way to the coordinator: a trait, and its implementation over HTTP.
+//! How an agent reaches its coordinator: a trait, and its implementation over HTTP.
 
 use std::error::Error;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// On top of the time for which the coordinator may hold an answer back.
+/// An exchange may take this much longer than the coordinator may hold its answer back.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Carries an agent's messages. Several calls may be in flight at once, and any may be dropped.
@@ -23,10 +23,10 @@ pub enum LinkError {
     /// The agent tries again.
     #[error("cannot reach the coordinator: {0}")]
     Unreachable(String),
-    /// This ends an agent that was never accepted and has no attempts.
+    /// An agent exits on this error if it was never accepted and has no attempts.
     #[error("the coordinator refused this agent: {0}")]
     Refused(String),
-    /// Another agent has this node's name. The agent tries again, since that one's lease may run out.
+    /// Another agent has this node's name. This agent tries again, since the other's lease may run out.
     #[error("the coordinator refused this agent's name: {0}")]
     NameInUse(String),
     /// The address or the token cannot be used at all.
@@ -43,7 +43,7 @@ pub struct HttpLink {
 }
 
 impl HttpLink {
-    /// `client` has the certificates to trust.
+    /// `client` must already be set up with the certificates to trust.
     pub fn new(client: ClientBuilder, url: &str, token: &str) -> Result<Self, LinkError> {
         let route = |route: &str| {
             Url::parse(&format!("{}{route}", url.trim_end_matches('/')))

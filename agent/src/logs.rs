@@ -1,7 +1,7 @@
 //! An attempt's log on disk, which keeps its start and its end however much is written.
 //!
-//! A log is cut into segments. The first is a plain file that stays. Later ones take turns in two more
-//! files, each of which opens with the offset of its first byte, as eight bytes, little-endian.
+//! A log is cut into segments. The first is a plain file that stays. The later segments take turns in two more files,
+//! each of which starts with the offset of its first byte as a little-endian `u64`.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -21,27 +21,32 @@ const SEGMENT_BYTES: u64 = 4 << 20;
 const RECENT_BYTES: usize = 16 << 10;
 const HEADER_BYTES: u64 = 8;
 
-/// Logs leave this much of their disk free, or half of a small one. That is twice what a store on the same disk
+/// Logs leave this much of their disk free, or half of a small disk. That is twice what a store on the same disk
 /// keeps in reserve.
 const LEFT_FREE_BYTES: u64 = 128 << 20;
-/// All logs together take no more than this, and for no longer, between two looks at the disk.
-const ALLOWANCE: (u64, Duration) = (1 << 20, Duration::from_secs(1));
-/// The least that a file takes of its disk.
+/// The disk's free space is checked again once all logs together have taken this much, or after `CHECK_INTERVAL`.
+const BYTES_PER_CHECK: u64 = 1 << 20;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The least space that a file takes on its disk.
 const BLOCK_BYTES: u64 = 4096;
 
-/// Returns true if the disk of `folder` can spare so much more for logs.
+/// Returns true, and counts the bytes as used, if the disk that holds `folder` can spare that many more for logs.
 fn take_room(folder: &Path, bytes: u64) -> bool {
-    /// What is left of the allowance, and when the disk was looked at.
+    /// The bytes that logs may still take without another check, and the time of the last check.
     static LEFT: Mutex<Option<(u64, Instant)>> = Mutex::new(None);
     let mut left = LEFT.lock().unwrap_or_else(PoisonError::into_inner);
-    let enough = left.filter(|(left, since)| *left >= bytes && since.elapsed() < ALLOWANCE.1);
-    let (room, since) =
-        enough.unwrap_or_else(|| (spare_bytes(folder).min(ALLOWANCE.0.max(bytes)), Instant::now()));
-    *left = room.checked_sub(bytes).map(|rest| (rest, since));
+    let (room, checked_at) = match *left {
+        Some((room, checked_at)) if room >= bytes && checked_at.elapsed() < CHECK_INTERVAL => {
+            (room, checked_at)
+        }
+        _ => (spare_bytes(folder).min(BYTES_PER_CHECK.max(bytes)), Instant::now()),
+    };
+    *left = room.checked_sub(bytes).map(|rest| (rest, checked_at));
     left.is_some()
 }
 
-/// The folder need not exist yet. A file system that gives no figures is taken to have room.
+/// Returns how much of a folder's disk logs may take. The folder need not exist yet. A file system that gives no
+/// figures is taken to have room.
 fn spare_bytes(folder: &Path) -> u64 {
     let disk = folder.ancestors().find_map(|path| statvfs(path).ok()).filter(|disk| disk.blocks() > 0);
     disk.map_or(u64::MAX, |disk| {
@@ -57,7 +62,8 @@ fn segment_path(folder: &Path, attempt: AttemptId, segment: u64) -> PathBuf {
     })
 }
 
-/// Takes an attempt's output. It never fails: what the disk has no room for is dropped, up to the next segment.
+/// Writes an attempt's output to disk. It never fails: once the disk has no room, output is dropped until the next
+/// segment begins.
 #[derive(Debug)]
 pub struct LogWriter {
     folder: PathBuf,
@@ -68,7 +74,7 @@ pub struct LogWriter {
 }
 
 impl LogWriter {
-    /// Nothing is made on disk before the first byte.
+    /// No file is made before the first byte is written.
     pub fn new(folder: PathBuf, attempt: AttemptId) -> Self {
         Self { folder, attempt, file: None, length: 0, tail: Vec::new() }
     }
@@ -79,18 +85,23 @@ impl LogWriter {
         while !bytes.is_empty() {
             let filled = self.length % SEGMENT_BYTES;
             if filled == 0 {
-                self.file = take_room(&self.folder, BLOCK_BYTES).then(|| self.open_segment().ok()).flatten();
+                self.file =
+                    if take_room(&self.folder, BLOCK_BYTES) { self.open_segment().ok() } else { None };
             }
             let room = usize::try_from(SEGMENT_BYTES - filled).unwrap_or(usize::MAX);
             let (part, rest) = bytes.split_at(room.min(bytes.len()));
-            self.file
-                .take_if(|file| !take_room(&self.folder, part.len() as u64) || file.write_all(part).is_err());
+            if let Some(file) = &mut self.file {
+                let is_written = take_room(&self.folder, part.len() as u64) && file.write_all(part).is_ok();
+                if !is_written {
+                    self.file = None;
+                }
+            }
             self.length += part.len() as u64;
             bytes = rest;
         }
     }
 
-    /// All that was written, dropped parts included.
+    /// Returns the number of bytes that were appended, dropped parts included.
     pub fn length(&self) -> u64 {
         self.length
     }
@@ -100,7 +111,7 @@ impl LogWriter {
         (!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned())
     }
 
-    /// The end of the log, which is searched for errors about memory.
+    /// Returns the end of the log, which is searched for errors about memory.
     pub fn recent(&self) -> String {
         String::from_utf8_lossy(&self.tail).into_owned()
     }
@@ -113,7 +124,8 @@ impl LogWriter {
                 create_private(&path)
             });
         }
-        // A new file in place of the old, so that a reader who has that one open is not misled.
+        // The old file is replaced and not truncated, so that a reader who has it open does not get bytes from the
+        // wrong offset.
         let _ = fs::remove_file(&path);
         let mut file = create_private(&path)?;
         file.write_all(&self.length.to_le_bytes())?;
@@ -142,11 +154,11 @@ impl Segment {
     }
 }
 
-/// The first bytes that are kept at or after `offset`, and where they start.
+/// Returns the first bytes that are kept at or after `offset`, along with the offset at which they start.
 pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
     let segments = || (0..3).filter_map(|segment| Segment::open(folder, attempt, segment).ok());
     let next = || segments().filter(|segment| segment.end > offset).min_by_key(|segment| segment.start);
-    // What looks like a gap may have been written while the segments were being opened.
+    // An apparent gap may have been written while the segments were being opened, so look once more.
     let found = next().and_then(|segment| if segment.start > offset { next() } else { Some(segment) });
     let Some(segment) = found else { return (offset, Vec::new()) };
     let start = offset.max(segment.start);
@@ -158,17 +170,18 @@ pub fn read(folder: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
     }
 }
 
-/// Like [`read`], from the state directory of an agent that has gone.
+/// Like [`read`], but from the state directory of an agent that is no longer running.
 pub fn read_left_behind(state_dir: &Path, attempt: AttemptId, offset: u64) -> (u64, Vec<u8>) {
     let state = crate::state_dir::StateDir::open(state_dir);
     state.map_or((offset, Vec::new()), |state| read(&state.logs(attempt.run), attempt, offset))
 }
 
-/// Removes each run's folder of logs in which nothing was written since `cutoff`, but for those `in_use`.
+/// Removes each run's folder of logs in which nothing was written since `cutoff`, unless the folder is in `in_use`.
 pub fn remove_old(all_logs: &Path, cutoff: SystemTime, in_use: &[PathBuf]) {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
-    let is_old =
-        |entry: &fs::DirEntry| entry.metadata().and_then(|it| it.modified()).is_ok_and(|at| at < cutoff);
+    let is_old = |entry: &fs::DirEntry| {
+        entry.metadata().and_then(|found| found.modified()).is_ok_and(|at| at < cutoff)
+    };
     for run in entries(all_logs).filter(is_old).map(|entry| entry.path()) {
         if !in_use.contains(&run) && entries(&run).all(|log| is_old(&log)) {
             _ = fs::remove_dir_all(run);

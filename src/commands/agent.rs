@@ -1,4 +1,4 @@
-//! `highwater agent`.
+//! `highwater agent`, the daemon that runs a coordinator's tasks on one node.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ pub struct Arguments {
     token_file: PathBuf,
     #[command(flatten)]
     trust: Trust,
-    /// Where the node's identity and its tasks' logs are kept
+    /// Where the node's identity, its tasks' logs and the files of runs without a workdir are kept
     #[arg(long, env = "HIGHWATER_STATE_DIR", value_name = "DIR")]
     state_dir: PathBuf,
     #[command(flatten)]
@@ -40,7 +40,7 @@ pub struct Arguments {
     /// Take the node's name, memory, cpus, GPUs and end from the Slurm job that this runs in
     #[arg(long)]
     slurm: bool,
-    /// Check the settings, the token's file and the CA's, and exit
+    /// Check the settings, the token file and the CA file, and exit
     #[arg(long)]
     check: bool,
 }
@@ -53,7 +53,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let link = HttpLink::new(remote.http(), &coordinator, &remote.token).map_err(Failure::bad_input)?;
     let state_dir = std::path::absolute(state_dir).map_err(Failure::bad_input)?;
     let allocation = slurm.then(|| allocation::join(&mut node)).transpose().map_err(Failure::BadInput)?;
-    let listen = listen.or((!slurm).then_some(DEFAULT_LISTEN));
+    let listen = if slurm { listen } else { listen.or(Some(DEFAULT_LISTEN)) };
     let config = Config { listen, task_user: run_as, allocation, ..node.config(state_dir)? };
     if check {
         return config.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
@@ -64,7 +64,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     let (link, is_alone) = Watched::new(link);
     let agent = Agent::start(config, link).await.map_err(Failure::bad_input)?;
-    // The agent has one thread, so whatever runs on it shows that it is not stuck.
+    // The agent has a single thread. So the watchdog's check can be empty: if it runs at all, the agent is not stuck.
     supervisor.ready(|| async {});
     let (stop, stopped) = oneshot::channel();
     let reload = async {
