@@ -1,11 +1,13 @@
-//! Requests to a coordinator. A local one is started when it is needed, and again if it has just left.
+//! Sends requests to a coordinator. It starts a local server if there is none, and again if that server has just
+//! exited.
 
 use std::error::Error;
 use std::time::Duration;
 
 use highwater_common::api::{Problem, Run, Submission};
 use highwater_common::workflow::Workflow;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -18,11 +20,14 @@ use crate::print::note;
 use crate::remote::Remote;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For an answer, or for its next part. A submission of a million tasks takes some seconds to read.
+/// How long to wait for an answer, or for its next part. A coordinator takes some seconds to read a submission of a
+/// million tasks.
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const LOCAL_TRIES: u32 = 20;
 /// How often a command asks again while it waits for a local server with lower limits to leave.
 const TURN_INTERVAL: Duration = Duration::from_millis(250);
+
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// The pairs of a query string.
 pub type Query<'a> = &'a [(&'a str, String)];
@@ -38,12 +43,14 @@ impl Client {
         Self::open(target, Purpose::default())
     }
 
-    /// For a command that starts tasks. `detached`: a local server that this starts should outlive the user's login.
+    /// Connects for a command that starts tasks. With `detached`, a local server that this starts should outlive the
+    /// user's login.
     pub fn connect_for(target: &Target, detached: bool) -> Result<Self, Failure> {
         Self::open(target, Purpose { starts_tasks: true, detached, uses_gpus: false })
     }
 
-    /// A local server must have this shell's GPUs if the workflow uses any.
+    /// Connects in order to run a workflow. If the workflow uses GPUs, a local server must have the GPUs of this
+    /// shell.
     pub fn connect_to_run(target: &Target, detached: bool, workflow: &Workflow) -> Result<Self, Failure> {
         let uses_gpus = workflow.all_settings().any(|settings| settings.resources.contains_key("gpu"));
         Self::open(target, Purpose { starts_tasks: true, detached, uses_gpus })
@@ -60,13 +67,13 @@ impl Client {
         Ok(Self { http: http_client(&remote, Some(READ_TIMEOUT))?, remote, local })
     }
 
-    /// Whether tasks run beside this process, under a server of this user's.
+    /// Returns true if tasks run on this machine, under this user's local server.
     pub fn is_local(&self) -> bool {
         self.local.as_ref().is_some_and(LocalServer::runs_tasks)
     }
 
-    /// It changes when a local server has had to be started again.
-    pub fn url(&self) -> &reqwest::Url {
+    /// The address changes when a local server has had to be started again.
+    pub fn url(&self) -> &Url {
         &self.remote.url
     }
 
@@ -94,12 +101,12 @@ impl Client {
         .await
     }
 
-    /// For a body that may rightly be silent for hours.
+    /// Sends a GET whose body may be silent for hours, such as a log that is being followed.
     pub async fn stream(&mut self, path: &[&str], query: Query<'_>) -> Result<Response, Failure> {
         self.send_patiently(Method::GET, path, |request| request.query(query)).await
     }
 
-    /// Like [`Self::send`], for an answer that takes as long as its request is large.
+    /// Like [`Self::send`], but without a timeout for reading the answer.
     pub async fn send_patiently(
         &mut self,
         method: Method,
@@ -132,7 +139,7 @@ impl Client {
         })
     }
 
-    /// `path` follows `/api/v1`. Each of its parts is escaped.
+    /// Sends a request to the route `/api/v1/PATH`. `complete` adds the query, the headers and the body.
     pub async fn send(
         &mut self,
         method: Method,
@@ -141,23 +148,17 @@ impl Client {
     ) -> Result<Response, Failure> {
         let (mut tries, mut interruption) = (0, None);
         loop {
-            let mut url = self.remote.url.clone();
-            _ = url
-                .path_segments_mut()
-                .map(|mut segments| _ = segments.pop_if_empty().extend(["api", "v1"]).extend(path));
-            let outcome =
-                match complete(self.http.request(method.clone(), url).bearer_auth(&self.remote.token))
-                    .send()
-                    .await
-                {
-                    Ok(response) if response.status().is_success() => Ok(response),
-                    Ok(response) if response.status() == StatusCode::LOCKED && self.local.is_some() => {
-                        await_turn(self.refusal(response).await, &mut interruption).await?;
-                        continue;
-                    }
-                    Ok(response) => Err(self.refusal(response).await),
-                    Err(error) => Err(self.unreachable(&error)),
-                };
+            let request =
+                self.http.request(method.clone(), self.url_of(path)).bearer_auth(&self.remote.token);
+            let outcome = match complete(request).send().await {
+                Ok(response) if response.status().is_success() => Ok(response),
+                Ok(response) if response.status() == StatusCode::LOCKED && self.local.is_some() => {
+                    await_turn(self.refusal(response).await, &mut interruption).await?;
+                    continue;
+                }
+                Ok(response) => Err(self.refusal(response).await),
+                Err(error) => Err(self.unreachable(&error)),
+            };
             tries += 1;
             match (&outcome, &self.local) {
                 (Err(Failure::Unreachable(_)), Some(server)) if tries < LOCAL_TRIES => {
@@ -167,6 +168,17 @@ impl Client {
                 _ => return outcome,
             }
         }
+    }
+
+    /// The parts are escaped here, because `Url` itself would drop any tab or line break in a file's name.
+    fn url_of(&self, path: &[&str]) -> Url {
+        let mut url = self.remote.url.clone();
+        let mut whole = format!("{}/api/v1", url.path().trim_end_matches('/'));
+        for part in path.iter().filter(|part| !matches!(**part, "." | "..")) {
+            whole += &format!("/{}", utf8_percent_encode(part, ESCAPED_IN_PATH));
+        }
+        url.set_path(&whole);
+        url
     }
 
     async fn refusal(&self, response: Response) -> Failure {
@@ -192,7 +204,8 @@ impl Client {
     }
 }
 
-/// Pauses before a request is sent again, and says why the first time. Ctrl-C and TERM end the wait with `cause`.
+/// Pauses before a request is sent again, and prints `cause` before the first pause. Ctrl-C and TERM end the wait,
+/// with `cause` as the error.
 async fn await_turn(cause: Failure, interruption: &mut Option<Signals>) -> Result<(), Failure> {
     let signals = match interruption {
         Some(signals) => signals,
@@ -209,8 +222,11 @@ async fn await_turn(cause: Failure, interruption: &mut Option<Signals>) -> Resul
 }
 
 fn http_client(remote: &Remote, read_timeout: Option<Duration>) -> Result<reqwest::Client, Failure> {
-    let builder = remote.http().connect_timeout(CONNECT_TIMEOUT);
-    read_timeout.into_iter().fold(builder, reqwest::ClientBuilder::read_timeout).build().map_err(|error| {
+    let mut builder = remote.http().connect_timeout(CONNECT_TIMEOUT);
+    if let Some(timeout) = read_timeout {
+        builder = builder.read_timeout(timeout);
+    }
+    builder.build().map_err(|error| {
         Failure::BadInput(format!(
             "cannot set up TLS: {}. Name the coordinator's CA with --ca-file",
             root_cause(&error)
@@ -218,8 +234,8 @@ fn http_client(remote: &Remote, read_timeout: Option<Duration>) -> Result<reqwes
     })
 }
 
-/// reqwest's own message says only that a request failed.
+/// Returns the innermost cause of an error, because reqwest's own message says only that a request failed.
 fn root_cause(error: &reqwest::Error) -> String {
-    let root = std::iter::successors(Some(error as &dyn Error), |error| (*error).source()).last();
-    root.map(ToString::to_string).unwrap_or_default()
+    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    innermost.unwrap_or(error).to_string()
 }

@@ -1,4 +1,4 @@
-//! What an agent is told when it starts.
+//! The settings that an agent starts with.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,28 +12,28 @@ use highwater_common::ids::NodeName;
 use highwater_common::link::Allocation;
 use highwater_common::units::{Bytes, Cpus};
 
-use crate::AgentError;
-use crate::task_user::TaskUser;
+use crate::task_user::{TaskUser, TaskUserError};
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub name: NodeName,
     pub state_dir: PathBuf,
-    /// `None`: what the machine and the agent's cgroup allow, less a reserve.
+    /// With `None`, the node offers what the machine and the agent's cgroup allow, less a reserve.
     pub memory: Option<Bytes>,
-    /// `None`: what the agent's affinity and quota allow.
+    /// With `None`, the node offers what the agent's cpu affinity and quota allow.
     pub cpus: Option<Cpus>,
     pub resources: BTreeMap<String, u64>,
-    /// For those of the resources that are devices, their ids.
+    /// The ids of the devices, for each resource that consists of devices.
     pub devices: BTreeMap<String, Vec<String>>,
     pub enforcement: EnforcementChoice,
-    /// The user for tasks whose run names none. `None` is the agent's own.
+    /// The user for tasks whose run names none. With `None`, they run as the agent's own user.
     pub task_user: Option<String>,
     /// How long a run's logs stay after the last of them was written.
     pub keep_logs: Duration,
     /// Where to answer `/health`, `/ready` and `/metrics`.
     pub listen: Option<SocketAddr>,
-    /// A command that passes one further argument to [`launcher_main`](crate::launcher_main).
+    /// The command that starts the launcher. It must pass one further argument to
+    /// [`launcher_main`](crate::launcher_main).
     pub launcher_command: Vec<OsString>,
     /// Whether tasks may take over their caller's open files. Only a local server allows it.
     pub attach: bool,
@@ -46,7 +46,7 @@ pub struct Config {
 #[derive(Clone, Debug)]
 pub struct Job {
     pub id: String,
-    /// `None` where it has no limit.
+    /// This is `None` if the job has no time limit.
     pub ends_at: Option<SystemTime>,
 }
 
@@ -57,17 +57,24 @@ impl Job {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("--run-as: {0}")]
+pub struct UnusableRunAs(#[from] TaskUserError);
+
 impl Config {
-    /// Refuses what is sure to fail on this machine, and changes nothing.
-    pub fn check(&self) -> Result<(), AgentError> {
-        Ok(self.task_user.as_deref().map(TaskUser::find).transpose().map(drop)?)
+    /// Refuses settings that are sure to fail on this machine. It changes nothing.
+    pub fn check(&self) -> Result<(), UnusableRunAs> {
+        if let Some(name) = &self.task_user {
+            TaskUser::find(name)?;
+        }
+        Ok(())
     }
 }
 
 /// How the user wants caps to be enforced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EnforcementChoice {
-    /// A cgroup if one can be had, and the watchdog otherwise.
+    /// Use a cgroup if the agent can get one, and the watchdog otherwise.
     #[default]
     Auto,
     /// Refuse to start without a cgroup.

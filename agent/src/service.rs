@@ -6,14 +6,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use highwater_common::link::{Caller, LogChunk, LogPosition, LogRequest, Orders, Report, Stamp};
+use highwater_common::link::{
+    Caller, LogChunk, LogPosition, LogRequest, Orders, Report, Stamp, Subject, encode_answer,
+};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::capacity::{Allowance, CapacityError};
-use crate::config::{Config, EnforcementChoice};
+use crate::config::{Config, EnforcementChoice, UnusableRunAs};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
@@ -21,21 +23,21 @@ use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
-use crate::task_user::TaskUserError;
-use crate::{logs, proc};
+use crate::{logs, proc, run_folders};
 
-/// One that is parked, one that replaces it, and one whose answer is on its way. Further news waits.
+/// The most exchanges in flight: a long poll that waits at the coordinator, the next that replaces it, and a third
+/// whose answer is on its way. Further news waits for the next report.
 const MOST_EXCHANGES: usize = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
-/// Above the longest grace that the launcher gives when it leaves.
+/// This is longer than the longest grace that the launcher gives its attempts when it shuts down.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(15);
 const LAST_REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
-    #[error("--run-as: {0}")]
-    TaskUser(#[from] TaskUserError),
+    #[error(transparent)]
+    RunAs(#[from] UnusableRunAs),
     #[error(transparent)]
     StateDir(#[from] StateDirError),
     #[error(transparent)]
@@ -48,7 +50,8 @@ pub enum AgentError {
     Listen { address: SocketAddr, cause: io::Error },
 }
 
-/// The environment and umask of this process, without its settings, for tasks whose run brings none.
+/// Returns this process's umask, and its environment without the agent's settings. Tasks get these if their run
+/// brings none.
 pub fn own_surroundings() -> Caller {
     let variables = std::env::vars_os().filter(|(name, _)| !is_own_setting(name));
     Caller {
@@ -58,19 +61,21 @@ pub fn own_surroundings() -> Caller {
     }
 }
 
-/// All that it takes to get a launcher.
-struct Origin {
+/// Everything needed to connect to a running launcher, or to start one.
+struct LauncherSetup {
     config: Config,
     state: Arc<StateDir>,
     settings: Settings,
     memory_notice: Option<String>,
 }
 
-impl Origin {
+impl LauncherSetup {
     async fn connect(&self) -> Result<(Connection, Snapshot), ConnectionError> {
         let (connection, mut snapshot) = Connection::open(&self.config, &self.state, &self.settings).await?;
-        let notices = snapshot.notice.take().into_iter().chain(self.memory_notice.clone());
-        snapshot.notice = notices.reduce(|first, second| format!("{first} {second}"));
+        snapshot.notice = match (snapshot.notice.take(), self.memory_notice.clone()) {
+            (Some(first), Some(second)) => Some(format!("{first} {second}")),
+            (first, second) => first.or(second),
+        };
         tracing::info!("{} offers {} under {}", self.config.name, snapshot.memory, snapshot.enforcement);
         if let Some(notice) = &snapshot.notice {
             tracing::warn!("{notice}");
@@ -79,20 +84,20 @@ impl Origin {
     }
 }
 
-/// An agent that has its launcher and its port, and has yet to dial the coordinator.
+/// An agent that has its launcher and its port. It first calls the coordinator in [`Self::run`].
 pub struct Agent<L> {
     _lock: std::fs::File,
-    origin: Origin,
+    setup: LauncherSetup,
     link: Arc<L>,
     launcher: Connection,
     reconciler: Reconciler,
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
     prober: Prober,
     background: JoinSet<()>,
-    /// Why it is not in touch with the coordinator, if it is not.
+    /// Why the agent is not in touch with the coordinator, or `None` while it is.
     trouble: Option<String>,
-    questions: mpsc::Receiver<oneshot::Sender<Status>>,
-    /// The coordinator has answered at least once.
+    health_checks: mpsc::Receiver<oneshot::Sender<Status>>,
+    /// True once the coordinator has answered.
     accepted: bool,
     /// How long to wait after the next failed exchange.
     pause: Duration,
@@ -104,7 +109,8 @@ impl<L: Link> Agent<L> {
         config.check()?;
         let state = Arc::new(StateDir::create(&config.state_dir)?);
         let (registration, lock) = state.register()?;
-        let ((ask, questions), mut background) = (mpsc::channel(1), JoinSet::new());
+        let (ask, health_checks) = mpsc::channel(1);
+        let mut background = JoinSet::new();
         if let Some(address) = config.listen {
             let listener =
                 TcpListener::bind(address).await.map_err(|cause| AgentError::Listen { address, cause })?;
@@ -131,23 +137,23 @@ impl<L: Link> Agent<L> {
             cpus: config.cpus.unwrap_or(allowance.cpus),
             resources: config.resources.clone(),
         };
-        let origin = Origin { config, state, settings, memory_notice };
-        let (launcher, snapshot) = origin.connect().await?;
+        let setup = LauncherSetup { config, state, settings, memory_notice };
+        let (launcher, snapshot) = setup.connect().await?;
         Ok(Self {
             _lock: lock,
             prober: Prober::new(
-                origin.state.clone(),
-                origin.config.task_user.clone(),
-                origin.settings.inherited.clone(),
+                setup.state.clone(),
+                setup.config.task_user.clone(),
+                setup.settings.inherited.clone(),
             ),
-            origin,
+            setup,
             link: Arc::new(link),
             launcher,
             reconciler: Reconciler::new(identity, snapshot),
             exchanges: JoinSet::new(),
             background,
             trouble: Some("the coordinator has not answered yet".into()),
-            questions,
+            health_checks,
             accepted: false,
             pause: FIRST_PAUSE,
             paused_until: None,
@@ -164,10 +170,10 @@ impl<L: Link> Agent<L> {
     }
 
     async fn reconnect(&mut self) -> Result<(), ConnectionError> {
-        let (launcher, snapshot) = self.origin.connect().await?;
+        let (launcher, snapshot) = self.setup.connect().await?;
         self.launcher = launcher;
         self.reconciler.on_launcher(snapshot);
-        // A launcher from before a reload is still this process's child.
+        // A launcher that was started before a reload is still this process's child, and must be reaped here.
         _ = nix::sys::wait::waitpid(None, Some(nix::sys::wait::WaitPidFlag::WNOHANG));
         Ok(())
     }
@@ -198,7 +204,7 @@ impl<L: Link> Agent<L> {
                 Some(probed) = self.prober.next_batch(), if !self.reconciler.has_probed() => {
                     self.reconciler.on_probed(probed);
                 }
-                Some(reply) = self.questions.recv() => {
+                Some(reply) = self.health_checks.recv() => {
                     _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
                 }
                 Some(_) = self.background.join_next() => {}
@@ -212,13 +218,14 @@ impl<L: Link> Agent<L> {
         let in_flight = self.exchanges.len();
         let due = in_flight == 0 || (self.reconciler.has_news() && in_flight < MOST_EXCHANGES);
         if due && self.paused_until.is_none() {
-            let allocation = self.origin.config.allocation.as_ref().map(|job| job.at(SystemTime::now()));
-            let (link, report) = (self.link.clone(), Report { allocation, ..self.reconciler.report() });
+            let allocation = self.setup.config.allocation.as_ref().map(|job| job.at(SystemTime::now()));
+            let report = Report { allocation, ..self.reconciler.report() };
+            let link = self.link.clone();
             self.exchanges.spawn(async move { (report.stamp, link.exchange(report).await) });
         }
     }
 
-    /// Takes all that has arrived with `first`, so that it goes into one report.
+    /// Handles `first` and every event that has arrived with it, so that they go into one report.
     fn on_events(&mut self, first: Event) -> io::Result<()> {
         let mut next = Some(first);
         while let Some(event) = next {
@@ -235,12 +242,14 @@ impl<L: Link> Agent<L> {
         if self.trouble.take().is_some() {
             tracing::info!("in touch with the coordinator");
         }
-        (self.accepted, self.pause, self.paused_until) = (true, FIRST_PAUSE, None);
+        self.accepted = true;
+        self.pause = FIRST_PAUSE;
+        self.paused_until = None;
         let work = self.reconciler.on_orders(answered, orders);
         self.command(work.commands);
         self.prober.ask(work.probes.into());
         for request in work.logs {
-            self.background.spawn(send_log(self.link.clone(), self.origin.state.clone(), request));
+            self.background.spawn(answer(self.link.clone(), self.setup.state.clone(), request));
         }
     }
 
@@ -258,18 +267,21 @@ impl<L: Link> Agent<L> {
         if hopeless && !self.accepted && self.reconciler.is_idle() {
             return Err(error);
         }
-        if self.trouble.replace(error.to_string()) != self.trouble {
+        let trouble = Some(error.to_string());
+        if trouble != self.trouble {
             tracing::warn!("{error}; trying again");
         }
+        self.trouble = trouble;
         self.reconciler.on_failure();
         self.paused_until = Some(Instant::now() + self.pause);
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(())
     }
 
-    /// After an error the attempts are left running, for another agent to adopt.
+    /// Shuts the agent down. On request, it first ends its attempts. After an error, it leaves them running for
+    /// another agent to adopt.
     async fn leave(mut self, on_request: bool) {
-        self.questions.close();
+        self.health_checks.close();
         if on_request {
             self.command([Command::Leave]);
             let _ = timeout(LEAVE_TIMEOUT, self.await_ends()).await;
@@ -292,11 +304,14 @@ impl<L: Link> Agent<L> {
     }
 }
 
-async fn send_log(link: Arc<impl Link>, state: Arc<StateDir>, asked: LogRequest) {
-    let LogRequest { request, attempt, offset } = asked;
-    let read = spawn_blocking(move || logs::read(&state.logs(attempt.run), attempt, offset));
+/// Answers a request about a log or a run's folder. The files are read on a worker thread.
+async fn answer(link: Arc<impl Link>, state: Arc<StateDir>, LogRequest { request, subject }: LogRequest) {
+    let read = spawn_blocking(move || match subject {
+        Subject::Log { attempt, offset } => logs::read(&state.logs(attempt.run), attempt, offset),
+        Subject::Folder { folder } => (0, encode_answer(run_folders::answer(state.path(), &folder))),
+    });
     let Ok((offset, bytes)) = read.await else { return };
     if let Err(error) = link.send_log(LogChunk { position: LogPosition { request, offset }, bytes }).await {
-        tracing::debug!("part of the log of {attempt} was not sent: {error}");
+        tracing::debug!("the answer to a request for a log or a file was not sent: {error}");
     }
 }

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use crate::task_user::TaskUser;
 
+/// With this mode other users can reach a name inside a folder, but cannot list the folder.
 const PASSABLE: u32 = 0o711;
 const REGISTRATION: &str = "agent.json";
 
@@ -27,7 +28,7 @@ pub enum StateDirError {
     Damaged { path: PathBuf, cause: serde_json::Error },
 }
 
-/// Who an agent is, across its restarts.
+/// An agent's id, which stays the same across its restarts, and the number of those starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub agent: Uuid,
@@ -49,7 +50,10 @@ pub fn create_private(path: &Path) -> io::Result<File> {
 }
 
 impl StateDir {
-    /// Makes the directory if need be. Other users can at most pass through it, to their runs' fresh folders.
+    pub const RUN_FOLDERS: &str = "work";
+
+    /// Makes the directory if it is missing. Other users can at most pass through it, to reach the folders of their
+    /// runs.
     pub fn create(path: &Path) -> Result<Self, StateDirError> {
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
         let mode = if crate::task_user::can_switch_users() { PASSABLE } else { 0o700 };
@@ -66,37 +70,47 @@ impl StateDir {
         &self.path
     }
 
-    /// The launcher's socket, by a path that fits the 108 bytes of a socket address however deep this is.
+    /// Returns a path to the launcher's socket that fits the 108 bytes of a socket address, however long the
+    /// directory's own path is.
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/launcher.sock", self.handle.as_raw_fd()).into()
     }
 
-    /// The folder that has a folder of logs for each run.
+    /// Returns the folder that holds a folder of logs for each run.
     pub fn all_logs(&self) -> PathBuf {
         self.path.join("logs")
     }
 
-    /// The folder with the logs of a run's attempts.
+    /// Returns the folder with the logs of a run's attempts.
     pub fn logs(&self, run: RunId) -> PathBuf {
         self.all_logs().join(run.to_string())
+    }
+
+    /// Returns the folder that holds the folders of all runs without a `workdir`.
+    pub fn run_folders(&self) -> PathBuf {
+        self.path.join(Self::RUN_FOLDERS)
+    }
+
+    pub fn run_folder(&self, run: RunId) -> PathBuf {
+        self.run_folders().join(run.to_string())
     }
 
     pub fn workdir(&self, run: RunId, workdir: &Workdir) -> PathBuf {
         match workdir {
             Workdir::At(path) => path.clone(),
-            Workdir::Fresh(path) => self.path.join(format!("work/{run}")).join(path).components().collect(),
+            Workdir::Fresh(path) => self.run_folder(run).join(path).components().collect(),
         }
     }
 
-    /// Makes a run's fresh folder if need be, for its user alone.
+    /// Makes the folder of a run without a `workdir` if it is missing. Only the run's user may enter it.
     pub fn make_fresh_folder(&self, run: RunId, account: Option<&TaskUser>) -> io::Result<()> {
-        let folder = self.workdir(run, &Workdir::Fresh(PathBuf::new()));
-        DirBuilder::new().recursive(true).mode(PASSABLE).create(self.path.join("work"))?;
+        let folder = self.run_folder(run);
+        DirBuilder::new().recursive(true).mode(PASSABLE).create(self.run_folders())?;
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let owner = |account: &TaskUser| {
-            std::os::unix::fs::lchown(&folder, Some(account.uid.into()), Some(account.gid.into()))
-        };
-        account.map_or(Ok(()), owner)
+        match account {
+            Some(user) => std::os::unix::fs::lchown(&folder, Some(user.uid.into()), Some(user.gid.into())),
+            None => Ok(()),
+        }
     }
 
     /// Opens a file for appending, and makes it if it is missing.
@@ -112,7 +126,7 @@ impl StateDir {
         Ok(file)
     }
 
-    /// Counts a start of the agent, and keeps other agents out until the file is closed.
+    /// Counts a start of the agent. The returned file is a lock that keeps other agents out until it is closed.
     pub fn register(&self) -> Result<(Registration, File), StateDirError> {
         let lock = self.append_to("agent.lock")?;
         lock.try_lock().map_err(|error| match error {

@@ -10,6 +10,7 @@ mod housekeeping;
 mod private_file;
 mod progress;
 mod restore;
+mod result_retention;
 mod server;
 mod sessions;
 mod slurm;
@@ -35,6 +36,7 @@ use crate::api::App;
 use crate::clock::Clock;
 use crate::event_loop::Core;
 use crate::housekeeping::{Housekeeper, Housekeeping};
+use crate::result_retention::ResultRetention;
 use crate::server::Server;
 use crate::slurm::{AllocationTable, Driver, DriverContext};
 use crate::state_lock::lock_state_dir;
@@ -64,6 +66,8 @@ pub struct Config {
     pub lease: Duration,
     /// How long a run stays in the store after its end.
     pub keep_runs: Duration,
+    /// How long the files of a run without a `workdir` stay on its nodes after its end.
+    pub keep_results: Duration,
     /// True for a local server, which serves one user on one machine. Its runs may ask for more cpus than the
     /// machine has.
     pub local: bool,
@@ -85,6 +89,7 @@ impl Config {
             listen,
             lease: DEFAULT_LEASE,
             keep_runs: DEFAULT_KEEP_RUNS,
+            keep_results: Duration::MAX,
             local: false,
             default_caller: None,
             tls: Tls::Off,
@@ -106,6 +111,7 @@ pub struct Coordinator {
     clock: Clock,
     housekeeper: Housekeeper,
     slurm: Option<Driver>,
+    keep_runs: Duration,
     _lock: File,
 }
 
@@ -169,6 +175,7 @@ impl Coordinator {
             App::new(handle, store.clone(), writer.0.clone(), tokens, clock.clone(), config.local, pages);
         app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
+        app.result_retention = ResultRetention::open(&config.state_dir, config.keep_results, clock.now());
         let app = Arc::new(app);
         let context = DriverContext {
             core: app.core.clone(),
@@ -181,7 +188,18 @@ impl Coordinator {
             keep_runs: config.keep_runs,
         };
         let slurm = config.slurm.map(|slurm| Driver::new(slurm, context)).transpose()?;
-        Ok(Self { app, server, address, writer, store, clock, housekeeper, slurm, _lock: lock })
+        Ok(Self {
+            app,
+            server,
+            address,
+            writer,
+            store,
+            clock,
+            housekeeper,
+            slurm,
+            keep_runs: config.keep_runs,
+            _lock: lock,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -203,6 +221,7 @@ impl Coordinator {
         let server = tokio::spawn(self.server.run(routes, self.app.closing.clone()));
         let slurm = self.slurm.map(|driver| tokio::task::spawn_blocking(|| driver.run()));
         let clock_sync = tokio::spawn(clock_sync::run(self.app.core.clone(), self.clock));
+        tokio::spawn(api::sweep_until_closed(self.app.clone(), self.keep_runs));
         shutdown.await;
         clock_sync.abort();
         self.app.closing.cancel();

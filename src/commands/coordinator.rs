@@ -31,6 +31,9 @@ pub struct Arguments {
     /// The most connections at a time. An agent keeps up to three
     #[arg(long, value_name = "N", default_value_t = DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
+    /// How long the files of a run without a workdir stay on its nodes after its end, fetched or not
+    #[arg(long, env = "HIGHWATER_KEEP_RESULTS", value_name = "DURATION", value_parser = crate::args::retention, default_value = "forever")]
+    keep_results: Duration,
     /// Revoke the token named admin, and write a new admin.token
     #[arg(long)]
     new_admin_token: bool,
@@ -87,8 +90,18 @@ fn lease(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { state_dir, listen, lease, max_connections, new_admin_token, check, store, tls, slurm } =
-        arguments;
+    let Arguments {
+        state_dir,
+        listen,
+        lease,
+        max_connections,
+        keep_results,
+        new_admin_token,
+        check,
+        store,
+        tls,
+        slurm,
+    } = arguments;
     let mut supervisor = Supervisor::new()?;
     let plain_http = tls.plain_http;
     let mut tls = tls.choice(listen).map_err(Failure::bad_input)?;
@@ -101,6 +114,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let config = Config {
         lease,
         keep_runs: store.keep_runs,
+        keep_results,
         tls,
         max_connections,
         new_admin_token,

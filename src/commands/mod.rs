@@ -9,6 +9,8 @@ mod check;
 mod clean;
 mod completions;
 mod coordinator;
+mod discard;
+mod download;
 mod exec;
 mod explain;
 mod history;
@@ -69,6 +71,10 @@ enum Command {
     Report(report::Arguments),
     /// Print a task's output
     Logs(logs::Arguments),
+    /// Copy the files of a run without a workdir from its nodes, or list the runs that have such files
+    Download(download::Arguments),
+    /// Remove the files that a run without a workdir has on its nodes
+    Discard(discard::Arguments),
     /// Say why a task waits, when it should start, and where its memory figure came from
     Explain(explain::Arguments),
     /// Book memory and cpus in advance, or list the bookings
@@ -115,7 +121,8 @@ impl Cli {
             if is_coordinator { Builder::new_multi_thread() } else { Builder::new_current_thread() };
         let runtime = builder.enable_all().build().map_err(Failure::internal)?;
         let outcome = runtime.block_on(self.command.execute());
-        // Dropping the runtime would wait for a read of a file system that hangs.
+        // Dropping the runtime would wait for its worker threads, and one of them may be stuck on a file system that
+        // hangs.
         runtime.shutdown_background();
         outcome
     }
@@ -134,6 +141,8 @@ impl Command {
             Self::Ui(arguments) => ui::execute(arguments).await,
             Self::Report(arguments) => report::execute(arguments).await,
             Self::Logs(arguments) => logs::execute(arguments).await,
+            Self::Download(arguments) => download::execute(arguments).await,
+            Self::Discard(arguments) => discard::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
             Self::Book(arguments) => book::execute(arguments).await,
             Self::Cancel(arguments) => cancel::execute(arguments).await,

@@ -152,6 +152,7 @@ impl SlurmArgs {
             folder,
             url: self.slurm_url,
             read_log: highwater_agent::read_log,
+            serve_folders: highwater_agent::answer_folder_request,
         }))
     }
 }

@@ -23,6 +23,12 @@ def call(method, path, role="admin", **arguments):
     return response.json() if response.ok else None
 
 
+def send_chunk(request, text):
+    """Answers a request for a log or a file, as an agent does."""
+    headers, position = {"Authorization": f"Bearer {TOKENS['agent']}"}, {"request": request, "offset": 0}
+    requests.post(f"{URL}/api/v1/agent/logs", headers=headers, params=position, data=text, timeout=60)
+
+
 class Node:
     """Sends an agent's reports, and runs nothing."""
 
@@ -37,7 +43,7 @@ class Node:
             "node": self.name,
             "agent": identity,
             "launcher": identity,
-            "revision": 1,
+            "revision": 2,
             "stamp": {"epoch": 1, "sequence": self.sequence},
             "offer": self.offer,
             "running": [],

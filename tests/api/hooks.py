@@ -2,11 +2,12 @@
 
 import itertools
 import json
+import threading
 from collections import defaultdict
 
 import schemathesis
 
-from coordinator import Node, call
+from coordinator import Node, call, send_chunk
 
 WORKFLOW = {"name": "known", "tasks": {"first": {"run": "true"}, "second": {"run": "true", "after": ["first"]}}}
 HISTORY = "kind,input_bytes,peak_bytes,duration_s,requested_bytes\nknown,1000,50000000,2,\n"
@@ -28,6 +29,28 @@ RUN = run_with_an_attempt()
 def ended_run():
     call("POST", f"runs/{RUN}/cancel")
     return RUN
+
+
+def run_to_discard():
+    """A run whose files are discarded cannot be retried, so this is another run than RUN."""
+    run = call("POST", "runs", json={"name": "spare", "tasks": {"t": {"run": "true", "nodes": ["none"]}}})["id"]
+    call("POST", f"runs/{run}/cancel")
+    return run
+
+
+def serve_a_file():
+    """Stands in for a node that takes no task, and has one file in the folder of every run."""
+    node = Node("files")
+    facts = {"size_bytes": 1, "modified_at": "2026-01-01T00:00:00Z", "executable": False, "version": "1"}
+    listing = json.dumps({"items": [{"path": "known", "file": {"Ok": facts}}], "has_more": False})
+    answers = {"list": listing + "+", "read": "x+", "inventory": '{"items": [], "has_more": false}+'}
+    while True:
+        for asked in node.report(paused=True)["logs"]:
+            kind = next(iter(asked.get("folder", ["log"])))
+            send_chunk(asked["request"], answers.get(kind, "null+"))
+
+
+threading.Thread(target=serve_a_file, daemon=True).start()
 
 
 def known_kind():
@@ -55,6 +78,7 @@ def known_booking():
 PATH_VALUES = {
     ("runs", "id"): ended_run,
     ("runs", "task"): lambda: "first",
+    ("runs", "path"): lambda: "known",
     ("kinds", "kind"): known_kind,
     ("tokens", "name"): known_token,
     ("nodes", "name"): lambda: "known",
@@ -92,6 +116,10 @@ def before_call(context, case, kwargs):
     elif "id" in path_values and ("wait" in query or "follow" in query):
         # With no agent a live run never ends, and these wait until it does.
         path_values["id"] = ended_run()
+    if turn % 2 == 0 and case.operation.label == "DELETE /api/v1/runs/{id}/files":
+        path_values["id"] = run_to_discard()
+    elif turn % 2 == 0 and case.operation.path.endswith("/files/{path}"):
+        case.query = {"node": "files"}
     if "/tokens" in case.operation.path:
         for named in (path_values, case.body):
             if isinstance(named, dict) and named.get("name") in ("admin", "agent"):

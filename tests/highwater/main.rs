@@ -35,6 +35,7 @@ mod planning;
 mod processes;
 mod recovery;
 mod reloading;
+mod results;
 mod resuming;
 mod roles;
 mod sampling;
@@ -106,6 +107,9 @@ fn main() -> ExitCode {
         recovery::kills::trials,
         recovery::reports::trials,
         reloading::trials,
+        results::trials,
+        results::retention::trials,
+        results::stand_in::trials,
         resuming::trials,
         roles::trials,
         sampling::trials,

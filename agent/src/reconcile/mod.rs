@@ -1,4 +1,5 @@
-//! Orders and the launcher's events go in; commands for the launcher and the next report come out.
+//! The agent's decisions. It takes the coordinator's orders and the launcher's events, and gives commands for the
+//! launcher and the next report.
 //!
 //! There is no clock and no I/O here, so that a simulator can lose, repeat and reorder the messages.
 
@@ -13,7 +14,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
     AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, REVISION, Report, Stamp,
-    Usage,
+    Subject, Usage,
 };
 use highwater_common::units::{Bytes, Cpus, duration};
 use uuid::Uuid;
@@ -23,11 +24,11 @@ use crate::protocol::{Command, Event, Snapshot};
 /// How many acknowledged attempts are remembered, in case later orders still name them.
 const REMEMBERED: usize = 4096;
 
-/// After so many reports without a result, those still unacknowledged are sent again. An acknowledgement can
-/// go astray with no exchange failing, in the answer to a report that arrived late.
+/// After this many reports without a result, the results that are still unacknowledged are sent again. An
+/// acknowledgement can be lost although no exchange fails, if it is in the answer to a report that arrived late.
 const QUIET_REPORTS: u32 = 8;
 
-/// What stays the same for as long as an agent runs.
+/// The facts about a node that stay the same for as long as its agent runs.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub node: NodeName,
@@ -38,7 +39,7 @@ pub struct Identity {
     pub resources: BTreeMap<String, u64>,
 }
 
-/// What a node has, and what is on it.
+/// What a node offers, and how much of that is in use.
 #[derive(Clone, Debug)]
 pub struct Load {
     pub offer: Offer,
@@ -48,7 +49,7 @@ pub struct Load {
     pub unacknowledged: usize,
 }
 
-/// What a set of orders leaves to be done.
+/// What the agent has to do in order to carry out a set of orders.
 #[derive(Debug, Default, PartialEq)]
 pub struct Work {
     pub commands: Vec<Command>,
@@ -73,15 +74,16 @@ pub struct Reconciler {
     launcher_revision: u32,
     is_launcher_departing: bool,
     offer: Offer,
-    /// Of the last report made.
+    /// The stamp of the last report that was made.
     stamp: Stamp,
-    /// Of the last orders applied.
+    /// The stamp of the last orders that were applied.
     applied: Stamp,
-    /// The last report made before those orders came.
+    /// The stamp of the last report that was made before the applied orders arrived.
     reported_before_applied: Stamp,
-    /// The last report made for an earlier launcher.
+    /// The stamp of the last report that was made for an earlier launcher.
     reported_before_launcher: Stamp,
-    /// Every report has all unacknowledged results, until orders show that one such has been heard.
+    /// While this is true, every report carries all unacknowledged results. It is cleared when orders show that such
+    /// a report has arrived.
     owes_all_results: bool,
     running: BTreeMap<AttemptId, Running>,
     /// The runs for which the launcher may have a scratch.
@@ -93,7 +95,7 @@ pub struct Reconciler {
     acknowledged_order: VecDeque<AttemptId>,
     probing: BTreeSet<(RunId, TaskId)>,
     probed: Vec<Probed>,
-    /// Something other than a result or a probe's answer should be reported at once.
+    /// True if something other than a result or a probe's answer should be reported at once.
     changed: bool,
 }
 
@@ -135,10 +137,13 @@ impl Reconciler {
         reconciler
     }
 
-    /// A connection to a launcher has been made. What it does not know of is lost.
+    /// Takes the state of a launcher that the agent has just connected to. Attempts that this launcher does not know
+    /// are lost.
     pub fn on_launcher(&mut self, snapshot: Snapshot) {
-        (self.launcher, self.is_launcher_departing) = (snapshot.launcher, false);
-        (self.offer.memory, self.offer.outside) = (snapshot.memory, snapshot.outside);
+        self.launcher = snapshot.launcher;
+        self.is_launcher_departing = false;
+        self.offer.memory = snapshot.memory;
+        self.offer.outside = snapshot.outside;
         self.launcher_revision = snapshot.revision;
         self.offer.enforcement = snapshot.enforcement;
         self.offer.notice = snapshot.notice;
@@ -149,7 +154,9 @@ impl Reconciler {
         self.owes_all_results = true;
         let adopted = snapshot.running.into_iter().map(|usage| (usage.attempt, Running::from(usage)));
         let earlier = mem::replace(&mut self.running, adopted.collect());
-        snapshot.ended.into_iter().for_each(|ended| self.end(ended));
+        for ended in snapshot.ended {
+            self.end(ended);
+        }
         for attempt in earlier.into_keys() {
             self.end_if_unknown(attempt, Outcome::Lost, "was lost with its node's launcher");
         }
@@ -167,10 +174,14 @@ impl Reconciler {
             }
             Event::Memory(memory, outside) => {
                 self.changed |= (memory, outside) != (self.offer.memory, self.offer.outside);
-                (self.offer.memory, self.offer.outside) = (memory, outside);
+                self.offer.memory = memory;
+                self.offer.outside = outside;
             }
             Event::Ended(ended) => self.end(ended),
-            Event::Departing => (self.is_launcher_departing, self.changed) = (true, true),
+            Event::Departing => {
+                self.is_launcher_departing = true;
+                self.changed = true;
+            }
             Event::Warning(_) => {}
         }
     }
@@ -187,12 +198,13 @@ impl Reconciler {
             acknowledged,
             mut probes,
             scratch,
-            logs,
+            mut logs,
             resend,
         } = orders;
         let mut commands = Vec::new();
-        // A lower stamp, in answer to a report made since the higher one was seen, cannot be a late message:
-        // the coordinator's store was replaced, and its stamps have started again.
+        // Orders with a lower stamp cannot be a late message if they answer a report that was made after the higher
+        // stamp was seen. They mean that the coordinator's store was replaced, and that its stamps have started
+        // again.
         let replaced =
             stamp > Stamp::default() && stamp < self.applied && answered > self.reported_before_applied;
         let is_news = stamp > self.applied || replaced;
@@ -200,25 +212,41 @@ impl Reconciler {
             if is_news {
                 self.note_applied(stamp);
             }
-            (self.owes_all_results, self.changed) = (true, true);
+            self.owes_all_results = true;
+            self.changed = true;
         } else if is_news && answered > self.reported_before_launcher {
-            // The coordinator counts what it gave to an earlier launcher as lost, so that is not started.
-            if !mem::take(&mut self.owes_all_results) && (replaced || stamp.epoch != self.applied.epoch) {
+            // Orders that answer a report of an earlier launcher are skipped: the coordinator counts what it gave to
+            // that launcher as lost.
+            let is_new_epoch = replaced || stamp.epoch != self.applied.epoch;
+            if is_new_epoch && !self.owes_all_results {
                 self.send_results_again();
             }
+            self.owes_all_results = false;
             self.note_applied(stamp);
-            commands = self.drop_scratch_but(&scratch);
+            commands = self.drop_scratch_except(&scratch);
             commands.extend(self.converge(start, &keep, &stop, &suspend));
             commands.extend(
-                checkpoints.into_iter().filter_map(|(attempt, seconds)| self.retime(attempt, seconds)),
+                checkpoints
+                    .into_iter()
+                    .filter_map(|(attempt, seconds)| self.update_checkpoint_interval(attempt, seconds)),
             );
         }
         if !acknowledged.is_empty() {
-            acknowledged.iter().for_each(|attempt| self.forget(*attempt));
+            for attempt in &acknowledged {
+                self.forget(*attempt);
+            }
             commands.push(Command::Forget(acknowledged));
         }
+        // The coordinator repeats a probe until it is answered. A probe that is under way is not started again.
         probes.retain(|probe| self.probing.insert((probe.run, probe.task)));
+        logs.retain(|request| !self.would_remove_folder_in_use(request));
         Work { commands, probes, logs }
+    }
+
+    /// A request to remove a run's folder can arrive late, after a retry of that run has begun.
+    fn would_remove_folder_in_use(&self, request: &LogRequest) -> bool {
+        let Subject::Folder { folder } = &request.subject else { return false };
+        folder.removes().is_some_and(|run| self.running.keys().any(|attempt| attempt.run == run))
     }
 
     /// An exchange failed, so either its report or its acknowledgements may be lost.
@@ -226,7 +254,7 @@ impl Reconciler {
         self.send_results_again();
     }
 
-    /// A [`Command::Start`] could not be put into words, as when a path in it is not UTF-8.
+    /// Fails an attempt whose [`Command::Start`] could not be encoded, as when a path in it is not UTF-8.
     pub fn on_unsendable(&mut self, attempt: AttemptId, cause: &str) {
         self.running.remove(&attempt);
         self.end_if_unknown(attempt, Outcome::Failed, &format!("could not be started: {cause}"));
@@ -250,7 +278,8 @@ impl Reconciler {
     }
 
     pub fn load(&self) -> Load {
-        let total = |figure: fn(&Usage) -> Bytes| self.running.values().map(|it| figure(&it.usage)).sum();
+        let total =
+            |figure: fn(&Usage) -> Bytes| self.running.values().map(|running| figure(&running.usage)).sum();
         Load {
             offer: self.offer.clone(),
             running: self.running.len(),
@@ -296,7 +325,8 @@ impl Reconciler {
         }
     }
 
-    /// The report of an agent that is shutting down. It is whole, since no other will follow.
+    /// Makes the report of an agent that is shutting down. It has every unacknowledged result, since no other report
+    /// will follow.
     pub fn last_report(&mut self) -> Report {
         self.owes_all_results = true;
         Report { leaving: true, epoch: None, ..self.report() }
@@ -307,20 +337,25 @@ impl Reconciler {
         self.reported_before_applied = self.stamp;
     }
 
-    fn drop_scratch_but(&mut self, kept: &[RunId]) -> Vec<Command> {
+    fn drop_scratch_except(&mut self, kept: &[RunId]) -> Vec<Command> {
         let (kept, dropped) = mem::take(&mut self.scratch).into_iter().partition(|run| kept.contains(run));
         self.scratch = kept;
         dropped.into_iter().map(Command::DropScratch).collect()
     }
 
-    /// The interval drifts with the node's risk, so only a change of a tenth is passed on.
-    fn retime(&mut self, attempt: AttemptId, seconds: f64) -> Option<Command> {
-        let (told, interval) =
-            (&mut self.running.get_mut(&attempt)?.interval, duration::from_seconds(seconds));
-        let is_news = told.is_none_or(|told| told.abs_diff(interval) > told / 10);
-        is_news.then(|| Command::CheckpointEvery(attempt, *told.insert(interval)))
+    /// Tells the launcher an attempt's new interval between checkpoints. The interval drifts with the node's risk, so
+    /// only a change of more than a tenth is passed on.
+    fn update_checkpoint_interval(&mut self, attempt: AttemptId, seconds: f64) -> Option<Command> {
+        let running = self.running.get_mut(&attempt)?;
+        let interval = duration::from_seconds(seconds);
+        if running.interval.is_some_and(|told| told.abs_diff(interval) <= told / 10) {
+            return None;
+        }
+        running.interval = Some(interval);
+        Some(Command::CheckpointEvery(attempt, interval))
     }
 
+    /// Returns the commands that make the running attempts match the orders.
     fn converge(
         &mut self,
         start: Vec<Launch>,
@@ -338,7 +373,8 @@ impl Reconciler {
         }
         let mut commands = Vec::new();
         for (attempt, running) in &mut self.running {
-            if !wanted.contains(attempt) && !mem::replace(&mut running.cancelled, true) {
+            if !wanted.contains(attempt) && !running.cancelled {
+                running.cancelled = true;
                 let end = if suspend.contains(attempt) { Command::Suspend } else { Command::Cancel };
                 commands.push(end(*attempt));
             }
@@ -355,7 +391,9 @@ impl Reconciler {
                     age: Duration::ZERO,
                 };
                 self.running.insert(attempt, usage.into());
-                self.scratch.extend(launch.scratch.map(|_| attempt.run));
+                if launch.scratch.is_some() {
+                    self.scratch.insert(attempt.run);
+                }
                 commands.push(Command::Start(Box::new(launch)));
             }
         }

@@ -1,6 +1,7 @@
 //! The reconciler under orders that are lost, late and repeated.
 
 use highwater_common::attempt::Enforcement;
+use highwater_common::link::FolderRequest;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -192,6 +193,16 @@ fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
     assert_eq!((asked(&mut agent), asked(&mut agent)), (1, 0));
     agent.on_probed(vec![Probed::to(&probes[0])]);
     assert_eq!(asked(&mut agent), 1);
+}
+
+#[test]
+fn a_late_request_to_remove_a_runs_folder_is_dropped_while_the_run_has_an_attempt() {
+    let mut agent = agent();
+    let subject = Subject::Folder { folder: FolderRequest::RemoveIfEmpty { run: attempt(1).run } };
+    let logs = vec![LogRequest { request: Uuid::nil(), subject }];
+    assert_eq!(exchange(&mut agent, Orders { logs: logs.clone(), ..orders(1, 1, &[1]) }).logs, []);
+    agent.on_event(declined(1));
+    assert_eq!(exchange(&mut agent, Orders { logs: logs.clone(), ..orders(1, 2, &[]) }).logs, logs);
 }
 
 proptest! {

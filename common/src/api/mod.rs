@@ -3,6 +3,7 @@
 mod allocations;
 mod bookings;
 mod explanation;
+mod files;
 mod history;
 mod nodes;
 mod plans;
@@ -14,6 +15,7 @@ mod tokens;
 pub use allocations::*;
 pub use bookings::*;
 pub use explanation::*;
+pub use files::*;
 pub use history::*;
 pub use nodes::*;
 pub use plans::*;

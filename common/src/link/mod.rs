@@ -5,6 +5,7 @@
 //! Either message may be lost, repeated or overtaken by a later one.
 
 mod files;
+mod folders;
 mod launch;
 mod limits;
 mod orders;
@@ -17,6 +18,7 @@ mod surroundings;
 use std::time::Duration;
 
 pub use files::*;
+pub use folders::*;
 pub use launch::*;
 pub use limits::*;
 pub use orders::*;
@@ -34,7 +36,7 @@ pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
 /// POST a [`LogChunk`]'s bytes, with its [`LogPosition`] as the query.
 pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
 /// This rises when orders gain something that a node must not ignore. A node with a lower revision gets no new task.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 /// The longest that the coordinator holds back an answer.
 pub const LONGEST_POLL: Duration = Duration::from_secs(10);
 

@@ -33,7 +33,7 @@ pub struct Orders {
     /// The runs whose scratch the node keeps. It removes the scratch of every other run before it starts anything.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<RunId>,
-    /// Parts of logs that the agent is to post to [`super::LOG_ROUTE`].
+    /// Requests about logs and run folders. The agent posts each answer to [`super::LOG_ROUTE`].
     pub logs: Vec<LogRequest>,
     /// True if these orders carry only a stamp. The agent must then report again in that stamp's epoch, with every
     /// unacknowledged result.

@@ -1,20 +1,30 @@
-//! Requests for logs, and the chunks in which agents answer them.
+//! Requests for logs and for the files in run folders, and the chunks in which agents answer them.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::folders::FolderRequest;
 use crate::ids::AttemptId;
 
-/// The largest chunk of a log that is sent at once.
+/// The largest chunk of a log or a file that is sent at once.
 pub const LOG_CHUNK_BYTES: usize = 1 << 20;
 
-/// Asks for part of an attempt's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Asks an agent for one [`LogChunk`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogRequest {
     pub request: Uuid,
-    pub attempt: AttemptId,
-    /// The offset counts every byte that the attempt wrote, including parts that were dropped.
-    pub offset: u64,
+    #[serde(flatten)]
+    pub subject: Subject,
+}
+
+/// It has no tag, so that an agent of any revision can read a request for a log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Subject {
+    /// Part of an attempt's log. The offset counts every byte that the attempt wrote, including dropped parts.
+    Log { attempt: AttemptId, offset: u64 },
+    /// The chunk holds the bytes that [`super::encode_answer`] makes.
+    Folder { folder: FolderRequest },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +34,8 @@ pub struct LogPosition {
     pub offset: u64,
 }
 
-/// Up to [`LOG_CHUNK_BYTES`] of a log. The chunk is empty at the log's present end, and if there is no log.
+/// An agent's answer to a [`LogRequest`]. For a log it has up to [`LOG_CHUNK_BYTES`], and is empty at the log's
+/// present end and if there is no log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogChunk {
     pub position: LogPosition,

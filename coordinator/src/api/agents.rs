@@ -1,4 +1,4 @@
-//! The routes that agents dial.
+//! The routes that agents call.
 
 use std::sync::Arc;
 
@@ -15,12 +15,14 @@ use crate::event_loop::Stopped;
 impl App {
     pub async fn exchange(&self, report: Report) -> Result<Orders, ApiError> {
         check_name(report.node.as_str()).map_err(ApiError::bad_request)?;
+        self.roster.on_report(&report, self.clock.now());
         let answer = self.closing.run_until_cancelled(self.core.exchange(report)).await;
         answer.ok_or(Stopped)??.map_err(ApiError::conflict)
     }
 }
 
-/// It checks its own token and body. Layers that did so would take a tenth of a busy coordinator's time.
+/// This handler checks the token and the body's size itself. Middleware for that would take a tenth of a busy
+/// coordinator's time.
 pub async fn exchange(State(app): State<Arc<App>>, request: Request) -> Result<Json<Orders>, ApiError> {
     let agent = guard::authorize(&app, request.headers(), Role::Agent)?;
     let report: Report = extract::json(&body_limits::read(REPORT_BODY, request).await?)?;
@@ -34,7 +36,8 @@ pub async fn exchange(State(app): State<Arc<App>>, request: Request) -> Result<J
     app.exchange(report).await.map(Json)
 }
 
-/// Only the node that was asked knows a request's id.
+/// Takes an agent's answer to a request for a log or a file. The sender is not checked against the node, because only
+/// the node that was asked knows the request's id.
 pub async fn receive_log(State(app): State<Arc<App>>, Query(position): Query<LogPosition>, body: Bytes) {
     app.log_relay.deliver(LogChunk { position, bytes: body.into() });
 }

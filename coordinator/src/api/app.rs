@@ -11,9 +11,11 @@ use utoipa_axum::router::OpenApiRouter;
 use super::page_state::PageState;
 use super::problem::ApiError;
 use super::relay::Relay;
+use super::roster::Roster;
 use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::CoreHandle;
+use crate::result_retention::ResultRetention;
 use crate::slurm::AllocationTable;
 use crate::store::Store;
 use crate::writer::Writer;
@@ -23,6 +25,7 @@ pub type Routes = OpenApiRouter<Arc<App>>;
 pub struct App {
     pub core: CoreHandle,
     pub log_relay: Relay,
+    pub result_retention: ResultRetention,
     pub allocations: AllocationTable,
     /// The environment of runs that bring none of their own.
     pub default_caller: Option<Caller>,
@@ -32,6 +35,7 @@ pub struct App {
     pub leaves_when_idle: AtomicBool,
     /// Ends long polls at a shutdown.
     pub closing: CancellationToken,
+    pub(super) roster: Roster,
     pub(super) store: Arc<Store>,
     pub(super) writer: Arc<Writer>,
     pub(super) tokens: RwLock<Tokens>,
@@ -57,6 +61,8 @@ impl App {
         Self {
             core,
             log_relay: Relay::default(),
+            result_retention: ResultRetention::default(),
+            roster: Roster::default(),
             allocations: AllocationTable::default(),
             default_caller: None,
             requests: watch::Sender::new(Some(0)),

@@ -9,27 +9,26 @@ use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::link::{LogChunk, LogPosition, LogRequest};
+use highwater_common::link::Subject;
 use highwater_common::units::Bytes;
 use highwater_scheduler::records::AttemptRecord;
 use serde::Deserialize;
 use utoipa::IntoParams;
-use uuid::Uuid;
 
 use super::guard::InProgress;
 use super::problem::Refusal;
+use super::relay::NoAnswer;
 use super::{ApiError, App, extract, tasks};
 use crate::auth::Identity;
 use crate::event_loop::Stopped;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(150);
-const NODE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LogQuery {
-    /// Counted from 1. The default is the latest.
+    /// The attempt, counted from 1. The default is the latest.
     #[param(minimum = 1)]
     pub attempt: Option<u32>,
     /// Keeps sending until the attempt ends or, if none is named, until the task does.
@@ -52,8 +51,8 @@ pub async fn show(
     let (task, number) = (app.read_run(run, move |store, _, workflow| {
         let task = tasks::find_runnable(workflow, &name)?;
         let record = store.task(run, task)?;
-        let (made, has_ended) =
-            record.as_ref().map_or((0, false), |task| (task.attempts, task.state.has_ended()));
+        let made = record.as_ref().map_or(0, |task| task.attempts);
+        let has_ended = record.as_ref().is_some_and(|task| task.state.has_ended());
         match named.unwrap_or(made.max(1)) {
             number if (1..=made).contains(&number) || (follow && !has_ended && number > 0) => {
                 Ok((task, number))
@@ -78,10 +77,11 @@ pub async fn show(
         number,
         offset: 0,
         follow,
-        stays: named.is_some(),
+        is_attempt_named: named.is_some(),
         done: false,
     };
-    // Without `follow` the first piece comes at once, so a log that cannot be had is an error and not a broken body.
+    // Without `follow`, the first piece is fetched before the response starts. A log that cannot be had then gives an
+    // error, and not a broken body.
     let first = if follow { Some(Vec::new()) } else { reader.next().await? };
     let pieces = futures_util::stream::try_unfold((first, reader), |(first, mut reader)| async move {
         let piece = if first.is_some() { first } else { reader.next().await? };
@@ -92,6 +92,7 @@ pub async fn show(
     Ok((headers, Body::from_stream(pieces)).into_response())
 }
 
+/// Reads the log of one attempt and, under `follow`, the logs of the attempts after it.
 struct Reader {
     app: Arc<App>,
     run: RunId,
@@ -99,8 +100,8 @@ struct Reader {
     number: u32,
     offset: u64,
     follow: bool,
-    /// It does not go on to later attempts.
-    stays: bool,
+    /// True if the request named an attempt. The reader then does not go on to later attempts.
+    is_attempt_named: bool,
     done: bool,
     _in_progress: InProgress,
 }
@@ -109,7 +110,8 @@ impl Reader {
     async fn next(&mut self) -> Result<Option<Vec<u8>>, ApiError> {
         while !self.done {
             let (run, task, number) = (self.run, self.task, self.number);
-            // The task is read first: once it has ended, the attempts that are read after it are final.
+            // The task's state is read before its attempts. If the task has ended, the attempts that are read next
+            // are final.
             let (task_has_ended, mut attempts) = (self.app.blocking(move |store| {
                 Ok((
                     store.task(run, task)?.is_some_and(|task| task.state.has_ended()),
@@ -125,14 +127,16 @@ impl Reader {
                 return Ok(Some(piece));
             }
             let attempt_has_ended = attempt.is_none_or(|attempt| attempt.shown.outcome.is_some());
-            if let Some(later) =
-                attempts.iter().find(|later| later.id.number > number && self.follow && !self.stays)
+            if let Some(later) = attempts
+                .iter()
+                .find(|later| later.id.number > number && self.follow && !self.is_attempt_named)
             {
                 (self.number, self.offset) = (later.id.number, 0);
                 return Ok(Some(format!("[highwater: attempt {}]\n", self.number).into()));
             }
-            self.done =
-                !self.follow || task_has_ended || (self.stays && attempt.is_some() && attempt_has_ended);
+            self.done = !self.follow
+                || task_has_ended
+                || (self.is_attempt_named && attempt.is_some() && attempt_has_ended);
             if !self.done {
                 self.app
                     .closing
@@ -144,66 +148,72 @@ impl Reader {
         Ok(None)
     }
 
-    /// `None` at the present end of the attempt's log.
+    /// Returns the next piece of an attempt's log, or `None` at the log's present end.
     async fn read(&mut self, attempt: &AttemptRecord) -> Result<Option<Vec<u8>>, ApiError> {
         let has_ended = attempt.shown.outcome.is_some();
         if has_ended && self.offset >= attempt.log_length {
             return Ok(None);
         }
-        let node = &attempt.shown.node;
-        match (self.fetch(attempt).await?, &attempt.shown.log_tail) {
-            (Some(chunk), _) if !chunk.bytes.is_empty() => {
-                let dropped = Bytes(chunk.position.offset.saturating_sub(self.offset));
-                self.offset = chunk.position.offset.max(self.offset).saturating_add(chunk.bytes.len() as u64);
-                let mark = (dropped > Bytes::ZERO)
-                    .then(|| format!("\n[highwater: {dropped} of this log were dropped here]\n"));
-                Ok(Some([mark.unwrap_or_default().into_bytes(), chunk.bytes].concat()))
-            }
-            (chunk, _) if !has_ended && (self.follow || chunk.is_some()) => Ok(None),
-            (None, None) if !self.follow && self.offset == 0 => Err(ApiError::conflict(format!(
+        let chunk = self.fetch(attempt).await?;
+        let has_answered = chunk.is_some();
+        if let Some((start, bytes)) = chunk.filter(|(_, bytes)| !bytes.is_empty()) {
+            return Ok(Some(self.advance(start, bytes)));
+        }
+        if !has_ended && (self.follow || has_answered) {
+            return Ok(None);
+        }
+        if !has_answered && attempt.shown.log_tail.is_none() && !self.follow && self.offset == 0 {
+            let node = &attempt.shown.node;
+            return Err(ApiError::conflict(format!(
                 "the log is on the node {node}, which does not answer. Start its agent"
-            ))),
-            (chunk, tail) => {
-                let rest = Bytes(attempt.log_length.saturating_sub(self.offset));
-                let what = match chunk {
-                    Some(_) if self.offset > 0 => {
-                        format!(
-                            "\n[highwater: the last {rest} of this log were dropped, as the disk was nearly full."
-                        )
-                    }
-                    Some(_) => format!(
-                        "[highwater: the log cannot be had from {node}. It is older than --keep-logs, or the disk \
-                         was nearly full."
-                    ),
-                    None => format!("[highwater: the log cannot be had from {node}."),
-                };
-                (self.offset, self.done) = (u64::MAX, !self.follow);
-                let tail = tail.as_ref().map_or("]\n".into(), |tail| format!(" It ended with:]\n{tail}"));
-                Ok(Some((what + &tail).into()))
-            }
+            )));
+        }
+        let explanation = self.explain_missing_rest(attempt, has_answered);
+        self.offset = u64::MAX;
+        self.done = !self.follow;
+        Ok(Some(explanation.into()))
+    }
+
+    /// Moves past a chunk, and returns its bytes. A mark goes before them if the node dropped part of the log there.
+    fn advance(&mut self, start: u64, bytes: Vec<u8>) -> Vec<u8> {
+        let dropped = Bytes(start.saturating_sub(self.offset));
+        self.offset = start.max(self.offset).saturating_add(bytes.len() as u64);
+        if dropped == Bytes::ZERO {
+            return bytes;
+        }
+        [format!("\n[highwater: {dropped} of this log were dropped here]\n").into_bytes(), bytes].concat()
+    }
+
+    /// Says why the rest of a log cannot be had, followed by the end of the log if the store has that.
+    fn explain_missing_rest(&self, attempt: &AttemptRecord, has_answered: bool) -> String {
+        let (node, rest) = (&attempt.shown.node, Bytes(attempt.log_length.saturating_sub(self.offset)));
+        let cause = if !has_answered {
+            format!("[highwater: the log cannot be had from {node}.")
+        } else if self.offset > 0 {
+            format!("\n[highwater: the last {rest} of this log were dropped, as the disk was nearly full.")
+        } else {
+            format!(
+                "[highwater: the log cannot be had from {node}. It is older than --keep-logs, or the disk was \
+                 nearly full."
+            )
+        };
+        match &attempt.shown.log_tail {
+            Some(tail) => format!("{cause} It ended with:]\n{tail}"),
+            None => format!("{cause}]\n"),
         }
     }
 
-    /// `None` if the node does not answer, or is down and has left no logs here.
-    async fn fetch(&self, attempt: &AttemptRecord) -> Result<Option<LogChunk>, ApiError> {
-        let (node, request) = (
-            attempt.shown.node.clone(),
-            LogRequest { request: Uuid::new_v4(), attempt: attempt.id, offset: self.offset },
-        );
-        let (id, chunk) = (request.request, self.app.log_relay.expect(request.request));
-        let asked = self
-            .app
-            .core
-            .ask(move |core, _| core.scheduler.is_up(&node).then(|| core.links.request_log(node, request)));
-        if asked.await?.is_none() {
-            let (app, node, attempt, offset) =
-                (self.app.clone(), attempt.shown.node.clone(), attempt.id, self.offset);
-            let left =
-                self.app.blocking(move |_| Ok(app.allocations.read_log(&node, attempt, offset))).await?;
-            return Ok(
-                left.map(|(offset, bytes)| LogChunk { position: LogPosition { request: id, offset }, bytes })
-            );
+    /// Returns the next chunk and the offset at which it starts. It returns `None` if the node does not answer, or is
+    /// down and is not a Slurm allocation that has left its logs in the shared folder.
+    async fn fetch(&self, record: &AttemptRecord) -> Result<Option<(u64, Vec<u8>)>, ApiError> {
+        let (node, attempt, offset) = (record.shown.node.clone(), record.id, self.offset);
+        match self.app.log_relay.ask(&self.app.core, &node, Subject::Log { attempt, offset }).await? {
+            Ok(chunk) => Ok(Some((chunk.position.offset, chunk.bytes))),
+            Err(NoAnswer::Silent) => Ok(None),
+            Err(NoAnswer::Down) => {
+                let app = self.app.clone();
+                self.app.blocking(move |_| Ok(app.allocations.read_log(&node, attempt, offset))).await
+            }
         }
-        Ok(tokio::time::timeout(NODE_PATIENCE, chunk).await.ok().and_then(Result::ok))
     }
 }

@@ -9,6 +9,7 @@ mod body_sizes;
 mod bookings;
 mod error_page;
 mod extract;
+mod files;
 mod guard;
 mod health;
 mod history;
@@ -23,6 +24,7 @@ mod plans;
 mod problem;
 mod relay;
 mod retry;
+mod roster;
 mod runs;
 mod submissions;
 mod tasks;
@@ -44,6 +46,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use app::App;
+pub use files::removal::sweep_until_closed;
 pub use page_state::PageState;
 pub use problem::ApiError;
 
@@ -82,6 +85,9 @@ fn client_routes() -> Routes {
         .routes(routes!(tasks::explain))
         .routes(routes!(bookings::cancel))
         .routes(routes!(logs::show))
+        .routes(routes!(files::listing::files, files::removal::discard))
+        .routes(routes!(files::content::show))
+        .routes(routes!(files::listing::folders))
         .routes(routes!(nodes::list))
         .routes(routes!(allocations::list))
         .routes(routes!(kinds::list))
@@ -134,6 +140,10 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
         .merge(admin_routes())
         .merge(routes_without_token())
         .into_openapi();
+    // OpenAPI has no mark for a parameter that may hold slashes.
+    if let Some(item) = document.paths.paths.remove(files::content::ROUTE) {
+        document.paths.paths.insert(files::content::ROUTE.replace('*', ""), item);
+    }
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     document

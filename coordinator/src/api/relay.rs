@@ -1,11 +1,23 @@
-//! Matches the chunks that agents send with the requests that wait for them.
+//! Asks agents for chunks of logs and files, and matches the chunks that they send with the requests that wait.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use highwater_common::link::LogChunk;
+use highwater_common::ids::NodeName;
+use highwater_common::link::{LogChunk, LogRequest, Subject};
 use tokio::sync::oneshot;
 use uuid::Uuid;
+
+use crate::event_loop::{CoreHandle, Stopped};
+
+const NODE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub enum NoAnswer {
+    /// The node is not up, so it was not asked.
+    Down,
+    Silent,
+}
 
 #[derive(Default)]
 pub struct Relay(Mutex<HashMap<Uuid, oneshot::Sender<LogChunk>>>);
@@ -22,7 +34,32 @@ impl Relay {
         }
     }
 
-    pub(super) fn expect(&self, request: Uuid) -> oneshot::Receiver<LogChunk> {
+    /// Sends a request to a node with its next orders, and waits for the answer.
+    pub async fn ask(
+        &self,
+        core: &CoreHandle,
+        node: &NodeName,
+        subject: Subject,
+    ) -> Result<Result<LogChunk, NoAnswer>, Stopped> {
+        let (node, request) = (node.clone(), Uuid::new_v4());
+        let chunk = self.expect(request);
+        let is_up = core.ask(move |core, _| {
+            let is_up = core.scheduler.is_up(&node);
+            if is_up {
+                core.links.request_log(node, LogRequest { request, subject });
+            }
+            is_up
+        });
+        if !is_up.await? {
+            return Ok(Err(NoAnswer::Down));
+        }
+        Ok(match tokio::time::timeout(NODE_PATIENCE, chunk).await {
+            Ok(Ok(chunk)) => Ok(chunk),
+            _ => Err(NoAnswer::Silent),
+        })
+    }
+
+    fn expect(&self, request: Uuid) -> oneshot::Receiver<LogChunk> {
         let (sender, receiver) = oneshot::channel();
         let mut waiting = self.waiting();
         waiting.retain(|_, sender| !sender.is_closed());

@@ -15,6 +15,7 @@ use super::problem::Refusal;
 use super::submissions::{check_bounds, source_of, to_the_end};
 use super::{ApiError, App, extract, guard};
 use crate::auth::Identity;
+use crate::result_retention::removal_notice;
 use crate::store::may_be_retried;
 
 /// Runs again the tasks of an ended run that did not succeed. The run keeps its id, its environment and its earlier
@@ -82,6 +83,8 @@ fn require_retriable(record: &RunRecord) -> Result<(), ApiError> {
         Err(ApiError::conflict(format!("run {id} has not ended. Wait for it, or cancel it")))
     } else if !may_be_retried(record) {
         Err(ApiError::conflict(format!("run {id} succeeded, so there is nothing to retry")))
+    } else if let Some(notice) = removal_notice(record) {
+        Err(ApiError::conflict(format!("run {id} cannot be retried. {notice} Submit it again")))
     } else {
         Ok(())
     }

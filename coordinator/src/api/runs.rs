@@ -18,12 +18,14 @@ const MOST_RUNNING_SHOWN: usize = 20;
 
 impl App {
     pub(super) async fn summary(&self, id: RunId) -> Result<Run, ApiError> {
-        if let Some(live) = self.core.ask(move |core, _| core.scheduler.summary(id)).await? {
+        if let Some(mut live) = self.core.ask(move |core, _| core.scheduler.summary(id)).await? {
+            let stored = self.blocking(move |store| Ok(store.run(id).ok().flatten())).await?;
+            live.notices.extend(stored.and_then(|record| self.result_retention.notice(&record)));
             return Ok(live);
         }
-        let mut run = self
-            .read(move |store| Ok(store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?.view()))
-            .await?;
+        let record = self.read(move |store| store.run(id)?.ok_or_else(|| extract::no_such_run(&id))).await?;
+        let mut run = record.view();
+        run.notices.extend(self.result_retention.notice(&record));
         if let Some(cause) = self.writer.failure().filter(|_| self.store.has_uncommitted(id)) {
             run.notices.push(format!("The end of this run is not stored yet, because {cause}."));
         }

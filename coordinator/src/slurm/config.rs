@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::AttemptId;
+use highwater_common::link::{FolderAnswer, FolderRequest};
 
 use super::allocations::Limits;
 
 /// Reads the next piece of an attempt's log from an agent's state directory, and returns its offset and bytes.
 pub type LogReader = fn(&Path, AttemptId, u64) -> (u64, Vec<u8>);
+/// Carries out a request about the run folders in an agent's state directory.
+pub type FolderServer = fn(&Path, &FolderRequest) -> FolderAnswer;
 
 #[derive(Clone, Debug)]
 pub struct SlurmConfig {
@@ -25,4 +28,5 @@ pub struct SlurmConfig {
     /// coordinator listens on.
     pub url: Option<String>,
     pub read_log: LogReader,
+    pub serve_folders: FolderServer,
 }

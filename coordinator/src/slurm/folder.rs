@@ -24,6 +24,16 @@ pub fn agent_state(own: &Path) -> PathBuf {
     own.join("agent")
 }
 
+/// Returns true if a job's agent has folders of runs without a `workdir`, or if that cannot be found out.
+fn has_results(own: &Path) -> bool {
+    match fs::read_dir(agent_state(own).join("work")) {
+        Ok(mut entries) => {
+            entries.any(|entry| entry.is_err() || entry.is_ok_and(|entry| entry.path().is_dir()))
+        }
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Folder(pub PathBuf);
 
@@ -81,7 +91,20 @@ impl Folder {
         }
     }
 
-    /// Removes the folders of allocations that ended over `keep` ago.
+    /// Returns the folder of an ended allocation by the name of its node, which may come from a request.
+    pub fn of_ended(&self, node: &str) -> Option<PathBuf> {
+        let job = fs::read_link(self.of(node)).ok().filter(|_| !node.contains('/'))?;
+        job.to_str().filter(|name| is_job_name(name)).map(|name| self.of(name))
+    }
+
+    pub fn ended_with_results(&self) -> Vec<NodeName> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let holders = names.filter(|name| self.of_ended(name).is_some_and(|own| has_results(&own)));
+        holders.map(|name| name.as_str().into()).collect()
+    }
+
+    /// Removes the folders of allocations that ended over `keep` ago, unless they still hold the files of a run.
     pub fn sweep(&self, keep: Duration) {
         let is_old = |own: &Path| {
             let ended = fs::metadata(own.join(END_FILE)).and_then(|file| file.modified());
@@ -89,7 +112,7 @@ impl Folder {
         };
         let entries = || fs::read_dir(&self.0).into_iter().flatten().flatten();
         for entry in entries().filter(|entry| entry.file_name().to_str().is_some_and(is_job_name)) {
-            if is_old(&entry.path()) {
+            if is_old(&entry.path()) && !has_results(&entry.path()) {
                 _ = fs::remove_dir_all(entry.path());
             }
         }
@@ -107,7 +130,7 @@ mod tests {
     use crate::slurm::job_name::new_job_name;
 
     #[test]
-    fn a_sweep_takes_only_the_folders_of_allocations_that_ended_long_enough_ago() {
+    fn a_sweep_takes_only_the_folders_of_allocations_that_ended_long_enough_ago_and_hold_no_results() {
         let top = tempfile::tempdir().unwrap();
         let (folder, [ended, live]) = (Folder(top.path().into()), [new_job_name(), new_job_name()]);
         for name in [&ended, &live, "highwater-notes"] {
@@ -119,6 +142,12 @@ mod tests {
         assert!(!folder.of(&ended).join(TOKEN_FILE).exists());
         folder.sweep(Duration::from_secs(3600));
         assert!(folder.of("slurm-7").join(OUTPUT_FILE).exists());
+        let results = agent_state(&folder.of(&ended)).join("work/run");
+        fs::create_dir_all(&results).unwrap();
+        folder.sweep(Duration::ZERO);
+        assert_eq!(folder.ended_with_results(), ["slurm-7".into()]);
+        assert_eq!(folder.of_ended(&format!("{live}/../slurm-7")), None);
+        fs::remove_dir(results).unwrap();
         folder.sweep(Duration::ZERO);
         assert_eq!(fs::read_dir(top.path()).unwrap().count(), 2);
         assert!(folder.of(&live).exists() && folder.of("highwater-notes").exists());

@@ -5,8 +5,9 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use highwater_common::api::{AllocationList, AllocationStatus};
 use highwater_common::ids::{AttemptId, NodeName};
+use highwater_common::link::{FolderAnswer, FolderRequest};
 
-use super::config::{LogReader, SlurmConfig};
+use super::config::{FolderServer, LogReader, SlurmConfig};
 use super::folder::{self, Folder};
 
 #[derive(Default)]
@@ -21,12 +22,14 @@ pub struct Published {
 pub struct AllocationTable {
     published: Arc<RwLock<Published>>,
     logs: Option<(Folder, LogReader)>,
+    results: Option<(Folder, FolderServer)>,
 }
 
 impl AllocationTable {
     pub fn new(config: Option<&SlurmConfig>) -> Self {
         Self {
             logs: config.map(|config| (Folder(config.folder.clone()), config.read_log)),
+            results: config.map(|config| (Folder(config.folder.clone()), config.serve_folders)),
             ..Self::default()
         }
     }
@@ -56,5 +59,17 @@ impl AllocationTable {
         let (folder, read) = self.logs.as_ref()?;
         Some(read(&folder::agent_state(&folder.of(node.as_str())), attempt, offset))
             .filter(|(_, bytes)| !bytes.is_empty())
+    }
+
+    /// Carries out a request in the state directory that the agent of an ended allocation left. It returns `None` for
+    /// any other node. This call may block.
+    pub fn answer_for_ended(&self, node: &NodeName, request: &FolderRequest) -> Option<FolderAnswer> {
+        let (folder, serve) = self.results.as_ref()?;
+        Some(serve(&folder::agent_state(&folder.of_ended(node.as_str())?), request))
+    }
+
+    /// Returns the nodes of ended allocations that still have run folders. This call may block.
+    pub fn ended_with_results(&self) -> Vec<NodeName> {
+        self.results.as_ref().map(|(folder, _)| folder.ended_with_results()).unwrap_or_default()
     }
 }

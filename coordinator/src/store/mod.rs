@@ -14,6 +14,7 @@ mod history;
 mod inspection;
 mod keys;
 mod kv;
+mod notices;
 mod opening;
 mod recovery;
 mod restore;
