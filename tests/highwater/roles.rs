@@ -23,7 +23,7 @@ fn allowed(method: &str, path: &str) -> &'static [&'static str] {
         _ if !path.starts_with("/api/") => &["none", "wrong", "read", "submit", "admin", "agent"],
         _ if is_under(&["agent/"]) => &["agent"],
         _ if is_under(&["plans", "tickets"]) => &["read", "submit", "admin"],
-        "get" if is_under(&["runs", "nodes", "allocations", "kinds", "history", "bookings"]) => {
+        "get" if is_under(&["runs", "folders", "nodes", "allocations", "kinds", "history", "bookings"]) => {
             &["read", "submit", "admin"]
         }
         _ if is_under(&["runs", "submissions", "kinds", "history", "bookings"]) => &["submit", "admin"],

@@ -11,6 +11,7 @@ crate::trials! {
         a_discarded_run_cannot_be_retried_and_is_removed_from_a_node_that_was_down,
         a_limit_removes_the_files_of_an_ended_run_and_never_those_of_a_live_or_unknown_run,
         the_files_of_a_forgotten_run_stay_and_only_empty_folders_go,
+        an_ended_allocation_keeps_its_results_until_they_are_discarded,
     ],
 }
 
@@ -87,4 +88,22 @@ fn the_files_of_a_forgotten_run_stay_and_only_empty_folders_go(machine: &mut Mac
     acting_as(machine, "ana", &["discard", &id]).succeeded();
     machine.highwater(&["discard", UNKNOWN]).succeeded();
     assert_eq!(machine.shell("find n1/work n2/work -mindepth 1").stdout, "");
+}
+
+fn an_ended_allocation_keeps_its_results_until_they_are_discarded(machine: &mut Machine) {
+    let (job, other) = ("slurm/highwater-000000000001", "slurm/highwater-000000000002");
+    machine.write(&format!("{job}/agent/work/{UNKNOWN}/result"), "kept");
+    let ended_long_ago =
+        format!("mkdir {other}; touch -d 2000-01-01 {job}/ended {other}/ended; ln -rs {job} slurm/slurm-7");
+    machine.shell(&ended_long_ago).succeeded();
+    machine.shell("for name in sbatch squeue scancel; do ln -s /bin/true bin/$name; done").succeeded();
+    let flags = ["--slurm", "--slurm-max-memory", "1GiB", "--slurm-max-cpus", "1", "--slurm-dir", "slurm"];
+    let (_cluster, machine) = Cluster::start(machine, 0, &flags);
+    eventually("the allocation without results is removed", || !machine.has(other));
+
+    assert_eq!(machine.json(&["download"])["folders"][0]["node"], "slurm-7");
+    machine.highwater(&["download", UNKNOWN]).succeeded();
+    assert_eq!(machine.read("result"), "kept");
+    machine.highwater(&["discard", UNKNOWN]).succeeded();
+    assert!(!machine.has(&format!("{job}/agent/work/{UNKNOWN}")));
 }
