@@ -5,9 +5,9 @@
 //! way: `/tmp/hw-XXXXXX/t`, where `hw-XXXXXX` is a link. `t` is a real folder, so `find "$TMPDIR"` looks inside it.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -16,6 +16,7 @@ use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
 
 use crate::blocking::bounded;
+use crate::removal::remove_tree;
 
 /// A new folder's time of modification is given these nanoseconds. They remain until something is put in the folder.
 const UNTOUCHED_NANOS: u32 = 123_456_789;
@@ -160,17 +161,7 @@ pub fn remove(folder: &Path) {
         _ = fs::remove_file(link);
         return;
     }
-    if fs::remove_dir_all(folder).is_ok() {
-        return;
-    }
-    let mut folders = vec![folder.to_owned()];
-    while let Some(next) = folders.pop() {
-        if fs::symlink_metadata(&next).is_ok_and(|found| found.is_dir()) {
-            let _ = fs::set_permissions(&next, Permissions::from_mode(0o700));
-            folders.extend(fs::read_dir(next).into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-    }
-    let _ = fs::remove_dir_all(folder);
+    remove_tree(folder);
 }
 
 #[cfg(test)]
