@@ -6,7 +6,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use highwater_common::link::FileFacts;
 use highwater_common::units::Bytes;
@@ -41,19 +41,6 @@ impl FileStamp {
 /// Returns true for the name of a folder that Highwater keeps among a user's files.
 pub fn is_own_folder(name: &OsStr) -> bool {
     name == ".highwater" || name.as_bytes().starts_with(b".highwater-")
-}
-
-/// Removes `.` from a path and resolves `..` where it can, without looking at any file.
-pub fn tidied(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match (part, tidy.components().next_back()) {
-            (Component::CurDir, _) | (Component::ParentDir, Some(Component::RootDir)) => {}
-            (Component::ParentDir, Some(Component::Normal(_))) => _ = tidy.pop(),
-            _ => tidy.push(part),
-        }
-    }
-    tidy
 }
 
 /// Returns the path of the directory entry that `name` names. It drops a trailing slash, which would follow a link.

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use highwater_common::link::Awaited;
-use highwater_common::workflow::Input;
-
-use crate::files::tidied;
+use highwater_common::workflow::{Input, normalize};
 
 /// Returns the awaited outputs that are one of these inputs, contain one, or lie inside one.
 pub fn wanted(awaited: &Awaited, workdir: &Path, inputs: &[Input]) -> Vec<PathBuf> {
@@ -15,11 +13,11 @@ pub fn wanted(awaited: &Awaited, workdir: &Path, inputs: &[Input]) -> Vec<PathBu
     let made: std::collections::BTreeSet<&Path> = awaited.paths.iter().map(Path::new).collect();
     let mut wanted = Vec::new();
     for input in inputs {
-        let path = tidied(&workdir.join(input.text()));
+        let path = normalize(&workdir.join(input.text()));
         wanted.extend(path.ancestors().filter(|folder| made.contains(folder)).map(PathBuf::from));
         if let Input::Glob { glob } = input {
             let base = PathBuf::from(Pattern::escape(&workdir.to_string_lossy()));
-            let Ok(pattern) = Pattern::new(&tidied(&base.join(glob)).to_string_lossy()) else { continue };
+            let Ok(pattern) = Pattern::new(&normalize(&base.join(glob)).to_string_lossy()) else { continue };
             let is_matched =
                 |output: &&&Path| output.ancestors().any(|it| pattern.matches_path_with(it, options));
             wanted.extend(made.iter().filter(is_matched).map(PathBuf::from));

@@ -84,7 +84,7 @@ impl Tracker {
 mod tests {
     use super::*;
 
-    /// What is withheld of 3200 MiB after each survey of (ours, available, pressure).
+    /// What is withheld of 3200 MiB after each reading of (ours, available, pressure).
     fn withheld(surveys: &[(u64, u64, f64)]) -> Vec<u64> {
         let mut watch = Tracker::default();
         let after = |&(ours, available, pressure): &(u64, u64, f64)| {

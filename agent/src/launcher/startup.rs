@@ -13,21 +13,20 @@ use std::time::Instant;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use uuid::Uuid;
 
+use super::exit::{HANDOVER, Handover, LOCK};
 use super::journal::Journal;
 use super::orphaned_shmem::OrphanedShmem;
 use super::own_process::OwnProcess;
 use super::peer::Peer;
 use super::spawn::Spawner;
+use super::state::{Launcher, Monitor};
 use super::workers::Workers;
+use super::{devices, event_loop, outside_load};
 use crate::cgroup::{CgroupError, Location, Tree, Version};
 use crate::ledger::Ledger;
 use crate::proc;
 use crate::protocol::{Greeting, Settings};
 use crate::state_dir::{StateDir, StateDirError};
-
-use super::exit::{HANDOVER, Handover, LOCK};
-use super::state::{Launcher, Monitor};
-use super::{devices, event_loop, outside_load};
 
 #[derive(Debug, thiserror::Error)]
 enum LauncherError {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{AttemptResult, Caller, End, Ended, Launch};
+use highwater_common::units::Bytes;
 use nix::sys::epoll::Epoll;
 use nix::sys::signalfd::SignalFd;
 use uuid::Uuid;
@@ -24,13 +25,11 @@ use super::spawn::Spawner;
 use super::started::Started;
 use super::verdict::Stop;
 use super::workers::Workers;
+use super::{checkpoint, devices, outside_load, tmpdir};
 use crate::cgroup::Tree;
 use crate::ledger::{Ledger, StepId};
 use crate::protocol::Settings;
 use crate::state_dir::StateDir;
-
-use super::{checkpoint, devices, outside_load, tmpdir};
-use highwater_common::units::Bytes;
 
 /// An attempt from its admission to its result.
 #[derive(Debug)]

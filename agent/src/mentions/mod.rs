@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use highwater_common::link::{Caller, FileFacts, FileRole, Mentions, NamedFile};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Container, Input};
+use highwater_common::workflow::{Container, Input, normalize};
 
 pub use self::data::Data;
-use crate::files::{FileInspector, FileStamp, SMALL_FILE, digest, is_own_folder, tidied};
+use crate::files::{FileInspector, FileStamp, SMALL_FILE, digest, is_own_folder};
 use crate::outputs::Records;
 
 /// The most files that are noted for one task. The command's own come first.
@@ -242,7 +242,7 @@ impl Command<'_> {
     /// Returns the path relative to the working directory if it lies inside that.
     fn name(&self, path: &Path) -> PathBuf {
         let path: PathBuf = path.components().filter(|part| *part != std::path::Component::CurDir).collect();
-        path.strip_prefix(tidied(self.workdir)).map(PathBuf::from).unwrap_or(path)
+        path.strip_prefix(normalize(self.workdir)).map(PathBuf::from).unwrap_or(path)
     }
 
     fn named_by_script(&self, script: &Path, text: &str) -> Vec<PathBuf> {
@@ -261,7 +261,7 @@ impl Command<'_> {
         let mut places = if is_shell && is_own { self.places(&named) } else { Vec::new() };
         let mut on_path = self.search_path("PYTHONPATH");
         for folder in &near {
-            places.extend(named.iter().chain(&modules).map(|word| tidied(&folder.join(word))));
+            places.extend(named.iter().chain(&modules).map(|word| normalize(&folder.join(word))));
             // The script may have added a folder to its own `sys.path`.
             if text.contains("sys.path") {
                 on_path.extend(
@@ -376,7 +376,7 @@ impl Scan {
 fn newest_change(root: &Path) -> i64 {
     let changed =
         |found: &Metadata| found.ctime().saturating_mul(1_000_000_000).saturating_add(found.ctime_nsec());
-    let (Ok(link), Ok(top)) = (fs::symlink_metadata(tidied(root)), fs::metadata(root)) else { return 0 };
+    let (Ok(link), Ok(top)) = (fs::symlink_metadata(normalize(root)), fs::metadata(root)) else { return 0 };
     let (mut newest, mut folders) = (changed(&link).max(changed(&top)), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

@@ -10,11 +10,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::RunId;
+use highwater_common::workflow::normalize;
 
 use super::aside::{self, places};
 use super::record::{Lock, Records};
 use super::stored_path::StoredPath;
-use crate::files::tidied;
 
 /// This file has a line of JSON for each hidden path, with where it was and where it is.
 const HIDDEN: &str = "hidden.jsonl";
@@ -64,9 +64,9 @@ impl EmptiedFolders {
         let length = fs::metadata(hidden_list(records)).map_or(0, |list| list.len());
         if std::mem::replace(&mut self.list_length, length) != length {
             self.folders =
-                read_hidden(records).iter().filter_map(|(path, _)| path.parent().map(tidied)).collect();
+                read_hidden(records).iter().filter_map(|(path, _)| path.parent().map(normalize)).collect();
         }
-        self.folders.contains(&tidied(folder))
+        self.folders.contains(&normalize(folder))
     }
 }
 
@@ -77,8 +77,8 @@ impl VisibilityLock {
 
     /// Whether any of these paths is hidden just now, by itself or with its folder.
     pub fn hides_any_of(records: &Records, mut paths: impl Iterator<Item = PathBuf>) -> bool {
-        let hidden: HashSet<PathBuf> = read_hidden(records).iter().map(|(path, _)| tidied(path)).collect();
-        paths.any(|path| tidied(&path).ancestors().any(|it| hidden.contains(it)))
+        let hidden: HashSet<PathBuf> = read_hidden(records).iter().map(|(path, _)| normalize(path)).collect();
+        paths.any(|path| normalize(&path).ancestors().any(|it| hidden.contains(it)))
     }
 
     /// Puts hidden files back, unless a task still needs them hidden. Returns true if nothing is hidden afterwards.

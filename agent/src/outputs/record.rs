@@ -10,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, Per
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::workflow::normalize;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,7 @@ use sha2::{Digest, Sha256};
 use super::contents::Entry;
 use super::stored_path::StoredPath;
 use crate::blocking::descriptors::move_high;
-use crate::files::{digest, tidied};
+use crate::files::digest;
 
 const OWN_FOLDER: &str = ".highwater";
 /// How many runs a record remembers, in each of its lists.
@@ -167,8 +168,8 @@ impl Records {
     /// Returns the canonical spelling of a path: from the run directory if it lies inside that, and otherwise
     /// absolute.
     pub fn name(&self, path: &Path) -> PathBuf {
-        let path = tidied(path);
-        path.strip_prefix(tidied(&self.root)).map(PathBuf::from).unwrap_or(path)
+        let path = normalize(path);
+        path.strip_prefix(normalize(&self.root)).map(PathBuf::from).unwrap_or(path)
     }
 
     /// The file with the record of an output.

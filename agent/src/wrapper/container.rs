@@ -6,13 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use highwater_common::workflow::{Container, Root};
+use highwater_common::workflow::{Container, Root, normalize};
 use nix::unistd::{AccessFlags, access};
 
 use super::container_view::View;
 use super::failure::{Failure, cannot};
 use super::{apptainer, bubblewrap, confinement};
-use crate::files::tidied;
 use crate::gpus::{self, Maker};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -32,7 +31,7 @@ pub fn command(
     for path in own.chain(container.binds.iter().map(|bind| workdir.join(bind))) {
         // If the path is a link, the container needs both the link and its target.
         paths.push(fs::canonicalize(&path).map_err(cannot("give the container", path.display()))?);
-        let unresolved = tidied(&path);
+        let unresolved = normalize(&path);
         if unresolved.exists() {
             paths.push(unresolved);
         }

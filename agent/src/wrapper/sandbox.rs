@@ -12,11 +12,11 @@ use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use highwater_common::link::{Sample, Sandbox};
+use highwater_common::workflow::normalize;
 
 use super::failure::{Failure, cannot};
 use super::segments;
 use super::split_input::SCAN_BYTES;
-use crate::files::tidied;
 
 /// This many folders above the working directory are mirrored too, so that `../../data` is still found.
 const PARENTS: usize = 2;
@@ -37,7 +37,7 @@ pub fn enter(sandbox: &Sandbox, stdout: Option<&str>, workdir: &Path) -> Result<
         build(sandbox, stdout, top, inner, &partial)?;
         fs::rename(&partial, &ready).map_err(cannot("make", ready.display()))?;
     }
-    let sandbox_dir = tidied(&ready.join(inner));
+    let sandbox_dir = normalize(&ready.join(inner));
     env::set_current_dir(&sandbox_dir).map_err(cannot("enter", sandbox_dir.display()))?;
     Ok(sandbox_dir)
 }
@@ -58,7 +58,7 @@ fn build(
     copy: &Path,
 ) -> Result<(), Failure> {
     let place = |path: &str| {
-        let tidy = tidied(Path::new(path));
+        let tidy = normalize(Path::new(path));
         match tidy.components().next() {
             Some(Component::Normal(_)) => Ok(inner.join(tidy)),
             _ => Err(Failure::new(format!(

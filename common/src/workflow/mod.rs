@@ -20,6 +20,6 @@ pub use matching::{Matches, PathIndex, PathPattern};
 pub use model::*;
 pub use names::{NameError, check_name};
 pub use parse::*;
-pub use paths::resolve;
+pub use paths::{normalize, resolve};
 pub use placeholders::as_written;
 pub use view::TaskView;

@@ -1,5 +1,7 @@
 //! Normalises and checks paths by their spelling alone, without looking at any file.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::limits::MAX_PATH_BYTES;
@@ -12,30 +14,45 @@ const UNKNOWN_DIRECTORY: &str = "\0/\0/\0/\0";
 ///
 /// The result is relative to the run directory, which is itself `.`, unless `path` or `workdir` is absolute.
 pub fn resolve(workdir: &str, path: &str) -> PathBuf {
-    match join(&[workdir, path]).as_str() {
-        "" => ".".into(),
-        "/" => "/".into(),
-        joined => joined.trim_end_matches('/').into(),
+    let resolved = normalize(&Path::new(workdir).join(path));
+    if resolved.as_os_str().is_empty() { ".".into() } else { resolved }
+}
+
+/// Resolves `.`, `..` and repeated or trailing slashes in any path. The current folder becomes the empty path.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut bytes = join_bytes(&[path.as_os_str().as_bytes()]);
+    if bytes != b"/" {
+        bytes.pop();
     }
+    OsString::from_vec(bytes).into()
 }
 
 /// Resolves each path against the one before. Every component of the result ends in a slash, so that a folder's path
 /// is a prefix of the paths inside it.
 pub(super) fn join(paths: &[&str]) -> String {
-    let paths = &paths[paths.iter().rposition(|path| path.starts_with('/')).unwrap_or(0)..];
-    let mut joined = String::with_capacity(paths.iter().map(|path| path.len() + 1).sum());
-    if paths.first().is_some_and(|path| path.starts_with('/')) {
-        joined.push('/');
+    // The text is cut only at slashes, so it is still UTF-8.
+    String::from_utf8(join_bytes(paths)).unwrap_or_default()
+}
+
+fn join_bytes(paths: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let last_absolute = paths.iter().rposition(|path| path.as_ref().starts_with(b"/"));
+    let paths = paths[last_absolute.unwrap_or(0)..].iter().map(AsRef::as_ref);
+    let mut joined = Vec::with_capacity(paths.clone().map(|path| path.len() + 1).sum());
+    if last_absolute.is_some() {
+        joined.push(b'/');
     }
-    for part in paths.iter().flat_map(|path| path.split('/')) {
+    for part in paths.flat_map(|path| path.split(|byte| *byte == b'/')) {
         match part {
-            "" | "." => {}
-            ".." if joined == "/" => {}
-            ".." if !(joined.is_empty() || joined == "../" || joined.ends_with("/../")) => {
+            b"" | b"." => {}
+            b".." if joined == b"/" => {}
+            b".." if !(joined.is_empty() || joined == b"../" || joined.ends_with(b"/../")) => {
                 joined.pop();
-                joined.truncate(joined.rfind('/').map_or(0, |slash| slash + 1));
+                joined.truncate(joined.iter().rposition(|byte| *byte == b'/').map_or(0, |slash| slash + 1));
             }
-            _ => joined.extend([part, "/"]),
+            _ => {
+                joined.extend_from_slice(part);
+                joined.push(b'/');
+            }
         }
     }
     joined

@@ -1,5 +1,12 @@
 //! Keeps the memory that the node offers in step with orphaned shmem and with the load of other processes.
 
+use std::collections::HashMap;
+use std::mem;
+use std::time::Instant;
+
+use highwater_common::link::Launch;
+use highwater_common::units::Bytes;
+
 use crate::cgroup::Location;
 use crate::cgroup::Parent;
 use crate::launcher::orphaned_shmem::NOTABLE;
@@ -7,11 +14,6 @@ use crate::launcher::outside_load::{Reading, SHORT};
 use crate::launcher::state::Launcher;
 use crate::proc;
 use crate::protocol::Event;
-use highwater_common::link::Launch;
-use highwater_common::units::Bytes;
-use std::collections::HashMap;
-use std::mem;
-use std::time::Instant;
 
 impl Launcher {
     /// Call it when an attempt has left the ledger. What the attempt left in tmpfs comes off the offer before its

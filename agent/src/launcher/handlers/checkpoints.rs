@@ -1,12 +1,14 @@
 //! Signals the attempts that take checkpoints.
 
+use std::time::{Duration, Instant};
+
+use highwater_common::ids::AttemptId;
+use nix::sys::signal::{Signal, kill};
+
 use crate::launcher::state::Launcher;
 use crate::launcher::steps;
 use crate::launcher::verdict::Stop;
 use crate::proc;
-use highwater_common::ids::AttemptId;
-use nix::sys::signal::{Signal, kill};
-use std::time::{Duration, Instant};
 
 /// The longest time that a checkpoint gets when the launcher shuts down.
 const SHUTDOWN_NOTICE: Duration = Duration::from_secs(3);

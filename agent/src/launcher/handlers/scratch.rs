@@ -1,5 +1,13 @@
 //! Makes, measures and removes the runs' scratch folders.
 
+use std::mem;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use highwater_common::ids::RunId;
+use highwater_common::link::Launch;
+use highwater_common::units::Bytes;
+
 use crate::cgroup::Parent;
 use crate::launcher::journal::CleanupEntry;
 use crate::launcher::scratch::{Scratch, Usage, Written, folder, shares};
@@ -8,12 +16,6 @@ use crate::launcher::verdict::{NotStarted, Stop};
 use crate::launcher::{intervals, steps};
 use crate::ledger::StepId;
 use crate::task_user::{TaskUser, acting_as};
-use highwater_common::ids::RunId;
-use highwater_common::link::Launch;
-use highwater_common::units::Bytes;
-use std::mem;
-use std::path::PathBuf;
-use std::time::Instant;
 
 /// After a walk through the folder, the next walk waits this many times as long as that one took.
 const WALK_PAUSE: u32 = 20;
