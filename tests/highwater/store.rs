@@ -260,7 +260,7 @@ fn restore_refuses_a_bad_backup_or_an_occupied_directory_and_leaves_nothing(mach
         ("sed 3d", "checksum"),
         ("sed 3s/key/yek/", "damaged at line 3"),
         ("sed '$p'", "damaged at line"),
-        (r#"sed 's/"store_format":1/"store_format":999/'"#, "newer Highwater"),
+        (r#"sed 's/"store_format":[0-9]*/"store_format":999/'"#, "newer Highwater"),
         ("gzip", "not a Highwater backup"),
     ] {
         shell(machine, &format!("{change} <backup >bad"));

@@ -31,9 +31,18 @@ fn parse(placeholder: &str) -> Option<(usize, &str)> {
 
 /// Replaces each placeholder for which `value` has a text, and leaves the others in place.
 pub(super) fn fill<T: AsRef<str>>(text: &str, value: impl Fn(usize, &str) -> Option<T>) -> String {
-    // A run may hold millions of these texts, so none is given spare capacity.
-    let mut filled = String::with_capacity(filled_length(text, &value));
-    for_each_piece(text, &value, |piece| filled.push_str(piece));
+    fill_with_capacity(text, filled_length(text, &value), value)
+}
+
+/// Like [`fill`], for a caller that knows the [`filled_length`]. A run may hold millions of filled texts, so none should
+/// have spare capacity.
+pub(super) fn fill_with_capacity<T: AsRef<str>>(
+    text: &str,
+    length: usize,
+    value: impl Fn(usize, &str) -> Option<T>,
+) -> String {
+    let mut filled = String::with_capacity(length);
+    for_each_piece(text, value, |piece| filled.push_str(piece));
     filled
 }
 

@@ -221,3 +221,13 @@ fn trials_keep_the_tasks_kind_and_item_and_nothing_else_of_its_workflow() {
         (vec!["x.xz".to_owned()], &"x".to_owned())
     );
 }
+
+#[test]
+fn an_expansion_in_store_format_1_gives_the_same_member() {
+    let workflow = read(&with_keys("foreach: [p], run: [go, '{{ item }}']"));
+    let stored = r#"{"group":0,"first":1,"members":[{"name":"a[p]","settings":{"run":{"argv":["go","p"]}},
+                     "member":{"group":0,"role":"item","values":[["item","p"]]}}]}"#;
+    let mut restored = workflow.clone();
+    restored.grow(serde_json::from_str(stored).unwrap());
+    assert_eq!(restored, unfolded(workflow, &Listing::default()).unwrap());
+}

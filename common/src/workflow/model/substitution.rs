@@ -124,9 +124,10 @@ impl Settings {
                     Cow::Borrowed(value)
                 })
             };
-            bytes += TEXT_OVERHEAD + placeholders::filled_length(text, value);
+            let length = placeholders::filled_length(text, value);
+            bytes += TEXT_OVERHEAD + length;
             if has_placeholders(text) && bytes <= most_bytes {
-                *text = placeholders::fill(text, value);
+                *text = placeholders::fill_with_capacity(text, length, value);
             }
         });
         if bytes > most_bytes {
