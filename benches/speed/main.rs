@@ -12,13 +12,15 @@ mod footprint;
 mod large;
 mod outputs;
 mod overhead;
+mod runs;
 mod soak;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("overhead", overhead::measure),
     ("outputs", outputs::measure),
     ("footprint", footprint::measure),
     ("fleet", fleet::measure),
+    ("runs", runs::measure),
     ("queue", large::queue),
     ("plan", large::plan),
     ("history", large::history),

@@ -29,7 +29,7 @@ pub async fn run(core: CoreHandle, clock: Clock) {
 /// A jump would count against a run's `timeout`, so it waits until no live run has one. It costs no node its lease,
 /// since the scheduler takes it for a pause of the coordinator.
 fn may_jump(core: &Core) -> bool {
-    let mut workflows = core.progress.live().filter_map(|run| core.scheduler.workflow(run));
+    let mut workflows = core.progress.live().filter_map(|run| core.scheduler.view().workflow(run));
     workflows.all(|workflow| workflow.timeout.is_none())
 }
 

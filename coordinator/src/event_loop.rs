@@ -138,7 +138,7 @@ impl Core {
     pub fn add_run(&mut self, run: PreparedRun) {
         self.progress.open(run.id());
         self.scheduler.on_run(run);
-        self.live_runs.send_replace(self.scheduler.live_runs());
+        self.live_runs.send_replace(self.scheduler.view().live_runs());
     }
 
     pub fn write(&mut self, writes: impl IntoIterator<Item = Write>) {
@@ -227,7 +227,7 @@ impl Core {
         changes.progress.into_iter().for_each(|(run, change)| self.progress.push(run, change));
         for run in changes.ended {
             self.progress.close(run);
-            self.live_runs.send_replace(self.scheduler.live_runs());
+            self.live_runs.send_replace(self.scheduler.view().live_runs());
         }
     }
 }

@@ -82,6 +82,20 @@ impl Predictor {
         self.models.keys()
     }
 
+    pub fn model_count(&self) -> usize {
+        self.models.len()
+    }
+
+    pub fn has_model(&self, kind: &Kind) -> bool {
+        self.models.contains_key(kind)
+    }
+
+    /// Returns a predictor with copies of the models of these kinds, which is far cheaper than learning them again.
+    pub fn copy_of(&self, kinds: &[Kind]) -> Self {
+        let models = kinds.iter().filter_map(|kind| Some((kind.clone(), self.models.get(kind)?.clone())));
+        Self { models: models.collect(), serial: self.serial, ..Self::default() }
+    }
+
     pub fn forget(&mut self, kind: &Kind) {
         self.models.remove(kind);
         self.wanting_fit.remove(kind);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use highwater_common::api::{BookedPart, Bounds};
+use highwater_common::api::{BookedPart, Bounds, NodeSpec};
 use highwater_common::ids::NodeName;
 use highwater_common::link::Offer;
 use highwater_common::units::{Bytes, Cpus};
@@ -21,12 +21,12 @@ impl Amount {
         Self { memory, ..Self::default() }
     }
 
-    /// The part that a run's bounds count.
+    /// Returns only the memory and cpus, which are all that a run's bounds limit.
     pub fn without_resources(&self) -> Self {
         Self { memory: self.memory, cpus: self.cpus, resources: BTreeMap::new() }
     }
 
-    pub fn on(self, node: &NodeName) -> BookedPart {
+    pub fn booked_on(self, node: &NodeName) -> BookedPart {
         BookedPart {
             node: node.clone(),
             memory_bytes: self.memory,
@@ -55,7 +55,7 @@ impl Amount {
         }
     }
 
-    /// Saturates at nothing.
+    /// No part of the result goes below zero.
     pub fn subtract(&mut self, other: &Self) {
         self.memory -= other.memory;
         self.cpus = self.cpus - other.cpus;
@@ -86,49 +86,14 @@ impl From<Bounds> for Amount {
     }
 }
 
-/// A capacity, and how much of it is taken.
-#[derive(Clone, Debug, Default)]
-pub struct Pool {
-    capacity: Amount,
-    taken: Amount,
-    free: Amount,
+impl From<&BookedPart> for Amount {
+    fn from(part: &BookedPart) -> Self {
+        Self { memory: part.memory_bytes, cpus: part.cpus, resources: part.resources.clone() }
+    }
 }
 
-impl Pool {
-    pub fn new(capacity: Amount) -> Self {
-        Self { free: capacity.clone(), capacity, taken: Amount::default() }
-    }
-
-    pub fn capacity(&self) -> &Amount {
-        &self.capacity
-    }
-
-    pub fn taken(&self) -> &Amount {
-        &self.taken
-    }
-
-    pub fn free(&self) -> &Amount {
-        &self.free
-    }
-
-    pub fn resize(&mut self, capacity: Amount) {
-        self.capacity = capacity;
-        self.recount();
-    }
-
-    pub fn take(&mut self, amount: &Amount) {
-        self.taken.add(amount);
-        self.free.subtract(amount);
-    }
-
-    pub fn give_back(&mut self, amount: &Amount) {
-        self.taken.subtract(amount);
-        self.recount();
-    }
-
-    /// More may be taken than there is, after the capacity has shrunk, so `free` cannot just be added to.
-    fn recount(&mut self) {
-        self.free.clone_from(&self.capacity);
-        self.free.subtract(&self.taken);
+impl From<&NodeSpec> for Amount {
+    fn from(node: &NodeSpec) -> Self {
+        Self { memory: node.memory_bytes, cpus: node.cpus, resources: node.resources.clone() }
     }
 }

@@ -1,30 +1,31 @@
-//! Whether a task could ever be placed, and the words for why not.
+//! Checks whether a task could ever be placed, and says why not.
+
+use std::cmp::Reverse;
 
 use highwater_common::api::{Bounds, NodeSpec};
-use highwater_common::link::LEARNED_FLOOR;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Memory, TaskView, Workflow};
+use highwater_common::workflow::{TaskView, Workflow};
 
 use crate::amount::Amount;
-use crate::lane::Constraint;
-use crate::{pipes, scratch};
+use crate::command::least_memory;
+use crate::constraint::Constraint;
 
-/// A task that can never start as things are.
+/// A message names at most so many nodes.
+const MOST_NAMES: usize = 8;
+
+/// Says that a task can never start as things are.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Misfit(pub(crate) String);
 
 /// Refuses a fixed size above the run's own bound, which no new node would help.
 pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), Misfit> {
-    let scratch = scratch::size_of(workflow);
-    for task in workflow.task_ids().map(|id| workflow.task(id)) {
-        let (size, key) = least(task, task.scratch().map_or(Bytes::ZERO, |_| scratch));
-        if let Some(bound) = bounds.memory_bytes
-            && size > bound
-        {
-            let name = task.name();
+    let Some(bound) = bounds.memory_bytes else { return Ok(()) };
+    for (task, scratch) in tasks_with_scratch(workflow) {
+        let (name, size, keys) = (task.name(), least_memory(task, scratch), keys_to_lower(scratch));
+        if size > bound {
             return Err(Misfit(format!(
-                "{name} needs {size}, but the run is bounded to {bound}. Lower its {key}, or raise --memory."
+                "{name} needs {size}, but the run is bounded to {bound}. Lower its {keys}, or raise --memory."
             )));
         }
     }
@@ -33,45 +34,54 @@ pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), Misfit> {
 
 /// Refuses a task that none of these nodes could hold.
 pub fn check_nodes(workflow: &Workflow, nodes: &[NodeSpec]) -> Result<(), Misfit> {
-    let mut by_size = nodes.to_vec();
-    by_size.sort_by_key(|node| std::cmp::Reverse(node.memory_bytes));
-    let (scratch, mut tasks) = (scratch::size_of(workflow), workflow.task_ids().map(|id| workflow.task(id)));
-    tasks
-        .find_map(|task| misfit(task, task.scratch().map_or(Bytes::ZERO, |_| scratch), &by_size))
-        .map_or(Ok(()), Err)
+    let nodes = largest_first(nodes.to_vec());
+    tasks_with_scratch(workflow).try_for_each(|(task, scratch)| check_task(task, scratch, &nodes))
 }
 
-/// The least that a task can start with beside so much scratch, and the keys that set that.
-pub(crate) fn least(task: TaskView, scratch: Bytes) -> (Bytes, &'static str) {
-    let own = match task.memory() {
-        _ if task.steps().len() > 0 => task.steps().map(|step| pipes::least(step, None)).sum(),
-        Memory::Fixed(size) => size,
-        Memory::Learned { .. } => LEARNED_FLOOR.min(scratch),
-    };
-    (own + scratch, if scratch == Bytes::ZERO { "`memory`" } else { "`scratch` or `memory`" })
+pub(crate) fn largest_first(mut nodes: Vec<NodeSpec>) -> Vec<NodeSpec> {
+    nodes.sort_by_key(|node| Reverse(node.memory_bytes));
+    nodes
 }
 
-/// `nodes` has the most memory first.
-pub(crate) fn misfit(task: TaskView, scratch: Bytes, nodes: &[NodeSpec]) -> Option<Misfit> {
-    let (name, constraint) = (task.name(), Constraint::of(task));
-    let named = |node: &NodeSpec| constraint.nodes.is_empty() || constraint.nodes.contains(&node.name);
-    let largest = nodes.iter().find(|node| constraint.allows(&node.name, &capacity(node)));
-    let message = match (largest, least(task, scratch)) {
-        (Some(node), (size, key)) if size > node.memory_bytes => format!(
-            "{name} needs {size}, but the largest node that it can use ({}) has {}. Lower its {key}, or add a \
-             larger node.",
-            node.name, node.memory_bytes
+/// A run has one scratch folder, as large as any of its tasks asks for.
+pub(crate) fn scratch_size(workflow: &Workflow) -> Bytes {
+    workflow.all_settings().filter_map(|settings| settings.scratch).max().unwrap_or_default()
+}
+
+/// Lists each task with the scratch that must fit on its node.
+fn tasks_with_scratch(workflow: &Workflow) -> impl Iterator<Item = (TaskView<'_>, Bytes)> {
+    let size = scratch_size(workflow);
+    let tasks = workflow.task_ids().map(|id| workflow.task(id));
+    tasks.map(move |task| (task, if task.scratch().is_some() { size } else { Bytes::ZERO }))
+}
+
+pub(crate) fn keys_to_lower(scratch: Bytes) -> &'static str {
+    if scratch == Bytes::ZERO { "`memory`" } else { "`scratch` or `memory`" }
+}
+
+/// `nodes` must be sorted by [`largest_first`].
+pub(crate) fn check_task(task: TaskView, scratch: Bytes, nodes: &[NodeSpec]) -> Result<(), Misfit> {
+    let (name, constraint, size) = (task.name(), Constraint::of(task), least_memory(task, scratch));
+    let is_named = |node: &NodeSpec| constraint.nodes.is_empty() || constraint.nodes.contains(&node.name);
+    let message = match nodes.iter().find(|node| constraint.allows(&node.name, &Amount::from(*node))) {
+        Some(largest) if size <= largest.memory_bytes => return Ok(()),
+        Some(largest) => format!(
+            "{name} needs {size}, but the largest node that it can use ({}) has {}. Lower its {}, or add a larger \
+             node.",
+            largest.name,
+            largest.memory_bytes,
+            keys_to_lower(scratch)
         ),
-        (Some(_), _) => return None,
-        (None, _) if nodes.is_empty() => "No node is up. Start an agent.".into(),
-        (None, _) if !nodes.iter().any(named) => {
-            let names: Vec<&str> = constraint.nodes.iter().take(8).map(|node| node.as_str()).collect();
+        None if nodes.is_empty() => "No node is up. Start an agent.".into(),
+        None if !nodes.iter().any(is_named) => {
+            let names: Vec<&str> =
+                constraint.nodes.iter().take(MOST_NAMES).map(|node| node.as_str()).collect();
             format!(
                 "{name} must run on {}, but no such node is up. Change its `nodes`, or start one.",
                 names.join(" or ")
             )
         }
-        (None, _) => {
+        None => {
             let wanted: Vec<String> =
                 constraint.resources.iter().map(|(name, count)| format!("{count} {name}")).collect();
             format!(
@@ -81,9 +91,5 @@ pub(crate) fn misfit(task: TaskView, scratch: Bytes, nodes: &[NodeSpec]) -> Opti
             )
         }
     };
-    Some(Misfit(message))
-}
-
-pub(crate) fn capacity(node: &NodeSpec) -> Amount {
-    Amount { memory: node.memory_bytes, cpus: node.cpus, resources: node.resources.clone() }
+    Err(Misfit(message))
 }

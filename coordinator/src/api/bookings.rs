@@ -108,13 +108,13 @@ impl App {
             ));
         }
         let booked = self.core.ask(move |core, now| {
-            if core.scheduler.bookings().len() >= MOST_BOOKINGS {
+            if core.scheduler.view().bookings().len() >= MOST_BOOKINGS {
                 return Err(ApiError::conflict(format!(
                     "there are {MOST_BOOKINGS} bookings already. Cancel some"
                 )));
             }
             let mut ids = std::iter::repeat_with(|| format!("{:08x}", Uuid::new_v4().as_fields().0));
-            let id = ids.find(|id| core.scheduler.booking(id).is_none()).unwrap_or_default();
+            let id = ids.find(|id| core.scheduler.view().booking(id).is_none()).unwrap_or_default();
             core.scheduler
                 .book(now, (id, owner), &wanted, starts, length)
                 .map_err(|it| conflict(it, &wanted, starts.start, length))
@@ -157,7 +157,9 @@ impl App {
             Err(conflict) => conflict,
         };
         let (now, whole, load) = (self.core)
-            .ask(|core, now| (now, core.scheduler.nodes_in_service(), core.scheduler.load(now, None)))
+            .ask(|core, now| {
+                (now, core.scheduler.view().nodes_in_service(), core.scheduler.view().load(now, None))
+            })
             .await?;
         let left = move |_: &_| {
             let left: Vec<_> =
@@ -177,7 +179,7 @@ impl App {
         let missing = ApiError::not_found(format!(
             "there is no booking {id}, or it has ended. `highwater book` lists them"
         ));
-        self.core.ask(move |core, _| core.scheduler.booking(&id).cloned()).await?.ok_or(missing)
+        self.core.ask(move |core, _| core.scheduler.view().booking(&id).cloned()).await?.ok_or(missing)
     }
 
     /// Returns the booking if the caller may use or cancel it.
@@ -194,7 +196,7 @@ impl App {
 #[utoipa::path(get, path = "/api/v1/bookings", operation_id = "list_bookings",
     responses((status = 200, description = "The bookings", body = BookingList), Refusal))]
 pub async fn list(State(app): State<Arc<App>>) -> Result<Json<BookingList>, ApiError> {
-    Ok(Json(BookingList { bookings: app.core.ask(|core, _| core.scheduler.bookings()).await? }))
+    Ok(Json(BookingList { bookings: app.core.ask(|core, _| core.scheduler.view().bookings()).await? }))
 }
 
 /// Books capacity in advance. A conflict gives 409, with the nearest free windows in `alternatives`.

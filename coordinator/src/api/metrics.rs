@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use highwater_common::api::{Counts, Node, NodeState};
+use highwater_common::api::{Node, NodeState};
 use highwater_common::metrics::{CONTENT_TYPE, Metrics};
 
 use super::problem::Refusal;
@@ -15,19 +15,14 @@ use super::{ApiError, App};
 #[utoipa::path(get, path = "/metrics", security(()),
     responses((status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text"), Refusal))]
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    let (nodes, runs, outcomes) = (app.core.ask(|core, _| {
-        let runs = core.progress.live().filter_map(|run| Some(core.scheduler.summary(run)?.counts));
-        (core.scheduler.nodes(), runs.collect::<Vec<Counts>>(), core.progress.outcomes())
+    let (nodes, runs, tasks, outcomes) = (app.core.ask(|core, _| {
+        let view = core.scheduler.view();
+        (view.nodes(), view.live_runs(), view.live_tasks(), core.progress.outcomes())
     }))
     .await?;
     let up = || nodes.iter().filter(|node| node.state == NodeState::Up);
     let total = |figure: fn(&Node) -> f64| up().map(figure).fold(0.0, |sum, part| sum + part);
-    let tasks = |state: fn(&Counts) -> u64| runs.iter().map(state).sum();
-    let states = [
-        ("waiting", tasks(|it| it.waiting)),
-        ("queued", tasks(|it| it.queued)),
-        ("running", tasks(|it| it.running)),
-    ];
+    let states = [("waiting", tasks.waiting), ("queued", tasks.queued), ("running", tasks.running)];
     let no_nodes = [(NodeState::Up, 0), (NodeState::Down, 0)];
     let text = Metrics::new("highwater")
         .gauge(
@@ -35,7 +30,7 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
             "1 while the store takes new work",
             f64::from(app.require_writable().is_ok() && app.store.require_room().is_ok()),
         )
-        .gauge("runs_live", "Runs that have not ended", runs.len() as f64)
+        .gauge("runs_live", "Runs that have not ended", runs as f64)
         .gauges("tasks", "Tasks that have not ended", "state", states)
         .counters("attempts", "Attempts that have ended since the coordinator started", "outcome", outcomes)
         .gauges("nodes", "Nodes", "state", nodes.iter().map(|node| (node.state, 1)).chain(no_nodes))

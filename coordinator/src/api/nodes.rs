@@ -15,7 +15,7 @@ use super::{ApiError, App};
 /// Every node that has ever joined.
 #[utoipa::path(get, path = "/api/v1/nodes", operation_id = "list_nodes", responses((status = 200, description = "The nodes", body = NodeList), Refusal))]
 pub async fn list(State(app): State<Arc<App>>) -> Result<Json<NodeList>, ApiError> {
-    Ok(Json(NodeList { nodes: app.core.ask(|core, _| core.scheduler.nodes()).await? }))
+    Ok(Json(NodeList { nodes: app.core.ask(|core, _| core.scheduler.view().nodes()).await? }))
 }
 
 /// Gives the node no new work until it is resumed. Its running attempts finish. For admins.
@@ -45,7 +45,7 @@ async fn change(
     let changed = app.core.ask(move |core, _| {
         // An unknown name changes nothing. It is reported below, with a suggestion from the list of nodes.
         _ = apply(&mut core.scheduler, &wanted);
-        core.scheduler.nodes()
+        core.scheduler.view().nodes()
     });
     let nodes = changed.await?;
     let Some(node) = nodes.iter().find(|node| node.name.as_str() == name).cloned() else {

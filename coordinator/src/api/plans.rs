@@ -6,7 +6,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::{Extension, Json};
 use highwater_common::api::{BookedPart, DEFAULT_CONFIDENCE, Plan, PlanRequest};
-use highwater_scheduler::plan::{Question, plan_with_footprint};
+use highwater_scheduler::dry_run::{DryRun, plan_with_peak_use};
 
 use super::problem::Refusal;
 use super::{ApiError, App, extract, submissions};
@@ -27,16 +27,19 @@ impl App {
         }
         let (booking, is_own) = (submission.queueing.booking.clone(), nodes.is_none());
         let (own_nodes, load) = (self.core.ask(move |core, now| {
-            let load =
-                if is_own && !is_idle { core.scheduler.load(now, booking.as_deref()) } else { Vec::new() };
-            (core.scheduler.nodes_in_service(), load)
+            let load = if is_own && !is_idle {
+                core.scheduler.view().load(now, booking.as_deref())
+            } else {
+                Vec::new()
+            };
+            (core.scheduler.view().nodes_in_service(), load)
         }))
         .await?;
         let (mut nodes, oversubscribe) = (nodes.unwrap_or(own_nodes), self.local && is_own);
         nodes.iter_mut().for_each(|node| node.memory_bytes = node_memory_bytes.unwrap_or(node.memory_bytes));
         self.read(move |store| {
             let workflow = Arc::new(submissions::read(&submission)?);
-            Ok(plan_with_footprint(Question {
+            Ok(plan_with_peak_use(DryRun {
                 policy: submission.policy.unwrap_or(workflow.policy),
                 bounds: submission.bounds,
                 load: &load,
@@ -46,7 +49,7 @@ impl App {
                 listings,
                 confidence,
                 oversubscribe,
-                ..Question::new(workflow, &nodes)
+                ..DryRun::new(workflow, &nodes)
             })?)
         })
         .await

@@ -44,7 +44,7 @@ impl Relay {
         let (node, request) = (node.clone(), Uuid::new_v4());
         let chunk = self.expect(request);
         let is_up = core.ask(move |core, _| {
-            let is_up = core.scheduler.is_up(&node);
+            let is_up = core.scheduler.view().is_up(&node);
             if is_up {
                 core.links.request_log(node, LogRequest { request, subject });
             }

@@ -40,7 +40,7 @@ impl App {
         self.require_writable()?;
         let (_alone, app) = (self.exclusively(id).await, self.clone());
         let (given, bounds) = (self.without_foreign_limits(retry.caller), retry.bounds);
-        let hosts = self.core.ask(|core, _| core.scheduler.hosts()).await?;
+        let hosts = self.core.ask(|core, _| core.scheduler.view().hosts()).await?;
         let run = (self.read(move |store| {
             let mut record = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
             guard::may_change_run(&asker, &record.owner)?;

@@ -18,7 +18,7 @@ const MOST_RUNNING_SHOWN: usize = 20;
 
 impl App {
     pub(super) async fn summary(&self, id: RunId) -> Result<Run, ApiError> {
-        if let Some(mut live) = self.core.ask(move |core, _| core.scheduler.summary(id)).await? {
+        if let Some(mut live) = self.core.ask(move |core, _| core.scheduler.view().summary(id)).await? {
             let stored = self.blocking(move |store| Ok(store.run(id).ok().flatten())).await?;
             live.notices.extend(stored.and_then(|record| self.result_retention.notice(&record)));
             return Ok(live);
@@ -42,7 +42,7 @@ impl App {
                 _ = failure => {}
             }
         }
-        let is_live = self.core.ask(move |core, _| core.scheduler.has_run(id)).await?;
+        let is_live = self.core.ask(move |core, _| core.scheduler.view().has_run(id)).await?;
         (self.read(move |store| match is_live || store.has_uncommitted(id) {
             true => store.note_cancel(id).map_err(ApiError::unavailable),
             false => Ok(()),
@@ -87,7 +87,7 @@ pub async fn list(
     let next = (page.len() > limit).then(|| hex::encode(&page[limit - 1].0));
     page.truncate(limit);
     let with_live_figures = move |core: &mut crate::event_loop::Core, _| {
-        page.iter().map(|(_, run)| core.scheduler.summary(run.id).unwrap_or_else(|| run.view())).collect()
+        page.iter().map(|(_, run)| core.scheduler.view().summary(run.id).unwrap_or_else(|| run.view())).collect()
     };
     Ok(Json(RunPage { runs: app.core.ask(with_live_figures).await?, next }))
 }
@@ -159,8 +159,8 @@ pub async fn progress(
     let id = extract::run_id(&app, &caller, id).await?;
     app.wait_for_end(id, extract::wait(query.wait.as_deref())?).await?;
     let (live, running, (changes, next)) = (app.core.ask(move |core, now| {
-        let running = core.scheduler.running_attempts(now, id, MOST_RUNNING_SHOWN);
-        (core.scheduler.summary(id), running, core.progress.since(id, query.after.unwrap_or(0)))
+        let running = core.scheduler.view().running_attempts(now, id, MOST_RUNNING_SHOWN);
+        (core.scheduler.view().summary(id), running, core.progress.since(id, query.after.unwrap_or(0)))
     }))
     .await?;
     let run = match live {

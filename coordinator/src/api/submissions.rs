@@ -14,6 +14,7 @@ use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
 use highwater_common::units::{self, Cpus};
 use highwater_common::workflow::{self, Workflow};
+use highwater_predictor::Predictor;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use highwater_scheduler::{RunSource, fit};
 use tokio::sync::MutexGuard;
@@ -23,10 +24,13 @@ use super::guard::InProgress;
 use super::problem::Refusal;
 use super::{ApiError, App, extract};
 use crate::auth::{self, Identity, Role};
-use crate::store::{Request, Write};
+use crate::event_loop::CoreHandle;
+use crate::store::{Request, Store, Write};
 
 const LONGEST_KEY: usize = 255;
 const LONGEST_PATH: usize = 4096;
+/// Copying more models than this for one submission would hold up the event loop.
+const MOST_COPIED_MODELS: usize = 256;
 
 /// Starts a run of the workflow in the body, which is YAML or JSON and must have a `name`.
 #[utoipa::path(post, path = "/api/v1/runs", operation_id = "submit_workflow",
@@ -193,10 +197,31 @@ pub async fn to_the_end(
     tokio::spawn(async { (work.await, drop(in_progress)).0 }).await?
 }
 
+/// Returns the models of a workflow's kinds. Those that the scheduler has are copied, and only the rest are learned from
+/// the store. This blocks.
+fn history_for(
+    store: &Store,
+    core: &CoreHandle,
+    workflow: &Workflow,
+    owner: &str,
+) -> Result<Predictor, ApiError> {
+    let kinds = store.kinds_for(workflow, owner)?;
+    if kinds.is_empty() {
+        return Ok(Predictor::default());
+    }
+    let first = kinds[..kinds.len().min(MOST_COPIED_MODELS)].to_vec();
+    let copying = core.ask(move |core, _| core.scheduler.predictor().copy_of(&first));
+    Ok(store.learn_missing(&kinds, tokio::runtime::Handle::current().block_on(copying)?)?)
+}
+
 impl App {
     /// A local server's one node is all that there will ever be, so what does not fit it is refused.
     async fn fixed_nodes(&self) -> Result<Option<Vec<NodeSpec>>, ApiError> {
-        Ok(if self.local { Some(self.core.ask(|core, _| core.scheduler.node_specs()).await?) } else { None })
+        Ok(if self.local {
+            Some(self.core.ask(|core, _| core.scheduler.view().node_specs()).await?)
+        } else {
+            None
+        })
     }
 
     pub(super) async fn exclusively(&self, subject: impl Hash) -> MutexGuard<'_, ()> {
@@ -222,6 +247,7 @@ impl App {
             Some(key) => Some(self.exclusively((&owner, key)).await),
             None => None,
         };
+        let core = self.core.clone();
         let (id, fresh) = (self.blocking(move |store| {
             let mut writes = vec![Write::Listed(id)];
             if let Some(key) = key {
@@ -259,7 +285,7 @@ impl App {
                     "a priority above 0 needs an admin's token. Lower your other runs' instead",
                 ));
             }
-            let history = store.history_for(&workflow, &owner)?;
+            let history = history_for(store, &core, &workflow, &owner)?;
             let record = RunRecord::new(id, &workflow, &owner, clock.now());
             let record = RunRecord {
                 policy: policy.unwrap_or(workflow.policy),

@@ -28,7 +28,7 @@ impl App {
         id: RunId,
         work: impl FnOnce(&Store, &RunRecord, &Arc<Workflow>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let live = self.core.ask(move |core, _| core.scheduler.workflow(id)).await?;
+        let live = self.core.ask(move |core, _| core.scheduler.view().workflow(id)).await?;
         self.read(move |store| {
             let run = store.run(id)?.ok_or_else(|| extract::no_such_run(&id))?;
             let workflow = live.map_or_else(|| store.workflow(id).map(Arc::new), Ok)?;
@@ -46,7 +46,8 @@ impl App {
         let queued = tasks.iter_mut().filter(|(_, task)| task.state == TaskState::Queued);
         let (ids, queued): (Vec<_>, Vec<_>) =
             queued.take(MOST_EXPLAINED).map(|(id, task)| (*id, task)).unzip();
-        let reasons = self.core.ask(move |core, _| core.scheduler.reasons_for_waiting(id, &ids)).await?;
+        let reasons =
+            self.core.ask(move |core, _| core.scheduler.view().reasons_for_waiting(id, &ids)).await?;
         for (task, reason) in queued.into_iter().zip(reasons) {
             task.reason = reason;
         }

@@ -164,11 +164,11 @@ impl Driver {
         let (nodes, wants) = self.runtime.block_on(self.core.ask(move |core, now| {
             for (node, _) in ours.iter().filter(|(_, is_over)| **is_over) {
                 core.scheduler.retire(now, node);
-                core.links.forget(node);
             }
             let wants = core.scheduler.waiting_work(now);
-            let nodes =
-                ours.into_keys().filter_map(|name| core.scheduler.node_use(&name).map(|node| (name, node)));
+            let nodes = ours
+                .into_keys()
+                .filter_map(|name| core.scheduler.view().node_use(&name).map(|node| (name, node)));
             (nodes.collect(), wants)
         }))?;
         self.allocations.on_nodes(self.clock.now(), &nodes);

@@ -11,7 +11,7 @@ use clap::Args;
 use highwater_common::api::{NodeSpec, Plan, PlanRequest};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{self, Input, Policy, Workflow};
-use highwater_scheduler::plan::{Question, plan};
+use highwater_scheduler::dry_run::{DryRun, plan};
 
 use crate::args::{ClientArgs, RunArgs, WorkflowFile};
 use crate::client::Client;
@@ -96,12 +96,12 @@ impl Planner {
                 node.memory_bytes = memory;
             }
         }
-        let question = Question::new(workflow.clone(), &nodes);
+        let question = DryRun::new(workflow.clone(), &nodes);
         let policy = request.submission.policy.unwrap_or(question.policy);
         let bounds = request.submission.bounds;
         let confidence = request.confidence.unwrap_or(question.confidence);
         let (input_sizes, listings) = (request.input_bytes.clone(), request.listings.clone());
-        plan(Question { policy, bounds, confidence, input_sizes, listings, ..question })
+        plan(DryRun { policy, bounds, confidence, input_sizes, listings, ..question })
             .map_err(Failure::bad_input)
     }
 

@@ -41,6 +41,20 @@ fn overlap(one: &PathIndex<()>, other: &PathIndex<()>) -> bool {
     false
 }
 
+/// Returns how the patterns start, or only the start that all have in common if there are more than `most`.
+fn starts(index: &PathIndex<()>, most: usize) -> Vec<&str> {
+    let mut starts = index.patterns().iter().map(PathPattern::fixed_start);
+    if starts.len() <= most {
+        return starts.collect();
+    }
+    let mut common = starts.next().unwrap_or_default();
+    for start in starts {
+        let equal = common.chars().zip(start.chars()).take_while(|(one, other)| one == other);
+        common = &common[..equal.map(|(character, _)| character.len_utf8()).sum()];
+    }
+    vec![common]
+}
+
 impl Footprint {
     /// A run with no `directory` has fresh folders, which no other run shares.
     pub fn of(workflow: &Workflow, run: RunId, directory: Option<&Path>) -> Self {
@@ -64,13 +78,19 @@ impl Footprint {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.project.is_none()
+    /// Returns at most `most` texts, such that each path that the run may write starts with one of them.
+    pub fn written_starts(&self, most: usize) -> Vec<&str> {
+        if self.has_unknown_outputs { vec![""] } else { starts(&self.outputs, most) }
+    }
+
+    /// Like [`Self::written_starts`], for the paths that the run may gather.
+    pub fn gathered_starts(&self, most: usize) -> Vec<&str> {
+        starts(&self.gathered, most)
     }
 
     /// Returns true if the two runs could write the same file, or one could gather what the other writes.
     pub fn meets(&self, other: &Self) -> bool {
-        let is_same_project = !self.is_empty() && self.project == other.project;
+        let is_same_project = self.project.is_some() && self.project == other.project;
         let gathers = || overlap(&self.gathered, &other.outputs) || overlap(&other.gathered, &self.outputs);
         let is_unknown = self.has_unknown_outputs || other.has_unknown_outputs;
         overlap(&self.outputs, &other.outputs) || (is_same_project && (is_unknown || gathers()))

@@ -45,6 +45,11 @@ impl PathPattern {
         self.is_folder || self.key.contains(WILDCARD)
     }
 
+    /// Returns the text before the first wildcard. Two patterns can overlap only if one's begins with the other's.
+    pub fn fixed_start(&self) -> &str {
+        self.key.split(WILDCARD).next().unwrap_or_default()
+    }
+
     pub(super) fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.key.split_terminator('/')
     }

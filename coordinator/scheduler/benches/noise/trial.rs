@@ -7,7 +7,7 @@ use fastrand::Rng;
 use highwater_common::api::NodeSpec;
 use highwater_common::units::Time;
 use highwater_common::workflow::{Memory, Workflow};
-use highwater_scheduler::plan::{Question, rehearse};
+use highwater_scheduler::dry_run::{DryRun, rehearse};
 
 /// The standard deviation of a real duration, as a share of the stated one.
 const NOISE: f64 = 0.3;
@@ -22,7 +22,7 @@ pub struct Trial {
 /// Every task must have a fixed `memory` and a `duration`.
 pub fn trial(workflow: &Arc<Workflow>, nodes: &[NodeSpec], rng: &mut Rng) -> Trial {
     let factors: Vec<f64> = workflow.tasks.iter().map(|_| factor(rng)).collect();
-    let (end, estimates) = rehearse(Question::new(workflow.clone(), nodes), |task| factors[task.index()]);
+    let (end, estimates) = rehearse(DryRun::new(workflow.clone(), nodes), |task| factors[task.index()]);
     Trial {
         ratio: (end - Time::EPOCH).as_secs_f64() / first_come_first_fit(workflow, nodes, &factors),
         estimate_held: estimates.first().is_some_and(|(_, first)| end <= first.likely_by),

@@ -1,195 +1,200 @@
-//! Groups in a live run: taking on their members, and ending with them.
+//! Groups in a live run: how they take on their members, and end with them.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::link::Probed;
+use highwater_common::units::Bytes;
 use highwater_common::workflow::{Expansion, Pattern, Role, TaskView, When};
 use highwater_predictor::Predictor;
 
-use super::sampling::Sampled;
-use super::slots::Slots;
+use super::state::{Sampled, and_more};
 use super::{Phase, Run};
+use crate::kinds::UNKNOWN_DURATION;
 use crate::records::Proof;
-use crate::sizing::UNKNOWN_DURATION;
 
-/// Each order to start a task that has inputs names so many groups at most.
+/// The order to start a task with inputs names the workflow's groups, but no more than so many.
 const MOST_NAMED: usize = 1000;
 
-#[derive(Default)]
-pub struct Groups {
-    /// How many have neither been expanded nor ended.
-    pub folded: usize,
-    pub has_any: bool,
-    /// The first [`MOST_NAMED`] of those that the workflow's file has.
-    pub(super) in_file: Vec<TaskId>,
-    /// A task has failed without an attempt, which `--fail-fast` has yet to act on.
-    pub has_failed: bool,
-    /// Tasks in [`Phase::Deciding`], with what a node has found of their files.
-    pub(super) undecided: VecDeque<(TaskId, Option<Probed>)>,
-    /// Those that are yet to be stored.
-    pub expansions: Vec<Expansion>,
-    /// By kind.
-    pub(super) sampled: BTreeMap<usize, Sampled>,
-    /// The setting of a tuned kind, for inputs of about one size.
-    pub(super) settings: HashMap<(usize, i64), Vec<String>>,
-    pub(super) slots: BTreeMap<TaskId, Slots>,
-}
-
 impl Run {
-    /// Counts a task that has just been added.
-    pub(super) fn enrol(&mut self, task: TaskView) {
-        let phase = self.task(task.id()).phase;
-        self.groups.has_any |= task.pattern().is_some();
-        if task.pattern().is_some() && task.group().is_none() && self.groups.in_file.len() < MOST_NAMED {
-            self.groups.in_file.push(task.id());
+    fn may_use_scratch(&self, task: TaskView) -> bool {
+        self.scratch_size > Bytes::ZERO && task.may_use_scratch()
+    }
+
+    /// Updates the run's counts of groups, samples, slots and scratch users for a task that has just been added.
+    pub(super) fn count_in_groups(&mut self, task: TaskView) {
+        if task.pattern().is_some() {
+            self.groups.has_any = true;
+            if task.group().is_none() && self.groups.in_file.len() < MOST_NAMED {
+                self.groups.in_file.push(task.id());
+            }
         }
-        self.groups.folded += usize::from(task.is_folded() && phase != Phase::Ended);
-        self.scratch.users +=
-            usize::from(self.scratch.is_wanted() && task.may_use_scratch() && phase != Phase::Ended);
-        if let (Some(Role::Sample(_)), Some(owner)) = (task.role(), task.group()) {
-            self.groups.sampled.entry(self.task(owner.id()).kind).or_insert_with(|| Sampled::by(owner.id()));
+        if !self.phase(task.id()).has_ended() {
+            self.groups.unexpanded += usize::from(task.is_folded());
+            self.scratch_users += usize::from(self.may_use_scratch(task));
+        }
+        if let (Some(Role::Sample(_)), Some(sampled_task)) = (task.role(), task.group().map(TaskView::id)) {
+            let kind = self.task(sampled_task).kind;
+            self.groups.sampled.entry(kind).or_insert(Sampled { sampled_task, waiting: Vec::new() });
         }
         if self.task(task.id()).record.state == TaskState::Running {
             self.occupy_slot(task.id());
         }
     }
 
-    /// For a task that has just ended.
-    pub(super) fn leave_group(&mut self, id: TaskId) {
+    /// Updates the same counts for a task that has just ended.
+    pub(super) fn count_out_of_groups(&mut self, id: TaskId) {
         let task = self.workflow.task(id);
-        self.groups.folded -= usize::from(task.is_folded());
-        self.scratch.users -= usize::from(self.scratch.is_wanted() && task.may_use_scratch());
         let is_sample = matches!(task.role(), Some(Role::Sample(_)));
+        self.scratch_users -= usize::from(self.may_use_scratch(task));
+        self.groups.unexpanded -= usize::from(task.is_folded());
         self.free_slot(id);
         if is_sample {
             self.on_sample_ended(id);
         }
     }
 
-    /// Adds a group's members, or a task's samples, and lets go those that can go.
+    /// Adds a group's members, or a task's samples, and admits those that can go.
     pub(super) fn grow(&mut self, expansion: Expansion, predictor: &mut Predictor) {
         let group = expansion.group;
+        // A task with samples is no group: it still runs itself, after them.
         let is_group = self.workflow.task(group).pattern().is_some();
         if is_group {
             self.set_state(group, TaskState::Running);
-            self.record.counts.running -= 1;
-            self.record.counts.total -= 1;
-            self.groups.folded -= 1;
+            let counts = &mut self.record_mut().counts;
+            counts.running -= 1;
+            counts.total -= 1;
+            self.groups.unexpanded -= 1;
         }
-        self.record_mut(group).upstream = self.task(group).upstream;
+        self.task_record_mut(group).upstream = self.task(group).upstream;
         Arc::make_mut(&mut self.workflow).grow(expansion.clone());
-        self.groups.expansions.push(expansion);
+        self.unstored.expansions.push(expansion);
 
         let workflow = self.workflow.clone();
-        let Some(members) = workflow.task(group).members() else { return };
+        let members: Vec<TaskId> = workflow.task(group).members().into_iter().flatten().collect();
         let durations: Vec<_> =
-            members.clone().map(|id| self.add_task(workflow.task(id), None, None, predictor)).collect();
-        self.house_new_tasks();
-        self.graph.link(&workflow, members.clone().chain(is_group.then_some(group)));
-        self.rank(group, members.clone().zip(durations).collect());
-        self.route.clear();
-        self.reviews.make_due();
-        if self.stages.take().is_some() {
-            let ready: Vec<_> = self.lanes.iter().flat_map(|lane| &lane.ready).map(|it| it.task).collect();
-            ready.into_iter().for_each(|task| self.admit(task));
-        }
+            members.iter().map(|id| self.add_task(workflow.task(*id), None, None, predictor)).collect();
+        self.find_affinity_groups();
+        self.graph.link(&workflow, members.iter().copied().chain(is_group.then_some(group)));
+        self.rank_members(group, &members, &durations);
         if is_group {
-            self.set_phase(group, Phase::Joining);
-            self.tasks[group.index()].parents_left = members.len();
+            self.set_phase(group, Phase::Joining { members_left: members.len() });
         }
+        self.admit_members(group, &members);
+    }
 
-        // A member may have parents that have ended before it was there.
-        let has_ended = |parent: &TaskId| self.task(*parent).phase == Phase::Ended;
-        let edges = members
-            .clone()
-            .flat_map(|id| workflow.task(id).parents().iter().map(move |parent| (*parent, id)));
-        let edges: Vec<_> = edges.filter(|(parent, _)| has_ended(parent)).collect();
-        members.clone().filter(|id| workflow.task(*id).parents().is_empty()).for_each(|id| self.admit(id));
-        let mut ended: Vec<_> =
-            edges.into_iter().filter(|(parent, id)| self.release(*parent, *id)).map(|(_, id)| id).collect();
-        for follower in self.graph.unlink(group, |child| workflow.task(child).only_follows(group)) {
-            self.tasks[follower.index()].parents_left -= 1;
-            ended.extend(self.let_go_if_free(follower).then_some(follower));
+    fn admit_members(&mut self, group: TaskId, members: &[TaskId]) {
+        let workflow = self.workflow.clone();
+        // A member may have parents that ended before the member was added.
+        let mut ended_parents = Vec::new();
+        for &member in members {
+            let parents = workflow.task(member).parents().iter();
+            ended_parents.extend(parents.filter(|id| self.phase(**id).has_ended()).map(|id| (*id, member)));
         }
-        ended.extend((members.len() == 0 && self.let_go_if_free(group)).then_some(group));
+        for &member in members.iter().filter(|id| workflow.task(**id).parents().is_empty()) {
+            self.admit(member);
+        }
+        let mut ended = Vec::new();
+        for (parent, member) in ended_parents {
+            if self.on_parent_ended(parent, member) {
+                ended.push(member);
+            }
+        }
+        // A group that follows this one item by item has waited only for the items to be known.
+        for follower in self.graph.unlink(group, |child| workflow.task(child).only_follows(group)) {
+            if self.await_one_less(follower) {
+                ended.push(follower);
+            }
+        }
+        if members.is_empty() && self.advance_if_free(group) {
+            ended.push(group);
+        }
         self.release_children(ended);
     }
 
-    /// Gives new members their upward ranks, which go on from those of what waits for their group.
-    fn rank(&mut self, group: TaskId, members: Vec<(TaskId, Option<Duration>)>) {
-        let rank_of = |run: &Self, task: &TaskId| run.task(*task).priority.rank.0;
-        let after = self.children(group).iter().map(|child| rank_of(self, child)).max().unwrap_or_default();
-        let below = if self.workflow.task(group).is_joining() { after } else { rank_of(self, &group) };
+    /// Gives new members their upward ranks, which continue from the ranks of the tasks that wait for the group.
+    fn rank_members(&mut self, group: TaskId, members: &[TaskId], durations: &[Option<Duration>]) {
+        let Some(first) = members.first() else { return };
         self.is_ranked_by_time = false;
-        let mut left: HashMap<TaskId, usize> = HashMap::new();
-        let inner_children = |id: TaskId| self.children(id).iter().filter(|child| **child != group).count();
-        left.extend(members.iter().map(|(id, _)| (*id, inner_children(*id))).filter(|(_, count)| *count > 0));
-        let first = members.first().map_or(0, |(id, _)| id.index());
-        let mut due: Vec<TaskId> =
-            members.iter().map(|(id, _)| *id).filter(|id| !left.contains_key(id)).collect();
+        let after_group = if self.workflow.task(group).is_joining() {
+            self.graph.children(group).iter().map(|child| self.task(*child).rank).max().unwrap_or_default()
+        } else {
+            self.task(group).rank
+        };
+        // A member is ranked once all its children among the members have been.
+        let (mut children_left, mut due) = (HashMap::new(), Vec::new());
+        for &member in members {
+            match self.graph.children(member).iter().filter(|child| **child != group).count() {
+                0 => due.push(member),
+                count => _ = children_left.insert(member, count),
+            }
+        }
         while let Some(id) = due.pop() {
-            let children = self.children(id).iter().filter(|child| **child != group);
-            let rest = children.map(|child| rank_of(self, child)).max().unwrap_or(below);
-            let own = members[id.index() - first].1.unwrap_or(UNKNOWN_DURATION);
-            self.tasks[id.index()].priority.rank = Reverse(rest.saturating_add(own));
+            let children = self.graph.children(id).iter().filter(|child| **child != group);
+            let after = children.map(|child| self.task(*child).rank).max().unwrap_or(after_group);
+            let own = durations[id.index() - first.index()].unwrap_or(UNKNOWN_DURATION);
+            self.tasks[id.index()].rank = after.saturating_add(own);
             for parent in self.workflow.task(id).parents() {
-                due.extend(
-                    left.get_mut(parent).is_some_and(|left| (*left -= 1, *left == 0).1).then_some(*parent),
-                );
+                let Some(left) = children_left.get_mut(parent) else { continue };
+                *left -= 1;
+                if *left == 0 {
+                    due.push(*parent);
+                }
             }
         }
     }
 
     /// Ends a group whose members have all ended.
-    pub(super) fn join(&mut self, id: TaskId) {
-        let group = self.workflow.task(id);
-        let members: Vec<TaskId> = group.members().into_iter().flatten().collect();
-        let tasks = &self.tasks;
-        let with = |state| members.iter().filter(move |it| tasks[it.index()].record.state == state);
-        let failed: Vec<_> = with(TaskState::Failed).map(|it| self.workflow.task(*it)).collect();
-        let which = failed.first().map(|first| match failed.len() - 1 {
-            0 => format!("{} failed", first.name()),
-            more => format!("{} and {more} more failed", first.name()),
-        });
-        let by_failure = self.task(id).after_failure;
-        let (state, reason) = match members.first().map(|first| &self.task(*first).record) {
-            _ if failed.iter().any(|member| !member.may_fail()) => (TaskState::Failed, which),
-            _ if with(TaskState::Cancelled).next().is_some() => (TaskState::Cancelled, None),
-            _ if by_failure => {
-                (TaskState::Skipped, Some("something before one of its members failed".into()))
-            }
-            Some(first)
-                if with(TaskState::Skipped).count() == members.len()
-                    && (group.leader().is_none() || group.when() == When::Failure) =>
-            {
-                (TaskState::Skipped, first.reason.clone())
-            }
-            Some(_) => (TaskState::Succeeded, which.map(|which| format!("{which}, which is allowed"))),
-            None => (TaskState::Succeeded, Some("it has no items".into())),
-        };
+    pub(super) fn end_group(&mut self, id: TaskId) {
+        let members: Vec<TaskId> = self.workflow.task(id).members().into_iter().flatten().collect();
+        let (state, reason) = self.outcome_of_group(id, &members);
         if state == TaskState::Succeeded {
-            self.record_mut(id).proof = self.joint_proof(id, &members).map(Box::new);
+            self.task_record_mut(id).proof = self.proof_of_group(id, &members).map(Box::new);
         }
-        self.mark_ended(id, state, reason, by_failure);
+        self.mark_ended(id, state, reason, self.task(id).follows_failure);
+    }
+
+    fn outcome_of_group(&self, id: TaskId, members: &[TaskId]) -> (TaskState, Option<String>) {
+        let group = self.workflow.task(id);
+        let with_state =
+            |state| members.iter().filter(move |member| self.task(**member).record.state == state);
+        let failed: Vec<TaskView> = with_state(TaskState::Failed).map(|id| self.workflow.task(*id)).collect();
+        let failures =
+            failed.first().map(|first| format!("{} failed", and_more(first.name(), failed.len() - 1)));
+        if failed.iter().any(|member| !member.may_fail()) {
+            return (TaskState::Failed, failures);
+        }
+        if with_state(TaskState::Cancelled).next().is_some() {
+            return (TaskState::Cancelled, None);
+        }
+        if self.task(id).follows_failure {
+            return (TaskState::Skipped, Some("something before one of its members failed".into()));
+        }
+        let Some(first) = members.first() else {
+            return (TaskState::Succeeded, Some("it has no items".into()));
+        };
+        let are_all_skipped = with_state(TaskState::Skipped).count() == members.len();
+        if are_all_skipped && (group.leader().is_none() || group.when() == When::Failure) {
+            return (TaskState::Skipped, self.task(*first).record.reason.clone());
+        }
+        (TaskState::Succeeded, failures.map(|failures| format!("{failures}, which is allowed")))
     }
 
     /// A `split` or a `tune` is reused as a whole, by the inputs of its first member and the outputs of its last.
-    fn joint_proof(&self, id: TaskId, members: &[TaskId]) -> Option<Proof> {
-        let proof = |task: Option<&TaskId>| self.task(*task?).record.proof.as_deref();
+    fn proof_of_group(&self, id: TaskId, members: &[TaskId]) -> Option<Proof> {
+        let proof_of = |task: &TaskId| self.task(*task).record.proof.as_deref();
         let (at, newest) = self.task(id).upstream?;
-        let run = proof(Some(&newest)).map_or(self.record.id, |proof| proof.run);
-        let (inputs, outputs, mentions) = Default::default();
-        let mut joint = Proof { run, at, inputs, outputs, mentions, measured: None };
+        let run = proof_of(&newest).map_or(self.id(), |proof| proof.run);
+        let mentions = Default::default();
+        let mut proof = Proof { run, at, inputs: Vec::new(), outputs: Vec::new(), mentions, measured: None };
         if matches!(self.workflow.task(id).pattern(), Some(Pattern::Split(_) | Pattern::Tune(_))) {
-            joint.inputs.clone_from(&proof(members.first())?.inputs);
-            joint.mentions.clone_from(&proof(members.first())?.mentions);
-            joint.outputs.clone_from(&proof(members.last())?.outputs);
+            let (first, last) = (proof_of(members.first()?)?, proof_of(members.last()?)?);
+            proof.inputs.clone_from(&first.inputs);
+            proof.mentions.clone_from(&first.mentions);
+            proof.outputs.clone_from(&last.outputs);
         }
-        Some(joint)
+        Some(proof)
     }
 }

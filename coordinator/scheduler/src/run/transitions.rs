@@ -1,151 +1,197 @@
-//! How a task goes from waiting to its end, and what that means for its children.
+//! How a task goes from waiting to its end, and what its end means for its children.
 
-use highwater_common::api::TaskState;
+use highwater_common::api::{RunState, TaskState};
 use highwater_common::ids::TaskId;
 use highwater_common::link::FileFacts;
-use highwater_common::units::Bytes;
-use highwater_common::workflow::{self, Policy, Role, When};
+use highwater_common::units::{Bytes, Time};
+use highwater_common::workflow::{self, Input, Policy, Role, When};
 
-use super::{Input, Phase, Run};
-use crate::records::{Stop, TaskRecord};
+use super::task::InputSize;
+use super::{LeastMemory, Phase, Run};
+use crate::constraint::Constraint;
+use crate::records::{AttemptRecord, Proof, Stop, TaskRecord};
 
 impl Run {
-    /// Works out which tasks can go, from the records that the run was made with.
-    pub fn begin(&mut self) {
-        let tasks = self.workflow.task_ids();
-        let mut ended: Vec<TaskId> = tasks.filter(|task| self.task(*task).phase == Phase::Ended).collect();
+    /// Works out which tasks can go, from the records that the run was loaded with.
+    pub(super) fn admit_first_tasks(&mut self) {
+        let mut ended: Vec<TaskId> =
+            self.workflow.task_ids().filter(|task| self.phase(*task).has_ended()).collect();
         for task in self.workflow.task_ids() {
-            ended.extend(self.let_go_if_free(task).then_some(task));
+            if self.advance_if_free(task) {
+                ended.push(task);
+            }
         }
         self.release_children(ended);
     }
 
-    /// The one way to change a task's phase, which keeps its lane, its state and the counts true.
-    pub fn set_phase(&mut self, id: TaskId, phase: Phase) {
-        let task = &mut self.tasks[id.index()];
-        let lane = &mut self.lanes[task.lane];
-        let trial = self.trials.get_mut(&(task.kind, task.untied_lane));
-        let was = std::mem::replace(&mut task.phase, phase);
-        match (was, phase, trial) {
-            (_, Phase::Parked, Some(trial)) => _ = trial.parked.insert(task.priority),
-            (Phase::Parked, _, Some(trial)) => _ = trial.parked.remove(&task.priority),
-            _ => {}
-        }
-        match was {
-            Phase::Ready => _ = lane.ready.remove(&task.priority),
-            Phase::TooLarge => _ = lane.too_large.remove(&id),
-            Phase::Probing => {
-                lane.unprobed.remove(&id);
-                self.probing -= 1;
-            }
-            Phase::Running => _ = self.running.remove(&id),
-            _ => {}
-        }
+    /// Every change of phase goes through here, which keeps the task's state and the run's counts true.
+    pub(super) fn set_phase(&mut self, id: TaskId, phase: Phase) {
+        self.probing += usize::from(phase.is_probing());
+        self.probing -= usize::from(self.phase(id).is_probing());
         match phase {
-            Phase::Ready => _ = lane.ready.insert(task.priority),
-            Phase::TooLarge => _ = lane.too_large.insert(id),
-            Phase::Probing => {
-                lane.unprobed.insert(id);
-                self.probing += 1;
-            }
-            Phase::Running | Phase::Ended => (task.sized, task.waits_since) = (None, None),
-            _ => {}
-        }
-        self.wake(self.task(id).lane);
-        match phase {
-            Phase::Waiting => self.set_state(id, TaskState::Waiting),
-            Phase::Running | Phase::Joining => {
+            Phase::Waiting { .. } => self.set_state(id, TaskState::Waiting),
+            Phase::Running | Phase::Joining { .. } => {
                 self.tasks[id.index()].is_undecided = false;
                 self.occupy_slot(id);
                 self.set_state(id, TaskState::Running);
             }
+            // The caller sets the state with which the task ends.
             Phase::Ended => {}
             _ => self.set_state(id, TaskState::Queued),
         }
-        if was == Phase::Running {
-            self.leave_trial(id);
+        if let Phase::Deciding { .. } = phase {
+            self.undecided.push_back(id);
         }
+        self.tasks[id.index()].phase = phase;
+        self.moved.push(id);
     }
 
     pub(super) fn set_state(&mut self, task: TaskId, state: TaskState) {
         let old = self.task(task).record.state;
-        if old != state {
-            if !self.workflow.task(task).is_joining() {
-                *self.record.counts.of(old) -= 1;
-                *self.record.counts.of(state) += 1;
-            }
-            self.record_mut(task).state = state;
+        if old == state {
+            return;
         }
+        if !self.workflow.task(task).is_joining() {
+            let counts = &mut self.record_mut().counts;
+            *counts.of(old) -= 1;
+            *counts.of(state) += 1;
+        }
+        self.task_record_mut(task).state = state;
     }
 
-    pub fn record_mut(&mut self, task: TaskId) -> &mut TaskRecord {
-        self.changed.insert(task);
-        &mut self.tasks[task.index()].record
-    }
-
-    /// Queues a task whose parents no longer hold it back.
+    /// Queues a task that its parents do not hold back, in the first phase that it has to wait in.
     pub fn admit(&mut self, task: TaskId) {
-        self.homes.unchecked.extend(self.homes.is_tied(task).then_some(task));
         if !self.take_slots(task) {
-            return self.set_phase(task, Phase::Limited);
+            return self.set_phase(task, Phase::OverLimit);
         }
         if self.task(task).is_undecided {
-            return self.inquire(task);
+            let phase =
+                if self.has_files_to_probe(task) { Phase::Probing } else { Phase::Deciding { found: None } };
+            return self.set_phase(task, phase);
         }
-        if self.task(task).input == Input::Unknown {
-            self.tasks[task.index()].input = self.input_from_outputs(task);
-            self.tasks[task.index()].sized = None;
+        if self.task(task).input == InputSize::NotMeasured
+            && let Some(total) = self.input_size_from_outputs(task)
+        {
+            self.tasks[task.index()].input = InputSize::Total(total);
         }
-        let stage_is_open = self.stages.as_ref().is_some_and(|stages| stages.is_open_to(task));
-        // `full-parallel` starts a stage whatever its tasks need, so it has no use for sizes.
-        let wants_size =
-            self.task(task).input == Input::Unknown && self.record.policy != Policy::FullParallel;
+        // `full-parallel` starts a stage whatever its tasks need, so it has no use for their inputs' sizes.
+        let must_measure =
+            self.task(task).input == InputSize::NotMeasured && self.record.policy != Policy::FullParallel;
         let phase = if self.task(task).record.not_before.is_some() {
             Phase::Delayed
-        } else if wants_size {
+        } else if must_measure {
             Phase::Probing
-        } else if self.record.policy == Policy::Flow || stage_is_open {
-            self.unchecked.push(task);
-            Phase::Ready
         } else {
-            Phase::Staged
+            Phase::Ready
         };
         self.set_phase(task, phase);
     }
 
-    fn input_from_outputs(&self, task: TaskId) -> Input {
-        let task = self.workflow.task(task);
-        let size = |input: &workflow::Input| match input {
-            workflow::Input::Path(path) => {
-                self.outputs.get(&workflow::resolve(task.workdir(), path)).copied()
-            }
-            workflow::Input::Glob { .. } => None,
-        };
-        let whole = task.group().filter(|_| matches!(task.role(), Some(Role::Part(_) | Role::Sample(_))));
-        let total = match whole.map(|whole| self.task(whole.id()).input) {
-            Some(Input::Known(Some(total))) => Some(total),
-            _ => task.inputs().iter().map(size).sum::<Option<Bytes>>(),
-        };
-        total.map_or(Input::Unknown, |total| Input::Known(Some(task.share_of(total))))
+    pub fn end_retry_delay(&mut self, task: TaskId) {
+        if let Phase::Delayed = self.phase(task) {
+            self.task_record_mut(task).not_before = None;
+            self.admit(task);
+        }
     }
 
-    pub fn note_outputs(&mut self, task: TaskId, files: &[FileFacts]) {
-        let task = self.workflow.task(task);
-        let paths = task.outputs().iter().map(|path| workflow::resolve(task.workdir(), path));
-        self.outputs.extend(paths.zip(files.iter().map(|file| file.size)));
+    pub fn on_started(&mut self, attempt: &AttemptRecord) {
+        self.set_phase(attempt.id.task, Phase::Running);
+        let task = self.task_record_mut(attempt.id.task);
+        task.attempts = attempt.id.number;
+        task.reason = None;
+        task.not_before = None;
+        let run = self.record_mut();
+        run.state = RunState::Running;
+        run.started_at.get_or_insert(attempt.shown.started_at);
     }
 
-    /// Ends a task, and lets go or skips what comes after it.
+    /// Puts a task back as it was before an attempt that never ran.
+    pub fn on_declined(&mut self, task: TaskId) {
+        self.task_record_mut(task).attempts -= 1;
+        if self.is_stopped(task) {
+            self.end_task(task, TaskState::Cancelled, None);
+            self.unstored.ended_without_attempt.push(task);
+        } else {
+            self.admit(task);
+        }
+    }
+
+    /// Ends a task as a success. `reason` is given if an earlier run's success is reused.
+    pub fn succeed(&mut self, task: TaskId, proof: Proof, reason: Option<String>) {
+        self.note_output_sizes(task, &proof.outputs);
+        self.task_record_mut(task).proof = Some(Box::new(proof));
+        self.end_task(task, TaskState::Succeeded, reason);
+    }
+
+    /// Ends a task, and then admits or skips the tasks that come after it.
     pub fn end_task(&mut self, task: TaskId, state: TaskState, reason: Option<String>) {
         let by_failure = state == TaskState::Failed || (state == TaskState::Cancelled && self.has_failed());
+        self.has_new_failure |= state == TaskState::Failed && !self.workflow.task(task).is_excused();
         self.mark_ended(task, state, reason, by_failure);
         self.release_children(vec![task]);
+    }
+
+    /// Returns true, once, after a failure that has to stop the run under `--fail-fast`.
+    pub fn take_fail_fast(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_failure) && self.record.fail_fast
+    }
+
+    /// Tells the run to end early, and cancels the tasks that this stops and that are not running.
+    pub fn stop(&mut self, stop: Stop) {
+        self.record_mut().stop = Some(stop);
+        let is_idle = |task: &TaskId| self.phase(*task).is_pending() && !self.phase(*task).is_joining();
+        let idle: Vec<TaskId> =
+            self.workflow.task_ids().filter(|task| is_idle(task) && self.is_stopped(*task)).collect();
+        for &task in &idle {
+            self.mark_ended(task, TaskState::Cancelled, None, self.has_failed());
+        }
+        self.release_children(idle);
+    }
+
+    /// Whether the run has been told to end early in a way that also ends this task.
+    pub fn is_stopped(&self, task: TaskId) -> bool {
+        match self.record.stop {
+            None => false,
+            Some(Stop::FailFast) => !self.workflow.task(task).is_handler(),
+            Some(Stop::TimedOut | Stop::Cancelled) => true,
+        }
+    }
+
+    /// Has the task's affinity group, if it has one, count what the task is now known to need.
+    pub fn update_affinity_need(&mut self, id: TaskId) {
+        if let Some(group) = self.affinity.of(id) {
+            let task = self.workflow.task(id);
+            let memory = LeastMemory::of(task, &self.tasks[id.index()].record);
+            self.affinity.all[group].add_need(id, Constraint::of(task), memory);
+        }
     }
 
     fn has_failed(&self) -> bool {
         self.record.counts.failed > 0
     }
 
+    /// Returns the size of a task's inputs, if all of them are outputs whose sizes this run has been told.
+    fn input_size_from_outputs(&self, task: TaskId) -> Option<Bytes> {
+        let task = self.workflow.task(task);
+        let size_of = |input: &Input| match input {
+            Input::Path(path) => self.output_sizes.get(&workflow::resolve(task.workdir(), path)).copied(),
+            Input::Glob { .. } => None,
+        };
+        let whole = task.group().filter(|_| matches!(task.role(), Some(Role::Part(_) | Role::Sample(_))));
+        let total = match whole.and_then(|whole| self.task(whole.id()).input.total()) {
+            Some(total) => total,
+            None => task.inputs().iter().map(size_of).sum::<Option<Bytes>>()?,
+        };
+        Some(task.share_of(total))
+    }
+
+    fn note_output_sizes(&mut self, task: TaskId, files: &[FileFacts]) {
+        let task = self.workflow.task(task);
+        let paths = task.outputs().iter().map(|path| workflow::resolve(task.workdir(), path));
+        self.output_sizes.extend(paths.zip(files.iter().map(|file| file.size)));
+    }
+
+    /// Ends a task without telling its children.
     pub(super) fn mark_ended(
         &mut self,
         task: TaskId,
@@ -153,91 +199,97 @@ impl Run {
         reason: Option<String>,
         by_failure: bool,
     ) {
-        if self.task(task).phase != Phase::Running {
-            self.passed_over.push(task);
+        if self.phase(task).is_pending() {
+            self.unstored.ended_without_attempt.push(task);
         }
         self.set_phase(task, Phase::Ended);
         self.set_state(task, state);
+        let upstream = self.task(task).upstream;
+        let record = self.task_record_mut(task);
+        record.reason = reason;
+        record.by_failure = by_failure;
+        record.not_before = None;
         if state == TaskState::Skipped {
-            self.record_mut(task).upstream = self.task(task).upstream;
+            record.upstream = upstream;
         }
-        let record = self.record_mut(task);
-        (record.reason, record.by_failure, record.not_before) = (reason, by_failure, None);
-        if let Some(stages) = &mut self.stages {
-            stages.on_task_ended(task);
-        }
-        self.leave_group(task);
+        self.count_out_of_groups(task);
     }
 
+    /// Tells the children of these tasks that their parents have ended, and so on for each child that this ends.
     pub(super) fn release_children(&mut self, mut ended: Vec<TaskId>) {
         while let Some(parent) = ended.pop() {
             for position in 0..self.graph.children(parent).len() {
                 let child = self.graph.children(parent)[position];
-                ended.extend(self.release(parent, child).then_some(child));
+                if self.on_parent_ended(parent, child) {
+                    ended.push(child);
+                }
             }
         }
     }
 
-    /// Tells a task of a parent's end, and says whether that has ended it too.
-    pub(super) fn release(&mut self, parent: TaskId, id: TaskId) -> bool {
-        let (before, task) = (self.workflow.task(parent), self.workflow.task(id));
-        let TaskRecord { state, by_failure, ref proof, upstream, .. } = self.task(parent).record;
-        let is_allowed = state == TaskState::Failed && before.may_fail();
-        // When the parent's part in the result was settled. A skip is as new as what led to it.
-        let at = match state {
-            TaskState::Failed => Some(self.fresh_time(self.record.queued_at)),
-            TaskState::Skipped => upstream.map(|(at, _)| at),
-            _ => proof.as_ref().map(|proof| proof.at),
-        };
-        let is_blocked = task.when() == When::Success
+    /// Returns true if that has ended the child too.
+    pub(super) fn on_parent_ended(&mut self, parent: TaskId, id: TaskId) -> bool {
+        let (parent_view, view) = (self.workflow.task(parent), self.workflow.task(id));
+        let TaskRecord { state, by_failure, .. } = self.task(parent).record;
+        let is_allowed_failure = state == TaskState::Failed && parent_view.may_fail();
+        let rules_child_out = view.when() == When::Success
             && state != TaskState::Succeeded
-            && (!is_allowed || task.follows() == Some(parent));
+            && (!is_allowed_failure || view.follows() == Some(parent));
+        let is_failure_handler = view.when() == When::Failure && !view.is_joining();
+        let upstream = self.result_time(parent).map(|time| (time, parent));
+
         let child = &mut self.tasks[id.index()];
-        child.parents_left -= 1;
-        child.after_failure |=
-            by_failure && (!is_allowed || (task.when() == When::Failure && !task.is_joining()));
-        child.upstream = child.upstream.max(at.map(|at| (at, parent)));
-        if is_blocked && child.phase == Phase::Waiting {
+        child.follows_failure |= by_failure && (!is_allowed_failure || is_failure_handler);
+        child.upstream = child.upstream.max(upstream);
+        if rules_child_out && child.phase.is_waiting() {
             let verb = if state == TaskState::Failed { "" } else { "was " };
-            let (reason, by_failure) = (format!("{} {verb}{state}", before.name()), child.after_failure);
+            let (reason, by_failure) =
+                (format!("{} {verb}{state}", parent_view.name()), child.follows_failure);
             self.mark_ended(id, TaskState::Skipped, Some(reason), by_failure);
             return true;
         }
-        self.let_go_if_free(id)
+        self.await_one_less(id)
     }
 
-    /// Moves on a task that has no parent left, and says whether that has ended it.
-    pub(super) fn let_go_if_free(&mut self, id: TaskId) -> bool {
-        let (own, task) = (self.task(id), self.workflow.task(id));
-        // Whether anything failed before the items that it follows is for its members to see.
-        let is_per_item = || task.leader().is_some_and(|leader| self.workflow.task(leader).is_joining());
-        let is_needless = task.when() == When::Failure && !own.after_failure && !is_per_item();
-        match own.phase {
-            _ if own.parents_left > 0 => return false,
-            Phase::Joining => self.join(id),
-            Phase::Waiting if is_needless => {
+    /// Returns when an ended task's result was made. A skip is as new as the result that led to it.
+    fn result_time(&self, task: TaskId) -> Option<Time> {
+        let record = &self.task(task).record;
+        match record.state {
+            TaskState::Failed => Some(self.time_for_result(self.record.queued_at)),
+            TaskState::Skipped => record.upstream.map(|(time, _)| time),
+            _ => record.proof.as_ref().map(|proof| proof.at),
+        }
+    }
+
+    /// Has a task wait for one parent or member less. Returns true if that has ended the task.
+    pub(super) fn await_one_less(&mut self, id: TaskId) -> bool {
+        if let Phase::Waiting { parents_left: left } | Phase::Joining { members_left: left } =
+            &mut self.tasks[id.index()].phase
+        {
+            *left -= 1;
+        }
+        self.advance_if_free(id)
+    }
+
+    /// Moves a task on if it has no parent or member left to wait for. Returns true if that has ended the task.
+    pub(super) fn advance_if_free(&mut self, id: TaskId) -> bool {
+        match self.phase(id) {
+            Phase::Joining { members_left: 0 } => self.end_group(id),
+            Phase::Waiting { parents_left: 0 } if self.is_needless_handler(id) => {
                 self.mark_ended(id, TaskState::Skipped, Some("nothing before it failed".into()), false);
             }
-            Phase::Waiting => self.admit(id),
+            Phase::Waiting { parents_left: 0 } => self.admit(id),
             _ => return false,
         }
-        self.task(id).phase == Phase::Ended
+        self.phase(id).has_ended()
     }
 
-    /// Whether the run's stop, if it has one, ends this task.
-    pub fn is_stopped(&self, task: TaskId) -> bool {
-        self.record.stop.is_some_and(|stop| stop != Stop::FailFast || !self.workflow.task(task).is_handler())
-    }
-
-    /// Cancels the tasks that the run's stop ends, as far as they are not running.
-    pub fn cancel_idle_tasks(&mut self) {
-        let is_idle =
-            |task: &TaskId| !matches!(self.task(*task).phase, Phase::Running | Phase::Joining | Phase::Ended);
-        let idle: Vec<TaskId> =
-            self.workflow.task_ids().filter(is_idle).filter(|task| self.is_stopped(*task)).collect();
-        for &task in &idle {
-            self.mark_ended(task, TaskState::Cancelled, None, self.has_failed());
-        }
-        self.release_children(idle);
+    /// Whether a task has `when: failure`, and nothing before it has failed.
+    fn is_needless_handler(&self, id: TaskId) -> bool {
+        let task = self.workflow.task(id);
+        // In a group that follows another item by item, each member decides this for its own item.
+        let is_decided_per_item =
+            || task.leader().is_some_and(|leader| self.workflow.task(leader).is_joining());
+        task.when() == When::Failure && !self.task(id).follows_failure && !is_decided_per_item()
     }
 }

@@ -71,7 +71,7 @@ fn no_booking_is_ever_overcommitted() {
             match (rng.u8(..20), rng.choice(attempts)) {
                 (0..=3, _) => book_at_random(&mut rig, rng),
                 (4, _) => booking.iter().for_each(|id| rig.scheduler.remove_booking(id)),
-                (5 | 6, _) if rig.scheduler.live_runs() < 4 => {
+                (5 | 6, _) if rig.scheduler.view().live_runs() < 4 => {
                     let (workflow, booking) =
                         (generate::workflow(rng, &nodes, 10), booking.filter(|_| rng.bool()));
                     runs.push(rig.submit_with(workflow, |record| record.booking = booking));
@@ -168,7 +168,7 @@ fn a_booking_survives_a_restart_and_a_cancelled_one_does_not() {
     rig.submit("overstays: { memory: 500MiB, duration: 10s }");
     let run = submit_booked(&mut rig, &kept, "booked: { memory: 1000MiB }");
     rig.restart();
-    assert_eq!(rig.scheduler.bookings(), [kept]);
+    assert_eq!(rig.scheduler.view().bookings(), [kept]);
     assert_says(&rig.reason(run, "booked"), "waits for its booking");
     rig.play(at(100), |_| seconds(1000));
     assert_eq!(rig.running(), ["booked"]);
@@ -181,7 +181,7 @@ fn a_booked_runs_estimate_leaves_out_work_that_ends_before_the_booking_opens() {
     let booking = rig.book(1000, 4, at(1000), seconds(100)).unwrap();
     let run = submit_booked(&mut rig, &booking, &many("booked", 2, "memory: 1000MiB, duration: 10s"));
     rig.review();
-    let expected = rig.scheduler.summary(run).unwrap().finish_estimate.unwrap().expected_at;
+    let expected = rig.scheduler.view().summary(run).unwrap().finish_estimate.unwrap().expected_at;
     assert!((at(1015)..at(1025)).contains(&expected), "{expected}");
 }
 

@@ -110,3 +110,24 @@ fn a_figure_a_history_or_a_stage_policy_spares_the_wait() {
         assert_eq!(rig.running().len(), 20, "{keys}");
     }
 }
+
+#[test]
+fn one_task_runs_of_a_new_kind_wait_for_the_first_measurement_together() {
+    let mut rig = Rig::new([node("a", 32 << 10, 32)]);
+    let runs: Vec<RunId> = many("t", 40, "kind: new").lines().map(|line| rig.submit(line)).collect();
+    assert_eq!(rig.running(), ["t0", "t1", "t2", "t3"]);
+    assert_says(&rig.reason(runs[39], "t39"), "first tasks of its kind");
+    rig.end_needing("t0", Bytes::mib(100));
+    assert_eq!(rig.running().len(), 32);
+    assert!(rig.last("t10").reserved < Bytes::gib(1));
+}
+
+#[test]
+fn a_cancelled_run_gives_its_place_in_a_cold_start_to_the_next_that_still_waits() {
+    let mut rig = Rig::new([node("a", 2048, 2)]);
+    let runs: Vec<RunId> = many("t", 4, "kind: new").lines().map(|line| rig.submit(line)).collect();
+    rig.cancel(runs[1]);
+    rig.cancel(runs[0]);
+    rig.obey();
+    assert_eq!(rig.running(), ["t2"]);
+}

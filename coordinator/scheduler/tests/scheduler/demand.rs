@@ -160,7 +160,7 @@ fn only_an_idle_node_is_drained_for_its_release() {
     assert!(!rig.scheduler.drain_if_idle(&name));
     rig.pass(seconds(9));
     rig.succeed("a");
-    assert_eq!(rig.scheduler.node_use(&name).unwrap().used_at, Some(at(9)));
+    assert_eq!(rig.scheduler.view().node_use(&name).unwrap().used_at, Some(at(9)));
     assert!(rig.scheduler.drain_if_idle(&name));
     rig.submit("b: { memory: 100MiB }");
     assert_eq!(mebibytes(&mut rig), [100]);
@@ -173,7 +173,7 @@ fn a_retired_node_leaves_no_record_and_its_task_goes_on_at_no_cost() {
     rig.agents.remove(&name);
     rig.scheduler.retire(rig.now, &name);
     rig.step();
-    assert!(rig.scheduler.nodes().is_empty() && rig.disk.nodes.is_empty());
+    assert!(rig.scheduler.view().nodes().is_empty() && rig.disk.nodes.is_empty());
     rig.join(node("n2", 200, 1));
     assert_eq!(rig.last("a").node.as_str(), "n2");
     rig.succeed("a");

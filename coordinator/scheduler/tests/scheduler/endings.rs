@@ -121,3 +121,19 @@ fn a_run_past_its_timeout_is_stopped_and_fails() {
     assert_eq!((rig.states(run, ["t", "u"]), rig.state(run)), ([Cancelled; 2], RunState::Failed));
     assert_says(rig.disk.runs[&run].reason.as_ref().unwrap(), "within its timeout of 1m");
 }
+
+#[test]
+fn a_jump_of_the_clock_does_not_count_against_a_runs_timeout() {
+    let mut rig = Rig::new([node("a", 256, 1)]);
+    let mut workflow = tasks("t: { memory: 10MiB }");
+    workflow.timeout = Some(seconds(100));
+    rig.submit_with(workflow, |_| {});
+    rig.scheduler.on_clock_jump(seconds(3600));
+    rig.now = rig.now + seconds(3600);
+    rig.pass(seconds(50));
+    rig.restart();
+    rig.pass(seconds(49));
+    assert!(rig.attempts().all(|attempt| !attempt.is_stopping));
+    rig.pass(seconds(1));
+    assert!(rig.attempts().any(|attempt| attempt.is_stopping));
+}

@@ -189,7 +189,7 @@ fn a_scratch_keeps_its_tasks_on_one_node_and_is_filled_again_after_that_is_lost(
     rig.succeed("fill");
     let home = rig.last("fill").node;
     assert_eq!((rig.running(), &rig.last("one").node), (vec!["one"], &home));
-    assert_eq!(rig.scheduler.summary(run).unwrap().reserved_bytes, Bytes::mib(120));
+    assert_eq!(rig.scheduler.view().summary(run).unwrap().reserved_bytes, Bytes::mib(120));
     rig.leave(&home);
     assert_says(&rig.task(run, "two").reason.unwrap(), "scratch was lost");
     rig.retry(run);

@@ -13,13 +13,13 @@ fn pair() -> Rig {
 }
 
 fn health(rig: &Rig, name: &str) -> NodeHealth {
-    rig.scheduler.nodes().into_iter().find(|node| node.name == name.into()).unwrap().health
+    rig.scheduler.view().nodes().into_iter().find(|node| node.name == name.into()).unwrap().health
 }
 
 /// Attempts fail at once or succeed after a second, until no run is left. Gives the number that failed.
 fn play_out(rig: &mut Rig, mut fails: impl FnMut(&Started) -> bool, mut check: impl FnMut(&Rig)) -> usize {
     let (mut failures, mut judged) = (0, 0);
-    while rig.scheduler.live_runs() > 0 {
+    while rig.scheduler.view().live_runs() > 0 {
         while let Some(started) = rig.started.get(judged).cloned() {
             judged += 1;
             if rig.attempts().any(|it| it.launch.attempt == started.launch.attempt) && fails(&started) {
@@ -86,7 +86,7 @@ fn broken_tasks_and_outages_quarantine_no_node_and_never_take_half_out_of_servic
         rig.submit(&groups.concat());
         let outage_ends = rig.now + seconds(rng.u64(..3));
         let check = |rig: &Rig| {
-            let all = rig.scheduler.nodes();
+            let all = rig.scheduler.view().nodes();
             assert!(all.iter().all(|node| node.health.condition != Condition::Quarantined));
             assert!(all.iter().filter(|node| node.health.until.is_some()).count() <= count / 2);
         };

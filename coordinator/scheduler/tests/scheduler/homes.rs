@@ -339,7 +339,7 @@ fn whatever_happens_a_task_starts_only_where_all_that_it_reads_was_last_made() {
             } else if let Some(spec) = absent.pop_if(|_| one_in(rng, 4)) {
                 rig.join(spec);
             } else if attempts.is_empty() {
-                let back = rig.scheduler.nodes().iter().filter_map(|it| it.health.until).max();
+                let back = rig.scheduler.view().nodes().iter().filter_map(|it| it.health.until).max();
                 rig.pass(seconds(31) + (back.unwrap_or(rig.now) - rig.now));
                 let goes_on = !absent.is_empty() || rig.started.len() > checked || rig.state(run).has_ended();
                 assert!(goes_on, "idle with work to do: {:#?}\n{lines}", waiting(&rig, run));

@@ -15,6 +15,7 @@ mod groups;
 mod health;
 mod homes;
 mod leaving;
+mod many_runs;
 mod memory;
 mod nodes;
 mod noise;

@@ -42,7 +42,7 @@ fn a_node_that_returns_gets_no_work_until_its_stale_copy_has_ended() {
     silence(&mut rig, "a", false);
     rig.report_all();
     assert!(rig.attempts().all(|it| it.is_stopping) && rig.starts_of("t") == 1);
-    assert_eq!(rig.scheduler.nodes()[0].reserved_bytes, Bytes::mib(100));
+    assert_eq!(rig.scheduler.view().nodes()[0].reserved_bytes, Bytes::mib(100));
     rig.end("t", Outcome::Cancelled);
     assert_eq!(rig.starts_of("t"), 2);
 }
@@ -60,10 +60,10 @@ fn the_coordinators_own_pause_counts_against_no_lease() {
     let mut rig = pair();
     rig.now = rig.now + seconds(3600);
     rig.step();
-    assert!(rig.scheduler.nodes().iter().all(|node| node.state == NodeState::Up));
+    assert!(rig.scheduler.view().nodes().iter().all(|node| node.state == NodeState::Up));
     silence(&mut rig, "a", true);
     rig.pass(seconds(30));
-    let states: Vec<NodeState> = rig.scheduler.nodes().iter().map(|node| node.state).collect();
+    let states: Vec<NodeState> = rig.scheduler.view().nodes().iter().map(|node| node.state).collect();
     assert_eq!(states, [NodeState::Down, NodeState::Up]);
 }
 
@@ -120,7 +120,7 @@ fn a_report_that_may_be_from_before_a_restart_does_not_end_the_wait_for_its_node
             (Report { epoch, ..rig.next_report(&"a".into(), Vec::new()) }, Orders::default());
         Links::new(seconds(30)).on_report(rig.now, &mut rig.scheduler, report, Answer(&mut orders)).unwrap();
         assert!(orders.resend && orders.stamp.epoch == 2);
-        assert_eq!(rig.scheduler.nodes()[0].state, NodeState::Awaited);
+        assert_eq!(rig.scheduler.view().nodes()[0].state, NodeState::Awaited);
     }
 }
 
@@ -138,7 +138,7 @@ fn starts_come_in_small_batches_and_do_not_run_far_ahead_of_the_store() {
             batches.push(links.finish_batch(rig.now, &mut rig.scheduler));
         }
         assert!(batches.iter().all(|changes| changes.starts <= 128));
-        (rig.scheduler.summary(run).unwrap().counts.running, batches.pop().unwrap().batch)
+        (rig.scheduler.view().summary(run).unwrap().counts.running, batches.pop().unwrap().batch)
     };
     let (running, batch) = go_on(None);
     assert_eq!((running, go_on(None).0), (1024, 1024));
@@ -197,7 +197,10 @@ fn a_draining_node_finishes_its_attempts_and_gets_no_more_even_after_restarts() 
     silence(&mut rig, "a", true);
     rig.pass(seconds(60));
     rig.join(node("a", 1024, 2));
-    assert_eq!(rig.scheduler.nodes().iter().map(|node| node.draining).collect::<Vec<_>>(), [true, false]);
+    assert_eq!(
+        rig.scheduler.view().nodes().iter().map(|node| node.draining).collect::<Vec<_>>(),
+        [true, false]
+    );
 }
 
 #[test]
@@ -251,7 +254,28 @@ fn a_node_with_an_older_agent_gets_no_task_until_it_is_upgraded() {
     rig.scheduler.on_report(rig.now, highwater_common::link::Report { revision: 0, ..report }).unwrap();
     rig.submit("a: { memory: 8MiB }");
     assert!(rig.running().is_empty());
-    assert_says(rig.scheduler.nodes()[0].notice.as_deref().unwrap(), "older Highwater");
+    assert_says(rig.scheduler.view().nodes()[0].notice.as_deref().unwrap(), "older Highwater");
     rig.report_all();
     assert_eq!(rig.running(), ["a"]);
+}
+
+#[test]
+fn a_node_that_is_down_for_a_week_is_forgotten_unless_it_is_drained() {
+    const DAY: u64 = 24 * 3600;
+    let mut rig =
+        Rig::with_lease(seconds(DAY), ["back", "drained", "gone", "up"].map(|name| node(name, 256, 1)));
+    rig.scheduler.drain(&"drained".into()).unwrap();
+    let [back, ..] = ["back", "drained", "gone"].map(|name| rig.leave(&name.into()));
+    let names =
+        |rig: &Rig| rig.scheduler.view().nodes().iter().map(|node| node.name.to_string()).collect::<Vec<_>>();
+    rig.pass(seconds(4 * DAY));
+    rig.restart();
+    rig.join(back);
+    rig.leave(&"back".into());
+    rig.pass(seconds(2 * DAY));
+    assert_eq!(names(&rig), ["back", "drained", "gone", "up"]);
+    rig.pass(seconds(2 * DAY));
+    assert_eq!(names(&rig), ["back", "drained", "up"]);
+    rig.restart();
+    assert_eq!(names(&rig), ["back", "drained", "up"]);
 }

@@ -3,7 +3,7 @@
 use highwater_common::api::NodeSpec;
 use highwater_common::workflow::Policy;
 
-use crate::rig::{Rig, at, many, node, seconds, tasks};
+use crate::rig::{Rig, Started, at, many, node, seconds, tasks};
 use crate::stages::plan;
 
 #[test]
@@ -45,7 +45,45 @@ fn a_plan_waits_for_a_booking_that_is_in_the_way() {
     );
     rig.reviews = true;
     rig.review();
-    assert!(rig.scheduler.summary(run).unwrap().finish_estimate.unwrap().expected_at > at(115));
+    assert!(rig.scheduler.view().summary(run).unwrap().finish_estimate.unwrap().expected_at > at(115));
     rig.play(at(200), |_| seconds(10));
     assert_eq!(rig.last("second").at, at(115));
+}
+
+#[test]
+fn a_run_follows_its_plan_while_another_run_waits() {
+    // `filler` is ready and fits at once, but would keep `wide`, and the long `tail` after it, waiting.
+    let lines = "head: { memory: 100MiB, duration: 1s }
+                 wide: { memory: 10MiB, cpus: 2, duration: 1s, after: [head] }
+                 tail: { memory: 10MiB, duration: 20s, after: [wide] }
+                 filler: { memory: 200MiB, duration: 10s, after: [opener] }
+                 opener: { memory: 10MiB, duration: 500ms }";
+    let lines = lines.replace("{ ", "{ nodes: [a], ");
+    let end = |is_reviewed| {
+        let mut rig = Rig::new([node("a", 512, 2), node("b", 256, 2)]);
+        rig.submit(&many("other", 2, "memory: 200MiB, duration: 1h, nodes: [b]"));
+        let run = rig.submit(&lines);
+        if is_reviewed {
+            rig.review();
+        }
+        rig.run_out();
+        rig.disk.runs[&run].ended_at.unwrap()
+    };
+    assert!(end(false) > at(30));
+    assert_eq!(end(true), at(22));
+}
+
+#[test]
+fn a_planned_run_has_room_held_against_the_small_tasks_of_another() {
+    let mut rig = Rig::new([node("a", 256, 8), node("b", 64, 1)]);
+    rig.reviews = true;
+    rig.submit(&many("small", 60, "memory: 100MiB, duration: 10s"));
+    rig.submit("long: { memory: 10MiB, duration: 1h, nodes: [b] }\nlarge: { memory: 240MiB, duration: 5s }");
+    let length = |started: &Started| match started.launch.task_name.as_str() {
+        "long" => seconds(3600),
+        "small0" => seconds(5),
+        _ => seconds(10),
+    };
+    rig.play(at(30), length);
+    assert_eq!(rig.last("large").at, at(10));
 }

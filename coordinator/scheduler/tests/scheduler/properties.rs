@@ -28,7 +28,7 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
     let mut absent = nodes.clone();
     let mut rig = Rig::new(absent.split_off(rng.usize(..nodes.len())));
     let (mut unsubmitted, mut runs, mut under_way) = (rng.usize(1..=4), Vec::new(), Vec::new());
-    while unsubmitted > 0 || rig.scheduler.live_runs() > 0 {
+    while unsubmitted > 0 || rig.scheduler.view().live_runs() > 0 {
         if is_planned {
             exchange_reviews(&mut rig, &mut under_way, rng);
         }
@@ -60,10 +60,12 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
             rig.join(spec);
         } else if attempts.is_empty() {
             // Only a retry's delay, a back-off, or the next report of a node that declined, is worth waiting for.
-            let (before, back) =
-                (rig.started.len(), rig.scheduler.nodes().iter().filter_map(|it| it.health.until).max());
+            let (before, back) = (
+                rig.started.len(),
+                rig.scheduler.view().nodes().iter().filter_map(|it| it.health.until).max(),
+            );
             rig.pass(Duration::from_secs(4) + (back.unwrap_or(rig.now) - rig.now));
-            let is_idle = rig.started.len() == before && rig.scheduler.live_runs() > 0;
+            let is_idle = rig.started.len() == before && rig.scheduler.view().live_runs() > 0;
             assert!(
                 !is_idle,
                 "idle with work to do: {:#?}",
@@ -85,15 +87,15 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
     }
     runs.iter().for_each(|run| check_end(&rig.disk, *run));
     assert!(rig.agents.values().all(|agent| agent.scratch.is_empty()));
-    for node in rig.scheduler.nodes() {
+    for node in rig.scheduler.view().nodes() {
         assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
     }
 }
 
 pub fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
-    let Some(workflow) = rig.scheduler.workflow(run) else { return Vec::new() };
+    let Some(workflow) = rig.scheduler.view().workflow(run) else { return Vec::new() };
     let tasks: Vec<_> = workflow.task_ids().collect();
-    let reasons = tasks.iter().zip(rig.scheduler.reasons_for_waiting(run, &tasks));
+    let reasons = tasks.iter().zip(rig.scheduler.view().reasons_for_waiting(run, &tasks));
     reasons
         .filter_map(|(task, reason)| Some(format!("{} {}", workflow.task(*task).name(), reason?)))
         .collect()
@@ -130,7 +132,7 @@ pub fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
 /// As an agent does, it lends what is free on the node, and knows nothing of a run's other nodes.
 fn grow(rig: &mut Rig, started: &Started, rng: &mut Rng) {
     let Cap::Learned { max } = started.launch.cap else { return };
-    let node = rig.scheduler.nodes().into_iter().find(|node| node.name == started.node).unwrap();
+    let node = rig.scheduler.view().nodes().into_iter().find(|node| node.name == started.node).unwrap();
     let used = started.reserved + Bytes(rng.u64(..=(node.memory_bytes - node.reserved_bytes).0 / 2));
     rig.set_use(started, used.min(max.unwrap_or(Bytes::MAX)));
 }

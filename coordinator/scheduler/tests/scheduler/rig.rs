@@ -173,7 +173,7 @@ impl Rig {
 
     pub fn retry(&mut self, run: RunId) {
         let mut source = self.disk.source(run);
-        source.reopen(self.now, &self.scheduler.hosts()).unwrap();
+        source.reopen(self.now, &self.scheduler.view().hosts()).unwrap();
         self.scheduler.on_run(source.prepare());
         self.step();
     }
@@ -455,11 +455,11 @@ impl Rig {
     }
 
     pub fn reason(&self, run: RunId, name: &str) -> String {
-        self.scheduler.reasons_for_waiting(run, &[self.task_id(run, name)]).remove(0).unwrap()
+        self.scheduler.view().reasons_for_waiting(run, &[self.task_id(run, name)]).remove(0).unwrap()
     }
 
     pub fn notices(&self, run: RunId) -> String {
-        self.scheduler.summary(run).unwrap().notices.join("\n")
+        self.scheduler.view().summary(run).unwrap().notices.join("\n")
     }
 }
 

@@ -28,7 +28,7 @@ fn a_large_task_in_an_endless_stream_of_small_ones_starts_within_a_bound() {
         let length = |it: &Started| seconds(Rng::with_seed(it.launch.attempt.serial).u64(200..=LONGEST_S));
         let keys = rng.choice(["memory: 64MiB", "memory: 64MiB, duration: 400s"]).unwrap();
         let mut stream = |rig: &mut Rig, owner: &str| {
-            while rig.scheduler.live_runs() < 10 {
+            while rig.scheduler.view().live_runs() < 10 {
                 submit_as(rig, owner, steps.cast_signed(), &many("small", rng.usize(1..=2), keys));
             }
             rig.play(rig.now + seconds(60), length);

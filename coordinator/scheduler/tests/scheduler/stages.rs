@@ -8,15 +8,15 @@ use highwater_common::attempt::Outcome;
 use highwater_common::link::Cap;
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Policy, Workflow, read_cluster};
+use highwater_scheduler::dry_run::{self, DryRun};
 use highwater_scheduler::fit::Misfit;
-use highwater_scheduler::plan::{self, Question};
 
 use crate::rig::{Rig, many, node, read, tasks};
 
 type Table = Vec<BTreeSet<String>>;
 
 pub fn plan(workflow: &Workflow, policy: Policy, nodes: &[NodeSpec]) -> Result<Plan, Misfit> {
-    plan::plan(Question { policy, ..Question::new(Arc::new(workflow.clone()), nodes) })
+    dry_run::plan(DryRun { policy, ..DryRun::new(Arc::new(workflow.clone()), nodes) })
 }
 
 fn planned(workflow: &Workflow, policy: Policy, nodes: &[NodeSpec]) -> Table {
@@ -118,7 +118,7 @@ fn a_stage_that_is_planned_anew_after_a_restart_does_not_join_the_claim_of_a_run
     rig.restart();
     let caps = ["slow", "next"].map(|task| rig.last(task).launch.group.cap.unwrap());
     assert_eq!(caps, [Bytes::mib(100), Bytes::mib(200)]);
-    assert_eq!(rig.scheduler.nodes()[0].reserved_bytes, Bytes::mib(300));
+    assert_eq!(rig.scheduler.view().nodes()[0].reserved_bytes, Bytes::mib(300));
 }
 
 #[test]

@@ -128,6 +128,6 @@ pub async fn ended_allocations(app: &Arc<App>) -> Result<Vec<NodeName>, ApiError
 
 /// Returns every node that may have run folders, whether it is up or not.
 pub async fn all(app: &Arc<App>) -> Result<BTreeSet<NodeName>, ApiError> {
-    let known = app.core.ask(|core, _| core.scheduler.nodes()).await?;
+    let known = app.core.ask(|core, _| core.scheduler.view().nodes()).await?;
     Ok(known.into_iter().map(|node| node.name).chain(ended_allocations(app).await?).collect())
 }

@@ -39,7 +39,7 @@ impl App {
         let _permit = self.pages.drawing.acquire().await;
         let run = self.summary(id).await?;
         let (agenda, now) =
-            self.core.ask(move |core, now| (core.scheduler.agenda(now, Some(id)), now)).await?;
+            self.core.ask(move |core, now| (core.scheduler.view().occupancy(now, Some(id)), now)).await?;
         let chosen = filter.clone();
         let (workflow, states, stays, failures, listed, matching) =
             (self.read_run(id, move |store, record, workflow| {
@@ -143,7 +143,7 @@ pub async fn task(
     attempts.truncate(shown);
     let curve = match attempts.pop() {
         Some(record) if record.shown.outcome.is_none() => {
-            app.core.ask(move |core, _| core.scheduler.curve(id, position)).await?
+            app.core.ask(move |core, _| core.scheduler.view().curve(id, position)).await?
         }
         record => record.map(|record| record.curve),
     };

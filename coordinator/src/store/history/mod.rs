@@ -6,7 +6,6 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
 use std::sync::PoisonError;
 
 use highwater_common::history::{Kind, Observation};
@@ -14,6 +13,7 @@ use highwater_common::units::Time;
 use highwater_common::workflow::Workflow;
 use highwater_formats::Fingerprint;
 use highwater_predictor::{Predictor, WINDOW};
+use indexmap::IndexSet;
 use serde::de::IgnoredAny;
 
 use self::record::Record;
@@ -92,26 +92,38 @@ impl Store {
 
     /// Returns the models of all the kinds that a workflow has, or may get as its groups expand.
     pub fn history_for(&self, workflow: &Workflow, owner: &str) -> Result<Predictor, StoreError> {
-        let (mut predictor, mut seen) = (Predictor::default(), HashSet::new());
+        self.learn_missing(&self.kinds_for(workflow, owner)?, Predictor::default())
+    }
+
+    /// Adds to `predictor` the models that it lacks of these kinds.
+    pub fn learn_missing(&self, kinds: &[Kind], mut predictor: Predictor) -> Result<Predictor, StoreError> {
+        for kind in kinds {
+            if !predictor.has_model(kind) {
+                self.learn(kind, &mut predictor)?;
+            }
+        }
+        Ok(predictor)
+    }
+
+    /// Lists the kinds that a workflow has or may get, as far as they may have any history.
+    pub fn kinds_for(&self, workflow: &Workflow, owner: &str) -> Result<Vec<Kind>, StoreError> {
         // If the owner has no kind from this workflow, this one look-up saves a look-up for each task.
         let first_own = self.kinds(Some(owner), &format!("{}/", workflow.name)).next().transpose()?;
         let has_run = first_own.is_some_and(|kind| kind.name.starts_with(&workflow.name));
-        let mut learn = |kind: Kind| match (has_run || kind.owner.is_none()) && seen.insert(kind.clone()) {
-            true => self.learn(&kind, &mut predictor),
-            false => Ok(()),
-        };
-        workflow.task_ids().try_for_each(|task| learn(workflow.task(task).kind(owner)))?;
-        for prefix in workflow.kind_prefixes(owner) {
+        let may_have_history = |kind: &Kind| has_run || kind.owner.is_none();
+        let of_tasks = workflow.task_ids().map(|task| workflow.task(task).kind(owner));
+        let mut kinds: IndexSet<Kind> = of_tasks.filter(may_have_history).collect();
+        for prefix in workflow.kind_prefixes(owner).into_iter().filter(may_have_history) {
             for kind in self.kinds(prefix.owner.as_deref(), &prefix.name) {
                 let kind = kind?;
                 if kind.after(&prefix).is_none() {
                     break;
                 }
-                learn(kind)?;
+                kinds.insert(kind);
             }
-            learn(prefix)?;
+            kinds.insert(prefix);
         }
-        Ok(predictor)
+        Ok(kinds.into_iter().collect())
     }
 
     /// Lists one owner's default kinds, or the shared kinds, in order of name from just after `after`.

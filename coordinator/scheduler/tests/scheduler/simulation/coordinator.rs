@@ -67,8 +67,13 @@ impl Coordinator {
 
     pub fn on_report(&mut self, now: Time, exchange: Exchange, report: Report, audit: &mut Audit) {
         let (mut passed_on, sent) = (report.clone(), self.outbox.borrow().len());
-        let is_down =
-            || self.scheduler.nodes().iter().any(|it| it.name == report.node && it.state == NodeState::Down);
+        let is_down = || {
+            self.scheduler
+                .view()
+                .nodes()
+                .iter()
+                .any(|it| it.name == report.node && it.state == NodeState::Down)
+        };
         if self.bug == Some(Bug::OverlooksStaleCopies) && is_down() {
             passed_on.running.clear();
         }

@@ -1,0 +1,28 @@
+//! Turns the result of one command into an observation for the history.
+
+use highwater_common::attempt::Outcome;
+use highwater_common::history::Observation;
+use highwater_common::link::AttemptResult;
+use highwater_common::workflow::TaskView;
+
+use crate::records::AttemptRecord;
+
+pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -> Observation {
+    // A task that was killed at a cap of its own needed at least that cap, whatever peak was sampled.
+    let outgrown = result.cap.filter(|_| result.outcome == Outcome::OutOfMemory && !record.shares_cap());
+    Observation {
+        input_bytes: result.input_size,
+        features: task.features(),
+        peak_bytes: result.peak.max(outgrown),
+        need_bytes: result.need,
+        habits: result.signs.habits,
+        duration: Some(result.duration).filter(|duration| !duration.is_zero()),
+        cpu_time: result.cpu_time,
+        requested_bytes: task.memory().requested(),
+        reserved_bytes: Some(record.shown.reserved_bytes),
+        node: Some(record.shown.node.clone()),
+        co_running: Some(result.co_running),
+        ended_at: record.shown.ended_at,
+        ..Observation::of(result.outcome)
+    }
+}

@@ -1,0 +1,147 @@
+//! Drives the scheduler in simulated time, on nodes where every task succeeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use highwater_common::api::NodeSpec;
+use highwater_common::attempt::{Enforcement, Outcome};
+use highwater_common::ids::{AttemptId, RunId};
+use highwater_common::link::{AttemptResult, Offer, REVISION, Report, Stamp};
+use highwater_common::units::Time;
+use uuid::Uuid;
+
+use super::DryRun;
+use crate::kinds::UNKNOWN_DURATION;
+use crate::records::{AttemptRecord, Record, RunRecord};
+use crate::replan::{Effort, PlannerInput, Purpose, Review, Reviewed, millis, pending_in_order};
+use crate::run::RunSource;
+use crate::scheduler::Scheduler;
+
+pub const RUN: RunId = RunId(Uuid::nil());
+
+pub struct SimulatedAttempt {
+    pub record: AttemptRecord,
+    pub end: Time,
+}
+
+pub struct Simulation {
+    pub scheduler: Scheduler,
+    pub now: Time,
+    /// The attempts that have started, except those that were taken back for a booking.
+    pub attempts: BTreeMap<AttemptId, SimulatedAttempt>,
+    pub notices: Vec<String>,
+    ends: BTreeMap<Time, Vec<AttemptId>>,
+    /// The times at which others' load begins or ends.
+    load_changes: BTreeSet<Time>,
+}
+
+fn first_report(node: &NodeSpec) -> Report {
+    Report {
+        revision: REVISION,
+        node: node.name.clone(),
+        agent: Uuid::nil(),
+        launcher: Uuid::nil(),
+        stamp: Stamp { epoch: 1, sequence: 1 },
+        allocation: None,
+        offer: Offer {
+            memory: node.memory_bytes,
+            outside: Default::default(),
+            cpus: node.cpus,
+            resources: node.resources.clone(),
+            enforcement: Enforcement::CgroupV2,
+            notice: None,
+        },
+        running: Vec::new(),
+        ended: Vec::new(),
+        epoch: None,
+        probed: Vec::new(),
+        paused: false,
+        leaving: false,
+    }
+}
+
+/// The length is in whole milliseconds, so that a plan's times add up exactly.
+pub fn expected_length(attempt: &AttemptRecord) -> Duration {
+    Duration::from_millis(millis(attempt.expected.unwrap_or(UNKNOWN_DURATION)))
+}
+
+impl Simulation {
+    /// The run is submitted, but nothing has started.
+    pub fn new(request: DryRun) -> Self {
+        let (mut scheduler, now) = (Scheduler::for_dry_run(request.oversubscribe), Time::EPOCH);
+        for node in request.nodes {
+            // Every report is from the same agent, so none is refused.
+            _ = scheduler.on_report(now, first_report(node));
+            if let Some(index) = scheduler.cluster.find(&node.name) {
+                scheduler.cluster.set_pace(index, 1.0 / node.speed.unwrap_or(1.0).clamp(0.001, 1000.0));
+            }
+        }
+        for booking in request.load {
+            scheduler.restore_booking(booking.clone());
+        }
+        let load_changes = request.load.iter().flat_map(|booking| [booking.window.start, booking.window.end]);
+        let record = RunRecord::new(RUN, &request.workflow, request.owner, now);
+        let record = RunRecord { policy: request.policy, bounds: request.bounds, deadline: None, ..record };
+        let source = RunSource::new(record, request.workflow);
+        let source = RunSource { history: request.history, input_sizes: Some(request.input_sizes), ..source };
+        scheduler.on_run(source.prepare());
+        scheduler.refresh(RUN);
+        let (attempts, notices, ends) = Default::default();
+        Self { scheduler, now, attempts, notices, ends, load_changes: load_changes.collect() }
+    }
+
+    /// Returns a length that no schedule can beat. Call it before anything has started.
+    pub fn lower_bound(&mut self) -> Duration {
+        let Scheduler { runs, queue, cluster, kinds, .. } = &mut self.scheduler;
+        let (run, queue) = (&runs[RUN], &mut queue[RUN]);
+        let pending = pending_in_order(run, queue);
+        let input = PlannerInput::new(self.now, Purpose::LowerBound, &pending, run, queue, cluster, kinds);
+        Duration::from_millis(highwater_planner::lower_bound(&input.problem))
+    }
+
+    /// Gives the run the best plan that a search can find. Returns `None` if the run is too large for that.
+    pub fn search(&mut self) -> Option<Reviewed> {
+        let Scheduler { runs, queue, cluster, kinds, .. } = &mut self.scheduler;
+        let reviewed =
+            Review::prepare(self.now, Effort::Most, &runs[RUN], &mut queue[RUN], cluster, kinds)?.run();
+        self.scheduler.on_reviewed(self.now, &reviewed);
+        Some(reviewed)
+    }
+
+    /// Starts what can start. `length` says how long each attempt takes.
+    pub fn dispatch(&mut self, length: &dyn Fn(&AttemptRecord) -> Duration) {
+        self.scheduler.dispatch(self.now);
+        let changes = self.scheduler.take_changes();
+        if let Some(batch) = changes.batch {
+            self.scheduler.on_stored(batch);
+        }
+        for record in changes.records {
+            match record {
+                Record::Attempt(record) if record.shown.outcome.is_none() => {
+                    let end = self.now + length(&record);
+                    self.ends.entry(end).or_default().push(record.id);
+                    self.attempts.insert(record.id, SimulatedAttempt { record: *record, end });
+                }
+                Record::NoAttempt(attempt) => _ = self.attempts.remove(&attempt),
+                Record::Run(run) => self.notices = run.notices,
+                _ => {}
+            }
+        }
+    }
+
+    /// Goes on to the next end of an attempt, or change in the load. Returns false if nothing more can happen.
+    pub fn advance(&mut self) -> bool {
+        let next_load_change = self.load_changes.range(self.now..).find(|time| **time > self.now);
+        let next = next_load_change.into_iter().chain(self.ends.keys().next()).min().copied();
+        let Some(now) = next.filter(|_| self.scheduler.view().has_run(RUN)) else { return false };
+        self.now = now;
+        self.scheduler.on_time(now);
+        for id in self.ends.remove(&now).unwrap_or_default() {
+            let Some(attempt) = self.attempts.get(&id) else { continue };
+            if let Some(node) = self.scheduler.cluster.find(&attempt.record.shown.node) {
+                self.scheduler.on_result(node, id, AttemptResult::unmeasured(Outcome::Succeeded, ""));
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,91 @@
+//! The order to start one attempt.
+
+use highwater_common::link::{Filing, Launch, Step};
+use highwater_common::units::Bytes;
+use highwater_predictor::Predictor;
+
+use crate::amount::Amount;
+use crate::cluster::Node;
+use crate::command::{Advisor, argv};
+use crate::queue::RunQueue;
+use crate::records::AttemptRecord;
+use crate::run::Run;
+
+pub fn launch(
+    attempt: &AttemptRecord,
+    filing: Option<Box<Filing>>,
+    run: &Run,
+    queue: &RunQueue,
+    node: &Node,
+    predictor: &Predictor,
+) -> Launch {
+    let (id, record) = (attempt.id.task, run.record());
+    let task = run.workflow.task(id);
+    let mut room = node.capacity().without_resources();
+    room.clamp_to(&Amount::from(record.bounds));
+    let advisor = Advisor {
+        attempt,
+        setbacks: run.task(id).record.setbacks(),
+        room,
+        spare: &|| spare_memory(attempt, run, queue, node),
+        work: &|| run.work_digest(id),
+    };
+    let mut pipe = Vec::new();
+    for ((step, &(cap, threads)), shown) in task.steps().zip(&attempt.steps).zip(&attempt.shown.steps) {
+        let ((argv, passes_inputs), reservation) = (argv(step, attempt), shown.reserved_bytes);
+        let sizing = advisor.advise(step, predictor.habits(&step.kind(&record.owner)), reservation, cap);
+        pipe.push(Step {
+            argv,
+            passes_inputs,
+            env: step.step_env().collect(),
+            reservation,
+            cap,
+            sizing,
+            threads,
+        });
+    }
+    let (argv, passes_inputs) = argv(task, attempt);
+    let may_be_resumed = record.workdir.is_some() && !run.is_attached() && !task.is_sandboxed();
+    Launch {
+        attempt: attempt.id,
+        task_name: task.name().into(),
+        argv,
+        passes_inputs,
+        wrap: task.wrap(),
+        pipe,
+        scratch: task.scratch().map(|_| run.scratch_size),
+        checkpoint: task.checkpoint().cloned(),
+        workdir: run.workdir(id),
+        user: record.user.clone(),
+        caller: run.caller.clone(),
+        env: run.task_env(id),
+        secrets: task.secrets(),
+        inputs: task.inputs().to_vec(),
+        inputs_required: !task.is_handler(),
+        outputs: if task.is_sandboxed() { Vec::new() } else { task.outputs().to_vec() },
+        jvm: task.jvm(),
+        filing,
+        command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
+        reservation: attempt.shown.reserved_bytes,
+        cap: attempt.cap,
+        sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),
+        group: attempt.group,
+        threads: attempt.threads,
+        resources: task.resources(),
+        timeout: task.timeout(),
+        grace: task.grace(),
+    }
+}
+
+/// Returns the free memory that an attempt can count on borrowing. The run's attempts of one kind would all count on
+/// the same memory, so they divide it.
+fn spare_memory(attempt: &AttemptRecord, run: &Run, queue: &RunQueue, node: &Node) -> Bytes {
+    if node.timeline.hold().is_some() {
+        return Bytes::ZERO;
+    }
+    let kind = run.task(attempt.id.task).kind;
+    let alike =
+        node.attempts.keys().filter(|other| other.run == run.id() && run.task(other.task).kind == kind);
+    let free = node.timeline.free().memory.min(queue.bounds().free().memory);
+    Bytes(free.0 / alike.count().max(1) as u64)
+}

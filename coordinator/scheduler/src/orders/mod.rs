@@ -1,0 +1,8 @@
+//! What a node is told: every attempt that it should be running, and the files that it should look at.
+
+mod files;
+mod launch;
+mod node_orders;
+
+pub use self::files::note_recent_outputs;
+pub use self::node_orders::orders_for;

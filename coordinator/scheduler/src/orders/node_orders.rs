@@ -1,0 +1,52 @@
+//! Puts together all of one node's orders.
+
+use highwater_common::link::Orders;
+use highwater_common::units::Time;
+use highwater_predictor::Predictor;
+
+use super::files::filing;
+use super::launch::launch;
+use crate::cluster::{Cluster, Delivery, NodeIndex};
+use crate::queue::Queue;
+use crate::run::Runs;
+
+/// The orders have no stamp yet. The probes in them are noted as sent.
+pub fn orders_for(
+    now: Time,
+    index: NodeIndex,
+    cluster: &mut Cluster,
+    runs: &Runs,
+    queue: &Queue,
+    predictor: &Predictor,
+) -> Orders {
+    let mut orders = Orders::default();
+    let is_wanted = |id, task| runs.get(id).is_some_and(|run| run.phase(task).is_probing());
+    for (id, task) in cluster.take_due_probes(now, index, is_wanted) {
+        orders.probes.push(runs[id].probe(task, filing(now, &runs[id], &queue[id], task, index)));
+    }
+    let node = &cluster[index];
+    orders.scratch.extend(node.scratch);
+    for (&id, attempt) in &node.attempts {
+        match attempt.delivery {
+            Delivery::Withheld => continue,
+            Delivery::Unconfirmed => {
+                let (run, queue) = (&runs[id.run], &queue[id.run]);
+                let filing = filing(now, run, queue, id.task, index);
+                orders.start.push(launch(&attempt.record, filing, run, queue, node, predictor));
+            }
+            Delivery::Confirmed => orders.keep.push(id),
+            Delivery::Stopping => orders.stop.push(id),
+        }
+        if attempt.takes_checkpoints
+            && let Some(checkpoint) = runs[id.run].workflow.task(id.task).checkpoint()
+        {
+            if attempt.delivery != Delivery::Stopping {
+                let interval = checkpoint.interval(node.record.health.risk.time_to_failure(now));
+                orders.checkpoints.push((id, interval.as_secs_f64()));
+            } else if attempt.eviction.is_some() {
+                orders.suspend.push(id);
+            }
+        }
+    }
+    orders
+}

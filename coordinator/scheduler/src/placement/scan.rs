@@ -1,0 +1,289 @@
+//! One pass over a run's ready tasks, in order, until one of them can start.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use highwater_common::ids::{RunId, TaskId};
+use highwater_common::units::Time;
+
+use super::choice::Refusal;
+use super::{Candidate, Prospect, Situation};
+use crate::amount::Amount;
+use crate::cluster::{Cluster, NodeIndex};
+use crate::kinds::{Kinds, Need};
+use crate::queue::{Queue, Shortage, Slot, Wait};
+use crate::replan::{NextSteps, PLAN_WINDOW};
+use crate::run::Run;
+use crate::timeline::Opening;
+
+/// Backfill looks this far down each ready queue, so that the work per event does not grow with the queue.
+const LOOKAHEAD: usize = 128;
+/// So many tasks of each ready queue are sized afresh after every result of their kind, and may have room held. Those
+/// further down are sized afresh only once there is room for their last size.
+const KEPT_FRESH: usize = 16;
+
+/// A decision to start tasks on a node.
+pub struct Start {
+    pub run: RunId,
+    pub node: NodeIndex,
+    /// There is one task, except that a `full-parallel` stage starts all its tasks on the node together.
+    pub tasks: Vec<(TaskId, Need)>,
+    pub creates_scratch: bool,
+    /// Whether it takes room that is held for another task, because it should end before that needs the room.
+    pub goes_ahead: bool,
+}
+
+/// What the plan of the run that was last scanned calls for. It holds for one dispatch, while only that run starts
+/// tasks, and only tasks that are due.
+pub type PlanCache = Option<(RunId, NextSteps)>;
+
+/// What a scan has found out about the tasks that could not start.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// The ready queues in which no task found a node.
+    pub blocked_queues: Vec<usize>,
+    /// Whether a task could have started, but the run's plan has it wait.
+    pub was_deferred_by_plan: bool,
+    has_particular_refusal: bool,
+    shortage: Option<Shortage>,
+    short_queues: BTreeSet<usize>,
+    /// When the first task that the run's own bounds block should fit in them. Later tasks must not delay it.
+    opening_in_bounds: Option<Opening>,
+}
+
+enum Outcome {
+    Start(Start),
+    Waits,
+    /// It has been taken out of the ready queue.
+    SetAside,
+}
+
+pub(super) struct Scan<'a> {
+    pub now: Time,
+    pub run: &'a Run,
+    pub cluster: &'a mut Cluster,
+    pub queue: &'a mut Queue,
+    pub kinds: &'a mut Kinds,
+    pub is_dry_run: bool,
+    pub follows_plan: bool,
+    pub plan_cache: &'a mut PlanCache,
+    pub findings: Findings,
+}
+
+impl Scan<'_> {
+    /// Returns the start of the first task that can go, and holds room for the tasks before it.
+    pub fn find_start(&mut self) -> Option<Start> {
+        let id = self.run.id();
+        let lookahead = if self.follows_plan { PLAN_WINDOW } else { LOOKAHEAD };
+        let mut untried_holders: Vec<TaskId> = self.cluster.holds_of(id).map(|(task, _)| task).collect();
+        // The heap has the next task of each ready queue, with the queue's position and the task's depth in it.
+        let queue = &self.queue[id];
+        let first_of =
+            |position: usize| Some(Reverse((*queue.queues()[position].ready.first()?, position, 1)));
+        let mut heads: BinaryHeap<_> = queue.awake().filter_map(first_of).collect();
+        while let Some(Reverse((priority, position, mut depth))) = heads.pop() {
+            let task = priority.task;
+            if depth > KEPT_FRESH && self.is_sure_to_wait(task) {
+                depth += 1;
+            } else {
+                untried_holders.retain(|holder| *holder != task);
+                match self.try_task(task) {
+                    Outcome::Start(start) => return Some(start),
+                    Outcome::Waits => depth += 1,
+                    Outcome::SetAside => {}
+                }
+            }
+            let may_sleep = self.findings.opening_in_bounds.is_none() && !self.findings.was_deferred_by_plan;
+            match self.queue[id].queues()[position].next_after(priority) {
+                Some(next) if depth <= lookahead => heads.push(Reverse((next, position, depth))),
+                _ if may_sleep => self.findings.blocked_queues.push(position),
+                _ => {}
+            }
+        }
+        // A task keeps its hold even when others have pushed it beyond the lookahead.
+        untried_holders.into_iter().find_map(|task| match self.try_task(task) {
+            Outcome::Start(start) => Some(start),
+            Outcome::Waits | Outcome::SetAside => None,
+        })
+    }
+
+    /// Says what the run waits for, after a scan that has found no start.
+    pub fn take_wait(&mut self) -> Wait {
+        let findings = &mut self.findings;
+        if findings.has_particular_refusal || findings.was_deferred_by_plan {
+            return Wait::Other;
+        }
+        let Some(mut shortage) = findings.shortage.take() else { return Wait::ForItself };
+        for &position in &findings.short_queues {
+            let queue = &self.queue[self.run.id()].queues()[position];
+            shortage.add_queue(&queue.constraint, &queue.affinity);
+        }
+        Wait::ForRoom(shortage)
+    }
+
+    fn situation(&self) -> Situation<'_> {
+        let (queue, turns) = (&self.queue[self.run.id()], &self.queue.turns);
+        Situation {
+            now: self.now,
+            cluster: self.cluster,
+            run: self.run,
+            queue,
+            turns,
+            is_dry_run: self.is_dry_run,
+        }
+    }
+
+    /// A quick test by the task's last size, and by what the plan has already said.
+    fn is_sure_to_wait(&mut self, task: TaskId) -> bool {
+        let queue = &self.queue[self.run.id()];
+        let Some(need) = queue.last_need(task).filter(|_| queue.stages().is_none()) else { return false };
+        if !self.cluster.has_free(&need.amount) {
+            self.findings.note_no_room(self.run, queue.queue_position(task), &need.amount, None);
+            return true;
+        }
+        if !need.amount.without_resources().fits_in(queue.bounds().free()) {
+            return true;
+        }
+        let is_deferred = self.follows_plan
+            && self.plan_cache.as_ref().is_some_and(|(_, steps)| !steps.due.contains(&task));
+        self.findings.was_deferred_by_plan |= is_deferred;
+        is_deferred
+    }
+
+    fn try_task(&mut self, task: TaskId) -> Outcome {
+        let Some(mut candidate) = self.candidate(task) else {
+            self.cluster.drop_hold(self.run.id(), task);
+            return Outcome::SetAside;
+        };
+        if !self.is_within_bounds(&candidate) {
+            return Outcome::Waits;
+        }
+        match self.situation().choose_node(&candidate) {
+            Ok(node) if !self.follows_plan => return Outcome::Start(self.start(candidate, node)),
+            Ok(node) => match self.consult_plan(&candidate) {
+                (true, planned) => {
+                    let node = self.planned_or_better(&candidate, planned, node);
+                    return Outcome::Start(self.start(candidate, node));
+                }
+                (false, planned) => {
+                    self.findings.was_deferred_by_plan = true;
+                    // Room is held only on the planned node, and only while the task could not start there.
+                    let situation = self.situation();
+                    let held = self.cluster.node_held_for(self.run.id(), task);
+                    if held.or(planned).is_none_or(|node| situation.can_start_on(&candidate, node)) {
+                        self.cluster.drop_hold(self.run.id(), task);
+                        return Outcome::Waits;
+                    }
+                    candidate.pinned = planned;
+                }
+            },
+            Err(Refusal::Particular) => self.findings.has_particular_refusal = true,
+            Err(Refusal::NoRoom) => {
+                let position = self.queue[self.run.id()].queue_position(task);
+                self.findings.note_no_room(self.run, position, &candidate.need.amount, candidate.pinned);
+            }
+        }
+        self.queue[self.run.id()].keep_seniority(task, candidate.contender.seniority.waiting_since);
+        self.situation().choose_hold(&candidate).apply(candidate, self.cluster);
+        Outcome::Waits
+    }
+
+    /// Sizes a task. Returns `None`, and sets the task aside, if it must wait for the first tasks of its kind or for a
+    /// larger node.
+    fn candidate(&mut self, task: TaskId) -> Option<Candidate> {
+        let (run, queue) = (self.run, &mut self.queue[self.run.id()]);
+        if queue.wait_if_cold_start_is_full(run, task, self.kinds) {
+            return None;
+        }
+        let need = queue.need(run, task, self.kinds);
+        let Some(need) = need.filter(|need| queue.queue_of(task).eligible.can_hold(&need.amount)) else {
+            queue.set_slot(run, task, Slot::TooLarge);
+            return None;
+        };
+        let situation = self.situation();
+        let mut candidate = Candidate::new(situation, task, need);
+        candidate.ignores_own_holds = self.follows_plan;
+        situation.pin_to_stage(&mut candidate);
+        Some(candidate)
+    }
+
+    /// The run's bounds are held for the first task that they block, as a node's room is. A plan does that by itself.
+    fn is_within_bounds(&mut self, candidate: &Candidate) -> bool {
+        let (bounds, amount) =
+            (self.queue[self.run.id()].bounds(), candidate.need.amount.without_resources());
+        if !amount.fits_in(bounds.free()) {
+            self.findings.opening_in_bounds.get_or_insert_with(|| bounds.opening_for(self.now, &amount));
+            self.cluster.drop_hold(self.run.id(), candidate.task());
+            return false;
+        }
+        let delays_none =
+            |opening: &Opening| opening.backfill(self.now, &amount, candidate.need.duration).is_some();
+        self.follows_plan || self.findings.opening_in_bounds.as_ref().is_none_or(delays_none)
+    }
+
+    /// Returns whether the run's plan has a task start now, and the node that it has for the task.
+    fn consult_plan(&mut self, candidate: &Candidate) -> (bool, Option<NodeIndex>) {
+        let (id, task) = (self.run.id(), candidate.task());
+        let (_, steps) = self.plan_cache.get_or_insert_with(|| {
+            (
+                id,
+                NextSteps::of(
+                    self.now,
+                    &candidate.contender,
+                    self.run,
+                    &mut self.queue[id],
+                    self.cluster,
+                    self.kinds,
+                ),
+            )
+        });
+        (steps.due.contains(&task), steps.nodes.get(&task).copied())
+    }
+
+    /// A plan knows nothing of risk, nor of most filters. Its node is taken unless it refuses, or `best` is safer.
+    fn planned_or_better(
+        &self,
+        candidate: &Candidate,
+        planned: Option<NodeIndex>,
+        best: NodeIndex,
+    ) -> NodeIndex {
+        let exposure = |node: NodeIndex| candidate.exposure(self.now, &self.cluster[node]);
+        let is_good = |node: &NodeIndex| {
+            self.situation().can_start_on(candidate, *node) && exposure(*node) <= exposure(best)
+        };
+        planned.filter(is_good).unwrap_or(best)
+    }
+
+    fn start(&mut self, candidate: Candidate, node: NodeIndex) -> Start {
+        let (id, task) = (self.run.id(), candidate.task());
+        self.keep_plan_cache_if_followed(task, node);
+        let goes_ahead = Prospect::now(self.now, &candidate, &self.cluster[node]).goes_ahead();
+        let Candidate { mut need, creates_scratch, brings_stage, .. } = candidate;
+        let (queue, turns) = (&self.queue[id], &self.queue.turns);
+        need.amount.memory -= queue.new_scratch(self.run, task);
+        let tasks = if brings_stage {
+            let Self { now, run, is_dry_run, .. } = *self;
+            Situation { now, cluster: self.cluster, run, queue, turns, is_dry_run }
+                .stage_on(node, &need, self.kinds)
+        } else {
+            vec![(task, need)]
+        };
+        Start { run: id, node, tasks, creates_scratch, goes_ahead }
+    }
+
+    fn keep_plan_cache_if_followed(&mut self, task: TaskId, node: NodeIndex) {
+        let Some((_, steps)) = self.plan_cache.as_mut() else { return };
+        let was_as_planned = steps.due.remove(&task) && steps.nodes.get(&task) == Some(&node);
+        // Once all that was due has started, the window moves on, and more tasks may be due.
+        if !was_as_planned || steps.due.is_empty() {
+            *self.plan_cache = None;
+        }
+    }
+}
+
+impl Findings {
+    fn note_no_room(&mut self, run: &Run, queue: usize, amount: &Amount, pinned: Option<NodeIndex>) {
+        self.shortage.get_or_insert_with(|| Shortage::new(run.record())).add_task(amount, pinned);
+        self.short_queues.insert(queue);
+    }
+}

@@ -1,0 +1,18 @@
+//! What the scheduler asks to have stored, and is restored from. These types are the store's format.
+
+mod attempt;
+mod health;
+mod node;
+mod record;
+mod risk;
+mod run;
+mod task;
+
+pub use self::attempt::AttemptRecord;
+pub use self::health::Health;
+pub use self::node::NodeRecord;
+pub use self::record::Record;
+pub use self::risk::Risk;
+pub use self::run::{EnvironmentSource, RunRecord, Stop};
+pub use self::task::{ExecutorTries, Home, Proof, Setbacks, TaskRecord, Upstream};
+pub use crate::amount::Amount;

@@ -1,0 +1,143 @@
+//! The stored state of a run.
+
+use std::path::PathBuf;
+
+use highwater_common::api::{self, Bounds, Counts, RunState};
+use highwater_common::ids::{NodeName, RunId};
+use highwater_common::units::{Bytes, Time};
+use highwater_common::workflow::{Policy, Workflow};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub id: RunId,
+    pub name: String,
+    pub owner: String,
+    /// The user that its tasks run as. With `None`, each node decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    pub policy: Policy,
+    pub bounds: Bounds,
+    pub fail_fast: bool,
+    /// Whether tasks that earlier runs have done are left out.
+    #[serde(default)]
+    pub resume: bool,
+    /// The node that has the run's scratch folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<NodeName>,
+    #[serde(default)]
+    pub priority: i8,
+    #[serde(default)]
+    pub no_overlap: bool,
+    #[serde(default)]
+    pub booking: Option<String>,
+    /// When the run was submitted, or last retried.
+    #[serde(default)]
+    pub queued_at: Time,
+    pub workdir: Option<PathBuf>,
+    /// Records written by the first release lack this field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<EnvironmentSource>,
+    pub state: RunState,
+    pub reason: Option<String>,
+    /// Set once the run has been told to end early.
+    pub stop: Option<Stop>,
+    pub submitted_at: Time,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    pub deadline: Option<Time>,
+    pub counts: Counts,
+    /// How many stages have ended.
+    pub stages_ended: u32,
+    pub notices: Vec<String>,
+}
+
+impl RunRecord {
+    /// A run of the workflow under its own policy, with no bounds and no directory.
+    pub fn new(id: RunId, workflow: &Workflow, owner: &str, now: Time) -> Self {
+        Self {
+            id,
+            name: workflow.name.clone(),
+            owner: owner.into(),
+            user: None,
+            policy: workflow.policy,
+            bounds: Bounds::default(),
+            fail_fast: false,
+            resume: false,
+            scratch: None,
+            priority: workflow.priority,
+            no_overlap: workflow.no_overlap,
+            booking: None,
+            queued_at: now,
+            workdir: None,
+            environment: None,
+            state: RunState::Queued,
+            reason: None,
+            stop: None,
+            submitted_at: now,
+            started_at: None,
+            ended_at: None,
+            deadline: workflow.timeout.map(|timeout| now + timeout),
+            counts: Counts::default(),
+            stages_ended: 0,
+            notices: Vec::new(),
+        }
+    }
+
+    /// Makes a run that has ended ready for `retry`.
+    pub fn reopen(&mut self, workflow: &Workflow, now: Time) {
+        self.state = RunState::Queued;
+        self.queued_at = now;
+        self.reason = None;
+        self.stop = None;
+        self.ended_at = None;
+        self.deadline = workflow.timeout.map(|timeout| now + timeout);
+        self.notices.clear();
+    }
+
+    /// Returns the run's summary, without the figures that only the live scheduler has.
+    pub fn view(&self) -> api::Run {
+        api::Run {
+            id: self.id,
+            name: self.name.clone(),
+            state: self.state,
+            reason: self.reason.clone(),
+            owner: self.owner.clone(),
+            policy: self.policy,
+            bounds: self.bounds,
+            priority: self.priority,
+            booking: self.booking.clone(),
+            finish_estimate: None,
+            submitted_at: self.submitted_at,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+            counts: self.counts,
+            used_bytes: Bytes::ZERO,
+            reserved_bytes: Bytes::ZERO,
+            notices: self.notices.clone(),
+            tasks: None,
+        }
+    }
+}
+
+/// Where the tasks of a run get their environment, in a retry too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnvironmentSource {
+    /// Each task inherits the environment of its node's agent.
+    Agent,
+    /// Each task gets the environment of the command that started the run, which the store keeps.
+    Caller,
+    /// The caller is a local `exec`, which also lends the task its open files.
+    AttachedCaller,
+}
+
+/// Why a run ends early. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// Tasks with `when: failure` or `always` still run.
+    FailFast,
+    TimedOut,
+    Cancelled,
+}

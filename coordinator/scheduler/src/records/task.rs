@@ -1,0 +1,161 @@
+//! The stored state of a task.
+
+use std::sync::LazyLock;
+
+use highwater_common::api::TaskState;
+use highwater_common::ids::{NodeName, RunId, TaskId};
+use highwater_common::link::{FileFacts, Mentions};
+use highwater_common::units::{Bytes, Time};
+use highwater_common::workflow::TaskView;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// A task remembers at most so many of the nodes on which it has failed.
+const MOST_FAILED_NODES: usize = 32;
+
+/// No record is stored for a task until something happens to it. See [`Self::untouched`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub state: TaskState,
+    pub reason: Option<String>,
+    /// Whether the task failed, or was skipped or cancelled because another task failed.
+    pub by_failure: bool,
+    pub attempts: u32,
+    /// The attempts that have counted against `retries`.
+    pub failures: u32,
+    pub losses: u32,
+    /// The end of its `retry_delay`.
+    pub not_before: Option<Time>,
+    /// This is boxed because few tasks have setbacks, and a queue may hold a million records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setbacks: Option<Box<Setbacks>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
+    /// In a run that resumes: why no earlier success could be reused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runs_because: Option<Box<str>>,
+    /// Only a group or a skipped task stores this, to pass it on to its children.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Upstream>,
+    /// Where the task last started, if it shares files with other tasks in a run without a `workdir`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub home: Option<Box<Home>>,
+}
+
+/// The node whose own folder has a task's files. Another agent under the same name has another folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Home {
+    pub node: NodeName,
+    pub agent: Uuid,
+}
+
+/// What went wrong in a task's earlier attempts, as far as that affects the next attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setbacks {
+    /// The nodes on which the task has failed, each with the time of the last failure. The latest is first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_on: Vec<(NodeName, Time)>,
+    /// For a task with checkpoints: the seconds that its earlier attempts ran for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds_done: Option<f64>,
+    /// The largest cap that the task has outgrown.
+    pub exceeded: Option<Bytes>,
+    /// The size of a Java heap that the task set itself, and ran out of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_heap: Option<Bytes>,
+    /// Whether an attempt has failed with a message or exit code that means "out of memory".
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_said_too_little: bool,
+    /// How many JVMs the task ran at once, if it ran out of memory with heaps sized for another number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jvms_at_once: Option<u32>,
+    /// The largest cap that each step of a `pipe` has outgrown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps_exceeded: Vec<Option<Bytes>>,
+    #[serde(default, skip_serializing_if = "ExecutorTries::is_empty")]
+    pub executors: ExecutorTries,
+}
+
+impl Setbacks {
+    pub fn note_failure(&mut self, now: Time, node: &NodeName) {
+        self.failed_on.retain(|(earlier, _)| earlier != node);
+        self.failed_on.truncate(MOST_FAILED_NODES - 1);
+        self.failed_on.insert(0, (node.clone(), now));
+    }
+}
+
+/// What the attempts at a `spark` task have shown of its executors' size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExecutorTries {
+    /// The largest heap that an executor ran out of.
+    pub exceeded: Option<Bytes>,
+    /// The smallest heap that no worker granted.
+    pub refused: Option<Bytes>,
+}
+
+impl ExecutorTries {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Of a task's parents, the one with the newest result, and when that result was made.
+pub type Upstream = (Time, TaskId);
+
+/// The facts of a success that a later run checks before it reuses the task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    /// The run in which the task really ran, and when the task ended.
+    pub run: RunId,
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Option<FileFacts>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<FileFacts>,
+    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
+    pub mentions: Mentions,
+    /// For a sample: the bytes that it read, its peak memory, and its duration in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<(Bytes, Bytes, f64)>,
+}
+
+impl TaskRecord {
+    /// Returns the state of a task that has no stored record.
+    pub fn untouched(task: TaskView) -> Self {
+        Self {
+            state: if task.parents().is_empty() { TaskState::Queued } else { TaskState::Waiting },
+            reason: None,
+            by_failure: false,
+            attempts: 0,
+            failures: 0,
+            losses: 0,
+            not_before: None,
+            setbacks: None,
+            proof: None,
+            runs_because: None,
+            upstream: None,
+            home: None,
+        }
+    }
+
+    /// The record with which a task that did not succeed starts a `retry`.
+    pub fn reopened(&self, task: TaskView) -> Self {
+        let mut setbacks = self.setbacks.clone();
+        if let Some(kept) = &mut setbacks {
+            kept.failed_on.clear();
+            kept.own_heap = None;
+            kept.executors.refused = None;
+        }
+        let home = self.home.clone();
+        Self { attempts: self.attempts, upstream: self.upstream, setbacks, home, ..Self::untouched(task) }
+    }
+
+    pub fn setbacks(&self) -> &Setbacks {
+        static NONE: LazyLock<Setbacks> = LazyLock::new(Setbacks::default);
+        self.setbacks.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn setbacks_mut(&mut self) -> &mut Setbacks {
+        self.setbacks.get_or_insert_default()
+    }
+}

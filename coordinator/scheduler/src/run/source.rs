@@ -1,0 +1,43 @@
+//! All that a run is made from, whether it is new, restored or retried.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use highwater_common::ids::TaskId;
+use highwater_common::link::Caller;
+use highwater_common::units::Bytes;
+use highwater_common::workflow::Workflow;
+use highwater_predictor::Predictor;
+
+use super::Precedents;
+use crate::records::{AttemptRecord, RunRecord, TaskRecord};
+
+pub struct RunSource {
+    pub record: RunRecord,
+    pub workflow: Arc<Workflow>,
+    pub caller: Option<Arc<Caller>>,
+    pub tasks: BTreeMap<TaskId, TaskRecord>,
+    /// The attempts that had not ended.
+    pub running: Vec<AttemptRecord>,
+    /// The models of the run's kinds.
+    pub history: Predictor,
+    /// Each task's input size, by the task's name. Only a dry run has these, since it cannot ask a node.
+    pub input_sizes: Option<BTreeMap<String, Bytes>>,
+    /// What earlier runs have done, if this run resumes.
+    pub precedents: Option<Precedents>,
+}
+
+impl RunSource {
+    pub fn new(record: RunRecord, workflow: Arc<Workflow>) -> Self {
+        Self {
+            record,
+            workflow,
+            caller: None,
+            tasks: BTreeMap::new(),
+            running: Vec::new(),
+            history: Predictor::default(),
+            input_sizes: None,
+            precedents: None,
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The [`Scheduler`]: one handler for each event. A handler tells the parts what has happened, and the parts decide.
+
+mod attempt_end;
+mod attempt_start;
+mod dispatch;
+mod node_events;
+mod run_events;
+mod state;
+
+pub use self::run_events::PreparedRun;
+pub use self::state::{Config, Scheduler};

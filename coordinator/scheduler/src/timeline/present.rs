@@ -1,0 +1,118 @@
+//! The timeline's state, the changes to it, and what is free now.
+
+use std::collections::BTreeMap;
+
+use highwater_common::units::Bytes;
+
+use super::{Booked, Claim, Hold, Owner};
+use crate::amount::Amount;
+
+#[derive(Debug, Default)]
+pub struct Timeline {
+    capacity: Amount,
+    /// The sum of the claims.
+    taken: Amount,
+    free: Amount,
+    claims: BTreeMap<Owner, Claim>,
+    bookings: Vec<Booked>,
+    hold: Option<Hold>,
+    releases: u64,
+}
+
+impl Timeline {
+    pub fn new(capacity: Amount) -> Self {
+        Self { free: capacity.clone(), capacity, ..Self::default() }
+    }
+
+    pub fn capacity(&self) -> &Amount {
+        &self.capacity
+    }
+
+    pub fn taken(&self) -> &Amount {
+        &self.taken
+    }
+
+    /// Returns what no claim uses now. Bookings and the hold may still keep a task from taking it.
+    pub fn free(&self) -> &Amount {
+        &self.free
+    }
+
+    pub fn claims(&self) -> &BTreeMap<Owner, Claim> {
+        &self.claims
+    }
+
+    pub fn bookings(&self) -> &[Booked] {
+        &self.bookings
+    }
+
+    pub fn hold(&self) -> Option<&Hold> {
+        self.hold.as_ref()
+    }
+
+    /// Counts the changes after which a task may fit that did not fit before.
+    pub fn releases(&self) -> u64 {
+        self.releases
+    }
+
+    pub fn resize(&mut self, capacity: Amount) {
+        self.capacity = capacity;
+        self.recount();
+    }
+
+    /// Adds a claim. If its owner has one already, that one only lasts longer where the new one would.
+    pub fn claim(&mut self, owner: Owner, claim: Claim) {
+        if let Some(shared) = self.claims.get_mut(&owner) {
+            shared.expected = shared.expected.max(claim.expected);
+            shared.latest_end = shared.latest_end.max(claim.latest_end);
+            return;
+        }
+        self.taken.add(&claim.amount);
+        self.free.subtract(&claim.amount);
+        self.claims.insert(owner, claim);
+    }
+
+    pub fn grow(&mut self, owner: Owner, extra: Bytes) {
+        if let Some(claim) = self.claims.get_mut(&owner) {
+            claim.amount.memory += extra;
+            self.taken.memory += extra;
+            self.free.memory -= extra;
+        }
+    }
+
+    pub fn release(&mut self, owner: Owner) {
+        if let Some(claim) = self.claims.remove(&owner) {
+            self.taken.subtract(&claim.amount);
+            self.recount();
+        }
+    }
+
+    pub fn book(&mut self, booked: Booked) {
+        self.bookings.push(booked);
+        self.releases += 1;
+    }
+
+    pub fn unbook(&mut self, id: &str) {
+        self.bookings.retain(|booked| booked.id != id);
+        self.releases += 1;
+    }
+
+    /// Sets the hold, or updates it for the same task.
+    pub fn set_hold(&mut self, hold: Hold) {
+        self.hold = Some(hold);
+    }
+
+    pub fn drop_hold(&mut self) {
+        self.hold = None;
+        for claim in self.claims.values_mut() {
+            claim.went_ahead = false;
+        }
+        self.releases += 1;
+    }
+
+    /// After the capacity has shrunk, more may be taken than there is. So `free` cannot simply be added to.
+    fn recount(&mut self) {
+        self.free.clone_from(&self.capacity);
+        self.free.subtract(&self.taken);
+        self.releases += 1;
+    }
+}

@@ -1,0 +1,10 @@
+//! What the scheduler shows of live runs and of nodes, and its reasons put into words.
+
+mod explain;
+mod no_node;
+mod occupancy;
+mod state;
+mod status;
+mod waiting;
+
+pub use self::state::View;
