@@ -42,6 +42,9 @@ pub struct Observation {
     /// The memory that the attempt required, if that differs from its peak, as for a JVM or a task that needs page cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub need_bytes: Option<Bytes>,
+    /// True for a success that was short of memory, as when Spark spilled to disk. Its need is then a lower bound.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_short: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub habits: Habits,
     #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
@@ -69,6 +72,7 @@ impl Observation {
             features: Features::new(),
             peak_bytes: None,
             need_bytes: None,
+            was_short: false,
             habits: Habits::default(),
             duration: None,
             cpu_time: None,
@@ -80,8 +84,13 @@ impl Observation {
         }
     }
 
-    /// Returns the amount of memory to learn from. After `out_of_memory` the true need is above it.
+    /// Returns the amount of memory to learn from. See also [`Self::is_lower_bound`].
     pub fn need(&self) -> Option<Bytes> {
         self.need_bytes.or(self.peak_bytes)
+    }
+
+    /// Whether the attempt had too little memory, so that its true need is above what [`Self::need`] returns.
+    pub fn is_lower_bound(&self) -> bool {
+        self.outcome == Outcome::OutOfMemory || self.was_short
     }
 }

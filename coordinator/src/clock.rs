@@ -20,8 +20,6 @@ pub enum Comparison {
     InStep,
     /// It was behind by this much, and has jumped forward.
     Jumped(Duration),
-    /// It is behind by this much, and was not allowed to jump.
-    Behind(Duration),
     /// It is ahead by this much, and runs slow.
     Ahead(Duration),
 }
@@ -46,8 +44,8 @@ impl Timeline {
         self.time + (passed - (passed / SLOWDOWN).min(self.lead))
     }
 
-    /// Sets the course from `elapsed` on. `may_jump` is called only if a jump is due.
-    fn follow(&mut self, elapsed: Duration, system: Time, may_jump: impl FnOnce() -> bool) -> Comparison {
+    /// Sets the course from `elapsed` on.
+    fn follow(&mut self, elapsed: Duration, system: Time) -> Comparison {
         let time = self.time_at(elapsed);
         // Subtracting times saturates, so one of the two is zero.
         let (lead, lag) = (time - system, system - time);
@@ -56,11 +54,9 @@ impl Timeline {
             Comparison::Ahead(lead)
         } else if lag <= TOLERANCE {
             Comparison::InStep
-        } else if may_jump() {
+        } else {
             self.time = system;
             Comparison::Jumped(lag)
-        } else {
-            Comparison::Behind(lag)
         }
     }
 }
@@ -82,9 +78,9 @@ impl Clock {
         self.timeline().time_at(self.started.elapsed())
     }
 
-    /// Compares this clock with the system's, and corrects it. `may_jump` must not read this clock.
-    pub fn follow_system_clock(&self, may_jump: impl FnOnce() -> bool) -> Comparison {
-        self.timeline().follow(self.started.elapsed(), SystemTime::now().into(), may_jump)
+    /// Compares this clock with the system's, and corrects it.
+    pub fn follow_system_clock(&self) -> Comparison {
+        self.timeline().follow(self.started.elapsed(), SystemTime::now().into())
     }
 
     /// The monotonic clock is read only under this lock, so that no reading is older than the last correction.
@@ -108,12 +104,10 @@ mod tests {
     }
 
     #[test]
-    fn a_step_forward_is_followed_at_the_first_comparison_that_allows_it() {
+    fn a_step_forward_is_followed_at_once() {
         let mut timeline = Timeline::starting_at(at(START));
         let step = seconds(3600);
-        assert_eq!(timeline.follow(seconds(5), at(START + 3605), || false), Comparison::Behind(step));
-        assert_eq!(timeline.time_at(seconds(100)), at(START + 100));
-        assert_eq!(timeline.follow(seconds(100), at(START + 3700), || true), Comparison::Jumped(step));
+        assert_eq!(timeline.follow(seconds(100), at(START + 3700)), Comparison::Jumped(step));
         assert_eq!(timeline.time_at(seconds(110)), at(START + 3710));
     }
 
@@ -122,7 +116,7 @@ mod tests {
         let mut timeline = Timeline::starting_at(at(START));
         let mut before = at(START);
         for second in 1..=700 {
-            timeline.follow(seconds(second), at(START + second - 60), || panic!("no jump is due"));
+            timeline.follow(seconds(second), at(START + second - 60));
             let now = timeline.time_at(seconds(second));
             assert!(now - before >= Duration::from_millis(900), "at {second} s");
             before = now;
@@ -133,8 +127,8 @@ mod tests {
     #[test]
     fn the_slowdown_ends_when_the_system_clock_is_put_right_again() {
         let mut timeline = Timeline::starting_at(at(START));
-        assert_eq!(timeline.follow(seconds(0), at(START - 3600), || true), Comparison::Ahead(seconds(3600)));
-        assert_eq!(timeline.follow(seconds(1), at(START + 1), || true), Comparison::InStep);
+        assert_eq!(timeline.follow(seconds(0), at(START - 3600)), Comparison::Ahead(seconds(3600)));
+        assert_eq!(timeline.follow(seconds(1), at(START + 1)), Comparison::InStep);
         assert_eq!(timeline.time_at(seconds(101)) - timeline.time_at(seconds(1)), seconds(100));
     }
 
@@ -142,7 +136,7 @@ mod tests {
     fn a_late_reading_of_the_system_clock_is_no_step() {
         let mut timeline = Timeline::starting_at(at(START));
         let late = at(START + 1) + Duration::from_millis(200);
-        assert_eq!(timeline.follow(seconds(1), late, || true), Comparison::InStep);
+        assert_eq!(timeline.follow(seconds(1), late), Comparison::InStep);
         assert_eq!(timeline.time_at(seconds(2)), at(START + 2));
     }
 }

@@ -143,7 +143,7 @@ pub(crate) fn expected_duration(
 }
 
 pub(crate) fn measured_need(row: &Observation) -> Option<Bytes> {
-    row.need().filter(|need| row.outcome == Outcome::Succeeded && *need > Bytes::ZERO)
+    row.need().filter(|need| row.outcome == Outcome::Succeeded && !row.was_short && *need > Bytes::ZERO)
 }
 
 fn request(row: &Observation) -> Option<Bytes> {

@@ -179,7 +179,7 @@ impl App {
         let missing = ApiError::not_found(format!(
             "there is no booking {id}, or it has ended. `highwater book` lists them"
         ));
-        self.core.ask(move |core, _| core.scheduler.view().booking(&id).cloned()).await?.ok_or(missing)
+        self.core.ask(move |core, _| core.scheduler.view().booking(&id)).await?.ok_or(missing)
     }
 
     /// Returns the booking if the caller may use or cancel it.

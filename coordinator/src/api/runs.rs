@@ -87,7 +87,9 @@ pub async fn list(
     let next = (page.len() > limit).then(|| hex::encode(&page[limit - 1].0));
     page.truncate(limit);
     let with_live_figures = move |core: &mut crate::event_loop::Core, _| {
-        page.iter().map(|(_, run)| core.scheduler.view().summary(run.id).unwrap_or_else(|| run.view())).collect()
+        page.iter()
+            .map(|(_, run)| core.scheduler.view().summary(run.id).unwrap_or_else(|| run.view()))
+            .collect()
     };
     Ok(Json(RunPage { runs: app.core.ask(with_live_figures).await?, next }))
 }

@@ -6,7 +6,7 @@ mod write;
 pub use read::read;
 pub use write::CsvWriter;
 
-const COLUMNS: [&str; 16] = [
+const COLUMNS: [&str; 17] = [
     "kind",
     "input_bytes",
     "peak_bytes",
@@ -23,6 +23,7 @@ const COLUMNS: [&str; 16] = [
     "scope",
     "fingerprint",
     "habits",
+    "was_short",
 ];
 
 const SHARED: &str = "shared";

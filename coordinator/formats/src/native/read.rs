@@ -29,14 +29,15 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
 /// `total` is the sum of the peaks in the rows above, by which a row of totals is recognised.
 fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) -> Result<(), Fault> {
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
-    let [need, reservation, cpu_time, ended_at, node, co_running, features, scope, fingerprint, habits] =
-        rest;
+    let [need, reservation, cpu_time, ended_at, node, co_running, rest @ ..] = rest;
+    let [features, scope, fingerprint, habits, was_short] = rest;
     let observation = Observation {
         outcome: ending.parse(outcome)?.unwrap_or(Outcome::Succeeded),
         input_bytes: input.bytes()?,
         features: features.parse(feature_map)?.unwrap_or_default(),
         peak_bytes: peak.bytes()?,
         need_bytes: need.bytes()?,
+        was_short: was_short.parse(truth)?.unwrap_or(false),
         habits: habits.parse(habit_map)?.unwrap_or_default(),
         duration: duration.parse(cell::seconds)?,
         cpu_time: cpu_time.parse(cell::seconds)?,
@@ -83,6 +84,10 @@ fn feature_map(text: &str, _: Locale) -> Result<Features, Cause> {
 
 fn habit_map(text: &str, _: Locale) -> Result<Habits, Cause> {
     serde_json::from_str(text).map_err(|_| r#"is not a JSON object of habits, like {"jvms_at_once":2}"#)
+}
+
+fn truth(text: &str, _: Locale) -> Result<bool, Cause> {
+    text.to_ascii_lowercase().parse().map_err(|_| "is not true or false")
 }
 
 fn is_shared(text: &str, _: Locale) -> Result<bool, Cause> {

@@ -30,6 +30,7 @@ impl CsvWriter {
             features,
             peak_bytes,
             need_bytes,
+            was_short,
             habits,
             duration,
             cpu_time,
@@ -58,6 +59,7 @@ impl CsvWriter {
             Some(if row.kind.shared { SHARED } else { OWN }.into()),
             Some(row.fingerprint.to_string()),
             Some(habits).filter(|habits| !is_default(*habits)).and_then(|it| serde_json::to_string(it).ok()),
+            was_short.then(|| "true".into()),
         ];
         self.0.write_record(cells.map(Option::unwrap_or_default)).expect(IN_MEMORY);
     }

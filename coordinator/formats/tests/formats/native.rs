@@ -50,6 +50,7 @@ fn all_that_is_written_reads_back() {
         features: [("a,\"b".into(), 0.1), ("rows".into(), -1e30)].into(),
         peak_bytes: Some(Bytes(2)),
         need_bytes: Some(Bytes(3)),
+        was_short: true,
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::from_millis(1234)),
         cpu_time: Some(Duration::new(86_400, 123_456_789)),

@@ -38,7 +38,7 @@ impl FailureBudget {
     pub fn observe(&mut self, observation: &Observation) {
         let (Some(need), reserved) = (observation.need(), observation.reserved_bytes) else { return };
         match observation.outcome {
-            Outcome::OutOfMemory => self.failures += f64::from(reserved.is_some()),
+            _ if observation.is_lower_bound() => self.failures += f64::from(reserved.is_some()),
             Outcome::Succeeded => {
                 if let Some(reserved) = reserved {
                     // A task that succeeded only thanks to a loan counts as a failure: its reservation was too

@@ -92,8 +92,8 @@ impl MemoryModel {
     pub fn observe(&mut self, position: &Position, observation: &Observation) -> bool {
         let Some(need) = observation.need().filter(|need| *need > Bytes::ZERO) else { return false };
         match observation.outcome {
+            _ if observation.is_lower_bound() => self.raise_bound(position, need),
             Outcome::Succeeded => self.learn(position, need, observation),
-            Outcome::OutOfMemory => self.raise_bound(position, need),
             _ => false,
         }
     }

@@ -123,8 +123,6 @@ pub fn interpret(task: TaskView, attempt: &mut AttemptRecord, result: &mut Attem
 }
 
 /// Returns what there is to learn. `whole` is the observation that a plain command would give.
-///
-/// A success that was short of memory is two observations: a lower bound on the need, and a duration.
 pub fn observations(
     (kind, whole): (Kind, Observation),
     task: TaskView,
@@ -140,24 +138,16 @@ pub fn observations(
             return vec![(kind, whole)];
         }
         let need = spark::reservation_for(bound(spark::driver_heap(attempt.shown.reserved_bytes)));
-        let short = Observation { outcome: Outcome::OutOfMemory, need_bytes: Some(need), ..whole.clone() };
-        return vec![
-            (kind.clone(), short),
-            (kind, Observation { peak_bytes: None, need_bytes: None, ..whole }),
-        ];
+        return vec![(kind, Observation { was_short: true, need_bytes: Some(need), ..whole })];
     };
-    let (outcome, need) = match was_short {
-        true => (Outcome::OutOfMemory, bound(heap)),
-        false => (
-            Outcome::Succeeded,
-            findings.heap_wanted.max(findings.heap_peak.times(HEAP_ROOM).min(heap)).max(SMALLEST_HEAP),
-        ),
-    };
+    let enough = findings.heap_wanted.max(findings.heap_peak.times(HEAP_ROOM).min(heap)).max(SMALLEST_HEAP);
+    let outcome = if findings.ran_out { Outcome::OutOfMemory } else { Outcome::Succeeded };
     let executors = Observation {
         input_bytes: whole.input_bytes,
         features: whole.features.clone(),
         peak_bytes: Some(if findings.ran_out { heap } else { findings.heap_peak }),
-        need_bytes: Some(need),
+        need_bytes: Some(if was_short { bound(heap) } else { enough }),
+        was_short: was_short && !findings.ran_out,
         duration: whole.duration,
         requested_bytes: task.spark().and_then(|block| block.executor_memory()?.requested()),
         reserved_bytes: Some(heap),

@@ -105,6 +105,9 @@ fn a_spill_gives_the_next_run_more_however_many_did_without() {
             assert_eq!((rig.state(run), rig.task(run, "t").attempts), (RunState::Succeeded, 1));
         }
         assert!((900..1200).contains(&heaps[10]) && heaps[11] > 1500, "{heaps:?}");
+        let observations = rig.disk.observations.iter().map(|(_, observation)| observation);
+        assert!(observations.clone().all(|observation| observation.outcome == Outcome::Succeeded));
+        assert_eq!(observations.filter(|observation| observation.was_short).count(), 1);
     }
 }
 

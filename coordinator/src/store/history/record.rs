@@ -51,7 +51,10 @@ struct Compact(
     Features,
     Option<NodeName>,
     Option<f64>,
-    #[serde(default, skip_serializing_if = "is_default")] Habits,
+    #[serde(default)] Habits,
+    /// Whether it was short of memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    bool,
 );
 
 impl From<Record> for Compact {
@@ -71,14 +74,26 @@ impl From<Record> for Compact {
             seen.node,
             seen.co_running,
             seen.habits,
+            seen.was_short,
         )
     }
 }
 
 impl From<Compact> for Record {
-    fn from(
-        Compact(fingerprint, outcome, (sort_time, end), sizes, lengths, features, node, co_running, habits): Compact,
-    ) -> Self {
+    fn from(compact: Compact) -> Self {
+        let Compact(
+            fingerprint,
+            outcome,
+            times,
+            sizes,
+            lengths,
+            features,
+            node,
+            co_running,
+            habits,
+            was_short,
+        ) = compact;
+        let (sort_time, end) = times;
         let time = |micros| Time::EPOCH + Duration::from_micros(micros);
         let [input_bytes, peak_bytes, need_bytes, requested_bytes, reserved_bytes] = sizes;
         let [duration, cpu_time] =
@@ -97,6 +112,7 @@ impl From<Compact> for Record {
             node,
             co_running,
             habits,
+            was_short,
         };
         Self { sort_time: time(sort_time), fingerprint, observation }
     }

@@ -125,6 +125,7 @@ fn every_figure_of_a_default_kind_survives_a_restart() {
         input_bytes: Some(Bytes(1)),
         features: [("rows".into(), 0.1)].into(),
         need_bytes: Some(Bytes(3)),
+        was_short: true,
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::new(4, 5)),
         cpu_time: Some(Duration::new(6, 7)),
