@@ -66,10 +66,6 @@ impl ProgressLog {
         }
     }
 
-    pub fn live(&self) -> impl Iterator<Item = RunId> {
-        self.runs.iter().filter(|(_, log)| log.alive.is_some()).map(|(run, _)| *run)
-    }
-
     /// Returns the number of attempts with each outcome, under the outcome's JSON name.
     pub fn outcomes(&self) -> Vec<(String, u64)> {
         let count = |outcome: Outcome| self.outcomes.get(&outcome).copied().unwrap_or(0);

@@ -85,5 +85,6 @@ fn a_planned_run_has_room_held_against_the_small_tasks_of_another() {
         _ => seconds(10),
     };
     rig.play(at(30), length);
-    assert_eq!(rig.last("large").at, at(10));
+    // The other run had the hold first, and uses it at 5 s. Without a hold after that, the node would never be empty.
+    assert_eq!(rig.last("large").at, at(15));
 }
