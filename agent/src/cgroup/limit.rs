@@ -1,13 +1,13 @@
-//! Makes cgroups and sets their limits, through cgroups-rs.
+//! Makes cgroups, and moves processes into them and sets their limits through cgroups-rs.
 //!
 //! Only its controller for one exact path is used. Its `Cgroup` type writes to every ancestor, and moves
 //! processes to the root of the hierarchy.
 
 use std::error::Error;
-use std::io;
+use std::{fs, io};
 
-use cgroups_rs::fs::Controller;
-use cgroups_rs::fs::memory::MemController;
+use cgroups_rs::Controller;
+use cgroups_rs::memory::MemController;
 use highwater_common::units::Bytes;
 use nix::unistd::Pid;
 
@@ -15,17 +15,18 @@ use super::directory::{Cgroup, CgroupError, Version};
 
 impl Cgroup {
     fn controller(&self) -> MemController {
-        MemController::new(self.path.clone(), self.path.clone(), self.version == Version::V2)
+        MemController::new(self.path.clone(), self.version == Version::V2)
     }
 
-    fn failure(&self, error: &cgroups_rs::fs::error::Error) -> CgroupError {
+    fn failure(&self, error: &cgroups_rs::error::Error) -> CgroupError {
         let code = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
         let cause = code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error);
         CgroupError::Write { path: self.path.clone(), cause }
     }
 
     pub(super) fn create(&self) -> Result<(), CgroupError> {
-        self.controller().create().map_err(|error| self.failure(&error))
+        // The `create` of cgroups-rs only logs a failure.
+        fs::create_dir_all(&self.path).map_err(|cause| CgroupError::Write { path: self.path.clone(), cause })
     }
 
     /// Moves a process in, with all its threads.
