@@ -28,6 +28,7 @@ mod tokens;
 mod tune;
 mod ui;
 
+use std::pin::Pin;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -120,7 +121,9 @@ impl Cli {
         let mut builder =
             if is_coordinator { Builder::new_multi_thread() } else { Builder::new_current_thread() };
         let runtime = builder.enable_all().build().map_err(Failure::internal)?;
-        let outcome = runtime.block_on(self.command.execute());
+        // Without `dyn`, rustc optimises a copy of every command for each of the three places where `block_on` polls.
+        let command: Pin<Box<dyn Future<Output = _>>> = Box::pin(self.command.execute());
+        let outcome = runtime.block_on(command);
         // Dropping the runtime would wait for its worker threads, and one of them may be stuck on a file system that
         // hangs.
         runtime.shutdown_background();
