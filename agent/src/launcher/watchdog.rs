@@ -16,7 +16,7 @@ use crate::proc::{self, Resident};
 
 /// If no more than this lies outside the largest process's private memory, sharing cannot make much difference.
 const SLIGHT: Bytes = Bytes::mib(8);
-/// Reading proportional sizes takes about 16 ms for each GiB. This holds it to a twentieth of the time.
+/// Reading proportional sizes takes about 16 ms for each GiB. With this pause between reads, they take at most 5% of the time.
 const PAUSE_PER_MIB: Duration = Duration::from_micros(320);
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ fn mapped_scratch(pid: Pid, resident: Resident, scratch: &Path) -> Bytes {
     }
 }
 
-/// Counts part of a process's shared memory as mapped files, which are not need.
+/// Counts part of a process's shared memory as mapped files, which do not count towards its cap.
 fn without_scratch(resident: Resident, in_scratch: Bytes) -> Resident {
     let in_scratch = in_scratch.min(resident.shared);
     Resident {

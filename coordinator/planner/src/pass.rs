@@ -1,15 +1,16 @@
-//! A pass: tasks are placed one by one, each in the gap on any site where it ends first.
+//! A pass builds a schedule from an order. It places the tasks one by one, each in the gap where it would end first, on
+//! any site. This is the serial schedule generation scheme of project scheduling.
 
+use crate::problem::{Problem, Schedule, Slot, scaled};
 use crate::profile::Profile;
-use crate::{Problem, Schedule, Slot, scaled};
 
-/// What placing a task costs besides the steps of profiles, with its part in sorting.
+/// Effort is counted in steps. Sorting and placing a task costs so many, besides those spent in the profiles.
 const STEPS_PER_TASK: u64 = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
     Forwards,
-    /// From the end, on idle sites, with time running the other way. It serves only to find an order.
+    /// The pass starts from the end, on idle sites, with time running the other way. This serves only to find an order.
     Backwards,
 }
 
@@ -17,8 +18,9 @@ pub struct Passes<'a> {
     pub problem: &'a Problem,
     pub children: Vec<Vec<usize>>,
     pub lengths: Vec<u64>,
-    /// The work done so far.
+    /// The effort that has been spent so far.
     pub steps: u64,
+    /// Each site's profile with nothing on it, with only its busy periods, and during the present pass.
     idle: Vec<Profile>,
     loaded: Vec<Profile>,
     sites: Vec<Profile>,
@@ -30,7 +32,9 @@ impl<'a> Passes<'a> {
         let idle: Vec<Profile> = problem.sites.iter().map(|site| Profile::new(&site.capacity)).collect();
         let mut loaded = idle.clone();
         for (profile, site) in loaded.iter_mut().zip(&problem.sites) {
-            site.busy.iter().for_each(|(from, until, amount)| profile.take(*from, *until, amount, &mut 0));
+            for (from, until, amount) in &site.busy {
+                profile.take(*from, *until, amount, &mut 0);
+            }
         }
         let lengths = problem.tasks.iter().map(|task| task.length).collect();
         Self {
@@ -45,7 +49,7 @@ impl<'a> Passes<'a> {
         }
     }
 
-    /// The earliest start on a site, if the task then ends by `deadline`.
+    /// Finds the earliest slot on a site that starts no sooner than `start`, and ends by `deadline`.
     fn try_site(&mut self, task: usize, site: usize, mut start: u64, deadline: u64) -> Option<Slot> {
         let (amount, length) =
             (&self.problem.tasks[task].amount, scaled(self.lengths[task], self.problem.sites[site].pace));
@@ -59,22 +63,25 @@ impl<'a> Passes<'a> {
                 Some(bound) => bound.earliest(start, latest, length, amount, &mut self.steps)?,
                 None => start,
             };
-            if std::mem::replace(&mut start, within_bound) == within_bound {
+            if within_bound == start {
                 return Some(Slot { start, end: start + length, site });
             }
+            start = within_bound;
         }
     }
 
-    /// `order` has each task after those that it waits for. `liked` gives the site that wins a tie.
+    /// `order` has each task after those that it waits for. `preferred` gives the site that wins a tie.
     pub fn run(
         &mut self,
         order: &[usize],
-        liked: impl Fn(usize) -> Option<usize>,
+        preferred: impl Fn(usize) -> Option<usize>,
         direction: Direction,
     ) -> Schedule {
         let (problem, is_forwards) = (self.problem, direction == Direction::Forwards);
         let blank = if is_forwards { &self.loaded } else { &self.idle };
-        self.sites.iter_mut().zip(blank).for_each(|(site, blank)| site.reset_to(blank));
+        for (site, blank) in self.sites.iter_mut().zip(blank) {
+            site.reset_to(blank);
+        }
         self.bound = problem.bound.as_deref().map(Profile::new);
         let mut slots = vec![Slot::default(); problem.tasks.len()];
         let running =
@@ -84,12 +91,12 @@ impl<'a> Passes<'a> {
             let task = &problem.tasks[index];
             let before = if is_forwards { &task.parents } else { &self.children[index] };
             let ready = before.iter().map(|other| slots[*other].end).max().unwrap_or(0);
-            let choices = if task.age.is_some() { &[] } else { &problem.reaches[task.reach][..] };
+            let choices = if task.age.is_some() { &[] } else { &problem.site_lists[task.site_list][..] };
             self.steps += STEPS_PER_TASK + (before.len() + 2 * choices.len()) as u64;
             let first = if task.age.is_some() {
                 task.site
             } else {
-                liked(index).filter(|site| choices.contains(site))
+                preferred(index).filter(|site| choices.contains(site))
             };
             let mut best: Option<Slot> = None;
             if task.age.is_none() || !is_forwards {
@@ -102,27 +109,28 @@ impl<'a> Passes<'a> {
                     best = self.try_site(index, site, ready, deadline).or(best);
                 }
             }
+            // A running task stays where it is, whether or not it fits there.
             let slot = best.unwrap_or(Slot {
                 start: ready,
                 end: ready + self.lengths[index],
                 site: first.unwrap_or(0),
             });
             self.sites[slot.site].take(slot.start, slot.end, &task.amount, &mut self.steps);
-            self.bound
-                .iter_mut()
-                .for_each(|bound| bound.take(slot.start, slot.end, &task.amount, &mut self.steps));
+            if let Some(bound) = &mut self.bound {
+                bound.take(slot.start, slot.end, &task.amount, &mut self.steps);
+            }
             slots[index] = slot;
         }
         Schedule(slots)
     }
 
-    /// Places the tasks of a schedule again in the order of their starts, each with a liking for its site.
+    /// Places the tasks of a schedule again in the order of their starts, each preferring the site that it has.
     pub fn repeat(&mut self, schedule: &Schedule) -> Schedule {
         self.run(&schedule.order(), |task| Some(schedule.0[task].site), Direction::Forwards)
     }
 }
 
-/// What comes of the problem's own order and sites. This is how the dispatcher follows a plan.
+/// Returns the schedule that the problem's own order and sites give. The scheduler follows a plan with this.
 pub fn follow(problem: &Problem) -> Schedule {
     let order: Vec<usize> = (0..problem.tasks.len()).collect();
     Passes::new(problem).run(&order, |task| problem.tasks[task].site, Direction::Forwards)

@@ -1,10 +1,10 @@
-//! What is free of a capacity over time: a staircase.
+//! A profile is a step function: what is free of a capacity at each time.
 
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
     /// Where each step starts. The first is at 0, and the last has no end.
     times: Vec<u64>,
-    /// For each step, a number for each dimension. Below zero where more runs than there is room for.
+    /// Each step has one number for each dimension. A number is below zero if more is running than there is room for.
     free: Vec<i64>,
 }
 
@@ -22,7 +22,7 @@ impl Profile {
         self.times.partition_point(|start| *start <= time) - 1
     }
 
-    /// The first time from `from` to `latest` at which `amount` is free for `length`. `steps` counts the work.
+    /// Finds the first time from `from` to `latest` at which `amount` is free for `length`. `steps` counts the effort.
     pub fn earliest(
         &self,
         from: u64,
@@ -44,7 +44,7 @@ impl Profile {
         Some(start).filter(|start| *start <= latest)
     }
 
-    /// The step that starts at this time, which is made if need be.
+    /// Returns the step that starts at this time, and adds that step if there is none.
     fn split(&mut self, time: u64, width: usize) -> usize {
         let step = self.step_at(time);
         if self.times[step] == time {
@@ -61,7 +61,9 @@ impl Profile {
         if from < until {
             let (first, end) = (self.split(from, amount.len()), self.split(until, amount.len()));
             for free in self.free[first * amount.len()..end * amount.len()].chunks_exact_mut(amount.len()) {
-                free.iter_mut().zip(amount).for_each(|(free, taken)| *free -= taken);
+                for (free, taken) in free.iter_mut().zip(amount) {
+                    *free -= taken;
+                }
             }
             *steps += ((end - first) / 2 + (self.times.len() - first) / 8) as u64;
         }

@@ -1,22 +1,24 @@
 //! Searches among the orders in which tasks can be placed.
 //!
-//! Orders are drawn from upward rank, a random weight times each task's share of a site, and noise. Each
-//! schedule is justified: packed against its end, and then against its start. The best are then shaken.
+//! First, orders are drawn at random: by upward rank, plus a random weight times each task's share of a site, plus
+//! noise. Each schedule is justified, which means that every task is moved as late as it can go, and then as early.
+//! After that, the best schedules are perturbed at random, and kept if they get no longer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fastrand::Rng;
 
-use crate::pass::{Direction, Passes};
-use crate::{Problem, Schedule, follow, lower_bound};
+use crate::bound::lower_bound;
+use crate::pass::{Direction, Passes, follow};
+use crate::problem::{Problem, Schedule};
 
 /// About how many steps a core does in a millisecond.
 pub const STEPS_PER_MS: u64 = 300_000;
 const SEED: u64 = 0x6869_6768;
 /// One part in this many of the work goes to fresh orders.
 const DRAWING_PART: u64 = 3;
-/// How many of the best schedules are kept for shaking.
+/// How many of the best schedules are kept to be perturbed.
 const KEPT: usize = 8;
 const MOST_REPEATS: usize = 6;
 /// A small problem has few orders worth trying.
@@ -25,7 +27,7 @@ const ROUNDS_PER_TASK: usize = 100;
 struct Search<'a> {
     passes: Passes<'a>,
     random: Rng,
-    /// By task: the longest paths through it to the start and to the end, and its largest share of a site.
+    /// For each task: the longest path that ends with it, the longest that starts with it, and its largest share of a site.
     heads: Vec<f64>,
     tails: Vec<f64>,
     shares: Vec<f64>,
@@ -33,7 +35,7 @@ struct Search<'a> {
     best: Schedule,
 }
 
-/// The shortest schedule found in about so many steps. It is never longer than the problem's own order gives.
+/// Returns the shortest schedule that is found in about so many steps. It is never longer than the present plan's.
 pub fn search(problem: &Problem, steps: u64) -> Schedule {
     let mut search = Search::new(problem);
     let bound = lower_bound(problem);
@@ -53,7 +55,7 @@ pub fn search(problem: &Problem, steps: u64) -> Schedule {
             None => {
                 let index =
                     search.random.usize(..search.kept.len()).min(search.random.usize(..search.kept.len()));
-                (search.shake(index), Some(index))
+                (search.perturb(index), Some(index))
             }
         };
         search.keep(schedule, replaces);
@@ -92,7 +94,7 @@ impl<'a> Search<'a> {
         search
     }
 
-    /// The highest priority first, among the tasks whose turn has come.
+    /// Orders the tasks by falling priority, but each after those that it waits for in this direction.
     fn order(&self, priorities: &[f64], direction: Direction) -> Vec<usize> {
         let links =
             |task: usize| match (&self.passes.problem.tasks[task].parents, &self.passes.children[task]) {
@@ -108,14 +110,16 @@ impl<'a> Search<'a> {
             order.push(task);
             for &next in links(task).1 {
                 waits[next] -= 1;
-                ready.extend((waits[next] == 0).then(|| entry(next)));
+                if waits[next] == 0 {
+                    ready.push(entry(next));
+                }
             }
         }
         order
     }
 
-    /// Places the tasks in the other direction, the last to end first.
-    fn turn(&mut self, schedule: &Schedule, direction: Direction) -> Schedule {
+    /// Places the tasks of a schedule again in the opposite direction, starting with the one that ends last.
+    fn reverse(&mut self, schedule: &Schedule, direction: Direction) -> Schedule {
         let mut order: Vec<usize> = (0..schedule.0.len()).collect();
         let by_edges = |task: usize| if direction == Direction::Forwards { task } else { usize::MAX - task };
         order.sort_unstable_by_key(|task| (Reverse(schedule.0[*task].end), by_edges(*task)));
@@ -125,15 +129,15 @@ impl<'a> Search<'a> {
     fn build(
         &mut self,
         priorities: &[f64],
-        liked: impl Fn(usize) -> Option<usize>,
+        preferred: impl Fn(usize) -> Option<usize>,
         direction: Direction,
     ) -> Schedule {
-        let first = self.passes.run(&self.order(priorities, direction), liked, direction);
+        let first = self.passes.run(&self.order(priorities, direction), preferred, direction);
         let mut best =
-            if direction == Direction::Forwards { first } else { self.turn(&first, Direction::Forwards) };
+            if direction == Direction::Forwards { first } else { self.reverse(&first, Direction::Forwards) };
         loop {
-            let backwards = self.turn(&best, Direction::Backwards);
-            match self.turn(&backwards, Direction::Forwards) {
+            let backwards = self.reverse(&best, Direction::Backwards);
+            match self.reverse(&backwards, Direction::Forwards) {
                 justified if justified.end() < best.end() => best = justified,
                 justified if justified.end() == best.end() => return justified,
                 _ => return best,
@@ -141,7 +145,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Even on a log scale.
+    /// Draws a number that is evenly spread on a log scale.
     fn between(&mut self, least: f64, most: f64) -> f64 {
         least * (most / least).powf(self.random.f64())
     }
@@ -157,8 +161,8 @@ impl<'a> Search<'a> {
         self.build(&priorities, |_| None, direction)
     }
 
-    /// Moves some of a kept schedule's tasks in time, and gives them a liking for other sites.
-    fn shake(&mut self, index: usize) -> Schedule {
+    /// Moves some of a kept schedule's tasks in time, and has them prefer other sites.
+    fn perturb(&mut self, index: usize) -> Schedule {
         let mut slots = self.kept[index].0.clone();
         let direction = if self.random.bool() { Direction::Forwards } else { Direction::Backwards };
         let chance = self.between(1.0 / slots.len() as f64, 1.0);
@@ -176,18 +180,20 @@ impl<'a> Search<'a> {
         self.build(&priorities, |task| Some(slots[task].site), direction)
     }
 
-    /// A schedule that placing its tasks in the order of their starts gives again, so that it can be followed.
+    /// Places the tasks again in the order of their starts until nothing changes. Only such a schedule comes true when
+    /// it is followed.
     fn settle(&mut self, mut schedule: Schedule) -> Schedule {
         for _ in 0..MOST_REPEATS {
             let again = self.passes.repeat(&schedule);
-            if std::mem::replace(&mut schedule, again) == schedule {
+            if again == schedule {
                 break;
             }
+            schedule = again;
         }
         schedule
     }
 
-    /// A shaken schedule replaces its original if it is no longer, which lets the search wander along a plateau.
+    /// A perturbed schedule replaces its original if it is no longer, which lets the search wander along a plateau.
     fn keep(&mut self, schedule: Schedule, replaces: Option<usize>) {
         if schedule.end() < self.best.end() {
             let settled = self.settle(schedule.clone());

@@ -3,22 +3,22 @@
 use fastrand::Rng;
 
 use crate::pass::Passes;
-use crate::{Problem, Schedule, scaled};
+use crate::problem::{Problem, Schedule, scaled};
 
 const SEED: u64 = 0x7761_7465;
 const MOST_DRAWS: usize = 400;
 const FEWEST_DRAWS: usize = 20;
-/// How often a running task's length is drawn again for being shorter than its age.
+/// A running task's length is drawn again if it comes out below the task's age, up to so many times.
 const MOST_REDRAWS: usize = 16;
 
-/// Log-normal, with a mean of 1 and this standard deviation.
+/// Draws from a log-normal distribution with a mean of 1 and this standard deviation.
 fn factor(random: &mut Rng, deviation: f64) -> f64 {
     let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
     let variance = (1.0 + deviation * deviation).ln();
     (variance.sqrt() * normal - variance / 2.0).exp()
 }
 
-/// The ends of following the schedule with lengths drawn at random, sorted. About so many steps go into it.
+/// Follows the schedule many times, with lengths drawn at random, and returns the sorted ends. It spends about `steps`.
 pub fn possible_ends(problem: &Problem, schedule: &Schedule, steps: u64) -> Vec<u64> {
     let (mut passes, mut random, mut ends) = (Passes::new(problem), Rng::with_seed(SEED), Vec::new());
     while ends.len() < FEWEST_DRAWS || (ends.len() < MOST_DRAWS && passes.steps < steps) {

@@ -18,14 +18,14 @@ fn random_problem(random: &mut Rng) -> Problem {
         doubt: 0.3,
         amount: vec![random.i64(1..=8), random.i64(0..=2)],
         parents: (0..index).filter(|_| random.u8(..8) == 0).collect(),
-        reach: random.usize(..3),
+        site_list: random.usize(..3),
         ..Task::default()
     };
     let tasks = (0..14).map(task).collect();
     Problem {
         tasks,
         sites,
-        reaches: vec![vec![0, 1, 2], vec![0, 1], vec![2]],
+        site_lists: vec![vec![0, 1, 2], vec![0, 1], vec![2]],
         bound: random.bool().then(|| vec![14, 99]),
     }
 }
@@ -34,7 +34,7 @@ fn assert_feasible(problem: &Problem, schedule: &Schedule) {
     let placed = || problem.tasks.iter().zip(&schedule.0);
     for (task, slot) in placed() {
         assert!(task.parents.iter().all(|parent| schedule.0[*parent].end <= slot.start));
-        assert!(problem.reaches[task.reach].contains(&slot.site));
+        assert!(problem.site_lists[task.site_list].contains(&slot.site));
         assert_eq!((slot.end - slot.start) as f64, task.length as f64 * problem.sites[slot.site].pace);
     }
     for (time, dimension) in (0..schedule.end()).flat_map(|time| [(time, 0), (time, 1)]) {
@@ -70,7 +70,7 @@ fn on_one_site(capacity: i64, tasks: &[(u64, i64)]) -> Problem {
     let tasks =
         tasks.iter().map(|(length, size)| Task { length: *length, amount: vec![*size], ..Task::default() });
     let site = Site { capacity: vec![capacity], pace: 1.0, busy: Vec::new() };
-    Problem { tasks: tasks.collect(), sites: vec![site], reaches: vec![vec![0]], bound: None }
+    Problem { tasks: tasks.collect(), sites: vec![site], site_lists: vec![vec![0]], bound: None }
 }
 
 #[test]

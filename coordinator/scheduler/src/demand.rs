@@ -13,10 +13,10 @@ use crate::amount::Amount;
 use crate::cluster::{Cluster, Node, Supply};
 use crate::constraint::Constraint;
 use crate::kinds::{Kinds, Need};
-use crate::queue::{Queue, ReadyQueue, RunQueue, Slot};
+use crate::queue::{Queue, QueueStatus, ReadyQueue, RunQueue};
 use crate::run::{Run, Runs};
 
-/// About so many tasks are sized for one answer, so that its cost does not grow with the queue.
+/// About this many tasks are sized for one answer, so that its cost does not grow with the queue.
 const MOST_WANTS: usize = 2048;
 
 /// A task that would start if there were another node.
@@ -88,7 +88,7 @@ struct RunDemand<'a> {
     queue: &'a mut RunQueue,
     cluster: &'a Cluster,
     supply: &'a Supply,
-    /// About so many tasks of each ready queue are listed.
+    /// About this many tasks of each ready queue are listed.
     most: usize,
 }
 
@@ -106,7 +106,7 @@ impl RunDemand<'_> {
                 continue;
             }
             allowed.subtract(&counted);
-            let has_node = self.queue.slot(task) == Slot::Ready
+            let has_node = self.queue.status(task) == QueueStatus::Ready
                 && self.queue.queue_of(task).eligible.can_hold(&need.amount);
             if has_node && self.is_pinned(task, &need) {
                 continue;
@@ -158,7 +158,8 @@ impl RunDemand<'_> {
         let awaits_first_node = self.queue.stages().is_none() && self.cluster.usable().next().is_none();
         if run.record().policy != Policy::Flow && awaits_first_node {
             let could_be_served = |task: &TaskId| {
-                self.queue.slot(*task) == Slot::Staged && self.queue.queue_of(*task).eligible.may_be_allocated
+                self.queue.status(*task) == QueueStatus::Staged
+                    && self.queue.queue_of(*task).eligible.may_be_allocated
             };
             waiting.extend(
                 run.workflow.task_ids().filter(could_be_served).take(self.most).map(|task| (task, 1)),

@@ -10,7 +10,7 @@ use crate::amount::Amount;
 use crate::command::least_memory;
 use crate::constraint::Constraint;
 
-/// A message names at most so many nodes.
+/// A message names at most this many nodes.
 const MOST_NAMES: usize = 8;
 
 /// Says that a task can never start as things are.

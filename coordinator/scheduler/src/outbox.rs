@@ -60,7 +60,7 @@ impl Outbox {
         self.changes.records.push(record);
     }
 
-    /// Has the node sent its orders again.
+    /// Asks the driver to send this node its orders.
     pub fn wake(&mut self, node: &NodeName) {
         if !self.changes.woken.contains(node) {
             self.changes.woken.insert(node.clone());

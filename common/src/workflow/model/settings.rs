@@ -19,7 +19,7 @@ use crate::units::{Bytes, Cpus, duration};
 pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Command>,
-    /// The words that shell text follows as one more argument, such as `["sh", "-c"]`.
+    /// The shell's command line, to which the text of `run` is added as one more argument, such as `["sh", "-c"]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shell: Option<Box<[String]>>,
     #[serde(skip_serializing_if = "Option::is_none")]

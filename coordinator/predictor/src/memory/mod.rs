@@ -14,8 +14,8 @@ use crate::forecast::{Forecaster, Position, Quantity, Sample, WINDOW};
 use crate::{MemoryEstimate, Query};
 use ladder::{Problem, log};
 
-/// Wastage is bytes × time, so long runs matter more. A run's loss is weighted by its duration, and its weight in a
-/// distribution is the duration to this power.
+/// Wastage is bytes × time, so long attempts matter more. The error in forecasting an attempt is weighted by its
+/// duration, and the attempt's weight in a distribution is its duration to this power.
 const WEIGHT_POWER: f64 = 0.4;
 /// A repeat is a task with the same input size and features as earlier runs. Its first rung is at most this many
 /// times the most that those runs needed.

@@ -13,7 +13,7 @@ use crate::amount::Amount;
 use crate::outbox::Outbox;
 use crate::records::{Health, NodeRecord, Record};
 
-/// A pause of the coordinator is measured to within one part in this many of a lease.
+/// The coordinator checks this many times per lease whether it has itself stood still.
 const HEARTBEATS_PER_LEASE: u32 = 10;
 /// A node that has been down for this long is forgotten, unless it is drained or booked.
 const FORGET_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);

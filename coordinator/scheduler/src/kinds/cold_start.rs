@@ -13,7 +13,7 @@ use crate::constraint::Constraint;
 use crate::priority::Priority;
 use crate::timers::Timers;
 
-/// So many tasks go first, if that is no more than half of those that could run at once.
+/// This many tasks go first, if that is no more than half of those that could run at once.
 const FIRST_WIDTH: u64 = 4;
 /// More tasks are let go when the first have run for this long. Each further wait is twice as long.
 const FIRST_WAIT: Duration = Duration::from_secs(5);

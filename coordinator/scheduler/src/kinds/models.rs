@@ -8,7 +8,7 @@ use highwater_predictor::Predictor;
 
 use super::cold_start::ColdStarts;
 
-/// So many models that no live run uses are kept, so that the next run of one need not read its history again.
+/// This many models that no live run uses are kept, so that the next run of one need not read its history again.
 const MOST_IDLE_MODELS: usize = 128;
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl<'a> KindsInUse<'a> {
 }
 
 impl Kinds {
-    /// Call this when a run with so many kinds has ended. A sweep looks at every live run, so it is put off until
+    /// Call this when a run with this many kinds has ended. A sweep looks at every live run, so it is put off until
     /// enough may have become idle to pay for that.
     pub fn on_run_ended<'a>(&mut self, kinds: usize, in_use: impl FnOnce() -> KindsInUse<'a>) {
         self.released += kinds;

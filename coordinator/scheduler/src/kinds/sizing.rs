@@ -17,7 +17,7 @@ use crate::amount::Amount;
 /// first tasks of its kind use.
 pub const LEAST_GROWTH: f64 = 1.25;
 
-/// With no history, a task under `rerun: false` gets the memory that goes with at least so many cpus.
+/// With no history, a task under `rerun: false` gets the memory that goes with at least this many cpus.
 const LEAST_SHARE: Cpus = Cpus::from_millis(250);
 
 /// A task that sizes itself is retried with at most this many times what it has outgrown. Its kind keeps the size

@@ -36,7 +36,7 @@ pub struct Candidate {
     pub pinned: Option<NodeIndex>,
     /// Whether `need` is that of its whole `full-parallel` stage on the pinned node.
     pub brings_stage: bool,
-    /// Set if the run's plan decides among the run's own tasks, so that their holds do not.
+    /// A task that follows a plan ignores the holds of its own run, since the plan has already allowed for those tasks.
     pub ignores_own_holds: bool,
     pub(super) booking: Option<String>,
     /// Set if it cannot be evicted, because it may not be started twice. It stays this long at most.

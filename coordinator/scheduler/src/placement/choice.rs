@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::{Candidate, Prospect, Situation, WaitReason};
+use super::{Candidate, Prospect, Situation};
 use crate::cluster::NodeIndex;
 
-/// If nodes differ in more than memory, so many are compared among those with the same cpus free.
+/// If nodes differ in more than memory, this many are compared for each count of free cpus.
 const NODE_CHOICES: usize = 64;
-/// Nodes are not compared by their risk for a shorter task.
+/// The risk of nodes is ignored for tasks that are shorter than this.
 const LONG_TASK: Duration = Duration::from_secs(60);
 
 /// Why a task cannot start on any node.
@@ -31,15 +31,13 @@ impl Situation<'_> {
         // The nodes that a scratch's users may use differ from run to run.
         let refusal =
             Cell::new(if queue.constraint.uses_scratch { Refusal::Particular } else { Refusal::NoRoom });
-        let accepts =
-            |node: &NodeIndex| match Prospect::now(self.now, candidate, &cluster[*node]).wait_reason() {
-                None => true,
-                Some(WaitReason::NoRoom | WaitReason::NotTakingWork | WaitReason::HeldFor(..)) => false,
-                Some(_) => {
-                    refusal.set(Refusal::Particular);
-                    false
-                }
-            };
+        let accepts = |node: &NodeIndex| {
+            let reason = Prospect::now(self.now, candidate, &cluster[*node]).wait_reason();
+            if reason.is_some_and(|reason| !reason.applies_to_similar_tasks()) {
+                refusal.set(Refusal::Particular);
+            }
+            reason.is_none()
+        };
         let preference = |node: &NodeIndex| self.preference(candidate, *node);
         let chosen = if let Some(pinned) = candidate.pinned {
             Some(pinned).filter(accepts)

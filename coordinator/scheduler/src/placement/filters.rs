@@ -23,11 +23,26 @@ pub enum WaitReason<'a> {
     HeldFor(RunId, TaskId),
 }
 
+impl WaitReason<'_> {
+    /// Whether any task of about the same size would get this reason too. Placement does not look at the runs behind
+    /// one that waits only for such reasons.
+    pub fn applies_to_similar_tasks(self) -> bool {
+        match self {
+            Self::NoRoom | Self::NotTakingWork | Self::HeldFor(..) => true,
+            Self::FilesElsewhere
+            | Self::FailedThere
+            | Self::AllocationEndsAt(_)
+            | Self::InTheWayOf(_)
+            | Self::ScratchTaken(_) => false,
+        }
+    }
+}
+
 type Filter = for<'a> fn(&Prospect<'a>) -> Option<WaitReason<'a>>;
 
 /// If several filters object, the first one's reason is given.
-const FILTERS: [Filter; 8] =
-    [files_elsewhere, failed_there, allocation_ends, no_room, not_taking_work, booking, scratch_taken, held];
+const FILTERS: &[Filter] =
+    &[files_elsewhere, failed_there, allocation_ends, no_room, not_taking_work, booking, scratch_taken, held];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum When {
@@ -97,7 +112,7 @@ impl<'a> Prospect<'a> {
         }
         let may_ignore = self.when == When::Now
             && ((self.candidate.ignores_own_holds && hold.holder.run == own.run)
-                // The held room may come free only with this run's scratch, and so only after this task has run.
+                // The holder may be waiting for this run's scratch to go, which needs this task to run first.
                 || self.node.scratch == Some(own.run)
                 || self.is_in_own_booking());
         (!may_ignore).then_some(hold)

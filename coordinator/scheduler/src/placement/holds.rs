@@ -8,7 +8,7 @@ use crate::kinds::UNKNOWN_DURATION;
 use crate::timeline::Hold;
 
 const MOST_HOLDS_PER_RUN: usize = 8;
-/// So many nodes are compared for a hold.
+/// This many nodes are compared for a hold.
 const NODE_CHOICES: usize = 32;
 
 pub enum HoldChange {

@@ -11,14 +11,14 @@ use super::{Candidate, Prospect, Situation};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::kinds::{Kinds, Need};
-use crate::queue::{Queue, Shortage, Slot, Wait};
+use crate::queue::{Queue, QueueStatus, Shortage, Wait};
 use crate::replan::{NextSteps, PLAN_WINDOW};
 use crate::run::Run;
 use crate::timeline::Opening;
 
 /// Backfill looks this far down each ready queue, so that the work per event does not grow with the queue.
 const LOOKAHEAD: usize = 128;
-/// So many tasks of each ready queue are sized afresh after every result of their kind, and may have room held. Those
+/// This many tasks of each ready queue are sized afresh after every result of their kind, and may have room held. Those
 /// further down are sized afresh only once there is room for their last size.
 const KEPT_FRESH: usize = 16;
 
@@ -33,8 +33,8 @@ pub struct Start {
     pub goes_ahead: bool,
 }
 
-/// What the plan of the run that was last scanned calls for. It holds for one dispatch, while only that run starts
-/// tasks, and only tasks that are due.
+/// What the plan of the run that was last scanned calls for. This is valid until the dispatch ends, another run is
+/// scanned, or a start departs from the plan.
 pub type PlanCache = Option<(RunId, NextSteps)>;
 
 /// What a scan has found out about the tasks that could not start.
@@ -55,7 +55,7 @@ enum Outcome {
     Start(Start),
     Waits,
     /// It has been taken out of the ready queue.
-    SetAside,
+    Dequeued,
 }
 
 pub(super) struct Scan<'a> {
@@ -90,7 +90,7 @@ impl Scan<'_> {
                 match self.try_task(task) {
                     Outcome::Start(start) => return Some(start),
                     Outcome::Waits => depth += 1,
-                    Outcome::SetAside => {}
+                    Outcome::Dequeued => {}
                 }
             }
             let may_sleep = self.findings.opening_in_bounds.is_none() && !self.findings.was_deferred_by_plan;
@@ -103,7 +103,7 @@ impl Scan<'_> {
         // A task keeps its hold even when others have pushed it beyond the lookahead.
         untried_holders.into_iter().find_map(|task| match self.try_task(task) {
             Outcome::Start(start) => Some(start),
-            Outcome::Waits | Outcome::SetAside => None,
+            Outcome::Waits | Outcome::Dequeued => None,
         })
     }
 
@@ -153,7 +153,7 @@ impl Scan<'_> {
     fn try_task(&mut self, task: TaskId) -> Outcome {
         let Some(mut candidate) = self.candidate(task) else {
             self.cluster.drop_hold(self.run.id(), task);
-            return Outcome::SetAside;
+            return Outcome::Dequeued;
         };
         if !self.is_within_bounds(&candidate) {
             return Outcome::Waits;
@@ -188,7 +188,7 @@ impl Scan<'_> {
         Outcome::Waits
     }
 
-    /// Sizes a task. Returns `None`, and sets the task aside, if it must wait for the first tasks of its kind or for a
+    /// Sizes a task. Returns `None`, and takes the task off its ready queue, if it must wait for the first tasks of its kind or for a
     /// larger node.
     fn candidate(&mut self, task: TaskId) -> Option<Candidate> {
         let (run, queue) = (self.run, &mut self.queue[self.run.id()]);
@@ -197,7 +197,7 @@ impl Scan<'_> {
         }
         let need = queue.need(run, task, self.kinds);
         let Some(need) = need.filter(|need| queue.queue_of(task).eligible.can_hold(&need.amount)) else {
-            queue.set_slot(run, task, Slot::TooLarge);
+            queue.set_status(run, task, QueueStatus::TooLarge);
             return None;
         };
         let situation = self.situation();
@@ -207,7 +207,8 @@ impl Scan<'_> {
         Some(candidate)
     }
 
-    /// The run's bounds are held for the first task that they block, as a node's room is. A plan does that by itself.
+    /// A task must fit in its run's `--memory` and `--cpus`, and must not delay the first task that those block. If the
+    /// run follows a plan, the plan sees to the latter.
     fn is_within_bounds(&mut self, candidate: &Candidate) -> bool {
         let (bounds, amount) =
             (self.queue[self.run.id()].bounds(), candidate.need.amount.without_resources());

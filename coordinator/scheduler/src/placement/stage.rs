@@ -8,7 +8,7 @@ use highwater_common::workflow::{Memory, Policy};
 use super::{Candidate, Situation};
 use crate::cluster::NodeIndex;
 use crate::kinds::{Kinds, Need};
-use crate::queue::Slot;
+use crate::queue::QueueStatus;
 
 impl Situation<'_> {
     /// Pins a candidate to its planned node, if its run has stages and that node can still serve.
@@ -62,7 +62,7 @@ impl Situation<'_> {
         let Some(stages) = queue.stages() else { return Vec::new() };
         let (node, mut starts) = (&self.cluster[index], Vec::new());
         for task in stages.current().into_iter().flat_map(|stage| stage.tasks_on(index)) {
-            let can_join = queue.slot(task) == Slot::Ready
+            let can_join = queue.status(task) == QueueStatus::Ready
                 && stages.planned_node(task) == Some(index)
                 && queue.can_share_cap(run, task)
                 && queue.queue_of(task).affinity.allows(node.name());

@@ -12,14 +12,14 @@ use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::{Bytes, Time};
 
 use super::run_queue::Whereabouts;
-use super::{RunQueue, Slot};
+use super::{QueueStatus, RunQueue};
 use crate::cluster::{Cluster, Node};
 use crate::constraint::{Affinity, Constraint};
 use crate::outbox::Outbox;
 use crate::records::{Home, NodeRecord};
 use crate::run::{AffinityId, LeastMemory, Run, can_run};
 
-/// A message names at most so many tasks.
+/// A message names at most this many tasks.
 const MOST_NAMES: usize = 8;
 
 /// Returns `None` if the node is gone, or another agent has taken its name.
@@ -258,9 +258,10 @@ impl RunQueue {
         }
         let constraint = self.queue_of(task).constraint.clone();
         let queue = self.queue_for(constraint, self.homes.groups[group].affinity.clone());
-        let is_listed = matches!(self.slot(task), Slot::Ready | Slot::TooLarge | Slot::Unprobed);
+        let is_listed =
+            matches!(self.status(task), QueueStatus::Ready | QueueStatus::TooLarge | QueueStatus::Unprobed);
         if is_listed {
-            self.set_slot(run, task, Slot::NotQueued);
+            self.set_status(run, task, QueueStatus::NotQueued);
         }
         let entry = &mut self.tasks[task.index()];
         entry.queue = queue;

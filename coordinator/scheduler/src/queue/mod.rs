@@ -19,6 +19,6 @@ mod turns;
 pub use self::all::{Queue, Wait};
 pub use self::homes::find_home;
 pub use self::ready::ReadyQueue;
-pub use self::run_queue::{Obstacle, RunQueue, Running, Slot};
+pub use self::run_queue::{Obstacle, QueueStatus, RunQueue, Running};
 pub use self::scratch::UNLIMITED_STAY;
 pub use self::turns::{Shortage, Turns};

@@ -11,7 +11,7 @@ use highwater_common::units::Time;
 use crate::cluster::NodeIndex;
 
 const NFS_CACHE: Duration = Duration::from_secs(65);
-/// At most so many recent outputs are looked at for one input.
+/// At most this many recent outputs are looked at for one input.
 const MOST_PER_INPUT: usize = 1000;
 
 #[derive(Debug, Default)]

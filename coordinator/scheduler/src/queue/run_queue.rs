@@ -27,7 +27,7 @@ pub enum Obstacle {
 
 /// Where the queue has put a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
+pub enum QueueStatus {
     /// The task is running, or its run still holds it back.
     NotQueued,
     /// It waits for a node to be asked about its files.
@@ -61,7 +61,7 @@ pub(super) struct CachedNeed {
 
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub slot: Slot,
+    pub status: QueueStatus,
     pub priority: Priority,
     /// The position of the task's ready queue.
     pub queue: usize,
@@ -123,7 +123,7 @@ pub struct RunQueue {
     pub(super) ready_count: usize,
     /// The tasks that have become ready since the last dispatch.
     pub(super) newly_ready: Vec<TaskId>,
-    /// The tasks in [`Slot::ColdStart`], each after the position of its kind.
+    /// The tasks in [`QueueStatus::ColdStart`], each after the position of its kind.
     pub(super) in_cold_start: BTreeSet<(usize, TaskId)>,
     /// The shape of the cluster for which the queues' nodes were worked out.
     pub(super) shape: Option<u64>,
@@ -154,8 +154,8 @@ impl RunQueue {
         &self.tasks[task.index()]
     }
 
-    pub fn slot(&self, task: TaskId) -> Slot {
-        self.entry(task).slot
+    pub fn status(&self, task: TaskId) -> QueueStatus {
+        self.entry(task).status
     }
 
     pub fn priority(&self, task: TaskId) -> Priority {

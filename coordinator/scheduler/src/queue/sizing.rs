@@ -9,7 +9,7 @@ use highwater_common::workflow::{Memory, Policy};
 
 use super::run_queue::CachedNeed;
 use super::turns::priority_handicap;
-use super::{RunQueue, Slot};
+use super::{QueueStatus, RunQueue};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, time_needed_in_allocation};
 use crate::command::{self, Ceiling};
@@ -117,7 +117,7 @@ impl RunQueue {
         kinds
             .cold_starts
             .add_waiter(cold_start, Waiter { queued_at, run: run.id(), priority: self.priority(task) });
-        self.set_slot(run, task, Slot::ColdStart);
+        self.set_status(run, task, QueueStatus::ColdStart);
         true
     }
 

@@ -10,7 +10,7 @@ use highwater_common::workflow::{Memory, Policy};
 
 use super::eligible::{EligibleNodes, allowed_nodes};
 use super::run_queue::{Entry, Evidence};
-use super::{ReadyQueue, RunQueue, Slot};
+use super::{QueueStatus, ReadyQueue, RunQueue};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::constraint::{Affinity, Constraint};
@@ -40,7 +40,7 @@ impl RunQueue {
             self.tasks[task.index()].need = None;
             self.sort_in(run, task);
         }
-        while self.plan.front().is_some_and(|(task, _)| self.slot(*task) == Slot::Ended) {
+        while self.plan.front().is_some_and(|(task, _)| self.status(*task) == QueueStatus::Ended) {
             self.plan.pop_front();
         }
     }
@@ -51,7 +51,7 @@ impl RunQueue {
         for task in added.clone() {
             let queue = self.queue_for(Constraint::of(run.workflow.task(task)), Affinity::Anywhere);
             self.tasks.push(Entry {
-                slot: if run.phase(task).has_ended() { Slot::Ended } else { Slot::NotQueued },
+                status: if run.phase(task).has_ended() { QueueStatus::Ended } else { QueueStatus::NotQueued },
                 priority: Priority { rank: Reverse(run.task(task).rank), task },
                 queue,
                 plain_queue: queue,
@@ -82,17 +82,17 @@ impl RunQueue {
         })
     }
 
-    /// Puts a task in the slot that its phase calls for. A task that had been set aside gets another chance.
+    /// Gives a task the status that its phase calls for. A task that had been set aside gets another chance.
     pub fn sort_in(&mut self, run: &Run, task: TaskId) {
         let is_stage_open = || self.stages.as_ref().is_some_and(|stages| stages.is_open_to(task));
-        let slot = match run.phase(task) {
-            Phase::Ready if run.record().policy == Policy::Flow || is_stage_open() => Slot::Ready,
-            Phase::Ready => Slot::Staged,
-            Phase::Probing => Slot::Unprobed,
-            Phase::Ended => Slot::Ended,
-            _ => Slot::NotQueued,
+        let status = match run.phase(task) {
+            Phase::Ready if run.record().policy == Policy::Flow || is_stage_open() => QueueStatus::Ready,
+            Phase::Ready => QueueStatus::Staged,
+            Phase::Probing => QueueStatus::Unprobed,
+            Phase::Ended => QueueStatus::Ended,
+            _ => QueueStatus::NotQueued,
         };
-        self.set_slot(run, task, slot);
+        self.set_status(run, task, status);
         if !run.phase(task).is_queued() {
             self.tasks[task.index()].waiting_since = None;
         } else if run.affinity.of(task).is_some() {
@@ -100,36 +100,36 @@ impl RunQueue {
         }
     }
 
-    /// Every change of slot goes through here, which keeps the lists of each slot's tasks true.
-    pub fn set_slot(&mut self, run: &Run, task: TaskId, slot: Slot) {
+    /// Every change of status goes through here, which keeps the lists of tasks by status true.
+    pub fn set_status(&mut self, run: &Run, task: TaskId, status: QueueStatus) {
         let entry = &mut self.tasks[task.index()];
         let (position, priority, kind) = (entry.queue, entry.priority, run.task(task).kind);
-        let was = std::mem::replace(&mut entry.slot, slot);
+        let was = std::mem::replace(&mut entry.status, status);
         let queue = &mut self.queues[position];
         match was {
-            Slot::Ready => _ = queue.ready.remove(&priority),
-            Slot::TooLarge => _ = queue.too_large.remove(&task),
-            Slot::Unprobed => _ = queue.unprobed.remove(&task),
-            Slot::ColdStart => _ = self.in_cold_start.remove(&(kind, task)),
-            Slot::NotQueued | Slot::Staged | Slot::Ended => {}
+            QueueStatus::Ready => _ = queue.ready.remove(&priority),
+            QueueStatus::TooLarge => _ = queue.too_large.remove(&task),
+            QueueStatus::Unprobed => _ = queue.unprobed.remove(&task),
+            QueueStatus::ColdStart => _ = self.in_cold_start.remove(&(kind, task)),
+            QueueStatus::NotQueued | QueueStatus::Staged | QueueStatus::Ended => {}
         }
-        match slot {
-            Slot::Ready => {
+        match status {
+            QueueStatus::Ready => {
                 queue.ready.insert(priority);
                 self.newly_ready.push(task);
             }
-            Slot::TooLarge => _ = queue.too_large.insert(task),
-            Slot::Unprobed => _ = queue.unprobed.insert(task),
-            Slot::ColdStart => _ = self.in_cold_start.insert((kind, task)),
-            Slot::Ended if was != Slot::Ended => {
+            QueueStatus::TooLarge => _ = queue.too_large.insert(task),
+            QueueStatus::Unprobed => _ = queue.unprobed.insert(task),
+            QueueStatus::ColdStart => _ = self.in_cold_start.insert((kind, task)),
+            QueueStatus::Ended if was != QueueStatus::Ended => {
                 if let Some(stages) = &mut self.stages {
                     stages.on_task_ended(task);
                 }
             }
-            Slot::NotQueued | Slot::Staged | Slot::Ended => {}
+            QueueStatus::NotQueued | QueueStatus::Staged | QueueStatus::Ended => {}
         }
-        self.ready_count += usize::from(slot == Slot::Ready);
-        self.ready_count -= usize::from(was == Slot::Ready);
+        self.ready_count += usize::from(status == QueueStatus::Ready);
+        self.ready_count -= usize::from(was == QueueStatus::Ready);
         self.wake(position);
     }
 
@@ -205,11 +205,11 @@ impl RunQueue {
     pub fn check_newly_ready(&mut self, now: Time, run: &Run) {
         for task in std::mem::take(&mut self.newly_ready) {
             self.tasks[task.index()].ready_at = now;
-            if self.slot(task) == Slot::Ready
+            if self.status(task) == QueueStatus::Ready
                 && let Memory::Fixed(size) = run.workflow.task(task).memory()
                 && self.queue_of(task).eligible.sizes.largest.most_memory().is_some_and(|most| size > most)
             {
-                self.set_slot(run, task, Slot::TooLarge);
+                self.set_status(run, task, QueueStatus::TooLarge);
             }
         }
     }

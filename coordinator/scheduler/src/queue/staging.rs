@@ -4,7 +4,7 @@ use highwater_common::ids::TaskId;
 use highwater_common::workflow::Policy;
 
 use super::stages::{Item, Site, Stages};
-use super::{ReadyQueue, RunQueue, Slot};
+use super::{QueueStatus, ReadyQueue, RunQueue};
 use crate::amount::Amount;
 use crate::cluster::Cluster;
 use crate::kinds::Kinds;
@@ -80,7 +80,7 @@ impl RunQueue {
     fn open_stage(&mut self, run: &Run) {
         let Some(stage) = self.stages.as_ref().and_then(Stages::current) else { return };
         let members = stage.tasks.iter().map(|(task, _)| *task);
-        let staged: Vec<TaskId> = members.filter(|task| self.slot(*task) == Slot::Staged).collect();
+        let staged: Vec<TaskId> = members.filter(|task| self.status(*task) == QueueStatus::Staged).collect();
         for task in staged {
             self.sort_in(run, task);
         }

@@ -21,7 +21,7 @@ use crate::records::RunRecord;
 
 /// One step of priority is worth this much waiting.
 const PRIORITY_STEP: Duration = Duration::from_secs(15 * 60);
-/// So many runs of each group stay in line.
+/// This many runs of each group stay in line.
 const IN_LINE_PER_GROUP: usize = 8;
 
 pub(super) fn priority_handicap(run: &RunRecord) -> Duration {
@@ -70,7 +70,7 @@ struct Place {
 }
 
 #[derive(Debug)]
-struct Member {
+struct LiveRun {
     owner: String,
     place: Place,
     shortage: Option<Shortage>,
@@ -86,7 +86,7 @@ struct OwnersRuns {
 #[derive(Debug, Default)]
 pub struct Turns {
     pub fair_share: FairShare,
-    members: HashMap<RunId, Member>,
+    live: HashMap<RunId, LiveRun>,
     by_owner: BTreeMap<String, OwnersRuns>,
     /// The runs that could start nothing in this dispatch, and that go back in line when room comes free.
     passed: Vec<RunId>,
@@ -100,27 +100,27 @@ impl Turns {
         self.last_tie_breaker += 1;
         let since = now.max(run.queued_at) + priority_handicap(run);
         let place = Place { since, tie_breaker: self.last_tie_breaker, run: run.id };
-        let new_member = || Member { owner: run.owner.clone(), place, shortage: None };
-        self.members.entry(run.id).or_insert_with(new_member).place = place;
+        let new_run = || LiveRun { owner: run.owner.clone(), place, shortage: None };
+        self.live.entry(run.id).or_insert_with(new_run).place = place;
     }
 
     pub(super) fn remove(&mut self, id: RunId) {
         self.leave(id);
-        self.members.remove(&id);
+        self.live.remove(&id);
     }
 
     /// Puts a run in line at its place.
     pub(super) fn enter(&mut self, id: RunId) {
-        if let Some(member) = self.members.get(&id) {
-            runs_of(&mut self.by_owner, &member.owner).line.insert(member.place);
+        if let Some(live) = self.live.get(&id) {
+            runs_of(&mut self.by_owner, &live.owner).line.insert(live.place);
         }
     }
 
     /// Takes a run out of the line and out of its group.
     pub(super) fn leave(&mut self, id: RunId) {
         self.set_shortage(id, None);
-        if let Some(member) = self.members.get(&id) {
-            runs_of(&mut self.by_owner, &member.owner).line.remove(&member.place);
+        if let Some(live) = self.live.get(&id) {
+            runs_of(&mut self.by_owner, &live.owner).line.remove(&live.place);
         }
     }
 
@@ -137,15 +137,15 @@ impl Turns {
 
     /// Moves a run to the group for a shortage, or out of any group.
     pub(super) fn set_shortage(&mut self, id: RunId, shortage: Option<Shortage>) {
-        let Some(member) = self.members.get_mut(&id).filter(|member| member.shortage != shortage) else {
+        let Some(live) = self.live.get_mut(&id).filter(|live| live.shortage != shortage) else {
             return;
         };
-        let runs = runs_of(&mut self.by_owner, &member.owner);
-        if let Some(old) = member.shortage.take()
+        let runs = runs_of(&mut self.by_owner, &live.owner);
+        if let Some(old) = live.shortage.take()
             && let Some(group) = runs.groups.get_mut(&old)
         {
-            let was_in_front = is_in_front(group, member.place);
-            group.remove(&member.place);
+            let was_in_front = is_in_front(group, live.place);
+            group.remove(&live.place);
             if was_in_front && let Some(moved_up) = group.iter().nth(IN_LINE_PER_GROUP - 1) {
                 runs.line.insert(*moved_up);
             }
@@ -154,14 +154,14 @@ impl Turns {
             }
         }
         if let Some(new) = &shortage {
-            runs.groups.entry(new.clone()).or_default().insert(member.place);
+            runs.groups.entry(new.clone()).or_default().insert(live.place);
         }
-        member.shortage = shortage;
+        live.shortage = shortage;
     }
 
     /// Whether enough earlier runs wait for the same room that this one can stay out of the line.
     pub(super) fn is_behind_others(&self, id: RunId) -> bool {
-        let Some(Member { owner, place, shortage: Some(shortage) }) = self.members.get(&id) else {
+        let Some(LiveRun { owner, place, shortage: Some(shortage) }) = self.live.get(&id) else {
             return false;
         };
         let group = self.by_owner.get(owner).and_then(|runs| runs.groups.get(shortage));
@@ -180,9 +180,10 @@ impl Turns {
     /// Returns how a task stands against others that want the same room held.
     pub fn contender(&self, run: &RunRecord, queue: &RunQueue, task: TaskId) -> Contender {
         let (entry, priority_handicap) = (queue.entry(task), priority_handicap(run));
-        // The time that the run waited for its turn counts, or the task would have to outwait the same handicap twice.
+        // The wait counts from when the run was last served. Otherwise the handicap that delayed the run's turn would
+        // delay the task's hold a second time.
         let last_served =
-            self.members.get(&run.id).map_or(Time::EPOCH, |member| member.place.since - priority_handicap);
+            self.live.get(&run.id).map_or(Time::EPOCH, |live| live.place.since - priority_handicap);
         let seniority = Seniority {
             waiting_since: entry.waiting_since.unwrap_or(entry.ready_at.max(last_served)),
             owner: run.owner.clone(),

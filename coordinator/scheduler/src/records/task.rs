@@ -10,7 +10,7 @@ use highwater_common::workflow::TaskView;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// A task remembers at most so many of the nodes on which it has failed.
+/// A task remembers at most this many of the nodes on which it has failed.
 const MOST_FAILED_NODES: usize = 32;
 
 /// No record is stored for a task until something happens to it. See [`Self::untouched`].

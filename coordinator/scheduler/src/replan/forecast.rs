@@ -16,7 +16,7 @@ use crate::run::Run;
 
 /// If a larger share of the tasks have no known duration, there is no estimate.
 const MOST_UNKNOWN: f64 = 0.1;
-/// A rough estimate looks at about so many tasks.
+/// A rough estimate looks at about this many tasks.
 const SAMPLE_SIZE: usize = 512;
 /// A rough estimate is lengthened by this share to hold nine times in ten.
 const ROUGH_MARGIN: f64 = 0.15;
@@ -44,7 +44,7 @@ pub fn quantile(ends: &[u64], chance: f64) -> u64 {
     ends[((ends.len() as f64 * chance) as usize).min(ends.len() - 1)]
 }
 
-/// For a run that is too large to simulate: with this chance, it takes at most so many times its expected length.
+/// For a run that is too large to simulate: with this chance, it takes at most this many times its expected length.
 pub fn rough_factor(chance: f64) -> f64 {
     1.0 + ROUGH_MARGIN * (chance - 0.5) / (DEFAULT_CONFIDENCE - 0.5)
 }

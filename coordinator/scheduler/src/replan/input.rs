@@ -14,7 +14,7 @@ use crate::amount::Amount;
 use crate::cluster::{Cluster, Node, NodeIndex};
 use crate::kinds::{Kinds, UNKNOWN_DOUBT, UNKNOWN_DURATION};
 use crate::priority::Contender;
-use crate::queue::{RunQueue, Slot};
+use crate::queue::{QueueStatus, RunQueue};
 use crate::run::{Phase, Run, limit_on};
 use crate::timeline::Viewpoint;
 
@@ -166,7 +166,7 @@ impl Builder<'_> {
         problem.sites = sites;
         for ready in queue.queues() {
             problem
-                .reaches
+                .site_lists
                 .push(ready.eligible.nodes.iter().filter_map(|node| self.sites.get(node).copied()).collect());
         }
         let bounds = self.run.record().bounds;
@@ -253,7 +253,7 @@ impl Builder<'_> {
         let open_parents = view.parents().iter().filter(|parent| !run.phase(**parent).has_ended());
         let parents: Option<Vec<usize>> =
             open_parents.map(|parent| self.positions.get(parent).copied()).collect();
-        let is_held_up = queue.slot(id) == Slot::ColdStart
+        let is_held_up = queue.status(id) == QueueStatus::ColdStart
             || matches!(run.phase(id), Phase::Delayed | Phase::OverLimit | Phase::Sampling);
         let is_group = run.phase(id).is_joining();
         let need = match self.purpose {
@@ -265,13 +265,14 @@ impl Builder<'_> {
             self.input.left_out += 1;
             return;
         };
-        let reach = queue.queue_position(id);
+        let site_list = queue.queue_position(id);
         if self.is_review() {
             parents.extend(self.predecessor_under_limit(id));
-            parents.extend(self.barrier_before(queue.stages().map_or(0, |stages| stages.ahead(id)), reach));
+            parents
+                .extend(self.barrier_before(queue.stages().map_or(0, |stages| stages.ahead(id)), site_list));
         }
         let site = node.and_then(|node| self.sites.get(&node).copied());
-        let mut task = Task { amount: self.no_room(), parents, reach, site, ..Task::default() };
+        let mut task = Task { amount: self.no_room(), parents, site_list, site, ..Task::default() };
         let follows_skipped = || view.parents().iter().any(|parent| self.skipped.contains(parent));
         let is_skipped = run.phase(id).is_waiting()
             && (view.when() == When::Failure || (view.when() == When::Success && follows_skipped()));
@@ -295,11 +296,11 @@ impl Builder<'_> {
 
     /// Returns the barrier that the tasks of a stage wait for. The first task of each later stage adds one, which waits
     /// for all of the stage before.
-    fn barrier_before(&mut self, stage: usize, reach: usize) -> Option<usize> {
+    fn barrier_before(&mut self, stage: usize, site_list: usize) -> Option<usize> {
         if stage > self.stage {
             let parents = (self.barrier.unwrap_or(0)..self.input.tasks.len()).collect();
             self.barrier =
-                Some(self.push(None, Task { amount: self.no_room(), parents, reach, ..Task::default() }));
+                Some(self.push(None, Task { amount: self.no_room(), parents, site_list, ..Task::default() }));
         }
         self.stage = stage;
         self.barrier

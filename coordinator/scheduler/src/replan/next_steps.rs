@@ -13,10 +13,10 @@ use super::{PlannerInput, Purpose};
 use crate::cluster::{Cluster, NodeIndex};
 use crate::kinds::Kinds;
 use crate::priority::Contender;
-use crate::queue::{RunQueue, Slot};
+use crate::queue::{QueueStatus, RunQueue};
 use crate::run::Run;
 
-/// So many of the tasks that have not started are laid out at each event.
+/// This many of the tasks that have not started are laid out at each event.
 pub const PLAN_WINDOW: usize = 256;
 
 #[derive(Default)]
@@ -40,14 +40,14 @@ impl NextSteps {
         let pending = queue.plan().iter().filter(|(task, _)| run.phase(*task).is_pending());
         let mut window: Vec<_> = pending.take(PLAN_WINDOW).map(|(task, node)| (*task, Some(*node))).collect();
         // What comes after the last ready task cannot change what starts now.
-        while window.last().is_some_and(|(task, _)| queue.slot(*task) != Slot::Ready) {
+        while window.last().is_some_and(|(task, _)| queue.status(*task) != QueueStatus::Ready) {
             window.pop();
         }
         let input = PlannerInput::new(now, Purpose::NextSteps(asking), &window, run, queue, cluster, kinds);
         let schedule = highwater_planner::follow(&input.problem);
         let mut steps = Self::default();
         for (task, slot) in input.tasks.iter().zip(schedule.0) {
-            let Some(task) = task.filter(|task| queue.slot(*task) == Slot::Ready) else { continue };
+            let Some(task) = task.filter(|task| queue.status(*task) == QueueStatus::Ready) else { continue };
             steps.nodes.insert(task, input.nodes[slot.site]);
             if slot.start == 0 {
                 steps.due.insert(task);

@@ -15,7 +15,7 @@ use super::{Phase, Run};
 use crate::kinds::UNKNOWN_DURATION;
 use crate::records::Proof;
 
-/// The order to start a task with inputs names the workflow's groups, but no more than so many.
+/// The order to start a task with inputs names the workflow's groups, but no more than this many.
 const MOST_NAMED: usize = 1000;
 
 impl Run {

@@ -10,7 +10,7 @@ use highwater_common::units::Time;
 
 use super::Run;
 
-/// A run is indexed under at most so many paths. One with more is indexed under the start that they have in common.
+/// A run is indexed under at most this many paths. One with more is indexed under the start that they have in common.
 const MOST_PATHS: usize = 16;
 
 /// A run's position in the order of queueing.

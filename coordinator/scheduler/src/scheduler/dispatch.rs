@@ -8,7 +8,7 @@ use super::Scheduler;
 use super::state::RunTimer;
 use crate::cluster::{Delivery, Eviction};
 use crate::placement::Placer;
-use crate::queue::{Obstacle, Slot};
+use crate::queue::{Obstacle, QueueStatus};
 use crate::records::Stop;
 use crate::run::Run;
 
@@ -79,7 +79,7 @@ impl Scheduler {
                 .get(waiter.run)
                 .and_then(|run| run.find_task(task))
                 .is_some_and(|task| task.phase.is_ready());
-            is_ready && self.queue[waiter.run].slot(task) == Slot::ColdStart
+            is_ready && self.queue[waiter.run].status(task) == QueueStatus::ColdStart
         });
         for waiter in released {
             if let Some(run) = self.runs.get_mut(waiter.run) {
@@ -107,7 +107,7 @@ impl Scheduler {
         queue.await_storage_of(run.tasks_known_to_no_node(), &self.outbox);
         queue.advance_stages(run, &self.cluster, &mut self.kinds);
         queue.check_newly_ready(now, run);
-        self.cluster.drop_holds_if(id, |_, task, _| queue.slot(task) != Slot::Ready);
+        self.cluster.drop_holds_if(id, |_, task, _| queue.status(task) != QueueStatus::Ready);
         queue.assign_probes(run, &mut self.cluster, &mut self.outbox);
         self.queue.line_up(id);
     }

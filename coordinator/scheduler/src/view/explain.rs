@@ -11,7 +11,7 @@ use crate::amount::Amount;
 use crate::cluster::Node;
 use crate::kinds::Need;
 use crate::placement::{Candidate, Prospect, Situation, WaitReason};
-use crate::queue::Slot;
+use crate::queue::QueueStatus;
 use crate::run::{Phase, Run};
 
 const MOST_PARENTS: usize = 100;
@@ -41,7 +41,7 @@ impl View<'_> {
             .take(MOST_PARENTS)
             .map(|parent| run.workflow.task(*parent).name().into())
             .collect();
-        let waits_for_room = queue.slot(task) == Slot::Ready && queue.obstacle.is_none();
+        let waits_for_room = queue.status(task) == QueueStatus::Ready && queue.obstacle.is_none();
         let reason = match (run.phase(task), &need) {
             (Phase::Waiting { .. }, _) => waits_for.first().map(|first| match parents.count() - 1 {
                 0 => format!("waits for its parent {first}"),

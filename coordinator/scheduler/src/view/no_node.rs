@@ -13,7 +13,7 @@ use crate::fit;
 use crate::queue::{ReadyQueue, RunQueue, find_home};
 use crate::run::Run;
 
-/// A notice names at most so many nodes.
+/// A notice names at most this many nodes.
 const MOST_NAMES: usize = 8;
 
 impl View<'_> {

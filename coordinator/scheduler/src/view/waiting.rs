@@ -7,10 +7,10 @@ use highwater_common::ids::{RunId, TaskId};
 
 use super::View;
 use crate::fit;
-use crate::queue::{Obstacle, Slot};
+use crate::queue::{Obstacle, QueueStatus};
 use crate::run::{Blocker, Phase, Run};
 
-/// A run gets each sort of notice for at most so many tasks or kinds.
+/// A run gets each sort of notice for at most this many tasks or kinds.
 const MOST_NOTICES: usize = 3;
 
 fn describe(obstacle: Obstacle) -> String {
@@ -40,7 +40,7 @@ impl View<'_> {
     ) -> Option<String> {
         let (phase, queue) = (&run.find_task(task)?.phase, &self.queue[run.id()]);
         let has_no_node =
-            || queue.slot(task) == Slot::TooLarge || queue.queue_of(task).eligible.nodes.is_empty();
+            || queue.status(task) == QueueStatus::TooLarge || queue.queue_of(task).eligible.nodes.is_empty();
         Some(match (phase, queue.obstacle) {
             _ if !phase.is_queued() => return None,
             (Phase::OverLimit, _) => "waits for others of its group to end, under `max_parallel`".into(),
@@ -57,9 +57,9 @@ impl View<'_> {
     }
 
     fn why_ready_task_waits(&self, run: &Run, task: TaskId) -> String {
-        match (self.queue[run.id()].slot(task), self.cluster.node_held_for(run.id(), task)) {
-            (Slot::Staged, _) => "waits for its stage".into(),
-            (Slot::ColdStart, _) => {
+        match (self.queue[run.id()].status(task), self.cluster.node_held_for(run.id(), task)) {
+            (QueueStatus::Staged, _) => "waits for its stage".into(),
+            (QueueStatus::ColdStart, _) => {
                 "waits for the first tasks of its kind to show how much memory they need".into()
             }
             (_, Some(node)) => {

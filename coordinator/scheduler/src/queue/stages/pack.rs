@@ -12,7 +12,7 @@ use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::run::Graph;
 
-/// A stage is tried in at most so many later stages that have the memory for its largest task.
+/// A stage is tried in at most this many later stages that have the memory for its largest task.
 const MERGE_CHOICES: usize = 64;
 /// How many nodes are compared for a task of a `full-parallel` stage.
 const SPREAD_CHOICES: usize = 32;
