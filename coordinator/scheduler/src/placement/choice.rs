@@ -28,9 +28,9 @@ impl Situation<'_> {
 
     pub(super) fn choose_node(&self, candidate: &Candidate) -> Result<NodeIndex, Refusal> {
         let (cluster, queue) = (self.cluster, self.queue.queue_of(candidate.task()));
-        // The nodes that a scratch's users may use differ from run to run.
-        let refusal =
-            Cell::new(if queue.constraint.uses_scratch { Refusal::Particular } else { Refusal::NoRoom });
+        // A node with room may be ruled out by the other users of the run's scratch, which differ from run to run.
+        let is_kept_from_room = queue.constraint.uses_scratch && cluster.has_free(&candidate.need.amount);
+        let refusal = Cell::new(if is_kept_from_room { Refusal::Particular } else { Refusal::NoRoom });
         let accepts = |node: &NodeIndex| {
             let reason = Prospect::now(self.now, candidate, &cluster[*node]).wait_reason();
             if reason.is_some_and(|reason| !reason.applies_to_similar_tasks()) {

@@ -69,7 +69,7 @@ impl Placer<'_> {
         if start.is_some() {
             self.queue.put_to_sleep(id, &blocked);
         } else {
-            let wait = scan.take_wait();
+            let wait = scan.wait();
             self.queue.pass(id, wait, &blocked);
         }
         start

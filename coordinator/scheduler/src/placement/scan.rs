@@ -1,10 +1,10 @@
 //! One pass over a run's ready tasks, in order, until one of them can start.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::units::Time;
+use highwater_common::units::{Bytes, Cpus, Time};
 
 use super::choice::Refusal;
 use super::{Candidate, Prospect, Situation};
@@ -45,8 +45,8 @@ pub(super) struct Findings {
     /// Whether a task could have started, but the run's plan has it wait.
     pub was_deferred_by_plan: bool,
     has_particular_refusal: bool,
-    shortage: Option<Shortage>,
-    short_queues: BTreeSet<usize>,
+    /// The least memory of the tasks that found no room, by their queue, their pinned node and their cpus.
+    without_room: BTreeMap<(usize, Option<NodeIndex>, Cpus), Bytes>,
     /// When the first task that the run's own bounds block should fit in them. Later tasks must not delay it.
     opening_in_bounds: Option<Opening>,
 }
@@ -108,15 +108,18 @@ impl Scan<'_> {
     }
 
     /// Says what the run waits for, after a scan that has found no start.
-    pub fn take_wait(&mut self) -> Wait {
-        let findings = &mut self.findings;
-        if findings.has_particular_refusal || findings.was_deferred_by_plan {
+    pub fn wait(&self) -> Wait {
+        let (findings, queue) = (&self.findings, &self.queue[self.run.id()]);
+        // A run with a scratch may ignore the hold on that node, so it can start where similar runs cannot.
+        if findings.has_particular_refusal || findings.was_deferred_by_plan || queue.has_scratch() {
             return Wait::Other;
         }
-        let Some(mut shortage) = findings.shortage.take() else { return Wait::ForItself };
-        for &position in &findings.short_queues {
-            let queue = &self.queue[self.run.id()].queues()[position];
-            shortage.add_queue(&queue.constraint, &queue.affinity);
+        if findings.without_room.is_empty() {
+            return Wait::ForItself;
+        }
+        let mut shortage = Shortage::new(self.run.record());
+        for (&(position, pinned, cpus), &memory) in &findings.without_room {
+            shortage.add(&queue.queues()[position], pinned, cpus, memory);
         }
         Wait::ForRoom(shortage)
     }
@@ -138,7 +141,7 @@ impl Scan<'_> {
         let queue = &self.queue[self.run.id()];
         let Some(need) = queue.last_need(task).filter(|_| queue.stages().is_none()) else { return false };
         if !self.cluster.has_free(&need.amount) {
-            self.findings.note_no_room(self.run, queue.queue_position(task), &need.amount, None);
+            self.findings.note_no_room(queue.queue_position(task), &need.amount, None);
             return true;
         }
         if !need.amount.without_resources().fits_in(queue.bounds().free()) {
@@ -180,7 +183,7 @@ impl Scan<'_> {
             Err(Refusal::Particular) => self.findings.has_particular_refusal = true,
             Err(Refusal::NoRoom) => {
                 let position = self.queue[self.run.id()].queue_position(task);
-                self.findings.note_no_room(self.run, position, &candidate.need.amount, candidate.pinned);
+                self.findings.note_no_room(position, &candidate.need.amount, candidate.pinned);
             }
         }
         self.queue[self.run.id()].keep_seniority(task, candidate.contender.seniority.waiting_since);
@@ -219,7 +222,15 @@ impl Scan<'_> {
         }
         let delays_none =
             |opening: &Opening| opening.backfill(self.now, &amount, candidate.need.duration).is_some();
-        self.follows_plan || self.findings.opening_in_bounds.as_ref().is_none_or(delays_none)
+        if self.follows_plan || self.findings.opening_in_bounds.as_ref().is_none_or(delays_none) {
+            return true;
+        }
+        // The task could not use room on a node now. A run with a plan keeps the hold, because the next scan that
+        // follows the plan would only take it again.
+        if !self.queue[self.run.id()].has_plan() {
+            self.cluster.drop_hold(self.run.id(), candidate.task());
+        }
+        false
     }
 
     /// Returns whether the run's plan has a task start now, and the node that it has for the task.
@@ -283,8 +294,8 @@ impl Scan<'_> {
 }
 
 impl Findings {
-    fn note_no_room(&mut self, run: &Run, queue: usize, amount: &Amount, pinned: Option<NodeIndex>) {
-        self.shortage.get_or_insert_with(|| Shortage::new(run.record())).add_task(amount, pinned);
-        self.short_queues.insert(queue);
+    fn note_no_room(&mut self, queue: usize, amount: &Amount, pinned: Option<NodeIndex>) {
+        let least = self.without_room.entry((queue, pinned, amount.cpus)).or_insert(amount.memory);
+        *least = amount.memory.min(*least);
     }
 }

@@ -19,7 +19,8 @@ impl Situation<'_> {
         let shares_cap =
             run.record().policy == Policy::FullParallel && queue.can_share_cap(run, candidate.task());
         if shares_cap
-            && let Some(stage) = queue.stages().and_then(|stages| stages.current())
+            // A task that `max_parallel` has kept back may be of an earlier stage. It then starts alone.
+            && let Some(stage) = queue.stages().and_then(|stages| stages.current_with(candidate.task()))
             && let Some(load) = stage.load.get(&node)
         {
             let amount = &mut candidate.need.amount;

@@ -11,9 +11,8 @@ use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::PRIORITIES;
 
-use super::RunQueue;
 use super::fair_share::FairShare;
-use crate::amount::Amount;
+use super::{ReadyQueue, RunQueue};
 use crate::cluster::NodeIndex;
 use crate::constraint::{Affinity, Constraint};
 use crate::priority::{Contender, Seniority};
@@ -31,32 +30,23 @@ pub(super) fn priority_handicap(run: &RunRecord) -> Duration {
 /// Describes the room that a run has not found. Runs of one owner with equal shortages form a group.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shortage {
-    /// The nodes that the run's tasks may use.
-    queues: BTreeSet<(Constraint, Affinity)>,
-    pinned_nodes: BTreeSet<NodeIndex>,
+    /// For each choice of nodes and each count of cpus: the least memory that a task needs, rounded down.
+    needs: BTreeMap<(Constraint, Affinity, Option<NodeIndex>, Cpus), Bytes>,
     booking: Option<String>,
-    /// The least that any of the tasks needs. The memory is rounded down, by up to a fifth.
-    cpus: Cpus,
-    memory: Bytes,
 }
 
 impl Shortage {
     pub fn new(run: &RunRecord) -> Self {
-        let (queues, pinned_nodes) = Default::default();
-        Self { queues, pinned_nodes, booking: run.booking.clone(), cpus: Cpus::MAX, memory: Bytes::MAX }
+        Self { needs: BTreeMap::new(), booking: run.booking.clone() }
     }
 
-    /// Adds a task that has found no room, on the node that its stage has pinned it to or on any.
-    pub fn add_task(&mut self, amount: &Amount, pinned: Option<NodeIndex>) {
-        // Only the three highest bits of the size are kept.
-        let dropped_bits = amount.memory.0.max(1).ilog2().saturating_sub(2);
-        self.memory = self.memory.min(Bytes(amount.memory.0 >> dropped_bits << dropped_bits));
-        self.cpus = self.cpus.min(amount.cpus);
-        self.pinned_nodes.extend(pinned);
-    }
-
-    pub fn add_queue(&mut self, constraint: &Constraint, affinity: &Affinity) {
-        self.queues.insert((constraint.clone(), affinity.clone()));
+    /// Adds the smallest of a queue's tasks that need these cpus and have found no room. `pinned` is the node that
+    /// their stage has for them.
+    pub fn add(&mut self, queue: &ReadyQueue, pinned: Option<NodeIndex>, cpus: Cpus, memory: Bytes) {
+        // Only the three highest bits are kept, so sizes that are within about a fifth count as equal.
+        let dropped_bits = memory.0.max(1).ilog2().saturating_sub(2);
+        let rounded = Bytes(memory.0 >> dropped_bits << dropped_bits);
+        self.needs.insert((queue.constraint.clone(), queue.affinity.clone(), pinned, cpus), rounded);
     }
 }
 

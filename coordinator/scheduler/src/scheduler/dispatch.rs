@@ -107,7 +107,9 @@ impl Scheduler {
         queue.await_storage_of(run.tasks_known_to_no_node(), &self.outbox);
         queue.advance_stages(run, &self.cluster, &mut self.kinds);
         queue.check_newly_ready(now, run);
-        self.cluster.drop_holds_if(id, |_, task, _| queue.status(task) != QueueStatus::Ready);
+        // A run can gain an obstacle after it has taken holds, when a run that was queued earlier arrives later.
+        let cannot_start = |task| queue.obstacle.is_some() || queue.status(task) != QueueStatus::Ready;
+        self.cluster.drop_holds_if(id, |_, task, _| cannot_start(task));
         queue.assign_probes(run, &mut self.cluster, &mut self.outbox);
         self.queue.line_up(id);
     }

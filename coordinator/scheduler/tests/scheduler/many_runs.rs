@@ -159,3 +159,63 @@ fn the_models_of_kinds_that_no_run_uses_are_bounded_and_the_latest_are_kept() {
     rig.end("long", Outcome::Succeeded);
     assert!(rig.last("last").reserved < Bytes::mib(100));
 }
+
+#[test]
+fn runs_with_other_shapes_of_task_do_not_hide_a_run_that_fits() {
+    let mut rig = Rig::new([node("a", 1024, 8)]);
+    rig.submit("long: { memory: 500MiB, cpus: 2 }");
+    rig.submit("short: { memory: 520MiB }");
+    for _ in 0..20 {
+        rig.submit("tall: { memory: 900MiB }\nwide: { memory: 32MiB, cpus: 7 }");
+    }
+    rig.submit("fits: { memory: 32MiB }");
+    rig.succeed("short");
+    assert_eq!(rig.running(), ["fits", "long"]);
+}
+
+#[test]
+fn a_run_whose_scratch_is_in_a_holders_way_is_not_hidden_by_similar_runs() {
+    let mut rig = Rig::new([node("a", 1600, 8)]);
+    rig.submit("other: { memory: 800MiB }");
+    rig.submit(
+        "fill: { memory: 10MiB, scratch: 400MiB }
+         step: { memory: 10MiB, after: [fill] }
+         middle: { memory: 500MiB, after: [step] }
+         drain: { memory: 10MiB, scratch: 400MiB, after: [middle] }",
+    );
+    rig.submit("large: { memory: 1400MiB }");
+    submit_many(&mut rig, "similar", 10, "memory: 500MiB");
+    rig.succeed("fill");
+    rig.succeed("step");
+    rig.run_out();
+    assert_eq!(rig.scheduler.view().live_runs(), 0);
+}
+
+#[test]
+fn a_run_gives_up_its_hold_when_an_earlier_namesake_arrives_late() {
+    let mut rig = Rig::new([node("a", 256, 8)]);
+    rig.submit_with(tasks("other: { memory: 200MiB }"), |record| record.name = "other".into());
+    for (task, queued_at) in [("later", at(2)), ("earlier", at(1))] {
+        rig.submit_with(tasks(&format!("{task}: {{ memory: 200MiB }}")), |record| {
+            record.queued_at = queued_at;
+            record.no_overlap = true;
+        });
+    }
+    rig.succeed("other");
+    assert_eq!(rig.running(), ["earlier"]);
+}
+
+#[test]
+fn a_task_that_its_runs_bounds_keep_back_holds_no_room_against_other_runs() {
+    let mut rig = Rig::new([node("a", 1000, 8), node("b", 1700, 8)]);
+    rig.submit("first: { memory: 900MiB, nodes: [a] }");
+    let lines = "long: { memory: 800MiB, nodes: [b], duration: 1h }
+                 opener: { memory: 10MiB, nodes: [b], duration: 1s }
+                 huge: { memory: 1600MiB, after: [opener], duration: 1d }
+                 held: { memory: 800MiB, nodes: [a], duration: 2h }";
+    rig.submit_with(tasks(lines), |record| record.bounds.memory_bytes = Some(Bytes::mib(2000)));
+    rig.submit("second: { memory: 900MiB, nodes: [a] }");
+    rig.succeed("opener");
+    rig.succeed("first");
+    assert_eq!(rig.running(), ["long", "second"]);
+}

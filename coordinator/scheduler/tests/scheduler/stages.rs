@@ -127,3 +127,11 @@ fn full_parallel_puts_no_task_on_a_node_too_small_for_it_alone() {
     rig.submit_with(tasks(&many("t", 4, "memory: 80MiB")), |record| record.policy = Policy::FullParallel);
     assert_eq!(rig.agents[&"large".into()].running.len(), 4);
 }
+
+#[test]
+fn under_full_parallel_a_task_that_max_parallel_kept_out_of_its_stage_still_runs() {
+    let split = "split: { input: big, output: '{{ item }}', parts: 2 }";
+    let workflow = tasks(&format!("a: {{ foreach: [x, y], {split}, max_parallel: 1, memory: 8MiB }}"));
+    let planned = plan(&workflow, Policy::FullParallel, &[node("n", 1024, 8)]).unwrap();
+    assert_eq!(planned.tasks.len(), 6);
+}

@@ -45,6 +45,11 @@ impl Stages {
         self.stages.get(self.current)
     }
 
+    /// Returns the current stage, if the task is in it.
+    pub fn current_with(&self, task: TaskId) -> Option<&Stage> {
+        self.current().filter(|_| self.places[task.index()].0 == self.current)
+    }
+
     pub fn is_open_to(&self, task: TaskId) -> bool {
         self.places[task.index()].0 <= self.current
     }
