@@ -1,6 +1,9 @@
 //! Which paths with wildcards overlap, and the index that finds them.
 
-use highwater_common::workflow::{PathIndex, PathPattern};
+use std::path::Path;
+
+use highwater_common::ids::RunId;
+use highwater_common::workflow::{Footprint, PathIndex, PathPattern};
 use proptest::prelude::*;
 
 use super::*;
@@ -10,17 +13,20 @@ fn glob(text: &str) -> PathPattern {
 }
 
 #[test]
-fn names_after_a_double_star_must_match_too() {
+fn names_after_a_double_star_must_match_only_between_files() {
     for (one, other, overlaps) in [
         ("**/a/*.txt", "d/a/x.txt", true),
         ("**/a/*.txt", "a/x.txt", true),
         ("**/a/*.txt", "d/b/x.txt", false),
         ("**/a/*.txt", "d/b/", true),
         ("**/a/", "d/a/e/x.txt", true),
-        ("**/a/", "d/b/x.txt", false),
+        ("**/a/", "d/b/x.txt", true),
+        ("**/a/*.txt", "d/*", true),
+        ("**/a/*", "d/b", true),
         ("d/**", "d/e/f", true),
         ("**/a/**/x", "d/**/b/x", true),
-        ("**/a/x", "d/**/b/x", false),
+        ("**/a/x", "d/**/b/x", true),
+        ("**/a/x.txt", "d/**/b/x.txt", false),
     ] {
         assert_eq!(glob(one).overlaps(&glob(other)), overlaps, "{one} {other}");
         assert_eq!(glob(other).overlaps(&glob(one)), overlaps, "{other} {one}");
@@ -66,9 +72,58 @@ fn ten_thousand_readers_with_a_leading_wildcard_each_wait_for_their_own_writer()
     assert_eq!(edges(&read(&with_tasks(&[&tasks.join("\n  ")]))), expected);
 }
 
+/// An input, an output, and whether the input could match something that the output's task writes.
+const GATHERS: [(&str, &str, bool); 14] = [
+    ("**/*.txt", "d/b", true),
+    ("**/*.txt", "d/x.zarr", true),
+    ("**/*.txt", "d/v1.2", true),
+    ("d/**/a/*.txt", "d/b", true),
+    ("d/**/a/*.txt", "d/x.zarr", true),
+    ("d/**/a/*.txt", "d/{{ item }}", true),
+    ("d/**/a/*.txt", "d/{{ item }}.zarr", true),
+    ("**/a/*", "d/x.bam", true),
+    ("**/a/", "d/x.bam", true),
+    ("d/**/*.txt", "e/b", false),
+    ("d/*.txt", "d/b", false),
+    ("**/*.txt", "d/x.bam", false),
+    ("**/s17/*.txt", "d/s18/x.txt", false),
+    ("**/s17/*.parquet", "d/s18/x.parquet", false),
+];
+
+fn writer_of(output: &str) -> String {
+    let foreach = if output.contains("{{") { "foreach: [x], " } else { "" };
+    format!("w: {{ {foreach}outputs: '{output}' }}")
+}
+
+#[test]
+fn a_double_star_waits_for_an_output_that_may_be_a_folder() {
+    for (input, output, waits) in GATHERS {
+        let workflow = read(&with_tasks(&[&format!("r: {{ inputs: '{input}' }}"), &writer_of(output)]));
+        assert_eq!(edges(&workflow) == ["r<w"], waits, "{input} {output}");
+    }
+}
+
+#[test]
+fn a_run_with_a_double_star_is_kept_apart_from_one_whose_output_may_be_a_folder() {
+    let footprint = |task: &str| {
+        Footprint::of(&read(&with_tasks(&[task])), RunId(uuid::Uuid::nil()), Some(Path::new("/run")))
+    };
+    for (input, output, meets) in GATHERS {
+        let reader = footprint(&format!("r: {{ inputs: '{input}', outputs: /elsewhere/sum.csv }}"));
+        let writer = footprint(&writer_of(output));
+        assert_eq!([reader.meets(&writer), writer.meets(&reader)], [meets; 2], "{input} {output}");
+    }
+}
+
+#[test]
+fn a_guess_at_a_folder_gives_way_to_a_match_of_names() {
+    let tasks = ["a: { inputs: '**/*.csv', outputs: report }", "b: { inputs: '**/*.txt', outputs: sum.csv }"];
+    assert_eq!(edges(&read(&with_tasks(&tasks))), ["a<b"]);
+}
+
 /// A few forms of path, in which each `N` is to be replaced, so that the index has groups of many members.
 fn form() -> impl Strategy<Value = String> {
-    "((N|NN|N\\*|\\*N|\\*N\\*|N\\*N\\*N|\\*|\\*\\*)/){0,3}(N|NNN|N\\*|\\*N|\\*NN\\*|N\\*N|\\*|\\*\\*)/?"
+    "((N|NN|N\\*|\\*N|\\*N\\*|N\\*N\\*N|\\*|\\*\\*)/){0,3}(N|NNN|N\\*|\\*N|\\*NN\\*|N\\*N|\\*|\\*\\*)(\\.a|\\.N|/)?"
 }
 
 fn paths() -> impl Strategy<Value = Vec<PathPattern>> {

@@ -43,14 +43,18 @@ impl<T> Default for PathIndex<T> {
 impl<T> FromIterator<(PathPattern, T)> for PathIndex<T> {
     fn from_iter<I: IntoIterator<Item = (PathPattern, T)>>(entries: I) -> Self {
         let (patterns, values): (Vec<PathPattern>, Vec<T>) = entries.into_iter().unzip();
-        let mut members = BTreeMap::<(Vec<Form>, bool), Vec<usize>>::new();
+        let mut members = BTreeMap::<(Vec<Form>, bool, bool), Vec<usize>>::new();
         for (index, pattern) in patterns.iter().enumerate() {
             members
-                .entry((pattern.names().map(Form::of).collect(), pattern.is_folder))
+                .entry((
+                    pattern.names().map(Form::of).collect(),
+                    pattern.is_folder,
+                    pattern.extension().is_some(),
+                ))
                 .or_default()
                 .push(index);
         }
-        let groups = members.into_iter().map(|((forms, _), members)| Group {
+        let groups = members.into_iter().map(|((forms, ..), members)| Group {
             forms,
             members,
             columns: OnceLock::new(),
@@ -168,7 +172,7 @@ impl Group {
     /// Lists conditions that a member must meet to overlap the query. Each is a list of pairs of a name of the query and
     /// a depth, and says that in at least one pair the member's name at that depth overlaps the query's name.
     ///
-    /// `example` is any member, since all members are alike in being folders or not.
+    /// `example` is any member, since all members are alike in being folders or not, and in having an extension.
     fn requirements<'q>(
         &self,
         example: &PathPattern,
@@ -187,20 +191,26 @@ impl Group {
             // No member meets a condition that has no pairs.
             return if can_overlap { required } else { vec![Vec::new()] };
         }
-        // If one side has a fixed number of names, each name of the other side must overlap one of them.
+        if example.is_folder || query.is_folder {
+            return required;
+        }
+        // Names also line up from the end as far as the last `**`.
         let (names, depths) = (&names[aligned..], aligned..self.forms.len());
-        if !example.is_folder && !self.forms.contains(&Form::AnyDepth) {
+        let from_end = names.iter().rev().copied().zip(depths.clone().rev()).take_while(is_single);
+        if example.extension().is_none() || query.extension().is_none() {
+            // One side may be a folder, so only the last names must overlap.
+            required.extend(from_end.take(1).map(|pair| vec![pair]));
+            return required;
+        }
+        // If one side has a fixed number of names, each name of the other side must overlap one of them.
+        if !self.forms.contains(&Form::AnyDepth) {
             let single = names.iter().filter(|name| !is_any_depth(name));
             required.extend(single.map(|name| depths.clone().map(|depth| (*name, depth)).collect()));
-        } else if !query.is_folder && !names.iter().any(|name| is_any_depth(name)) {
-            let single = depths.clone().filter(|depth| self.forms[*depth] != Form::AnyDepth);
+        } else if !query.has_any_depth() {
+            let single = depths.filter(|depth| self.forms[*depth] != Form::AnyDepth);
             required.extend(single.map(|depth| names.iter().map(|name| (*name, depth)).collect()));
         }
-        // The names of two files also line up from the end as far as the last `**`.
-        if !example.is_folder && !query.is_folder {
-            let from_end = names.iter().rev().copied().zip(depths.rev());
-            required.extend(from_end.take_while(is_single).map(|pair| vec![pair]));
-        }
+        required.extend(from_end.map(|pair| vec![pair]));
         required
     }
 

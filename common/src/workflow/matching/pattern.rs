@@ -54,9 +54,28 @@ impl PathPattern {
         self.key.split_terminator('/')
     }
 
+    pub(super) fn has_any_depth(&self) -> bool {
+        self.names().any(is_any_depth)
+    }
+
+    pub(super) fn to_folder(&self) -> Self {
+        Self { key: self.key.clone(), is_folder: true }
+    }
+
+    fn last_name(&self) -> &str {
+        self.names().next_back().unwrap_or_default()
+    }
+
+    /// Returns the fixed text after the last name's last dot. A folder has no extension, nor has `.cache` or `v1.2`.
+    pub(super) fn extension(&self) -> Option<&str> {
+        let (stem, extension) = self.last_name().rsplit_once('.')?;
+        let is_word = extension.contains(char::is_alphabetic) && !extension.contains(WILDCARD);
+        (is_word && !stem.is_empty() && !self.is_folder).then_some(extension)
+    }
+
     /// A path without a final slash may still be a folder, unless its last name has a wildcard.
     pub(super) fn may_be_folder(&self) -> bool {
-        self.is_folder || self.names().next_back().is_none_or(|name| !name.contains(WILDCARD))
+        self.is_folder || !self.last_name().contains(WILDCARD)
     }
 
     /// Returns true if the two could be the same file, or one could be a folder that contains the other.
@@ -68,7 +87,7 @@ impl PathPattern {
                 (None, Some(_)) => return self.may_be_folder(),
                 (Some(_), None) => return other.may_be_folder(),
                 (Some(own), Some(theirs)) if is_any_depth(own) || is_any_depth(theirs) => {
-                    return sequences_overlap(&self.sequence(), &other.sequence());
+                    return self.overlaps_at_any_depth(other);
                 }
                 (Some(own), Some(theirs)) if !names_overlap(own, theirs) => return false,
                 _ => {}
@@ -76,13 +95,18 @@ impl PathPattern {
         }
     }
 
-    /// Returns the names, with `None` for `**`. A folder covers its contents, and so ends in `**`.
-    fn sequence(&self) -> Vec<Option<&str>> {
-        let mut sequence: Vec<_> = self.names().map(|name| (!is_any_depth(name)).then_some(name)).collect();
-        if self.is_folder {
-            sequence.push(None);
+    /// Decides for two patterns that agree as far as the first `**`.
+    fn overlaps_at_any_depth(&self, other: &Self) -> bool {
+        if self.extension().is_some() && other.extension().is_some() {
+            return sequences_overlap(&self.sequence(), &other.sequence());
         }
-        sequence
+        // One of the two may be a folder, and the names that follow `**` may lie inside it.
+        self.is_folder || other.is_folder || names_overlap(self.last_name(), other.last_name())
+    }
+
+    /// Returns the names, with `None` for `**`.
+    fn sequence(&self) -> Vec<Option<&str>> {
+        self.names().map(|name| (!is_any_depth(name)).then_some(name)).collect()
     }
 }
 
