@@ -156,9 +156,9 @@ impl WorkflowFile {
     ///
     /// A group whose files cannot be read stays unexpanded, since a task may yet make them or only the nodes may
     /// have them.
-    pub fn unfold(&self) -> Result<(Workflow, Listings), Failure> {
+    pub fn expand_all(&self) -> Result<(Workflow, Listings), Failure> {
         let (mut workflow, mut listings) = (self.workflow.clone(), Listings::new());
-        let unfolded = workflow.unfold(|group, sources| {
+        let expanded = workflow.expand_all(|group, sources| {
             let folder = self.directory.join(group.workdir());
             let read: Result<Vec<_>, _> =
                 sources.iter().map(|source| highwater_agent::list(&folder, source)).collect();
@@ -173,7 +173,7 @@ impl WorkflowFile {
                 }
             }
         });
-        unfolded.map_err(Failure::BadInput)?;
+        expanded.map_err(Failure::BadInput)?;
         Ok((workflow, listings))
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod attempt;
+pub mod attempt_span;
 pub mod curve;
 pub mod figure;
 pub mod history;
@@ -12,7 +13,6 @@ pub mod link;
 pub mod metrics;
 pub mod sizing;
 pub mod spark;
-pub mod stay;
 pub mod table;
 pub mod text;
 pub mod units;

@@ -65,7 +65,7 @@ pub struct Sizing {
 /// What a node has observed about how an attempt uses memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Signs {
+pub struct MemoryEvidence {
     #[serde(skip_serializing_if = "is_default")]
     pub habits: Habits,
     /// The most memory that the task can have sized itself for. It is set if the task itself reported running out.

@@ -36,8 +36,8 @@ pub fn execute(Arguments { file, client: options }: &Arguments) -> Result<ExitCo
     let mut items = None;
     if workflow.tasks.iter().any(|task| task.patterns.is_some()) {
         // Expanding the groups also checks the sheets and globs that exist already.
-        let (expanded, _) = read.unfold()?;
-        items = Some(expanded.task_ids().filter(|id| !expanded.task(*id).is_joining()).count());
+        let (expanded, _) = read.expand_all()?;
+        items = Some(expanded.task_ids().filter(|id| !expanded.task(*id).is_expanded()).count());
     }
     let tasks = || workflow.task_ids().map(|id| workflow.task(id));
     if options.json {

@@ -159,10 +159,10 @@ impl Summary {
     ) -> Option<String> {
         result.jvm = self.largest.map(|usage| JvmUsage { gc_time_s: self.gc_time.as_secs_f64(), ..usage });
         let counted = Some(self.at_once).filter(|count| *count > 0 && self.with_driver.is_none());
-        result.signs.habits.jvms_at_once = counted;
+        result.memory_evidence.habits.jvms_at_once = counted;
         let was_ended_for_it = marked && result.outcome == Outcome::OutOfMemory;
         if !was_ended_for_it && !matches!(result.outcome, Outcome::Succeeded | Outcome::Failed) {
-            result.signs.heaps_were_missized =
+            result.memory_evidence.heaps_were_missized =
                 result.outcome == Outcome::OutOfMemory && counted > Some(self.plan.jvms);
             return None;
         }
@@ -185,7 +185,7 @@ impl Summary {
                 ),
             ),
             (_, None) if !is_learned => {
-                result.signs.heaps_were_missized = self.plan.options.is_none();
+                result.memory_evidence.heaps_were_missized = self.plan.options.is_none();
                 return Some(ran_out);
             }
             _ => {
@@ -193,7 +193,8 @@ impl Summary {
                 let had = if is_learned { self.plan.memory } else { self.plan.allowance };
                 result.cap = self.with_driver.or(Some(had));
                 result.ran_out_of_heap = true;
-                result.signs.heaps_were_missized = is_learned && counted.unwrap_or(1) < self.plan.jvms;
+                result.memory_evidence.heaps_were_missized =
+                    is_learned && counted.unwrap_or(1) < self.plan.jvms;
                 (Outcome::OutOfMemory, ran_out)
             }
         };

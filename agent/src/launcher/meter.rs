@@ -194,7 +194,7 @@ impl Meter {
     /// Adds the page cache that the step needed to the need in its result.
     pub fn add_cache_to(&self, result: &mut AttemptResult) {
         let Backend::Cgroup(metered) = &self.backend else { return };
-        result.signs.habits.rereads_files = metered.cache.rereads_files();
+        result.memory_evidence.habits.rereads_files = metered.cache.rereads_files();
         if let Some(peak) = result.peak.filter(|_| result.outcome == Outcome::Succeeded)
             && metered.need_with_cache > peak
         {

@@ -164,7 +164,7 @@ impl Running {
         run_as: Option<&TaskUser>,
         log: impl FnOnce() -> String,
     ) {
-        result.signs.habits = Habits { jvms_at_once: None, ..self.launch.sizing.habits };
+        result.memory_evidence.habits = Habits { jvms_at_once: None, ..self.launch.sizing.habits };
         let jvms = self.jvms.take().filter(|_| result.peak.is_none_or(|peak| peak >= jvm::SMALLEST));
         let log = if jvms.is_some() || result.outcome == Outcome::Failed { log() } else { String::new() };
         if let Some(jvms) = jvms {

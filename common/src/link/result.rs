@@ -8,7 +8,7 @@ use super::files::{FileFacts, Mentions, Notice};
 use crate::attempt::Outcome;
 use crate::ids::AttemptId;
 use crate::jvm::JvmUsage;
-use crate::sizing::{Signs, is_default};
+use crate::sizing::{MemoryEvidence, is_default};
 use crate::spark::Findings;
 use crate::units::{Bytes, duration};
 
@@ -54,8 +54,8 @@ pub struct AttemptResult {
     /// True if the attempt ran out of a JVM's heap, and did not reach its cap.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ran_out_of_heap: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub signs: Signs,
+    #[serde(default, rename = "signs", skip_serializing_if = "is_default")]
+    pub memory_evidence: MemoryEvidence,
     /// The attempt's cap when it ended, loans included. After an OOM kill, its need is above this.
     pub cap: Option<Bytes>,
     #[serde(with = "duration::seconds")]
@@ -111,7 +111,7 @@ impl AttemptResult {
             jvm: None,
             spark: None,
             ran_out_of_heap: false,
-            signs: Signs::default(),
+            memory_evidence: MemoryEvidence::default(),
             cap: None,
             duration: Duration::ZERO,
             cpu_time: None,

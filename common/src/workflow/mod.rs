@@ -13,7 +13,7 @@ mod placeholders;
 mod view;
 
 pub use dependencies::Footprint;
-pub use expansion::{Findings, Listings};
+pub use expansion::{ExpansionInput, Listings};
 pub use limits::*;
 pub use listing::{Listing, Source, column_name};
 pub use matching::{Matches, PathIndex, PathPattern};

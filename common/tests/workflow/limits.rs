@@ -1,7 +1,7 @@
 //! Large workflows are read, and small files that would grow without bound are refused.
 
 use highwater_common::workflow::{
-    Expansion, Findings, MAX_FEATURES, MAX_MEMBER_BYTES, MAX_NAME_BYTES, MAX_NESTING, MAX_PATH_BYTES,
+    Expansion, ExpansionInput, MAX_FEATURES, MAX_MEMBER_BYTES, MAX_NAME_BYTES, MAX_NESTING, MAX_PATH_BYTES,
     MAX_WORKFLOW_BYTES,
 };
 
@@ -88,7 +88,7 @@ fn ranges_that_make_too_many_tasks_are_refused_without_making_them() {
     // Written out, these axes would take more than 100 GiB.
     let axes = repeated(2000, |n| format!("x{n}: {range}, "));
     let mut workflow = read(&with_keys(&format!("foreach: {{ axes: {{ {axes} }} }}")));
-    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "more than 1000000 items");
+    assert_says(&workflow.expand_all(|_, _| None).unwrap_err(), "more than 1000000 items");
 }
 
 #[test]
@@ -107,7 +107,8 @@ fn an_expansion_is_stored_without_its_arguments_and_paths_and_gets_them_back() {
         format!("foreach: [p, q], run: [go, {long}, '{{{{ item }}}}'], inputs: '{long}{{{{ item }}}}'");
     let mut workflow = read(&with_keys(&keys));
     let stored =
-        serde_json::to_string(&workflow.expand(TaskId(0), Findings::Listings(&[]), &[]).unwrap()).unwrap();
+        serde_json::to_string(&workflow.expand(TaskId(0), ExpansionInput::Listings(&[]), &[]).unwrap())
+            .unwrap();
     assert!(stored.len() < long.len(), "{stored}");
     workflow.grow(serde_json::from_str::<Expansion>(&stored).unwrap());
     let second = workflow.task(TaskId(2));
@@ -121,7 +122,10 @@ fn the_arguments_of_all_members_of_a_run_share_one_limit() {
         format!("{{ foreach: {{ range: [1, 10] }}, run: [go, {}, '{{{{ item }}}}'] }}", "x".repeat(10_000));
     let mut workflow = read(&with_tasks(&[&format!("a: {group}"), &format!("b: {group}")]));
     workflow.member_bytes = MAX_MEMBER_BYTES - 150_000;
-    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "b: the tasks of its run take more than 1 GiB");
+    assert_says(
+        &workflow.expand_all(|_, _| None).unwrap_err(),
+        "b: the tasks of its run take more than 1 GiB",
+    );
 }
 
 #[test]
@@ -129,5 +133,5 @@ fn one_argument_that_would_exceed_the_limit_is_refused_without_being_made() {
     // The argument would take 100 GiB.
     let (item, uses) = ("x".repeat(1 << 20), "{{ item }}".repeat(100_000));
     let mut workflow = read(&with_keys(&format!("foreach: [{item}], run: [go, '{uses}']")));
-    assert_says(&workflow.unfold(|_, _| None).unwrap_err(), "take more than 1 GiB");
+    assert_says(&workflow.expand_all(|_, _| None).unwrap_err(), "take more than 1 GiB");
 }

@@ -14,12 +14,12 @@ fn listing(columns: &[&str], rows: &[&[&str]]) -> Listing {
     }
 }
 
-fn unfolded(mut workflow: Workflow, listing: &Listing) -> Result<Workflow, String> {
-    workflow.unfold(|_, _| Some(vec![listing.clone()])).map(|_| workflow)
+fn expanded(mut workflow: Workflow, listing: &Listing) -> Result<Workflow, String> {
+    workflow.expand_all(|_, _| Some(vec![listing.clone()])).map(|_| workflow)
 }
 
 fn members(text: &str) -> Vec<String> {
-    let workflow = unfolded(read(text), &Listing::default()).expect("it unfolds");
+    let workflow = expanded(read(text), &Listing::default()).expect("it expands");
     workflow.tasks.iter().filter(|task| task.member.is_some()).map(|task| task.name.clone()).collect()
 }
 
@@ -54,7 +54,7 @@ fn a_value_is_filled_in_once_and_is_no_wildcard() {
                 inputs: ['{{ item.bam_file }}', '{{ item.bam_file }}.*', '{{ item.mate }}'], features: { n: '{{ item.n }}' }";
     let value = "{{ item }} *[1]";
     let sheet = listing(&["id", "bam_file", "mate", "n"], &[&["s1", value, "", "12"]]);
-    let workflow = unfolded(read(&with_keys(keys)), &sheet).unwrap();
+    let workflow = expanded(read(&with_keys(keys)), &sheet).unwrap();
     let task = named(&workflow, "a[s1]");
     assert_eq!(task.command(), Some(&argv(&["go", "{{ item.Bam File }}", value])));
     assert_eq!(task.inputs(), [value.into(), Input::Glob { glob: "{{ item }} [*][[]1].*".into() }]);
@@ -89,7 +89,7 @@ fn an_expansion_that_cannot_be_says_why() {
             "more than 1000000 items",
         ),
     ] {
-        assert_says(&unfolded(read(&with_keys(keys)), listing).unwrap_err(), expected);
+        assert_says(&expanded(read(&with_keys(keys)), listing).unwrap_err(), expected);
     }
 }
 
@@ -172,7 +172,7 @@ tasks:
   write: { foreach: [a], run: go, outputs: '{{ params.stem }}{{ item }}.txt' }";
     let workflow = with_files(top, &[("lib/middle.yaml", middle), ("lib/leaf.yaml", leaf)]).unwrap();
     assert_eq!(edges(&workflow), ["sum<per"]);
-    let workflow = unfolded(workflow, &Listing::default()).unwrap();
+    let workflow = expanded(workflow, &Listing::default()).unwrap();
     let task = named(&workflow, "per[s1]/inner/write[a]");
     assert_eq!((task.workdir(), task.outputs()), ("out/deep", &["s1-a.txt".to_owned()][..]));
     assert_eq!(
@@ -207,7 +207,7 @@ fn a_fault_in_a_used_file_names_both_places_and_endless_use_is_refused() {
 #[test]
 fn trials_keep_the_tasks_kind_and_item_and_nothing_else_of_its_workflow() {
     let task = "b: { foreach: [x, y], tune: { n: [1, 2] }, cpus: '{{ tune.n }}', outputs: '{{ item }}.xz', after: a }";
-    let workflow = unfolded(read(&with_tasks(&["a: {}", task])), &Listing::default()).unwrap();
+    let workflow = expanded(read(&with_tasks(&["a: {}", task])), &Listing::default()).unwrap();
     let id = workflow.tuned("b").unwrap();
     assert!(workflow.clone().trials(id, &[vec!["3".into()]]).is_err());
     let trials = workflow.trials(id, &[vec!["2".into()]]).unwrap();
@@ -229,5 +229,5 @@ fn an_expansion_in_store_format_1_gives_the_same_member() {
                      "member":{"group":0,"role":"item","values":[["item","p"]]}}]}"#;
     let mut restored = workflow.clone();
     restored.grow(serde_json::from_str(stored).unwrap());
-    assert_eq!(restored, unfolded(workflow, &Listing::default()).unwrap());
+    assert_eq!(restored, expanded(workflow, &Listing::default()).unwrap());
 }

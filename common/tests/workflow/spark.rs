@@ -1,7 +1,7 @@
 //! The `spark` block, and its command line.
 
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Findings, Memory};
+use highwater_common::workflow::{ExpansionInput, Memory};
 
 use super::*;
 
@@ -53,7 +53,7 @@ fn a_block_is_merged_with_that_of_defaults_also_for_items() {
          tasks:\n  a: { foreach: [5], spark: { app: a.py, args: '{{ item }}', conf: { spark.b: '{{ item }}' } } }\n  \
          b: { run: work }",
     );
-    workflow.grow(workflow.expand(TaskId(0), Findings::Listings(&[]), &[]).expect("it has an item"));
+    workflow.grow(workflow.expand(TaskId(0), ExpansionInput::Listings(&[]), &[]).expect("it has an item"));
     let item = workflow.task(TaskId(2));
     assert_eq!(
         arguments(item),
@@ -66,7 +66,7 @@ fn a_block_is_merged_with_that_of_defaults_also_for_items() {
 #[test]
 fn an_item_that_is_no_count_fails_its_expansion() {
     let workflow = read(&with_keys("foreach: [few], spark: { app: a, executors: '{{ item }}' }"));
-    let cause = workflow.expand(TaskId(0), Findings::Listings(&[]), &[]).expect_err("few is no count");
+    let cause = workflow.expand(TaskId(0), ExpansionInput::Listings(&[]), &[]).expect_err("few is no count");
     assert_says(&cause, "its `executors`: `few` is not a count");
 }
 

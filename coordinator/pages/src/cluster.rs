@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::{Booking, Condition, Node, NodeState, Run};
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::{NodeName, RunId};
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::wording::{counted, rough_percent, with_commas};
 use highwater_common::workflow::Workflow;
@@ -31,21 +31,21 @@ pub struct ClusterData {
     pub workflows: HashMap<RunId, Arc<Workflow>>,
     pub bookings: Vec<Booking>,
     /// The attempts that are running or planned.
-    pub stays: Vec<Stay>,
+    pub spans: Vec<AttemptSpan>,
 }
 
-fn is_running_at(stay: &Stay, now: Time, at: Time) -> bool {
+fn is_running_at(span: &AttemptSpan, now: Time, at: Time) -> bool {
     if at == now {
-        stay.tense == Tense::Running
+        span.state == SpanState::Running
     } else {
-        stay.start <= at && stay.end.is_none_or(|end| end > at)
+        span.start <= at && span.end.is_none_or(|end| end > at)
     }
 }
 
 /// A node's load at the time shown.
 struct Row<'a> {
     node: &'a Node,
-    stays: Vec<&'a Stay>,
+    spans: Vec<&'a AttemptSpan>,
     reserved: Bytes,
     /// `None` for a future time, since use is not predicted.
     used: Option<Bytes>,
@@ -62,9 +62,9 @@ impl ClusterData {
     }
 
     fn rows<'a>(&'a self, now: Time, at: Time) -> Vec<Row<'a>> {
-        let mut stays = HashMap::<&NodeName, Vec<&Stay>>::new();
-        for stay in self.stays.iter().filter(|stay| is_running_at(stay, now, at)) {
-            stays.entry(&stay.node).or_default().push(stay);
+        let mut spans = HashMap::<&NodeName, Vec<&AttemptSpan>>::new();
+        for span in self.spans.iter().filter(|span| is_running_at(span, now, at)) {
+            spans.entry(&span.node).or_default().push(span);
         }
         let mut booked = HashMap::<&NodeName, Bytes>::new();
         for part in self.open_bookings(at).flat_map(|booking| &booking.parts) {
@@ -72,14 +72,14 @@ impl ClusterData {
         }
         let mut rows = Vec::new();
         for node in &self.nodes {
-            let stays = stays.remove(&node.name).unwrap_or_default();
+            let spans = spans.remove(&node.name).unwrap_or_default();
             let (reserved, used) = if at == now {
                 (node.reserved_bytes, Some(node.used_bytes))
             } else {
-                (stays.iter().map(|stay| stay.reserved).sum::<Bytes>().min(node.memory_bytes), None)
+                (spans.iter().map(|span| span.reserved).sum::<Bytes>().min(node.memory_bytes), None)
             };
             let booked = booked.get(&node.name).copied().unwrap_or_default();
-            rows.push(Row { node, stays, reserved, used, booked });
+            rows.push(Row { node, spans, reserved, used, booked });
         }
         rows.sort_by_key(|row| (row.node.state == NodeState::Down, row.node.state_in_words() == "up"));
         rows
@@ -88,9 +88,9 @@ impl ClusterData {
     /// Returns how far ahead the last attempt or booking ends.
     fn horizon(&self, now: Time) -> Option<Duration> {
         let ends = self
-            .stays
+            .spans
             .iter()
-            .filter_map(|stay| stay.end)
+            .filter_map(|span| span.end)
             .chain(self.bookings.iter().map(|booking| booking.window.end));
         Some(Duration::from_secs((ends.max()? - now).as_secs() + 1).max(SHORTEST_HORIZON))
     }
@@ -143,11 +143,14 @@ fn tiles(data: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
     let total = |figure: fn(&Row) -> Bytes| up.iter().map(|row| figure(row)).sum::<Bytes>();
     let (capacity, reserved) = (total(|row| row.node.memory_bytes), total(|row| row.reserved));
     let used = total(|row| row.used.unwrap_or_default());
-    let running = up.iter().map(|row| row.stays.len() as u64).sum();
+    let running = up.iter().map(|row| row.spans.len() as u64).sum();
     let cpus = up.iter().fold(Cpus::ZERO, |all, row| all + row.node.cpus);
     let unstarted = data.unstarted_tasks();
-    let started =
-        data.stays.iter().filter(|stay| at > now && stay.tense == Tense::Planned && stay.start <= at).count();
+    let started = data
+        .spans
+        .iter()
+        .filter(|span| at > now && span.state == SpanState::Planned && span.start <= at)
+        .count();
     let share = |part: Bytes, whole: Bytes| rough_percent(part.as_f64() / whole.as_f64().max(1.0));
     html! {
         dl.tiles {
@@ -173,7 +176,7 @@ fn future(data: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horiz
     };
     let mut plot = Plot::new(Axis::seconds(horizon.as_secs_f64()), Axis::bytes(capacity.as_f64()));
     let reserved =
-        |at| data.stays.iter().filter(|stay| is_running_at(stay, now, at)).map(|stay| stay.reserved).sum();
+        |at| data.spans.iter().filter(|span| is_running_at(span, now, at)).map(|span| span.reserved).sum();
     plot.area("reserved", "Reserved, as predicted", &over_time(&reserved));
     if !data.bookings.is_empty() {
         let booked = |at| {
@@ -184,7 +187,7 @@ fn future(data: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horiz
     plot.line("cap", "Capacity", &over_time(&|_| capacity));
     plot.time_marker(ahead.as_secs_f64());
     let unstarted = data.unstarted_tasks();
-    let planned = data.stays.iter().filter(|stay| stay.tense == Tense::Planned).count() as u64;
+    let planned = data.spans.iter().filter(|span| span.state == SpanState::Planned).count() as u64;
     let shown = if ahead.is_zero() { "now".into() } else { format!("in {}", widgets::duration(ahead)) };
     html! {
         section.card #future {
@@ -203,7 +206,7 @@ fn future(data: &ClusterData, capacity: Bytes, now: Time, ahead: Duration, horiz
     }
 }
 
-fn node(data: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, now: Time) -> Markup {
+fn node(data: &ClusterData, Row { node, spans, reserved, used, booked }: &Row, now: Time) -> Markup {
     let (used_of_reserved, free) = (used.unwrap_or_default().min(*reserved), node.memory_bytes - *reserved);
     let booked_free = (*booked - *reserved).min(free);
     let parts = [
@@ -223,9 +226,9 @@ fn node(data: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, n
         }
     }
     let figures = figures.join(" · ");
-    let named = stays
+    let named = spans
         .iter()
-        .filter_map(|stay| Some((stay.run, data.workflows.get(&stay.run)?.task(stay.task).name())));
+        .filter_map(|span| Some((span.run, data.workflows.get(&span.run)?.task(span.task).name())));
     let named: Vec<_> = named.take(NAMES_SHOWN).collect();
     let is_unhealthy = node.health.condition != Condition::Sound || node.health.risk >= 0.01;
     html! {
@@ -243,7 +246,7 @@ fn node(data: &ClusterData, Row { node, stays, reserved, used, booked }: &Row, n
                     small { (figures) }
                     span.chips {
                         @for (run, name) in &named { a href=(links::task(*run, name)) title=(name) { (widgets::shortened(name, 24)) } }
-                        @if stays.len() > named.len() { span { "+" (stays.len() - named.len()) } }
+                        @if spans.len() > named.len() { span { "+" (spans.len() - named.len()) } }
                     }
                 }
                 @if let Some(notice) = &node.notice { small { (notice) } }

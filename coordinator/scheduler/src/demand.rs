@@ -178,7 +178,7 @@ impl RunDemand<'_> {
     /// could run at once in one allocation.
     fn width(&self, task: TaskId) -> usize {
         let task = self.run.workflow.task(task);
-        if !task.is_folded() {
+        if !task.is_unexpanded() {
             return 1;
         }
         let by_cpus = self.supply.largest.cpus.millis() / task.cpus().millis().max(1);

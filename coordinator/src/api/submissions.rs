@@ -132,8 +132,8 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
         Work::Command(command) => workflow::single_command(command)?,
         Work::Tuning(tuning) => {
             let mut workflow = workflow::read(&tuning.workflow, directory)?;
-            let unfolded = workflow.unfold(|group, _| tuning.listings.get(group.name()).cloned());
-            let task = unfolded.and_then(|_| workflow.tuned(&tuning.task));
+            let expanded = workflow.expand_all(|group, _| tuning.listings.get(group.name()).cloned());
+            let task = expanded.and_then(|_| workflow.tuned(&tuning.task));
             task.and_then(|task| workflow.trials(task, &tuning.settings)).map_err(ApiError::bad_request)?
         }
     };

@@ -181,11 +181,11 @@ impl Store {
                 state: record.state,
                 reason: record.reason,
                 group: task.group().map(|group| group.name().into()),
-                members: task.members().filter(|_| task.is_joining()).map(|members| members.len() as u64),
+                members: task.members().filter(|_| task.is_expanded()).map(|members| members.len() as u64),
                 reused_from: record
                     .proof
                     .map(|proof| proof.run)
-                    .filter(|from| *from != run.id && !task.is_joining()),
+                    .filter(|from| *from != run.id && !task.is_expanded()),
                 runs_because: record.runs_because.map(String::from),
                 attempts: attempts.into_iter().map(|attempt| attempt.shown).collect(),
             };

@@ -69,12 +69,12 @@ pub fn request(
     file: &WorkflowFile,
     confidence: f64,
 ) -> Result<(PlanRequest, Workflow), Failure> {
-    let (unfolded, listings) = file.unfold()?;
-    let (submission, input_bytes) = (run.submission(file), input_sizes(&unfolded, &file.directory));
+    let (expanded, listings) = file.expand_all()?;
+    let (submission, input_bytes) = (run.submission(file), input_sizes(&expanded, &file.directory));
     let confidence = Some(confidence);
     Ok((
         PlanRequest { submission, nodes: None, input_bytes, listings, confidence, node_memory_bytes: None },
-        unfolded,
+        expanded,
     ))
 }
 
@@ -138,7 +138,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let read_cluster = |path: PathBuf| {
         workflow::read_cluster(&read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
     };
-    let (request, unfolded) = request(&run, &file, confidence)?;
+    let (request, expanded) = request(&run, &file, confidence)?;
     let request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };
     let mut planner = match &request.nodes {
         Some(nodes) if !history => Planner::Offline(nodes.clone()),
@@ -150,7 +150,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
             options.show(&planner.compare(&workflow, request, sizes).await?, Comparison::print)
         }
         (None, Some(format)) => {
-            print::bytes(format.draw(&unfolded, &planner.plan(&workflow, &request).await?).as_bytes())
+            print::bytes(format.draw(&expanded, &planner.plan(&workflow, &request).await?).as_bytes())
         }
         (None, None) => options.show(&planner.plan(&workflow, &request).await?, print::plan::one),
     }

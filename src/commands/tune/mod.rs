@@ -48,8 +48,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     let Arguments { file, task, runs, time, seed, bounds, client: options } = arguments;
     let run = RunArgs { file, bounds, policy: None, queueing: QueueArgs::default() };
     let file = run.file.read()?;
-    let (request, unfolded) = super::plan::request(&run, &file, DEFAULT_CONFIDENCE)?;
-    let tuned = TunedTask::of(unfolded, &task, &file.directory).map_err(Failure::BadInput)?;
+    let (request, expanded) = super::plan::request(&run, &file, DEFAULT_CONFIDENCE)?;
+    let tuned = TunedTask::of(expanded, &task, &file.directory).map_err(Failure::BadInput)?;
     // A missing input is an error only locally, since a cluster's nodes may have files that this machine lacks.
     if let (Some(cause), Target::Local { .. }) = (&tuned.input_error, &options.target) {
         return Err(Failure::BadInput(format!("{} cannot be tuned: {cause}", tuned.name)));

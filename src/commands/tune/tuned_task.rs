@@ -26,13 +26,13 @@ pub struct TunedTask {
 }
 
 impl TunedTask {
-    pub fn of(unfolded: Workflow, name: &str, directory: &Path) -> Result<Self, String> {
-        let id = unfolded.tuned(name)?;
-        let task = unfolded.task(id);
+    pub fn of(expanded: Workflow, name: &str, directory: &Path) -> Result<Self, String> {
+        let id = expanded.tuned(name)?;
+        let task = expanded.task(id);
         let (name, kind, parameters) = (task.name().to_owned(), task.kind(""), task.tune().to_vec());
         let mut tuned = Self { name, kind, parameters, input: None, input_error: None };
         // Paths may hold `{{ tune.… }}`, which only a setting fills in.
-        let trials = unfolded.trials(id, &[tuned.values(&vec![0; tuned.parameters.len()])])?;
+        let trials = expanded.trials(id, &[tuned.values(&vec![0; tuned.parameters.len()])])?;
         let trial = trials.task(TaskId(1));
         let size = |input| match highwater_agent::look(&directory.join(trial.workdir()), input) {
             Ok((facts, _)) => Ok(facts.size),

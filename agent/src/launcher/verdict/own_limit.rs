@@ -65,7 +65,7 @@ impl OwnLimit {
         let named = MESSAGES.iter().find(|(message, _)| log.contains(message)).map(|(_, what)| *what);
         if let Some(code) = codes.iter().find(|code| status == Some(i32::from(**code))) {
             self.declare(result, format!("exited with status {code}, which is one of its `oom_exit_codes`"));
-            result.signs.sized_for = Some(self.allowance);
+            result.memory_evidence.sized_for = Some(self.allowance);
         } else if let Some(what) = named.or(has_node_aborted.then_some("Node's heap")) {
             self.declare(result, format!("ran out of {what}"));
         }
@@ -76,7 +76,7 @@ impl OwnLimit {
         result.reason = Some(reason);
         // A loan that came after the start did not raise the program's own limit.
         result.cap = Some(self.allowance);
-        result.signs.sized_for = self.lowest_cap.max(Some(self.allowance));
+        result.memory_evidence.sized_for = self.lowest_cap.max(Some(self.allowance));
     }
 }
 
@@ -88,7 +88,7 @@ mod tests {
         let (exit_code, peak) = (Some(exit_code), Some(Bytes::mib(peak_mib)));
         let mut result = AttemptResult { exit_code, peak, ..AttemptResult::unmeasured(Outcome::Failed, "") };
         limit.judge(&mut result, &[42], log);
-        (result.outcome, result.signs.sized_for.map(|size| size.0 >> 20))
+        (result.outcome, result.memory_evidence.sized_for.map(|size| size.0 >> 20))
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::members::Findings;
+use super::members::ExpansionInput;
 use crate::ids::TaskId;
 use crate::text::did_you_mean;
 use crate::workflow::listing::{Listing, Source};
@@ -19,7 +19,7 @@ const UNKNOWN_ITEM: &str = "…";
 impl Workflow {
     /// Expands every `foreach` and `use`. `list` reads a group's sources. If it returns `None`, the group gets one
     /// stand-in item, and its name is in the result.
-    pub fn unfold(
+    pub fn expand_all(
         &mut self,
         mut list: impl FnMut(TaskView, &[Source]) -> Option<Vec<Listing>>,
     ) -> Result<Vec<String>, String> {
@@ -29,7 +29,7 @@ impl Workflow {
             let leaders = std::iter::successors(Some(TaskId::from_index(next)), |id| self.task(*id).leader());
             for id in leaders.collect::<Vec<_>>().into_iter().rev() {
                 let group = self.task(id);
-                if group.is_joining()
+                if group.is_expanded()
                     || !matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)))
                 {
                     continue;
@@ -41,7 +41,7 @@ impl Workflow {
                     sources.iter().map(stand_in).collect()
                 });
                 let parents: Vec<_> = group.awaited().collect();
-                let expansion = self.expand(id, Findings::Listings(&listings), &parents);
+                let expansion = self.expand(id, ExpansionInput::Listings(&listings), &parents);
                 self.grow(expansion.map_err(|cause| format!("{}: {cause}", group.name()))?);
             }
             next += 1;
@@ -49,7 +49,7 @@ impl Workflow {
         Ok(unknown)
     }
 
-    /// Finds the task to tune, after [`Self::unfold`]: the task of this name, or its first item if it is a group.
+    /// Finds the task to tune, after [`Self::expand_all`]: the task of this name, or its first item if it is a group.
     pub fn tuned(&self, name: &str) -> Result<TaskId, String> {
         let all = || self.task_ids().map(|id| self.task(id));
         let Some(mut task) = all().find(|task| task.name() == name) else {
@@ -99,7 +99,7 @@ impl Workflow {
         self.defaults = Settings::default();
         self.no_overlap = false;
         self.member_bytes = 0;
-        self.grow(self.expand(TaskId(0), Findings::Settings { values, are_trials: true }, &[])?);
+        self.grow(self.expand(TaskId(0), ExpansionInput::Settings { values, are_trials: true }, &[])?);
         Ok(self)
     }
 }

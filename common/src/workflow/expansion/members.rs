@@ -20,7 +20,7 @@ use crate::workflow::view::TaskView;
 
 /// What an expansion needs besides the workflow.
 #[derive(Clone, Copy, Debug)]
-pub enum Findings<'a> {
+pub enum ExpansionInput<'a> {
     /// One listing for each of the group's sources. A `use` has no sources.
     Listings(&'a [Listing]),
     /// The size of the input of a `split`, and the number of parts to make.
@@ -47,7 +47,7 @@ struct Members<'a> {
 impl Workflow {
     /// Makes and checks the members of a group, for [`Self::grow`] to add. Members that wait for no other member wait
     /// for `parents`. An error is a phrase about the group.
-    pub fn expand(&self, id: TaskId, findings: Findings, parents: &[TaskId]) -> Result<Expansion, String> {
+    pub fn expand(&self, id: TaskId, input: ExpansionInput, parents: &[TaskId]) -> Result<Expansion, String> {
         let (group, first) = (self.task(id), TaskId::from_index(self.tasks.len()));
         let mut members = Members {
             group,
@@ -57,14 +57,14 @@ impl Workflow {
             settings_bytes: 0,
             writers: HashMap::new(),
         };
-        match (group.pattern(), findings) {
-            (Some(Pattern::Foreach(foreach)), Findings::Listings(listings)) => {
+        match (group.pattern(), input) {
+            (Some(Pattern::Foreach(foreach)), ExpansionInput::Listings(listings)) => {
                 items::for_each(group, foreach, listings, |label, member| {
                     let settings = members.add_from_template(&label, member)?;
                     members.check_outputs(&settings)
                 })?;
             }
-            (Some(Pattern::Tune(tune)), Findings::Settings { values, are_trials }) => {
+            (Some(Pattern::Tune(tune)), ExpansionInput::Settings { values, are_trials }) => {
                 for setting in values {
                     let named =
                         tune.iter().zip(setting).map(|((name, _), it)| (format!("tune.{name}"), it.clone()));
@@ -82,10 +82,10 @@ impl Workflow {
                     }
                 }
             }
-            (Some(Pattern::Split(split)), Findings::Parts { size, parts }) => {
+            (Some(Pattern::Split(split)), ExpansionInput::Parts { size, parts }) => {
                 members.add_parts(split, size, parts, first)?;
             }
-            (None, Findings::Samples(shares)) => members.add_samples(shares, first)?,
+            (None, ExpansionInput::Samples(shares)) => members.add_samples(shares, first)?,
             _ => return Err("it cannot be expanded in this way".into()),
         }
         if parents.len() * members.tasks.len() > MAX_EDGES {

@@ -6,4 +6,4 @@ mod members;
 mod template;
 
 pub use in_advance::Listings;
-pub use members::Findings;
+pub use members::ExpansionInput;

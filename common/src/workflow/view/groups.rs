@@ -53,12 +53,12 @@ impl<'a> TaskView<'a> {
     }
 
     /// Returns true for a group that has been expanded, and only waits for its members to end.
-    pub fn is_joining(self) -> bool {
+    pub fn is_expanded(self) -> bool {
         self.task.members.is_some() && self.pattern().is_some()
     }
 
     /// Returns true for a group that has not been expanded yet.
-    pub fn is_folded(self) -> bool {
+    pub fn is_unexpanded(self) -> bool {
         self.task.members.is_none() && self.pattern().is_some()
     }
 
@@ -88,7 +88,7 @@ impl<'a> TaskView<'a> {
     /// Returns the parents that must end first. That leaves out a followed group whose items are already known.
     pub fn awaited(self) -> impl Iterator<Item = TaskId> {
         let is_known =
-            move |parent: TaskId| self.only_follows(parent) && self.workflow.task(parent).is_joining();
+            move |parent: TaskId| self.only_follows(parent) && self.workflow.task(parent).is_expanded();
         let is_group = self.pattern().is_some();
         self.parents().iter().copied().filter(move |parent| !(is_group && is_known(*parent)))
     }
@@ -148,7 +148,7 @@ impl<'a> TaskView<'a> {
     }
 
     /// Returns true if the run can succeed although this task fails.
-    pub fn is_excused(self) -> bool {
+    pub fn failure_is_allowed(self) -> bool {
         self.lineage().any(Self::may_fail)
     }
 

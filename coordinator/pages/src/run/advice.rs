@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use highwater_common::attempt::Outcome;
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::TaskId;
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Bytes;
 use highwater_common::wording::{counted, rough_percent, with_commas};
 use highwater_common::workflow::{Memory, TaskView};
@@ -33,21 +33,21 @@ struct Totals {
 }
 
 impl Totals {
-    fn add(&mut self, stay: &Stay, seconds: f64, is_critical: bool) {
-        self.most_used = self.most_used.max(stay.used.unwrap_or_default());
+    fn add(&mut self, span: &AttemptSpan, seconds: f64, is_critical: bool) {
+        self.most_used = self.most_used.max(span.used.unwrap_or_default());
         if is_critical {
             self.critical_seconds += seconds;
         }
-        match (stay.tense, stay.used) {
-            (Tense::Ended(Outcome::OutOfMemory), _) => {
+        match (span.state, span.used) {
+            (SpanState::Ended(Outcome::OutOfMemory), _) => {
                 self.kills += 1;
                 self.seconds_lost += seconds;
             }
-            (Tense::Ended(Outcome::Succeeded), Some(used)) => {
-                self.most_reserved = self.most_reserved.max(stay.reserved);
-                self.unused_byte_seconds += (stay.reserved - used).as_f64() * seconds;
+            (SpanState::Ended(Outcome::Succeeded), Some(used)) => {
+                self.most_reserved = self.most_reserved.max(span.reserved);
+                self.unused_byte_seconds += (span.reserved - used).as_f64() * seconds;
                 self.seconds += seconds;
-                self.cpu_seconds += stay.cpu_seconds.unwrap_or(f64::NAN);
+                self.cpu_seconds += span.cpu_seconds.unwrap_or(f64::NAN);
             }
             _ => {}
         }
@@ -102,10 +102,10 @@ fn cpus(task: TaskView, totals: &Totals) -> Finding {
 
 pub fn of(data: &RunData, critical: &HashSet<TaskId>) -> Vec<String> {
     let mut totals_by_task = IndexMap::<TaskId, Totals>::new();
-    for stay in data.stays.iter().filter(|stay| matches!(stay.tense, Tense::Ended(_))) {
-        let written = data.workflow.task(stay.task).lineage().find(|task| task.is_written());
-        let totals = totals_by_task.entry(written.map_or(stay.task, |task| task.id())).or_default();
-        totals.add(stay, data.seconds_of(stay), critical.contains(&stay.task));
+    for span in data.spans.iter().filter(|span| matches!(span.state, SpanState::Ended(_))) {
+        let written = data.workflow.task(span.task).lineage().find(|task| task.is_written());
+        let totals = totals_by_task.entry(written.map_or(span.task, |task| task.id())).or_default();
+        totals.add(span, data.seconds_of(span), critical.contains(&span.task));
     }
     let mut lines = Vec::new();
     for topic in [kills, unused_memory, cpus] {

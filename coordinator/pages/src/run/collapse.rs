@@ -72,7 +72,7 @@ pub fn collapse(workflow: &Workflow, states: &[TaskState], critical: &HashSet<Ta
         task_box.is_critical |= critical.contains(&task);
         let view = workflow.task(task);
         let is_counted_as_members =
-            view.is_joining() && view.members().is_some_and(|members| members.len() > 0);
+            view.is_expanded() && view.members().is_some_and(|members| members.len() > 0);
         if !is_counted_as_members {
             task_box.counts.total += 1;
             *task_box.counts.of(*state) += 1;

@@ -99,7 +99,7 @@ fn draw_box(data: &RunData, task_box: &TaskBox, (x, y): Point, medium: Medium) -
     let (task, counts, state) =
         (data.workflow.task(task_box.first), &task_box.counts, state(&task_box.counts));
     let (name, link) = match task_box.written {
-        1 if task.is_joining() => (task.name().into(), links::group(data.run.id, task.name())),
+        1 if task.is_expanded() => (task.name().into(), links::group(data.run.id, task.name())),
         1 => (task.name().into(), links::task(data.run.id, task.name())),
         _ => (format!("{}…", without_digits(task.name())), "#tasks".into()),
     };

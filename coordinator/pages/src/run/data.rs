@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use highwater_common::api::{Run, TaskState};
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::TaskId;
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Time;
 use highwater_common::workflow::{TaskView, Workflow};
 
@@ -14,7 +14,7 @@ pub struct RunData<'a> {
     /// The state of each task, indexed by its id.
     pub states: &'a [TaskState],
     /// The run's attempts, past and planned. The attempts of one task are in order of time.
-    pub stays: &'a [Stay],
+    pub spans: &'a [AttemptSpan],
     pub now: Time,
 }
 
@@ -25,28 +25,28 @@ impl<'a> RunData<'a> {
 
     /// Returns when the run's first attempt started, or is planned to start.
     pub(super) fn origin(&self) -> Time {
-        self.stays.iter().map(|stay| stay.start).min().unwrap_or(self.now)
+        self.spans.iter().map(|span| span.start).min().unwrap_or(self.now)
     }
 
     /// Returns when an attempt ended, or is expected to end.
-    pub(super) fn end_of(&self, stay: &Stay) -> Time {
-        stay.end.unwrap_or(self.now).max(stay.start)
+    pub(super) fn end_of(&self, span: &AttemptSpan) -> Time {
+        span.end.unwrap_or(self.now).max(span.start)
     }
 
     /// Returns how long an attempt has run so far.
-    pub(super) fn seconds_of(&self, stay: &Stay) -> f64 {
-        match stay.tense {
-            Tense::Ended(_) => (self.end_of(stay) - stay.start).as_secs_f64(),
-            Tense::Running => (self.now - stay.start).as_secs_f64(),
-            Tense::Planned => 0.0,
+    pub(super) fn seconds_of(&self, span: &AttemptSpan) -> f64 {
+        match span.state {
+            SpanState::Ended(_) => (self.end_of(span) - span.start).as_secs_f64(),
+            SpanState::Running => (self.now - span.start).as_secs_f64(),
+            SpanState::Planned => 0.0,
         }
     }
 
     /// Starts at the task that ends last, and goes back through the parent that ends last at each step.
     pub(super) fn critical_path(&self) -> HashSet<TaskId> {
         let mut ends = vec![None; self.workflow.tasks.len()];
-        for stay in self.stays {
-            ends[stay.task.index()] = ends[stay.task.index()].max(Some(self.end_of(stay)));
+        for span in self.spans {
+            ends[span.task.index()] = ends[span.task.index()].max(Some(self.end_of(span)));
         }
         let last = self
             .workflow
@@ -56,7 +56,7 @@ impl<'a> RunData<'a> {
         // A group ends when its last member does. Members have higher ids than their group, so the reverse order
         // handles inner groups first.
         for group in
-            self.workflow.task_ids().rev().map(|id| self.workflow.task(id)).filter(|task| task.is_joining())
+            self.workflow.task_ids().rev().map(|id| self.workflow.task(id)).filter(|task| task.is_expanded())
         {
             ends[group.id().index()] = group.parents().iter().filter_map(|member| ends[member.index()]).max();
         }
@@ -68,7 +68,7 @@ impl<'a> RunData<'a> {
         let latest_parent = |task: &TaskId| {
             let task = self.workflow.task(*task);
             let mut parents = task.parents().to_vec();
-            if !task.is_joining() {
+            if !task.is_expanded() {
                 parents.extend(task.lineage().skip(1).flat_map(awaited_by));
             }
             parents.retain(|parent| ends[parent.index()].is_some());

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use highwater_common::attempt::Outcome;
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::{NodeName, TaskId};
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::Time;
 use indexmap::IndexSet;
 use maud::{Markup, html};
@@ -28,7 +28,7 @@ const DENSITY_HEIGHT: usize = 34;
 
 struct Row<'a> {
     label: String,
-    stays: Vec<&'a Stay>,
+    spans: Vec<&'a AttemptSpan>,
     /// The lane of each attempt within the row, so that no bars overlap. It is empty if the row is too crowded for
     /// bars.
     lanes: Vec<usize>,
@@ -42,49 +42,49 @@ struct Chart<'a> {
     axis: Axis,
 }
 
-fn state(tense: Tense) -> String {
-    match tense {
-        Tense::Ended(outcome) => outcome.to_string(),
-        Tense::Running => "running".into(),
-        Tense::Planned => "planned".into(),
+fn state_name(state: SpanState) -> String {
+    match state {
+        SpanState::Ended(outcome) => outcome.to_string(),
+        SpanState::Running => "running".into(),
+        SpanState::Planned => "planned".into(),
     }
 }
 
 /// Gives each attempt the first lane that is free at its start. Returns `None` if that takes too many lanes.
-fn lanes(data: &RunData, by_start: &[&Stay]) -> Option<Vec<usize>> {
+fn lanes(data: &RunData, by_start: &[&AttemptSpan]) -> Option<Vec<usize>> {
     let mut free_from: Vec<Time> = Vec::new();
     let mut lanes = Vec::new();
-    for stay in by_start {
-        let lane = free_from.iter().position(|free| *free <= stay.start).unwrap_or(free_from.len());
+    for span in by_start {
+        let lane = free_from.iter().position(|free| *free <= span.start).unwrap_or(free_from.len());
         if lane >= MAX_LANES {
             return None;
         }
         if lane == free_from.len() {
             free_from.push(Time::EPOCH);
         }
-        free_from[lane] = data.end_of(stay);
+        free_from[lane] = data.end_of(span);
         lanes.push(lane);
     }
     Some(lanes)
 }
 
 fn rows<'a>(data: &RunData<'a>) -> Vec<Row<'a>> {
-    let mut by_node = BTreeMap::<&NodeName, Vec<&Stay>>::new();
-    for stay in data.stays {
-        by_node.entry(&stay.node).or_default().push(stay);
+    let mut by_node = BTreeMap::<&NodeName, Vec<&AttemptSpan>>::new();
+    for span in data.spans {
+        by_node.entry(&span.node).or_default().push(span);
     }
     let by_node: Vec<_> = by_node.into_iter().collect();
-    let row = |nodes: &[(&NodeName, Vec<&'a Stay>)]| {
-        let mut stays: Vec<&Stay> = nodes.iter().flat_map(|(_, stays)| stays).copied().collect();
-        stays.sort_by_key(|stay| stay.start);
+    let row = |nodes: &[(&NodeName, Vec<&'a AttemptSpan>)]| {
+        let mut spans: Vec<&AttemptSpan> = nodes.iter().flat_map(|(_, spans)| spans).copied().collect();
+        spans.sort_by_key(|span| span.start);
         let label = if nodes.len() == 1 {
             nodes[0].0.to_string()
         } else {
             format!("{} +{}", nodes[0].0, nodes.len() - 1)
         };
         let lanes =
-            if data.stays.len() <= MAX_BARS { lanes(data, &stays).unwrap_or_default() } else { Vec::new() };
-        Row { label, stays, lanes }
+            if data.spans.len() <= MAX_BARS { lanes(data, &spans).unwrap_or_default() } else { Vec::new() };
+        Row { label, spans, lanes }
     };
     by_node.chunks(by_node.len().div_ceil(MAX_ROWS).max(1)).map(row).collect()
 }
@@ -100,16 +100,17 @@ impl Chart<'_> {
         self.axis.share((time - self.origin).as_secs_f64())
     }
 
-    fn bar(&self, stay: &Stay, top: usize, height: usize) -> Markup {
-        let (name, state, end) = (self.data.name(stay.task), state(stay.tense), self.data.end_of(stay));
-        let (left, width) = (self.share(stay.start), (self.share(end) - self.share(stay.start)).max(0.002));
-        let (class, sign) = if stay.tense == Tense::Planned { ("planned", "") } else { state_style(&state) };
-        let is_critical = self.critical.contains(&stay.task);
+    fn bar(&self, span: &AttemptSpan, top: usize, height: usize) -> Markup {
+        let (name, state, end) = (self.data.name(span.task), state_name(span.state), self.data.end_of(span));
+        let (left, width) = (self.share(span.start), (self.share(end) - self.share(span.start)).max(0.002));
+        let (class, sign) =
+            if span.state == SpanState::Planned { ("planned", "") } else { state_style(&state) };
+        let is_critical = self.critical.contains(&span.task);
         let shape = html! {
             svg.bar.(class).critical[is_critical] x=(svg_percent(left.min(0.998))) width=(svg_percent(width)) y=(top) height=(height) {
                 title {
-                    (name) ": " (state) ", " (widgets::duration(end - stay.start)) ", " (stay.reserved) " reserved"
-                    @if let Some(used) = stay.used { ", " (used) " used" }
+                    (name) ": " (state) ", " (widgets::duration(end - span.start)) ", " (span.reserved) " reserved"
+                    @if let Some(used) = span.used { ", " (used) " used" }
                     @if is_critical { ", on the critical path" }
                 }
                 rect width="100%" height="100%" rx="3" {}
@@ -124,9 +125,9 @@ impl Chart<'_> {
 
     /// Returns the mean number of running attempts in each column.
     fn density(&self, row: &Row) -> Vec<f64> {
-        let spans =
-            row.stays.iter().map(|stay| (self.share(stay.start), self.share(self.data.end_of(stay)), 1.0));
-        super::memory::means(spans, COLUMNS)
+        let blocks =
+            row.spans.iter().map(|span| (self.share(span.start), self.share(self.data.end_of(span)), 1.0));
+        super::memory::means(blocks, COLUMNS)
     }
 
     fn density_plot(&self, row: &Row, most: f64, notable: &HashSet<(TaskId, Time)>) -> Markup {
@@ -139,13 +140,13 @@ impl Chart<'_> {
             svg viewBox=(format!("0 0 {COLUMNS} 1")) preserveAspectRatio="none" height=(DENSITY_HEIGHT - 10) {
                 path.area.used d=(format!("M0 1{}V1z", levels.collect::<String>())) {}
             }
-            @for stay in row.stays.iter().filter(|stay| notable.contains(&(stay.task, stay.start))) { (self.bar(stay, DENSITY_HEIGHT - 8, 8)) }
+            @for span in row.spans.iter().filter(|span| notable.contains(&(span.task, span.start))) { (self.bar(span, DENSITY_HEIGHT - 8, 8)) }
         }
     }
 }
 
 pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Markup {
-    let Some(end) = data.stays.iter().map(|stay| data.end_of(stay)).max() else {
+    let Some(end) = data.spans.iter().map(|span| data.end_of(span)).max() else {
         return empty("No task has started", &html! { "Attempts show here by node, as they start." });
     };
     let (origin, rows) = (data.origin(), rows(data));
@@ -155,18 +156,17 @@ pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Marku
     let pitch = if lanes <= 24 { 22 } else { 9 };
     let most =
         if is_crowded { rows.iter().flat_map(|row| chart.density(row)).fold(1.0, f64::max) } else { 1.0 };
-    let has_failed =
-        |stay: &&Stay| matches!(stay.tense, Tense::Ended(outcome) if outcome != Outcome::Succeeded);
+    let has_failed = |span: &&AttemptSpan| matches!(span.state, SpanState::Ended(outcome) if outcome != Outcome::Succeeded);
     let on_path = data
-        .stays
+        .spans
         .iter()
-        .filter(|stay| critical.contains(&stay.task))
+        .filter(|span| critical.contains(&span.task))
         .step_by(critical.len() / MAX_NOTABLE_BARS + 1);
     let notable =
-        data.stays.iter().filter(has_failed).take(MAX_NOTABLE_BARS).chain(on_path.take(2 * MAX_NOTABLE_BARS));
-    let notable: HashSet<_> = notable.map(|stay| (stay.task, stay.start)).collect();
-    let tenses: IndexSet<Tense> = data.stays.iter().map(|stay| stay.tense).collect();
-    let states: Vec<String> = tenses.into_iter().map(state).collect();
+        data.spans.iter().filter(has_failed).take(MAX_NOTABLE_BARS).chain(on_path.take(2 * MAX_NOTABLE_BARS));
+    let notable: HashSet<_> = notable.map(|span| (span.task, span.start)).collect();
+    let distinct: IndexSet<SpanState> = data.spans.iter().map(|span| span.state).collect();
+    let states: Vec<String> = distinct.into_iter().map(state_name).collect();
     let sample =
         |class: &str| html! { g class=(format!("bar {class}")) { rect width="24" height="12" rx="3" {} } };
     html! {
@@ -176,7 +176,7 @@ pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Marku
                 svg role="group" aria-label=(format!("Attempts on {}", row.label)) height=(if is_crowded { DENSITY_HEIGHT } else { row.lane_count() * pitch - 2 }) {
                     @for (at, _) in &chart.axis.ticks { line.rule x1=(chart.axis.x_position(*at)) x2=(chart.axis.x_position(*at)) y1="-6" y2="100%" {} }
                     @if is_crowded { (chart.density_plot(row, most, &notable)) } @else {
-                        @for (stay, lane) in row.stays.iter().zip(&row.lanes) { (chart.bar(stay, lane * pitch, pitch - 2)) }
+                        @for (span, lane) in row.spans.iter().zip(&row.lanes) { (chart.bar(span, lane * pitch, pitch - 2)) }
                     }
                     @if !data.run.state.has_ended() {
                         line.moment x1=(svg_percent(chart.share(data.now))) x2=(svg_percent(chart.share(data.now))) y1="-6" y2="100%" {}

@@ -1,6 +1,6 @@
 //! A run's memory over time, added up from its attempts' curves.
 
-use highwater_common::stay::{Stay, Tense};
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::units::Bytes;
 use maud::{Markup, html};
 
@@ -10,14 +10,14 @@ use crate::layout::empty;
 
 const COLUMNS: u32 = 300;
 
-/// Adds up spans, and returns the sum's mean in each column. A span is (start, end, height), with its start and end
+/// Adds up blocks, and returns the sum's mean in each column. A block is (start, end, height), with its start and end
 /// between 0 and 1.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-pub fn means(spans: impl Iterator<Item = (f64, f64, f64)>, columns: u32) -> Vec<f64> {
-    // A span is a step up and a step down. A step inside a column counts there in proportion to the part of the
+pub fn means(blocks: impl Iterator<Item = (f64, f64, f64)>, columns: u32) -> Vec<f64> {
+    // A block is a step up and a step down. A step inside a column counts there in proportion to the part of the
     // column after it.
     let mut steps = vec![0.0; columns as usize + 2];
-    for (at, rise) in spans.flat_map(|(start, end, height)| [(start, height), (end, -height)]) {
+    for (at, rise) in blocks.flat_map(|(start, end, height)| [(start, height), (end, -height)]) {
         let at = at.clamp(0.0, 1.0) * f64::from(columns);
         steps[at as usize] += rise * (1.0 - at.fract());
         steps[at as usize + 1] += rise * at.fract();
@@ -45,14 +45,14 @@ pub struct Usage {
 
 /// Cuts an attempt into pieces of (start, end, used, reserved), in seconds from the attempt's start. An attempt with
 /// no curve counts as being at its peak throughout.
-fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, Bytes)> {
-    let (points, step) = (stay.curve.points(), stay.curve.step().as_secs_f64());
+fn pieces(span: &AttemptSpan, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, Bytes)> {
+    let (points, step) = (span.curve.points(), span.curve.step().as_secs_f64());
     let piece = move |(position, point): (usize, &highwater_common::curve::Point)| {
         let end = if position + 1 == points.len() { length } else { (position + 1) as f64 * step };
         ((position as f64 * step).min(length), end.min(length), point.used, point.reserved)
     };
     let whole = points.is_empty().then(|| {
-        (0.0, length, stay.used.unwrap_or_default(), stay.reserved.max(stay.used.unwrap_or_default()))
+        (0.0, length, span.used.unwrap_or_default(), span.reserved.max(span.used.unwrap_or_default()))
     });
     points.iter().enumerate().map(piece).chain(whole)
 }
@@ -60,18 +60,18 @@ fn pieces(stay: &Stay, length: f64) -> impl Iterator<Item = (f64, f64, Bytes, By
 impl Usage {
     pub fn of(data: &RunData) -> Self {
         let origin = data.origin();
-        let begun = || data.stays.iter().filter(|stay| stay.tense != Tense::Planned);
-        let offset = |stay: &Stay| (stay.start - origin).as_secs_f64();
-        let seconds = begun().map(|stay| offset(stay) + data.seconds_of(stay)).fold(0.0, f64::max);
+        let begun = || data.spans.iter().filter(|span| span.state != SpanState::Planned);
+        let offset = |span: &AttemptSpan| (span.start - origin).as_secs_f64();
+        let seconds = begun().map(|span| offset(span) + data.seconds_of(span)).fold(0.0, f64::max);
         let by_column = |figure: fn(Bytes, Bytes) -> Bytes| {
-            let spans = begun().flat_map(|stay| {
-                let share = move |after: f64| (offset(stay) + after) / seconds.max(f64::MIN_POSITIVE);
-                let span = move |(from, to, used, reserved)| {
+            let blocks = begun().flat_map(|span| {
+                let share = move |after: f64| (offset(span) + after) / seconds.max(f64::MIN_POSITIVE);
+                let block = move |(from, to, used, reserved)| {
                     (share(from), share(to), figure(used, reserved).as_f64())
                 };
-                pieces(stay, data.seconds_of(stay)).map(span)
+                pieces(span, data.seconds_of(span)).map(block)
             });
-            means(spans, COLUMNS)
+            means(blocks, COLUMNS)
         };
         let (used, reserved) = (by_column(|used, _| used), by_column(|_, reserved| reserved));
         let area = |columns: &[f64]| columns.iter().sum::<f64>() * seconds / f64::from(COLUMNS);
@@ -81,8 +81,8 @@ impl Usage {
             used: area(&used),
             reserved: area(&reserved),
             // A spike can fall between two points of a curve.
-            most_used: most(&used).max(begun().filter_map(|stay| stay.used).max().unwrap_or_default()),
-            most_reserved: most(&reserved).max(begun().map(|stay| stay.reserved).max().unwrap_or_default()),
+            most_used: most(&used).max(begun().filter_map(|span| span.used).max().unwrap_or_default()),
+            most_reserved: most(&reserved).max(begun().map(|span| span.reserved).max().unwrap_or_default()),
             used_by_column: used,
             reserved_by_column: reserved,
             bound: data.run.bounds.memory_bytes,
@@ -127,8 +127,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_span_counts_in_each_column_for_the_part_that_it_covers() {
-        let spans = [(0.125, 0.75, 8.0), (0.0, 1.0, 1.0), (0.875, 0.9375, 4.0)];
-        assert_eq!(means(spans.into_iter(), 4), [5.0, 9.0, 9.0, 2.0]);
+    fn a_block_counts_in_each_column_for_the_part_that_it_covers() {
+        let blocks = [(0.125, 0.75, 8.0), (0.0, 1.0, 1.0), (0.875, 0.9375, 4.0)];
+        assert_eq!(means(blocks.into_iter(), 4), [5.0, 9.0, 9.0, 2.0]);
     }
 }

@@ -37,7 +37,7 @@ impl TaskFilter {
     pub fn choose(&self, workflow: &Workflow, states: &[TaskState]) -> Vec<TaskId> {
         let is_chosen = |id: &TaskId| {
             let task = workflow.task(*id);
-            !task.is_joining()
+            !task.is_expanded()
                 && self.state.is_none_or(|state| state == states[id.index()])
                 && self.group.as_ref().is_none_or(|name| task.lineage().any(|group| group.name() == name))
         };

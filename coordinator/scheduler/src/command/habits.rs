@@ -39,7 +39,7 @@ fn raise_need(result: &mut AttemptResult, found_enough: Option<Bytes>) {
     if result.outcome != Outcome::Succeeded {
         return;
     }
-    let enough = &mut result.signs.habits.enough_bytes;
+    let enough = &mut result.memory_evidence.habits.enough_bytes;
     *enough = found_enough.max(*enough);
     if let (Some(enough), Some(peak)) = (*enough, result.peak) {
         result.need = result.need.max(Some(peak.times(MOST_OVER_PEAK).min(enough).max(peak)));

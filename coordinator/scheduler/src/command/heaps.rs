@@ -30,7 +30,7 @@ pub fn is_worth_tightening(habits: Habits, reservation: Bytes, work: impl FnOnce
 pub fn interpret(result: &mut AttemptResult, reserved: Bytes, has_run_out: bool, work: impl FnOnce() -> u32) {
     let jvm = result.jvm.filter(|jvm| jvm.heap_is_learned && result.outcome == Outcome::Succeeded);
     let (Some(jvm), Some(need)) = (jvm, &mut result.need) else { return };
-    let (work, habits) = (work(), &mut result.signs.habits);
+    let (work, habits) = (work(), &mut result.memory_evidence.habits);
     let share = reserved.times(1.0 / f64::from(habits.jvms_at_once.unwrap_or(1)));
     let is_settled = match habits.last_heap.filter(|last| last.work == work) {
         Some(last) if jvm.heap_max_bytes > heap_for(share).times(ROUNDING) => {

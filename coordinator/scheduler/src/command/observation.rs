@@ -15,7 +15,7 @@ pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -
         features: task.features(),
         peak_bytes: result.peak.max(outgrown),
         need_bytes: result.need,
-        habits: result.signs.habits,
+        habits: result.memory_evidence.habits,
         duration: Some(result.duration).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
         requested_bytes: task.memory().requested(),

@@ -67,7 +67,7 @@ pub fn judge(
             Verdict::Again
         }
         (Outcome::OutOfMemory, Cap::Learned { max } | Cap::Shared { max })
-            if result.signs.sized_for.is_some() =>
+            if result.memory_evidence.sized_for.is_some() =>
         {
             raise_own_limit(task, record, result, ceiling);
             match nothing_larger(attempt.claim.memory, max, ceiling) {
@@ -133,8 +133,8 @@ pub fn ordinary_failure(task: TaskView, record: &mut TaskRecord, reason: String)
 /// Has the next attempt's heaps sized for the number of JVMs that this attempt ran. Returns true if that is worth
 /// another attempt. The number must be higher than any before, so that such attempts come to an end.
 fn resize_heaps(record: &mut TaskRecord, result: &AttemptResult) -> bool {
-    let counted = result.signs.habits.jvms_at_once.or(Some(1));
-    let is_news = result.signs.heaps_were_missized && counted > record.setbacks().jvms_at_once;
+    let counted = result.memory_evidence.habits.jvms_at_once.or(Some(1));
+    let is_news = result.memory_evidence.heaps_were_missized && counted > record.setbacks().jvms_at_once;
     if is_news {
         record.setbacks_mut().jvms_at_once = counted;
     }
@@ -145,7 +145,8 @@ fn resize_heaps(record: &mut TaskRecord, result: &AttemptResult) -> bool {
 /// the second such failure on, the size is doubled as well, since the task's limit may not follow its memory at all.
 fn raise_own_limit(task: TaskView, record: &mut TaskRecord, result: &AttemptResult, ceiling: Ceiling) {
     let (allowance, setbacks) = (result.cap.unwrap_or_default(), record.setbacks_mut());
-    let sized_for = result.signs.sized_for.filter(|_| !task.names_its_memory()).unwrap_or(allowance);
+    let sized_for =
+        result.memory_evidence.sized_for.filter(|_| !task.names_its_memory()).unwrap_or(allowance);
     let growth = if std::mem::replace(&mut setbacks.has_said_too_little, true) { 2.0 } else { 1.0 };
     setbacks.exceeded = setbacks.exceeded.max(Some(sized_for.times(growth).min(ceiling.just_below())));
 }

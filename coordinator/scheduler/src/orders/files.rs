@@ -35,7 +35,7 @@ pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeInde
         workflow: run.workflow.name.clone(),
         task: task.name().into(),
         updated: task.updated_outputs(),
-        may_fail: task.is_excused(),
+        may_fail: task.failure_is_allowed(),
         takes_leftovers: task.takes_leftovers(),
         gathered,
         doubtful_tasks,

@@ -86,7 +86,7 @@ impl RunQueue {
         self.remove_scratch(run, cluster, outbox);
         let is_user = |task: &TaskId| {
             let task = run.workflow.task(*task);
-            task.may_use_scratch() && !task.is_joining()
+            task.may_use_scratch() && !task.is_expanded()
         };
         let users: Vec<TaskId> = run.workflow.task_ids().filter(is_user).collect();
         if !users.iter().any(|task| run.task(*task).record.state == TaskState::Succeeded) {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use highwater_common::api;
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::curve::Curve;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Cap, Group};
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::{Time, duration};
 use serde::{Deserialize, Serialize};
 
@@ -65,13 +65,13 @@ impl AttemptRecord {
     }
 }
 
-impl From<AttemptRecord> for Stay {
+impl From<AttemptRecord> for AttemptSpan {
     fn from(AttemptRecord { id, shown, curve, .. }: AttemptRecord) -> Self {
         Self {
             run: id.run,
             task: id.task,
             node: shown.node,
-            tense: shown.outcome.map_or(Tense::Running, Tense::Ended),
+            state: shown.outcome.map_or(SpanState::Running, SpanState::Ended),
             start: shown.started_at,
             end: shown.ended_at,
             reserved: shown.reserved_bytes,

@@ -4,7 +4,7 @@ use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Filing, Probe, Probed, ReuseCheck};
 use highwater_common::units::{Bytes, Time};
-use highwater_common::workflow::{Findings, Input, Pattern, TaskView};
+use highwater_common::workflow::{ExpansionInput, Input, Pattern, TaskView};
 use highwater_predictor::Predictor;
 
 use super::resume::Judgement;
@@ -139,7 +139,7 @@ impl Run {
         let workflow = self.workflow.clone();
         let task = workflow.task(id);
         let settings;
-        let findings = match task.pattern() {
+        let expansion_input = match task.pattern() {
             Some(Pattern::Split(split)) => {
                 // The file to split is the task's last input.
                 let Some(file) = files.get(task.inputs().len().saturating_sub(1)).copied().flatten() else {
@@ -147,18 +147,18 @@ impl Run {
                     return Err(format!("its input {name} is missing"));
                 };
                 let choose = || choices::parts(self.facts(id), file.size, &room(), predictor);
-                Findings::Parts { size: file.size, parts: split.parts.unwrap_or_else(choose) }
+                ExpansionInput::Parts { size: file.size, parts: split.parts.unwrap_or_else(choose) }
             }
             Some(Pattern::Tune(_)) => {
                 settings = [self.choose_setting(id, room, predictor)];
-                Findings::Settings { values: &settings, are_trials: false }
+                ExpansionInput::Settings { values: &settings, are_trials: false }
             }
-            _ => Findings::Listings(&listings),
+            _ => ExpansionInput::Listings(&listings),
         };
         // A `retry` may run these parents again, and the members must then wait for them.
         let unsuccessful: Vec<TaskId> =
             task.awaited().filter(|parent| self.task(*parent).record.state != TaskState::Succeeded).collect();
-        let expansion = workflow.expand(id, findings, &unsuccessful)?;
+        let expansion = workflow.expand(id, expansion_input, &unsuccessful)?;
         // With a second handle on the workflow, growing it would copy it.
         drop(workflow);
         self.grow(expansion, predictor);

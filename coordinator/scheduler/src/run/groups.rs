@@ -32,7 +32,7 @@ impl Run {
             }
         }
         if !self.phase(task.id()).has_ended() {
-            self.groups.unexpanded += usize::from(task.is_folded());
+            self.groups.unexpanded += usize::from(task.is_unexpanded());
             self.scratch_users += usize::from(self.may_use_scratch(task));
         }
         if let (Some(Role::Sample(_)), Some(sampled_task)) = (task.role(), task.group().map(TaskView::id)) {
@@ -49,7 +49,7 @@ impl Run {
         let task = self.workflow.task(id);
         let is_sample = matches!(task.role(), Some(Role::Sample(_)));
         self.scratch_users -= usize::from(self.may_use_scratch(task));
-        self.groups.unexpanded -= usize::from(task.is_folded());
+        self.groups.unexpanded -= usize::from(task.is_unexpanded());
         self.free_slot(id);
         if is_sample {
             self.on_sample_ended(id);
@@ -118,7 +118,7 @@ impl Run {
     fn rank_members(&mut self, group: TaskId, members: &[TaskId], durations: &[Option<Duration>]) {
         let Some(first) = members.first() else { return };
         self.is_ranked_by_time = false;
-        let after_group = if self.workflow.task(group).is_joining() {
+        let after_group = if self.workflow.task(group).is_expanded() {
             self.graph.children(group).iter().map(|child| self.task(*child).rank).max().unwrap_or_default()
         } else {
             self.task(group).rank

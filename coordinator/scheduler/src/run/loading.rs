@@ -79,12 +79,12 @@ impl Run {
         let record = stored.unwrap_or_else(|| TaskRecord::untouched(task));
         let phase = match record.state {
             state if state.has_ended() => Phase::Ended,
-            _ if task.is_joining() => Phase::Joining { members_left: task.awaited().count() },
+            _ if task.is_expanded() => Phase::Joining { members_left: task.awaited().count() },
             TaskState::Running => Phase::Running,
             _ => Phase::Waiting { parents_left: task.awaited().count() },
         };
         // An expanded group is counted through its members.
-        if !task.is_joining() {
+        if !task.is_expanded() {
             let counts = &mut self.record_mut().counts;
             counts.total += 1;
             *counts.of(record.state) += 1;
@@ -99,14 +99,14 @@ impl Run {
             rank: UNKNOWN_DURATION,
             kind,
             input: given_input.unwrap_or(unmeasured),
-            is_undecided: task.is_folded() || (record.attempts == 0 && (may_be_reused || may_be_sampled)),
+            is_undecided: task.is_unexpanded() || (record.attempts == 0 && (may_be_reused || may_be_sampled)),
             has_slot: false,
             follows_failure: false,
             upstream: task.group().and_then(|group| self.task(group.id()).record.upstream),
             record,
         });
         self.count_in_groups(task);
-        if task.is_joining() { Some(Duration::ZERO) } else { self.facts(task.id()).duration(predictor).0 }
+        if task.is_expanded() { Some(Duration::ZERO) } else { self.facts(task.id()).duration(predictor).0 }
     }
 
     /// Puts the tasks that have just been added into affinity groups.
@@ -125,7 +125,7 @@ impl Run {
         for (task, rank) in self.tasks.iter_mut().zip(self.graph.ranks(&assumed)) {
             task.rank = rank;
         }
-        let counted = self.workflow.task_ids().filter(|id| !self.workflow.task(*id).is_joining());
+        let counted = self.workflow.task_ids().filter(|id| !self.workflow.task(*id).is_expanded());
         let known: Vec<Duration> = counted.filter_map(|id| durations[id.index()]).collect();
         let total = known.iter().fold(Duration::ZERO, |total, next| total.saturating_add(*next));
         self.is_ranked_by_time = known.len() as u64 == self.record.counts.total;
@@ -151,7 +151,7 @@ impl Run {
             }
             let mut inner = task;
             while let Some(group) =
-                inner.group().filter(|group| group.is_joining() && is_first_in(inner, *group))
+                inner.group().filter(|group| group.is_expanded() && is_first_in(inner, *group))
             {
                 for &parent in parents_of(group) {
                     let is_awaited = group.only_follows(parent) || task.parents().contains(&parent);

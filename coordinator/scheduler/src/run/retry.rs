@@ -38,7 +38,7 @@ fn former_edges(workflow: &Workflow) -> impl Iterator<Item = (TaskId, TaskView<'
 fn leaves(workflow: &Workflow, group: TaskView) -> Vec<TaskId> {
     let members = group.members().into_iter().flatten().map(|id| workflow.task(id));
     let leaves_of =
-        |member: TaskView| if member.is_joining() { leaves(workflow, member) } else { vec![member.id()] };
+        |member: TaskView| if member.is_expanded() { leaves(workflow, member) } else { vec![member.id()] };
     members.flat_map(leaves_of).collect()
 }
 
@@ -51,7 +51,7 @@ impl RunSource {
         let mut kept = Vec::new();
         for task in outdated.into_iter().map(|id| self.workflow.task(id)).filter(|task| !is_sample(*task)) {
             match self.tasks.get_mut(&task.id()).filter(|record| has_succeeded(record)) {
-                Some(_) if !task.rerun() && !task.is_joining() => kept.push(task.name()),
+                Some(_) if !task.rerun() && !task.is_expanded() => kept.push(task.name()),
                 // This marks the task, so that it is reopened below like those that did not succeed.
                 Some(record) => record.state = TaskState::Cancelled,
                 None => {}
@@ -94,7 +94,7 @@ impl RunSource {
         let (mut outdated, mut visited_groups) = (BTreeSet::new(), BTreeSet::new());
         // Only `allow_failure` and `when` let a group be expanded after a failure. Without them, the group was
         // expanded after a success whose files were lost later, and so its members are still right.
-        let tolerates_failure = |task: TaskView| task.is_excused() || task.when() != When::Success;
+        let tolerates_failure = |task: TaskView| task.failure_is_allowed() || task.when() != When::Success;
         let (mut was_failure_tolerated, mut expanded_from_files) = (false, None);
         while let Some(id) = due.pop() {
             was_failure_tolerated |= workflow.task(id).lineage().any(tolerates_failure);
@@ -139,7 +139,7 @@ impl RunSource {
                 record.home = None;
                 if has_succeeded(record) && !task.is_sandboxed() {
                     record.state = TaskState::Cancelled;
-                    if !task.is_joining() {
+                    if !task.is_expanded() {
                         remade.push(task.name());
                     }
                 }
@@ -163,7 +163,7 @@ impl RunSource {
             let is_done = has_succeeded(record)
                 || (record.state == TaskState::Skipped && !record.by_failure)
                 || task.is_sandboxed()
-                || task.is_joining();
+                || task.is_expanded();
             let constraint = Constraint::of(task);
             let memory = || LeastMemory::of(task, record).among(hosts.0.values(), &constraint);
             is_done || host.is_some_and(|node| can_run(node, &constraint, memory()))

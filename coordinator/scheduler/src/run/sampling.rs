@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Findings, Policy};
+use highwater_common::workflow::{ExpansionInput, Policy};
 use highwater_predictor::{Predictor, samples};
 
 use super::{Phase, Run};
@@ -31,7 +31,7 @@ impl Run {
             && facts.input >= Some(SMALLEST_INPUT)
             && !facts.is_learned(predictor);
         if wants_samples && !self.groups.sampled.contains_key(&kind) {
-            let expansion = self.workflow.expand(id, Findings::Samples(&samples::MILLIONTHS), &[])?;
+            let expansion = self.workflow.expand(id, ExpansionInput::Samples(&samples::MILLIONTHS), &[])?;
             self.grow(expansion, predictor);
         }
         if wants_samples

@@ -286,7 +286,7 @@ impl Run {
         let mut failed = (self.workflow.task_ids())
             .filter(|id| self.task(*id).record.state == TaskState::Failed)
             .map(|id| self.workflow.task(id))
-            .filter(|task| !task.is_joining() && !task.is_excused());
+            .filter(|task| !task.is_expanded() && !task.failure_is_allowed());
         match failed.next() {
             None => (RunState::Succeeded, None),
             Some(first) => {

@@ -51,7 +51,7 @@ impl Run {
         if old == state {
             return;
         }
-        if !self.workflow.task(task).is_joining() {
+        if !self.workflow.task(task).is_expanded() {
             let counts = &mut self.record_mut().counts;
             *counts.of(old) -= 1;
             *counts.of(state) += 1;
@@ -126,7 +126,7 @@ impl Run {
     /// Ends a task, and then admits or skips the tasks that come after it.
     pub fn end_task(&mut self, task: TaskId, state: TaskState, reason: Option<String>) {
         let by_failure = state == TaskState::Failed || (state == TaskState::Cancelled && self.has_failed());
-        self.has_new_failure |= state == TaskState::Failed && !self.workflow.task(task).is_excused();
+        self.has_new_failure |= state == TaskState::Failed && !self.workflow.task(task).failure_is_allowed();
         self.mark_ended(task, state, reason, by_failure);
         self.release_children(vec![task]);
     }
@@ -235,7 +235,7 @@ impl Run {
         let rules_child_out = view.when() == When::Success
             && state != TaskState::Succeeded
             && (!is_allowed_failure || view.follows() == Some(parent));
-        let is_failure_handler = view.when() == When::Failure && !view.is_joining();
+        let is_failure_handler = view.when() == When::Failure && !view.is_expanded();
         let upstream = self.result_time(parent).map(|time| (time, parent));
 
         let child = &mut self.tasks[id.index()];
@@ -289,7 +289,7 @@ impl Run {
         let task = self.workflow.task(id);
         // In a group that follows another item by item, each member decides this for its own item.
         let is_decided_per_item =
-            || task.leader().is_some_and(|leader| self.workflow.task(leader).is_joining());
+            || task.leader().is_some_and(|leader| self.workflow.task(leader).is_expanded());
         task.when() == When::Failure && !self.task(id).follows_failure && !is_decided_per_item()
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use highwater_common::api::{Booking, Window};
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::curve::Curve;
 use highwater_common::ids::RunId;
-use highwater_common::stay::{Stay, Tense};
 use highwater_common::units::{Bytes, Time};
 
 use super::View;
@@ -14,20 +14,20 @@ use crate::timeline::{Owner, Viewpoint};
 
 impl View<'_> {
     /// Lists the running and planned tasks of one run, or of all runs. Curves are included only for one run.
-    pub fn occupancy(&self, now: Time, only: Option<RunId>) -> Vec<Stay> {
+    pub fn occupancy(&self, now: Time, only: Option<RunId>) -> Vec<AttemptSpan> {
         let runs: Vec<&Run> = match only {
             Some(id) => self.runs.get(id).into_iter().collect(),
             None => self.runs.iter().collect(),
         };
-        let mut stays = Vec::new();
+        let mut spans = Vec::new();
         for run in runs {
-            stays.extend(self.running_stays(now, run, only.is_some()));
-            stays.extend(self.planned_stays(now, run));
+            spans.extend(self.running_spans(now, run, only.is_some()));
+            spans.extend(self.planned_spans(now, run));
         }
-        stays
+        spans
     }
 
-    fn running_stays(&self, now: Time, run: &Run, with_curves: bool) -> Vec<Stay> {
+    fn running_spans(&self, now: Time, run: &Run, with_curves: bool) -> Vec<AttemptSpan> {
         let attempts = self.queue[run.id()].running().values().map(|running| {
             let node = &self.cluster[running.node];
             (node, &node.attempts[&running.attempt])
@@ -39,11 +39,11 @@ impl View<'_> {
         attempts
             .map(|(node, attempt)| {
                 let (claim, record) = (node.claim_of(attempt), &attempt.record);
-                Stay {
+                AttemptSpan {
                     run: run.id(),
                     task: record.id.task,
                     node: node.name().clone(),
-                    tense: Tense::Running,
+                    state: SpanState::Running,
                     start: record.shown.started_at,
                     end: record.expected.map(|_| claim.expected_end(now)),
                     reserved: Bytes(claim.amount.memory.0 / sharers[&attempt.claim]),
@@ -55,22 +55,22 @@ impl View<'_> {
             .collect()
     }
 
-    fn planned_stays(&self, now: Time, run: &Run) -> Vec<Stay> {
+    fn planned_spans(&self, now: Time, run: &Run) -> Vec<AttemptSpan> {
         let Some(forecast) = self.replanner.forecast(run.id()) else { return Vec::new() };
         let mut planned: Vec<_> = forecast.task_starts.iter().collect();
         planned.retain(|(task, _)| run.phase(**task).is_pending() && !run.phase(**task).is_joining());
         planned.sort_unstable();
         // If the plan's first start is overdue, the whole plan is late by that much.
         let delay = planned.iter().map(|(_, (start, _))| now - *start).max().unwrap_or_default();
-        let mut stays = Vec::new();
+        let mut spans = Vec::new();
         for (&task, &(start, node)) in planned {
             let Some(need) = self.queue[run.id()].last_need(task) else { continue };
             let (node, start) = (&self.cluster[node], start + delay);
-            stays.push(Stay {
+            spans.push(AttemptSpan {
                 run: run.id(),
                 task,
                 node: node.name().clone(),
-                tense: Tense::Planned,
+                state: SpanState::Planned,
                 start,
                 end: need.duration.map(|duration| start + node.paced(duration)),
                 reserved: need.amount.memory,
@@ -79,7 +79,7 @@ impl View<'_> {
                 curve: Curve::default(),
             });
         }
-        stays
+        spans
     }
 
     /// Describes all that is running and booked, as the load for a dry run. The booking `own` is left out.

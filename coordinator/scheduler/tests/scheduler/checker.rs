@@ -102,11 +102,12 @@ pub fn may_run(disk: &Disk, run: RunId, id: TaskId) -> bool {
     let workflow = &disk.workflows[&run];
     workflow.task(id).lineage().all(|task| {
         let written = disk.gates.get(&(run, task.id())).map_or(task.parents(), Vec::as_slice);
-        let is_followed = |parent: &TaskId| task.only_follows(*parent) && workflow.task(*parent).is_joining();
+        let is_followed =
+            |parent: &TaskId| task.only_follows(*parent) && workflow.task(*parent).is_expanded();
         let mut parents = written.iter().filter(|it| !is_followed(it)).map(|it| (*it, disk.task(run, *it)));
         let all_ended = parents.clone().all(|(_, parent)| parent.state.has_ended());
         let is_allowed = |parent: TaskId| workflow.task(parent).may_fail() && task.follows() != Some(parent);
-        let is_per_item = task.leader().is_some_and(|leader| workflow.task(leader).is_joining());
+        let is_per_item = task.leader().is_some_and(|leader| workflow.task(leader).is_expanded());
         match task.when() {
             When::Success => parents.all(|(id, it)| {
                 it.state == TaskState::Succeeded || (it.state == TaskState::Failed && is_allowed(id))
@@ -136,7 +137,7 @@ pub fn check_end(disk: &Disk, run: RunId) {
             continue;
         }
         *counts.of(state) += 1;
-        has_failed |= state == TaskState::Failed && !task.is_excused();
+        has_failed |= state == TaskState::Failed && !task.failure_is_allowed();
         assert_eq!(count(Outcome::Succeeded), usize::from(state == TaskState::Succeeded), "{what}");
         assert!(count(Outcome::Failed) <= task.retries() as usize + 1, "{what}");
         assert!(task.rerun() || outcomes.len() <= 1, "{what}");

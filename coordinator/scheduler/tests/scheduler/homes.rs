@@ -315,7 +315,7 @@ fn whatever_happens_a_task_starts_only_where_all_that_it_reads_was_last_made() {
                 starts_that_read += usize::from(!sources.is_empty());
                 let workflow = &rig.disk.workflows[&run];
                 let makers = workflow.task_ids().map(|id| workflow.task(id));
-                for maker in makers.filter(|it| !it.is_joining() && sources.contains(&stem(it.name()))) {
+                for maker in makers.filter(|it| !it.is_expanded() && sources.contains(&stem(it.name()))) {
                     let made_on: NodeName = rig.last(maker.name()).node;
                     assert_eq!(
                         made_on,

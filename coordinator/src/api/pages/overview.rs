@@ -28,14 +28,14 @@ pub async fn cluster(
     Query(when): Query<TimeQuery>,
 ) -> PageResult {
     let (facts, now) = (app.core.ask(|core, now| {
-        let (scheduler, stays) = (&core.scheduler, core.scheduler.view().occupancy(now, None));
+        let (scheduler, spans) = (&core.scheduler, core.scheduler.view().occupancy(now, None));
         let (runs, live_runs) = scheduler.view().first_live_runs(RUNS_SHOWN);
-        let workflows = stays
+        let workflows = spans
             .chunk_by(|a, b| a.run == b.run)
             .filter_map(|own| Some((own[0].run, scheduler.view().workflow(own[0].run)?)));
         let (nodes, bookings, workflows) =
             (scheduler.view().nodes(), scheduler.view().bookings(), workflows.collect());
-        (cluster::ClusterData { nodes, runs, live_runs, workflows, bookings, stays }, now)
+        (cluster::ClusterData { nodes, runs, live_runs, workflows, bookings, spans }, now)
     }))
     .await?;
     let ahead = Duration::from_secs(when.ahead.unwrap_or(0));

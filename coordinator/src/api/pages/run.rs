@@ -7,8 +7,8 @@ use axum::extract::{Path, Query, State};
 use axum::http::{Uri, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use highwater_common::api::{Task, TaskState};
+use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::{RunId, TaskId};
-use highwater_common::stay::{Stay, Tense};
 use highwater_pages::run::{RunData, TaskFilter, TaskList};
 use highwater_pages::{self as pages, Viewer, links};
 use serde::Deserialize;
@@ -41,23 +41,23 @@ impl App {
         let (agenda, now) =
             self.core.ask(move |core, now| (core.scheduler.view().occupancy(now, Some(id)), now)).await?;
         let chosen = filter.clone();
-        let (workflow, states, stays, failures, listed, matching) =
+        let (workflow, states, spans, failures, listed, matching) =
             (self.read_run(id, move |store, record, workflow| {
                 let states = store.states(id, workflow)?;
-                let mut stays = Vec::new();
+                let mut spans = Vec::new();
                 for attempt in store.all_attempts(id) {
-                    stays.push(Stay::from(attempt?));
+                    spans.push(AttemptSpan::from(attempt?));
                 }
                 // Running attempts are taken from the scheduler, which knows more about them. The store was read
                 // later, though, and may show that one has ended since.
-                stays.retain(|stay| stay.tense != Tense::Running);
-                let has_ended = |it: &Stay| {
-                    let own = &stays[stays.partition_point(|stay| stay.task < it.task)..];
-                    own.iter().take_while(|stay| stay.task == it.task).any(|stay| stay.start == it.start)
+                spans.retain(|span| span.state != SpanState::Running);
+                let has_ended = |it: &AttemptSpan| {
+                    let own = &spans[spans.partition_point(|span| span.task < it.task)..];
+                    own.iter().take_while(|span| span.task == it.task).any(|span| span.start == it.start)
                 };
-                let ahead: Vec<Stay> = agenda.into_iter().filter(|it| !has_ended(it)).collect();
-                stays.extend(ahead);
-                stays.retain(|stay| stay.task.index() < workflow.tasks.len());
+                let ahead: Vec<AttemptSpan> = agenda.into_iter().filter(|it| !has_ended(it)).collect();
+                spans.extend(ahead);
+                spans.retain(|span| span.task.index() < workflow.tasks.len());
                 let read = |ids: &[TaskId]| {
                     let mut tasks = Vec::new();
                     for id in ids {
@@ -71,14 +71,14 @@ impl App {
                 let all = chosen.choose(workflow, &states);
                 let listed =
                     read(&all.iter().copied().skip(chosen.skip).take(page_size).collect::<Vec<_>>())?;
-                Ok((workflow.clone(), states, stays, failures, listed, all.len()))
+                Ok((workflow.clone(), states, spans, failures, listed, all.len()))
             }))
             .await?;
         let listing = TaskList { filter, tasks: self.explained(id, listed).await?, matching, page_size };
         self.blocking(move |_| {
             let failures: Vec<Task> = failures.into_iter().map(|(_, task)| task).collect();
             Ok(draw(
-                &RunData { run: &run, workflow: &workflow, states: &states, stays: &stays, now },
+                &RunData { run: &run, workflow: &workflow, states: &states, spans: &spans, now },
                 &failures,
                 &listing,
             ))

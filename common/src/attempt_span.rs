@@ -7,7 +7,7 @@ use crate::units::{Bytes, Time};
 
 /// Whether an attempt is in the past, the present or the future.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tense {
+pub enum SpanState {
     Ended(Outcome),
     Running,
     Planned,
@@ -15,11 +15,11 @@ pub enum Tense {
 
 /// One attempt's period on a node, which may have ended, be running, or be planned.
 #[derive(Clone, Debug)]
-pub struct Stay {
+pub struct AttemptSpan {
     pub run: RunId,
     pub task: TaskId,
     pub node: NodeName,
-    pub tense: Tense,
+    pub state: SpanState,
     pub start: Time,
     /// The actual end, or else the expected end. It is `None` if nothing is known about the duration.
     pub end: Option<Time>,
