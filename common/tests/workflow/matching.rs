@@ -73,21 +73,16 @@ fn ten_thousand_readers_with_a_leading_wildcard_each_wait_for_their_own_writer()
 }
 
 /// An input, an output, and whether the input could match something that the output's task writes.
-const GATHERS: [(&str, &str, bool); 14] = [
-    ("**/*.txt", "d/b", true),
-    ("**/*.txt", "d/x.zarr", true),
-    ("**/*.txt", "d/v1.2", true),
-    ("d/**/a/*.txt", "d/b", true),
-    ("d/**/a/*.txt", "d/x.zarr", true),
+const GATHERS: [(&str, &str, bool); 9] = [
+    ("**/*.txt", "d/b/", true),
+    ("**/a/*", "d/b", true),
     ("d/**/a/*.txt", "d/{{ item }}", true),
-    ("d/**/a/*.txt", "d/{{ item }}.zarr", true),
     ("**/a/*", "d/x.bam", true),
     ("**/a/", "d/x.bam", true),
     ("d/**/*.txt", "e/b", false),
     ("d/*.txt", "d/b", false),
     ("**/*.txt", "d/x.bam", false),
     ("**/s17/*.txt", "d/s18/x.txt", false),
-    ("**/s17/*.parquet", "d/s18/x.parquet", false),
 ];
 
 fn writer_of(output: &str) -> String {
@@ -113,12 +108,6 @@ fn a_run_with_a_double_star_is_kept_apart_from_one_whose_output_may_be_a_folder(
         let writer = footprint(&writer_of(output));
         assert_eq!([reader.meets(&writer), writer.meets(&reader)], [meets; 2], "{input} {output}");
     }
-}
-
-#[test]
-fn a_guess_at_a_folder_gives_way_to_a_match_of_names() {
-    let tasks = ["a: { inputs: '**/*.csv', outputs: report }", "b: { inputs: '**/*.txt', outputs: sum.csv }"];
-    assert_eq!(edges(&read(&with_tasks(&tasks))), ["a<b"]);
 }
 
 /// A few forms of path, in which each `N` is to be replaced, so that the index has groups of many members.

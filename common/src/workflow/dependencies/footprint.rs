@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::declared::{declared_paths, inputs_within, is_all_item, outputs_within};
 use crate::ids::RunId;
-use crate::workflow::matching::{LikelyFolders, Matches, PathIndex, PathPattern};
+use crate::workflow::matching::{PathIndex, PathPattern};
 use crate::workflow::model::Workflow;
 use crate::workflow::paths::RunDirectory;
 
@@ -15,7 +15,6 @@ const MAX_STEPS: usize = 1_000_000;
 #[derive(Debug, Default)]
 pub struct Footprint {
     outputs: PathIndex<()>,
-    likely_folders: LikelyFolders<()>,
     /// The inputs that are globs or folders. These are compared only between runs of one workflow.
     gathered: PathIndex<()>,
     /// The workflow's name and its run directory, if it has outputs.
@@ -31,13 +30,9 @@ fn index_of(patterns: impl Iterator<Item = PathPattern>) -> PathIndex<()> {
 
 fn overlap(one: &PathIndex<()>, other: &PathIndex<()>) -> bool {
     let (few, many) = if one.patterns().len() < other.patterns().len() { (one, other) } else { (other, one) };
-    finds_any(few.patterns().iter().map(|pattern| many.search(pattern)))
-}
-
-/// Returns true if one of the searches finds something, or if together they take too long.
-fn finds_any<'a>(searches: impl Iterator<Item = Matches<'a, ()>>) -> bool {
     let mut steps = 0;
-    for matches in searches {
+    for pattern in few.patterns() {
+        let matches = many.search(pattern);
         steps += matches.excess_work;
         if !matches.values.is_empty() || steps > MAX_STEPS {
             return true;
@@ -75,10 +70,8 @@ impl Footprint {
             written.map(|(pattern, _)| pattern)
         };
         let mut all_outputs = workflow.all_settings().flat_map(|settings| settings.outputs.iter().flatten());
-        let outputs = index_of(patterns(outputs_within));
         Self {
-            likely_folders: LikelyFolders::among(outputs.patterns().iter().map(|output| (output, ()))),
-            outputs,
+            outputs: index_of(patterns(outputs_within)),
             gathered: index_of(patterns(inputs_within).filter(PathPattern::is_many)),
             has_unknown_outputs: all_outputs.any(|path| is_all_item(path)),
             project: Some((workflow.name.clone(), directory)),
@@ -95,15 +88,10 @@ impl Footprint {
         starts(&self.gathered, most)
     }
 
-    fn gathers_from(&self, writer: &Self) -> bool {
-        overlap(&self.gathered, &writer.outputs)
-            || finds_any(self.gathered.patterns().iter().map(|input| writer.likely_folders.search(input)))
-    }
-
     /// Returns true if the two runs could write the same file, or one could gather what the other writes.
     pub fn meets(&self, other: &Self) -> bool {
         let is_same_project = self.project.is_some() && self.project == other.project;
-        let gathers = || self.gathers_from(other) || other.gathers_from(self);
+        let gathers = || overlap(&self.gathered, &other.outputs) || overlap(&other.gathered, &self.outputs);
         let is_unknown = self.has_unknown_outputs || other.has_unknown_outputs;
         overlap(&self.outputs, &other.outputs) || (is_same_project && (is_unknown || gathers()))
     }

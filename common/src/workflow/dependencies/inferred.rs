@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 
 use super::cycle::find_cycle;
-use super::declared::{declared_paths, inputs_within, outputs_within};
+use super::declared::{Declared, declared_paths, inputs_within, outputs_within};
 use crate::ids::TaskId;
-use crate::workflow::matching::{LikelyFolders, PathIndex};
+use crate::workflow::matching::PathIndex;
 use crate::workflow::model::{Input, Workflow};
 use crate::workflow::paths::RunDirectory;
 use crate::workflow::placeholders::has_placeholders;
@@ -16,12 +16,9 @@ use crate::workflow::view::TaskView;
 /// The most comparisons of two paths, and steps through the graph, that one workflow may take.
 const MAX_STEPS: usize = 50_000_000;
 
-/// Where two edges would make a cycle, the one that sorts first is kept: a match of names before a guess, and then the
-/// edge that agrees with the file's order.
+/// Edges that agree with the file's order sort first, so that they are the ones kept where two would make a cycle.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Edge {
-    /// The edge rests only on the guess that an output is a folder.
-    is_guess: bool,
     is_against_order: bool,
     reader: TaskId,
     writer: TaskId,
@@ -49,7 +46,7 @@ pub(crate) fn add_inferred_parents(
     let has_cycle = find_cycle(&all_parents).is_some();
     // While every edge points to an earlier task, no edge can close a cycle.
     let mut is_in_order = parents.iter().zip(0..).all(|(own, id)| own.last().is_none_or(|last| last.0 < id));
-    for Edge { is_against_order, reader, writer, .. } in edges {
+    for Edge { is_against_order, reader, writer } in edges {
         is_in_order &= !is_against_order;
         let closes_cycle = has_cycle && !is_in_order && waits_for(parents, writer, reader, &mut steps);
         if steps > MAX_STEPS {
@@ -72,14 +69,9 @@ fn find_edges(
     directory: &RunDirectory,
     steps: &mut usize,
 ) -> Result<BTreeSet<Edge>, TaskId> {
-    let outputs: Vec<_> = declared_paths(workflow, directory, outputs_within).collect();
-    let folders = LikelyFolders::among(outputs.iter().map(|(pattern, output)| (pattern, output.task)));
-    let (mut exact, mut inexact) = (Vec::new(), Vec::new());
-    for (pattern, output) in outputs {
-        let list = if output.is_exact { &mut exact } else { &mut inexact };
-        list.push((pattern, output.task));
-    }
-    let [exact, inexact] = [exact, inexact].map(PathIndex::<TaskId>::from_iter);
+    let (exact, inexact): (Vec<_>, Vec<_>) =
+        declared_paths(workflow, directory, outputs_within).partition(|(_, output)| output.is_exact);
+    let [exact, inexact] = [exact, inexact].map(PathIndex::<Declared>::from_iter);
     let mut edges = BTreeSet::new();
     for (pattern, input) in declared_paths(workflow, directory, inputs_within) {
         let reader = input.task;
@@ -90,12 +82,12 @@ fn find_edges(
             input.has_items && leaders.any(|leader| leader == writer)
         };
         let indexes: &[_] = if input.is_exact { &[&inexact] } else { &[&inexact, &exact] };
-        let matched = indexes.iter().map(|index| (index.search(&pattern), false));
-        for (outputs, is_guess) in matched.chain([(folders.search(&pattern), true)]) {
+        for index in indexes {
+            let outputs = index.search(&pattern);
             *steps += outputs.excess_work;
-            for &writer in outputs.values {
+            for writer in outputs.values.into_iter().map(|output| output.task) {
                 if writer != reader && !is_followed(writer) {
-                    edges.insert(Edge { is_guess, is_against_order: writer > reader, reader, writer });
+                    edges.insert(Edge { is_against_order: writer > reader, reader, writer });
                 }
             }
         }
@@ -110,11 +102,8 @@ fn find_edges(
 fn waits_for(parents: &[Vec<TaskId>], task: TaskId, ancestor: TaskId, steps: &mut usize) -> bool {
     let (mut pending, mut seen) = (vec![task], BTreeSet::new());
     while let Some(task) = pending.pop() {
-        if parents[task.index()].binary_search(&ancestor).is_ok() {
-            return true;
-        }
         *steps += 1 + parents[task.index()].len();
         pending.extend(parents[task.index()].iter().filter(|parent| seen.insert(**parent)));
     }
-    false
+    seen.contains(&ancestor)
 }

@@ -58,10 +58,6 @@ impl PathPattern {
         self.names().any(is_any_depth)
     }
 
-    pub(super) fn to_folder(&self) -> Self {
-        Self { key: self.key.clone(), is_folder: true }
-    }
-
     fn last_name(&self) -> &str {
         self.names().next_back().unwrap_or_default()
     }
