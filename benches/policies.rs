@@ -114,7 +114,9 @@ fn compare(path: &str) -> f64 {
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     match arguments.as_slice() {
-        [] => println!("Name the DAGs to run: cargo bench --bench policies -- NAME.workflow.json..."),
+        [] => println!(
+            "Name the DAGs to run: cargo bench -p highwater --bench policies -- NAME.workflow.json..."
+        ),
         [first, bytes, millis] if first == AS_TASK => {
             be_task(bytes.parse().unwrap(), Duration::from_millis(millis.parse().unwrap()));
         }

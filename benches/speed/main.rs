@@ -1,6 +1,7 @@
 //! How fast and how small Highwater is, with caps, measurement, learning, logs and the store all on.
 //!
-//! `cargo bench --bench speed` runs every part, which takes about 35 minutes. Name parts after `--` to run only those.
+//! `cargo bench -p highwater --bench speed` runs every part, which takes about 35 minutes. Name parts after `--` to run
+//! only those.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 

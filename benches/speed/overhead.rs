@@ -1,7 +1,7 @@
 //! What a task costs under Highwater and under other tools, with `/bin/true` and two slots.
 //!
-//! The tools take turns, and each ratio is the median over the rounds. The time of `highwater run` includes starting its
-//! local server. The first round has no history, and the later ones have that of the earlier.
+//! The tools take turns, and each ratio is the median over the rounds. The time of `highwater run` includes starting
+//! its local server. The first round has no history, and the later ones have that of the earlier.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -39,7 +39,8 @@ pub struct Observation {
     pub features: Features,
     /// Null if the peak could not be measured. After `out_of_memory` the peak is a lower bound on the need.
     pub peak_bytes: Option<Bytes>,
-    /// The memory that the attempt required, if that differs from its peak, as for a JVM or a task that needs page cache.
+    /// The memory that the attempt required, if that differs from its peak, as for a JVM or a task that needs page
+    /// cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub need_bytes: Option<Bytes>,
     /// True for a success that was short of memory, as when Spark spilled to disk. Its need is then a lower bound.

@@ -34,7 +34,8 @@ pub struct TaskFiles {
 }
 
 impl TaskFiles {
-    /// Keeps an unused temporary folder as a spare, and returns its new path, or else removes the folder if it is empty.
+    /// Keeps an unused temporary folder as a spare, and returns its new path, or else removes the folder if it is
+    /// empty.
     pub fn release_empty_tmpdir(&mut self, run_as: Option<&TaskUser>, spares: &Spares) -> Option<PathBuf> {
         let folder = self.tmpdir.as_deref()?;
         let spare = if run_as.is_none() { spares.keep(folder) } else { None };

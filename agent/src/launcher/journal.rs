@@ -26,7 +26,8 @@ use crate::task_user::{TaskUser, acting_as};
 /// How many lines of ended attempts may pile up.
 const SLACK: usize = 1024;
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a new launcher waits for the cleanup of files before it takes attempts. The cleanup then goes on beside them.
+/// How long a new launcher waits for the cleanup of files before it takes attempts. The cleanup then goes on beside
+/// them.
 const FILE_TIMEOUT: Duration = Duration::from_secs(5);
 
 static BOOT: LazyLock<Option<String>> = LazyLock::new(proc::boot_id);

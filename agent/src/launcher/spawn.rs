@@ -1,7 +1,7 @@
 //! Spawns the leader of a step, which is in its cgroup before its first instruction.
 //!
-//! The calling thread sleeps until the child has called `execve`. The child reaches its working directory and its program
-//! before that, so a spawn can hang, and is always run as a job.
+//! The calling thread sleeps until the child has called `execve`. The child reaches its working directory and its
+//! program before that, so a spawn can hang, and is always run as a job.
 
 use std::cell::OnceCell;
 use std::ffi::{CString, c_int, c_void};
@@ -40,7 +40,8 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 /// When the program was started, or why it was not.
 pub type Spawned = Result<Instant, NotStarted>;
 
-/// The pid of a leader. The kernel writes it before the child runs, so a child that hangs before `execve` can be killed.
+/// The pid of a leader. The kernel writes it before the child runs, so a child that hangs before `execve` can be
+/// killed.
 #[derive(Debug, Default)]
 pub struct LeaderPid(AtomicI32);
 
@@ -241,8 +242,8 @@ impl Spawner {
         files | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID
     }
 
-    /// Works like `vfork`, which copies no page tables. A child that becomes another user does get a copy of the memory,
-    /// since that user may be able to reach into it.
+    /// Works like `vfork`, which copies no page tables. A child that becomes another user does get a copy of the
+    /// memory, since that user may be able to reach into it.
     fn clone_and_wait(&self, child: &Child, pid: &LeaderPid) -> nix::Result<Pid> {
         extern "C" fn entry(child: *mut c_void) -> c_int {
             // SAFETY: it is the `Child` below, which the suspended parent keeps alive.

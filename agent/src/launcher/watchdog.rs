@@ -16,7 +16,8 @@ use crate::proc::{self, Resident};
 
 /// If no more than this lies outside the largest process's private memory, sharing cannot make much difference.
 const SLIGHT: Bytes = Bytes::mib(8);
-/// Reading proportional sizes takes about 16 ms for each GiB. With this pause between reads, they take at most 5% of the time.
+/// Reading proportional sizes takes about 16 ms for each GiB. With this pause between reads, they take at most 5% of
+/// the time.
 const PAUSE_PER_MIB: Duration = Duration::from_micros(320);
 
 #[derive(Debug)]

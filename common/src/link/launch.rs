@@ -98,8 +98,8 @@ pub struct Step {
 pub enum Cap {
     /// The cap is exactly the reservation.
     Fixed,
-    /// The cap is at least the reservation and [`super::LEARNED_FLOOR`], plus loans of unreserved memory. It never exceeds
-    /// `max`.
+    /// The cap is at least the reservation and [`super::LEARNED_FLOOR`], plus loans of unreserved memory. It never
+    /// exceeds `max`.
     Learned { max: Option<Bytes> },
     /// Under `full-parallel`, the group's cap is reserved once and its attempts compete for it. `max` is a fixed size
     /// or a ceiling that the user gave, which still holds.

@@ -34,8 +34,8 @@ pub(super) fn fill<T: AsRef<str>>(text: &str, value: impl Fn(usize, &str) -> Opt
     fill_with_capacity(text, filled_length(text, &value), value)
 }
 
-/// Like [`fill`], for a caller that knows the [`filled_length`]. A run may hold millions of filled texts, so none should
-/// have spare capacity.
+/// Like [`fill`], for a caller that knows the [`filled_length`]. A run may hold millions of filled texts, so none
+/// should have spare capacity.
 pub(super) fn fill_with_capacity<T: AsRef<str>>(
     text: &str,
     length: usize,

@@ -75,7 +75,8 @@ fn row(cells: [Cell; FIELDS.len()], rows: &mut Collector) -> Result<(), Fault> {
         requested_bytes: resources.present().and_then(request),
         ..Observation::of(Outcome::Succeeded)
     };
-    // Short jobs of one rule, each in its own file, often agree in time and peak. Their other memory figures tell them apart.
+    // Short jobs of one rule, each in its own file, often agree in time and peak. Their other memory figures tell them
+    // apart.
     let detail =
         [vms, pss].map(|cell| cell.parse(mebibytes).ok().flatten().unwrap_or_default().0.to_string());
     let fingerprint = Fingerprint::of_measurements(&detail.join(" "), &observation);

@@ -27,7 +27,8 @@ const ROUNDS_PER_TASK: usize = 100;
 struct Search<'a> {
     passes: Passes<'a>,
     random: Rng,
-    /// For each task: the longest path that ends with it, the longest that starts with it, and its largest share of a site.
+    /// For each task: the longest path that ends with it, the longest that starts with it, and its largest share of a
+    /// site.
     heads: Vec<f64>,
     tails: Vec<f64>,
     shares: Vec<f64>,

@@ -197,8 +197,8 @@ pub async fn to_the_end(
     tokio::spawn(async { (work.await, drop(in_progress)).0 }).await?
 }
 
-/// Returns the models of a workflow's kinds. Those that the scheduler has are copied, and only the rest are learned from
-/// the store. This blocks.
+/// Returns the models of a workflow's kinds. Those that the scheduler has are copied, and only the rest are learned
+/// from the store. This blocks.
 fn history_for(
     store: &Store,
     core: &CoreHandle,

@@ -17,7 +17,8 @@ pub(crate) struct Outputs {
 }
 
 impl Outputs {
-    /// Calls `clash(outer, inner)` for each pair of outputs of different tasks in which one equals or contains the other.
+    /// Calls `clash(outer, inner)` for each pair of outputs of different tasks in which one equals or contains the
+    /// other.
     pub fn new(mut sorted: Vec<Output>, mut clash: impl FnMut(&Output, &Output)) -> Self {
         sorted.sort_by(|one, other| one.key.cmp(&other.key));
         sorted.dedup_by(|inner, outer| {

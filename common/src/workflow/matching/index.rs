@@ -169,8 +169,8 @@ impl Group {
         Some(candidates)
     }
 
-    /// Lists conditions that a member must meet to overlap the query. Each is a list of pairs of a name of the query and
-    /// a depth, and says that in at least one pair the member's name at that depth overlaps the query's name.
+    /// Lists conditions that a member must meet to overlap the query. Each is a list of pairs of a name of the query
+    /// and a depth, and says that in at least one pair the member's name at that depth overlaps the query's name.
     ///
     /// `example` is any member, since all members are alike in being folders or not, and in having an extension.
     fn requirements<'q>(

@@ -105,8 +105,8 @@ impl Settings {
         command + nodes + names.map(|name| TEXT_OVERHEAD + name.len()).sum::<usize>()
     }
 
-    /// Fills each placeholder for which `value` has a text, and returns an estimate of the memory that the settings then
-    /// take. Texts that would bring the estimate above `most_bytes` are counted, but are not made or checked.
+    /// Fills each placeholder for which `value` has a text, and returns an estimate of the memory that the settings
+    /// then take. Texts that would bring the estimate above `most_bytes` are counted, but are not made or checked.
     ///
     /// A path or a feature that comes out empty is left out.
     pub(crate) fn fill<'a>(

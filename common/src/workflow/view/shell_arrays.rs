@@ -6,7 +6,8 @@ use crate::workflow::model::{Command, Patterns};
 const SHELLS_WITH_ARRAYS: [&str; 5] = ["bash", "rbash", "ksh", "mksh", "zsh"];
 
 impl<'a> TaskView<'a> {
-    /// Returns the shell that reads the task's text, if that shell has arrays. It may stand behind a launcher, as in `env bash -c`.
+    /// Returns the shell that reads the task's text, if that shell has arrays. It may stand behind a launcher, as in
+    /// `env bash -c`.
     fn array_shell(self) -> Option<&'a str> {
         let Some(words) = self.shell() else { return Some("bash") };
         let mut programs = words.iter().filter_map(|word| word.rsplit('/').next());

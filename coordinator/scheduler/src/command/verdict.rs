@@ -141,8 +141,9 @@ fn resize_heaps(record: &mut TaskRecord, result: &AttemptResult) -> bool {
     is_news
 }
 
-/// For a task that failed with its own out-of-memory error: records the memory that it sized itself for as too small. From
-/// the second such failure on, the size is doubled as well, since the task's limit may not follow its memory at all.
+/// For a task that failed with its own out-of-memory error: records the memory that it sized itself for as too small.
+/// From the second such failure on, the size is doubled as well, since the task's limit may not follow its memory at
+/// all.
 fn raise_own_limit(task: TaskView, record: &mut TaskRecord, result: &AttemptResult, ceiling: Ceiling) {
     let (allowance, setbacks) = (result.cap.unwrap_or_default(), record.setbacks_mut());
     let sized_for =

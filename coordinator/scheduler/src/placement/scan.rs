@@ -11,6 +11,7 @@ use super::{Candidate, Prospect, Situation};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::kinds::{Kinds, Need};
+use crate::priority::Priority;
 use crate::queue::{Queue, QueueStatus, Shortage, Wait};
 use crate::replan::{NextSteps, PLAN_WINDOW};
 use crate::run::Run;
@@ -74,30 +75,23 @@ impl Scan<'_> {
     /// Returns the start of the first task that can go, and holds room for the tasks before it.
     pub fn find_start(&mut self) -> Option<Start> {
         let id = self.run.id();
-        let lookahead = if self.follows_plan { PLAN_WINDOW } else { LOOKAHEAD };
         let mut untried_holders: Vec<TaskId> = self.cluster.holds_of(id).map(|(task, _)| task).collect();
         // The heap has the next task of each ready queue, with the queue's position and the task's depth in it.
         let queue = &self.queue[id];
         let first_of =
             |position: usize| Some(Reverse((*queue.queues()[position].ready.first()?, position, 1)));
         let mut heads: BinaryHeap<_> = queue.awake().filter_map(first_of).collect();
-        while let Some(Reverse((priority, position, mut depth))) = heads.pop() {
-            let task = priority.task;
-            if depth > KEPT_FRESH && self.is_sure_to_wait(task) {
-                depth += 1;
-            } else {
-                untried_holders.retain(|holder| *holder != task);
-                match self.try_task(task) {
-                    Outcome::Start(start) => return Some(start),
-                    Outcome::Waits => depth += 1,
-                    Outcome::Dequeued => {}
-                }
-            }
-            let may_sleep = self.findings.opening_in_bounds.is_none() && !self.findings.was_deferred_by_plan;
-            match self.queue[id].queues()[position].next_after(priority) {
-                Some(next) if depth <= lookahead => heads.push(Reverse((next, position, depth))),
-                _ if may_sleep => self.findings.blocked_queues.push(position),
-                _ => {}
+        while let Some(Reverse((priority, position, depth))) = heads.pop() {
+            untried_holders.retain(|holder| *holder != priority.task);
+            let next_depth = match self.try_task(priority.task) {
+                Outcome::Start(start) => return Some(start),
+                Outcome::Waits => depth + 1,
+                Outcome::Dequeued => depth,
+            };
+            if let Some((next, depth)) = self.next_to_try(position, priority, next_depth) {
+                heads.push(Reverse((next, position, depth)));
+            } else if self.findings.opening_in_bounds.is_none() && !self.findings.was_deferred_by_plan {
+                self.findings.blocked_queues.push(position);
             }
         }
         // A task keeps its hold even when others have pushed it beyond the lookahead.
@@ -136,21 +130,32 @@ impl Scan<'_> {
         }
     }
 
-    /// A quick test by the task's last size, and by what the plan has already said.
-    fn is_sure_to_wait(&mut self, task: TaskId) -> bool {
+    /// Returns the next task of a ready queue that is worth trying, with its depth. `depth` is that of the task just
+    /// after `last`. Far down the queue, a task is passed over if its last size has no room, or its plan has it wait.
+    fn next_to_try(&mut self, position: usize, last: Priority, depth: usize) -> Option<(Priority, usize)> {
         let queue = &self.queue[self.run.id()];
-        let Some(need) = queue.last_need(task).filter(|_| queue.stages().is_none()) else { return false };
-        if !self.cluster.has_free(&need.amount) {
-            self.findings.note_no_room(queue.queue_position(task), &need.amount, None);
-            return true;
+        let lookahead = if self.follows_plan { PLAN_WINDOW } else { LOOKAHEAD };
+        let plan = self.plan_cache.as_ref().filter(|_| self.follows_plan);
+        let mut last_without_room = None;
+        for (next, depth) in queue.queues()[position].after(last).zip(depth..=lookahead) {
+            let last_need =
+                queue.last_need(next.task).filter(|_| depth > KEPT_FRESH && queue.stages().is_none());
+            let Some(Need { amount, .. }) = last_need else { return Some((next, depth)) };
+            if last_without_room == Some(amount) {
+                continue;
+            }
+            if !self.cluster.has_free(amount) {
+                self.findings.note_no_room(position, amount, None);
+                last_without_room = Some(amount);
+            } else if !amount.without_resources().fits_in(queue.bounds().free()) {
+                continue;
+            } else if plan.is_some_and(|(_, steps)| !steps.due.contains(&next.task)) {
+                self.findings.was_deferred_by_plan = true;
+            } else {
+                return Some((next, depth));
+            }
         }
-        if !need.amount.without_resources().fits_in(queue.bounds().free()) {
-            return true;
-        }
-        let is_deferred = self.follows_plan
-            && self.plan_cache.as_ref().is_some_and(|(_, steps)| !steps.due.contains(&task));
-        self.findings.was_deferred_by_plan |= is_deferred;
-        is_deferred
+        None
     }
 
     fn try_task(&mut self, task: TaskId) -> Outcome {
@@ -191,8 +196,8 @@ impl Scan<'_> {
         Outcome::Waits
     }
 
-    /// Sizes a task. Returns `None`, and takes the task off its ready queue, if it must wait for the first tasks of its kind or for a
-    /// larger node.
+    /// Sizes a task. Returns `None`, and takes the task off its ready queue, if it must wait for the first tasks of its
+    /// kind or for a larger node.
     fn candidate(&mut self, task: TaskId) -> Option<Candidate> {
         let (run, queue) = (self.run, &mut self.queue[self.run.id()]);
         if queue.wait_if_cold_start_is_full(run, task, self.kinds) {

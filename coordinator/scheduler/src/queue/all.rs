@@ -78,17 +78,12 @@ impl Queue {
         }
     }
 
-    /// Puts the runs that were passed over back in line.
-    pub fn restore_passed(&mut self) {
-        for id in self.turns.take_passed() {
-            self.enter_if_awake(id);
-        }
-    }
-
     /// Puts in line the runs that may be able to use the room that has come free.
     pub fn wake_for_freed_room(&mut self, cluster: &mut Cluster) {
         while let Some(node) = cluster.pop_freed() {
-            self.restore_passed();
+            for id in self.turns.take_passed() {
+                self.enter_if_awake(id);
+            }
             for (id, position) in self.sleepers.remove(&node).unwrap_or_default() {
                 // The entry may date from before a `retry`, after which the run can have fewer queues.
                 if let Some(run) = self.runs.get_mut(&id).filter(|run| position < run.queues.len()) {

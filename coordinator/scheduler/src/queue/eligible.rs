@@ -65,7 +65,8 @@ impl EligibleNodes {
         };
         let unloaded =
             allowed.iter().map(|node| cluster[*node].record.offer.whole_memory() - scratch_on(*node));
-        // Allocations are cut to fit their tasks, so only the largest possible one says how much memory goes with a cpu.
+        // Allocations are cut to fit their tasks, so only the largest possible one says how much memory goes with a
+        // cpu.
         let typical = (allowed.iter().map(|node| &cluster[*node]))
             .filter(|node| allocation.is_none() || node.ends_at.is_none())
             .map(|node| node.capacity())

@@ -1,5 +1,6 @@
-//! Where runs meet nodes. Each run has a [`RunQueue`], which sorts its ready tasks by the nodes that they may use, sizes
-//! them, and knows where its attempts, scratch and shared files are. [`Queue`] has those, and says whose turn it is.
+//! Where runs meet nodes. Each run has a [`RunQueue`], which sorts its ready tasks by the nodes that they may use,
+//! sizes them, and knows where its attempts, scratch and shared files are. [`Queue`] has those, and says whose turn it
+//! is.
 
 mod all;
 mod attempts;

@@ -29,8 +29,9 @@ impl ReadyQueue {
         !self.constraint.nodes.is_empty() || self.affinity != Affinity::Anywhere
     }
 
-    pub fn next_after(&self, priority: Priority) -> Option<Priority> {
-        self.ready.range((Bound::Excluded(priority), Bound::Unbounded)).next().copied()
+    /// Lists the ready tasks that come after this one.
+    pub fn after(&self, priority: Priority) -> impl Iterator<Item = Priority> {
+        self.ready.range((Bound::Excluded(priority), Bound::Unbounded)).copied()
     }
 
     /// Returns the first task that waits, if the queue has no node in service at all.

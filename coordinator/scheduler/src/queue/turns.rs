@@ -78,8 +78,8 @@ pub struct Turns {
     pub fair_share: FairShare,
     live: HashMap<RunId, LiveRun>,
     by_owner: BTreeMap<String, OwnersRuns>,
-    /// The runs that could start nothing in this dispatch, and that go back in line when room comes free.
-    passed: Vec<RunId>,
+    /// The runs that could start nothing, and that go back in line when room comes free on any node.
+    passed: BTreeSet<RunId>,
     last_tie_breaker: u64,
 }
 
@@ -109,6 +109,7 @@ impl Turns {
     /// Takes a run out of the line and out of its group.
     pub(super) fn leave(&mut self, id: RunId) {
         self.set_shortage(id, None);
+        self.passed.remove(&id);
         if let Some(live) = self.live.get(&id) {
             runs_of(&mut self.by_owner, &live.owner).line.remove(&live.place);
         }
@@ -160,10 +161,10 @@ impl Turns {
 
     /// Keeps a run out of the line until [`Self::take_passed`].
     pub(super) fn pass(&mut self, id: RunId) {
-        self.passed.push(id);
+        self.passed.insert(id);
     }
 
-    pub(super) fn take_passed(&mut self) -> Vec<RunId> {
+    pub(super) fn take_passed(&mut self) -> BTreeSet<RunId> {
         std::mem::take(&mut self.passed)
     }
 

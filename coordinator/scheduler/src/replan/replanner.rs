@@ -30,7 +30,7 @@ const COST_PER_TASK: Duration = Duration::from_micros(40);
 const PART_FOR_ONE_RUN: u32 = 10;
 /// The routine reviews of all runs together take at most one part in this many, and each counts as at least so long.
 const PART_FOR_ALL_RUNS: u32 = 4;
-const LEAST_COST: Duration = Duration::from_millis(5);
+const LEAST_COST: Duration = Duration::from_millis(12);
 /// Time that routine reviews have not used can be saved up, to this much.
 const MOST_SAVED: Duration = Duration::from_secs(1);
 

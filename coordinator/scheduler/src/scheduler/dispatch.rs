@@ -59,7 +59,8 @@ impl Scheduler {
                 self.take_back(index, id, None);
                 continue;
             }
-            // At its first size the task would fit beside the booking again, and grow again, for as long as that is open.
+            // At its first size the task would fit beside the booking again, and grow again, for as long as that is
+            // open.
             let claimed = node.claim_of(attempt).amount.memory;
             if claimed > attempt.record.claim.memory
                 && let Some(run) = self.runs.get_mut(id.run)
@@ -157,7 +158,6 @@ impl Scheduler {
             let Some(start) = placer.next_start() else { break };
             self.start(start);
         }
-        self.queue.restore_passed();
     }
 
     /// Has the changed runs stored, and lets go of those that have ended.

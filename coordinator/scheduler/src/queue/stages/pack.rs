@@ -48,7 +48,8 @@ impl Site<'_> {
         unspent
     }
 
-    /// Finds a node for an item. The search starts at the last node found, so filling a stage passes each node about once.
+    /// Finds a node for an item. The search starts at the last node found, so filling a stage passes each node about
+    /// once.
     fn bin_for(&self, stage: &mut Stage, item: &Item) -> Option<NodeIndex> {
         if !item.amount.without_resources().fits_in(&self.unspent(stage)) {
             return None;
