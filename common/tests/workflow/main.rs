@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dependencies;
+mod extras;
 mod keys;
 mod limits;
 mod matching;
@@ -69,4 +70,18 @@ fn edges(workflow: &Workflow) -> Vec<String> {
         task.parents().iter().map(move |parent| format!("{}<{}", task.name(), workflow.task(*parent).name()))
     };
     workflow.task_ids().flat_map(of_task).collect()
+}
+
+/// Reads a workflow whose items are all written in it, and expands its groups.
+#[track_caller]
+fn expanded(text: &str) -> Workflow {
+    let mut workflow = read(text);
+    workflow.expand_all(|_, _| None).unwrap_or_else(|error| panic!("not expanded: {error}"));
+    workflow
+}
+
+#[track_caller]
+fn named<'a>(workflow: &'a Workflow, name: &str) -> TaskView<'a> {
+    let mut tasks = workflow.task_ids().map(|id| workflow.task(id));
+    tasks.find(|task| task.name() == name).unwrap_or_else(|| panic!("there is no task {name}"))
 }

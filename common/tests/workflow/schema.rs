@@ -35,6 +35,7 @@ fn the_schema_has_the_inner_keys_that_the_parser_lists_for_an_unknown_one() {
         ("pipe: [{ ? }]", &["step"]),
         ("spark: { ? }", &["spark"]),
         ("container: { ? }", &["task/properties/container"]),
+        ("environment: { ? }", &["task/properties/environment/anyOf/1"]),
         ("sample: { ? }", &["task/properties/sample/anyOf/1"]),
         ("foreach: { ? }", &["source", "foreach/anyOf/1"]),
     ] {

@@ -11,8 +11,8 @@ use crate::units::{Bytes, Cpus};
 use crate::workflow::limits::{MAX_EDGES, MAX_EXPANSION_BYTES, MAX_MEMBER_BYTES, MAX_TASKS};
 use crate::workflow::listing::Listing;
 use crate::workflow::model::{
-    Command, Contained, Expansion, Feed, Input, Member, Memory, Pattern, Role, Sample, Settings, Split,
-    TEXT_OVERHEAD, Task, When, Workflow, part_file, setting_name,
+    Command, Contained, Environment, Expansion, Feed, Input, Member, Memory, Pattern, Role, Sample, Settings,
+    Split, TASK_NAME, TEXT_OVERHEAD, Task, When, Workflow, part_file, setting_name,
 };
 use crate::workflow::paths::{check_inside, resolve};
 use crate::workflow::placeholders;
@@ -40,7 +40,7 @@ struct Members<'a> {
     value_bytes: usize,
     /// The memory that the members' settings will take once the workflow has grown.
     settings_bytes: usize,
-    /// For each output of a `foreach`, the index of the member that writes it.
+    /// For each output and each log of a `foreach`, the index of the member that writes it.
     writers: HashMap<PathBuf, usize>,
 }
 
@@ -61,7 +61,8 @@ impl Workflow {
             (Some(Pattern::Foreach(foreach)), ExpansionInput::Listings(listings)) => {
                 items::for_each(group, foreach, listings, |label, member| {
                     let settings = members.add_from_template(&label, member)?;
-                    members.check_outputs(&settings)
+                    members.check_outputs(&settings)?;
+                    members.check_log(&settings)
                 })?;
             }
             (Some(Pattern::Tune(tune)), ExpansionInput::Settings { values, are_trials }) => {
@@ -175,7 +176,7 @@ impl Members<'_> {
         // A placeholder that is left over names a missing column, unless a later expansion fills it. All items have the
         // same columns, so only the first is checked.
         let is_for_later = |(depth, name): &(usize, String)| {
-            if is_used { *depth > self.group.depth() } else { name.starts_with("tune.") }
+            name == TASK_NAME || if is_used { *depth > self.group.depth() } else { name.starts_with("tune.") }
         };
         if (is_used || position == 0)
             && let Some((_, name)) = settings.placeholders().iter().find(|it| !is_for_later(it))
@@ -199,6 +200,26 @@ impl Members<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Refuses a log of the latest member that an earlier member has too. `settings` are the latest member's.
+    fn check_log(&mut self, settings: &Settings) -> Result<(), String> {
+        let (workflow, latest) = (self.group.workflow, self.tasks.len() - 1);
+        let member = workflow.view_of(&self.tasks[latest], TaskId::from_index(workflow.tasks.len() + latest));
+        let Some(log) = member.log() else { return Ok(()) };
+        if let Some((_, name)) = placeholders::names(&log).find(|(_, name)| !name.starts_with("tune.")) {
+            return Err(no_column(name));
+        }
+        let workdir = settings.workdir.as_deref().unwrap_or(self.group.workdir());
+        match self.writers.insert(resolve(workdir, &log), latest) {
+            Some(other) => Err(format!(
+                "{} also writes `{}`, which is the log of {}. Put {{{{ task.name }}}} in the log's path",
+                self.tasks[other].name,
+                placeholders::as_written(&log),
+                member.name()
+            )),
+            None => Ok(()),
+        }
     }
 
     fn add_parts(&mut self, split: &Split, size: Bytes, parts: u32, first: TaskId) -> Result<(), String> {
@@ -232,6 +253,9 @@ impl Members<'_> {
             settings.cpus = Some(Cpus::ONE);
             settings.memory = Some(Memory::Learned { start: Some(LEARNED_FLOOR), max: None });
             settings.container = Some(Box::new(Contained { within: None }));
+            if self.group.environment().is_some() {
+                settings.extras_mut().environment = Some(Environment::default());
+            }
             settings.resources = self.group.resources().into_keys().map(|name| (name, 0)).collect();
         }
         let group = self.group;

@@ -3,6 +3,8 @@
 mod checkpoint;
 mod compact_map;
 mod container;
+mod environment;
+mod extras;
 mod memory;
 mod patterns;
 mod policy;
@@ -15,6 +17,8 @@ mod wrap;
 
 pub use checkpoint::*;
 pub use container::*;
+pub use environment::*;
+pub use extras::*;
 pub use memory::*;
 pub use patterns::*;
 pub use policy::*;

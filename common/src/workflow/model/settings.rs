@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Checkpointing;
 use super::compact_map::CompactMap;
 use super::container::Contained;
+use super::extras::Extras;
 use super::memory::Memory;
 use super::spark::Spark;
 use crate::ids::NodeName;
@@ -80,6 +81,8 @@ pub struct Settings {
     pub container: Option<Box<Contained>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Box<Checkpointing>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extras: Option<Box<Extras>>,
     /// Numbers that cannot be parsed until their placeholders are filled: features by name, and `cpus` under the
     /// empty name.
     #[serde(rename = "late", skip_serializing_if = "CompactMap::is_empty")]

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::container::{Contained, Container, Root};
+use super::extras::Extras;
 use super::settings::{Command, Input, Secret, Settings};
 use crate::text::OsText;
 use crate::workflow::names::check_label;
@@ -43,6 +44,9 @@ impl Settings {
             let (Root::Image(path) | Root::Folder(path)) = root;
             binds.iter_mut().chain([path]).for_each(|text| visit(text, false));
         }
+        if let Some(extras) = &mut self.extras {
+            extras.for_each_text(visit);
+        }
         let lists = [&mut self.shell, &mut self.outputs, &mut self.updated].into_iter().flatten().flatten();
         let secrets = self.secrets.values_mut().map(|Secret::File(path)| path);
         for text in lists.chain(secrets).chain(self.env.values_mut()).chain(self.deferred.values_mut()) {
@@ -66,7 +70,10 @@ impl Settings {
         let (mut env, mut secrets) = (BTreeMap::clone(&self.env), BTreeMap::clone(&self.secrets));
         env.retain(|_, text| has_placeholders(text));
         secrets.retain(|_, Secret::File(path)| has_placeholders(path));
+        let environment = self.extras.as_ref().and_then(|extras| extras.environment.clone());
+        let extras = Some(Box::new(Extras { environment, ..Extras::default() }));
         Self {
+            extras: keep(Self { extras, ..none() }).extras,
             run: keep(Self { run: self.run.clone(), ..none() }).run,
             shell: keep(Self { shell: self.shell.clone(), ..none() }).shell,
             inputs: keep(Self { inputs: self.inputs.clone(), ..none() }).inputs,
@@ -102,7 +109,8 @@ impl Settings {
             .chain(self.resources.keys())
             .chain(self.features.keys());
         let nodes = self.nodes.as_deref().map_or(0, size_of_val);
-        command + nodes + names.map(|name| TEXT_OVERHEAD + name.len()).sum::<usize>()
+        let extras = self.extras.as_deref().map_or(0, size_of_val);
+        command + nodes + extras + names.map(|name| TEXT_OVERHEAD + name.len()).sum::<usize>()
     }
 
     /// Fills each placeholder for which `value` has a text, and returns an estimate of the memory that the settings
@@ -136,6 +144,9 @@ impl Settings {
         self.inputs =
             self.inputs.take().map(|all| all.into_iter().filter(|it| !it.text().is_empty()).collect());
         self.outputs = self.outputs.take().map(|all| all.into_iter().filter(|it| !it.is_empty()).collect());
+        if let Some(environment) = self.extras.as_mut().and_then(|extras| extras.environment.as_mut()) {
+            environment.drop_empty();
+        }
         let inputs = self.inputs.iter().flatten().map(Input::text);
         inputs.chain(self.outputs.iter().flatten().map(String::as_str)).try_for_each(check_path)?;
         self.parse_filled()?;
@@ -173,9 +184,10 @@ impl Settings {
         if let (Some(Command::Spark(own)), Some(Command::Spark(theirs))) = (&mut self.run, &defaults.run) {
             own.inherit(theirs);
         }
+        self.inherit_extras(defaults);
         macro_rules! keys {
             ($($key:ident),*; $($map:ident),*) => {
-                let Self { $($key,)* $($map,)* } = defaults;
+                let Self { $($key,)* $($map,)* extras: _ } = defaults;
                 $(if self.$key.is_none() { self.$key.clone_from($key) })*
                 $(for (name, value) in $map.iter() { self.$map.entry(name.clone()).or_insert_with(|| value.to_owned()); })*
             };

@@ -26,6 +26,9 @@ pub struct Workflow {
     /// A run with this set never overlaps with its owner's other runs of the same name.
     #[serde(default)]
     pub no_overlap: bool,
+    /// Whether a run reuses what is done, unless its caller says otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resume: bool,
     pub params: BTreeMap<String, String>,
     /// The params that the file names somewhere, as `{{ params.NAME }}` or `$param_NAME`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -19,8 +19,8 @@ use crate::workflow::model::{Command, PRIORITIES, Settings, Workflow};
 use crate::workflow::names::{check_label, into_label};
 use crate::workflow::paths::RunDirectory;
 
-pub const KEYS: [&str; 8] =
-    ["name", "policy", "priority", "overlap", "params", "timeout", "defaults", "tasks"];
+pub const KEYS: [&str; 9] =
+    ["name", "policy", "priority", "overlap", "resume", "params", "timeout", "defaults", "tasks"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -123,6 +123,7 @@ fn read_workflow(
         defaults,
         directory: RunDirectory::new(file.directory),
     };
+    linker.check_logs(faults);
     let (parents, wait_for_all) = linker.link(faults)?;
     for id in wait_for_all {
         let patterns = workflow.tasks[id.index()].patterns.as_mut().map(std::sync::Arc::make_mut);
@@ -168,6 +169,7 @@ fn read_sections<'a>(
                     faults.keep(value.parsed("a priority", parse_priority)).unwrap_or_default()
             }
             "overlap" => workflow.no_overlap = faults.keep(value.flag().map_err(within)) == Some(false),
+            "resume" => workflow.resume = faults.keep(value.flag().map_err(within)) == Some(true),
             "timeout" => workflow.timeout = faults.keep(value.timeout().map_err(within)),
             "params" => {
                 sections.params = value.entries("a map of values, such as { size: 10 }").map_err(within)?

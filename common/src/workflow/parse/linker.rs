@@ -75,7 +75,7 @@ impl<'a> Linker<'a> {
         self.workflow.task(id).name()
     }
 
-    fn key(&self, id: TaskId, path: &str) -> String {
+    pub(super) fn key(&self, id: TaskId, path: &str) -> String {
         self.directory.key(self.workflow.task(id).workdir(), path)
     }
 

@@ -107,12 +107,12 @@ impl Scope<'_> {
     /// If `name` refers to an item or a `tune` value, returns the name under which members store that value.
     fn item(&self, name: &str) -> Option<String> {
         let (first, field) = name.split_once('.').map_or((name, None), |(first, field)| (first, Some(field)));
-        match (&self.names.iter().find(|known| known.name == first)?.fields, field) {
+        self.names.iter().filter(|known| known.name == first).find_map(|known| match (&known.fields, field) {
             (Fields::None | Fields::Columns, None) => Some(name.into()),
             (Fields::Columns, Some(column)) => Some(format!("{first}.{}", column_name(column))),
             (Fields::Only(fields), Some(field)) if fields.iter().any(|it| it == field) => Some(name.into()),
             _ => None,
-        }
+        })
     }
 
     /// Reads a text value, fills in its params, and turns its items into placeholders.

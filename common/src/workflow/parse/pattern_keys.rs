@@ -9,7 +9,8 @@ use super::settings::SettingsReader;
 use crate::workflow::limits::{MAX_PARAMETERS, MAX_PARTS, MAX_SETTINGS};
 use crate::workflow::listing::Source;
 use crate::workflow::model::{
-    Axis, Command, Cut, Each, Foreach, Input, Sampling, Settings, Split, TEXT_OVERHEAD, range_items,
+    Axis, Command, Cut, Each, Foreach, Input, Sampling, Settings, Split, TASK_NAME, TEXT_OVERHEAD,
+    range_items,
 };
 use crate::workflow::names::check_param;
 use crate::workflow::paths::{check_inside, resolve};
@@ -83,7 +84,9 @@ impl SettingsReader<'_> {
             let mut axis = self.axis(*value)?;
             match &mut axis {
                 Axis::Read(Source::Sheet { columns, .. }) => {
-                    let own = placeholders.iter().filter(|(depth, _)| *depth == self.scope.depth);
+                    let own = placeholders
+                        .iter()
+                        .filter(|(depth, name)| *depth == self.scope.depth && name != TASK_NAME);
                     *columns = own
                         .filter_map(|(_, placeholder)| {
                             Some(placeholder.strip_prefix(name)?.strip_prefix('.')?.into())

@@ -10,13 +10,13 @@ use crate::text::OsText;
 use crate::units::Bytes;
 use crate::workflow::limits::{MAX_FEATURES, MAX_STEPS};
 use crate::workflow::model::{
-    Command, Contained, Container, Input, Root, Secret, Settings, When, parse_feature,
+    Command, Contained, Container, Input, OutputLabel, Root, Secret, Settings, When, parse_feature,
 };
 use crate::workflow::names::{check_label, check_name, check_variable};
 use crate::workflow::paths::check_path;
 use crate::workflow::placeholders::{self, has_placeholders};
 
-pub const TASK_KEYS: [&str; 39] = [
+pub const TASK_KEYS: [&str; 41] = [
     "run",
     "after",
     "inputs",
@@ -45,6 +45,8 @@ pub const TASK_KEYS: [&str; 39] = [
     "pipe",
     "spark",
     "container",
+    "environment",
+    "log",
     "scratch",
     "checkpoint",
     "max_parallel",
@@ -80,12 +82,13 @@ impl fmt::Display for Owner<'_> {
     }
 }
 
-/// The keys that make a task depend on others. They are resolved once every task is known.
+/// The keys that relate a task to others. They are resolved once every task is known.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct DependencyKeys<'a> {
     pub after: Option<Value<'a>>,
     pub inputs: Option<Value<'a>>,
     pub outputs: Option<Value<'a>>,
+    pub log: Option<Value<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -120,6 +123,9 @@ impl SettingsReader<'_> {
                 faults.push(fault.within(format_args!("`{}` of {owner}", entry.name)));
             }
         }
+        if let Some(outputs) = dependency_keys.outputs.or(entries.first().map(|entry| entry.key)) {
+            faults.keep(self.check_temporary(&settings).map_err(|cause| outputs.fault(cause).within(owner)));
+        }
         (settings, dependency_keys)
     }
 
@@ -138,6 +144,11 @@ impl SettingsReader<'_> {
             "pipe" => settings.run = Some(self.pipe(value)?),
             "spark" => settings.run = Some(Command::Spark(Box::new(self.spark(value)?))),
             "container" => settings.container = Some(Box::new(Contained { within: self.container(value)? })),
+            "environment" => settings.extras_mut().environment = Some(self.environment(value)?),
+            "log" => {
+                settings.extras_mut().log = Some(self.log(value)?);
+                dependency_keys.log = Some(value);
+            }
             "scratch" if value.is_off() => settings.scratch = Some(Bytes::ZERO),
             "scratch" => settings.scratch = Some(value.memory()?),
             "checkpoint" => settings.checkpoint = Some(Box::new(super::checkpoint::read(value)?)),
@@ -154,7 +165,13 @@ impl SettingsReader<'_> {
             }
             "update" => settings.update = Some(value.flag()?),
             "leftovers" => settings.leftovers = Some(value.flag()?),
-            "memory" => settings.memory = Some(value.sizing()?),
+            "memory" => {
+                let (memory, least) = value.sizing()?;
+                settings.memory = Some(memory);
+                if least.is_some() {
+                    settings.extras_mut().least_memory = least;
+                }
+            }
             "cpus" => match self.scope.fill(value, "a number of cpus")? {
                 text if has_placeholders(&text) => _ = settings.deferred.insert(String::new(), text),
                 text => settings.cpus = Some(text.parse().map_err(|error| value.fault(error))?),
@@ -268,17 +285,42 @@ impl SettingsReader<'_> {
     fn outputs(&self, list: Value<'_>, settings: &mut Settings) -> Result<(), Fault> {
         let (mut all, mut updated) = (Vec::new(), Vec::new());
         for item in list.given_items() {
-            let [path, update] =
-                if item.is_map() { item.fields(["path", "update"])? } else { [Some(item), None] };
+            let [path, update, temp] = if item.is_map() {
+                item.fields(["path", "update", "temp"])?
+            } else {
+                [Some(item), None, None]
+            };
             let path = self.path(path.ok_or_else(|| item.fault("the output has no `path`. Give it one"))?)?;
             if update.map(Value::flag).transpose()? == Some(true) {
                 updated.push(path.clone());
+            }
+            if temp.map(Value::flag).transpose()? == Some(true) {
+                settings
+                    .extras_mut()
+                    .output_labels
+                    .push(OutputLabel { path: path.clone(), is_temporary: true });
             }
             all.push(path);
         }
         settings.outputs = Some(all.into());
         settings.updated = (!updated.is_empty()).then(|| updated.into());
         Ok(())
+    }
+
+    /// Refuses an output that is both temporary and updated in place.
+    fn check_temporary(&self, settings: &Settings) -> Result<(), String> {
+        let declaring = if settings.outputs.is_some() { settings } else { self.defaults };
+        let are_all_updated = settings.update.or(self.defaults.update) == Some(true);
+        let is_updated =
+            |path: &String| are_all_updated || declaring.updated.iter().flatten().any(|it| it == path);
+        let mut labels = declaring.extras.iter().flat_map(|extras| &extras.output_labels);
+        match labels.find(|label| label.is_temporary && is_updated(&label.path)) {
+            Some(label) => Err(format!(
+                "`temp` cannot go with `update`, as the next run would have no `{}` to update. Remove one",
+                placeholders::as_written(&label.path)
+            )),
+            None => Ok(()),
+        }
     }
 
     fn kind(&self, value: Value<'_>) -> Result<Box<str>, Fault> {

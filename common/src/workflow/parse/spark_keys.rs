@@ -91,7 +91,11 @@ impl SettingsReader<'_> {
 }
 
 fn executor_memory(value: Value<'_>) -> Result<Memory, Fault> {
-    match value.sizing()? {
+    let (memory, least) = value.sizing()?;
+    if least.is_some() {
+        return Err(value.fault("an executor's heap has no `min`. Give it a `start`, or a fixed size"));
+    }
+    match memory {
         Memory::Fixed(size) | Memory::Learned { max: Some(size), .. } if size < SMALLEST_HEAP => {
             Err(value.fault(format!("Spark does not start in {size}. Write {SMALLEST_HEAP} or more")))
         }

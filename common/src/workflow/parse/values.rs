@@ -12,7 +12,7 @@ use crate::workflow::model::Memory;
 use crate::workflow::names::{NameError, check_name};
 
 /// Other tools' names for Highwater's keys. They differ too much to be suggested by their spelling.
-const SYNONYMS: [(&str, &[&str]); 11] = [
+const SYNONYMS: [(&str, &[&str]); 15] = [
     ("run", &["command", "cmd", "script"]),
     ("after", &["needs", "depends", "depends_on", "dependencies", "deps", "requires", "parents"]),
     ("memory", &["mem", "ram"]),
@@ -24,6 +24,10 @@ const SYNONYMS: [(&str, &[&str]); 11] = [
     ("app", &["application", "jar", "script", "main"]),
     ("executors", &["num_executors", "num-executors", "instances"]),
     ("container", &["image", "singularity", "apptainer"]),
+    ("environment", &["conda", "venv", "modules", "envmodules", "software"]),
+    ("modules", &["envmodules"]),
+    ("venv", &["pip", "uv", "virtualenv", "requirements"]),
+    ("temp", &["temporary", "tmp"]),
 ];
 
 impl<'a> Value<'a> {
@@ -54,32 +58,32 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads a fixed size, or the bounds of a learned size.
-    pub fn sizing(self) -> Result<Memory, Fault> {
+    /// Reads a fixed size, or the bounds of a learned size. The second value is `min`.
+    pub fn sizing(self) -> Result<(Memory, Option<Bytes>), Fault> {
         let is_auto =
             |value: Value<'_>| value.scalar().is_some_and(|text| text.trim().eq_ignore_ascii_case("auto"));
         if is_auto(self) {
-            return Ok(Memory::AUTO);
+            return Ok((Memory::AUTO, None));
         }
         if self.scalar().is_some() {
-            return self.memory().map(Memory::Fixed);
+            return Ok((Memory::Fixed(self.memory()?), None));
         }
-        let (mut start, mut max) = (None, None);
-        for entry in self.entries("a size, `auto` or { start: SIZE, max: SIZE }")? {
-            let size = match entry.name {
-                "start" => &mut start,
-                "max" => &mut max,
-                _ => return Err(entry.unknown(&["start", "max"])),
-            };
-            if !is_auto(entry.value) {
-                *size = entry.value.if_given(Value::memory)?;
+        if !self.is_map() {
+            return Err(self.expected("a size, `auto` or { start: SIZE, max: SIZE }"));
+        }
+        let size = |value: Option<Value<'_>>| value.filter(|it| !is_auto(*it)).map(Value::memory).transpose();
+        let [min, start, max] = self.fields(["min", "start", "max"])?;
+        let (min, start, max) = (size(min)?, size(start)?, size(max)?);
+        for (lower, low, upper, high) in
+            [("start", start, "max", max), ("min", min, "max", max), ("min", min, "start", start)]
+        {
+            if let Some((low, high)) = low.zip(high).filter(|(low, high)| low > high) {
+                return Err(self.fault(format!(
+                    "`{lower}` ({low}) is above `{upper}` ({high}). Lower `{lower}`, or raise `{upper}`"
+                )));
             }
         }
-        match (start, max) {
-            (Some(start), Some(max)) if start > max => Err(self
-                .fault(format!("`start` ({start}) is above `max` ({max}). Lower `start`, or raise `max`"))),
-            _ => Ok(Memory::Learned { start, max }),
-        }
+        Ok((Memory::Learned { start, max }, min))
     }
 
     pub fn cpus(self) -> Result<Cpus, Fault> {

@@ -28,7 +28,12 @@ pub struct TaskView<'a> {
 
 impl Workflow {
     pub fn task(&self, id: TaskId) -> TaskView<'_> {
-        TaskView { workflow: self, task: &self.tasks[id.index()], id, step: None, step_number: 0 }
+        self.view_of(&self.tasks[id.index()], id)
+    }
+
+    /// Returns a view of a task that need not have been added yet. `id` is the id that it will get.
+    pub(crate) fn view_of<'a>(&'a self, task: &'a Task, id: TaskId) -> TaskView<'a> {
+        TaskView { workflow: self, task, id, step: None, step_number: 0 }
     }
 }
 
@@ -51,7 +56,7 @@ impl<'a> TaskView<'a> {
         self.step.into_iter().chain(own).chain([&self.workflow.defaults])
     }
 
-    fn get<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
+    pub(super) fn get<T>(self, key: impl Fn(&'a Settings) -> Option<T>) -> Option<T> {
         self.layers().find_map(key)
     }
 
@@ -87,6 +92,10 @@ impl<'a> TaskView<'a> {
         all.outputs = Some(self.outputs().into());
         all.shell = self.shell().map(Box::from);
         all.kind = self.local(|settings| settings.kind.clone());
+        if let Some(extras) = &mut all.extras {
+            extras.output_labels.clear();
+            extras.log = None;
+        }
         all.deferred.clone_from(&self.task.settings.deferred);
         all
     }
