@@ -30,6 +30,8 @@ pub fn launch(task: u32) -> Launch {
         pipe: Vec::new(),
         scratch: None,
         checkpoint: None,
+        environment: None,
+        log: None,
         inputs_required: true,
         outputs: Vec::new(),
         jvm: true,

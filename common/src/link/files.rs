@@ -133,4 +133,6 @@ pub enum Topic {
     FailedOutputs,
     Leftovers,
     KilledProcesses,
+    Environments,
+    Logs,
 }

@@ -11,8 +11,8 @@ use super::surroundings::{Caller, Workdir};
 use crate::ids::AttemptId;
 use crate::sizing::{Sizing, is_default};
 use crate::text::OsText;
-use crate::units::{Bytes, duration};
-use crate::workflow::{Checkpoint, Input, Secret, Wrap};
+use crate::units::{Bytes, Time, duration};
+use crate::workflow::{Checkpoint, Environment, Input, Secret, Wrap};
 
 /// Everything needed to start an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,11 @@ pub struct Launch {
     pub scratch: Option<Bytes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Box<EnvironmentOrder>>,
+    /// A file that also gets the attempt's output. The path is relative to the working directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
     pub workdir: Workdir,
     /// The user to run as. With `None`, the node chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,6 +81,25 @@ pub struct Launch {
     /// How long the processes have between TERM and KILL.
     #[serde(with = "duration::seconds")]
     pub grace: Duration,
+}
+
+/// What a node needs in order to build and activate a task's `environment`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EnvironmentOrder {
+    pub wanted: Environment,
+    /// The run directory, in whose `.highwater/` the environment is kept.
+    pub project: Workdir,
+    /// The task's own `env`. Builds and activation see these variables, but not the task's params and items.
+    pub variables: Vec<(String, String)>,
+    /// When the run was submitted or last retried. A build that failed before then is tried again.
+    pub queued_at: Time,
+}
+
+impl EnvironmentOrder {
+    /// Returns the files that the environment is built from.
+    pub fn files(&self) -> Vec<String> {
+        self.wanted.files()
+    }
 }
 
 /// One command of a `pipe`.

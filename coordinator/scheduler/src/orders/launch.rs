@@ -1,6 +1,6 @@
 //! The order to start one attempt.
 
-use highwater_common::link::{Filing, Launch, Step};
+use highwater_common::link::{EnvironmentOrder, Filing, Launch, Step, Workdir};
 use highwater_common::units::Bytes;
 use highwater_predictor::Predictor;
 
@@ -45,6 +45,16 @@ pub fn launch(
         });
     }
     let (argv, passes_inputs) = argv(task, attempt);
+    let environment = task.environment().map(|wanted| EnvironmentOrder {
+        wanted: wanted.clone(),
+        project: match (&record.workdir, run.workdir(id)) {
+            (Some(directory), _) => Workdir::At(directory.clone()),
+            (None, Workdir::Fresh(_)) => Workdir::Fresh(Default::default()),
+            (None, own) => own,
+        },
+        variables: task.env().into_iter().collect(),
+        queued_at: record.queued_at,
+    });
     let may_be_resumed = record.workdir.is_some() && !run.is_attached() && !task.is_sandboxed();
     Launch {
         attempt: attempt.id,
@@ -55,6 +65,8 @@ pub fn launch(
         pipe,
         scratch: task.scratch().map(|_| run.scratch_size),
         checkpoint: task.checkpoint().cloned(),
+        environment: environment.map(Box::new),
+        log: task.log(),
         workdir: run.workdir(id),
         user: record.user.clone(),
         caller: run.caller.clone(),

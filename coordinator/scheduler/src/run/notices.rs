@@ -48,5 +48,7 @@ fn more_on(topic: Topic) -> &'static str {
         Topic::FailedOutputs => "More failed tasks have files set aside, which `highwater clean -n` lists.",
         Topic::Leftovers => "More tasks were not given what earlier runs left.",
         Topic::KilledProcesses => "More tasks left processes running, which were killed.",
+        Topic::Environments => "More environments were built, which `highwater clean -n` lists.",
+        Topic::Logs => "More tasks have incomplete logs.",
     }
 }
