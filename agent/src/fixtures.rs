@@ -37,6 +37,7 @@ pub fn launch(task: u32) -> Launch {
         jvm: true,
         filing: None,
         command_texts: Vec::new(),
+        provenance: None,
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },
         sizing: Default::default(),

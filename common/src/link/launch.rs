@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::files::Filing;
+use super::provenance::Provenance;
 use super::surroundings::{Caller, Workdir};
 use crate::ids::AttemptId;
 use crate::sizing::{Sizing, is_default};
@@ -67,6 +68,9 @@ pub struct Launch {
     /// The shell text and arguments in which to look for [`Mentions`]. Empty where the run cannot be resumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command_texts: Vec<String>,
+    /// `None` where the run cannot be resumed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Box<Provenance>>,
     pub reservation: Bytes,
     pub cap: Cap,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -6,10 +6,12 @@
 
 mod files;
 mod folders;
+mod inquiry;
 mod launch;
 mod limits;
 mod orders;
 mod probe;
+mod provenance;
 mod relay;
 mod report;
 mod result;
@@ -19,10 +21,12 @@ use std::time::Duration;
 
 pub use files::*;
 pub use folders::*;
+pub use inquiry::*;
 pub use launch::*;
 pub use limits::*;
 pub use orders::*;
 pub use probe::*;
+pub use provenance::*;
 pub use relay::*;
 pub use report::*;
 pub use result::*;
@@ -36,7 +40,7 @@ pub const EXCHANGE_ROUTE: &str = "/api/v1/agent/exchange";
 /// POST a [`LogChunk`]'s bytes, with its [`LogPosition`] as the query.
 pub const LOG_ROUTE: &str = "/api/v1/agent/logs";
 /// This rises when orders gain something that a node must not ignore. A node with a lower revision gets no new task.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 /// The longest that the coordinator holds back an answer.
 pub const LONGEST_POLL: Duration = Duration::from_secs(10);
 

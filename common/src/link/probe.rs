@@ -20,6 +20,9 @@ pub struct Probe {
     pub filing: Option<Box<Filing>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reuse: Option<Box<ReuseCheck>>,
+    /// Temporary outputs that the node is to remove, if this run made or reused them and they can be made again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removals: Vec<String>,
     /// The user whose rights the node reads the files with. With `None`, the node chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,

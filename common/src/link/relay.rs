@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::folders::FolderRequest;
+use super::inquiry::Inquiry;
 use crate::ids::AttemptId;
 
 /// The largest chunk of a log or a file that is sent at once.
@@ -25,6 +26,8 @@ pub enum Subject {
     Log { attempt: AttemptId, offset: u64 },
     /// The chunk holds the bytes that [`super::encode_answer`] makes.
     Folder { folder: FolderRequest },
+    /// The chunk holds the bytes that [`super::encode_answer`] makes, of the answer as JSON.
+    Inquiry { inquiry: Box<Inquiry> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
