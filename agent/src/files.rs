@@ -38,6 +38,32 @@ impl FileStamp {
     }
 }
 
+/// What the kernel says of one file. If all of it is the same, the file has not been changed or replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stat {
+    pub size: u64,
+    pub modified_ns: i64,
+    /// The time of the inode's last change, which no user can set.
+    pub changed_ns: i64,
+    pub device: u64,
+    pub inode: u64,
+    /// True for a regular file.
+    pub is_file: bool,
+}
+
+impl Stat {
+    pub fn of(metadata: &Metadata) -> Self {
+        let FileStamp { size, modified_ns } = FileStamp::of(metadata);
+        let changed_ns = metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec());
+        let (device, inode, is_file) = (metadata.dev(), metadata.ino(), metadata.is_file());
+        Self { size, modified_ns, changed_ns, device, inode, is_file }
+    }
+
+    pub fn stamp(self) -> FileStamp {
+        FileStamp { size: self.size, modified_ns: self.modified_ns }
+    }
+}
+
 /// Returns true for the name of a folder that Highwater keeps among a user's files.
 pub fn is_own_folder(name: &OsStr) -> bool {
     name == ".highwater" || name.as_bytes().starts_with(b".highwater-")

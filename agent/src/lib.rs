@@ -33,6 +33,8 @@ mod removal;
 mod run_folders;
 mod service;
 mod state_dir;
+pub mod successes;
+mod survey;
 mod task_user;
 mod wrapper;
 

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use crate::blocking::pool;
 use crate::files::{FileInspector, entry_of};
 use crate::listing::{self, MOST_SENT};
-use crate::mentions::{Command, FolderTimes};
+use crate::mentions::{self, Command};
 use crate::outputs::{self, LeftoverSearch, Records, VisibilityLock};
 use crate::remote_inputs;
 use crate::state_dir::StateDir;
@@ -97,7 +97,7 @@ impl Prober {
             state: self.state.clone(),
             default_user: self.default_user.clone(),
             inherited: self.inherited.clone(),
-            container_folders: FolderTimes::new(),
+            scans: None,
         };
         let queue =
             Arc::new(Mutex::new(Queue { current_run: Some(first.run), waiting: probes, ..Queue::default() }));
@@ -139,7 +139,8 @@ struct Batch {
     state: Arc<StateDir>,
     default_user: Option<String>,
     inherited: Arc<Caller>,
-    container_folders: FolderTimes,
+    /// What the scans of one run share.
+    scans: Option<(RunId, mentions::Cache)>,
 }
 
 impl Batch {
@@ -195,11 +196,14 @@ impl Batch {
                 .unwrap_or_default();
             remote_inputs::drop_visible(&mut unseen);
             let project = self.state.workdir(probe.run, &filing.project);
-            let records = records.insert(Records::new(&project, &workdir, &filing.workflow, caller.umask));
+            let own = Records::new(&project, &workdir, &filing.workflow, caller.umask);
+            let records = records.insert(own.for_run(probe.run));
             if !unseen.is_empty() {
                 return None;
             }
             VisibilityLock::restore_hidden(records);
+            let remove = |name: &String| outputs::remove_temporary(records, probe.run, &workdir, name);
+            answer.notices.extend(probe.removals.iter().filter_map(remove));
             if filing.takes_leftovers && records.exist() {
                 _visibility = Some(VisibilityLock::try_keep_visible(records)?);
             } else if !read.is_empty() && records.exist() {
@@ -238,9 +242,20 @@ impl Batch {
                 answer.files.push(inspector.facts(output).ok().filter(|_| is_ours));
             }
             let (container, inputs) = (container.as_ref(), &probe.paths[..]);
-            let command = Command { workdir: &workdir, texts, env, caller, container, inputs, outputs };
-            let scan = command.scan(records.as_ref(), Some(&mut self.container_folders));
-            answer.mentions = scan.mentions(&command);
+            let command = Command {
+                workdir: &workdir,
+                texts,
+                param_variables: &[],
+                env,
+                caller,
+                container,
+                inputs,
+                outputs,
+            };
+            self.scans.take_if(|(run, _)| *run != probe.run);
+            let (_, cache) = self.scans.get_or_insert_with(|| (probe.run, mentions::Cache::new(caller)));
+            let scan = command.scan(records.as_ref(), cache, None);
+            answer.mentions = scan.mentions(&command, Some(cache));
             answer.params = scan.params(&command);
         }
         Some(answer)
@@ -296,6 +311,7 @@ mod tests {
             user: None,
             filing: None,
             reuse: None,
+            removals: Vec::new(),
         };
         prober.ask((0..5).map(probe).collect());
         let mut batches = Vec::new();

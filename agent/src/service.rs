@@ -12,7 +12,7 @@ use highwater_common::link::{
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice, UnusableRunAs};
@@ -23,6 +23,7 @@ use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
 use crate::state_dir::{StateDir, StateDirError};
+use crate::survey::{self, Surveys};
 use crate::{logs, proc, run_folders};
 
 /// The most exchanges in flight: a long poll that waits at the coordinator, the next that replaces it, and a third
@@ -93,6 +94,7 @@ pub struct Agent<L> {
     reconciler: Reconciler,
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
     prober: Prober,
+    surveys: Arc<Surveys>,
     background: JoinSet<()>,
     /// Why the agent is not in touch with the coordinator, or `None` while it is.
     trouble: Option<String>,
@@ -146,6 +148,7 @@ impl<L: Link> Agent<L> {
                 setup.config.task_user.clone(),
                 setup.settings.inherited.clone(),
             ),
+            surveys: Arc::new(Surveys::new(setup.config.task_user.clone(), setup.settings.inherited.clone())),
             setup,
             link: Arc::new(link),
             launcher,
@@ -249,7 +252,8 @@ impl<L: Link> Agent<L> {
         self.command(work.commands);
         self.prober.ask(work.probes.into());
         for request in work.logs {
-            self.background.spawn(answer(self.link.clone(), self.setup.state.clone(), request));
+            let (link, state) = (self.link.clone(), self.setup.state.clone());
+            self.background.spawn(answer(link, state, self.surveys.clone(), request));
         }
     }
 
@@ -304,14 +308,25 @@ impl<L: Link> Agent<L> {
     }
 }
 
-/// Answers a request about a log or a run's folder. The files are read on a worker thread.
-async fn answer(link: Arc<impl Link>, state: Arc<StateDir>, LogRequest { request, subject }: LogRequest) {
-    let read = spawn_blocking(move || match subject {
-        Subject::Log { attempt, offset } => logs::read(&state.logs(attempt.run), attempt, offset),
-        Subject::Folder { folder } => (0, encode_answer(run_folders::answer(state.path(), &folder))),
-    });
-    let Ok((offset, bytes)) = read.await else { return };
+/// Answers a request about a log, a run's folder or a project. The files are read on a worker thread.
+async fn answer(link: Arc<impl Link>, state: Arc<StateDir>, surveys: Arc<Surveys>, request: LogRequest) {
+    let LogRequest { request, subject } = request;
+    let is_inquiry = matches!(subject, Subject::Inquiry { .. });
+    let read = match subject {
+        Subject::Log { attempt, offset } => {
+            spawn_blocking(move || logs::read(&state.logs(attempt.run), attempt, offset)).await
+        }
+        Subject::Folder { folder } => {
+            spawn_blocking(move || (0, encode_answer(run_folders::answer(state.path(), &folder)))).await
+        }
+        Subject::Inquiry { inquiry } => Ok((0, encode_answer(surveys.clone().answer(*inquiry).await))),
+    };
+    let Ok((offset, bytes)) = read else { return };
     if let Err(error) = link.send_log(LogChunk { position: LogPosition { request, offset }, bytes }).await {
         tracing::debug!("the answer to a request for a log or a file was not sent: {error}");
+    }
+    if is_inquiry {
+        sleep(survey::IDLE_LIFE).await;
+        surveys.forget_idle();
     }
 }

@@ -5,10 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use highwater_common::attempt::Outcome;
-use highwater_common::link::{AttemptResult, Feed, FileFacts, FileRole, Launch, Mentions, Notice, part_file};
+use highwater_common::link::{AttemptResult, Feed, FileFacts, Launch, Mentions, Notice, part_file};
 use highwater_common::units::Bytes;
 
 use super::checkpoint;
+use super::listed_attempt::ListedAttempt;
 use super::tmpdir::{self, Spares};
 use super::verdict::{NotStarted, Stop, describe_file_error};
 use crate::files::FileInspector;
@@ -23,6 +24,7 @@ pub struct TaskFiles {
     pub inputs: Vec<Option<FileFacts>>,
     pub input_files: Inputs,
     pub mentions: Mentions,
+    pub listed: Option<Box<ListedAttempt>>,
     pub records: Option<Records>,
     pub outputs: Option<Outputs>,
     pub visibility: Option<VisibilityLock>,
@@ -59,7 +61,7 @@ impl TaskFiles {
         self.outputs.is_some()
             || self.visibility.is_some()
             || launch.checkpoint.is_some()
-            || self.mentions.files.iter().any(|file| file.role == FileRole::Data)
+            || !self.input_files.named.is_empty()
             || (outcome != Outcome::Succeeded && !self.input_files.declared.is_empty())
     }
 }
@@ -87,7 +89,16 @@ fn fail(result: &mut AttemptResult, cause: &str) {
 
 fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &mut AttemptResult) {
     let TaskFiles {
-        inputs, input_files, mut mentions, records, outputs, visibility, notices, tmpdir, ..
+        inputs,
+        input_files,
+        mut mentions,
+        listed,
+        records,
+        outputs,
+        visibility,
+        notices,
+        tmpdir,
+        ..
     } = files;
     if let Some(folder) = &tmpdir {
         tmpdir::remove(folder);
@@ -118,16 +129,21 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
         };
         let (accepted, notices) = outputs.finalize(ending, input_files.evidence(records, &changed));
         result.notices.extend(notices);
-        match accepted {
-            Err(cause) => fail(result, &cause),
-            Ok(()) if ending == Ending::Succeeded => remove_parts(launch, workdir, records),
-            Ok(()) => {}
+        if let Err(cause) = accepted {
+            fail(result, &cause);
         }
+    }
+    let data = Data { workdir, records: records.as_ref() };
+    if let Some(listed) = listed {
+        listed.end(launch, &data, result);
+    }
+    if let Some(records) = records.as_ref().filter(|_| result.outcome == Outcome::Succeeded) {
+        remove_parts(launch, workdir, records);
     }
     drop(visibility);
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
-        Data { workdir, records: records.as_ref() }.drop_changed(&mut mentions);
+        data.drop_changed(&mut mentions);
         result.inputs = inputs;
         result.mentions = mentions;
     } else {

@@ -15,12 +15,15 @@ mod finalize;
 mod handlers;
 mod intervals;
 mod journal;
+mod listed_attempt;
 mod meter;
 mod orphaned_shmem;
 mod outside_load;
 mod own_process;
 mod peer;
 mod prepare;
+#[cfg(test)]
+pub mod pretence;
 mod reap;
 mod running;
 mod scratch;

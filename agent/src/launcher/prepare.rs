@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use highwater_common::ids::NodeName;
 use highwater_common::link::{
     AttemptResult, Caller, Feed, Filing, Launch, Notice, Topic, Workdir, part_file,
 };
@@ -18,6 +19,7 @@ use highwater_common::workflow::{Input, Secret};
 
 use super::commands::{Commands, StepCommand};
 use super::finalize::{self, TaskFiles};
+use super::listed_attempt::ListedAttempt;
 use super::tmpdir::Spares;
 use super::verdict::{NotStarted, Stop, describe_file_error, unusable_workdir};
 use super::{checkpoint, intervals, own_process};
@@ -43,6 +45,7 @@ pub struct Prepared {
 
 pub struct Preparation {
     pub launch: Arc<Launch>,
+    pub node: NodeName,
     pub state: Arc<StateDir>,
     pub spares: Arc<Spares>,
     /// The user that the task is to run as. `None` means the launcher's own user.
@@ -59,6 +62,7 @@ fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) -> men
     mentions::Command {
         workdir,
         texts,
+        param_variables: &[],
         env,
         caller,
         container: launch.wrap.container.as_ref(),
@@ -86,7 +90,9 @@ impl Preparation {
     pub fn run_if_no_file_is_named(&self) -> Option<Result<Box<Prepared>, Box<AttemptResult>>> {
         let workdir = self.state.workdir(self.launch.attempt.run, &self.launch.workdir);
         let mut prepared = Box::<Prepared>::default();
-        prepared.files.mentions = command(&self.launch, &workdir, &self.caller).quick_scan()?;
+        let scan = command(&self.launch, &workdir, &self.caller).quick_scan()?;
+        prepared.files.listed = ListedAttempt::begin(&self.launch, &workdir, self.caller.umask);
+        self.note_scan(&workdir, scan, &mut prepared.files);
         Some(match self.prepare_commands(&workdir, &mut prepared) {
             Ok(()) => Ok(prepared),
             Err(refusal) => Err(self.roll_back(&workdir, *prepared, refusal)),
@@ -133,6 +139,7 @@ impl Preparation {
             made.map_err(NotStarted::node_trouble)?;
         }
         let prepared_files = acting_as(run_as.as_ref(), || {
+            prepared.files.listed = ListedAttempt::begin(&self.launch, workdir, self.caller.umask);
             let usable =
                 if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
             usable.map_err(|error| unusable_workdir(workdir, &error))?;
@@ -150,6 +157,7 @@ impl Preparation {
         if let Some(filing) = launch.filing.as_deref() {
             let project = self.state.workdir(launch.attempt.run, &filing.project);
             let records = Records::new(&project, workdir, &filing.workflow, self.caller.umask);
+            let records = records.for_run(launch.attempt.run);
             self.await_inputs(workdir, filing, &records)?;
             if self.has_joined_already(workdir, &records) {
                 return Err(NotStarted::nothing_to_do());
@@ -172,16 +180,24 @@ impl Preparation {
             }
         }
         let files = &mut prepared.files;
-        if !launch.command_texts.is_empty() {
-            let command = command(launch, workdir, &self.caller);
-            let scan = command.scan(files.records.as_ref(), None);
-            files.mentions = scan.mentions(&command);
-            files.input_files.named = scan.data_files;
+        if !launch.command_texts.is_empty() || files.listed.is_some() {
+            let mut cache = mentions::Cache::new(&self.caller);
+            let scan = command(launch, workdir, &self.caller).scan(files.records.as_ref(), &mut cache, None);
+            self.note_scan(workdir, scan, files);
         }
         if let Some(outputs) = &mut files.outputs {
             outputs.begin(&files.input_files).map_err(NotStarted::because)?;
         }
         Ok(())
+    }
+
+    fn note_scan(&self, workdir: &Path, scan: mentions::Scan, files: &mut TaskFiles) {
+        let command = command(&self.launch, workdir, &self.caller);
+        files.input_files.named = scan.data_files(workdir);
+        match &mut files.listed {
+            Some(listed) => listed.look(&self.launch, &self.node, &command, scan, &files.withheld),
+            None => files.mentions = scan.mentions(&command, None),
+        }
     }
 
     /// Calls `ask` until it returns an answer, or the attempt is stopped.
@@ -302,7 +318,7 @@ impl Preparation {
     fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
         let mut inspector = FileInspector::new(workdir);
         inspector.seen = Some(Vec::new());
-        inspector.left_out.extend(std::mem::take(&mut prepared.files.withheld));
+        inspector.left_out.extend(prepared.files.withheld.iter().cloned());
         for input in &self.launch.inputs {
             let (facts, paths) = match (inspector.look(input), input) {
                 (Ok((facts, paths)), _) => (Some(facts), paths),
@@ -357,6 +373,7 @@ mod tests {
                 env: vec![("TMPDIR".into(), root.display().to_string())],
                 ..launch
             }),
+            node: "n1".into(),
             spares: Arc::default(),
             state: Arc::new(StateDir::open(root).unwrap()),
             user: None,

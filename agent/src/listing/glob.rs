@@ -52,13 +52,18 @@ fn in_strict_syntax(mut text: &str) -> String {
     strict
 }
 
-/// Returns the matching paths, spelt as the pattern is and sorted by their bytes.
-pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
+fn parts_of(pattern: &str) -> Vec<Part<'_>> {
     let mut parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).map(Part::parse).collect();
     parts.dedup_by(|a, b| *a == Part::Folders && *b == Part::Folders);
     if parts.last() == Some(&Part::Folders) {
         parts.push(Part::parse("*"));
     }
+    parts
+}
+
+/// Returns the matching paths, spelt as the pattern is and sorted by their bytes.
+pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
+    let parts = parts_of(pattern);
     let mut walk = Walk { workdir, only_folders: pattern.ends_with('/'), found: Vec::new(), bytes: 0 };
     let mut pending = vec![(PathBuf::from(if pattern.starts_with('/') { "/" } else { "" }), &parts[..])];
     while let Some((path, parts)) = pending.pop() {
@@ -90,6 +95,33 @@ pub fn expand(workdir: &Path, pattern: &str) -> io::Result<Vec<String>> {
     walk.found.sort_unstable();
     walk.found.dedup();
     Ok(walk.found)
+}
+
+/// Divides a pattern into the folder that its matches lie in, spelt as [`expand`] spells it, and the rest.
+pub fn split_at_wildcard(pattern: &str) -> (String, &str) {
+    let fixed = pattern.trim_end_matches('/').split(['*', '?', '[']).next().unwrap_or_default();
+    let (folder, rest) = pattern.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+    let names = folder.split('/').filter(|name| !name.is_empty()).map(|name| format!("{name}/"));
+    (pattern.starts_with('/').then(|| "/".to_owned()).into_iter().chain(names).collect(), rest)
+}
+
+/// Returns a test of whether a relative path matches a pattern by its spelling, whether or not it exists.
+pub fn matcher(pattern: &str) -> impl Fn(&str) -> bool {
+    let parts = parts_of(pattern);
+    move |path| match_names(&parts, &path.split('/').collect::<Vec<_>>())
+}
+
+fn match_names(parts: &[Part], names: &[&str]) -> bool {
+    match (parts, names) {
+        ([Part::Literal(own), rest @ ..], [name, inner @ ..]) => own == name && match_names(rest, inner),
+        ([Part::Wild(wild), rest @ ..], [name, inner @ ..]) => {
+            matches(wild, name.as_ref()) && match_names(rest, inner)
+        }
+        ([Part::Folders, rest @ ..], [name, inner @ ..]) => {
+            match_names(rest, names) || (!name.starts_with('.') && match_names(parts, inner))
+        }
+        _ => parts.is_empty() && names.is_empty(),
+    }
 }
 
 fn matches(wild: &Pattern, name: &OsStr) -> bool {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use highwater_common::link::{FileFacts, FileRole, Mentions};
 
-use crate::files::{FileInspector, FileStamp, add, entry_of, is_own_folder};
+use crate::files::{FileInspector, Stat, add, entry_of, is_own_folder};
 use crate::listing::glob;
 use crate::outputs::Records;
 
@@ -24,7 +24,7 @@ impl Data<'_> {
     }
 
     /// Returns the files that a glob matches or a folder holds, with paths from the working directory.
-    pub fn files_in(&self, name: &str) -> Option<Vec<(PathBuf, FileStamp)>> {
+    pub fn files_in(&self, name: &str) -> Option<Vec<(PathBuf, Stat)>> {
         let tops = if name.contains(['*', '?']) {
             glob::expand(self.workdir, name).ok()?
         } else {
@@ -44,17 +44,17 @@ impl Data<'_> {
                     let entries = fs::read_dir(self.workdir.join(&path)).into_iter().flatten().flatten();
                     due.extend(entries.take(MOST_FILES).map(|entry| path.join(entry.file_name())));
                 }
-                Ok(found) => files.push((path, FileStamp::of(&found))),
+                Ok(found) => files.push((path, Stat::of(&found))),
                 Err(_) => {}
             }
         }
         Some(files).filter(|files| !files.is_empty())
     }
 
-    pub fn facts_of_all(files: &[(PathBuf, FileStamp)]) -> FileFacts {
+    pub fn facts_of_all(files: &[(PathBuf, Stat)]) -> FileFacts {
         let mut total = FileFacts::default();
-        for (name, mark) in files {
-            add(&mut total, name, mark.facts());
+        for (name, stat) in files {
+            add(&mut total, name, stat.stamp().facts());
         }
         total
     }

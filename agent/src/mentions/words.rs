@@ -3,6 +3,7 @@
 //! No language is parsed. A word that names no file costs only a lookup, so this errs towards too many words.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 const SCRIPT_ENDINGS: [&str; 34] = [
     "awk", "bash", "class", "do", "groovy", "ipynb", "jar", "java", "jl", "jq", "js", "ksh", "lua", "m",
@@ -28,6 +29,33 @@ fn is_name_char(c: char) -> bool {
 /// Returns every word that could be the name of a variable.
 pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c| !is_name_char(c)).filter(|word| !word.is_empty())
+}
+
+pub fn is_shell_script(path: &str, text: &str) -> bool {
+    let first_line = text.lines().next().unwrap_or_default();
+    Path::new(path).extension().is_some_and(|ending| ending.as_encoded_bytes().ends_with(b"sh"))
+        || (first_line.starts_with("#!") && first_line.split(' ').any(|word| word.ends_with("sh")))
+}
+
+/// Returns the name in each `$NAME` and `${NAME…}`.
+pub fn expanded_names(text: &str) -> impl Iterator<Item = &str> {
+    let starts = text.split('$').skip(1).map(|piece| piece.strip_prefix('{').unwrap_or(piece));
+    starts.filter_map(|start| start.split(|c| !is_name_char(c)).next()).filter(|name| !name.is_empty())
+}
+
+/// Returns the text without the lines that expand a chosen variable, and then those lines. Their quotes stay in the
+/// first text too, so that its other quotes still pair up.
+pub fn divide_lines(text: &str, is_chosen: impl Fn(&str) -> bool) -> (String, String) {
+    let (mut others, mut chosen) = (String::new(), String::new());
+    for line in text.split_inclusive('\n') {
+        if expanded_names(line).any(&is_chosen) {
+            chosen.push_str(line);
+            others.extend(line.matches(['"', '\'', '\n']));
+        } else {
+            others.push_str(line);
+        }
+    }
+    (others, chosen)
 }
 
 /// Fills in each `$NAME` and `${NAME}` that `value` knows.

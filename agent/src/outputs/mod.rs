@@ -5,6 +5,7 @@
 
 mod aside;
 mod attempt;
+mod claims;
 mod clean;
 mod contents;
 mod dropped;
@@ -15,10 +16,14 @@ mod leftovers;
 mod output;
 mod record;
 mod stored_path;
+mod temporary;
+mod upkeep;
 
 pub use attempt::{Ending, Outputs, Request};
 pub use clean::{SetAside, recover_abandoned, remove_set_aside, set_aside_in};
 pub use hiding::VisibilityLock;
 pub use inputs::Inputs;
 pub use leftovers::{LeftoverSearch, adopt_output, has_made};
-pub use record::Records;
+pub use record::{Records, own_folder};
+pub use temporary::remove_temporary;
+pub use upkeep::{RecordSearch, adopt, is_pending, recover, restamp};

@@ -4,10 +4,11 @@
 //! damaged says nothing, and what nothing is known of is never deleted.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::workflow::normalize;
@@ -16,12 +17,14 @@ use nix::unistd::{AccessFlags, faccessat};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::claims::{self, Claims};
 use super::contents::Entry;
 use super::stored_path::StoredPath;
 use crate::blocking::descriptors::move_high;
-use crate::files::digest;
+use crate::files::{FileStamp, digest};
 
 const OWN_FOLDER: &str = ".highwater";
+const CLAIMS: &str = "claims";
 /// How many runs a record remembers, in each of its lists.
 const MOST_RUNS: usize = 16;
 
@@ -33,7 +36,7 @@ pub struct Record {
     pub path: StoredPath,
     /// The name of the task that made the output, with its item.
     pub task: String,
-    /// The run that made the output, and the runs that have reused it.
+    /// The run that made the output, and runs that have reused it. The others that have are known by their claims.
     pub runs: Vec<RunId>,
     /// The runs that made or reused what was there before.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -132,24 +135,51 @@ pub struct Records {
     pub own: PathBuf,
     pub folder: PathBuf,
     umask: u32,
+    /// The claims of the run for which the records are read.
+    claims: Option<Arc<Claims>>,
 }
 
 impl Records {
     /// If the user cannot write to the run directory, the records go in the task's working directory.
     pub fn new(run_directory: &Path, workdir: &Path, workflow: &str, umask: u32) -> Self {
-        let is_usable =
-            run_directory == workdir || is_writable(run_directory) || run_directory.join(OWN_FOLDER).exists();
+        let is_usable = run_directory == workdir || Self::can_be_kept_in(run_directory);
         let root = if is_usable { run_directory } else { workdir };
         let own = own_folder(root);
         let readable: String = workflow.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         let name = format!("{readable}-{:016x}", digest(&[workflow.as_bytes()]));
-        Self { root: root.into(), folder: own.join("records").join(name), own, umask }
+        Self { root: root.into(), folder: own.join("records").join(name), own, umask, claims: None }
+    }
+
+    pub fn can_be_kept_in(run_directory: &Path) -> bool {
+        is_writable(run_directory) || run_directory.join(OWN_FOLDER).exists()
+    }
+
+    /// Makes each record that is read show whether the run has reused its output.
+    pub fn for_run(self, run: RunId) -> Self {
+        Self { claims: Claims::load(&self.folder_for(CLAIMS), run), ..self }
+    }
+
+    /// Notes that a run reuses these outputs. Each comes with the run that made it.
+    pub fn claim(&self, run: RunId, outputs: &[(PathBuf, RunId)]) -> io::Result<()> {
+        if outputs.is_empty() || !self.exist() {
+            return Ok(());
+        }
+        let folder = self.folder_for(CLAIMS);
+        self.make_folders(&folder)?;
+        claims::remove_oldest(&folder, run);
+        let named = outputs.iter().map(|(output, maker)| (self.name(output), *maker));
+        claims::append(self.open(&folder.join(run.to_string()))?, named)
+    }
+
+    /// Returns the workflow's folder for another kind of file than its records.
+    pub fn folder_for(&self, kind: &str) -> PathBuf {
+        self.own.join(kind).join(self.folder.file_name().unwrap_or_default())
     }
 
     /// The records in a [`Self::folder`].
     pub fn at(folder: &Path) -> Self {
         let above = |levels| folder.ancestors().nth(levels).unwrap_or(folder).into();
-        Self { root: above(3), own: above(2), folder: folder.into(), umask: 0o022 }
+        Self { root: above(3), own: above(2), folder: folder.into(), umask: 0o022, claims: None }
     }
 
     pub fn exist(&self) -> bool {
@@ -179,14 +209,32 @@ impl Records {
     }
 
     pub fn read(&self, output: &Path) -> Option<Record> {
-        read_file(&self.file(output))
+        self.read_file(&self.file(output))
+    }
+
+    /// Ignores anything after the JSON. That would be the end of a longer record, which a crash kept from being cut
+    /// off.
+    fn read_file(&self, path: &Path) -> Option<Record> {
+        let (mut file, mut bytes) = (File::open(path).ok()?, Vec::new());
+        file.read_to_end(&mut bytes).ok()?;
+        let mut record: Record = serde_json::Deserializer::from_slice(&bytes).into_iter().next()?.ok()?;
+        let is_named = |run| record.runs.contains(run) || record.replaced_runs.contains(run);
+        if let Some(claims) = self.claims.as_ref().filter(|claims| !is_named(&claims.run)) {
+            let written_ns = FileStamp::of(&file.metadata().ok()?).modified_ns;
+            match claims.holds(&self.name(&self.absolute(&record.path)), &record.runs, written_ns) {
+                Some(true) => record.runs.push(claims.run),
+                Some(false) => record.replaced_runs.push(claims.run),
+                None => {}
+            }
+        }
+        Some(record)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Record> {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
         files
             .filter(|file| file.extension().is_some_and(|it| it == "json"))
-            .filter_map(|file| read_file(&file))
+            .filter_map(|file| self.read_file(&file))
     }
 
     /// Opens a file in [`Self::folder`] for writing, and makes both if need be.
@@ -286,11 +334,6 @@ pub fn own_folder(root: &Path) -> PathBuf {
     if is_anothers && is_closed() { root.join(format!("{OWN_FOLDER}-{user}")) } else { shared }
 }
 
-/// Ignores anything after the JSON. That would be the end of a longer record, which a crash kept from being cut off.
-fn read_file(file: &Path) -> Option<Record> {
-    serde_json::Deserializer::from_slice(&fs::read(file).ok()?).into_iter().next()?.ok()
-}
-
 /// Makes a folder that is open to the same users as `model`, so that a file which moves between them is too.
 pub fn make_folder_like(folder: &Path, model: &Path) -> io::Result<()> {
     let mode = fs::metadata(model).map_or(0o700, |model| model.mode() & 0o7777 | 0o700);
@@ -329,7 +372,7 @@ impl Lock {
         use nix::sys::time::TimeSpec;
         let file = self.0.as_ref()?;
         nix::sys::stat::futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW).ok()?;
-        Some(crate::files::FileStamp::of(&file.metadata().ok()?).modified_ns)
+        Some(FileStamp::of(&file.metadata().ok()?).modified_ns)
     }
 }
 

@@ -65,6 +65,7 @@ impl Launcher {
         let preparation = Preparation {
             attach: caller.attach.clone().filter(|_| self.settings.attach),
             user: launch.user.clone().or_else(|| self.settings.task_user.clone()),
+            node: self.settings.node.clone(),
             state: self.state.clone(),
             spares: self.spares.clone(),
             launch,

@@ -54,6 +54,7 @@ impl Run {
             sources: task.sources(),
             filing,
             reuse: reuse.map(Box::new),
+            removals: Vec::new(),
             user: self.record.user.clone(),
         }
     }
