@@ -7,6 +7,7 @@ use std::sync::Arc;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{AttemptResult, Feed, Launch, Notice, Topic};
+use highwater_common::workflow::{Environment, Packages};
 
 use crate::mentions::{Command, Data, Scan};
 use crate::successes::Success;
@@ -21,6 +22,15 @@ pub struct ListedAttempt {
     site: Site,
     /// The success that the attempt would have, once its inputs have been looked at.
     draft: Option<(Success, Scan)>,
+}
+
+fn software_of(environment: &Environment) -> Vec<(String, String)> {
+    let packages = environment.packages.iter().map(|packages| match packages {
+        Packages::Conda(file) => ("conda", file),
+        Packages::Venv(file) => ("venv", file),
+    });
+    let modules = environment.modules.iter().map(|module| ("module", module));
+    packages.chain(modules).map(|(kind, name)| (kind.into(), name.clone())).collect()
 }
 
 impl ListedAttempt {
@@ -43,16 +53,18 @@ impl ListedAttempt {
         withheld: &[PathBuf],
     ) {
         let Some(provenance) = launch.provenance.as_deref() else { return };
+        let environment = launch.environment.as_ref().map(|order| &order.wanted);
         let subject = Subject {
             task: &launch.task_name,
             run: launch.attempt.run,
             provenance,
             command,
             scan: &scan,
-            environment_files: &[],
+            environment_files: &environment.map(Environment::files).unwrap_or_default(),
             withheld,
         };
         let mut success = subject.draft(&self.site);
+        success.story.software = environment.map(software_of).unwrap_or_default();
         success.story.node = Some(node.to_string());
         success.story.started_ns = Some(now_ns());
         self.draft = Some((success, scan));

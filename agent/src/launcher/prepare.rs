@@ -83,6 +83,7 @@ impl Preparation {
             || matches!(self.launch.workdir, Workdir::Fresh(_))
             || self.launch.checkpoint.is_some()
             || self.launch.filing.is_some()
+            || self.launch.environment.is_some()
             || !self.launch.secrets.is_empty()
     }
 
