@@ -23,6 +23,7 @@ mod history;
 mod hung_mount;
 mod isolation;
 mod jvm;
+mod least_memory;
 mod leftovers;
 mod local;
 mod measuring;
@@ -85,6 +86,7 @@ fn main() -> ExitCode {
         hung_mount::trials,
         isolation::trials,
         jvm::trials,
+        least_memory::trials,
         local::trials,
         measuring::trials,
         outputs::trials,

@@ -263,6 +263,7 @@ pub enum Basis {
     FirstOfKind,
     Outgrown,
     Samples,
+    Minimum,
 }
 
 impl fmt::Display for Basis {
@@ -274,6 +275,7 @@ impl fmt::Display for Basis {
             Self::FairShare => "a fair share of a node for its cpus, since its kind has no history",
             Self::FirstOfKind => "a quarter above what the first tasks of its kind are using",
             Self::Samples => "extrapolated from runs on samples of its input, since its kind has no history",
+            Self::Minimum => "the `min` in its file, since it would otherwise get less",
             Self::Outgrown => "more than an earlier attempt ran out of",
         })
     }

@@ -18,7 +18,7 @@ const MOST_NAMES: usize = 8;
 #[error("{0}")]
 pub struct Misfit(pub(crate) String);
 
-/// Refuses a fixed size above the run's own bound, which no new node would help.
+/// Refuses a fixed size or a `min` above the run's own bound, which no new node would help.
 pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), Misfit> {
     let Some(bound) = bounds.memory_bytes else { return Ok(()) };
     for (task, scratch) in tasks_with_scratch(workflow) {

@@ -18,9 +18,11 @@ use crate::records::{AttemptRecord, TaskRecord};
 pub fn least(step: TaskView, exceeded: Option<Bytes>) -> Bytes {
     match step.memory() {
         Memory::Fixed(size) => size,
-        Memory::Learned { max, .. } => {
-            exceeded.unwrap_or_default().max(LEARNED_FLOOR).min(max.unwrap_or(Bytes::MAX))
-        }
+        Memory::Learned { max, .. } => exceeded
+            .max(step.least_memory())
+            .unwrap_or_default()
+            .max(LEARNED_FLOOR)
+            .min(max.unwrap_or(Bytes::MAX)),
     }
 }
 

@@ -29,8 +29,8 @@ pub fn least_memory(task: TaskView, scratch: Bytes) -> Bytes {
     let own = match task.memory() {
         _ if task.steps().len() > 0 => task.steps().map(|step| pipe::least(step, None)).sum(),
         Memory::Fixed(size) => size,
-        // A learned task takes whatever a node has, but it cannot start if the scratch leaves nothing.
-        Memory::Learned { .. } => LEARNED_FLOOR.min(scratch),
+        // A learned task takes whatever a node has above its `min`, but it cannot start if the scratch leaves nothing.
+        Memory::Learned { .. } => LEARNED_FLOOR.min(scratch).max(task.least_memory().unwrap_or_default()),
     };
     own + scratch
 }

@@ -37,6 +37,14 @@ impl Room {
     }
 }
 
+/// Returns the task's fixed size, or the `min` of its learned size.
+pub fn written_minimum(task: TaskView) -> Option<Bytes> {
+    match task.memory() {
+        Memory::Fixed(size) => Some(size),
+        Memory::Learned { .. } => task.least_memory(),
+    }
+}
+
 fn most_allowed(task: TaskView) -> Bytes {
     match task.memory() {
         Memory::Fixed(size) => size,
@@ -57,7 +65,9 @@ pub fn parts(whole: TaskFacts, size: Bytes, room: &Room, predictor: &mut Predict
         let fitting = match (whole.task.memory(), part.learned_memory(predictor)) {
             (_, Some(learned)) if learned > most_allowed(whole.task) => 0,
             (Memory::Fixed(size), _) => slots(size),
-            (Memory::Learned { start, .. }, learned) => slots(learned.or(start).unwrap_or_default()),
+            (Memory::Learned { start, .. }, learned) => {
+                slots(learned.or(start).max(whole.task.least_memory()).unwrap_or_default())
+            }
         };
         fitting.min(parts)
     };

@@ -70,6 +70,9 @@ impl TaskFacts<'_> {
             }
             Memory::Learned { max, .. } => max,
         };
+        if self.task.least_memory().is_some_and(|least| least > ceiling) {
+            return None;
+        }
         // A task that has outgrown what other programs leave waits for those to end.
         let has_outgrown_ceiling = self.exceeded.is_some_and(|had| had + Bytes::kib(64) >= ceiling);
         if has_outgrown_ceiling && limits.nodes.has_outside_load() {
@@ -154,6 +157,9 @@ impl TaskFacts<'_> {
             memory = memory.max(least);
         } else if let Some(Command::Spark(_)) = self.task.command() {
             memory = memory.max(spark::reservation_for(spark::SMALLEST_HEAP));
+        }
+        if let Some(least) = self.task.least_memory().filter(|least| *least > memory) {
+            (memory, basis) = (least, Basis::Minimum);
         }
         Wish {
             memory,

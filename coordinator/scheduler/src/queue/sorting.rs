@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use highwater_common::ids::TaskId;
 use highwater_common::units::{Cpus, Time};
-use highwater_common::workflow::{Memory, Policy};
+use highwater_common::workflow::Policy;
 
 use super::eligible::{EligibleNodes, allowed_nodes};
 use super::run_queue::{Entry, Evidence};
@@ -14,6 +14,7 @@ use super::{QueueStatus, ReadyQueue, RunQueue};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::constraint::{Affinity, Constraint};
+use crate::kinds::choices::written_minimum;
 use crate::kinds::scaled;
 use crate::outbox::Outbox;
 use crate::priority::Priority;
@@ -201,12 +202,12 @@ impl RunQueue {
         EligibleNodes::new(&allowed, allocation, cluster, |node| self.scratch_on(run, node))
     }
 
-    /// Dates the tasks that have become ready, and sets aside those whose fixed size no node has.
+    /// Dates the tasks that have become ready, and sets aside those whose fixed size or `min` no node has.
     pub fn check_newly_ready(&mut self, now: Time, run: &Run) {
         for task in std::mem::take(&mut self.newly_ready) {
             self.tasks[task.index()].ready_at = now;
             if self.status(task) == QueueStatus::Ready
-                && let Memory::Fixed(size) = run.workflow.task(task).memory()
+                && let Some(size) = written_minimum(run.workflow.task(task))
                 && self.queue_of(task).eligible.sizes.largest.most_memory().is_some_and(|most| size > most)
             {
                 self.set_status(run, task, QueueStatus::TooLarge);

@@ -143,7 +143,10 @@ fn needs_of(workflow: &Workflow, id: TaskId) -> Vec<(Constraint, LeastMemory)> {
             resources: resources.map(|(name, count)| (name.clone(), *count)).collect(),
             ..Constraint::default()
         };
-        let fixed = if let Some(Memory::Fixed(size)) = settings.memory { size } else { Bytes::ZERO };
+        let fixed = match settings.memory {
+            Some(Memory::Fixed(size)) => size,
+            _ => settings.extras.as_ref().and_then(|extras| extras.least_memory).unwrap_or(Bytes::ZERO),
+        };
         (constraint, LeastMemory { fixed, outgrown: None })
     });
     inner.chain([own]).collect()
