@@ -235,7 +235,7 @@ fn http_client(remote: &Remote, read_timeout: Option<Duration>) -> Result<reqwes
 }
 
 /// Returns the innermost cause of an error, because reqwest's own message says only that a request failed.
-fn root_cause(error: &reqwest::Error) -> String {
+pub fn root_cause(error: &reqwest::Error) -> String {
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     innermost.unwrap_or(error).to_string()
 }

@@ -12,6 +12,7 @@ mod print;
 mod remote;
 mod settings;
 mod text_file;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,11 @@ fn main() -> ExitCode {
         && word == daemon::LAUNCHER
     {
         return highwater_agent::launcher_main(argument);
+    }
+    if let [_, word, variable] = &arguments[..]
+        && word == highwater_common::workflow::WEBHOOK_MODE
+    {
+        return webhook::main(variable);
     }
     let is_exec = arguments.get(1).is_some_and(|word| word == "exec");
     let outcome = settings::apply(Cli::command())

@@ -98,6 +98,7 @@ impl StateDir {
     pub fn workdir(&self, run: RunId, workdir: &Workdir) -> PathBuf {
         match workdir {
             Workdir::At(path) => path.clone(),
+            Workdir::FreshOf(other, path) => self.run_folder(*other).join(path).components().collect(),
             Workdir::Fresh(path) => self.run_folder(run).join(path).components().collect(),
         }
     }

@@ -28,6 +28,7 @@ mod leftovers;
 mod local;
 mod measuring;
 mod network;
+mod on_end;
 mod outputs;
 mod pages;
 mod partition;
@@ -104,6 +105,7 @@ fn main() -> ExitCode {
         splitting::trials,
         stages::trials,
         network::trials,
+        on_end::trials,
         partition::trials,
         recovery::trials,
         recovery::kills::trials,

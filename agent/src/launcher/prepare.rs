@@ -80,7 +80,7 @@ impl Preparation {
     pub fn declares_files(&self) -> bool {
         self.attach.is_some()
             || self.user.is_some()
-            || matches!(self.launch.workdir, Workdir::Fresh(_))
+            || !matches!(self.launch.workdir, Workdir::At(_))
             || self.launch.checkpoint.is_some()
             || self.launch.filing.is_some()
             || self.launch.environment.is_some()
@@ -134,9 +134,10 @@ impl Preparation {
         let run_as =
             self.user.as_deref().map(TaskUser::find).transpose().map_err(NotStarted::because)?.flatten();
         prepared.run_as.clone_from(&run_as);
-        let is_fresh = matches!(self.launch.workdir, Workdir::Fresh(_));
-        if is_fresh {
-            let made = self.state.make_fresh_folder(self.launch.attempt.run, run_as.as_ref());
+        let run_with_folder = self.launch.workdir.run_with_folder(self.launch.attempt.run);
+        let is_fresh = run_with_folder.is_some();
+        if let Some(run) = run_with_folder {
+            let made = self.state.make_fresh_folder(run, run_as.as_ref());
             made.map_err(NotStarted::node_trouble)?;
         }
         let prepared_files = acting_as(run_as.as_ref(), || {

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod bookings;
+mod ending;
 mod explanation;
 mod files;
 mod history;
@@ -14,6 +15,7 @@ mod tokens;
 
 pub use allocations::*;
 pub use bookings::*;
+pub use ending::*;
 pub use explanation::*;
 pub use files::*;
 pub use history::*;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::limits::ProcessLimits;
+use crate::ids::RunId;
 use crate::text::OsText;
 
 /// Where a task runs.
@@ -15,6 +16,19 @@ pub enum Workdir {
     At(PathBuf),
     /// A relative path, which may be empty, inside a folder that the agent makes for the run.
     Fresh(PathBuf),
+    /// Like `Fresh`, but in the folder of this other run. An end run works in the folder of the run that has ended.
+    FreshOf(RunId, PathBuf),
+}
+
+impl Workdir {
+    /// Returns the run in whose folder the path is, if any. `own` is the run of the task.
+    pub fn run_with_folder(&self, own: RunId) -> Option<RunId> {
+        match self {
+            Self::At(_) => None,
+            Self::Fresh(_) => Some(own),
+            Self::FreshOf(run, _) => Some(*run),
+        }
+    }
 }
 
 /// What a run brings from the process that started it.

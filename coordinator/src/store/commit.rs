@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
-use highwater_scheduler::records::Record;
+use highwater_scheduler::records::{Record, RunRecord};
 
 use super::kv::Batch;
 use super::{Store, StoreError, Write, caller_files, keys, recovery};
@@ -12,11 +12,12 @@ impl Store {
     /// Returns when all the writes are on disk. After a crash, either all of them are or none is.
     pub fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         let first = self.count.fetch_add(writes.len() as u64, Ordering::Relaxed);
-        let (mut batch, mut ended) = (Batch::default(), Vec::new());
+        let (mut batch, mut ended) = (Batch::default(), Vec::<&RunRecord>::new());
         // Go through the writes backwards, so that a record which a later write replaces is never encoded.
         let mut written = HashSet::new();
         for (position, write) in writes.iter().enumerate().rev() {
-            let key = key_of(write, keys::sequence(self.epoch, first + position as u64));
+            let sequence = keys::sequence(self.epoch, first + position as u64);
+            let key = key_of(write, sequence);
             if !written.insert(key.clone()) {
                 continue;
             }
@@ -27,6 +28,13 @@ impl Store {
                         ended.push(run);
                     }
                     batch.put(key, run)?;
+                }
+                Write::Record(Record::Workflow(id, workflow)) => {
+                    batch.put(key, &**workflow)?;
+                    batch.put(keys::order(&sequence), id)?;
+                    if !ended.iter().any(|run| run.id == *id) {
+                        batch.put(keys::live(*id), id)?;
+                    }
                 }
                 Write::Record(Record::Task(_, _, task)) => batch.put(key, task)?,
                 Write::Record(Record::Expansion(_, expansion)) => batch.put(key, expansion)?,
@@ -61,6 +69,7 @@ impl Store {
 fn key_of(write: &Write, sequence: keys::Sequence) -> Vec<u8> {
     match write {
         Write::Record(Record::Run(run)) => keys::run(run.id),
+        Write::Record(Record::Workflow(run, _)) => keys::workflow(*run),
         Write::Record(Record::Task(run, task, _)) => keys::task(*run, *task),
         Write::Record(Record::Expansion(run, it)) => keys::expansion(*run, it.first, it.group),
         Write::Record(Record::Attempt(attempt)) => keys::attempt(attempt.id),

@@ -80,14 +80,16 @@ impl Store {
         Ok(workflow)
     }
 
-    /// Lists runs, newest first. Each comes with the cursor that continues the list after it.
+    /// Lists runs, newest first, but no end runs. Each comes with the cursor that continues the list after it.
     pub fn runs(
         &self,
         after: Option<&[u8]>,
     ) -> impl Iterator<Item = Result<(Vec<u8>, RunRecord), StoreError>> {
         self.kv.scan_back(keys::ORDER, after.map(keys::order).as_deref()).filter_map(|entry| {
-            let found = entry
-                .and_then(|(key, id)| Ok(self.run(id)?.map(|run| (key[keys::ORDER.len()..].to_vec(), run))));
+            let found = entry.and_then(|(key, id)| {
+                let run = self.run(id)?.filter(|run| run.reports_on.is_none());
+                Ok(run.map(|run| (key[keys::ORDER.len()..].to_vec(), run)))
+            });
             found.transpose()
         })
     }
@@ -208,8 +210,12 @@ impl Store {
         for (task, _) in tasks.iter().filter(|(_, task)| task.state == TaskState::Running) {
             running.extend(self.attempts(id, *task)?.pop());
         }
-        let (history, caller) =
-            (self.history_for(&workflow, &record.owner)?, self.callers.get(id)?.map(Arc::new));
+        let history = self.history_for(&workflow, &record.owner)?;
+        // An end run has the caller of the run that it reports on, unless a retry has given it one.
+        let caller = match (self.callers.get(id)?, record.reports_on) {
+            (None, Some(subject)) => self.callers.get(subject)?.map(Arc::new),
+            (own, _) => own.map(Arc::new),
+        };
         Ok(RunSource { tasks, running, history, caller, precedents, ..RunSource::new(record, workflow) })
     }
 }

@@ -98,6 +98,7 @@ impl Workflow {
         self.tasks = vec![Task { name: task.stem(), settings, patterns, ..Task::default() }];
         self.defaults = Settings::default();
         self.no_overlap = false;
+        self.on_end.clear();
         self.member_bytes = 0;
         self.grow(self.expand(TaskId(0), ExpansionInput::Settings { values, are_trials: true }, &[])?);
         Ok(self)

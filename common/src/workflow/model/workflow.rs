@@ -35,6 +35,9 @@ pub struct Workflow {
     pub named_params: BTreeSet<String>,
     #[serde(default, with = "duration::optional_seconds")]
     pub timeout: Option<Duration>,
+    /// The commands and webhooks of `on_end`, each as the settings of a task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_end: Vec<Settings>,
     /// The defaults are stored once. `TaskView` looks a key up here when a task lacks it.
     pub defaults: Settings,
     /// The tasks in the file's order, and then the members of groups in order of expansion.

@@ -19,8 +19,8 @@ use crate::workflow::model::{Command, PRIORITIES, Settings, Workflow};
 use crate::workflow::names::{check_label, into_label};
 use crate::workflow::paths::RunDirectory;
 
-pub const KEYS: [&str; 9] =
-    ["name", "policy", "priority", "overlap", "resume", "params", "timeout", "defaults", "tasks"];
+pub const KEYS: [&str; 10] =
+    ["name", "policy", "priority", "overlap", "resume", "params", "timeout", "on_end", "defaults", "tasks"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -111,6 +111,9 @@ fn read_workflow(
     let written;
     (workflow.tasks, written) =
         TasksReader::new(&sections.tasks, &reader, used_files).read(needs_run, faults);
+    if let Some(value) = sections.on_end {
+        workflow.on_end = SettingsReader { scope, defaults: &Settings::default() }.on_end(value, faults);
+    }
     (workflow.params, workflow.named_params) = (params.values, params.named.into_inner());
 
     for (id, task) in workflow.task_ids().zip(&written) {
@@ -143,6 +146,7 @@ struct Sections<'a> {
     params: Vec<Entry<'a>>,
     defaults: Option<Value<'a>>,
     tasks: Vec<Entry<'a>>,
+    on_end: Option<Value<'a>>,
 }
 
 fn read_sections<'a>(
@@ -174,6 +178,7 @@ fn read_sections<'a>(
             "params" => {
                 sections.params = value.entries("a map of values, such as { size: 10 }").map_err(within)?
             }
+            "on_end" => sections.on_end = Some(value),
             "defaults" => sections.defaults = Some(value),
             "tasks" => {
                 let wanted = "a map from names to tasks, such as { hello: { run: echo hi } }";

@@ -9,6 +9,7 @@ mod file;
 mod foreach;
 mod linker;
 mod logs;
+mod on_end;
 mod params;
 mod pattern_keys;
 mod settings;

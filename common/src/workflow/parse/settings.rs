@@ -70,6 +70,7 @@ const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Owner<'a> {
     Defaults,
+    OnEnd,
     Task(&'a str),
 }
 
@@ -77,6 +78,7 @@ impl fmt::Display for Owner<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Defaults => f.write_str("`defaults`"),
+            Self::OnEnd => f.write_str("`on_end`"),
             Self::Task(name) => write!(f, "task `{name}`"),
         }
     }

@@ -85,6 +85,8 @@ pub struct Cluster {
     /// A timer that comes due often while any node has a lease. If it is late, the coordinator itself has stood still.
     pub(super) heartbeat: Option<Time>,
     pub(super) has_risky_nodes: bool,
+    /// The runs that have queued tasks which reserve no cpu. Only for them does a node without a free cpu have room.
+    needing_no_cpu: BTreeSet<RunId>,
     oversubscribes: bool,
     supply: Option<Supply>,
     /// Whole sentences on how Slurm allocations are getting on, for the runs that wait for one.
@@ -145,9 +147,26 @@ impl Cluster {
     fn add_to_indexes(&mut self, index: NodeIndex) {
         let node = &self.nodes[index.position()];
         self.indexes.awaited += usize::from(node.state == NodeState::Awaited);
-        if node.timeline.free().cpus > Cpus::ZERO && node.takes_work() {
+        let has_room = node.timeline.free().cpus > Cpus::ZERO || !self.needing_no_cpu.is_empty();
+        if has_room && node.takes_work() {
             let group = self.indexes.with_room.entry(spare_cpus(node)).or_default();
             group.insert((node.timeline.free().memory, Reverse(index)));
+        }
+    }
+
+    /// Notes whether a run has queued tasks that reserve no cpu.
+    pub fn note_need_for_no_cpu(&mut self, run: RunId, has_such_tasks: bool) {
+        let had_none = self.needing_no_cpu.is_empty();
+        if has_such_tasks {
+            self.needing_no_cpu.insert(run);
+        } else {
+            self.needing_no_cpu.remove(&run);
+        }
+        if had_none != self.needing_no_cpu.is_empty() {
+            for index in Vec::from_iter(self.indexes.by_name.values().copied()) {
+                self.remove_from_indexes(index);
+                self.add_to_indexes(index);
+            }
         }
     }
 

@@ -74,7 +74,8 @@ impl Limits<'_> {
     }
 }
 
-/// Converts cpus as the user counts them to cpus as they count on a node.
+/// Converts cpus as the user counts them to cpus as they count on a node. Only zero becomes zero.
 pub fn scaled(cpus: Cpus, unit: Cpus) -> Cpus {
-    Cpus::from_millis((cpus.millis().saturating_mul(unit.millis()) / 1000).max(1))
+    let least = cpus.millis().min(1);
+    Cpus::from_millis((cpus.millis().saturating_mul(unit.millis()) / 1000).max(least))
 }

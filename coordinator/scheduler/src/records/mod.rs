@@ -13,6 +13,6 @@ pub use self::health::Health;
 pub use self::node::NodeRecord;
 pub use self::record::Record;
 pub use self::risk::Risk;
-pub use self::run::{EnvironmentSource, RunRecord, Stop};
+pub use self::run::{EnvironmentSource, OnEnd, RunRecord, Stop};
 pub use self::task::{ExecutorTries, Home, Proof, Setbacks, TaskRecord, Upstream};
 pub use crate::amount::Amount;

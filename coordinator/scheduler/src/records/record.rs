@@ -1,15 +1,19 @@
 //! One change to the store.
 
+use std::sync::Arc;
+
 use highwater_common::api;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
-use highwater_common::workflow::Expansion;
+use highwater_common::workflow::{Expansion, Workflow};
 
 use super::{AttemptRecord, NodeRecord, RunRecord, TaskRecord};
 
 #[derive(Clone, Debug)]
 pub enum Record {
     Run(Box<RunRecord>),
+    /// The workflow of a new run that nobody has submitted, which is an end run.
+    Workflow(RunId, Arc<Workflow>),
     Task(RunId, TaskId, TaskRecord),
     Expansion(RunId, Box<Expansion>),
     Attempt(Box<AttemptRecord>),

@@ -50,6 +50,15 @@ pub struct RunRecord {
     /// How many stages have ended.
     pub stages_ended: u32,
     pub notices: Vec<String>,
+    /// How far the workflow's `on_end` has got, once the last task has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_end: Option<OnEnd>,
+    /// In a run that has an `on_end` but no `workdir`: the node of the last attempt that ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_node: Option<NodeName>,
+    /// For an end run: the run whose `on_end` it carries out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reports_on: Option<RunId>,
 }
 
 impl RunRecord {
@@ -81,6 +90,9 @@ impl RunRecord {
             counts: Counts::default(),
             stages_ended: 0,
             notices: Vec::new(),
+            on_end: None,
+            last_node: None,
+            reports_on: None,
         }
     }
 
@@ -90,6 +102,7 @@ impl RunRecord {
         self.queued_at = now;
         self.reason = None;
         self.stop = None;
+        self.on_end = None;
         self.ended_at = None;
         self.deadline = workflow.timeout.map(|timeout| now + timeout);
         self.notices.clear();
@@ -130,6 +143,14 @@ pub enum EnvironmentSource {
     Caller,
     /// The caller is a local `exec`, which also lends the task its open files.
     AttachedCaller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnEnd {
+    /// The run waits for this end run.
+    Running(RunId),
+    Done,
 }
 
 /// Why a run ends early. A later variant overrides an earlier one.

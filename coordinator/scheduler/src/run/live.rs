@@ -83,7 +83,7 @@ impl Runs {
         for id in std::mem::take(&mut self.changed) {
             let Some(run) = self.runs.get_mut(&id) else { continue };
             run.store_changes(now, outbox);
-            let (counts, has_ended) = (run.record.counts, run.tasks_left() == 0);
+            let (counts, has_ended) = (run.record.counts, run.is_over());
             self.update_totals(id, counts);
             if has_ended && let Some(run) = self.runs.remove(&id) {
                 self.counted.remove(&id);

@@ -8,6 +8,7 @@ mod least;
 mod live;
 mod loading;
 mod notices;
+mod on_end;
 mod overlap;
 mod recipe;
 mod resume;

@@ -168,7 +168,10 @@ impl Run {
             Some(directory) if own.as_os_str().is_empty() => Workdir::At(directory.clone()),
             Some(directory) => Workdir::At(directory.join(own)),
             None if own.is_absolute() => Workdir::At(own.into()),
-            None => Workdir::Fresh(own.into()),
+            None => match self.record.reports_on {
+                Some(subject) => Workdir::FreshOf(subject, own.into()),
+                None => Workdir::Fresh(own.into()),
+            },
         }
     }
 
@@ -249,9 +252,9 @@ impl Run {
         }
     }
 
-    /// Hands what has changed to the outbox. If no task is left, it ends the run first.
+    /// Hands what has changed to the outbox. If the run is over, it ends the run first.
     pub(super) fn store_changes(&mut self, now: Time, outbox: &mut Outbox) {
-        if self.tasks_left() == 0 {
+        if self.is_over() {
             let (state, reason) = self.conclusion();
             let record = self.record_mut();
             record.state = state;
@@ -273,7 +276,7 @@ impl Run {
         }
     }
 
-    fn conclusion(&self) -> (RunState, Option<String>) {
+    pub(super) fn conclusion(&self) -> (RunState, Option<String>) {
         let was_cut_short = self.record.counts.cancelled > 0;
         match self.record.stop {
             Some(Stop::Cancelled) if was_cut_short => return (RunState::Cancelled, None),

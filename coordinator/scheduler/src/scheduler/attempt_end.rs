@@ -184,6 +184,7 @@ impl Scheduler {
                 run.admit(task);
             }
         }
+        run.note_attempt_for_on_end(task, &record.shown);
         run.add_task_notices(task, &result.notices);
         self.outbox.announce(id, run.change(task, Some(record.shown.clone())));
         self.outbox.store(Record::Attempt(Box::new(record)));

@@ -30,6 +30,7 @@ impl Scheduler {
             let changed = self.runs.changed();
             for &id in &changed {
                 self.refresh(id);
+                self.advance_on_end(id);
             }
             let has_news =
                 !changed.is_empty() || self.cluster.has_freed_room() || self.driving.has_more_to_start;

@@ -4,6 +4,7 @@ mod attempt_end;
 mod attempt_start;
 mod dispatch;
 mod node_events;
+mod on_end;
 mod run_events;
 mod state;
 

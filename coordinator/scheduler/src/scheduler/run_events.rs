@@ -70,6 +70,15 @@ impl Scheduler {
         self.stop_run(id, Stop::Cancelled);
     }
 
+    /// Cancels the runs that still have tasks of their own to do, and so leaves every `on_end` alone.
+    pub fn on_cancel_of_all(&mut self) {
+        let working =
+            self.runs.iter().filter(|run| run.tasks_left() > 0 && run.record().reports_on.is_none());
+        for id in Vec::from_iter(working.map(Run::id)) {
+            self.on_cancel(id);
+        }
+    }
+
     /// For a cancel that survives a crash without the store, so that the run's attempts can be ended at once.
     pub fn on_stored_cancel(&mut self, id: RunId) {
         self.on_cancel(id);
@@ -80,6 +89,9 @@ impl Scheduler {
     }
 
     pub(super) fn stop_run(&mut self, id: RunId, stop: Stop) {
+        if self.stop_during_on_end(id, stop) {
+            return;
+        }
         let Some(run) = self.runs.get_mut(id).filter(|run| run.record().stop < Some(stop)) else { return };
         run.stop(stop);
         let running = self.queue[id].running().values().copied();

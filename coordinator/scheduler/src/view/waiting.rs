@@ -74,6 +74,9 @@ impl View<'_> {
         let mut notices = Vec::new();
         notices.extend(self.store_obstacle.map(|cause| format!("No task starts for now, because {cause}.")));
         notices.extend(queue.obstacle.map(|obstacle| format!("The run {}.", describe(obstacle))));
+        notices.extend(run.end_run().map(|end_run| {
+            format!("The run waits for its on_end, which `highwater status {}` shows.", end_run.short())
+        }));
 
         let nodes = LazyCell::new(|| fit::largest_first(self.node_specs()));
         let mut waits_for_allocation = false;

@@ -28,6 +28,7 @@ impl Disk {
     pub fn write(&mut self, record: Record) {
         match record {
             Record::Run(run) => _ = self.runs.insert(run.id, *run),
+            Record::Workflow(run, workflow) => _ = self.workflows.insert(run, workflow),
             Record::Task(run, task, record) => _ = self.tasks.insert((run, task), record),
             Record::Expansion(run, expansion) => {
                 let workflow = Arc::make_mut(self.workflows.get_mut(&run).unwrap());
