@@ -1,6 +1,7 @@
 //! Sends requests to a coordinator. It starts a local server if there is none, and again if that server has just
 //! exited.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use uuid::Uuid;
 use crate::args::Target;
 use crate::daemon::Signals;
 use crate::failure::Failure;
-use crate::local::{LocalServer, Purpose};
+use crate::local::{EnclosingTask, LocalServer, Purpose};
 use crate::print::note;
 use crate::remote::Remote;
 
@@ -52,8 +53,50 @@ impl Client {
     /// Connects in order to run a workflow. If the workflow uses GPUs, a local server must have the GPUs of this
     /// shell.
     pub fn connect_to_run(target: &Target, detached: bool, workflow: &Workflow) -> Result<Self, Failure> {
-        let uses_gpus = workflow.all_settings().any(|settings| settings.resources.contains_key("gpu"));
-        Self::open(target, Purpose { starts_tasks: true, detached, uses_gpus })
+        Self::open(target, purpose_of_run(workflow, detached))
+    }
+
+    /// Like [`Self::connect_to_run`], for a command that waits for its run unless it is `detached`. Inside a task,
+    /// such a command gets a server that is part of the task.
+    pub async fn connect_to_start(
+        target: &Target,
+        detached: bool,
+        workflow: &Workflow,
+    ) -> Result<Self, Failure> {
+        let purpose = purpose_of_run(workflow, detached);
+        match server_in_task(target, purpose).await? {
+            Some(server) => Self::in_task(server),
+            None => Self::open(target, purpose),
+        }
+    }
+
+    /// Inside a task that has run a workflow, this connects to the server that has that run.
+    pub async fn connect_to_retry(target: &Target, detached: bool) -> Result<Self, Failure> {
+        let purpose = Purpose { starts_tasks: true, detached, uses_gpus: false };
+        match server_in_task(target, purpose).await?.filter(LocalServer::has_served_task) {
+            Some(server) => Self::in_task(server),
+            None => Self::open(target, purpose),
+        }
+    }
+
+    fn in_task(server: LocalServer) -> Result<Self, Failure> {
+        let remote = server.find_or_start()?;
+        note(format_args!(
+            "Note: This run is part of the task that starts it. Other commands find it with --state-dir {}",
+            server.state_dir().display()
+        ));
+        Ok(Self { http: http_client(&remote, Some(READ_TIMEOUT))?, remote, local: Some(server) })
+    }
+
+    async fn knows_any(&mut self, runs: &[String]) -> Result<bool, Failure> {
+        for run in runs {
+            match self.get::<Run>(&["runs", run], &[]).await {
+                Ok(_) => return Ok(true),
+                Err(Failure::BadInput(_)) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(false)
     }
 
     fn open(target: &Target, purpose: Purpose) -> Result<Self, Failure> {
@@ -94,9 +137,14 @@ impl Client {
     }
 
     pub async fn submit(&mut self, submission: &Submission) -> Result<Run, Failure> {
-        let key = Uuid::new_v4().to_string();
+        let (key, mut submission) = (Uuid::new_v4().to_string(), Cow::Borrowed(submission));
+        if let Some(task) = self.local.as_ref().and_then(LocalServer::enclosing_task)
+            && let Some(caller) = &mut submission.to_mut().caller
+        {
+            task.hand_down(caller);
+        }
         self.json(Method::POST, &["submissions"], |request| {
-            request.header("Idempotency-Key", &key).json(submission)
+            request.header("Idempotency-Key", &key).json(&submission)
         })
         .await
     }
@@ -202,6 +250,28 @@ impl Client {
         }
         Failure::Unreachable(format!("cannot reach the coordinator at {}: {cause}", self.remote.url))
     }
+}
+
+fn purpose_of_run(workflow: &Workflow, detached: bool) -> Purpose {
+    let uses_gpus = workflow.all_settings().any(|settings| settings.resources.contains_key("gpu"));
+    Purpose { starts_tasks: true, detached, uses_gpus }
+}
+
+/// Returns a server for a command that would otherwise wait, inside a task, for room that this task may be holding.
+/// The room of another cluster is no such room.
+async fn server_in_task(target: &Target, purpose: Purpose) -> Result<Option<LocalServer>, Failure> {
+    let Some(task) = EnclosingTask::find().filter(|_| !purpose.detached) else { return Ok(None) };
+    let (state_dir, is_cluster) = match target {
+        Target::Remote { .. } => (None, true),
+        Target::Local { state_dir } => {
+            let usual = LocalServer::new(state_dir.as_deref(), purpose);
+            (state_dir.as_deref(), usual.is_ok_and(|usual| !usual.runs_tasks()))
+        }
+    };
+    if is_cluster && !Client::connect(target)?.knows_any(&task.runs).await? {
+        return Ok(None);
+    }
+    LocalServer::in_task(state_dir, purpose, &task).map(Some)
 }
 
 /// Pauses before a request is sent again, and prints `cause` before the first pause. Ctrl-C and TERM end the wait,

@@ -86,7 +86,7 @@ fn with_setting(command: Command, table: &str, key: &str, value: &toml::Value) -
     }
     let values = words(value)
         .ok_or_else(|| format!("{key} in [{table}] must be text, a number or a list of those"))?;
-    if table == "local" && ["state_dir", "outlive_logout"].contains(&id.as_str()) {
+    if table == "local" && ["state_dir", "outlive_logout", "in_task"].contains(&id.as_str()) {
         return Err(format!("[local] has no setting `{key}`. `state_dir` goes under [client]"));
     }
     if let Some(flag) = flags.iter().find(|flag| flag.get_id() == &id) {

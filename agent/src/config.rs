@@ -39,6 +39,9 @@ pub struct Config {
     pub attach: bool,
     /// Prefer the watchdog to a systemd scope that would end with the user's last login.
     pub outlive_logout: bool,
+    /// The agent runs inside a task. That task's cap moves with its use, so the node offers `memory` whatever the cap
+    /// is at the moment.
+    pub is_in_task: bool,
     pub allocation: Option<Job>,
 }
 

@@ -42,6 +42,7 @@ pub use capacity::{CapacityError, machine_capacity};
 pub use config::{Config, EnforcementChoice, Job, UnknownEnforcement, UnusableRunAs};
 pub use connection::ConnectionError;
 pub use files::look;
+pub use jvm::{MARK_VARIABLE, OPTIONS_VARIABLE};
 pub use launcher::launcher_main;
 pub use limits::{lift_own_limits, own_limits};
 pub use link::{HttpLink, Link, LinkError};

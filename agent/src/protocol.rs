@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub node: NodeName,
     pub agent: Uuid,
     pub memory: Bytes,
+    #[serde(default)]
+    pub is_in_task: bool,
     pub attach: bool,
     #[serde(default)]
     pub devices: BTreeMap<String, Vec<String>>,

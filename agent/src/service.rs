@@ -119,11 +119,15 @@ impl<L: Link> Agent<L> {
             background.spawn(health::serve(listener, ask));
         }
         let allowance = Allowance::read()?;
-        let (memory, memory_notice) = allowance.memory_to_offer(config.memory);
+        let (memory, memory_notice) = match config.memory {
+            Some(memory) if config.is_in_task => (memory, None),
+            asked => allowance.memory_to_offer(asked),
+        };
         let settings = Settings {
             node: config.name.clone(),
             agent: registration.agent,
             memory,
+            is_in_task: config.is_in_task,
             attach: config.attach,
             devices: config.devices.clone(),
             task_user: config.task_user.clone(),

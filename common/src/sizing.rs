@@ -8,6 +8,9 @@ use crate::units::Bytes;
 /// The variable that tells a task how much memory to size itself for.
 pub const MEMORY_VARIABLE: &str = "HIGHWATER_TASK_MEMORY_BYTES";
 
+/// The variable that tells a task the most memory that it can have, if need be in a later attempt.
+pub const LIMIT_VARIABLE: &str = "HIGHWATER_TASK_MEMORY_LIMIT_BYTES";
+
 /// A learned attempt is capped at, and counted as, at least this much, so that any program can start.
 pub const LEARNED_FLOOR: Bytes = Bytes::mib(16);
 
@@ -49,6 +52,9 @@ pub struct Sizing {
     /// The value of [`MEMORY_VARIABLE`]. `None` stands for the memory that is guaranteed to the attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowance: Option<Bytes>,
+    /// The value of [`LIMIT_VARIABLE`]. `None` stands for the allowance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Bytes>,
     /// The attempt's share of the node's unreserved memory, which its JVMs may count on borrowing.
     #[serde(skip_serializing_if = "is_default")]
     pub spare: Bytes,

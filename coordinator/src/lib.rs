@@ -256,6 +256,11 @@ impl Handle {
         _ = self.0.core.ask(|_, _| ()).await;
     }
 
+    /// Cancels every live run. Their `on_end` still runs.
+    pub async fn cancel_all(&self) {
+        _ = self.0.core.ask(|core, _| core.scheduler.on_cancel_of_all()).await;
+    }
+
     pub fn send_log(&self, chunk: LogChunk) {
         self.0.log_relay.deliver(chunk);
     }

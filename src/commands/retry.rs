@@ -30,7 +30,7 @@ pub struct Arguments {
 pub async fn execute(
     Arguments { run, bounds, new_env, detach, client: options }: Arguments,
 ) -> Result<ExitCode, Failure> {
-    let mut client = Client::connect_for(&options.target, detach)?;
+    let mut client = Client::connect_to_retry(&options.target, detach).await?;
     let signals = Signals::stop()?;
     let retry = Retry { caller: new_env.then(args::caller), bounds: bounds.bounds() };
     let run: Run = client.post(&["runs", &run, "retry"], &retry).await?;

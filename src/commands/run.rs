@@ -26,7 +26,7 @@ pub struct Arguments {
 pub async fn execute(Arguments { start, detach, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let file = start.run.read()?;
     let submission = Submission { caller: Some(args::caller()), ..start.submission(&file) };
-    let mut client = Client::connect_to_run(&options.target, detach, &file.workflow)?;
+    let mut client = Client::connect_to_start(&options.target, detach, &file.workflow).await?;
     let may_grow = file.workflow.tasks.iter().any(|task| task.patterns.is_some());
     drop(file);
     // From here on there may be a run to cancel.

@@ -23,7 +23,7 @@ pub struct Arguments {
 pub async fn execute(Arguments { start, wait, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let file = start.run.read()?;
     let mut submission = start.submission(&file);
-    let mut client = Client::connect_to_run(&options.target, !wait, &file.workflow)?;
+    let mut client = Client::connect_to_start(&options.target, !wait, &file.workflow).await?;
     drop(file);
     // A local server has only the environment of whichever command happened to start it.
     submission.caller = client.is_local().then(args::caller);

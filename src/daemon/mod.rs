@@ -92,6 +92,16 @@ impl NodeArgs {
         }
     }
 
+    /// Makes the node a part of a task, with that task's node name, memory and cpus. The task's own cgroup stays
+    /// whole, so the caps inside it are held by the watchdog.
+    pub fn keep_within_task(&mut self, name: Option<&str>, memory: Option<Bytes>, cpus: Option<Cpus>) {
+        self.name = name.and_then(|name| node_name(name).ok()).or(self.name.take());
+        (self.memory, self.cpus) = (memory.or(self.memory), cpus.or(self.cpus));
+        // The machine's devices may be in use by other tasks.
+        self.resource.retain(|(.., ids)| ids.is_empty());
+        self.enforcement = EnforcementChoice::Watchdog;
+    }
+
     pub fn config(self, state_dir: PathBuf) -> Result<highwater_agent::Config, Failure> {
         let program = std::env::current_exe().map_err(Failure::internal)?;
         Ok(highwater_agent::Config {
@@ -113,6 +123,7 @@ impl NodeArgs {
             launcher_command: vec![program.into(), OsString::from(LAUNCHER)],
             attach: false,
             outlive_logout: false,
+            is_in_task: false,
             allocation: None,
         })
     }

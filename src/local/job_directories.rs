@@ -29,10 +29,15 @@ fn holder(state_dir: &Path) -> Option<String> {
 
 /// Whether one of this user's processes on this host is part of the job.
 fn is_running(job: &str) -> bool {
-    let entry = format!("{JOB_ID_VARIABLE}={job}");
+    has_process_with(&[format!("{JOB_ID_VARIABLE}={job}")])
+}
+
+/// Whether one of this user's processes on this host was started with all these entries in its environment.
+pub fn has_process_with(entries: &[String]) -> bool {
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut environments = processes.filter_map(|process| fs::read(process.path().join("environ")).ok());
-    environments.any(|all| all.split(|byte| *byte == 0).any(|own| own == entry.as_bytes()))
+    let has = |all: &[u8], entry: &String| all.split(|byte| *byte == 0).any(|own| own == entry.as_bytes());
+    environments.any(|all| entries.iter().all(|entry| has(&all, entry)))
 }
 
 /// Returns the directory that the job already has, or else claims the first that is free. `first` is the host's

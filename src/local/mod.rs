@@ -1,8 +1,10 @@
 //! Finds the server of a state directory, and starts one if there is none.
 
 mod announcement;
+mod enclosing_task;
 mod job_directories;
 pub mod server;
+mod task_server;
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
@@ -18,6 +20,8 @@ use highwater_common::VERSION;
 use highwater_coordinator::ADMIN_TOKEN_FILE;
 
 pub use self::announcement::{Announcement, ServerInfo};
+pub use self::enclosing_task::EnclosingTask;
+use self::task_server::TaskServer;
 use crate::daemon::LOCAL_SERVER;
 use crate::daemon::allocation::current_job_id;
 use crate::failure::Failure;
@@ -28,6 +32,8 @@ const LOG_FILE: &str = "server.log";
 const MAX_LOG_BYTES: u64 = 1 << 20;
 /// How long a client waits for an unsuitable server to fall idle and exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A workflow that runs itself would otherwise start servers until the memory ran out.
+const MOST_NESTED_RUNS: usize = 16;
 
 /// What a command needs from a local server.
 #[derive(Clone, Copy, Default)]
@@ -41,6 +47,8 @@ pub struct Purpose {
 pub struct LocalServer {
     state_dir: PathBuf,
     purpose: Purpose,
+    /// Set if the server belongs to this command alone.
+    in_task: Option<TaskServer>,
 }
 
 fn default_state_dir() -> Result<PathBuf, Failure> {
@@ -57,7 +65,43 @@ fn default_state_dir() -> Result<PathBuf, Failure> {
 impl LocalServer {
     pub fn new(state_dir: Option<&Path>, purpose: Purpose) -> Result<Self, Failure> {
         let state_dir = state_dir.map_or_else(default_state_dir, |given| Ok(given.into()))?;
-        Ok(Self { state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?, purpose })
+        Ok(Self {
+            state_dir: std::path::absolute(state_dir).map_err(Failure::bad_input)?,
+            purpose,
+            in_task: None,
+        })
+    }
+
+    /// Returns a server that is part of the task, and that lasts until this value is dropped.
+    pub fn in_task(
+        state_dir: Option<&Path>,
+        purpose: Purpose,
+        task: &EnclosingTask,
+    ) -> Result<Self, Failure> {
+        if task.runs.len() >= MOST_NESTED_RUNS {
+            return Err(Failure::BadInput(format!(
+                "runs may be nested {MOST_NESTED_RUNS} deep, and this one would be deeper. See whether a workflow \
+                 runs itself"
+            )));
+        }
+        let usual = Self::new(state_dir, purpose).ok().map(|usual| usual.state_dir);
+        let server = TaskServer::claim(usual.as_deref(), task).map_err(|error| {
+            Failure::Unreachable(format!("cannot make a state directory for a run inside a task: {error}"))
+        })?;
+        Ok(Self { state_dir: server.state_dir.clone(), purpose, in_task: Some(server) })
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        &self.state_dir
+    }
+
+    pub fn enclosing_task(&self) -> Option<&EnclosingTask> {
+        self.in_task.as_ref().map(|server| &server.task)
+    }
+
+    /// Whether an earlier command of the enclosing task has used this server's state directory.
+    pub fn has_served_task(&self) -> bool {
+        self.in_task.as_ref().is_some_and(|server| server.is_reused)
     }
 
     pub fn runs_tasks(&self) -> bool {
@@ -135,13 +179,18 @@ impl LocalServer {
             .arg(LOCAL_SERVER)
             .arg("--state-dir")
             .arg(&self.state_dir)
-            .args(self.purpose.detached.then_some("--outlive-logout"));
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+            .args(self.purpose.detached.then_some("--outlive-logout"))
+            .args(self.in_task.is_some().then_some("--in-task"));
+        let stdin = if self.in_task.is_some() { Stdio::piped() } else { Stdio::null() };
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(log);
         // SAFETY: setsid is async-signal-safe, and the closure touches no memory.
         unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
         let (mut server, mut error_text) = (command.spawn()?, String::new());
         if let Some(mut stdout) = server.stdout.take() {
             stdout.read_to_string(&mut error_text)?;
+        }
+        if let Some(in_task) = &self.in_task {
+            in_task.adopt(server);
         }
         Ok(error_text)
     }

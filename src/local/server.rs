@@ -14,6 +14,7 @@ use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, DEFAULT_KEEP_
 use tokio::sync::{oneshot, watch};
 
 use super::announcement::{Announcement, ServerInfo};
+use super::enclosing_task::EnclosingTask;
 use crate::daemon::{self, NodeArgs, Signals};
 use crate::failure::Failure;
 
@@ -27,6 +28,9 @@ pub struct Arguments {
     state_dir: PathBuf,
     #[arg(long)]
     outlive_logout: bool,
+    /// Serve one command inside a task, until that closes this process's stdin
+    #[arg(long)]
+    in_task: bool,
     #[command(flatten)]
     node: NodeArgs,
     #[command(flatten)]
@@ -78,16 +82,27 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 async fn serve(
-    Arguments { state_dir, outlive_logout, mut node, store }: Arguments,
+    Arguments { state_dir, outlive_logout, in_task, mut node, store }: Arguments,
 ) -> Result<ExitCode, Failure> {
     let mut signals = Signals::stop()?;
     std::env::set_current_dir("/").map_err(Failure::internal)?;
     daemon::allocation::keep_within_job(&mut node).map_err(Failure::BadInput)?;
+    if let Some(task) = EnclosingTask::find().filter(|_| in_task) {
+        node.keep_within_task(task.node.as_deref(), task.memory, task.cpus);
+    }
     node.default_gpus(&highwater_agent::gpus::visible().unwrap_or_default());
-    let agent_config =
-        highwater_agent::Config { attach: true, outlive_logout, ..node.config(state_dir.join("agent"))? };
+    let agent_config = highwater_agent::Config {
+        attach: true,
+        outlive_logout,
+        is_in_task: in_task,
+        ..node.config(state_dir.join("agent"))?
+    };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;
     let (handle, info) = (coordinator.handle(), ServerInfo::of(&coordinator, true));
+    if in_task {
+        // Such runs were part of an earlier task, which was killed.
+        handle.cancel_all().await;
+    }
     let (joined, mut has_joined) = watch::channel(false);
     let (stop_agent, agent_stopped) = oneshot::channel();
     let link = DirectLink { coordinator: handle.clone(), joined };
@@ -97,6 +112,7 @@ async fn serve(
     let mut agent = tokio::spawn(agent.run(async { _ = agent_stopped.await }));
 
     let mut outcome = Ok(ExitCode::SUCCESS);
+    let mut task_signals = in_task.then(Signals::stop).transpose()?;
     let serve_until_idle = async {
         let announcement = match has_joined.wait_for(|joined| *joined).await {
             Ok(_) => Announcement::publish(&state_dir, &info)?,
@@ -105,6 +121,10 @@ async fn serve(
         // Closing stdout tells the client that started this server that it is ready.
         nix::unistd::dup2_stdout(File::create("/dev/null").map_err(Failure::internal)?)
             .map_err(Failure::internal)?;
+        if let Some(signals) = &mut task_signals {
+            serve_command_in_task(&handle, signals).await;
+            return Ok(ExitCode::SUCCESS);
+        }
         let vanished = async {
             while !announcement.has_vanished() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -119,7 +139,7 @@ async fn serve(
     let until_done = async {
         let ended_early = tokio::select! {
             served = serve_until_idle => { outcome = served; None }
-            _ = signals.next() => None,
+            _ = signals.next(), if !in_task => None,
             ended = &mut agent => Some(ended),
         };
         _ = stop_agent.send(());
@@ -135,6 +155,21 @@ async fn serve(
     };
     coordinator.serve(until_done).await;
     outcome
+}
+
+/// Returns when the command that started the server has gone, and its runs have ended. When the enclosing task is
+/// stopped, all its processes get a signal. The server then stays, to tell the command how its run ended.
+async fn serve_command_in_task(handle: &Handle, signals: &mut Signals) {
+    let mut command_gone =
+        tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
+    tokio::select! {
+        _ = &mut command_gone => handle.cancel_all().await,
+        _ = signals.next() => {
+            handle.cancel_all().await;
+            _ = command_gone.await;
+        }
+    }
+    handle.close_when_idle_for(Duration::ZERO).await;
 }
 
 async fn start_coordinator(state_dir: &std::path::Path, keep_runs: Duration) -> Result<Coordinator, Failure> {

@@ -27,6 +27,7 @@ mod least_memory;
 mod leftovers;
 mod local;
 mod measuring;
+mod nested;
 mod network;
 mod on_end;
 mod outputs;
@@ -104,6 +105,7 @@ fn main() -> ExitCode {
         spark::trials,
         splitting::trials,
         stages::trials,
+        nested::trials,
         network::trials,
         on_end::trials,
         partition::trials,

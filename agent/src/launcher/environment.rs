@@ -7,7 +7,7 @@ use std::path::Path;
 
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Caller, Launch};
-use highwater_common::sizing::MEMORY_VARIABLE;
+use highwater_common::sizing::{LIMIT_VARIABLE, MEMORY_VARIABLE};
 use highwater_common::units::Bytes;
 
 use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
@@ -52,6 +52,7 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_ATTEMPT", launch.attempt.number.to_string()),
         ("HIGHWATER_TASK_NODE", additions.node.to_string()),
         (MEMORY_VARIABLE, additions.memory.0.to_string()),
+        (LIMIT_VARIABLE, launch.sizing.limit.unwrap_or(additions.memory).0.to_string()),
         ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
     ];
     let checkpoints = super::checkpoint::folder(launch, additions.workdir);
@@ -115,7 +116,7 @@ mod tests {
         };
         let built = build(&caller, &Launch { env: env.into(), ..launch(1) }, &additions);
         let built: Vec<_> = built.iter().map(|entry| str::from_utf8(entry).unwrap()).collect();
-        assert_eq!(built.len(), 10);
+        assert_eq!(built.len(), 11);
         for entry in ["A=caller", "B=task", "C=secret", "HIGHWATER_TASK_NAME=t1", "PWD=/w"] {
             assert!(built.contains(&entry), "{entry} is not in {built:?}");
         }

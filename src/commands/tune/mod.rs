@@ -55,7 +55,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         return Err(Failure::BadInput(format!("{} cannot be tuned: {cause}", tuned.name)));
     }
     let (count, name) = (tuned.grid().count(), harmless(&tuned.name));
-    let client = Client::connect_to_run(&options.target, false, &file.workflow)?;
+    let client = Client::connect_to_start(&options.target, false, &file.workflow).await?;
     let mut search = Search::new(client, tuned, seed, time)?;
     let known = search.seed_from_history().await?;
 

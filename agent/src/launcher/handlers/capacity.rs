@@ -82,6 +82,10 @@ impl Launcher {
     }
 
     pub fn measure_outside_load(&mut self) {
+        // Inside a task, that is the job of the task's own node.
+        if self.settings.is_in_task {
+            return;
+        }
         let Some(on_machine) = proc::available_memory() else { return };
         let available =
             on_machine.min(self.outside.cgroup.as_ref().and_then(Location::headroom).unwrap_or(Bytes::MAX));

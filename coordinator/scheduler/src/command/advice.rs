@@ -28,11 +28,16 @@ impl Advisor<'_> {
         let counted_jvms = self.setbacks.jvms_at_once;
         habits.jvms_at_once = counted_jvms.or(habits.jvms_at_once);
         let (oom_exit_codes, needs_jvm_options) = (task.oom_exit_codes().to_vec(), counted_jvms.is_some());
-        let sizing = Sizing { habits, needs_jvm_options, oom_exit_codes, ..Sizing::default() };
-        let Cap::Learned { max } = cap else { return sizing };
+        let limit = match cap {
+            Cap::Fixed => None,
+            Cap::Learned { max } | Cap::Shared { max } => {
+                Some(self.room.memory.min(max.unwrap_or(Bytes::MAX)))
+            }
+        };
+        let sizing = Sizing { limit, habits, needs_jvm_options, oom_exit_codes, ..Sizing::default() };
+        let (Cap::Learned { .. }, Some(largest)) = (cap, limit) else { return sizing };
 
         let steps = self.attempt.steps.len().max(1) as u64;
-        let largest = self.room.memory.min(max.unwrap_or(Bytes::MAX));
         let per_cpu = self.room.memory.as_f64() / self.room.cpus.as_f64();
         let share = Bytes::from_f64(per_cpu * self.attempt.threads as f64 / steps as f64);
         // A task that is known to read its allowance has all of that reserved already.
