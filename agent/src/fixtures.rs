@@ -34,6 +34,7 @@ pub fn launch(task: u32) -> Launch {
         log: None,
         inputs_required: true,
         outputs: Vec::new(),
+        named_values: Vec::new(),
         jvm: true,
         filing: None,
         command_texts: Vec::new(),

@@ -54,6 +54,7 @@ mod store;
 mod tuning;
 mod users;
 mod versions;
+mod wiring;
 mod workflows;
 
 use std::process::ExitCode;
@@ -124,6 +125,7 @@ fn main() -> ExitCode {
         tuning::trials,
         users::trials,
         versions::trials,
+        wiring::trials,
         workflows::trials,
     ];
     libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()

@@ -17,6 +17,7 @@ mod intervals;
 mod journal;
 mod listed_attempt;
 mod meter;
+mod named_values;
 mod orphaned_shmem;
 mod outside_load;
 mod own_process;

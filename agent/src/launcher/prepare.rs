@@ -20,6 +20,7 @@ use highwater_common::workflow::{Input, Secret};
 use super::commands::{Commands, StepCommand};
 use super::finalize::{self, TaskFiles};
 use super::listed_attempt::ListedAttempt;
+use super::named_values::{self, GlobMatches};
 use super::tmpdir::Spares;
 use super::verdict::{NotStarted, Stop, describe_file_error, unusable_workdir};
 use super::{checkpoint, intervals, own_process};
@@ -39,6 +40,7 @@ pub struct Prepared {
     pub files: TaskFiles,
     /// The paths of the inputs, with globs expanded.
     pub input_paths: Vec<String>,
+    pub glob_matches: GlobMatches,
     pub commands: Vec<StepCommand>,
     pub attached: Option<(UnixStream, attach::Files)>,
 }
@@ -117,8 +119,9 @@ impl Preparation {
     }
 
     fn prepare_commands(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let launch = named_values::apply(&self.launch, &prepared.input_paths, &prepared.glob_matches);
         let commands = Commands {
-            launch: &self.launch,
+            launch: &launch.map_err(NotStarted::because)?,
             caller: &self.caller,
             workdir,
             secrets: &prepared.secrets,
@@ -334,6 +337,10 @@ impl Preparation {
                 (Err(_), Input::Glob { .. }) => (None, Vec::new()),
             };
             prepared.files.inputs.push(facts);
+            if let Input::Glob { glob } = input {
+                let first = prepared.input_paths.len();
+                prepared.glob_matches.insert(glob.clone(), first..first + paths.len());
+            }
             prepared.input_paths.extend(paths);
         }
         prepared.files.input_files.declared = inspector.seen.unwrap_or_default();

@@ -12,7 +12,7 @@ mod tests;
 use std::path::Path;
 
 use highwater_common::table::may_be_value;
-use highwater_common::workflow::{Listing, Source};
+use highwater_common::workflow::{Listing, Source, column_name};
 
 use self::size::Rows;
 pub use self::size::{MOST_SENT, size};
@@ -25,8 +25,10 @@ pub fn list(workdir: &Path, source: &Source) -> Result<Listing, String> {
             .and_then(single_values)
             .map_err(|fault| format!("`{pattern}` {fault}")),
         Source::Lines(path) => of_file(workdir, path, lines),
-        Source::Sheet { path, key, columns } => {
-            of_file(workdir, path, |text| sheet::parse(text, key.as_deref(), columns))
+        Source::Sheet { path, columns, is_grouped, .. } => {
+            let keys =
+                sheet::Keys { columns: source.keys().map(column_name).collect(), may_repeat: *is_grouped };
+            of_file(workdir, path, |text| sheet::parse(text, &keys, columns))
         }
     }
 }

@@ -23,20 +23,32 @@ const LANE: &str = "lane";
 /// A named column, and its position in a row.
 type Column = (String, usize);
 
-/// `used` names the columns that the workflow needs besides `key`. Errors and notices follow the file's name.
-pub fn parse(text: &str, key: Option<&str>, used: &[String]) -> Result<Listing, String> {
-    let wanted: Vec<_> = key.into_iter().chain(used.iter().map(String::as_str)).map(column_name).collect();
-    let wanted: Vec<_> = wanted.iter().map(String::as_str).collect();
-    let key = key.map(|_| wanted[0]);
-    let Some(sections) = sections::tables(text) else { return Table::find(text, &wanted)?.items(key, false) };
+/// How the rows are named.
+pub struct Keys {
+    /// With no columns, the first column is the key.
+    pub columns: Vec<String>,
+    /// Several rows may have the same key.
+    pub may_repeat: bool,
+}
+
+/// `used` names the columns that the workflow needs besides the keys. Errors and notices follow the file's name.
+pub fn parse(text: &str, keys: &Keys, used: &[String]) -> Result<Listing, String> {
+    let used: Vec<_> = used.iter().map(|name| column_name(name)).collect();
+    let wanted: Vec<_> = keys.columns.iter().chain(&used).map(String::as_str).collect();
+    let Some(sections) = sections::tables(text) else {
+        return Table::find(text, &wanted)?.items(keys, false);
+    };
     let mut first_fault = None;
     for section in sections {
         match Table::find(&section.text(), &wanted) {
             Ok(table) if section.is_data() => {
-                let key = key.or(table.position(SAMPLE_ID).map(|_| SAMPLE_ID));
-                return table.items(key, key != Some(LANE) && !wanted.contains(&LANE));
+                let joins_lanes = !wanted.contains(&LANE) && !keys.may_repeat;
+                if keys.columns.is_empty() && table.position(SAMPLE_ID).is_some() {
+                    return table.items(&Keys { columns: vec![SAMPLE_ID.into()], ..*keys }, joins_lanes);
+                }
+                return table.items(keys, joins_lanes);
             }
-            Ok(table) => return table.items(key, false),
+            Ok(table) => return table.items(keys, false),
             Err(fault) => _ = first_fault.get_or_insert(fault),
         }
     }
@@ -118,10 +130,16 @@ impl<'a> Table<'a> {
     }
 
     /// With `joins_lanes`, rows that differ only in their lane are one item.
-    fn items(mut self, key: Option<&str>, joins_lanes: bool) -> Result<Listing, String> {
-        let key_at = key.and_then(|key| self.position(key)).unwrap_or(0);
-        self.columns[..=key_at].rotate_right(1);
-        let lane_at = self.position(LANE).filter(|at| joins_lanes && *at > 0);
+    fn items(mut self, keys: &Keys, joins_lanes: bool) -> Result<Listing, String> {
+        for key in keys.columns.iter().rev() {
+            let position = self.position(key).unwrap_or(0);
+            self.columns[..=position].rotate_right(1);
+        }
+        let key_count = keys.columns.len().max(1);
+        // With several keys, each row starts with an extra cell that has them all.
+        let has_label = key_count > 1;
+        let lane_at =
+            self.position(LANE).filter(|at| joins_lanes && *at > 0).map(|at| at + usize::from(has_label));
         let keeps_hashes = left_out::hashes_are_items(self.body().flatten().map(|row| row.cells[0].clone()));
         let is_commented = |row: &Row| row.starts_with_hash() && !keeps_hashes;
         let last = self.body().flatten().filter(|row| !is_commented(row)).enumerate().last();
@@ -141,13 +159,18 @@ impl<'a> Table<'a> {
             } else if total_line == Some(row.line) {
                 continue;
             }
-            let values = self.values(&row)?;
-            if let Some(&(first, position)) = places.get(&values[0]) {
+            let mut values = self.values(&row, key_count)?;
+            if has_label {
+                values.insert(0, values[..key_count].join(","));
+            }
+            if let Some(&(first, position)) = places.get(&values[0]).filter(|_| !keys.may_repeat) {
                 if !lane_at.is_some_and(|at| join_lanes(&mut items.rows[position], &values, at)) {
+                    let names: Vec<&str> =
+                        self.columns[..key_count].iter().map(|(name, _)| name.as_str()).collect();
                     return Err(format!(
                         "has the `{}` {} on both line {first} and line {}. Choose a column whose values all \
-                         differ as `key`",
-                        self.columns[0].0,
+                         differ as `key`, or several columns, or make one item of such rows with `group_by`",
+                        names.join(","),
                         excerpt(&values[0]),
                         row.line
                     ));
@@ -164,17 +187,18 @@ impl<'a> Table<'a> {
             )
         });
         let of_comments = commented.notice("Put a first cell that starts with # in double quotes");
-        let columns = self.columns.into_iter().map(|(name, _)| name).collect();
+        let names = self.columns.into_iter().map(|(name, _)| name);
+        let columns = has_label.then(String::new).into_iter().chain(names).collect();
         Ok(Listing { columns, rows: items.rows, notices: of_comments.into_iter().chain(of_total).collect() })
     }
 
-    /// Returns the row's value for each column, with the key first.
-    fn values(&self, row: &Row) -> Result<Vec<String>, String> {
+    /// Returns the row's value for each column, with the keys first.
+    fn values(&self, row: &Row, key_count: usize) -> Result<Vec<String>, String> {
         check_shape(row, &self.header, self.layout.separator, self.is_guess)?;
         let value = |(_, position): &Column| row.cells.get(*position).cloned().unwrap_or_default();
         let values: Vec<String> = self.columns.iter().map(value).collect();
-        if values[0].is_empty() {
-            let (name, line) = (&self.columns[0].0, row.line);
+        if let Some(empty) = values[..key_count].iter().position(String::is_empty) {
+            let (name, line) = (&self.columns[empty].0, row.line);
             return Err(format!(
                 "has no `{name}` on line {line}. Fill it in, or choose another column as `key`"
             ));

@@ -22,7 +22,13 @@ fn lines(content: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
 /// The listing as `a|b / 1|2`, or the fault. The first of `names` is the key.
 fn sheet(content: impl AsRef<[u8]>, names: &[&str]) -> String {
     let mut names = names.iter().map(ToString::to_string);
-    let source = Source::Sheet { path: "f".into(), key: names.next(), columns: names.collect() };
+    let source = Source::Sheet {
+        path: "f".into(),
+        key: names.next(),
+        columns: names.collect(),
+        more_keys: Vec::new(),
+        is_grouped: false,
+    };
     list_file(content, &source).map_or_else(
         |fault| fault,
         |it| [it.columns].iter().chain(&it.rows).map(|row| row.join("|")).collect::<Vec<_>>().join(" / "),
@@ -100,7 +106,13 @@ fn one_column_may_hold_what_is_elsewhere_a_separator() {
 
 /// The keys of a sheet for which the workflow names no column, and what the user is told.
 fn keys_and_notices(content: impl AsRef<[u8]>) -> (String, String) {
-    let source = Source::Sheet { path: "f".into(), key: None, columns: Vec::new() };
+    let source = Source::Sheet {
+        path: "f".into(),
+        key: None,
+        columns: Vec::new(),
+        more_keys: Vec::new(),
+        is_grouped: false,
+    };
     let listing = list_file(content, &source).unwrap();
     let keys: Vec<_> = listing.rows.iter().map(|row| row[0].as_str()).collect();
     (keys.join(" "), listing.notices.join(" "))

@@ -59,7 +59,7 @@ fn run(wrap: &Wrap, argv: &[OsString]) -> Result<ExitCode, Failure> {
     let sandbox_dir = sandbox_dir.transpose()?;
     let is_sample = wrap.sandbox.as_ref().is_some_and(|sandbox| sandbox.sample.is_some());
     // Every check that can fail comes before the output file is truncated.
-    let input = wrap.stdin.as_ref().map(SplitInput::open).transpose()?;
+    let input = wrap.stdin.as_ref().map(|feed| SplitInput::open(feed, wrap.header.as_deref())).transpose()?;
     let submission = wrap.spark.as_ref().map(|watch| Submission::prepare(watch, &workdir)).transpose()?;
     let submitted = submission.as_ref().map(|submission| submission.argv(argv));
     let argv = submitted.as_deref().unwrap_or(argv);

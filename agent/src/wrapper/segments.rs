@@ -6,19 +6,41 @@
 use std::io::{self, BufRead, Seek, SeekFrom};
 use std::ops::Range;
 
-use highwater_common::workflow::Cut;
+use highwater_common::workflow::{Cut, Header};
 
-/// Returns the byte range of segment `part` of `parts`, counted from 0, in a text of `size` bytes. The range may be
-/// empty.
+/// Returns the byte range of segment `part` of `parts`, counted from 0, of the `body` of a text. The body runs from the
+/// end of the header to the end of the text. The range may be empty.
 pub fn segment(
     text: &mut (impl BufRead + Seek),
-    size: u64,
+    body: Range<u64>,
     part: u32,
     parts: u32,
     by: Cut,
 ) -> io::Result<Range<u64>> {
-    let start = next_boundary(text, size, 0, share(size, part, parts), by)?;
-    Ok(start..next_boundary(text, size, start, share(size, part.saturating_add(1), parts), by)?)
+    let aim = |part| body.start + share(body.end - body.start, part, parts);
+    let start = next_boundary(text, body.end, body.start, aim(part), by)?;
+    Ok(start..next_boundary(text, body.end, start, aim(part.saturating_add(1)), by)?)
+}
+
+/// Returns the length of the header of a text that is read from its start.
+pub fn header_length(text: &mut impl BufRead, header: &Header) -> io::Result<u64> {
+    let (most_lines, prefix) = match header {
+        Header::Lines(lines) => (*lines, ""),
+        Header::StartsWith(prefix) => (u32::MAX, prefix.as_str()),
+    };
+    let mut length = 0;
+    for _ in 0..most_lines {
+        let mut start = Vec::new();
+        io::Read::read_to_end(&mut io::Read::take(&mut *text, prefix.len() as u64), &mut start)?;
+        if start != prefix.as_bytes() {
+            break;
+        }
+        match start.len() + text.skip_until(b'\n')? {
+            0 => break,
+            line => length += line as u64,
+        }
+    }
+    Ok(length)
 }
 
 /// Returns the length of the shortest prefix that ends at a boundary and has at least `millionths` of the text.
@@ -83,7 +105,7 @@ mod tests {
     fn segments(text: &[u8], parts: u32, by: Cut) -> Vec<&[u8]> {
         let one = |part| {
             let mut reader = BufReader::with_capacity(7, Cursor::new(text));
-            let Range { start, end } = segment(&mut reader, text.len() as u64, part, parts, by).unwrap();
+            let Range { start, end } = segment(&mut reader, 0..text.len() as u64, part, parts, by).unwrap();
             &text[usize::try_from(start).unwrap()..usize::try_from(end).unwrap()]
         };
         (0..parts).map(one).collect()
@@ -162,6 +184,16 @@ mod tests {
         );
     }
 
+    #[test]
+    fn records_are_counted_from_the_end_of_the_header() {
+        let text = "#a\n#b\n#c\n1\n2\n#\n4\n";
+        let length = |header| header_length(&mut Cursor::new(text), &header).unwrap();
+        assert_eq!([0, 2, 99].map(Header::Lines).map(length), [0, 6, 17]);
+        assert_eq!(length(Header::StartsWith("#".into())), 9);
+        let part = |part| segment(&mut Cursor::new(text), 9..17, part, 2, Cut::Lines(2)).unwrap();
+        assert_eq!([part(0), part(1)], [9..13, 13..17]);
+    }
+
     /// An endless file of ten-byte lines, which fails after `reads_left` reads.
     struct EndlessFile {
         position: u64,
@@ -188,7 +220,7 @@ mod tests {
     #[test]
     fn single_lines_are_cut_without_reading_from_the_start_however_large_the_file() {
         let mut text = BufReader::new(EndlessFile { position: 0, reads_left: 20 });
-        let bounds = segment(&mut text, 10_000_000_000_000_000_000, 5, 7, Cut::Lines(1)).unwrap();
+        let bounds = segment(&mut text, 0..10_000_000_000_000_000_000, 5, 7, Cut::Lines(1)).unwrap();
         assert_eq!(bounds, 7_142_857_142_857_142_860..8_571_428_571_428_571_430);
     }
 }

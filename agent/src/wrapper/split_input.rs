@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 
 use highwater_common::link::{Feed, part_file};
+use highwater_common::workflow::{Header, SplitHeader};
 use nix::fcntl::{FcntlArg, fcntl};
 
 use super::failure::{Failure, cannot};
@@ -27,6 +28,31 @@ struct Piece {
 }
 
 impl Piece {
+    fn whole(path: &str, size: u64) -> Self {
+        Self { path: path.into(), size, range: 0..size }
+    }
+
+    /// Returns the header of a piece that is a whole file.
+    fn header(&self, header: &Header) -> Result<Self, Failure> {
+        let mut text = BufReader::with_capacity(SCAN_BYTES, self.open()?);
+        let length = segments::header_length(&mut text, header).map_err(cannot("read", &self.path))?;
+        Ok(Self { range: 0..length.min(self.size), ..self.clone() })
+    }
+
+    fn starts_with(&self, other: &Self) -> Result<bool, Failure> {
+        if other.length() > self.length() {
+            return Ok(false);
+        }
+        let (own, theirs) =
+            (BufReader::new(self.open()?), BufReader::new(other.open()?.take(other.length())));
+        for (own, theirs) in own.bytes().zip(theirs.bytes()) {
+            if own.map_err(cannot("read", &self.path))? != theirs.map_err(cannot("read", &other.path))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     fn open(&self) -> Result<File, Failure> {
         let mut file = File::open(&self.path).map_err(cannot("read", &self.path))?;
         let (before, now) = (self.size, file.metadata().map_err(cannot("read", &self.path))?);
@@ -62,22 +88,33 @@ pub struct SplitInput {
 
 impl SplitInput {
     /// Checks that all the files exist, and finds the bounds of the segment.
-    pub fn open(feed: &Feed) -> Result<Self, Failure> {
+    pub fn open(feed: &Feed, header: Option<&SplitHeader>) -> Result<Self, Failure> {
         match feed {
             Feed::Segment { path, size, part, parts, by } => {
-                let whole = Piece { path: path.clone(), size: size.0, range: 0..size.0 };
+                let (whole, mut pieces) = (Piece::whole(path, size.0), Vec::new());
+                if let Some(SplitHeader::OfInput { header, .. }) = header {
+                    pieces.push(whole.header(header)?);
+                }
+                let body = pieces.first().map_or(0, Piece::length)..size.0;
                 let mut text = BufReader::with_capacity(SCAN_BYTES, whole.open()?);
                 let range =
-                    segments::segment(&mut text, size.0, *part, *parts, *by).map_err(cannot("read", path))?;
-                Ok(Self { pieces: vec![Piece { range, ..whole }] })
+                    segments::segment(&mut text, body, *part, *parts, *by).map_err(cannot("read", path))?;
+                pieces.push(Piece { range, ..whole });
+                Ok(Self { pieces })
             }
             Feed::Parts { folder, parts } => {
                 let piece = |part| {
                     let path = part_file(folder, part);
-                    let size = fs::metadata(&path).map_err(cannot("join the part", &path))?.len();
-                    Ok(Piece { path, size, range: 0..size })
+                    Ok(Piece::whole(
+                        &path,
+                        fs::metadata(&path).map_err(cannot("join the part", &path))?.len(),
+                    ))
                 };
-                Ok(Self { pieces: (0..*parts).map(piece).collect::<Result<_, _>>()? })
+                let mut pieces: Vec<Piece> = (0..*parts).map(piece).collect::<Result<_, _>>()?;
+                if let Some(header) = header {
+                    keep_first_header(&mut pieces, header)?;
+                }
+                Ok(Self { pieces })
             }
         }
     }
@@ -110,6 +147,29 @@ impl SplitInput {
     pub fn finish(&self) -> Result<(), Failure> {
         self.pieces.iter().try_for_each(|piece| piece.open().map(drop))
     }
+}
+
+/// Takes the header off each part but the first that has one.
+fn keep_first_header(parts: &mut [Piece], header: &SplitHeader) -> Result<(), Failure> {
+    let of_input = match header {
+        SplitHeader::OfInput { path, header } => {
+            Some(Piece::whole(path, fs::metadata(path).map_err(cannot("read", path))?.len()).header(header)?)
+        }
+        SplitHeader::OfOutputs(_) => None,
+    };
+    let mut has_one = false;
+    for part in parts {
+        let length = match (header, &of_input) {
+            (SplitHeader::OfOutputs(header), _) => part.header(header)?.length(),
+            (_, Some(of_input)) if part.starts_with(of_input)? => of_input.length(),
+            _ => 0,
+        };
+        if has_one {
+            part.range.start = length;
+        }
+        has_one |= length > 0;
+    }
+    Ok(())
 }
 
 /// Splices `length` bytes from the file's current position into the pipe. Returns the number of bytes moved, which

@@ -13,7 +13,7 @@ use crate::ids::AttemptId;
 use crate::sizing::{Sizing, is_default};
 use crate::text::OsText;
 use crate::units::{Bytes, Time, duration};
-use crate::workflow::{Checkpoint, Environment, Input, Secret, Wrap};
+use crate::workflow::{Checkpoint, Environment, Input, NamedValue, Secret, Wrap};
 
 /// Everything needed to start an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +60,9 @@ pub struct Launch {
     pub inputs_required: bool,
     /// A trailing `/` marks a directory.
     pub outputs: Vec<String>,
+    /// What the names of inputs, outputs and columns stand for. `argv` and `env` may have placeholders for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub named_values: Vec<NamedValue>,
     /// Whether to size and watch the task's JVMs.
     pub jvm: bool,
     /// `None` for a task that neither reads nor writes any file that Highwater knows of.

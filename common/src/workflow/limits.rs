@@ -49,6 +49,9 @@ pub const MAX_STEPS: usize = 32;
 /// The groups in one chain of `each`.
 pub const MAX_CHAIN: usize = 256;
 
+/// Parentheses inside one another in an `if`.
+pub const MAX_CONDITION_NESTING: usize = 8;
+
 /// How deeply files may `use` one another.
 pub const MAX_USE_DEPTH: usize = 16;
 

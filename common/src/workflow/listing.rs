@@ -17,7 +17,33 @@ pub enum Source {
     Lines(String),
     /// The rows of a table with a header. `key` is the [`column_name`] of the column that names the rows, by default
     /// the first. `columns` are the other columns that the workflow is known to use.
-    Sheet { path: String, key: Option<String>, columns: Vec<String> },
+    Sheet {
+        path: String,
+        key: Option<String>,
+        columns: Vec<String>,
+        /// The further columns of a key that has several. The listing then starts with a column that has no name, and
+        /// holds the values of all the keys joined by commas.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        more_keys: Vec<String>,
+        /// Several rows may have the same key, and together they are one item.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_grouped: bool,
+    },
+}
+
+impl Source {
+    /// Returns the columns that name the items of a sheet, if the workflow gives them.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let (key, more) = match self {
+            Self::Sheet { key, more_keys, .. } => (key.as_deref(), &more_keys[..]),
+            Self::Glob(_) | Self::Lines(_) => (None, &[][..]),
+        };
+        key.into_iter().chain(more.iter().map(String::as_str))
+    }
+
+    pub fn is_grouped(&self) -> bool {
+        matches!(self, Self::Sheet { is_grouped: true, .. })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

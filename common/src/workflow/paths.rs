@@ -58,6 +58,34 @@ fn join_bytes(paths: &[impl AsRef<[u8]>]) -> Vec<u8> {
     joined
 }
 
+/// Spells a `path` of a task that works in `theirs` for a task that works in `ours`. It stays relative where it can.
+///
+/// `directory` is the run directory, which is needed where `ours` lies outside it.
+pub(super) fn as_seen_from(ours: &str, theirs: &str, path: &str, directory: Option<&str>) -> String {
+    if ours == theirs || path.starts_with('/') {
+        return path.into();
+    }
+    let (base, target) = (join(&[ours]), join(&[theirs, path]));
+    let (base_parts, parts) = (base.split_inclusive('/'), target.split_inclusive('/'));
+    let shared = base_parts.clone().zip(parts.clone()).take_while(|(one, other)| one == other).count();
+    let to_leave = base_parts.skip(shared);
+    let mut seen = if target.starts_with('/') {
+        target.clone()
+    } else if to_leave.clone().any(|part| matches!(part, "/" | "../")) {
+        // Without a run directory there is no such path, and the task then fails for a missing input.
+        join(&[directory.unwrap_or("/(the run's own folder)"), &target])
+    } else {
+        to_leave.map(|_| "../").chain(parts.skip(shared)).collect()
+    };
+    if seen.is_empty() {
+        seen.push_str("./");
+    }
+    if !path.ends_with('/') && seen != "/" {
+        seen.pop();
+    }
+    seen
+}
+
 pub(super) fn check_path(path: &str) -> Result<(), String> {
     match path.len() {
         0 => Err("the path is empty. Name a file or a folder".into()),

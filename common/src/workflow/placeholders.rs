@@ -4,6 +4,8 @@
 //! for a placeholder. The name is prefixed with its file's depth of nesting under `use`, because a param can pass an
 //! item down to a file that has items of the same name.
 
+use crate::text::OsText;
+
 const MARK: char = '\0';
 
 pub(super) fn placeholder(depth: usize, name: &str) -> String {
@@ -83,4 +85,41 @@ pub(super) fn escape_glob(text: &str) -> String {
         if "*?[".contains(c) { glob.extend(['[', c, ']']) } else { glob.push(c) }
     }
     glob
+}
+
+/// Fills the placeholders of a text that needs one value for each. `values` gives those for a name such as
+/// `inputs.reads`. An error is a phrase about the task.
+pub fn fill_one<'a>(text: &str, values: &dyn Fn(&str) -> &'a [String]) -> Result<String, String> {
+    match names(text).find(|(_, name)| values(name).len() != 1) {
+        Some((_, name)) => Err(format!(
+            "`{}` needs one path for `{{{{ {name} }}}}`, which has {}. Only an argument by itself can stand for \
+             several or none",
+            as_written(text),
+            values(name).len()
+        )),
+        None => Ok(fill(text, |_, name| values(name).first())),
+    }
+}
+
+/// Like [`fill_one`], for a list of arguments. An argument that is just one placeholder becomes all its values.
+pub fn fill_arguments<'a>(
+    arguments: &[OsText],
+    values: &dyn Fn(&str) -> &'a [String],
+) -> Result<Vec<OsText>, String> {
+    let mut filled = Vec::with_capacity(arguments.len());
+    for argument in arguments {
+        match argument {
+            OsText::Text(text) => match only_name(text) {
+                Some((_, name)) => filled.extend(values(name).iter().map(|value| value.as_str().into())),
+                None => filled.push(fill_one(text, values)?.into()),
+            },
+            OsText::Raw(_) => filled.push(argument.clone()),
+        }
+    }
+    Ok(filled)
+}
+
+/// Returns the depth and name of the placeholder that is all of this text, if there is one.
+pub(super) fn only_name(text: &str) -> Option<(usize, &str)> {
+    parse(text.strip_prefix(MARK)?.strip_suffix(MARK).filter(|inside| !inside.contains(MARK))?)
 }

@@ -14,6 +14,7 @@ mod schema;
 mod single;
 mod spark;
 mod syntax;
+mod wiring;
 
 use highwater_common::api::WorkflowText;
 use highwater_common::ids::TaskId;

@@ -31,6 +31,7 @@ fn the_schema_has_the_inner_keys_that_the_parser_lists_for_an_unknown_one() {
         ("memory: { ? }", &["memory/anyOf/2"][..]),
         ("secrets: { A: { ? } }", &["task/properties/secrets/additionalProperties"]),
         ("outputs: [{ ? }]", &["output"]),
+        ("inputs: [{ ? }]", &["input"]),
         ("split: { ? }", &["task/properties/split"]),
         ("pipe: [{ ? }]", &["step"]),
         ("spark: { ? }", &["spark"]),

@@ -24,20 +24,20 @@ struct Edge {
     writer: TaskId,
 }
 
-/// Adds to `parents`, which must be sorted and have no cycle. Returns the tasks that turn out to wait for the whole of
-/// the group that they follow. An error is the task at which the search took too long.
+/// Adds to `parents`, which must be sorted and have no cycle. Returns each task that turns out to wait for the whole of
+/// a group that it follows, with that group. An error is the task at which the search took too long.
 pub(crate) fn add_inferred_parents(
     workflow: &Workflow,
     directory: &RunDirectory,
     parents: &mut [Vec<TaskId>],
-) -> Result<Vec<TaskId>, TaskId> {
+) -> Result<Vec<(TaskId, TaskId)>, TaskId> {
     if !workflow.task_ids().any(|id| has_inexact_paths(workflow.task(id))) {
         return Ok(Vec::new());
     }
     let mut steps = 0;
     let edges = find_edges(workflow, directory, &mut steps)?;
-    let to_leaders = edges.iter().filter(|edge| workflow.task(edge.reader).leader() == Some(edge.writer));
-    let wait_for_all = to_leaders.map(|edge| edge.reader).collect();
+    let to_leaders = edges.iter().filter(|edge| workflow.task(edge.reader).leaders().contains(&edge.writer));
+    let wait_for_all = to_leaders.map(|edge| (edge.reader, edge.writer)).collect();
 
     let mut all_parents = parents.to_vec();
     for edge in &edges {

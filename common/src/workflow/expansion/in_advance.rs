@@ -6,15 +6,12 @@ use super::members::ExpansionInput;
 use crate::ids::TaskId;
 use crate::text::did_you_mean;
 use crate::workflow::listing::{Listing, Source};
-use crate::workflow::model::{Pattern, Patterns, Settings, Task, When, Workflow};
+use crate::workflow::model::{Pattern, Patterns, Settings, Task, UNKNOWN_ITEM, When, Workflow};
 use crate::workflow::paths::check_inside;
 use crate::workflow::view::TaskView;
 
 /// The items that were read for each `foreach` that reads files, by the group's name.
 pub type Listings = BTreeMap<String, Vec<Listing>>;
-
-/// A stand-in for the items of a file that does not exist yet.
-const UNKNOWN_ITEM: &str = "…";
 
 impl Workflow {
     /// Expands every `foreach` and `use`. `list` reads a group's sources. If it returns `None`, the group gets one
@@ -23,15 +20,24 @@ impl Workflow {
         &mut self,
         mut list: impl FnMut(TaskView, &[Source]) -> Option<Vec<Listing>>,
     ) -> Result<Vec<String>, String> {
-        let (mut unknown, mut next) = (Vec::new(), 0);
+        let (mut unknown, mut next, mut due) = (Vec::new(), 0, Vec::new());
+        let needs_expanding = |group: TaskView| {
+            let is_listed = matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)));
+            is_listed && !group.is_expanded() && !group.is_switched_off()
+        };
         while next < self.tasks.len() {
-            // A followed group must be expanded before its followers.
-            let leaders = std::iter::successors(Some(TaskId::from_index(next)), |id| self.task(*id).leader());
-            for id in leaders.collect::<Vec<_>>().into_iter().rev() {
+            due.push(TaskId::from_index(next));
+            next += 1;
+            while let Some(id) = due.pop() {
                 let group = self.task(id);
-                if group.is_expanded()
-                    || !matches!(group.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)))
-                {
+                if !needs_expanding(group) {
+                    continue;
+                }
+                // The groups that this one follows or reads from are expanded first.
+                let writers: Vec<TaskId> =
+                    group.origins().map(|(writer, _)| writer.id()).chain(group.leader()).collect();
+                if let Some(first) = writers.into_iter().find(|id| needs_expanding(self.task(*id))) {
+                    due.extend([id, first]);
                     continue;
                 }
                 let sources = group.sources();
@@ -44,7 +50,6 @@ impl Workflow {
                 let expansion = self.expand(id, ExpansionInput::Listings(&listings), &parents);
                 self.grow(expansion.map_err(|cause| format!("{}: {cause}", group.name()))?);
             }
-            next += 1;
         }
         Ok(unknown)
     }
@@ -100,16 +105,22 @@ impl Workflow {
         self.no_overlap = false;
         self.on_end.clear();
         self.member_bytes = 0;
+        self.former_parents.clear();
+        self.wiring = Default::default();
         self.grow(self.expand(TaskId(0), ExpansionInput::Settings { values, are_trials: true }, &[])?);
         Ok(self)
     }
 }
 
 fn stand_in(source: &Source) -> Listing {
-    let Source::Sheet { key, columns, .. } = source else {
+    let Source::Sheet { key, columns, more_keys, .. } = source else {
         return Listing { rows: vec![vec![UNKNOWN_ITEM.into()]], ..Listing::default() };
     };
-    let columns: Vec<String> = [key.clone().unwrap_or_default()].into_iter().chain(columns.clone()).collect();
+    let columns: Vec<String> = [key.clone().unwrap_or_default()]
+        .into_iter()
+        .chain(more_keys.clone())
+        .chain(columns.clone())
+        .collect();
     let row = [UNKNOWN_ITEM].into_iter().chain(std::iter::repeat("1")).take(columns.len()).map(String::from);
     Listing { rows: vec![row.collect()], columns, notices: Vec::new() }
 }

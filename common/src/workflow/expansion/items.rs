@@ -1,12 +1,13 @@
 //! Enumerates the items of a `foreach`: every combination of its axes, each with a unique label.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::workflow::limits::{MAX_ITEMS, MAX_NAME_BYTES};
 use crate::workflow::listing::{Listing, Source};
-use crate::workflow::model::{Axis, Foreach, Member, Role, range_items};
+use crate::workflow::model::{Axis, Foreach, Member, ROW_SEPARATOR, ROWS_SUFFIX, Role, range_items};
 use crate::workflow::names::into_label;
+use crate::workflow::natural_order;
 use crate::workflow::view::TaskView;
 
 /// Calls `visit` with the label and the member for each item. The last axis changes fastest.
@@ -33,7 +34,11 @@ pub(super) fn for_each(
             Axis::Read(_) => {
                 let (listing, source) = read.next().ok_or("its items could not be read")?;
                 check(listing, Some(&source), foreach.allow_empty)?;
-                Cow::Borrowed(listing)
+                match source {
+                    Source::Glob(_) => Cow::Owned(in_natural_order(listing)),
+                    Source::Sheet { is_grouped: true, .. } => Cow::Owned(grouped(listing)),
+                    Source::Sheet { .. } | Source::Lines(_) => Cow::Borrowed(listing),
+                }
             }
             Axis::Range { .. } => Cow::default(),
         };
@@ -64,13 +69,22 @@ pub(super) fn for_each(
             let bracketed = &group.workflow.task(followed).name()[leader.name().len()..];
             keys.extend(bracketed.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')));
         }
-        for (name, _, axis) in &axes {
+        for (name, written, axis) in &axes {
             stride /= axis.rows.len();
             let row = &axis.rows[index / stride % axis.rows.len()];
             keys.push(&row[0]);
             values.push(((*name).clone(), row[0].clone()));
             let cells = axis.columns.iter().zip(row).filter(|(column, _)| !column.is_empty());
-            values.extend(cells.map(|(column, cell)| (format!("{name}.{column}"), cell.clone())));
+            let is_grouped = matches!(written, Axis::Read(source) if source.is_grouped());
+            for (column, cell) in cells {
+                if is_grouped {
+                    values.push((format!("{name}.{column}{ROWS_SUFFIX}"), cell.clone()));
+                }
+                let mut rows = cell.split(ROW_SEPARATOR);
+                if let Some(first) = rows.next().filter(|first| rows.all(|other| other == *first)) {
+                    values.push((format!("{name}.{column}"), first.into()));
+                }
+            }
         }
         let mut label = label(&keys.join(","));
         // Different items can have one label, as `a,b` with `c` and `a` with `b,c` do.
@@ -80,6 +94,30 @@ pub(super) fn for_each(
         visit(label, Member { group: group.id(), role: Role::Item, follows, values })?;
     }
     Ok(())
+}
+
+fn in_natural_order(listing: &Listing) -> Listing {
+    let mut listing = listing.clone();
+    listing.rows.sort_by(|one, other| natural_order::compare(&one[0], &other[0]));
+    listing
+}
+
+/// Makes one row of all those that have the same key, in the place of the first. Its first cell is the key. The others
+/// are the sheet's columns, each with the values of all those rows.
+fn grouped(listing: &Listing) -> Listing {
+    let (mut rows, mut positions) = (Vec::<Vec<String>>::new(), HashMap::new());
+    for row in &listing.rows {
+        let position = *positions.entry(&row[0]).or_insert(rows.len());
+        let Some(joined) = rows.get_mut(position) else {
+            rows.push([&row[..1], row].concat());
+            continue;
+        };
+        for (all, cell) in joined[1..].iter_mut().zip(row) {
+            all.extend([ROW_SEPARATOR, cell]);
+        }
+    }
+    let columns = [String::new()].into_iter().chain(listing.columns.iter().cloned()).collect();
+    Listing { columns, rows, notices: Vec::new() }
 }
 
 /// Makes an item's keys fit for a task's name.
@@ -106,7 +144,7 @@ fn check(listing: &Listing, source: Option<&Source>, allow_empty: bool) -> Resul
     if !listing.rows.iter().all(is_well_formed) {
         return Err(format!("a row of `{origin}` lacks a value, or holds a NUL byte"));
     }
-    match listing.repeated_key() {
+    match listing.repeated_key().filter(|_| !source.is_some_and(Source::is_grouped)) {
         Some(item) => Err(format!("`{origin}` has the item `{}` twice. Remove one", label(item))),
         None => Ok(()),
     }

@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::items;
+use super::matches::MemberIndex;
 use super::template::Template;
 use crate::ids::TaskId;
-use crate::sizing::LEARNED_FLOOR;
-use crate::units::{Bytes, Cpus};
+use crate::units::Bytes;
 use crate::workflow::limits::{MAX_EDGES, MAX_EXPANSION_BYTES, MAX_MEMBER_BYTES, MAX_TASKS};
 use crate::workflow::listing::Listing;
 use crate::workflow::model::{
-    Command, Contained, Environment, Expansion, Feed, Input, Member, Memory, Pattern, Role, Sample, Settings,
-    Split, TASK_NAME, TEXT_OVERHEAD, Task, When, Workflow, part_file, setting_name,
+    Expansion, Member, Pattern, Role, Settings, TASK_NAME, TEXT_OVERHEAD, Task, Workflow, names_paths,
+    setting_name,
 };
-use crate::workflow::paths::{check_inside, resolve};
+use crate::workflow::paths::resolve;
 use crate::workflow::placeholders;
 use crate::workflow::view::TaskView;
 
@@ -32,16 +32,18 @@ pub enum ExpansionInput<'a> {
 }
 
 /// The members of one group, as they are made.
-struct Members<'a> {
-    group: TaskView<'a>,
+pub(super) struct Members<'a> {
+    pub group: TaskView<'a>,
     template: Template<'a>,
     tasks: Vec<Task>,
     /// The memory that the members' names and values take.
     value_bytes: usize,
     /// The memory that the members' settings will take once the workflow has grown.
-    settings_bytes: usize,
+    pub settings_bytes: usize,
     /// For each output and each log of a `foreach`, the index of the member that writes it.
     writers: HashMap<PathBuf, usize>,
+    /// For each group that the items read from by their axes, its members.
+    indexes: HashMap<TaskId, MemberIndex<'a>>,
 }
 
 impl Workflow {
@@ -56,13 +58,15 @@ impl Workflow {
             value_bytes: 0,
             settings_bytes: 0,
             writers: HashMap::new(),
+            indexes: HashMap::new(),
         };
         match (group.pattern(), input) {
             (Some(Pattern::Foreach(foreach)), ExpansionInput::Listings(listings)) => {
                 items::for_each(group, foreach, listings, |label, member| {
                     let settings = members.add_from_template(&label, member)?;
                     members.check_outputs(&settings)?;
-                    members.check_log(&settings)
+                    members.check_log(&settings)?;
+                    members.add_writers()
                 })?;
             }
             (Some(Pattern::Tune(tune)), ExpansionInput::Settings { values, are_trials }) => {
@@ -118,17 +122,23 @@ impl Workflow {
             let parents = &mut self.tasks[group.index()].parents;
             self.former_parents.insert(group, std::mem::replace(parents, ids.clone().map(TaskId).collect()));
         }
+        let added = ids.start as usize..ids.end as usize;
         self.tasks[group.index()].members = Some(ids);
+        if !added.is_empty() {
+            self.switch_off(added.clone());
+            self.tasks[group.index()].is_off |= self.tasks[added].iter().all(|member| member.is_off);
+        }
+        self.wire(Some(group));
     }
 }
 
 impl Members<'_> {
-    fn member(&self, role: Role) -> Member {
+    pub fn member(&self, role: Role) -> Member {
         Member { group: self.group.id(), role, follows: None, values: Vec::new() }
     }
 
     /// Returns how much more memory the members of the run may take.
-    fn bytes_left(&self) -> usize {
+    pub fn bytes_left(&self) -> usize {
         MAX_MEMBER_BYTES
             .saturating_sub(self.group.workflow.member_bytes + self.value_bytes + self.settings_bytes)
     }
@@ -144,7 +154,7 @@ impl Members<'_> {
         Err(format!("{whose} take more than {} to describe. Pass long values in files", Bytes(limit as u64)))
     }
 
-    fn add(&mut self, label: &str, member: Member, settings: Settings) -> Result<&mut Task, String> {
+    pub fn add(&mut self, label: &str, member: Member, settings: Settings) -> Result<&mut Task, String> {
         if self.group.workflow.tasks.len() + self.tasks.len() >= MAX_TASKS {
             return Err(format!("it takes the run past {MAX_TASKS} tasks. Give each task more to do"));
         }
@@ -173,17 +183,78 @@ impl Members<'_> {
         self.settings_bytes += bytes.map_err(|cause| format!("for `{label}`, {cause}"))?;
         self.check_size()?;
 
-        // A placeholder that is left over names a missing column, unless a later expansion fills it. All items have the
-        // same columns, so only the first is checked.
-        let is_for_later = |(depth, name): &(usize, String)| {
-            name == TASK_NAME || if is_used { *depth > self.group.depth() } else { name.starts_with("tune.") }
-        };
-        if (is_used || position == 0)
-            && let Some((_, name)) = settings.placeholders().iter().find(|it| !is_for_later(it))
-        {
-            return Err(no_column(name));
+        // All items have the same columns, so only the first is checked, unless their rows may differ.
+        if is_used || position == 0 || self.template.has_rows {
+            self.check_filled(&settings, is_used)?;
         }
         Ok(settings)
+    }
+
+    /// Returns a view of the member that was added last. It has its values and parents, but not its own settings.
+    fn latest(&self) -> TaskView<'_> {
+        let (workflow, latest) = (self.group.workflow, self.tasks.len() - 1);
+        workflow.view_of(&self.tasks[latest], TaskId::from_index(workflow.tasks.len() + latest))
+    }
+
+    /// Refuses a placeholder that is left in the latest member's `settings`, and that nothing will fill later.
+    fn check_filled(&self, settings: &Settings, is_used: bool) -> Result<(), String> {
+        let (member, own_depth) = (self.latest(), self.group.depth());
+        let mut left = settings.placeholders();
+        if let Some(condition) = member.condition().filter(|_| !is_used) {
+            condition.test.clone().for_each_text(&mut |text| {
+                left.extend(
+                    placeholders::names(&member.fill(text)).map(|(depth, name)| (depth, name.into())),
+                );
+            });
+        }
+        let is_for_later = |(depth, name): &(usize, String)| match is_used {
+            _ if name == TASK_NAME => true,
+            true if *depth > own_depth => true,
+            // A workflow that is expanded in advance may not have the paths of a `from` yet.
+            true => names_paths(name) && member.lineage().any(|task| task.workflow.is_unwired(task.id())),
+            false => name.starts_with("tune.") || names_paths(name),
+        };
+        match left.iter().find(|placeholder| !is_for_later(placeholder)) {
+            Some((depth, name)) if !member.has_stand_in() => Err(describe_unfilled(member, *depth, name)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Has the latest item wait for the members that it reads from, and counts the memory that their paths will take.
+    fn add_writers(&mut self) -> Result<(), String> {
+        let (group, workflow) = (self.group, self.group.workflow);
+        let (mut parents, mut paths, mut unmatched) = (Vec::<TaskId>::new(), Vec::new(), None);
+        for (writer, origin) in group.origins() {
+            let mut writers = vec![writer.id()];
+            if origin.is_by_item {
+                if !self.indexes.contains_key(&writer.id()) {
+                    let index = MemberIndex::new(group, self.latest(), writer);
+                    self.indexes.insert(writer.id(), index);
+                }
+                writers = self.indexes[&writer.id()].matches(self.latest());
+                if writers.is_empty() && !origin.is_optional && writer.is_expanded() {
+                    unmatched = Some(writer.id());
+                }
+                parents.extend(&writers);
+            }
+            for writer in writers {
+                group.add_outputs_of(workflow.task(writer), origin.output.as_deref(), &|_| true, &mut paths);
+            }
+        }
+        if let Some(writer) = unmatched {
+            let item = self.latest();
+            let is_off = item.false_condition().is_some()
+                || item.follows().is_some_and(|id| workflow.task(id).is_switched_off());
+            if !is_off {
+                return Err(self.indexes[&writer].describe_no_match(item));
+            }
+        }
+        let texts: usize = paths.iter().map(|path| path.text().len()).sum();
+        self.settings_bytes += texts + TEXT_OVERHEAD * paths.len().max(parents.len());
+        if let Some(item) = self.tasks.last_mut() {
+            item.parents.append(&mut parents);
+        }
+        self.check_size()
     }
 
     /// Refuses an output of the latest member that an earlier member has too. `settings` are the latest member's.
@@ -204,11 +275,11 @@ impl Members<'_> {
 
     /// Refuses a log of the latest member that an earlier member has too. `settings` are the latest member's.
     fn check_log(&mut self, settings: &Settings) -> Result<(), String> {
-        let (workflow, latest) = (self.group.workflow, self.tasks.len() - 1);
-        let member = workflow.view_of(&self.tasks[latest], TaskId::from_index(workflow.tasks.len() + latest));
+        let (member, latest) = (self.latest(), self.tasks.len() - 1);
         let Some(log) = member.log() else { return Ok(()) };
-        if let Some((_, name)) = placeholders::names(&log).find(|(_, name)| !name.starts_with("tune.")) {
-            return Err(no_column(name));
+        let left = placeholders::names(&log).find(|(_, name)| !name.starts_with("tune."));
+        if let Some((depth, name)) = left.filter(|_| !member.has_stand_in()) {
+            return Err(describe_unfilled(member, depth, name));
         }
         let workdir = settings.workdir.as_deref().unwrap_or(self.group.workdir());
         match self.writers.insert(resolve(workdir, &log), latest) {
@@ -216,70 +287,10 @@ impl Members<'_> {
                 "{} also writes `{}`, which is the log of {}. Put {{{{ task.name }}}} in the log's path",
                 self.tasks[other].name,
                 placeholders::as_written(&log),
-                member.name()
+                self.tasks[latest].name
             )),
             None => Ok(()),
         }
-    }
-
-    fn add_parts(&mut self, split: &Split, size: Bytes, parts: u32, first: TaskId) -> Result<(), String> {
-        let (Some(input), Some(output)) = (self.group.inputs().last(), self.group.outputs().first()) else {
-            return Err("the `input` or `output` of its `split` is empty".into());
-        };
-        // The parts are kept beside the output, so that the join copies within one file system.
-        let (parent, file) = output
-            .rsplit_once('/')
-            .map_or((String::new(), output.as_str()), |(parent, file)| (format!("{parent}/"), file));
-        let folder = format!("{parent}.{file}.{parts}-parts");
-        for part in 0..parts {
-            let feed = Feed::Segment { path: input.text().into(), size, part, parts, by: split.by };
-            let settings = Settings {
-                outputs: Some([part_file(&folder, part)].into()),
-                duration: self.group.duration().map(|whole| whole / parts),
-                ..Settings::default()
-            };
-            self.add(&(part + 1).to_string(), self.member(Role::Part(feed)), settings)?;
-        }
-        let mut settings = Settings {
-            run: split.join.clone(),
-            inputs: Some([Input::Glob { glob: format!("{}/*", placeholders::escape_glob(&folder)) }].into()),
-            when: Some(When::Success),
-            duration: self.group.duration().map(|whole| whole / 100),
-            ..Settings::default()
-        };
-        if split.join.is_none() {
-            // The node joins the parts itself, which takes little memory and no container or devices.
-            settings.run = Some(Command::Argv(Vec::new()));
-            settings.cpus = Some(Cpus::ONE);
-            settings.memory = Some(Memory::Learned { start: Some(LEARNED_FLOOR), max: None });
-            settings.container = Some(Box::new(Contained { within: None }));
-            if self.group.environment().is_some() {
-                settings.extras_mut().environment = Some(Environment::default());
-            }
-            settings.resources = self.group.resources().into_keys().map(|name| (name, 0)).collect();
-        }
-        let group = self.group;
-        self.settings_bytes += settings.fill(&|depth, name| group.value(depth, name), self.bytes_left())?;
-        let join = self.add("join", self.member(Role::Join(Feed::Parts { folder, parts })), settings)?;
-        join.parents = (first.0..first.0 + parts).map(TaskId).collect();
-        Ok(())
-    }
-
-    fn add_samples(&mut self, shares: &[u32], first: TaskId) -> Result<(), String> {
-        let Some(sampling) = self.group.sampling() else { return Ok(()) };
-        let chosen = sampling.inputs.iter().filter_map(|position| self.group.inputs().get(*position));
-        let paths: Vec<String> = chosen.map(|input| input.text().into()).collect();
-        check_inside(paths.iter().chain(self.group.outputs()).map(String::as_str))?;
-        for (number, millionths) in (1..).zip(shares.iter().copied()) {
-            let role = Role::Sample(Sample { paths: paths.clone(), millionths, by: sampling.by });
-            let duration = self.group.duration().map(|whole| whole.mul_f64(f64::from(millionths) / 1e6));
-            let settings =
-                Settings { retries: Some(0), when: Some(When::Success), duration, ..Settings::default() };
-            // Samples run one at a time, so that none slows another.
-            let before = (number > 1).then(|| TaskId(first.0 + number - 2));
-            self.add(&format!("sample {number}"), self.member(role), settings)?.parents.extend(before);
-        }
-        Ok(())
     }
 }
 
@@ -289,7 +300,17 @@ fn value_bytes(task: &Task) -> usize {
     task.name.len() + values.map(|(name, value)| TEXT_OVERHEAD + name.len() + value.len()).sum::<usize>()
 }
 
-fn no_column(name: &str) -> String {
+/// Says why a member has no single value for a placeholder.
+fn describe_unfilled(member: TaskView, depth: usize, name: &str) -> String {
     let column = name.rsplit('.').next().unwrap_or(name);
+    if names_paths(name) {
+        return format!("`{{{{ {name} }}}}` must be exactly one file to be a param. Pick one with `output`");
+    } else if member.rows(depth, name).is_some() {
+        return format!(
+            "the rows of {} differ in the column `{column}`, so `{{{{ {name} }}}}` has no single value. It can stand \
+             in `inputs` and `outputs`, or as an argument by itself",
+            member.name()
+        );
+    }
     format!("its items have no column `{column}`, for `{{{{ {name} }}}}`. Add one, or correct the name")
 }

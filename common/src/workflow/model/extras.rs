@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::condition::Condition;
 use super::environment::Environment;
-use super::settings::Settings;
+use super::input::Input;
+use super::wires::{Reads, Wire};
 use crate::units::Bytes;
 
 /// The placeholder in a `log` that stands for the task's own name.
@@ -13,6 +15,9 @@ pub(crate) const TASK_NAME: &str = "task.name";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Extras {
+    /// The entries of the `inputs` of the same settings, if they have names or a `from`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wires: Vec<Wire>,
     /// What is said about single outputs. It belongs to the `outputs` of the same settings.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub output_labels: Vec<OutputLabel>,
@@ -24,11 +29,15 @@ pub struct Extras {
     /// The path is empty for `log: false`, which overrides a default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputLabel {
-    /// The output's path, as it is in `outputs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The output's path, as it is in `outputs`. It is empty for a name that has an empty list.
     pub path: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_temporary: bool,
@@ -42,25 +51,15 @@ impl Extras {
         for text in outputs.chain(environment).chain(&mut self.log) {
             visit(text, false);
         }
-    }
-}
-
-impl Settings {
-    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
-    }
-
-    /// Copies from `defaults` each extra key that these settings lack. Call this before the other keys are copied.
-    pub(super) fn inherit_extras(&mut self, defaults: &Self) {
-        let Some(theirs) = defaults.extras.as_deref() else { return };
-        let own = self.extras.get_or_insert_default();
-        if self.outputs.is_none() {
-            own.output_labels.clone_from(&theirs.output_labels);
+        for wire in &mut self.wires {
+            match &mut wire.reads {
+                Reads::File(Input::Path(path)) => visit(path, false),
+                Reads::File(Input::Glob { glob }) => visit(glob, true),
+                Reads::From(_) => {}
+            }
         }
-        if self.memory.is_none() {
-            own.least_memory = theirs.least_memory;
+        if let Some(condition) = &mut self.condition {
+            condition.test.for_each_text(&mut |text| visit(text, false));
         }
-        own.environment = own.environment.take().or_else(|| theirs.environment.clone());
-        own.log = own.log.take().or_else(|| theirs.log.clone());
     }
 }

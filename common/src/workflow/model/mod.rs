@@ -2,9 +2,11 @@
 
 mod checkpoint;
 mod compact_map;
+mod condition;
 mod container;
 mod environment;
 mod extras;
+mod input;
 mod memory;
 mod on_end;
 mod patterns;
@@ -13,13 +15,16 @@ mod settings;
 mod spark;
 mod substitution;
 mod task;
+mod wires;
 mod workflow;
 mod wrap;
 
 pub use checkpoint::*;
+pub use condition::*;
 pub use container::*;
 pub use environment::*;
 pub use extras::*;
+pub use input::*;
 pub use memory::*;
 pub use on_end::*;
 pub use patterns::*;
@@ -28,5 +33,6 @@ pub use settings::*;
 pub use spark::*;
 pub(crate) use substitution::{TEXT_OVERHEAD, parse_feature};
 pub use task::*;
+pub use wires::*;
 pub use workflow::*;
 pub use wrap::*;

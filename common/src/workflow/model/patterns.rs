@@ -3,21 +3,32 @@
 use serde::{Deserialize, Serialize};
 
 use super::settings::Command;
-use super::wrap::{Cut, Feed, Sample};
+use super::wrap::{Cut, Feed, Header, Sample};
 use crate::ids::TaskId;
 use crate::workflow::listing::{Listing, Source};
 
 /// The name of the one axis of a `foreach` that names none.
 pub const ITEM: &str = "item";
 
+/// A stand-in for the items of a file that does not exist yet.
+pub(crate) const UNKNOWN_ITEM: &str = "…";
+
+/// An item that `group_by` has made holds each column under its name with this suffix. The value is that of every row,
+/// with [`ROW_SEPARATOR`] between them. Under the column's plain name it has a value only if all its rows agree.
+pub(crate) const ROWS_SUFFIX: &str = "[]";
+pub(crate) const ROW_SEPARATOR: &str = "\0";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Foreach {
     pub each: Option<Each>,
+    /// The groups that the task reads from item by item, through `from`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gathers: Vec<Each>,
     pub axes: Vec<(String, Axis)>,
     pub allow_empty: bool,
 }
 
-/// The `each` key: the group that a task follows item by item. That group is among the task's parents.
+/// A group that a task follows item by item, through `each` or `from`. That group is among the task's parents.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Each {
     /// The followed group's id minus the task's own. Unlike an id, this stays the same under `use`.
@@ -53,11 +64,17 @@ pub struct Split {
     pub parts: Option<u32>,
     pub by: Cut,
     pub join: Option<Command>,
+    /// The start of the input that every part gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<Header>,
+    /// The start of each part's output that the joined output has only once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_header: Option<Header>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sampling {
-    /// The indexes of the inputs to sample.
+    /// The indexes of the inputs to sample, among those that are not a `from`. With none, all files are sampled.
     pub inputs: Vec<usize>,
     pub by: Cut,
 }

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Checkpointing;
 use super::compact_map::CompactMap;
 use super::container::Contained;
-use super::extras::Extras;
+use super::extras::{Extras, OutputLabel};
+use super::input::Input;
 use super::memory::Memory;
 use super::spark::Spark;
+use super::wires::Wire;
 use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
@@ -89,6 +91,38 @@ pub struct Settings {
     pub deferred: CompactMap<String>,
 }
 
+impl Settings {
+    pub(crate) fn wires(&self) -> &[Wire] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.wires)
+    }
+
+    pub(crate) fn output_labels(&self) -> &[OutputLabel] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.output_labels)
+    }
+
+    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// Copies from `defaults` each extra key that these settings lack. Call this before the other keys are copied.
+    pub(super) fn inherit_extras(&mut self, defaults: &Self) {
+        let Some(theirs) = defaults.extras.as_deref() else { return };
+        let own = self.extras.get_or_insert_default();
+        if self.inputs.is_none() {
+            own.wires.clone_from(&theirs.wires);
+        }
+        if self.outputs.is_none() {
+            own.output_labels.clone_from(&theirs.output_labels);
+        }
+        if self.memory.is_none() {
+            own.least_memory = theirs.least_memory;
+        }
+        own.environment = own.environment.take().or_else(|| theirs.environment.clone());
+        own.condition = own.condition.take().or_else(|| theirs.condition.clone());
+        own.log = own.log.take().or_else(|| theirs.log.clone());
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
@@ -105,31 +139,6 @@ impl Command {
     /// A `spark` block need not name its application if the block that it is merged with does.
     pub(crate) fn is_complete(&self) -> bool {
         !matches!(self, Self::Spark(spark) if !spark.has_app())
-    }
-}
-
-/// A file or folder that a task reads, or all those that match a pattern.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Input {
-    Path(String),
-    /// A pattern with `*`, `?`, `[…]` and `**`. One of those characters in brackets stands for itself.
-    Glob {
-        glob: String,
-    },
-}
-
-impl Input {
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Path(text) | Self::Glob { glob: text } => text,
-        }
-    }
-}
-
-impl From<&str> for Input {
-    fn from(path: &str) -> Self {
-        Self::Path(path.into())
     }
 }
 

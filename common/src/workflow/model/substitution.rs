@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use super::container::{Contained, Container, Root};
 use super::extras::Extras;
-use super::settings::{Command, Input, Secret, Settings};
+use super::input::Input;
+use super::settings::{Command, Secret, Settings};
 use crate::text::OsText;
 use crate::workflow::names::check_label;
 use crate::workflow::paths::check_path;

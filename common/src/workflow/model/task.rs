@@ -21,6 +21,9 @@ pub struct Task {
     pub patterns: Option<Arc<Patterns>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<Box<Member>>,
+    /// An `if` keeps the task from running. See `TaskView::is_switched_off`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_off: bool,
     /// The ids of the members that the task has been expanded into.
     #[serde(skip)]
     pub members: Option<Range<u32>>,

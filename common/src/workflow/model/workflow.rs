@@ -38,6 +38,9 @@ pub struct Workflow {
     /// The commands and webhooks of `on_end`, each as the settings of a task.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub on_end: Vec<Settings>,
+    /// The run directory, if it is known and some task has a `from`. It spells paths for tasks that work outside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub directory: Option<String>,
     /// The defaults are stored once. `TaskView` looks a key up here when a task lacks it.
     pub defaults: Settings,
     /// The tasks in the file's order, and then the members of groups in order of expansion.
@@ -48,6 +51,32 @@ pub struct Workflow {
     /// An estimate of the memory that the text of all members takes.
     #[serde(skip)]
     pub member_bytes: usize,
+    #[serde(skip)]
+    pub wiring: Wiring,
+}
+
+/// Keeps track of the tasks whose `from` has no paths yet.
+#[derive(Clone, Debug, Default)]
+pub struct Wiring {
+    /// How many of the workflow's tasks have been looked at.
+    pub(crate) tasks_seen: usize,
+    /// The readers, by the group that each waits to see expanded.
+    pub(crate) waiting: BTreeMap<TaskId, Vec<Unwired>>,
+}
+
+/// The wiring follows from the tasks, and is worked out again for a workflow that was stored. So it never makes two
+/// workflows differ.
+impl PartialEq for Wiring {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Unwired {
+    pub reader: TaskId,
+    /// The writers that are still to be looked at, each with the position of its `from` among the reader's entries.
+    pub unseen: Vec<(TaskId, usize)>,
 }
 
 impl Workflow {

@@ -14,6 +14,9 @@ use crate::units::{Bytes, duration};
 pub struct Wrap {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Feed>,
+    /// The header that a segment in `stdin` gets, or that the parts in `stdin` repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header: Option<Box<SplitHeader>>,
     /// A file that is emptied, and then takes the command's stdout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<String>,
@@ -85,4 +88,22 @@ pub enum Cut {
     Bytes,
     /// After every so many lines, counted from the file's start.
     Lines(u32),
+}
+
+/// The first lines of a file that are not data.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Header {
+    Lines(u32),
+    /// All the lines at the top that start with this text.
+    StartsWith(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SplitHeader {
+    /// The header of the file that is split. In the parts' outputs, only an exact copy of it counts as a header.
+    OfInput { path: String, header: Header },
+    /// The header of each part's output.
+    OfOutputs(Header),
 }

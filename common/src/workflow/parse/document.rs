@@ -108,6 +108,21 @@ impl<'a> Value<'a> {
         Fault::at(self.cell().at as usize, cause)
     }
 
+    /// Returns a fault at the first of these words that the source has from this value on, or else at the value.
+    pub fn fault_at(self, words: &[&str], cause: impl Display) -> Fault {
+        let start = self.cell().at as usize;
+        let rest = self.document.source.get(start..).unwrap_or_default().to_ascii_lowercase();
+        let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+        let position = |word: &&str| {
+            let is_whole = |at: &usize| {
+                let is_continued = word.starts_with(is_in_word) && rest[..*at].ends_with(is_in_word);
+                !is_continued && !rest[at + word.len()..].starts_with(is_in_word)
+            };
+            rest.match_indices(&word.to_ascii_lowercase()).map(|(at, _)| at).find(is_whole)
+        };
+        Fault::at(start + words.iter().filter_map(position).min().unwrap_or(0), cause)
+    }
+
     /// Returns the fault for a value that has the wrong shape.
     pub fn expected(self, wanted: impl Display) -> Fault {
         self.fault(match self.scalar() {
@@ -196,4 +211,9 @@ impl<'a> Value<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns the value of one of a task's keys, if it is given.
+pub(super) fn given<'a>(entries: &[Entry<'a>], name: &str) -> Option<Value<'a>> {
+    entries.iter().find(|entry| entry.name == name && entry.value.is_given()).map(|entry| entry.value)
 }

@@ -2,7 +2,7 @@
 
 use super::document::Value;
 use super::error::Fault;
-use super::params::{Fields, Name, Scope};
+use super::params::{Fields, Name};
 use super::settings::SettingsReader;
 use crate::workflow::model::{Environment, Packages};
 
@@ -57,7 +57,7 @@ impl SettingsReader<'_> {
         }
         let task = Name { name: "task".into(), fields: Fields::Only(vec!["name".into()]) };
         let names = [self.scope.names, &[task]].concat();
-        let path = SettingsReader { scope: Scope { names: &names, ..self.scope }, ..*self }.path(value)?;
+        let path = self.with_names(&names).path(value)?;
         if path.ends_with('/') {
             return Err(value
                 .fault(format!("that is a folder. Name a file, such as \"{path}{{{{ task.name }}}}.log\"")));

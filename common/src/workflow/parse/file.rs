@@ -6,10 +6,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::columns::{ColumnCheck, Sheets};
 use super::document::{Entry, Value};
 use super::error::{Fault, Faults, WorkflowError};
 use super::linker::Linker;
-use super::params::{Params, Scope};
+use super::origins;
+use super::params::{Params, Scope, Takes};
 use super::settings::{DependencyKeys, Owner, SettingsReader, TASK_KEYS};
 use super::tasks::{TASK, TasksReader};
 use super::used_files::{File, UsedFiles};
@@ -42,8 +44,24 @@ pub struct WorkflowText {
 /// `directory` is the absolute run directory, if known. It serves only to match the absolute and the
 /// relative spelling of a path.
 pub fn read(source: &WorkflowText, directory: Option<&Path>) -> Result<Workflow, WorkflowError> {
+    read_with(source, directory, &mut |path| sent_file(source, path))
+}
+
+fn sent_file(source: &WorkflowText, path: &str) -> Result<String, String> {
     let missing = "it did not come with the workflow. Use the command line, or send it in `files` to /api/v1/submissions";
-    read_with(source, directory, &mut |path| source.files.get(path).cloned().ok_or_else(|| missing.into()))
+    source.files.get(path).cloned().ok_or_else(|| missing.into())
+}
+
+/// Reads a workflow that [`read`] accepts once more, and refuses the columns that it names and its sheets lack.
+pub fn check_columns(source: &WorkflowText, directory: &Path, sheets: &Sheets) -> Result<(), WorkflowError> {
+    let (name, load) = (source.file.as_deref(), &mut |path: &str| sent_file(source, path));
+    let mut used_files = UsedFiles::new(Path::new(name.unwrap_or_default()), load, read_file);
+    used_files.sheets = Some(sheets);
+    read_file(
+        File { name, text: &source.text, set: &source.set, directory: Some(directory) },
+        &mut used_files,
+    )
+    .map(drop)
 }
 
 /// Like [`read`], but `load` supplies the text of each used file, by its path from the workflow's folder.
@@ -57,7 +75,16 @@ pub fn read_with(
     }
     let name = source.file.as_deref();
     let mut used_files = UsedFiles::new(Path::new(name.unwrap_or_default()), load, read_file);
-    read_file(File { name, text: &source.text, set: &source.set, directory }, &mut used_files)
+    let mut workflow =
+        read_file(File { name, text: &source.text, set: &source.set, directory }, &mut used_files)?;
+    workflow.switch_off(0..workflow.tasks.len());
+    if workflow.all_settings().flat_map(Settings::wires).any(|wire| wire.origin().is_some()) {
+        workflow.directory = directory.map(|path| path.to_string_lossy().into());
+        workflow.wire(None);
+        // Only members count, and a workflow that is loaded from the store starts from nothing too.
+        workflow.member_bytes = 0;
+    }
+    Ok(workflow)
 }
 
 fn read_file(file: File, used_files: &mut UsedFiles) -> Result<Workflow, WorkflowError> {
@@ -96,28 +123,37 @@ fn read_workflow(
     }
 
     let params = Params::read(&sections.params, file.set, used_files.growth.clone(), faults);
-    let scope = Scope { params: &params, names: &[], depth: used_files.depth() };
+    let scope = Scope { params: &params, names: &[], depth: used_files.depth(), takes: Takes::OneKnownPath };
     let (mut defaults, known_faults) = (DependencyKeys::default(), faults.count());
     if let Some(body) = sections.defaults {
-        let reader = SettingsReader { scope, defaults: &Settings::default() };
+        let reader = SettingsReader { scope, defaults: &Settings::default(), siblings: None };
         let entries = faults.keep(body.entries(TASK).map_err(|fault| fault.within(Owner::Defaults)));
-        (workflow.defaults, defaults) = reader.read(Owner::Defaults, &entries.unwrap_or_default(), faults);
+        (workflow.defaults, defaults, _) = reader.read(Owner::Defaults, &entries.unwrap_or_default(), faults);
     }
     // Faulty defaults may have been meant to give the command.
     let needs_run = !workflow.defaults.run.as_ref().is_some_and(Command::is_complete)
         && has_no_faults
         && faults.count() == known_faults;
-    let reader = SettingsReader { scope, defaults: &workflow.defaults };
+    let reader = SettingsReader { scope, defaults: &workflow.defaults, siblings: None };
     let written;
     (workflow.tasks, written) =
         TasksReader::new(&sections.tasks, &reader, used_files).read(needs_run, faults);
     if let Some(value) = sections.on_end {
-        workflow.on_end = SettingsReader { scope, defaults: &Settings::default() }.on_end(value, faults);
+        workflow.on_end =
+            SettingsReader { scope, defaults: &Settings::default(), siblings: None }.on_end(value, faults);
     }
     (workflow.params, workflow.named_params) = (params.values, params.named.into_inner());
 
     for (id, task) in workflow.task_ids().zip(&written) {
         faults.keep(workflow.task(id).check_arrays().map_err(|cause| task.key.fault(cause)));
+    }
+
+    if faults.count() == 0 {
+        origins::link(&mut workflow, &written, file.directory.is_some() || used_files.depth() > 0, faults);
+    }
+    if let Some(sheets) = used_files.sheets {
+        ColumnCheck { sheets, prefix: &used_files.prefix, depth: used_files.depth() }
+            .run(&workflow, &written, faults);
     }
 
     let linker = Linker {
@@ -128,10 +164,11 @@ fn read_workflow(
     };
     linker.check_logs(faults);
     let (parents, wait_for_all) = linker.link(faults)?;
-    for id in wait_for_all {
+    for (id, leader) in wait_for_all {
         let patterns = workflow.tasks[id.index()].patterns.as_mut().map(std::sync::Arc::make_mut);
-        if let Some(each) = patterns.and_then(|patterns| patterns.foreach.as_mut()?.each.as_mut()) {
-            each.waits_for_all = true;
+        let Some(foreach) = patterns.and_then(|patterns| patterns.foreach.as_mut()) else { continue };
+        for link in foreach.each.iter_mut().chain(&mut foreach.gathers) {
+            link.waits_for_all |= id.0.checked_add_signed(link.offset) == Some(leader.0);
         }
     }
     for (task, parents) in workflow.tasks.iter_mut().zip(parents) {

@@ -1,6 +1,6 @@
 //! Reads the `foreach` key.
 
-use super::document::Value;
+use super::document::{Value, given};
 use super::error::Fault;
 use super::params::{Fields, Name};
 use super::settings::SettingsReader;
@@ -10,7 +10,7 @@ use crate::workflow::model::{Axis, ITEM};
 use crate::workflow::names::check_variable;
 use crate::workflow::placeholders::has_placeholders;
 
-const KEYS: [&str; 7] = ["glob", "range", "lines", "csv", "key", "each", "axes"];
+const KEYS: [&str; 8] = ["glob", "range", "lines", "csv", "key", "group_by", "each", "axes"];
 /// Names that an axis cannot have, because Highwater uses them for variables or placeholders.
 const RESERVED: [&str; 5] = ["params", "param", "tune", "inputs", "outputs"];
 
@@ -23,12 +23,12 @@ pub(super) struct ForeachKeys<'a> {
 
 impl<'a> ForeachKeys<'a> {
     pub fn of(value: Value<'a>) -> Result<Self, Fault> {
-        let [glob, range, lines, csv, key, each, axes] =
-            if value.is_map() { value.fields(KEYS)? } else { [None; 7] };
+        let [glob, range, lines, csv, key, group_by, each, axes] =
+            if value.is_map() { value.fields(KEYS)? } else { [None; 8] };
         if each.is_none() && axes.is_none() {
             return Ok(Self { each, axes: vec![(ITEM, value)] });
         }
-        if let Some(source) = glob.or(range).or(lines).or(csv).or(key) {
+        if let Some(source) = glob.or(range).or(lines).or(csv).or(key).or(group_by) {
             return Err(source.fault("beside `each` or `axes`, a source needs a name. Move it under `axes`"));
         }
         let mut keys = Self { each, axes: Vec::new() };
@@ -52,11 +52,12 @@ impl<'a> ForeachKeys<'a> {
 
     pub fn names(&self) -> impl Iterator<Item = Name> {
         self.axes.iter().map(|(name, value)| {
-            let is_sheet =
-                value.is_map() && value.entries("").is_ok_and(|all| all.iter().any(|it| it.name == "csv"));
+            let has = |key| value.is_map() && value.entries("").is_ok_and(|all| given(&all, key).is_some());
             let has_columns =
-                is_sheet || (value.is_list() && value.items().next().is_some_and(Value::is_map));
-            Name { name: (*name).into(), fields: if has_columns { Fields::Columns } else { Fields::None } }
+                has("csv") || (value.is_list() && value.items().next().is_some_and(Value::is_map));
+            let fields =
+                if has_columns { Fields::Columns { is_grouped: has("group_by") } } else { Fields::None };
+            Name { name: (*name).into(), fields }
         })
     }
 }
@@ -71,20 +72,59 @@ impl SettingsReader<'_> {
             return Err(value.expected(wanted));
         }
         Ok(match value.fields(KEYS)? {
-            [Some(glob), None, None, None, None, None, None] => Axis::Read(Source::Glob(self.path(glob)?)),
-            [None, Some(range), None, None, None, None, None] => self.range(range)?,
-            [None, None, Some(file), None, None, None, None] => Axis::Read(Source::Lines(self.path(file)?)),
-            [None, None, None, Some(file), key, None, None] => {
-                let key = key.map(|key| self.scope.fill(key, "a column's name")).transpose()?;
-                Axis::Read(Source::Sheet {
-                    path: self.path(file)?,
-                    key: key.as_deref().map(column_name),
-                    columns: Vec::new(),
-                })
+            [Some(glob), None, None, None, None, None, None, None] => {
+                Axis::Read(Source::Glob(self.path(glob)?))
+            }
+            [None, Some(range), None, None, None, None, None, None] => self.range(range)?,
+            [None, None, Some(file), None, None, None, None, None] => {
+                Axis::Read(Source::Lines(self.path(file)?))
+            }
+            [None, None, None, Some(file), key, group_by, None, None] => {
+                Axis::Read(self.sheet(file, key, group_by)?)
+            }
+            [_, _, _, None, Some(key), ..] | [_, _, _, None, _, Some(key), ..] => {
+                return Err(key.fault("only a sheet has columns. Name one in `csv`, or remove this"));
             }
             [.., Some(each), _] => return Err(each.fault("`each` is no axis. Write it beside `axes`")),
             _ => return Err(value.fault(format!("expected {wanted}"))),
         })
+    }
+
+    fn sheet(
+        &self,
+        file: Value<'_>,
+        key: Option<Value<'_>>,
+        group_by: Option<Value<'_>>,
+    ) -> Result<Source, Fault> {
+        let mut keys = Vec::new();
+        for item in key.into_iter().flat_map(Value::items) {
+            let column = self.column(item)?;
+            if keys.contains(&column) {
+                return Err(item.fault(format!("the column `{column}` is given twice. Remove one")));
+            }
+            keys.push(column);
+        }
+        // Beside `group_by`, a `key` names the rows but not the items. So two groups can share one anchor for a sheet.
+        if let Some(group_by) = group_by {
+            let columns: Vec<_> = group_by.items().collect();
+            let [column] = columns[..] else {
+                return Err(group_by.fault("rows are grouped by one column. Name it"));
+            };
+            keys = vec![self.column(column)?];
+        }
+        let mut keys = keys.into_iter();
+        Ok(Source::Sheet {
+            path: self.path(file)?,
+            key: keys.next(),
+            columns: Vec::new(),
+            more_keys: keys.collect(),
+            is_grouped: group_by.is_some(),
+        })
+    }
+
+    fn column(&self, value: Value<'_>) -> Result<String, Fault> {
+        let column = column_name(&self.scope.fill(value, "a column's name")?);
+        if column.is_empty() { Err(value.expected("a column's name")) } else { Ok(column) }
     }
 
     /// Reads a list of values, or of maps that all have the same keys.

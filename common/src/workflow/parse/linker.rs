@@ -17,6 +17,9 @@ use crate::workflow::placeholders::has_placeholders;
 /// The most tasks of a cycle that a message names.
 const CYCLE_SHOWN: usize = 12;
 
+/// Pairs of a group and a group that it follows.
+type WholeWaits = Vec<(TaskId, TaskId)>;
+
 /// The places in the file that messages about a task's dependencies point to.
 pub(super) struct TaskSource<'a> {
     pub key: Value<'a>,
@@ -31,8 +34,9 @@ pub(super) struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    /// Returns the parents of each task, and the tasks that wait for the whole of the group that they follow.
-    pub fn link(&self, faults: &mut Faults) -> Result<(Vec<Vec<TaskId>>, Vec<TaskId>), Fault> {
+    /// Returns the parents of each task, and each task that waits for the whole of a group that it follows, with
+    /// that group.
+    pub fn link(&self, faults: &mut Faults) -> Result<(Vec<Vec<TaskId>>, WholeWaits), Fault> {
         self.check_path_bytes()?;
         let mut edges = 0;
         let mut parents = self.named_parents(&mut edges, faults)?;
@@ -44,9 +48,11 @@ impl<'a> Linker<'a> {
                 parents.extend(outputs.writers(self.key(id, input.text())).filter(|writer| *writer != id));
                 self.count_edges(id, parents.len() - known, &mut edges)?;
             }
-            if let Some(leader) = self.workflow.task(id).leader() {
+            let whole = self.workflow.task(id).origins().filter(|(_, origin)| !origin.is_by_item);
+            parents.extend(whole.map(|(writer, _)| writer.id()));
+            for leader in self.workflow.task(id).leaders() {
                 if parents.contains(&leader) {
-                    wait_for_all.push(id);
+                    wait_for_all.push((id, leader));
                 }
                 parents.push(leader);
             }
@@ -267,7 +273,12 @@ impl<'a> Linker<'a> {
             if let Some((input, _)) = read {
                 path += &format!(" (for `{input}`)");
             }
-            first_item = first_item.or(named).or(read.map(|(_, item)| item));
+            let is_origin = self.workflow.task(id).origins().any(|(writer, _)| writer.id() == parent);
+            let from = self.written[id.index()].dependency_keys.inputs.filter(|_| is_origin);
+            if from.is_some() {
+                path += " (by `from`)";
+            }
+            first_item = first_item.or(named).or(read.map(|(_, item)| item)).or(from);
         }
         if cycle.len() > CYCLE_SHOWN {
             path += &format!(" -> … -> `{}` ({} tasks)", self.name(cycle[0]), cycle.len());

@@ -2,6 +2,8 @@
 
 mod checkpoint;
 mod cluster;
+mod columns;
+mod condition;
 mod document;
 mod error;
 mod extra_keys;
@@ -10,9 +12,13 @@ mod foreach;
 mod linker;
 mod logs;
 mod on_end;
+mod origins;
 mod params;
+mod paths;
 mod pattern_keys;
 mod settings;
+mod shell_variables;
+mod siblings;
 mod single_command;
 mod spark_keys;
 mod tasks;
@@ -21,7 +27,8 @@ mod values;
 mod yaml;
 
 pub use cluster::{NodeSpec, read_cluster};
+pub use columns::Sheets;
 pub use error::WorkflowError;
-pub use file::{KEYS, WorkflowText, parse_priority, read, read_with};
+pub use file::{KEYS, WorkflowText, check_columns, parse_priority, read, read_with};
 pub use settings::TASK_KEYS;
 pub use single_command::{SingleCommand, single_command};

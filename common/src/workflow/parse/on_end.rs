@@ -80,7 +80,7 @@ impl SettingsReader<'_> {
         let [run, webhook, ..] = map.fields(KEYS)?;
         let mut task_keys: Vec<Entry<'_>> = map.entries("a map")?;
         task_keys.retain(|entry| entry.name != "webhook");
-        let (mut settings, _) = self.read(Owner::OnEnd, &task_keys, faults);
+        let (mut settings, ..) = self.read(Owner::OnEnd, &task_keys, faults);
         match (run, webhook) {
             (Some(_), None) => {}
             (None, Some(url)) => {

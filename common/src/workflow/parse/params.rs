@@ -12,7 +12,7 @@ use crate::text::nearest;
 use crate::units::Bytes;
 use crate::workflow::limits::MAX_EXPANSION_BYTES;
 use crate::workflow::listing::column_name;
-use crate::workflow::model::ITEM;
+use crate::workflow::model::{INPUTS, ITEM, OUTPUTS, variable_for};
 use crate::workflow::names::check_param;
 use crate::workflow::placeholders;
 
@@ -70,7 +70,7 @@ impl Params {
         }
     }
 
-    fn nearest(&self, name: &str) -> Option<&str> {
+    pub fn nearest(&self, name: &str) -> Option<&str> {
         nearest(name, self.values.keys().map(String::as_str))
     }
 }
@@ -86,8 +86,33 @@ pub(super) struct Name {
 pub(super) enum Fields {
     None,
     /// A sheet's columns are not known until it is read.
-    Columns,
+    Columns {
+        /// An item may have several rows.
+        is_grouped: bool,
+    },
     Only(Vec<String>),
+    /// The names of the task's inputs, or of its outputs.
+    Paths(Vec<(String, NamedPaths)>),
+}
+
+/// What a name of inputs or outputs stands for.
+#[derive(Clone, Debug)]
+pub(super) enum NamedPaths {
+    One(String),
+    /// A glob, a `from` or the like, whose paths are not known yet.
+    Unknown,
+    Several,
+}
+
+/// Which named paths a text can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Takes {
+    /// The text is needed before the task starts.
+    OneKnownPath,
+    /// The text can wait for the path until the task starts.
+    OnePath,
+    /// The text is an argument that has nothing but the name.
+    AnyPaths,
 }
 
 /// The names that one task may use.
@@ -97,6 +122,7 @@ pub(super) struct Scope<'a> {
     pub names: &'a [Name],
     /// How deeply the task's file is nested under `use`.
     pub depth: usize,
+    pub takes: Takes,
 }
 
 impl Scope<'_> {
@@ -108,34 +134,104 @@ impl Scope<'_> {
     fn item(&self, name: &str) -> Option<String> {
         let (first, field) = name.split_once('.').map_or((name, None), |(first, field)| (first, Some(field)));
         self.names.iter().filter(|known| known.name == first).find_map(|known| match (&known.fields, field) {
-            (Fields::None | Fields::Columns, None) => Some(name.into()),
-            (Fields::Columns, Some(column)) => Some(format!("{first}.{}", column_name(column))),
+            (Fields::None | Fields::Columns { .. }, None) => Some(name.into()),
+            (Fields::Columns { .. }, Some(column)) => Some(format!("{first}.{}", column_name(column))),
             (Fields::Only(fields), Some(field)) if fields.iter().any(|it| it == field) => Some(name.into()),
             _ => None,
         })
     }
 
-    /// Reads a text value, fills in its params, and turns its items into placeholders.
+    /// If `name` refers to named inputs or outputs, returns them.
+    fn paths(&self, name: &str) -> Option<&NamedPaths> {
+        let (key, name) = name.split_once('.')?;
+        let Fields::Paths(all) = &self.names.iter().find(|known| known.name == key)?.fields else {
+            return None;
+        };
+        all.iter().find(|(own, _)| own == name).map(|(_, paths)| paths)
+    }
+
+    /// Returns true if a word without braces starts like a param or like one of the task's names.
+    pub fn is_meant_as_name(&self, word: &str) -> bool {
+        let first = word.split('.').next().unwrap_or(word);
+        word.starts_with("params.") || self.names.iter().any(|known| known.name == first)
+    }
+
+    /// Returns true if the text has a column of an item that may have several rows.
+    pub fn may_differ_by_row(&self, text: &str) -> bool {
+        let is_grouped = |axis: &str| {
+            self.names
+                .iter()
+                .any(|it| it.name == axis && matches!(it.fields, Fields::Columns { is_grouped: true }))
+        };
+        placeholders::names(text)
+            .filter_map(|(_, name)| name.split_once('.'))
+            .any(|(axis, _)| is_grouped(axis))
+    }
+
+    /// Returns what `{{ name }}` stands for: a param's value, a named path, or a placeholder.
+    pub fn value_of(&self, name: &str) -> Result<Cow<'_, str>, String> {
+        if let Some(item) = self.item(name) {
+            return Ok(placeholders::placeholder(self.depth, &item).into());
+        }
+        let text = match (self.paths(name), self.takes) {
+            (Some(NamedPaths::One(path)), _) => path,
+            (Some(NamedPaths::Unknown), Takes::OnePath) | (Some(_), Takes::AnyPaths) => {
+                return Ok(placeholders::placeholder(self.depth, name).into());
+            }
+            (Some(NamedPaths::Unknown), _) => {
+                return Err(format!(
+                    "`{{{{ {name} }}}}` is not known until the task starts, so it can stand only in arguments, `env` \
+                     and `params`. Write the path itself"
+                ));
+            }
+            (Some(NamedPaths::Several), _) => {
+                return Err(format!(
+                    "`{{{{ {name} }}}}` has several paths, so it must be an argument by itself. Or give each path a name"
+                ));
+            }
+            (None, _) => {
+                let (param, text) = self.param(name).ok_or_else(|| self.unknown(name))?;
+                self.params.note_named(param);
+                text
+            }
+        };
+        match self.params.growth.add(text.len()) {
+            Ok(()) => Ok(text.into()),
+            Err(limit) => Err(format!("params expand to more than {limit}. Pass long values in files")),
+        }
+    }
+
+    /// Fills in the params and the named paths of a text, and turns its items into placeholders.
+    pub fn fill_text(&self, text: &str) -> Result<String, String> {
+        substitute(text, |name| self.value_of(name).map(Some))
+    }
+
+    /// Reads a text value with [`Self::fill_text`].
     pub fn fill(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
-        let filled = substitute(value.text(wanted)?, |name| {
-            if let Some(item) = self.item(name) {
-                return Ok(Some(placeholders::placeholder(self.depth, &item).into()));
-            }
-            let (param, text) = self.param(name).ok_or_else(|| self.unknown(name))?;
-            self.params.note_named(param);
-            if let Err(limit) = self.params.growth.add(text.len()) {
-                return Err(format!("params expand to more than {limit}. Pass long values in files"));
-            }
-            Ok(Some(text.into()))
-        });
-        filled.map_err(|cause| value.fault(cause))
+        self.fill_text(value.text(wanted)?).map_err(|cause| value.fault(cause))
+    }
+
+    /// Like [`Self::fill`], for a text that the node completes when the task starts.
+    pub fn fill_late(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
+        Self { takes: Takes::OnePath, ..*self }.fill(value, wanted)
+    }
+
+    /// Like [`Self::fill_late`], for an argument. One that is just a name may stand for several paths.
+    pub fn fill_argument(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
+        let is_one_name = value.scalar().and_then(braced_name).is_some_and(|(_, after)| after.is_empty());
+        Self { takes: if is_one_name { Takes::AnyPaths } else { Takes::OnePath }, ..*self }
+            .fill(value, wanted)
     }
 
     /// Reads shell text. No value is ever pasted into shell text, where it would be read as code.
     pub fn shell_text(&self, value: Value<'_>, wanted: &str) -> Result<String, Fault> {
         let text = substitute(value.text(wanted)?, |name| {
             let variable = self.param(name).map(|(param, _)| format!("param_{param}"));
-            match variable.or_else(|| Some(self.item(name)?.replace('.', "_"))) {
+            let of_paths = self.paths(name).map(|paths| match paths {
+                NamedPaths::One(_) => variable_for(name),
+                NamedPaths::Unknown | NamedPaths::Several => format!("{{{}[@]}}", variable_for(name)),
+            });
+            match variable.or(of_paths).or_else(|| Some(variable_for(&self.item(name)?))) {
                 Some(variable) => Err(format!(
                     "`{{{{ {name} }}}}` is not filled in shell text, where its value would be read as code. \
                      Write \"${variable}\""
@@ -155,10 +251,18 @@ impl Scope<'_> {
     fn unknown(&self, name: &str) -> String {
         let spellings = self.names.iter().flat_map(|known| match &known.fields {
             Fields::Only(fields) => fields.iter().map(|field| format!("{}.{field}", known.name)).collect(),
+            Fields::Paths(paths) => paths.iter().map(|(name, _)| format!("{}.{name}", known.name)).collect(),
             _ => vec![known.name.clone()],
         });
         let items: Vec<String> = spellings.map(|known| format!("`{{{{ {known} }}}}`")).collect();
+        let key = name.split('.').next().filter(|key| [INPUTS, OUTPUTS].contains(key));
         let advice = match self.params.nearest(name.rsplit('.').next().unwrap_or(name)) {
+            _ if key.is_some() && self.is_meant_as_name(name) => format!("This task has {}", items.join(", ")),
+            _ if key.is_some() => {
+                "Write that key as a map of names, such as { reads: a.fq }. Inputs cannot use such names, and outputs \
+                 only those of inputs"
+                    .into()
+            }
             Some(known) => format!("Did you mean `{{{{ params.{known} }}}}`?"),
             None if name.starts_with("params.") => "Declare it under `params`".into(),
             None if !items.is_empty() => format!("This task has {}", items.join(", ")),

@@ -2,24 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::document::{Entry, Value};
+use super::document::{Entry, Value, given};
 use super::error::Fault;
 use super::foreach::ForeachKeys;
 use super::settings::SettingsReader;
 use crate::workflow::limits::{MAX_PARAMETERS, MAX_PARTS, MAX_SETTINGS};
 use crate::workflow::listing::Source;
 use crate::workflow::model::{
-    Axis, Command, Cut, Each, Foreach, Input, Sampling, Settings, Split, TASK_NAME, TEXT_OVERHEAD,
-    range_items,
+    Axis, Command, Cut, Each, Foreach, Header, Input, Reads, Sampling, Settings, Split, TASK_NAME,
+    TEXT_OVERHEAD, Wire, range_items,
 };
 use crate::workflow::names::check_param;
 use crate::workflow::paths::{check_inside, resolve};
 use crate::workflow::placeholders::has_placeholders;
-
-/// Returns the value of one of a task's keys, if it is given.
-pub(super) fn given<'a>(entries: &[Entry<'a>], name: &str) -> Option<Value<'a>> {
-    entries.iter().find(|entry| entry.name == name && entry.value.is_given()).map(|entry| entry.value)
-}
 
 /// Refuses keys that cannot be combined, and keys that lack the key they depend on.
 pub(super) fn check_combinations(entries: &[Entry<'_>]) -> Result<(), Fault> {
@@ -103,7 +98,8 @@ impl SettingsReader<'_> {
             }
             axes.push(((*name).into(), axis));
         }
-        Ok(Foreach { each: offset.map(|offset| Each { offset, waits_for_all: false }), axes, allow_empty })
+        let each = offset.map(|offset| Each { offset, waits_for_all: false });
+        Ok(Foreach { each, gathers: Vec::new(), axes, allow_empty })
     }
 
     pub fn tune(&self, value: Value<'_>) -> Result<Vec<(String, Vec<String>)>, Fault> {
@@ -140,21 +136,23 @@ impl SettingsReader<'_> {
 
     /// Reads `split`, and adds its input and output to the task's `settings`.
     pub fn split(&self, value: Value<'_>, settings: &mut Settings) -> Result<Split, Fault> {
-        let [input, output, parts, by, record, join] =
-            value.fields(["input", "output", "parts", "by", "record", "join"])?;
+        let [input, output, parts, by, record, join, header, output_header] =
+            value.fields(["input", "output", "parts", "by", "record", "join", "header", "output_header"])?;
         let (Some(input), Some(output)) = (input, output) else {
             return Err(value.fault("name the `input` to split, and the `output` to join the parts in"));
         };
-        let (input_path, output_path) = (self.path(input)?, self.path(output)?);
-        if resolve("", &input_path) == resolve("", &output_path) || output_path.ends_with('/') {
+        let reads = if input.is_map() {
+            Reads::From(self.origin(input)?)
+        } else {
+            Reads::File(Input::Path(self.path(input)?))
+        };
+        self.outputs(output, settings)?;
+        let is_input =
+            |path| matches!(&reads, Reads::File(input) if resolve("", input.text()) == resolve("", path));
+        if !matches!(settings.outputs.as_deref(), Some([path]) if !is_input(path) && !path.ends_with('/')) {
             return Err(output.fault("the output must be a file, and not the input. Name another"));
         }
-        let others = settings.inputs.as_deref().or(self.defaults.inputs.as_deref()).unwrap_or_default();
-        let input = Input::Path(input_path);
-        let mut inputs: Vec<Input> = others.iter().filter(|other| **other != input).cloned().collect();
-        inputs.push(input);
-        settings.inputs = Some(inputs.into());
-        settings.outputs = Some([output_path].into());
+        self.add_last_input(reads, settings);
         let count = |value: Value<'_>| {
             let text = self.item(value)?;
             match text.trim().parse() {
@@ -164,7 +162,47 @@ impl SettingsReader<'_> {
             }
         };
         let join: Option<Command> = join.map(|join| self.command(join)).transpose()?;
-        Ok(Split { parts: parts.map(count).transpose()?.flatten(), by: cut(by, record)?, join })
+        let by = cut(by, record)?;
+        if let Some(header) = header.filter(|header| by == Cut::Bytes && !header.is_off()) {
+            return Err(header.fault("`header` is made of lines. Remove it, or write `by: lines`"));
+        }
+        Ok(Split {
+            parts: parts.map(count).transpose()?.flatten(),
+            by,
+            join,
+            header: header.map(|it| self.header(it)).transpose()?.filter(|it| *it != Header::Lines(0)),
+            output_header: output_header.map(|it| self.header(it)).transpose()?,
+        })
+    }
+
+    /// Makes the file to split the last of the task's inputs.
+    fn add_last_input(&self, reads: Reads, settings: &mut Settings) {
+        let declaring = if settings.inputs.is_some() { &*settings } else { self.defaults };
+        let (mut inputs, mut wires) =
+            (declaring.inputs.as_deref().unwrap_or_default().to_vec(), declaring.wires().to_vec());
+        if let Reads::File(file) = &reads {
+            inputs.retain(|other| other != file);
+            inputs.push(file.clone());
+        } else if wires.is_empty() {
+            wires.extend(inputs.iter().map(|file| Wire { name: None, reads: Reads::File(file.clone()) }));
+        }
+        if !wires.is_empty() || matches!(reads, Reads::From(_)) {
+            wires.push(Wire { name: None, reads });
+            settings.extras_mut().wires = wires;
+        }
+        settings.inputs = Some(inputs.into());
+    }
+
+    fn header(&self, value: Value<'_>) -> Result<Header, Fault> {
+        let wanted = "true, a number of lines, or { starts_with: \"#\" }";
+        if value.is_map() {
+            let [start] = value.fields(["starts_with"])?;
+            let start = start.map(|start| self.item(start)).transpose()?;
+            let start = start.filter(|start| !start.is_empty() && !start.contains('\n'));
+            return start.map(Header::StartsWith).ok_or_else(|| value.fault(format!("write {wanted}")));
+        }
+        let lines = value.flag().map(u32::from).ok().or_else(|| self.item(value).ok()?.trim().parse().ok());
+        lines.map(Header::Lines).ok_or_else(|| value.expected(wanted))
     }
 
     /// Reads `sample`. By default all inputs are sampled.
@@ -180,7 +218,9 @@ impl SettingsReader<'_> {
             let found = all.iter().position(|input| input.text() == path);
             found.ok_or_else(|| item.fault("this is not among the task's `inputs`. Spell it as it is there"))
         };
+        let has_origin = settings.wires().iter().any(|wire| wire.origin().is_some());
         let inputs: Vec<usize> = match chosen {
+            None if has_origin => return Ok(Some(Sampling { inputs: Vec::new(), by: cut(by, record)? })),
             Some(chosen) => chosen.given_items().map(position).collect::<Result<_, _>>()?,
             None => (0..all.len()).collect(),
         };
@@ -198,7 +238,7 @@ impl SettingsReader<'_> {
 
     pub fn use_params(&self, value: Option<Value<'_>>) -> Result<BTreeMap<String, String>, Fault> {
         let fill = |value: Value<'_>| {
-            (!value.is_null()).then(|| self.scope.fill(value, "text or a number")).transpose()
+            (!value.is_null()).then(|| self.scope.fill_late(value, "text or a number")).transpose()
         };
         value.map_or(Ok(BTreeMap::new()), |value| {
             value.named("a map of values, such as { size: 10 }", check_param, fill)

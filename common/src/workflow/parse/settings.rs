@@ -2,21 +2,20 @@
 
 use std::fmt;
 
-use super::document::{Entry, Value};
+use super::document::{Entry, Value, given};
 use super::error::{Fault, Faults};
-use super::params::Scope;
+use super::params::{Fields, Name, Scope};
+use super::siblings::Siblings;
 use crate::ids::NodeName;
 use crate::text::OsText;
 use crate::units::Bytes;
 use crate::workflow::limits::{MAX_FEATURES, MAX_STEPS};
-use crate::workflow::model::{
-    Command, Contained, Container, Input, OutputLabel, Root, Secret, Settings, When, parse_feature,
-};
+use crate::workflow::model::{Command, Contained, Container, Root, Secret, Settings, When, parse_feature};
 use crate::workflow::names::{check_label, check_name, check_variable};
 use crate::workflow::paths::check_path;
 use crate::workflow::placeholders::{self, has_placeholders};
 
-pub const TASK_KEYS: [&str; 41] = [
+pub const TASK_KEYS: [&str; 42] = [
     "run",
     "after",
     "inputs",
@@ -38,6 +37,7 @@ pub const TASK_KEYS: [&str; 41] = [
     "oom_exit_codes",
     "jvm",
     "when",
+    "if",
     "env",
     "secrets",
     "shell",
@@ -61,6 +61,8 @@ pub const TASK_KEYS: [&str; 41] = [
 ];
 /// The last seven task keys. The module `pattern_keys` reads them, and `defaults` cannot have them.
 const PATTERN_KEYS: &[&str] = TASK_KEYS.split_at(TASK_KEYS.len() - 7).1;
+/// These keys are read first and in this order, because later keys may use the names that they give.
+const PATH_KEYS: [&str; 2] = ["inputs", "outputs"];
 const STEP_KEYS: [&str; 7] = ["run", "shell", "memory", "cpus", "kind", "features", "env"];
 
 /// Shells that take their text after `-c`, whatever other options they are given.
@@ -97,17 +99,54 @@ pub(super) struct DependencyKeys<'a> {
 pub(super) struct SettingsReader<'a> {
     pub scope: Scope<'a>,
     pub defaults: &'a Settings,
+    /// The tasks that a `from` can name. There are none for `defaults`.
+    pub siblings: Option<Siblings<'a>>,
 }
 
-impl SettingsReader<'_> {
+impl<'r> SettingsReader<'r> {
+    /// Returns a reader whose texts may use these names.
+    pub fn with_names(self, names: &'r [Name]) -> Self {
+        Self { scope: Scope { names, ..self.scope }, ..self }
+    }
+
+    /// Also returns the names that the task's texts may use: those of the scope, and those of its paths.
     pub fn read<'a>(
         &self,
         owner: Owner<'_>,
         entries: &[Entry<'a>],
         faults: &mut Faults,
-    ) -> (Settings, DependencyKeys<'a>) {
+    ) -> (Settings, DependencyKeys<'a>, Vec<Name>) {
         let (mut settings, mut dependency_keys) = (Settings::default(), DependencyKeys::default());
-        for &entry in entries {
+        let mut names = self.scope.names.to_vec();
+        for key in PATH_KEYS {
+            let known_faults = faults.count();
+            let entry = entries.iter().copied().filter(|entry| entry.name == key);
+            self.with_names(&names).read_keys(owner, entry, &mut settings, &mut dependency_keys, faults);
+            let named =
+                if key == "inputs" { self.input_names(&settings) } else { self.output_names(&settings) };
+            // The names of a faulty key stay known, so that their uses are not faults too.
+            let faulty = || Name { name: key.into(), fields: Fields::Columns { is_grouped: false } };
+            let is_faulty_map =
+                faults.count() > known_faults && given(entries, key).is_some_and(Value::is_map);
+            names.extend(if is_faulty_map { Some(faulty()) } else { named });
+        }
+        let others = entries.iter().copied().filter(|entry| !PATH_KEYS.contains(&entry.name));
+        self.with_names(&names).read_keys(owner, others, &mut settings, &mut dependency_keys, faults);
+        if let Some(outputs) = dependency_keys.outputs.or(entries.first().map(|entry| entry.key)) {
+            faults.keep(self.check_temporary(&settings).map_err(|cause| outputs.fault(cause).within(owner)));
+        }
+        (settings, dependency_keys, names)
+    }
+
+    fn read_keys<'a>(
+        &self,
+        owner: Owner<'_>,
+        entries: impl Iterator<Item = Entry<'a>>,
+        settings: &mut Settings,
+        dependency_keys: &mut DependencyKeys<'a>,
+        faults: &mut Faults,
+    ) {
+        for entry in entries {
             if faults.is_full() {
                 break;
             }
@@ -120,15 +159,11 @@ impl SettingsReader<'_> {
                     );
                 }
             } else if entry.value.is_given()
-                && let Err(fault) = self.read_key(entry, &mut settings, &mut dependency_keys)
+                && let Err(fault) = self.read_key(entry, settings, dependency_keys)
             {
                 faults.push(fault.within(format_args!("`{}` of {owner}", entry.name)));
             }
         }
-        if let Some(outputs) = dependency_keys.outputs.or(entries.first().map(|entry| entry.key)) {
-            faults.keep(self.check_temporary(&settings).map_err(|cause| outputs.fault(cause).within(owner)));
-        }
-        (settings, dependency_keys)
     }
 
     fn read_key<'a>(
@@ -147,6 +182,7 @@ impl SettingsReader<'_> {
             "spark" => settings.run = Some(Command::Spark(Box::new(self.spark(value)?))),
             "container" => settings.container = Some(Box::new(Contained { within: self.container(value)? })),
             "environment" => settings.extras_mut().environment = Some(self.environment(value)?),
+            "if" => settings.extras_mut().condition = Some(super::condition::read(self.scope, value)?),
             "log" => {
                 settings.extras_mut().log = Some(self.log(value)?);
                 dependency_keys.log = Some(value);
@@ -158,7 +194,7 @@ impl SettingsReader<'_> {
             "allow_failure" => settings.allow_failure = Some(value.flag()?),
             "after" => dependency_keys.after = Some(value),
             "inputs" => {
-                settings.inputs = Some(self.paths(value)?.into_iter().map(input).collect());
+                self.inputs(value, settings)?;
                 dependency_keys.inputs = Some(value);
             }
             "outputs" => {
@@ -205,7 +241,7 @@ impl SettingsReader<'_> {
                 settings.when = Some(value.choice("success, failure or always", &words)?);
             }
             "env" => {
-                let fill = |v: Value<'_>| (!v.is_null()).then(|| self.scope.fill(v, "text")).transpose();
+                let fill = |v: Value<'_>| (!v.is_null()).then(|| self.scope.fill_late(v, "text")).transpose();
                 settings.env =
                     value.named("a map of variables, such as { SEED: 7 }", check_variable, fill)?.into();
                 self.check_no_clash(value, settings, settings.env.keys())?;
@@ -240,7 +276,7 @@ impl SettingsReader<'_> {
             if item.is_null() && item.scalar() == Some("") {
                 return Err(list.fault("an item is missing. Write \"\" for an empty argument"));
             }
-            self.scope.fill(item, "an argument (in quotes, if it holds `: ` or brackets)")
+            self.scope.fill_argument(item, "an argument (in quotes, if it holds `: ` or brackets)")
         };
         list.items().map(word).collect()
     }
@@ -281,48 +317,6 @@ impl SettingsReader<'_> {
 
     pub fn paths(&self, list: Value<'_>) -> Result<Box<[String]>, Fault> {
         list.given_items().map(|item| self.path(item)).collect()
-    }
-
-    /// Reads `outputs`. Each output is a path, or a map such as `{ path: counts.db, update: true }`.
-    fn outputs(&self, list: Value<'_>, settings: &mut Settings) -> Result<(), Fault> {
-        let (mut all, mut updated) = (Vec::new(), Vec::new());
-        for item in list.given_items() {
-            let [path, update, temp] = if item.is_map() {
-                item.fields(["path", "update", "temp"])?
-            } else {
-                [Some(item), None, None]
-            };
-            let path = self.path(path.ok_or_else(|| item.fault("the output has no `path`. Give it one"))?)?;
-            if update.map(Value::flag).transpose()? == Some(true) {
-                updated.push(path.clone());
-            }
-            if temp.map(Value::flag).transpose()? == Some(true) {
-                settings
-                    .extras_mut()
-                    .output_labels
-                    .push(OutputLabel { path: path.clone(), is_temporary: true });
-            }
-            all.push(path);
-        }
-        settings.outputs = Some(all.into());
-        settings.updated = (!updated.is_empty()).then(|| updated.into());
-        Ok(())
-    }
-
-    /// Refuses an output that is both temporary and updated in place.
-    fn check_temporary(&self, settings: &Settings) -> Result<(), String> {
-        let declaring = if settings.outputs.is_some() { settings } else { self.defaults };
-        let are_all_updated = settings.update.or(self.defaults.update) == Some(true);
-        let is_updated =
-            |path: &String| are_all_updated || declaring.updated.iter().flatten().any(|it| it == path);
-        let mut labels = declaring.extras.iter().flat_map(|extras| &extras.output_labels);
-        match labels.find(|label| label.is_temporary && is_updated(&label.path)) {
-            Some(label) => Err(format!(
-                "`temp` cannot go with `update`, as the next run would have no `{}` to update. Remove one",
-                placeholders::as_written(&label.path)
-            )),
-            None => Ok(()),
-        }
     }
 
     fn kind(&self, value: Value<'_>) -> Result<Box<str>, Fault> {
@@ -451,10 +445,6 @@ fn exit_codes(list: Value<'_>) -> Result<Box<[u8]>, Fault> {
         _ => Err(item.fault("that is not the status of a failure. Write a number from 1 to 255")),
     };
     list.given_items().map(code).collect()
-}
-
-fn input(path: String) -> Input {
-    if path.contains(['*', '?']) { Input::Glob { glob: path } } else { Input::Path(path) }
 }
 
 fn nodes(list: Value<'_>) -> Result<Box<[NodeName]>, Fault> {

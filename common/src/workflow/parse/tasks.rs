@@ -1,18 +1,16 @@
 //! Reads the tasks of one file, each with its patterns.
 
-use std::cell::OnceCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::document::{Entry, Value};
+use super::document::{Entry, Value, given};
 use super::error::{Fault, Faults};
 use super::foreach;
 use super::linker::TaskSource;
-use super::params::{Fields, Name, Scope};
-use super::pattern_keys::{check_combinations, given};
+use super::params::{Fields, Name};
+use super::pattern_keys::check_combinations;
 use super::settings::{DependencyKeys, Owner, SettingsReader};
+use super::siblings::{FindTask, Positions, Siblings};
 use super::used_files::UsedFiles;
-use crate::text::nearest;
 use crate::workflow::dependencies::outputs_within;
 use crate::workflow::limits::MAX_CHAIN;
 use crate::workflow::model::{Command, Patterns, Settings, Task};
@@ -26,7 +24,7 @@ pub(super) struct TasksReader<'a, 'r, 'l> {
     /// A reader whose scope has params but no items.
     plain: &'r SettingsReader<'r>,
     used_files: &'r mut UsedFiles<'l>,
-    positions: OnceCell<HashMap<&'a str, usize>>,
+    positions: Positions<'r>,
 }
 
 impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
@@ -35,7 +33,7 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
         plain: &'r SettingsReader<'r>,
         used_files: &'r mut UsedFiles<'l>,
     ) -> Self {
-        Self { entries, plain, used_files, positions: OnceCell::new() }
+        Self { entries, plain, used_files, positions: Positions::of(entries) }
     }
 
     pub fn read(mut self, needs_run: bool, faults: &mut Faults) -> (Vec<Task>, Vec<TaskSource<'a>>) {
@@ -85,9 +83,11 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
             names.push(Name { name: "tune".into(), fields: Fields::Only(parameters) });
         }
 
-        let reader = SettingsReader { scope: Scope { names: &names, ..self.plain.scope }, ..*self.plain };
-        let (mut settings, mut dependency_keys) =
-            reader.read(Owner::Task(self.entries[position].name), keys, faults);
+        let (name, siblings) =
+            (self.entries[position].name, Siblings { tasks: &self.positions, own_position: position });
+        let reader = SettingsReader { siblings: Some(siblings), ..*self.plain }.with_names(&names);
+        let (mut settings, mut dependency_keys, all_names) = reader.read(Owner::Task(name), keys, faults);
+        let reader = reader.with_names(&all_names);
         let mut patterns = Patterns { tune: tune.unwrap_or_default(), ..Patterns::default() };
         if let Some(value) = given(keys, "split") {
             patterns.split = Some(reader.split(value, &mut settings).map_err(within("split"))?);
@@ -98,7 +98,7 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
         }
         if let Some(value) = given(keys, "use") {
             let (file, params) = (reader.used_file(value)?, reader.use_params(given(keys, "params"))?);
-            patterns.used = Some(self.used_files.tasks(&file, params, value)?);
+            patterns.used = Some(self.used_files.tasks(name, &file, params, value)?);
         }
         if let Some(written) = foreach {
             let allow_empty =
@@ -125,7 +125,7 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
     ) -> Result<(Vec<Name>, Option<usize>), Fault> {
         let (mut names, mut chain, mut each) = (own.names().collect::<Vec<_>>(), vec![position], own.each);
         while let Some(value) = each {
-            let leader = self.find(value)?;
+            let leader = self.positions.find(value)?;
             if chain.contains(&leader) || chain.len() == MAX_CHAIN {
                 return Err(value
                     .fault(format!("`each` must lead to items of a group's own, within {MAX_CHAIN} steps")));
@@ -148,16 +148,6 @@ impl<'a, 'r, 'l> TasksReader<'a, 'r, 'l> {
             each = written.each;
         }
         Ok((names, chain.get(1).copied()))
-    }
-
-    fn find(&self, value: Value<'_>) -> Result<usize, Fault> {
-        let all = || self.entries.iter().map(|entry| entry.name);
-        let name = value.text("a task's name")?;
-        self.positions.get_or_init(|| all().zip(0..).collect()).get(name).copied().ok_or_else(|| {
-            let advice = nearest(name, all())
-                .map_or("Name one that has `foreach`".into(), |it| format!("Did you mean `{it}`?"));
-            value.fault(format!("there is no task `{name}`. {advice}"))
-        })
     }
 
     fn check_outputs_differ(&self, settings: &Settings, patterns: &Patterns) -> Result<(), String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::columns::Sheets;
 use super::document::Value;
 use super::error::{Fault, WorkflowError};
 use super::params::Growth;
@@ -30,6 +31,10 @@ pub(super) struct UsedFiles<'a> {
     read_file: ReadFile,
     /// All the files share this count, so that using more files does not raise the limit.
     pub growth: Growth,
+    /// If this is set, the columns that the files name are checked against it.
+    pub sheets: Option<&'a Sheets>,
+    /// What stands before the names of the tasks that are being read, such as `report/`.
+    pub prefix: String,
     load: Load<'a>,
     /// The top-level file's name, as messages give it.
     first: &'a Path,
@@ -46,6 +51,8 @@ impl<'a> UsedFiles<'a> {
         Self {
             read_file,
             growth: Growth::default(),
+            sheets: None,
+            prefix: String::new(),
             load,
             first,
             open: vec![name],
@@ -59,9 +66,10 @@ impl<'a> UsedFiles<'a> {
         self.open.len() - 1
     }
 
-    /// Returns the tasks of `file`, with `set` as its params. `at` is the value of the `use` key, for messages.
+    /// Returns the tasks of `file` for the task `step`, with `set` as its params. `at` is the value of the `use` key, for messages.
     pub fn tasks(
         &mut self,
+        step: &str,
         file: &str,
         set: BTreeMap<String, String>,
         at: Value<'_>,
@@ -70,7 +78,10 @@ impl<'a> UsedFiles<'a> {
         if self.has_failed {
             return Ok(Arc::default());
         }
+        let outer_length = self.prefix.len();
+        self.prefix.extend([step, "/"]);
         let read = self.read(file, set, at);
+        self.prefix.truncate(outer_length);
         self.has_failed |= read.is_err();
         read
     }

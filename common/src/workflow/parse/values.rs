@@ -12,7 +12,7 @@ use crate::workflow::model::Memory;
 use crate::workflow::names::{NameError, check_name};
 
 /// Other tools' names for Highwater's keys. They differ too much to be suggested by their spelling.
-const SYNONYMS: [(&str, &[&str]); 15] = [
+const SYNONYMS: [(&str, &[&str]); 18] = [
     ("run", &["command", "cmd", "script"]),
     ("after", &["needs", "depends", "depends_on", "dependencies", "deps", "requires", "parents"]),
     ("memory", &["mem", "ram"]),
@@ -27,6 +27,9 @@ const SYNONYMS: [(&str, &[&str]); 15] = [
     ("environment", &["conda", "venv", "modules", "envmodules", "software"]),
     ("modules", &["envmodules"]),
     ("venv", &["pip", "uv", "virtualenv", "requirements"]),
+    ("if", &["condition", "only_if", "enabled"]),
+    ("group_by", &["group", "by", "groupby"]),
+    ("header", &["headers", "repeat_header", "header_lines"]),
     ("temp", &["temporary", "tmp"]),
 ];
 

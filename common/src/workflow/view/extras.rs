@@ -12,11 +12,6 @@ impl<'a> TaskView<'a> {
         written.local(|settings| has_key(settings).then_some(settings))?.extras.as_deref()
     }
 
-    /// Fills the placeholders in a text of the written task with this member's values.
-    pub(crate) fn fill(self, text: &str) -> String {
-        placeholders::fill(text, |depth, name| self.value(depth, name))
-    }
-
     pub(crate) fn output_labels(self) -> &'a [OutputLabel] {
         self.extras_beside(|settings| settings.outputs.is_some()).map_or(&[], |extras| &extras.output_labels)
     }
@@ -24,7 +19,7 @@ impl<'a> TaskView<'a> {
     /// Returns the indexes into [`Self::outputs`] of the outputs that have `temp: true`.
     pub fn temporary_outputs(self) -> Vec<usize> {
         let marked = self.output_labels().iter().filter(|label| label.is_temporary);
-        let paths: Vec<String> = marked.map(|label| self.fill(&label.path)).collect();
+        let paths: Vec<String> = marked.flat_map(|label| self.paths_for(&label.path, false)).collect();
         if paths.is_empty() {
             return Vec::new();
         }

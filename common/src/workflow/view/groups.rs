@@ -7,7 +7,7 @@ use crate::ids::TaskId;
 use crate::units::Bytes;
 use crate::workflow::listing::Source;
 use crate::workflow::model::{
-    Axis, Command, Feed, Input, Pattern, Patterns, Role, Sampling, Sandbox, When, Wrap,
+    Axis, Command, Each, Feed, Input, Pattern, Patterns, Role, Sampling, Sandbox, SplitHeader, When, Wrap,
 };
 use crate::workflow::placeholders;
 
@@ -68,6 +68,21 @@ impl<'a> TaskView<'a> {
         self.id().0.checked_add_signed(foreach.each?.offset).map(TaskId)
     }
 
+    /// Returns the groups that must be expanded before this group can be: the one that it follows through `each`, and
+    /// those that it reads from item by item.
+    pub fn leaders(self) -> Vec<TaskId> {
+        let mut leaders: Vec<TaskId> = self.links().map(|(leader, _)| leader).collect();
+        leaders.sort_unstable();
+        leaders.dedup();
+        leaders
+    }
+
+    fn links(self) -> impl Iterator<Item = (TaskId, &'a Each)> {
+        let foreach = if let Some(Pattern::Foreach(foreach)) = self.pattern() { Some(foreach) } else { None };
+        let links = foreach.into_iter().flat_map(|foreach| foreach.each.iter().chain(&foreach.gathers));
+        links.map(move |link| (TaskId(self.id().0.wrapping_add_signed(link.offset)), link))
+    }
+
     /// Returns the number of items of a `foreach`, unless it depends on files that are yet to be read.
     pub(crate) fn known_item_count(self) -> Option<usize> {
         let Pattern::Foreach(foreach) = self.pattern()? else { return None };
@@ -102,8 +117,7 @@ impl<'a> TaskView<'a> {
 
     /// Returns true if the task follows this parent item by item, and does not wait for the whole of it.
     pub fn only_follows(self, parent: TaskId) -> bool {
-        let each = if let Some(Pattern::Foreach(foreach)) = self.pattern() { foreach.each } else { None };
-        each.is_some_and(|each| !each.waits_for_all) && self.leader() == Some(parent)
+        self.links().any(|(leader, link)| leader == parent && !link.waits_for_all)
     }
 
     /// Returns the files and globs that must be read before the group can be expanded.
@@ -115,9 +129,13 @@ impl<'a> TaskView<'a> {
                 self.value(depth, name).map(placeholders::escape_glob)
             })),
             Source::Lines(file) => Source::Lines(path(file)),
-            Source::Sheet { path: file, key, columns } => {
-                Source::Sheet { path: path(file), key: key.clone(), columns: columns.clone() }
-            }
+            Source::Sheet { path: file, key, columns, more_keys, is_grouped } => Source::Sheet {
+                path: path(file),
+                key: key.clone(),
+                columns: columns.clone(),
+                more_keys: more_keys.clone(),
+                is_grouped: *is_grouped,
+            },
         };
         let read = foreach
             .axes
@@ -162,43 +180,6 @@ impl<'a> TaskView<'a> {
         self.lineage().filter(|task| task.role() == Some(&Role::Used)).count()
     }
 
-    /// Returns the items and `tune` values that the task has from groups in its own file.
-    fn values(self) -> impl Iterator<Item = &'a (String, String)> {
-        let own_file = self.lineage().take_while(|task| !task.is_written());
-        let with_followed = own_file.flat_map(move |task| {
-            std::iter::successors(Some(task), move |task| task.follows().map(|id| self.workflow.task(id)))
-        });
-        with_followed.filter_map(|task| task.task.member.as_ref()).flat_map(|member| &member.values)
-    }
-
-    /// Returns the value for a placeholder.
-    pub(crate) fn value(self, depth: usize, name: &str) -> Option<&'a str> {
-        let owner = self.lineage().find(|task| task.depth() == depth)?;
-        owner.values().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
-    }
-
-    /// Returns the task's items and `tune` values as environment variables. Column names ignore letter case, so each
-    /// is also given in any other spelling that the shell text uses.
-    pub fn variables(self) -> Vec<(String, String)> {
-        let mut variables: Vec<_> =
-            self.values().map(|(name, value)| (name.replace('.', "_"), value.clone())).collect();
-        if variables.is_empty() {
-            return variables;
-        }
-        let columns: Vec<_> = self.values().filter(|(name, _)| name.contains('.')).collect();
-        for word in self.shell_words().into_iter().filter(|word| word.contains(char::is_uppercase)) {
-            let is_meant = |(name, _): &&&(String, String)| {
-                let (axis, column) = name.split_once('.').unwrap_or_default();
-                let spelt = word.strip_prefix(axis).and_then(|rest| rest.strip_prefix('_'));
-                spelt.is_some_and(|spelt| spelt != column && spelt.to_lowercase() == column)
-            };
-            if let Some((_, value)) = columns.iter().find(is_meant) {
-                variables.push((word.to_owned(), value.clone()));
-            }
-        }
-        variables
-    }
-
     /// Returns every word of the task's shell text that could be the name of a variable.
     pub fn shell_words(self) -> BTreeSet<&'a str> {
         let commands = self.command().into_iter().chain(self.steps().filter_map(Self::command));
@@ -221,9 +202,23 @@ impl<'a> TaskView<'a> {
         Wrap {
             stdout: stdin.and(self.outputs().first().cloned()),
             stdin: stdin.cloned(),
+            header: stdin.and_then(|feed| self.split_header(feed)).map(Box::new),
             sandbox: self.is_sandboxed().then(sandbox),
             container: self.container().cloned(),
             spark: self.spark().map(|spark| spark.watch()),
+        }
+    }
+
+    /// Returns the header that a part of a `split` repeats, or that its join keeps only once.
+    fn split_header(self, feed: &Feed) -> Option<SplitHeader> {
+        let group = self.group()?;
+        let Pattern::Split(split) = group.pattern()? else { return None };
+        match (feed, &split.output_header) {
+            (Feed::Parts { .. }, Some(header)) => Some(SplitHeader::OfOutputs(header.clone())),
+            _ => Some(SplitHeader::OfInput {
+                header: split.header.clone()?,
+                path: group.inputs().last()?.text().into(),
+            }),
         }
     }
 

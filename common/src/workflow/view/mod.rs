@@ -5,5 +5,7 @@ mod groups;
 mod shell_arrays;
 mod task_view;
 mod undeclared_inputs;
+mod values;
+mod wires;
 
 pub use task_view::TaskView;

@@ -18,28 +18,40 @@ impl<'a> TaskView<'a> {
         self.array_shell().is_some()
     }
 
-    /// Refuses shell text that uses the arrays in a shell where they would be empty.
-    pub(crate) fn check_arrays(self) -> Result<(), String> {
+    /// Returns true if the task's text is in the language of `sh`, and not in another such as Python.
+    pub(crate) fn has_posix_shell(self) -> bool {
+        let mut programs = self.shell().into_iter().flatten().filter_map(|word| word.rsplit('/').next());
+        self.has_arrays() || programs.any(|program| matches!(program, "sh" | "dash" | "ash"))
+    }
+
+    /// Returns the commands of a written task, of its `join` and of its steps, each with the view that has its keys.
+    pub(crate) fn commands(self) -> impl Iterator<Item = (Self, &'a Command)> {
         let join =
             self.task.patterns.as_deref().and_then(|Patterns { split, .. }| split.as_ref()?.join.as_ref());
-        let own = self.command().into_iter().chain(join).map(|command| (self, command));
-        let steps = self.steps().filter_map(|step| Some((step, step.command()?)));
-        for (task, command) in own.chain(steps) {
+        let own = self.command().into_iter().chain(join).map(move |command| (self, command));
+        own.chain(self.steps().filter_map(|step| Some((step, step.command()?))))
+    }
+
+    /// Refuses shell text that uses the arrays in a shell where they would be empty.
+    pub(crate) fn check_arrays(self) -> Result<(), String> {
+        for (task, command) in self.commands() {
             let (Command::Shell(text), Some(shell)) = (command, task.shell()) else { continue };
-            let uses = |index: &str| {
-                ["${inputs[", "${outputs[", "${#inputs[", "${#outputs["]
-                    .iter()
-                    .any(|start| text.contains(&format!("{start}{index}")))
+            let array_with = |index: &str| {
+                let mut arrays =
+                    ["inputs", "outputs"].map(String::from).into_iter().chain(self.path_variables());
+                arrays.find(|array| {
+                    ["${", "${#"].iter().any(|start| text.contains(&format!("{start}{array}[{index}")))
+                })
             };
             let (name, shell) = (self.name(), shell.join(" "));
-            match task.array_shell() {
-                None if uses("") => {
+            match (task.array_shell(), array_with("")) {
+                (None, Some(array)) => {
                     return Err(format!(
-                        "task `{name}` uses the array `inputs` or `outputs`, but `{shell}` has no arrays. \
+                        "task `{name}` uses the array `{array}`, but `{shell}` has no arrays. \
                          Use bash, or write the paths out"
                     ));
                 }
-                Some("zsh") if uses("0]") => {
+                (Some("zsh"), _) if array_with("0]").is_some() => {
                     return Err(format!("task `{name}` uses index 0, but zsh counts from 1. Write [1]"));
                 }
                 _ => {}

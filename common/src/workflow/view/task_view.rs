@@ -8,8 +8,10 @@ use crate::ids::{NodeName, TaskId};
 use crate::sizing::MEMORY_VARIABLE;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::model::{
-    Checkpoint, Command, Container, Input, Memory, Role, Secret, Settings, Spark, Task, When, Workflow,
+    Checkpoint, Command, Container, Input, Memory, OutputLabel, Reads, Role, Secret, Settings, Spark, Task,
+    When, Wire, Workflow,
 };
+use crate::workflow::placeholders::has_placeholders;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
@@ -93,8 +95,21 @@ impl<'a> TaskView<'a> {
         all.shell = self.shell().map(Box::from);
         all.kind = self.local(|settings| settings.kind.clone());
         if let Some(extras) = &mut all.extras {
-            extras.output_labels.clear();
-            extras.log = None;
+            let (mut wires, mut labels) = (Vec::new(), Vec::new());
+            for wire in self.wires() {
+                // The empty path keeps a name known that has no paths.
+                let files = self.inputs_of(wire, &|_| true).into_iter().chain(["".into()]);
+                wires.extend(files.map(|file| Wire { name: wire.name.clone(), reads: Reads::File(file) }));
+            }
+            for label in self.output_labels() {
+                let paths = self.paths_for(&label.path, false).into_iter().chain([String::new()]);
+                labels.extend(paths.map(|path| OutputLabel {
+                    name: label.name.clone(),
+                    path,
+                    is_temporary: false,
+                }));
+            }
+            (extras.wires, extras.output_labels, extras.log, extras.condition) = (wires, labels, None, None);
         }
         all.deferred.clone_from(&self.task.settings.deferred);
         all
@@ -198,7 +213,7 @@ impl<'a> TaskView<'a> {
     }
 
     /// Returns the task's name without the bracketed labels of members.
-    pub(crate) fn stem(self) -> String {
+    pub fn stem(self) -> String {
         match (self.role(), self.group()) {
             (Some(Role::Used), Some(group)) => group.stem() + &self.name()[group.name().len()..],
             (_, Some(group)) => group.stem(),
@@ -274,7 +289,12 @@ impl<'a> TaskView<'a> {
     }
 
     pub fn env(self) -> BTreeMap<String, String> {
-        self.merged(|settings| &settings.env)
+        let mut env = self.merged(|settings| &settings.env);
+        // What is left to fill are named paths. Where a name has a glob, the node fills it.
+        for value in env.values_mut().filter(|value| has_placeholders(value)) {
+            *value = self.fill(value);
+        }
+        env
     }
 
     pub fn secrets(self) -> BTreeMap<String, Secret> {

@@ -3,18 +3,32 @@
 use super::task_view::TaskView;
 use crate::ids::TaskId;
 use crate::workflow::model::{Command, Pattern, Role, Settings};
-
-fn texts_of(command: &Command) -> Vec<String> {
-    match command {
-        Command::Shell(text) => vec![text.clone()],
-        Command::Argv(words) => {
-            words.iter().map(|word| String::from_utf8_lossy(word.as_bytes()).into()).collect()
-        }
-        Command::Pipe(_) | Command::Spark(_) => Vec::new(),
-    }
-}
+use crate::workflow::placeholders;
 
 impl<'a> TaskView<'a> {
+    /// Returns a command's shell text or its arguments, with the task's named paths filled in. Globs stay as they are.
+    pub fn texts_of(self, command: &Command) -> Vec<String> {
+        let words = match command {
+            Command::Shell(text) => return vec![text.clone()],
+            Command::Argv(words) => words,
+            Command::Pipe(_) | Command::Spark(_) => return Vec::new(),
+        };
+        self.with_named_paths(words.iter().map(|word| String::from_utf8_lossy(word.as_bytes()).into()))
+    }
+
+    fn with_named_paths(self, words: impl Iterator<Item = String>) -> Vec<String> {
+        let paths =
+            |name: &str| self.paths_named(name).iter().map(|path| path.text().to_owned()).collect::<Vec<_>>();
+        let mut texts = Vec::new();
+        for word in words {
+            match placeholders::only_name(&word) {
+                Some((_, name)) => texts.extend(paths(name)),
+                None => texts.push(placeholders::fill(&word, |_, name| Some(paths(name).join(" ")))),
+            }
+        }
+        texts
+    }
+
     /// Returns the task's shell text and arguments. A `split` is reused as a whole, so its members return the group's.
     pub fn command_texts(self) -> Vec<String> {
         if let (Some(Role::Part(_) | Role::Join(_)), Some(group)) = (self.role(), self.group()) {
@@ -23,12 +37,12 @@ impl<'a> TaskView<'a> {
         let mut texts = Vec::new();
         for task in [self].into_iter().chain(self.steps()) {
             texts.extend(task.shell().into_iter().flatten().cloned());
-            texts.extend(task.command().into_iter().flat_map(texts_of));
+            texts.extend(task.command().into_iter().flat_map(|command| self.texts_of(command)));
         }
         if let Some(Pattern::Split(split)) = self.pattern() {
-            texts.extend(split.join.iter().flat_map(texts_of));
+            texts.extend(split.join.iter().flat_map(|command| self.texts_of(command)));
         }
-        texts.extend(self.spark().iter().flat_map(|spark| spark.file_texts()));
+        texts.extend(self.with_named_paths(self.spark().iter().flat_map(|spark| spark.file_texts())));
         texts
     }
 

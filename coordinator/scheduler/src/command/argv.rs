@@ -31,7 +31,8 @@ fn shell_argv(task: TaskView, text: &str) -> (Vec<OsText>, bool) {
         argv.push(text.into());
         return (argv, false);
     }
-    let passes_inputs = !(task.inputs().is_empty() && task.outputs().is_empty());
+    let passes_inputs =
+        !(task.inputs().is_empty() && task.outputs().is_empty() && task.named_values().is_empty());
     let script = if passes_inputs {
         let outputs: Vec<String> = task.outputs().iter().map(|path| single_quoted(path)).collect();
         format!("inputs=(\"$@\"); set --; outputs=({}); ", outputs.join(" "))

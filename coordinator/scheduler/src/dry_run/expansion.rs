@@ -27,7 +27,9 @@ pub fn expand_all(request: &mut DryRun) -> Result<Vec<String>, Misfit> {
     let capacities: Vec<_> = request.nodes.iter().map(|node| (&node.name, Amount::from(node))).collect();
     for id in workflow.task_ids() {
         let task = workflow.task(id);
-        let Some(pattern) = task.pattern().filter(|_| task.is_unexpanded()) else { continue };
+        let Some(pattern) = task.pattern().filter(|_| task.is_unexpanded() && !task.is_switched_off()) else {
+            continue;
+        };
         let (kind, constraint) = (task.kind(request.owner), Constraint::of(task));
         let nodes = capacities.iter().filter(|(name, capacity)| constraint.allows(name, capacity));
         let room = Room::of(nodes.map(|(_, capacity)| capacity), request.bounds);

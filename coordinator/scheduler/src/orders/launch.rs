@@ -75,6 +75,7 @@ pub fn launch(
         inputs: task.inputs().to_vec(),
         inputs_required: !task.is_handler(),
         outputs: if task.is_sandboxed() { Vec::new() } else { task.outputs().to_vec() },
+        named_values: task.named_values(),
         jvm: task.jvm(),
         filing,
         command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },

@@ -207,9 +207,14 @@ struct Joins {
 impl Joins {
     fn of(workflow: &Workflow, positions: Range<usize>) -> Self {
         let tasks = || positions.clone().map(|position| workflow.task(TaskId::from_index(position)));
-        let declared: Vec<Declares> = (tasks())
+        let mut declared: Vec<Declares> = (tasks())
             .map(|it| Declares::of(&workflow.tasks[it.id().index()], it.workdir(), it.inputs(), it.outputs()))
             .collect();
+        for task in tasks() {
+            let has_own_files = |writer: TaskView| declared[writer.id().index() - positions.start].outputs;
+            let gathers_own_files = task.origins().any(|(writer, _)| has_own_files(writer));
+            declared[task.id().index() - positions.start].inputs |= gathers_own_files;
+        }
         let declares = |task: TaskId| declared[task.index() - positions.start];
         let mut joins = Self { sets: Sets::default(), followers: BTreeSet::new() };
         let mut likely = Vec::new();
@@ -246,7 +251,8 @@ impl Joins {
     }
 
     fn join(&mut self, workflow: &Workflow, parent: TaskId, task: TaskView) {
-        let is_by_item = task.only_follows(parent);
+        // An item with a `from` may read from several members, which start before it is known that they belong together.
+        let is_by_item = task.only_follows(parent) && task.leader() == Some(parent);
         if is_by_item {
             self.followers.insert(task.id());
         }

@@ -93,10 +93,16 @@ impl Run {
             let parents = workflow.task(member).parents().iter();
             ended_parents.extend(parents.filter(|id| self.phase(**id).has_ended()).map(|id| (*id, member)));
         }
-        for &member in members.iter().filter(|id| workflow.task(**id).parents().is_empty()) {
-            self.admit(member);
-        }
         let mut ended = Vec::new();
+        for &member in members.iter().filter(|id| workflow.task(**id).parents().is_empty()) {
+            match self.reason_to_skip(member) {
+                Some(reason) => {
+                    self.mark_ended(member, TaskState::Skipped, Some(reason), false);
+                    ended.push(member);
+                }
+                None => self.admit(member),
+            }
+        }
         for (parent, member) in ended_parents {
             if self.on_parent_ended(parent, member) {
                 ended.push(member);
@@ -176,7 +182,8 @@ impl Run {
             return (TaskState::Succeeded, Some("it has no items".into()));
         };
         let are_all_skipped = with_state(TaskState::Skipped).count() == members.len();
-        if are_all_skipped && (group.leader().is_none() || group.when() == When::Failure) {
+        let follows_items = !group.leaders().is_empty() && group.when() != When::Failure;
+        if are_all_skipped && (!follows_items || group.is_switched_off()) {
             return (TaskState::Skipped, self.task(*first).record.reason.clone());
         }
         (TaskState::Succeeded, failures.map(|failures| format!("{failures}, which is allowed")))

@@ -91,8 +91,11 @@ impl Run {
         }
         let may_be_reused = self.precedents.is_some() && !task.is_sandboxed();
         let may_be_sampled = task.sampling().is_some() && given_input.is_none();
-        let unmeasured =
-            if task.inputs().is_empty() { InputSize::Unavailable } else { InputSize::NotMeasured };
+        let unmeasured = if task.inputs().is_empty() && task.gatherer().is_none() {
+            InputSize::Unavailable
+        } else {
+            InputSize::NotMeasured
+        };
         let (kind, _) = self.kinds.insert_full(task.kind(&self.record.owner));
         self.tasks.push(Task {
             phase,

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod deciding;
+mod gathering;
 mod graph;
 mod groups;
 mod least;

@@ -61,6 +61,7 @@ impl Run {
 
     /// Queues a task that its parents do not hold back, in the first phase that it has to wait in.
     pub fn admit(&mut self, task: TaskId) {
+        self.settle_inputs(task);
         if !self.take_slots(task) {
             return self.set_phase(task, Phase::OverLimit);
         }
@@ -233,8 +234,11 @@ impl Run {
         let TaskRecord { state, by_failure, .. } = self.task(parent).record;
         let is_allowed_failure = state == TaskState::Failed && parent_view.may_fail();
         let rules_child_out = view.when() == When::Success
-            && state != TaskState::Succeeded
-            && (!is_allowed_failure || view.follows() == Some(parent));
+            && match state {
+                TaskState::Succeeded => false,
+                TaskState::Skipped if !by_failure => view.is_skipped_with(parent),
+                _ => !is_allowed_failure || view.follows() == Some(parent),
+            };
         let is_failure_handler = view.when() == When::Failure && !view.is_expanded();
         let upstream = self.result_time(parent).map(|time| (time, parent));
 
@@ -278,7 +282,12 @@ impl Run {
             Phase::Waiting { parents_left: 0 } if self.is_needless_handler(id) => {
                 self.mark_ended(id, TaskState::Skipped, Some("nothing before it failed".into()), false);
             }
-            Phase::Waiting { parents_left: 0 } => self.admit(id),
+            Phase::Waiting { parents_left: 0 } => match self.reason_to_skip(id) {
+                Some(reason) => {
+                    self.mark_ended(id, TaskState::Skipped, Some(reason), self.task(id).follows_failure)
+                }
+                None => self.admit(id),
+            },
             _ => return false,
         }
         self.phase(id).has_ended()
@@ -289,7 +298,7 @@ impl Run {
         let task = self.workflow.task(id);
         // In a group that follows another item by item, each member decides this for its own item.
         let is_decided_per_item =
-            || task.leader().is_some_and(|leader| self.workflow.task(leader).is_expanded());
+            || task.leaders().into_iter().any(|leader| self.workflow.task(leader).is_expanded());
         task.when() == When::Failure && !self.task(id).follows_failure && !is_decided_per_item()
     }
 }

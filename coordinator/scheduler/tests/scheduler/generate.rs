@@ -71,14 +71,20 @@ pub fn add_groups(rng: &mut Rng, workflow: &mut Workflow) {
             } else {
                 vec![(format!("a{index}"), axis)]
             };
-            patterns.foreach = Some(Foreach { each, axes, allow_empty: !one_in(rng, 4) });
+            patterns.foreach =
+                Some(Foreach { each, gathers: Vec::new(), axes, allow_empty: !one_in(rng, 4) });
         }
         match rng.u8(..8) {
             0 if !has_items[index] => {
                 (task.settings.inputs, task.settings.outputs) =
                     (Some(["big".into()].into()), Some([task.name.clone()].into()));
-                patterns.split =
-                    Some(Split { parts: rng.bool().then(|| rng.u32(1..4)), by: Cut::Bytes, join: None });
+                patterns.split = Some(Split {
+                    parts: rng.bool().then(|| rng.u32(1..4)),
+                    by: Cut::Bytes,
+                    join: None,
+                    header: None,
+                    output_header: None,
+                });
             }
             1 => {
                 let inner = |name: &str, parents| Task { name: name.into(), parents, ..Task::default() };
