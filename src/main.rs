@@ -43,6 +43,11 @@ fn main() -> ExitCode {
     {
         return webhook::main(variable);
     }
+    if let [_, word, request] = &arguments[..]
+        && word == highwater_agent::INSTALLER
+    {
+        return highwater_agent::installer_main(request);
+    }
     let is_exec = arguments.get(1).is_some_and(|word| word == "exec");
     let outcome = settings::apply(Cli::command())
         .and_then(|command| Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?.execute());

@@ -9,6 +9,7 @@ mod capacity;
 mod cgroup;
 mod config;
 mod connection;
+mod environments;
 mod files;
 #[cfg(test)]
 mod fixtures;
@@ -41,6 +42,9 @@ mod wrapper;
 pub use capacity::{CapacityError, machine_capacity};
 pub use config::{Config, EnforcementChoice, Job, UnknownEnforcement, UnusableRunAs};
 pub use connection::ConnectionError;
+pub use environments::{
+    BuiltEnvironment, EnvironmentState, INSTALLER, environments_in, installer_main, remove_environment,
+};
 pub use files::look;
 pub use jvm::{MARK_VARIABLE, OPTIONS_VARIABLE};
 pub use launcher::launcher_main;

@@ -1,4 +1,4 @@
-//! `highwater clean` lists and removes the files that were set aside from tasks' outputs.
+//! `highwater clean` lists and removes the files that were set aside from tasks' outputs, and built environments.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,6 +9,7 @@ use highwater_common::units::Bytes;
 use highwater_common::wording::counted;
 use serde::Serialize;
 
+use super::clean_environments;
 use crate::args::ClientArgs;
 use crate::failure::Failure;
 use crate::print;
@@ -21,6 +22,9 @@ pub struct Arguments {
     /// Only list the files
     #[arg(short = 'n', long)]
     dry_run: bool,
+    /// Remove every environment that no task is using, and not only those that cannot be used
+    #[arg(long)]
+    environments: bool,
     /// Remove all, and not only the output files of failed attempts. Some may be the only copy
     #[arg(long)]
     all: bool,
@@ -54,7 +58,12 @@ pub fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
         .into_iter()
         .map(|file| remove_if_chosen(root, file, arguments))
         .collect::<Result<Vec<_>, _>>()?;
-    arguments.client.show(&serde_json::json!({ "files": listed }), |_| print_text(&listed, arguments));
+    let environments =
+        clean_environments::clean(root, arguments.all || arguments.environments, arguments.dry_run)?;
+    arguments.client.show(&serde_json::json!({ "files": listed, "environments": environments }), |_| {
+        print_text(&listed, arguments);
+        clean_environments::print_text(&environments);
+    });
     Ok(ExitCode::SUCCESS)
 }
 

@@ -7,6 +7,7 @@ mod book;
 mod cancel;
 mod check;
 mod clean;
+mod clean_environments;
 mod completions;
 mod coordinator;
 mod discard;

@@ -56,7 +56,7 @@ pub fn trials() -> Vec<libtest_mimic::Trial> {
     [bubblewrap::trials(), apptainer::trials(), roots::trials()].into_iter().flatten().collect()
 }
 
-const BUILD_ROOT: &str = r#"set -euo pipefail
+pub const BUILD_ROOT: &str = r#"set -euo pipefail
     mkdir -p root/{usr/bin,etc,var/tmp} work && ln -s usr/bin root/bin && echo inside >root/etc/marker
     for program in bash sh cat ls sleep tr wc dd; do
         cp "$(type -P $program)" root/usr/bin/

@@ -16,16 +16,16 @@ crate::trials! {
 }
 
 /// The folder `real`, mounted at `mount` by a FUSE server that can be stopped.
-struct Mount(Child);
+pub struct Mount(Child);
 
 impl Mount {
-    fn hang(&self) {
+    pub fn hang(&self) {
         signal(self.0.id(), Signal::SIGSTOP);
         let stat = format!("/proc/{}/stat", self.0.id());
         eventually("bindfs has stopped", || std::fs::read_to_string(&stat).unwrap().contains(") T "));
     }
 
-    fn resume(&self) {
+    pub fn resume(&self) {
         signal(self.0.id(), Signal::SIGCONT);
     }
 }
@@ -39,7 +39,7 @@ impl Drop for Mount {
 }
 
 /// Runs a test on a thread with a mount namespace of its own, which the server that it starts inherits.
-fn with_mount(machine: &mut Machine, test: impl FnOnce(&mut Machine, &Mount) + Send) {
+pub fn with_mount(machine: &mut Machine, test: impl FnOnce(&mut Machine, &Mount) + Send) {
     let in_namespace = || {
         // SAFETY: it changes only this thread's view of the mounts.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);

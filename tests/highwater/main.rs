@@ -11,6 +11,7 @@ mod clock;
 mod cluster;
 mod containers;
 mod draining;
+mod environments;
 mod example;
 mod exec;
 mod foreach;
@@ -26,6 +27,7 @@ mod jvm;
 mod least_memory;
 mod leftovers;
 mod local;
+mod log_files;
 mod measuring;
 mod nested;
 mod network;
@@ -80,6 +82,7 @@ fn main() -> ExitCode {
         cluster::trials,
         containers::trials,
         draining::trials,
+        environments::trials,
         example::trials,
         exec::trials,
         foreach::trials,
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         jvm::trials,
         least_memory::trials,
         local::trials,
+        log_files::trials,
         measuring::trials,
         outputs::trials,
         leftovers::trials,

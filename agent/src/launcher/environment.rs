@@ -44,6 +44,23 @@ pub fn of_task<'a>(
     secret.or(own).or_else(|| find(caller, wanted))
 }
 
+/// Returns the variables that a task has before its workflow and its node add any.
+pub fn inherited<'a>(
+    caller: &'a Caller,
+    launch: &Launch,
+    run_as: Option<&'a TaskUser>,
+) -> BTreeMap<&'a [u8], &'a [u8]> {
+    let mut variables = BTreeMap::<&[u8], &[u8]>::new();
+    variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
+    // The agent's own environment describes the agent's user.
+    if let Some(TaskUser { name, home, .. }) = run_as.filter(|_| launch.caller.is_none()) {
+        let own =
+            [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
+        variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
+    }
+    variables
+}
+
 /// Returns entries of the form `NAME=value`, with each name once.
 pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec<u8>> {
     let facts = [
@@ -63,14 +80,7 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_CHECKPOINT", checkpoints.as_deref()),
         (MARK_VARIABLE, additions.jvms.map(Jvms::mark)),
     ];
-    let mut variables = BTreeMap::<&[u8], &[u8]>::new();
-    variables.extend(caller.environment.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
-    // The agent's own environment describes the agent's user.
-    if let Some(TaskUser { name, home, .. }) = additions.run_as.filter(|_| launch.caller.is_none()) {
-        let own =
-            [("HOME", home.as_os_str().as_bytes()), ("USER", name.as_bytes()), ("LOGNAME", name.as_bytes())];
-        variables.extend(own.map(|(variable, value)| (variable.as_bytes(), value)));
-    }
+    let mut variables = inherited(caller, launch, additions.run_as);
     variables.extend(
         additions.devices.iter().chain(&launch.env).map(|(name, value)| (name.as_bytes(), value.as_bytes())),
     );

@@ -110,7 +110,9 @@ impl Launcher {
 
     fn on_job_done(&mut self, done: Done) {
         match done {
-            Done::Prepared(launch, prepared) => self.on_prepared(launch, *prepared),
+            Done::Provided(preparation, provided) => self.on_provided(*preparation, *provided),
+            Done::Prepared(launch, prepared, log_copy) => self.on_prepared(launch, *prepared, log_copy),
+            Done::LogWritten(serial) => self.on_log_written(serial),
             Done::Spawned(step, spawned, cleanup) => self.on_spawned(step, spawned, *cleanup),
             Done::Finalized { attempt, result, spare } => self.on_finalized(attempt, *result, spare),
             Done::Replaced(folder, attempts) => self.on_replaced(&folder, attempts),
@@ -145,11 +147,7 @@ impl Launcher {
                     self.on_job_done(done);
                 }
             }
-            Source::Output(serial) => {
-                if let Some((_, started)) = find_started(&mut self.accepted, serial) {
-                    started.drain(&mut self.buffer);
-                }
-            }
+            Source::Output(serial) => self.on_output(serial),
             Source::OomAlarm(serial) => {
                 if let Some(running) = self.running.values_mut().find(|running| running.serial == serial) {
                     running.on_oom_alarm(Instant::now());
@@ -161,6 +159,25 @@ impl Launcher {
                     self.stop(attempt, Stop::CallerGone);
                 }
             }
+        }
+    }
+
+    /// While an attempt's `log` lags behind, its output is left in the pipe.
+    fn on_output(&mut self, serial: u64) {
+        let Some((_, started)) = find_started(&mut self.accepted, serial) else { return };
+        started.drain(&mut self.buffer);
+        if let (Some(output), Some(feed)) = (&started.output, &mut started.log_feed)
+            && feed.is_full()
+        {
+            _ = self.epoll.delete(output);
+            let reporter = self.workers.reporter();
+            feed.when_written(move || reporter.report(Done::LogWritten(serial)));
+        }
+    }
+
+    fn on_log_written(&mut self, serial: u64) {
+        if let Some((_, Started { output: Some(output), .. })) = find_started(&mut self.accepted, serial) {
+            _ = Source::Output(serial).watch(&self.epoll, output);
         }
     }
 

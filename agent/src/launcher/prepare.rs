@@ -48,6 +48,8 @@ pub struct Prepared {
 pub struct Preparation {
     pub launch: Arc<Launch>,
     pub node: NodeName,
+    /// The launch with the variables of its active `environment`. Only its commands are made from this.
+    pub activated: Option<Arc<Launch>>,
     pub state: Arc<StateDir>,
     pub spares: Arc<Spares>,
     /// The user that the task is to run as. `None` means the launcher's own user.
@@ -119,10 +121,12 @@ impl Preparation {
     }
 
     fn prepare_commands(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
-        let launch = named_values::apply(&self.launch, &prepared.input_paths, &prepared.glob_matches);
+        let launch = self.activated.as_ref().unwrap_or(&self.launch);
+        let launch = named_values::apply(launch, &prepared.input_paths, &prepared.glob_matches)
+            .map_err(NotStarted::because)?;
         let commands = Commands {
-            launch: &launch.map_err(NotStarted::because)?,
-            caller: &self.caller,
+            launch: &launch,
+            caller: launch.caller.as_ref().unwrap_or(&self.caller),
             workdir,
             secrets: &prepared.secrets,
             input_paths: &prepared.input_paths,
@@ -348,7 +352,7 @@ impl Preparation {
     }
 
     /// Makes the missing folders of a path as the task itself would, under its umask.
-    fn create_folders(&self, path: &Path) -> io::Result<()> {
+    pub fn create_folders(&self, path: &Path) -> io::Result<()> {
         let mode = 0o777 & !self.caller.umask;
         let missing: Vec<&Path> = path.ancestors().take_while(|folder| is_absent(folder)).collect();
         DirBuilder::new().recursive(true).mode(mode).create(path)?;
@@ -383,6 +387,7 @@ mod tests {
                 ..launch
             }),
             node: "n1".into(),
+            activated: None,
             spares: Arc::default(),
             state: Arc::new(StateDir::open(root).unwrap()),
             user: None,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::commands::StepCommand;
+use super::log_copy::LogFeed;
 use super::steps::Ends;
 use crate::attach::Files;
 use crate::logs::LogWriter;
@@ -36,6 +37,8 @@ pub struct Started {
     /// The connection to an attached caller.
     pub caller: Option<UnixStream>,
     pub log: LogWriter,
+    /// Leads to the file that the task's `log` names.
+    pub log_feed: Option<LogFeed>,
     pub run_as: Option<TaskUser>,
     pub ends: Ends,
     /// Set while one of its steps is being spawned.
@@ -48,6 +51,9 @@ impl Started {
         match self.output.as_mut().map(|output| output.read(buffer)) {
             Some(Ok(count @ 1..)) => {
                 self.log.append(&buffer[..count]);
+                if let Some(feed) = &mut self.log_feed {
+                    feed.send(&buffer[..count]);
+                }
                 return true;
             }
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}

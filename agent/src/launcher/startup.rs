@@ -14,6 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use uuid::Uuid;
 
 use super::exit::{HANDOVER, Handover, LOCK};
+use super::installers::Installers;
 use super::journal::Journal;
 use super::orphaned_shmem::OrphanedShmem;
 use super::own_process::OwnProcess;
@@ -79,6 +80,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         None => Handover { launcher: Uuid::new_v4(), ended: Vec::new() },
     };
     let now = Instant::now();
+    let spawner = Arc::new(Spawner::new(traits));
     let launcher = Launcher {
         id: handover.launcher,
         state: Arc::new(state),
@@ -100,7 +102,8 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         signals,
         listener,
         peer,
-        spawner: Arc::new(Spawner::new(traits)),
+        installers: Arc::new(Installers::new(spawner.clone())),
+        spawner,
         workers: Workers::new()?,
         journal,
         devices: devices::Devices::default(),

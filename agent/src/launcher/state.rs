@@ -16,9 +16,12 @@ use nix::sys::signalfd::SignalFd;
 use uuid::Uuid;
 
 use super::finalize::TaskFiles;
+use super::installers::Installers;
 use super::journal::{CleanupEntry, Journal};
+use super::log_copy::LogCopy;
 use super::orphaned_shmem::OrphanedShmem;
 use super::peer::Peer;
+use super::provision::Held;
 use super::running::Running;
 use super::scratch::Scratch;
 use super::spawn::Spawner;
@@ -35,8 +38,9 @@ use crate::state_dir::StateDir;
 #[derive(Debug)]
 pub struct Accepted {
     pub launch: Arc<Launch>,
+    /// When the attempt was admitted, or else when its `environment` was ready.
     pub at: Instant,
-    /// The value of [`Launcher::attempt_seconds`] when the attempt was admitted.
+    /// The value of [`Launcher::attempt_seconds`] at that time.
     pub attempt_seconds: f64,
     pub times_out_at: Option<Instant>,
     pub checkpoints: checkpoint::Schedule,
@@ -48,6 +52,8 @@ pub struct Accepted {
     pub gives_up_at: Option<Instant>,
     /// Its files, from the end of its preparation until it is finalized.
     pub files: TaskFiles,
+    pub environment: Held,
+    pub log_copy: Option<LogCopy>,
     /// Names the records of the attempt's outputs, for a launcher that has to clean up after this one.
     pub cleanup: Option<CleanupEntry>,
     /// Set from the attempt's start until no process of it is left.
@@ -98,6 +104,7 @@ pub struct Launcher {
     pub listener: UnixListener,
     pub peer: Peer,
     pub spawner: Arc<Spawner>,
+    pub installers: Arc<Installers>,
     pub workers: Workers,
     pub journal: Journal,
     pub devices: devices::Devices,

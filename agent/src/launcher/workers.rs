@@ -8,9 +8,13 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Launch};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::installers::Refusal;
 use super::journal::CleanupEntry;
-use super::prepare::Prepared;
+use super::log_copy::LogCopy;
+use super::prepare::{Preparation, Prepared};
+use super::provision::Held;
 use super::spawn::Spawned;
+use super::verdict::NotStarted;
 use crate::blocking::pool;
 use crate::ledger::StepId;
 
@@ -18,7 +22,11 @@ pub type Job = Box<dyn FnOnce() -> Done + Send>;
 
 /// The result of a job.
 pub enum Done {
-    Prepared(Arc<Launch>, Box<Prepared>),
+    /// The attempt's `environment` is ready, or cannot be had.
+    Provided(Box<Preparation>, Box<Result<(Launch, Held), Refusal>>),
+    Prepared(Arc<Launch>, Box<Prepared>, Result<Option<LogCopy>, NotStarted>),
+    /// The `log` of the attempt with this serial number has caught up with its output.
+    LogWritten(u64),
     Spawned(StepId, Spawned, Box<CleanupEntry>),
     /// The attempt's result is final. `spare` is its `TMPDIR`, if that was kept for another attempt.
     Finalized {

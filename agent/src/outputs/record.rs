@@ -358,6 +358,12 @@ impl Lock {
         (!is_taken).then(|| Self(file.map(move_high)))
     }
 
+    pub fn try_shared(file: Option<File>) -> Option<Self> {
+        let is_taken =
+            file.as_ref().is_some_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)));
+        (!is_taken).then(|| Self(file.map(move_high)))
+    }
+
     /// Takes a shared lock, and waits while the file is locked exclusively.
     pub fn shared(file: Option<File>) -> Self {
         let file = file.map(move_high);

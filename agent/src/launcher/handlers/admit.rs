@@ -1,5 +1,6 @@
 //! Admits an attempt, and has its files prepared.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -8,14 +9,32 @@ use highwater_common::link::{AttemptResult, End, Launch};
 
 use crate::launcher::finalize::TaskFiles;
 use crate::launcher::journal::CleanupEntry;
+use crate::launcher::log_copy::{LogCopy, LogFile};
 use crate::launcher::prepare::{Preparation, Prepared};
+use crate::launcher::provision::Held;
 use crate::launcher::state::{Accepted, FileWork, Launcher};
 use crate::launcher::verdict::{NotStarted, Stop};
 use crate::launcher::workers::{Done, Job};
+use crate::task_user::acting_as;
+
+fn open_log(preparation: &Preparation, prepared: &Prepared) -> Result<Option<LogCopy>, NotStarted> {
+    let Preparation { launch, state, caller, .. } = preparation;
+    if launch.log.is_none() {
+        return Ok(None);
+    }
+    let workdir = state.workdir(launch.attempt.run, &launch.workdir);
+    let create_folders = |path: &Path| preparation.create_folders(path);
+    let open = || LogFile::open(launch, &workdir, caller.umask, &prepared.input_paths, create_folders);
+    let log = acting_as(prepared.run_as.as_ref(), open).map_err(NotStarted::node_trouble)??;
+    log.map(|log| LogCopy::start(log, prepared.run_as.clone())).transpose()
+}
 
 fn report(preparation: Preparation, prepared: Result<Box<Prepared>, Box<AttemptResult>>) -> Done {
     match prepared {
-        Ok(prepared) => Done::Prepared(preparation.launch, prepared),
+        Ok(prepared) => {
+            let log_copy = open_log(&preparation, &prepared);
+            Done::Prepared(preparation.launch, prepared, log_copy)
+        }
         Err(result) => Done::Finalized { attempt: preparation.launch.attempt, result, spare: None },
     }
 }
@@ -46,16 +65,22 @@ impl Launcher {
         let now = Instant::now();
         let launch = Arc::new(launch);
         let is_stopped = Arc::<AtomicBool>::default();
+        // The join of a `split` may have no command.
+        let needs_environment =
+            launch.environment.is_some() && !(launch.argv.is_empty() && launch.pipe.is_empty());
+        let timeout = launch.timeout.filter(|_| !needs_environment);
         let accepted = Accepted {
             launch: launch.clone(),
             at: now,
             attempt_seconds: self.count_attempt_seconds(now),
-            times_out_at: launch.timeout.and_then(|timeout| now.checked_add(timeout)),
+            times_out_at: timeout.and_then(|timeout| now.checked_add(timeout)),
             checkpoints: Default::default(),
             file_work: Some(FileWork::Preparing { is_stopped: is_stopped.clone() }),
             stop: None,
             gives_up_at: None,
             files: TaskFiles::default(),
+            environment: Held::default(),
+            log_copy: None,
             cleanup: None,
             started: None,
         };
@@ -69,10 +94,16 @@ impl Launcher {
             state: self.state.clone(),
             spares: self.spares.clone(),
             launch,
+            activated: None,
             caller,
             is_stopped,
         };
-        if preparation.declares_files() {
+        if needs_environment { self.provision(preparation) } else { self.prepare(preparation) }
+    }
+
+    pub fn prepare(&mut self, preparation: Preparation) {
+        if preparation.declares_files() || preparation.launch.log.is_some() || preparation.activated.is_some()
+        {
             return self.workers.run(full_preparation(preparation));
         }
         self.workers.run_brief(Box::new(move || match preparation.run_if_no_file_is_named() {
@@ -81,7 +112,12 @@ impl Launcher {
         }));
     }
 
-    pub fn on_prepared(&mut self, launch: Arc<Launch>, mut prepared: Prepared) {
+    pub fn on_prepared(
+        &mut self,
+        launch: Arc<Launch>,
+        mut prepared: Prepared,
+        log_copy: Result<Option<LogCopy>, NotStarted>,
+    ) {
         let (files, run_as) = (std::mem::take(&mut prepared.files), prepared.run_as.clone());
         let Some(accepted) = self.accepted.get_mut(&launch.attempt) else {
             // The attempt was stopped, and has ended without waiting. Its files must still be put back.
@@ -92,9 +128,13 @@ impl Launcher {
             self.journal.note(accepted.cleanup.insert(CleanupEntry::of_records(records, run_as.as_ref())));
         }
         accepted.files = files;
-        let started = match accepted.stop {
-            Some(stop) => Err(stop.into()),
-            None => self.start(&launch, prepared),
+        let started = match (accepted.stop, log_copy) {
+            (Some(stop), _) => Err(stop.into()),
+            (None, Err(failure)) => Err(failure),
+            (None, Ok(log_copy)) => {
+                accepted.log_copy = log_copy;
+                self.start(&launch, prepared)
+            }
         };
         if let Err(failure) = started {
             let files = self.take_files(launch.attempt);

@@ -9,7 +9,7 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, End, Ended, Launch};
 use nix::unistd::{Pid, getsid};
 
-use crate::blocking::bounded;
+use crate::blocking::{bounded, pool};
 use crate::launcher::finalize::{self, TaskFiles};
 use crate::launcher::journal::CleanupEntry;
 use crate::launcher::reap::Exit;
@@ -28,6 +28,7 @@ impl Launcher {
     /// The launcher is a subreaper, so it reaps the leaders' orphans as well as the leaders.
     pub fn reap(&mut self) {
         while let Some((pid, exit)) = self.reap_next() {
+            self.installers.on_reaped(pid);
             let led = self.running.iter().find(|(_, running)| running.unreaped_leader() == Some(pid));
             if let Some((&step, _)) = led {
                 self.on_leader_exit(step, exit);
@@ -69,7 +70,8 @@ impl Launcher {
         // The children are listed first, because a leader that is being spawned may appear at any moment.
         let mut orphans = crate::proc::children(Pid::this());
         let going_on = self.running.values().filter(|running| !running.is_reaped());
-        let leaders: Vec<Pid> = going_on.filter_map(|running| running.leader.get()).collect();
+        let mut leaders: Vec<Pid> = going_on.filter_map(|running| running.leader.get()).collect();
+        leaders.extend(self.installers.pids());
         orphans.retain(|pid| !leaders.contains(pid) && session(*pid).is_none_or(|it| !leaders.contains(&it)));
         let reaped = self.running.values_mut().filter(|running| running.is_reaped());
         let lists = reaped.filter_map(|running| Some((running.leader.get()?, running.meter.strays()?)));
@@ -148,20 +150,25 @@ impl Launcher {
         mut files: TaskFiles,
         mut result: AttemptResult,
     ) {
-        let attempt = launch.attempt;
+        let (attempt, mut log_copy) = (launch.attempt, None);
         if let Some(accepted) = self.accepted.get_mut(&attempt) {
+            log_copy = accepted.log_copy.take();
             let work = accepted.file_work.insert(FileWork::Finalizing { result: Box::new(result.clone()) });
             if accepted.stop.is_some() {
                 accepted.gives_up_at = Some(Instant::now() + work.grace());
             }
         }
         let (workdir, spares) = (self.state.workdir(attempt.run, &launch.workdir), self.spares.clone());
-        let is_brief = !files.needs_worker(&launch, result.outcome);
+        let is_brief = log_copy.is_none() && !files.needs_worker(&launch, result.outcome);
         let job = Box::new(move || {
             let spare = files.release_empty_tmpdir(run_as.as_ref(), &spares);
             let has_full_tmpdir = files.tmpdir.is_some();
             let rest = move || {
+                let log = log_copy.and_then(|copy| copy.finish(result.outcome));
                 finalize::finalize(&launch, &workdir, run_as.as_ref(), files, &mut result);
+                if let Some(log) = log {
+                    _ = acting_as(run_as.as_ref(), || log.close(&mut result));
+                }
                 Done::Finalized { attempt, result: Box::new(result), spare }
             };
             if is_brief && has_full_tmpdir { Done::Continue(Box::new(rest)) } else { rest() }
@@ -196,6 +203,11 @@ impl Launcher {
         }
         if result.outcome == Outcome::Succeeded {
             result.log_tail = None;
+        }
+        result.notices.extend(accepted.environment.notice);
+        if let Some(lock) = accepted.environment.lock {
+            // Releasing a lock may wait for its file system.
+            pool::spawn(move || drop(lock));
         }
         result.reserved = accepted.launch.reservation;
         if let (Outcome::Lost, None, Some(reason)) = (result.outcome, self.shutdown, &result.reason) {

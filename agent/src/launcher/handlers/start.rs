@@ -16,6 +16,7 @@ use crate::jvm::Jvms;
 use crate::launcher::commands::StepCommand;
 use crate::launcher::event_source::Source;
 use crate::launcher::journal::CleanupEntry;
+use crate::launcher::log_copy::LogCopy;
 use crate::launcher::meter::Meter;
 use crate::launcher::prepare::Prepared;
 use crate::launcher::running::Running;
@@ -67,6 +68,7 @@ impl Launcher {
                 output: Some(output),
                 caller,
                 log,
+                log_feed: accepted.log_copy.as_ref().map(LogCopy::feed),
                 run_as: run_as.clone(),
                 ends: Ends::of(launch),
                 unspawned: None,

@@ -49,6 +49,9 @@ impl Launcher {
             return Some(reaped);
         };
         let pid = status.pid()?;
+        if self.installers.pids().contains(&pid) {
+            return reap::reap_one(Some(pid));
+        }
         let session = getsid(Some(pid)).ok();
         let led =
             self.running.iter().find(|(_, running)| session.is_some() && running.leader.get() == session);
