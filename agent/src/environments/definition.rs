@@ -140,11 +140,12 @@ impl Definition {
     }
 }
 
-/// Returns these files that define an environment, followed by those that they include. A path that lies inside
-/// `workdir` is relative to it.
+/// Returns these files that define an environment, followed by those that they include. What a relative path
+/// includes is relative to `workdir` too.
 pub fn with_included_files(workdir: &Path, files: &[String]) -> Vec<String> {
     let (mut all, root) = (files.to_vec(), normalize(workdir));
-    for file in files.iter().map(|file| workdir.join(file)) {
+    for name in files {
+        let file = workdir.join(name);
         let is_conda = file.extension().is_some_and(|ending| ending == "yaml" || ending == "yml");
         let Ok(definition) = Definition::of(&file, if is_conda { folder_of(&file) } else { workdir }) else {
             continue;
@@ -152,7 +153,8 @@ pub fn with_included_files(workdir: &Path, files: &[String]) -> Vec<String> {
         for path in definition.included {
             // The steps up keep the name the same when a project with a `workdir` inside it is moved.
             let shared = root.ancestors().position(|folder| path.starts_with(folder)).unwrap_or_default();
-            let base = root.ancestors().nth(shared).filter(|base| base.parent().is_some());
+            let base =
+                root.ancestors().nth(shared).filter(|base| base.parent().is_some() && !name.starts_with('/'));
             let relative = base.and_then(|base| path.strip_prefix(base).ok());
             all.push(match relative {
                 Some(rest) => format!("{}{}", "../".repeat(shared), rest.display()),

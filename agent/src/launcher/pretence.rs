@@ -17,6 +17,7 @@ pub fn pretend(launch: Launch, command: impl FnOnce() -> Option<Outcome>) -> Opt
     let preparation = Preparation {
         caller: launch.caller.clone().unwrap_or_default(),
         launch: Arc::new(launch),
+        activated: None,
         node: "n1".into(),
         state,
         spares: Arc::default(),

@@ -16,6 +16,7 @@ use super::entry::{FileState, Role, Story, Success, Tracked};
 use super::list::order_at;
 use super::site::Site;
 use super::states::{self, Found};
+use crate::environments::with_included_files;
 use crate::files::FileStamp;
 use crate::mentions::{Command, Named, NamedFiles, Scan, may_be_credential};
 
@@ -76,7 +77,7 @@ impl Subject<'_> {
         };
         // These files come before the inputs, so that large inputs do not use up the budget for hashing them.
         let mut named = Vec::new();
-        for path in self.environment_files {
+        for path in &with_included_files(site.workdir(), self.environment_files) {
             named.push(track(path, Role::Environment, states::find(site, path)));
         }
         named.extend(scan.files.iter().map(|file| track(&file.path, role_of(file), files_of(site, file))));

@@ -251,7 +251,11 @@ impl Trial<'_> {
         let is_it =
             |spelt: &str| spelt == then.name || (spelt.starts_with('/') && site.name(spelt) == then.name);
         if then.role == Role::Environment {
-            return Some(states::find(site, task.environment_files.iter().find(|spelt| is_it(spelt))?));
+            // Any other such file was included by one of these, and still is unless that one has changed.
+            return Some(match task.environment_files.iter().find(|spelt| is_it(spelt)) {
+                Some(spelt) => states::find(site, spelt),
+                None => states::find_listed(site, &then.files),
+            });
         }
         let named = scan.file(&then.name).or_else(|| scan.files.iter().find(|named| is_it(&named.path)));
         Some(files_of(site, named?))

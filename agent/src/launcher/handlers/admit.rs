@@ -102,8 +102,7 @@ impl Launcher {
     }
 
     pub fn prepare(&mut self, preparation: Preparation) {
-        if preparation.declares_files() || preparation.launch.log.is_some() || preparation.activated.is_some()
-        {
+        if preparation.declares_files() || preparation.launch.log.is_some() {
             return self.workers.run(full_preparation(preparation));
         }
         self.workers.run_brief(Box::new(move || match preparation.run_if_no_file_is_named() {
