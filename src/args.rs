@@ -15,9 +15,9 @@ use highwater_common::workflow::{self, Listings, Policy, Workflow};
 use nix::sys::stat::{Mode, umask};
 
 use crate::failure::Failure;
-use crate::print;
 use crate::remote::Trust;
 use crate::text_file::{read_bounded, read_text};
+use crate::{print, targets};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -247,14 +247,11 @@ impl RunArgs {
         let QueueArgs { priority, no_overlap, ref booking } = self.queueing;
         let (work, workdir) = (Work::Workflow(file.source.clone()), Some(file.directory.clone()));
         Submission {
-            work,
             workdir,
             policy: self.policy,
             bounds: self.bounds.bounds(),
-            fail_fast: false,
-            resume: false,
             queueing: Queueing { priority, no_overlap, booking: booking.clone() },
-            caller: None,
+            ..Submission::of(work)
         }
     }
 }
@@ -264,17 +261,36 @@ impl RunArgs {
 pub struct StartArgs {
     #[command(flatten)]
     pub run: RunArgs,
+    /// Run only what these need: tasks, members such as 'align[s1]', or outputs' paths
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
     /// Cancel the other tasks as soon as one fails
     #[arg(long)]
     fail_fast: bool,
     /// Leave out each task that an earlier run has done, if nothing about it has changed
-    #[arg(long)]
+    #[arg(long, overrides_with = "no_resume")]
     resume: bool,
+    /// Run every task, although the file has `resume: true`
+    #[arg(long, conflicts_with = "force")]
+    no_resume: bool,
+    /// Run this task again with all that follows it, and resume the rest. It is written like a target
+    #[arg(long, value_name = "TASK")]
+    force: Vec<String>,
+    /// Change nothing, and list what would run and why
+    #[arg(short = 'n', long)]
+    dry_run: bool,
 }
 
 impl StartArgs {
     pub fn submission(&self, file: &WorkflowFile) -> Submission {
-        Submission { fail_fast: self.fail_fast, resume: self.resume, ..self.run.submission(file) }
+        Submission {
+            fail_fast: self.fail_fast,
+            resume: (self.resume || self.no_resume).then_some(self.resume),
+            targets: targets::from_here(&self.targets, &file.workflow, &file.directory),
+            force: targets::from_here(&self.force, &file.workflow, &file.directory),
+            dry_run: self.dry_run,
+            ..self.run.submission(file)
+        }
     }
 }
 

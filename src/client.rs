@@ -132,6 +132,18 @@ impl Client {
         self.json(Method::POST, path, |request| request.json(body)).await
     }
 
+    /// Like [`Self::post`], for a request whose answer takes as long as a node needs to look at a project's files.
+    pub async fn post_patiently<T: DeserializeOwned>(
+        &mut self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, Failure> {
+        let timed = std::mem::replace(&mut self.http, http_client(&self.remote, None)?);
+        let answer = self.post(path, body).await;
+        self.http = timed;
+        answer
+    }
+
     pub async fn delete<T: DeserializeOwned>(&mut self, path: &[&str]) -> Result<T, Failure> {
         self.json(Method::DELETE, path, |request| request).await
     }

@@ -11,6 +11,7 @@ mod local;
 mod print;
 mod remote;
 mod settings;
+mod targets;
 mod text_file;
 mod webhook;
 

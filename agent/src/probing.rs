@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use highwater_common::ids::RunId;
-use highwater_common::link::{Caller, Probe, Probed, ReuseCheck};
+use highwater_common::link::{Caller, Probe, Probed};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Listing, Source};
 use tokio::sync::oneshot;
@@ -14,9 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::blocking::pool;
-use crate::files::{FileInspector, entry_of};
+use crate::files::FileInspector;
 use crate::listing::{self, MOST_SENT};
-use crate::mentions::{self, Command};
 use crate::outputs::{self, LeftoverSearch, Records, VisibilityLock};
 use crate::remote_inputs;
 use crate::state_dir::StateDir;
@@ -97,7 +96,6 @@ impl Prober {
             state: self.state.clone(),
             default_user: self.default_user.clone(),
             inherited: self.inherited.clone(),
-            scans: None,
         };
         let queue =
             Arc::new(Mutex::new(Queue { current_run: Some(first.run), waiting: probes, ..Queue::default() }));
@@ -139,8 +137,6 @@ struct Batch {
     state: Arc<StateDir>,
     default_user: Option<String>,
     inherited: Arc<Caller>,
-    /// What the scans of one run share.
-    scans: Option<(RunId, mentions::Cache)>,
 }
 
 impl Batch {
@@ -184,8 +180,7 @@ impl Batch {
     fn look(&mut self, probe: &Probe) -> Option<Probed> {
         let workdir = self.state.workdir(probe.run, &probe.workdir);
         let (mut answer, mut inspector) = (Probed::to(probe), FileInspector::new(&workdir));
-        let caller = probe.reuse.as_ref().and_then(|reuse| reuse.caller.as_ref()).unwrap_or(&self.inherited);
-        let (mut records, mut _visibility, mut conflict) = (None, None, None);
+        let (mut _visibility, mut conflict) = (None, None);
         if let Some(filing) = probe.filing.as_deref() {
             let read: Vec<Input> =
                 probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
@@ -196,8 +191,13 @@ impl Batch {
                 .unwrap_or_default();
             remote_inputs::drop_visible(&mut unseen);
             let project = self.state.workdir(probe.run, &filing.project);
-            let own = Records::new(&project, &workdir, &filing.workflow, caller.umask);
-            let records = records.insert(own.for_run(probe.run));
+            let own = Records::new(
+                &project,
+                &workdir,
+                &filing.workflow,
+                probe.umask.unwrap_or(self.inherited.umask),
+            );
+            let records = &own.for_run(probe.run);
             if !unseen.is_empty() {
                 return None;
             }
@@ -210,7 +210,7 @@ impl Batch {
                 _visibility = Some(VisibilityLock::keep_hidden(records));
                 let mut search = LeftoverSearch::new(records, probe.run, filing);
                 search.search(&workdir, &read);
-                if probe.reuse.is_some() || !probe.sources.is_empty() {
+                if !probe.sources.is_empty() {
                     conflict = search.note_reads().err();
                 }
                 // An attempt gives this notice itself, but a group has no attempt.
@@ -232,32 +232,6 @@ impl Batch {
             }
             Ok(listing)
         });
-        if let Some(ReuseCheck { outputs, command_texts: texts, env, container, .. }) = probe.reuse.as_deref()
-        {
-            inspector.left_out.clear();
-            for output in outputs {
-                let path = entry_of(&workdir, output);
-                let is_ours =
-                    records.as_ref().is_none_or(|records| outputs::adopt_output(records, probe.run, &path));
-                answer.files.push(inspector.facts(output).ok().filter(|_| is_ours));
-            }
-            let (container, inputs) = (container.as_ref(), &probe.paths[..]);
-            let command = Command {
-                workdir: &workdir,
-                texts,
-                param_variables: &[],
-                env,
-                caller,
-                container,
-                inputs,
-                outputs,
-            };
-            self.scans.take_if(|(run, _)| *run != probe.run);
-            let (_, cache) = self.scans.get_or_insert_with(|| (probe.run, mentions::Cache::new(caller)));
-            let scan = command.scan(records.as_ref(), cache, None);
-            answer.mentions = scan.mentions(&command, Some(cache));
-            answer.params = scan.params(&command);
-        }
         Some(answer)
     }
 }
@@ -310,7 +284,7 @@ mod tests {
             sources: vec![Source::Lines("items".into())],
             user: None,
             filing: None,
-            reuse: None,
+            umask: None,
             removals: Vec::new(),
         };
         prober.ask((0..5).map(probe).collect());

@@ -1,6 +1,6 @@
 //! How fast and how small Highwater is, with caps, measurement, learning, logs and the store all on.
 //!
-//! `cargo bench -p highwater --bench speed` runs every part, which takes about 35 minutes. Name parts after `--` to run
+//! `cargo bench -p highwater --bench speed` runs every part, which takes about 45 minutes. Name parts after `--` to run
 //! only those.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
@@ -13,12 +13,14 @@ mod footprint;
 mod large;
 mod outputs;
 mod overhead;
+mod resume;
 mod runs;
 mod soak;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("overhead", overhead::measure),
     ("outputs", outputs::measure),
+    ("resume", resume::measure),
     ("footprint", footprint::measure),
     ("fleet", fleet::measure),
     ("runs", runs::measure),

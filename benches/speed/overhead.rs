@@ -55,7 +55,7 @@ impl Shape {
 }
 
 /// The `bin` of a Python environment with the other schedulers.
-fn install_rivals() -> Option<PathBuf> {
+pub fn install_rivals() -> Option<PathBuf> {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("rivals");
     let succeeds = |command: &mut Command| command.status().is_ok_and(|status| status.success());
     let is_there = folder.join("bin/snakemake").exists()

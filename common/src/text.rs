@@ -51,6 +51,12 @@ pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// Quotes text if need be, so that it can be pasted into a shell as one word.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c));
+    if is_plain { text.into() } else { single_quoted(text) }
+}
+
 /// Returns true for a character that has no glyph of its own, and so can hide in text or reorder the text around it.
 ///
 /// These are Unicode's default-ignorable code points, its other invisible format characters, and its line and

@@ -7,7 +7,7 @@ use std::time::Duration;
 use highwater_common::link::{Orders, Report};
 use highwater_common::units::Time;
 use highwater_predictor::Fit;
-use highwater_scheduler::{Links, NameTaken, PreparedRun, Reply, Scheduler};
+use highwater_scheduler::{DueSurvey, Links, NameTaken, PreparedRun, Reply, Scheduler};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
@@ -30,6 +30,8 @@ pub struct Core {
     group: Group,
     events: mpsc::WeakSender<Event>,
     live_runs: watch::Sender<usize>,
+    /// A live run has at most one survey here at a time.
+    surveys: mpsc::UnboundedSender<DueSurvey>,
     is_fitting: bool,
     is_reviewing: bool,
 }
@@ -119,6 +121,7 @@ impl Core {
         scheduler: Scheduler,
         epoch: u32,
         lease: Duration,
+        surveys: mpsc::UnboundedSender<DueSurvey>,
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
         let (links, progress, events) = (Links::new(lease), ProgressLog::new(epoch), sender.downgrade());
@@ -129,6 +132,7 @@ impl Core {
             group: Group::default(),
             events,
             live_runs,
+            surveys,
             is_fitting: false,
             is_reviewing: false,
         };
@@ -216,6 +220,9 @@ impl Core {
 
     fn finish_batch(&mut self, now: Time, writer: &Writer) {
         let changes = self.links.finish_batch(now, &mut self.scheduler);
+        for survey in self.scheduler.take_due_surveys() {
+            _ = self.surveys.send(survey);
+        }
         self.write(changes.records.into_iter().map(Write::Record));
         self.group.urgent |= changes.is_urgent;
         if let Some(batch) = changes.batch {

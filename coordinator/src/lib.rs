@@ -130,7 +130,8 @@ impl Coordinator {
         let tokens = first_tokens::load(&store, &config.state_dir, config.new_admin_token, clock.now())?;
         let scheduler =
             Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
-        let (mut core, handle, events) = Core::new(scheduler, epoch, lease);
+        let (surveys, due_surveys) = tokio::sync::mpsc::unbounded_channel();
+        let (mut core, handle, events) = Core::new(scheduler, epoch, lease, surveys);
         if let Some(slurm) = &config.slurm {
             core.scheduler.set_supply(slurm::supply(slurm.limits.largest));
         }
@@ -177,6 +178,7 @@ impl Coordinator {
         app.default_caller = config.default_caller;
         app.result_retention = ResultRetention::open(&config.state_dir, config.keep_results, clock.now());
         let app = Arc::new(app);
+        tokio::spawn(api::survey_until_closed(app.clone(), due_surveys));
         let context = DriverContext {
             core: app.core.clone(),
             table: app.allocations.clone(),

@@ -1,5 +1,6 @@
 //! The commands, one in each file.
 
+mod adopt;
 mod agent;
 mod allocations;
 mod backup;
@@ -61,6 +62,8 @@ enum Command {
     Submit(submit::Arguments),
     /// Show when and where each task would run
     Plan(plan::Arguments),
+    /// Take the outputs that exist as done, so that --resume does not make them again
+    Adopt(adopt::Arguments),
     /// Check a workflow file, and run nothing
     Check(check::Arguments),
     /// Search a task's settings with real runs, and show the best for time and memory
@@ -139,6 +142,7 @@ impl Command {
             Self::Exec(arguments) => exec::execute(arguments).await,
             Self::Submit(arguments) => submit::execute(arguments).await,
             Self::Plan(arguments) => plan::execute(arguments).await,
+            Self::Adopt(arguments) => adopt::execute(arguments).await,
             Self::Check(arguments) => check::execute(&arguments),
             Self::Tune(arguments) => tune::execute(arguments).await,
             Self::Status(arguments) => status::execute(arguments).await,

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use highwater_common::api::{NodeList, Run, Submission};
+use highwater_common::api::{NodeList, Preview, Run, Submission};
 use highwater_common::wording::counted;
 
 use crate::args::{self, ClientArgs, StartArgs};
@@ -26,6 +26,9 @@ pub struct Arguments {
 pub async fn execute(Arguments { start, detach, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let file = start.run.read()?;
     let submission = Submission { caller: Some(args::caller()), ..start.submission(&file) };
+    if submission.dry_run {
+        return preview(&mut Client::connect(&options.target)?, &submission, &options).await;
+    }
     let mut client = Client::connect_to_start(&options.target, detach, &file.workflow).await?;
     let may_grow = file.workflow.tasks.iter().any(|task| task.patterns.is_some());
     drop(file);
@@ -51,6 +54,17 @@ pub async fn execute(Arguments { start, detach, client: options }: Arguments) ->
         if may_grow { " so far" } else { "" }
     ));
     follow::to_the_end(&mut client, run.id, Some(signals), options.json).await
+}
+
+/// Shows what a submission would run.
+pub async fn preview(
+    client: &mut Client,
+    submission: &Submission,
+    options: &ClientArgs,
+) -> Result<ExitCode, Failure> {
+    let preview: Preview = client.post_patiently(&["submissions"], submission).await?;
+    options.show(&preview, print::preview::print);
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Reports a run that was started and will not be watched.

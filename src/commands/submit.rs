@@ -23,10 +23,17 @@ pub struct Arguments {
 pub async fn execute(Arguments { start, wait, client: options }: Arguments) -> Result<ExitCode, Failure> {
     let file = start.run.read()?;
     let mut submission = start.submission(&file);
-    let mut client = Client::connect_to_start(&options.target, !wait, &file.workflow).await?;
+    let mut client = if submission.dry_run {
+        Client::connect(&options.target)?
+    } else {
+        Client::connect_to_start(&options.target, !wait, &file.workflow).await?
+    };
     drop(file);
     // A local server has only the environment of whichever command happened to start it.
     submission.caller = client.is_local().then(args::caller);
+    if submission.dry_run {
+        return super::run::preview(&mut client, &submission, &options).await;
+    }
     let run = follow::submit_in_turn(&mut client, &submission, None).await?;
     if wait {
         follow::to_the_end(&mut client, run.id, None, options.json).await

@@ -4,6 +4,7 @@ pub mod backtest;
 pub mod history;
 pub mod nodes;
 pub mod plan;
+pub mod preview;
 pub mod progress;
 pub mod runs;
 pub mod tune;

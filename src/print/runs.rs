@@ -1,7 +1,7 @@
 //! Prints a list of runs, or one run with its tasks.
 
 use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskState};
-use highwater_common::text::single_quoted;
+use highwater_common::text::shell_word;
 use highwater_common::wording::counted;
 
 use super::{ago, elapsed, from_now, harmless, line, or_dash, table};
@@ -114,12 +114,6 @@ pub(super) fn failure(run: &Run, task: &Task) {
         line(format_args!("  All of it: highwater logs {} {}", run.id.short(), shell_word(&task.name)));
     }
     line("");
-}
-
-/// Quotes text if need be, so that it can be pasted into a shell.
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    if is_plain { text.into() } else { single_quoted(text) }
 }
 
 pub fn time_left(run: &Run) -> Option<String> {

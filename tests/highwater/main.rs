@@ -7,6 +7,7 @@
 mod bookings;
 mod caps;
 mod checkpoints;
+mod choosing;
 mod clock;
 mod cluster;
 mod containers;
@@ -38,6 +39,7 @@ mod partition;
 mod pipes;
 mod planning;
 mod processes;
+mod project;
 mod recovery;
 mod reloading;
 mod results;
@@ -53,6 +55,7 @@ mod spark;
 mod splitting;
 mod stages;
 mod store;
+mod temporary;
 mod tuning;
 mod users;
 mod versions;
@@ -78,7 +81,10 @@ fn main() -> ExitCode {
         bookings::trials,
         caps::trials,
         checkpoints::trials,
+        choosing::trials,
         clock::trials,
+        project::trials,
+        temporary::trials,
         cluster::trials,
         containers::trials,
         draining::trials,

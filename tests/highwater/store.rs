@@ -23,6 +23,7 @@ crate::trials! {
         old_runs_are_removed_and_what_they_taught_stays,
         a_store_of_format_1_is_read_whole,
         a_backup_of_format_1_is_restored_whole,
+        what_succeeded_under_format_1_is_reused,
     ],
     [Root, Program("unshare"), Program("nsenter"), Program("curl")] => [a_full_disk_refuses_new_work_and_loses_nothing],
     [Root, Program("unshare"), Program("nsenter")] => [
@@ -395,4 +396,19 @@ fn a_backup_of_format_1_is_restored_whole(machine: &mut Machine) {
     shell(machine, &format!("tar -xf '{FORMAT_1}/state.tar.gz' --no-same-owner coordinator/admin.token"));
     // The running task is queued again, until its node reports it.
     assert_holds_format_1(machine, |printed| printed["state"] != "running" && printed.get("runs").is_none());
+}
+
+fn what_succeeded_under_format_1_is_reused(machine: &mut Machine) {
+    shell(machine, &format!("tar -xf '{FORMAT_1}/state.tar.gz' --no-same-owner"));
+    let (mut cluster, machine) = Cluster::start(machine, 0, &["--keep-runs", "forever", "--lease", "1h"]);
+    shell(machine, "highwater tokens create new --role agent >coordinator/agent.token");
+    cluster.add_agent_named("new", &[]);
+    let workflow = r#"name: succeeded
+params: { word: hello }
+tasks:
+  first: { run: 'sleep 0.2; echo $param_word' }
+  second: { run: ["true"], after: [first] }"#;
+    let preview = |word: &str| machine.run(workflow, &["--workdir", "/", "--resume", "-n", "--set", word]);
+    assert_eq!(would_run(&preview("word=hello")), [""; 0]);
+    assert_eq!(would_run(&preview("word=other")), ["first", "second"]);
 }

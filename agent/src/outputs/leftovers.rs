@@ -50,19 +50,6 @@ pub struct LeftoverSearch<'a> {
     pub conflict: Option<String>,
 }
 
-/// Records that a run counts an output as its own, because it is about to reuse or remake it. Returns false if
-/// another attempt has the output, or the record cannot be written.
-pub fn adopt_output(records: &Records, run: RunId, output: &Path) -> bool {
-    match read_recovered(records, output) {
-        Some(Record { pending: Some(_), .. }) => false,
-        Some(mut record) if !record.runs.contains(&run) => {
-            record.add_run(run);
-            records.write(&record).is_ok()
-        }
-        _ => true,
-    }
-}
-
 /// Returns true if an attempt of this run has made the output, and the output has not changed since.
 pub fn has_made(records: &Records, run: RunId, output: &Path) -> bool {
     records.read(output).is_some_and(|Record { runs, entries, pending, .. }| {

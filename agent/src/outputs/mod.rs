@@ -23,7 +23,7 @@ pub use attempt::{Ending, Outputs, Request};
 pub use clean::{SetAside, recover_abandoned, remove_set_aside, set_aside_in};
 pub use hiding::VisibilityLock;
 pub use inputs::Inputs;
-pub use leftovers::{LeftoverSearch, adopt_output, has_made};
+pub use leftovers::{LeftoverSearch, has_made};
 pub use record::{Lock, Records, own_folder};
 pub use temporary::remove_temporary;
 pub use upkeep::{RecordSearch, adopt, is_pending, recover, restamp};

@@ -187,7 +187,7 @@ fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
         sources: Vec::new(),
         user: None,
         filing: None,
-        reuse: None,
+        umask: None,
     }];
     let asked =
         |agent: &mut _| exchange(agent, Orders { probes: probes.clone(), ..Orders::default() }).probes.len();

@@ -25,13 +25,41 @@ pub struct Submission {
     /// Cancel the other tasks as soon as one fails.
     #[serde(default)]
     pub fail_fast: bool,
-    /// Leave out the tasks that earlier runs of the same owner, name and directory have done.
-    #[serde(default)]
-    pub resume: bool,
+    /// Leave out the tasks that earlier runs of the same name have done in this directory. The default is true if
+    /// there is `force`, and otherwise the workflow's own `resume`.
+    pub resume: Option<bool>,
+    /// Run only what these need. Each is a task, a member of a group, or an output's path from the run directory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<String>,
+    /// Run these again even if they are unchanged, with all that follows them. They are written like targets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub force: Vec<String>,
+    /// Start nothing, and answer with what would run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
     #[serde(default)]
     pub queueing: Queueing,
     /// The environment for the tasks. Without it, they get their agent's.
     pub caller: Option<Caller>,
+}
+
+impl Submission {
+    /// A request to run something with every setting at its default.
+    pub fn of(work: Work) -> Self {
+        Self {
+            work,
+            workdir: None,
+            policy: None,
+            bounds: Bounds::default(),
+            fail_fast: false,
+            resume: None,
+            targets: Vec::new(),
+            force: Vec::new(),
+            dry_run: false,
+            queueing: Queueing::default(),
+            caller: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,13 +1,11 @@
 //! What a node is told about a task's files, and what it finds out about them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::surroundings::{Caller, Workdir};
+use super::surroundings::Workdir;
 use crate::units::{Bytes, duration};
-use crate::workflow::Container;
 
 /// The size, time and identity of a file, of a directory with all that is in it, or of all that a glob matches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,19 +65,6 @@ pub struct Awaited {
     pub paths: Vec<String>,
     #[serde(with = "duration::seconds")]
     pub patience: Duration,
-}
-
-/// Asks whether an earlier success can stand for a task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReuseCheck {
-    /// In the answer, the facts of these outputs follow those of the inputs. The node records each output that is
-    /// still as a task made it as part of this run.
-    pub outputs: Vec<String>,
-    /// The shell text and arguments in which to look for [`Mentions`].
-    pub command_texts: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub caller: Option<Arc<Caller>>,
-    pub container: Option<Container>,
 }
 
 /// What a command depends on besides its declared inputs, as far as its text and its scripts show that.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{FileFacts, Filing, Mentions, Notice, ReuseCheck};
+use super::files::{FileFacts, Filing, Notice};
 use super::surroundings::Workdir;
 use crate::ids::{RunId, TaskId};
 use crate::workflow::{Input, Listing, Source};
@@ -18,8 +18,9 @@ pub struct Probe {
     pub sources: Vec<Source>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filing: Option<Box<Filing>>,
+    /// The umask for what the node writes into the record. With `None`, it is the agent's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reuse: Option<Box<ReuseCheck>>,
+    pub umask: Option<u32>,
     /// Temporary outputs that the node is to remove, if this run made or reused them and they can be made again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removals: Vec<String>,
@@ -37,12 +38,6 @@ pub struct Probed {
     /// The items of each source, or a phrase that says why it has none, such as "samples.csv has no column `bam`".
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listings: Vec<Result<Listing, String>>,
-    /// The files and variables that the command names. Only a [`ReuseCheck`] asks for them.
-    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
-    pub mentions: Mentions,
-    /// The params that the command or its scripts may read. Only a [`ReuseCheck`] asks for them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub params: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
 }
@@ -55,8 +50,6 @@ impl Probed {
             task: probe.task,
             files: Vec::new(),
             listings: Vec::new(),
-            mentions: Mentions::default(),
-            params: Vec::new(),
             notices: Vec::new(),
         }
     }

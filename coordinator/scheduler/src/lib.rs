@@ -22,6 +22,10 @@ mod cluster;
 pub mod fit;
 mod kinds;
 
+// Which tasks of a workflow need to run.
+mod provenance;
+pub mod survey;
+
 // A run's tasks, which know nothing of nodes.
 mod command;
 mod run;
@@ -49,6 +53,6 @@ pub use link::{Links, Reply};
 pub use outbox::{Batch, Changes};
 pub use records::Risk;
 pub use replan::{Review, Reviewed};
-pub use run::{Hosts, Precedents, RunSource};
-pub use scheduler::{Config, PreparedRun, Scheduler};
+pub use run::{Hosts, RunSource};
+pub use scheduler::{Config, DueSurvey, PreparedRun, Scheduler};
 pub use view::View;

@@ -1,5 +1,6 @@
 //! The REST API: one file for each resource. Its OpenAPI document is generated from the handlers.
 
+mod adoptions;
 mod agents;
 mod allocations;
 mod app;
@@ -13,6 +14,7 @@ mod files;
 mod guard;
 mod health;
 mod history;
+mod inquiries;
 mod kinds;
 mod limits;
 mod logs;
@@ -27,6 +29,7 @@ mod retry;
 mod roster;
 mod runs;
 mod submissions;
+mod surveys;
 mod tasks;
 mod tokens;
 mod unknown;
@@ -49,6 +52,7 @@ pub use app::App;
 pub use files::removal::sweep_until_closed;
 pub use page_state::PageState;
 pub use problem::ApiError;
+pub use surveys::survey_until_closed;
 
 use self::app::Routes;
 use self::body_sizes::{REPORT_BODY, SMALL_BODY, WORKFLOW_BODY};
@@ -72,6 +76,7 @@ fn client_routes() -> Routes {
     let with_workflows = Routes::new()
         .routes(routes!(runs::list, submissions::submit_file))
         .routes(routes!(submissions::submit))
+        .routes(routes!(adoptions::adopt))
         .routes(routes!(bookings::list, bookings::create));
     let with_history = Routes::new().routes(routes!(history::export, history::import));
     let others = Routes::new()

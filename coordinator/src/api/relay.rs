@@ -59,7 +59,8 @@ impl Relay {
         })
     }
 
-    fn expect(&self, request: Uuid) -> oneshot::Receiver<LogChunk> {
+    /// Returns where the answer to a request will arrive.
+    pub fn expect(&self, request: Uuid) -> oneshot::Receiver<LogChunk> {
         let (sender, receiver) = oneshot::channel();
         let mut waiting = self.waiting();
         waiting.retain(|_, sender| !sender.is_closed());

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use highwater_common::ids::NodeName;
-use highwater_common::link::{FOLDERS_REVISION, Report};
+use highwater_common::link::{FOLDERS_REVISION, REVISION, Report};
 use highwater_common::units::Time;
 
 /// An agent that is running reports far more often than this.
@@ -57,6 +57,11 @@ impl Roster {
     /// Returns `None` if the node has not reported lately.
     pub fn serves_folders(&self, node: &NodeName) -> Option<bool> {
         self.agents().get(node).map(|agent| agent.revision >= FOLDERS_REVISION)
+    }
+
+    /// Whether the node understands all that this coordinator may ask.
+    pub fn is_up_to_date(&self, node: &NodeName) -> bool {
+        self.agents().get(node).is_some_and(|agent| agent.revision >= REVISION)
     }
 
     /// Returns the nodes to sweep now, each with the time since which it has been reporting.

@@ -18,9 +18,13 @@ const MOST_RUNNING_SHOWN: usize = 20;
 
 impl App {
     pub(super) async fn summary(&self, id: RunId) -> Result<Run, ApiError> {
-        if let Some(mut live) = self.core.ask(move |core, _| core.scheduler.view().summary(id)).await? {
-            let stored = self.blocking(move |store| Ok(store.run(id).ok().flatten())).await?;
-            live.notices.extend(stored.and_then(|record| self.result_retention.notice(&record)));
+        // A live run's record comes from the scheduler, since a read of the store may wait behind a commit.
+        let live = self.core.ask(move |core, _| {
+            let view = core.scheduler.view();
+            view.summary(id).zip(view.record(id))
+        });
+        if let Some((mut live, record)) = live.await? {
+            live.notices.extend(self.result_retention.notice(&record));
             return Ok(live);
         }
         let record = self.read(move |store| store.run(id)?.ok_or_else(|| extract::no_such_run(&id))).await?;

@@ -9,14 +9,15 @@ use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use highwater_common::api::{Bounds, NodeSpec, Queueing, Run, Submission, Work, WorkflowText};
+use highwater_common::api::{Bounds, NodeSpec, Preview, Run, Submission, Work, WorkflowText};
 use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
 use highwater_common::units::{self, Cpus};
 use highwater_common::workflow::{self, Workflow};
 use highwater_predictor::Predictor;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
-use highwater_scheduler::{RunSource, fit};
+use highwater_scheduler::survey::SurveyRequest;
+use highwater_scheduler::{DueSurvey, RunSource, fit};
 use tokio::sync::MutexGuard;
 use uuid::Uuid;
 
@@ -29,6 +30,8 @@ use crate::store::{Request, Store, Write};
 
 const LONGEST_KEY: usize = 255;
 const LONGEST_PATH: usize = 4096;
+/// They are part of the run's record, which is stored again whenever a task ends.
+const MOST_TARGETS: usize = 10_000;
 /// Copying more models than this for one submission would hold up the event loop.
 const MOST_COPIED_MODELS: usize = 256;
 
@@ -42,13 +45,17 @@ const MOST_COPIED_MODELS: usize = 256;
         ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
         ("cpus" = Option<f64>, Query, description = "Bounds the run"),
         ("fail_fast" = Option<bool>, Query, description = "Cancels the other tasks as soon as one fails"),
-        ("resume" = Option<bool>, Query, description = "Leaves out the tasks that earlier runs with this name and `workdir` have done"),
+        ("resume" = Option<bool>, Query, description = "Leaves out the tasks that earlier runs with this name and `workdir` have done. Overrides the workflow's own"),
+        ("target" = Option<Vec<String>>, Query, description = "Runs only what this task, member or output's path needs"),
+        ("force" = Option<Vec<String>>, Query, description = "Runs this task again with all that follows it, and resumes the rest"),
+        ("dry_run" = Option<bool>, Query, description = "Starts nothing, and answers with what would run"),
         ("priority" = Option<i8>, Query, minimum = -10, maximum = 10, description = "Overrides the workflow's own"),
         ("no_overlap" = Option<bool>, Query, description = "As `overlap: false` in the workflow"),
         ("booking" = Option<String>, Query, description = "The id of a booking to wait for and use"),
         ("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with the same key gives the same run"),
     ),
-    responses((status = 201, description = "The run, which is on disk", body = Run), Refusal))]
+    responses((status = 201, description = "The run, which is on disk", body = Run),
+        (status = 200, description = "What a dry run would do", body = Preview), Refusal))]
 pub async fn submit_file(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Identity>,
@@ -62,7 +69,8 @@ pub async fn submit_file(
 /// Starts a run, with all that the command line can say about it.
 #[utoipa::path(post, path = "/api/v1/submissions", operation_id = "submit", request_body = Submission,
     params(("Idempotency-Key" = Option<String>, Header, description = "Repeating a request with the same key gives the same run")),
-    responses((status = 201, description = "The run, which is on disk", body = Run), Refusal))]
+    responses((status = 201, description = "The run, which is on disk", body = Run),
+        (status = 200, description = "What a dry run would do", body = Preview), Refusal))]
 pub async fn submit(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Identity>,
@@ -74,24 +82,27 @@ pub async fn submit(
 }
 
 fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, ApiError> {
+    let mut submission = Submission::of(Work::Workflow(WorkflowText::default()));
     let mut source = WorkflowText { text, ..WorkflowText::default() };
-    let (mut workdir, mut policy, mut bounds, mut fail_fast) = (None, None, Bounds::default(), false);
-    let (mut queueing, mut resume) = (Queueing::default(), false);
+    let Submission { workdir, policy, bounds, fail_fast, resume, targets, force, dry_run, queueing, .. } =
+        &mut submission;
     for (name, value) in query {
         let refuse = |cause: &dyn std::fmt::Display| ApiError::bad_request(format!("{name}: {cause}"));
+        let flag = || value.parse().map_err(|_| refuse(&"write true or false"));
         match name.as_str() {
-            "workdir" => workdir = Some(PathBuf::from(value)),
-            "policy" => policy = Some(value.parse().map_err(|error| refuse(&error))?),
+            "workdir" => *workdir = Some(PathBuf::from(value)),
+            "policy" => *policy = Some(value.parse().map_err(|error| refuse(&error))?),
             "memory" => bounds.memory_bytes = Some(value.parse().map_err(|error| refuse(&error))?),
             "cpus" => bounds.cpus = Some(value.parse().map_err(|error| refuse(&error))?),
-            "fail_fast" => fail_fast = value.parse().map_err(|_| refuse(&"write true or false"))?,
-            "resume" => resume = value.parse().map_err(|_| refuse(&"write true or false"))?,
+            "fail_fast" => *fail_fast = flag()?,
+            "resume" => *resume = Some(flag()?),
+            "target" => targets.push(value),
+            "force" => force.push(value),
+            "dry_run" => *dry_run = flag()?,
             "priority" => {
                 queueing.priority = Some(workflow::parse_priority(&value).map_err(|error| refuse(&error))?)
             }
-            "no_overlap" => {
-                queueing.no_overlap = value.parse().map_err(|_| refuse(&"write true or false"))?
-            }
+            "no_overlap" => queueing.no_overlap = flag()?,
             "booking" => queueing.booking = Some(value),
             "set" => {
                 let (param, value) = value.split_once('=').ok_or_else(|| refuse(&"write set=NAME=VALUE"))?;
@@ -100,16 +111,32 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
             _ => return Err(refuse(&"this route has no such parameter")),
         }
     }
-    Ok(Submission {
-        work: Work::Workflow(source),
-        workdir,
-        policy,
-        bounds,
-        fail_fast,
-        resume,
-        queueing,
-        caller: None,
-    })
+    Ok(Submission { work: Work::Workflow(source), ..submission })
+}
+
+/// Returns `None` if that is left to the workflow. Forcing a task means that the others need not run.
+fn asks_to_resume(submission: &Submission) -> Option<bool> {
+    submission.resume.or((!submission.force.is_empty()).then_some(true))
+}
+
+/// A run that has not ended could still change the files that `record` would reuse.
+pub fn refuse_if_live(store: &Store, record: &RunRecord) -> Result<(), ApiError> {
+    let Some(earlier) = store.live_earlier_run(record)? else { return Ok(()) };
+    let detail = format!("run {} of this workflow has not ended. Wait for it, or cancel it", earlier.short());
+    Err(ApiError::conflict(detail).about(earlier))
+}
+
+/// Digests what makes a request the same request. That leaves out the caller's environment, which differs from one
+/// shell to the next.
+fn digest_of(submission: &Submission) -> Result<String, ApiError> {
+    let Submission { work, workdir, policy, bounds, fail_fast, resume, targets, force, queueing, .. } =
+        submission;
+    let settings = (work, workdir, policy, bounds, fail_fast, resume.unwrap_or(false), queueing);
+    let mut content = serde_json::to_vec(&settings).map_err(ApiError::bad_request)?;
+    if !targets.is_empty() || !force.is_empty() {
+        serde_json::to_writer(&mut content, &(targets, force)).map_err(ApiError::bad_request)?;
+    }
+    Ok(auth::digest(&content))
 }
 
 /// Checks a submission, and gives its workflow.
@@ -122,7 +149,15 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     if !directory.is_none_or(is_usable) {
         return Err(ApiError::bad_request("workdir must be an absolute path, as the nodes see it"));
     }
-    if submission.resume && directory.is_none() {
+    let targets = || submission.targets.iter().chain(&submission.force);
+    if targets().count() > MOST_TARGETS
+        || targets().any(|target| target.is_empty() || target.len() > LONGEST_PATH)
+    {
+        return Err(ApiError::bad_request(format!(
+            "give at most {MOST_TARGETS} targets, each a task's name or a path of 1 to {LONGEST_PATH} bytes"
+        )));
+    }
+    if asks_to_resume(submission) == Some(true) && directory.is_none() {
         return Err(ApiError::bad_request(
             "resume needs a workdir, since a fresh folder has nothing to resume from",
         ));
@@ -154,6 +189,11 @@ async fn create(
     headers: &HeaderMap,
     submission: Submission,
 ) -> Result<Response, ApiError> {
+    if submission.dry_run {
+        let worker = app.clone();
+        let preview = app.read(move |_| worker.preview(&worker.survey_of(&caller, submission)?)).await?;
+        return Ok(Json(preview).into_response());
+    }
     let key = match headers.get("idempotency-key").map(|key| key.to_str()) {
         None => None,
         Some(Ok(key)) if (1..=LONGEST_KEY).contains(&key.len()) => Some(key.to_owned()),
@@ -230,6 +270,48 @@ impl App {
         self.starting[usize::from(hasher.finish().to_le_bytes()[0]) % self.starting.len()].lock().await
     }
 
+    /// Checks a submission, and makes the record of a new run for it.
+    fn new_run(&self, asker: &Identity, id: RunId, submission: Submission) -> Result<DueSurvey, ApiError> {
+        let workflow = Arc::new(read(&submission)?);
+        let resume = asks_to_resume(&submission).unwrap_or(workflow.resume && submission.workdir.is_some());
+        let Submission { workdir, policy, bounds, fail_fast, targets, force, queueing, caller, .. } =
+            submission;
+        let priority = queueing.priority.unwrap_or(workflow.priority);
+        workflow::parse_priority(&priority.to_string()).map_err(ApiError::bad_request)?;
+        if priority > 0 && asker.role != Role::Admin {
+            return Err(ApiError::forbidden(
+                "a priority above 0 needs an admin's token. Lower your other runs' instead",
+            ));
+        }
+        let record = RunRecord {
+            policy: policy.unwrap_or(workflow.policy),
+            user: asker.run_as.clone(),
+            workdir,
+            environment: Some(source_of(caller.as_ref())),
+            notices: Vec::from_iter(self.limits_notice(caller.as_ref())),
+            bounds,
+            fail_fast,
+            resume,
+            targets,
+            forced: force,
+            priority,
+            no_overlap: queueing.no_overlap || workflow.no_overlap,
+            booking: queueing.booking,
+            ..RunRecord::new(id, &workflow, &asker.owner, self.clock.now())
+        };
+        Ok(DueSurvey { request: SurveyRequest::new(&record, workflow), record, caller: caller.map(Arc::new) })
+    }
+
+    /// Returns the survey of a run that is not going to be started.
+    pub(super) fn survey_of(
+        &self,
+        asker: &Identity,
+        mut submission: Submission,
+    ) -> Result<DueSurvey, ApiError> {
+        submission.caller = submission.caller.or_else(|| self.default_caller.clone());
+        self.new_run(asker, RunId(Uuid::new_v4()), submission)
+    }
+
     async fn start(
         self: Arc<Self>,
         caller: Identity,
@@ -239,24 +321,18 @@ impl App {
         if let Some(booking) = submission.queueing.booking.clone() {
             self.own_booking(&caller, booking).await?;
         }
-        let Identity { owner, run_as: user, role, .. } = caller;
         self.require_writable()?;
-        let (id, clock, fixed_nodes) = (RunId(Uuid::new_v4()), self.clock.clone(), self.fixed_nodes().await?);
-        let notices = Vec::from_iter(self.limits_notice(submission.caller.as_ref()));
+        let (id, owner, fixed_nodes) =
+            (RunId(Uuid::new_v4()), caller.owner.clone(), self.fixed_nodes().await?);
         let _alone = match &key {
             Some(key) => Some(self.exclusively((&owner, key)).await),
             None => None,
         };
-        let core = self.core.clone();
+        let app = self.clone();
         let (id, fresh) = (self.blocking(move |store| {
             let mut writes = vec![Write::Listed(id)];
             if let Some(key) = key {
-                // The caller's environment is left out: it differs from one shell to the next.
-                let Submission { work, workdir, policy, bounds, fail_fast, resume, queueing, caller: _ } =
-                    &submission;
-                let content =
-                    serde_json::to_vec(&(work, workdir, policy, bounds, fail_fast, resume, queueing));
-                let digest = auth::digest(&content.map_err(ApiError::bad_request)?);
+                let digest = digest_of(&submission)?;
                 match store.request(&owner, &key)? {
                     Some(earlier) if earlier.digest == digest => return Ok((earlier.run, None)),
                     Some(earlier) => {
@@ -273,49 +349,18 @@ impl App {
                     }),
                 }
             }
-            let workflow = Arc::new(read(&submission)?);
-            fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&workflow, &nodes))?;
-            let Submission { work, workdir, policy, bounds, fail_fast, resume, queueing, caller } =
-                submission;
-            drop(work);
-            let priority = queueing.priority.unwrap_or(workflow.priority);
-            workflow::parse_priority(&priority.to_string()).map_err(ApiError::bad_request)?;
-            if priority > 0 && role != Role::Admin {
-                return Err(ApiError::forbidden(
-                    "a priority above 0 needs an admin's token. Lower your other runs' instead",
-                ));
+            let run = app.new_run(&caller, id, submission)?;
+            fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&run.request.workflow, &nodes))?;
+            if run.record.resume {
+                refuse_if_live(store, &run.record)?;
             }
-            let history = history_for(store, &core, &workflow, &owner)?;
-            let record = RunRecord::new(id, &workflow, &owner, clock.now());
-            let record = RunRecord {
-                policy: policy.unwrap_or(workflow.policy),
-                user,
-                workdir,
-                environment: Some(source_of(caller.as_ref())),
-                notices,
-                bounds,
-                fail_fast,
-                resume,
-                priority,
-                no_overlap: queueing.no_overlap || workflow.no_overlap,
-                booking: queueing.booking,
-                ..record
-            };
-            if let Some(earlier) = resume.then(|| store.live_earlier_run(&record)).transpose()?.flatten() {
-                let detail = format!(
-                    "run {} of this workflow has not ended. Wait for it, or cancel it",
-                    earlier.short()
-                );
-                return Err(ApiError::conflict(detail).about(earlier));
+            if !run.record.targets.is_empty() || !run.record.forced.is_empty() {
+                app.check_targets(&run)?;
             }
-            let precedents = resume.then(|| store.earlier_results(&record)).transpose()?;
-            store.put_workflow(id, &workflow, caller.as_ref())?;
-            let source = RunSource {
-                caller: caller.map(Arc::new),
-                history,
-                precedents,
-                ..RunSource::new(record, workflow)
-            };
+            let DueSurvey { request: SurveyRequest { workflow, .. }, record, caller } = run;
+            let history = history_for(store, &app.core, &workflow, &owner)?;
+            store.put_workflow(id, &workflow, caller.as_deref())?;
+            let source = RunSource { caller, history, ..RunSource::new(record, workflow) };
             Ok((id, Some((source.prepare(), writes))))
         }))
         .await?;

@@ -1,10 +1,11 @@
-//! Finds the earlier runs whose results `--resume` can reuse.
+//! Finds the earlier runs of a workflow that `--resume` has to know of.
 
 use highwater_common::ids::RunId;
-use highwater_scheduler::Precedents;
+use highwater_common::link::StoredSuccess;
 use highwater_scheduler::records::RunRecord;
+use highwater_scheduler::survey::{StoredSuccesses, StoredTask};
 
-use super::{Store, StoreError};
+use super::{Store, StoreError, keys};
 
 /// The search goes back at most this many runs, and stops once it has seen this many tasks.
 const MOST_RUNS: usize = 100;
@@ -26,25 +27,26 @@ impl Store {
         Ok(live.transpose()?.map(|run| run.id))
     }
 
-    pub fn earlier_results(&self, of: &RunRecord) -> Result<Precedents, StoreError> {
-        let (mut precedents, mut seen) = (Precedents::default(), 0);
+    /// Returns the successes of the earlier runs in format 1, which are not listed in their project.
+    pub fn stored_successes(&self, of: &RunRecord) -> Result<Vec<StoredSuccess>, StoreError> {
+        let (mut successes, mut seen) = (StoredSuccesses::default(), 0);
         for run in self.earlier_runs(of) {
-            let id = run?.id;
+            let RunRecord { id, workdir: Some(project), lists_successes: false, .. } = run? else { continue };
             let workflow = match self.workflow(id) {
                 // The run has expired meanwhile.
                 Err(StoreError::NoWorkflow(_)) => continue,
                 workflow => workflow?,
             };
             if !workflow.is_tuning() {
-                let mut records: Vec<_> = self.task_records(id).collect::<Result<_, _>>()?;
-                records.retain(|(task, _)| task.index() < workflow.tasks.len());
-                precedents.add(&workflow, records);
+                let records = self.kv.scan::<StoredTask>(&keys::tasks(id));
+                let records = records.map(|entry| entry.map(|(key, task)| (keys::task_in(&key), task)));
+                successes.add(&project, &workflow, records.collect::<Result<_, _>>()?);
             }
             seen += workflow.tasks.len();
             if seen >= MOST_TASKS {
                 break;
             }
         }
-        Ok(precedents)
+        Ok(successes.all)
     }
 }

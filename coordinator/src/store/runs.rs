@@ -112,17 +112,24 @@ impl Store {
     }
 
     pub fn task(&self, run: RunId, task: TaskId) -> Result<Option<TaskRecord>, StoreError> {
-        match self.uncommitted.task(run, task) {
-            Some(record) => Ok(Some(record)),
-            None => self.kv.get(&keys::task(run, task)),
+        if let Some(record) = self.uncommitted.task(run, task) {
+            return Ok(Some(record));
         }
+        if let Some(record) = self.kv.get::<TaskRecord>(&keys::task(run, task))? {
+            return Ok(record.unpack_one(task, task));
+        }
+        // The record before may stand for a series that includes the task.
+        let before = self.kv.scan_back::<TaskRecord>(&keys::tasks(run), Some(&keys::task(run, task))).next();
+        Ok(before.transpose()?.and_then(|(key, record)| record.unpack_one(keys::task_in(&key), task)))
     }
 
-    pub(super) fn task_records(
-        &self,
-        run: RunId,
-    ) -> impl Iterator<Item = Result<(TaskId, TaskRecord), StoreError>> {
-        self.kv.scan(&keys::tasks(run)).map(|entry| entry.map(|(key, task)| (keys::task_in(&key), task)))
+    fn task_records(&self, run: RunId) -> Result<BTreeMap<TaskId, TaskRecord>, StoreError> {
+        let mut records = BTreeMap::new();
+        for entry in self.kv.scan::<TaskRecord>(&keys::tasks(run)) {
+            let (key, record) = entry?;
+            records.extend(record.unpack(keys::task_in(&key)));
+        }
+        Ok(records)
     }
 
     pub fn attempts(&self, run: RunId, task: TaskId) -> Result<Vec<AttemptRecord>, StoreError> {
@@ -134,17 +141,16 @@ impl Store {
 
     /// Returns the state of each of the workflow's tasks, in the order of their ids.
     pub fn states(&self, run: RunId, workflow: &Workflow) -> Result<Vec<TaskState>, StoreError> {
-        #[derive(serde::Deserialize)]
-        struct StateOnly {
-            state: TaskState,
-        }
         let mut states: Vec<_> =
             workflow.task_ids().map(|id| TaskRecord::untouched(workflow.task(id)).state).collect();
-        for entry in self.kv.scan::<StateOnly>(&keys::tasks(run)) {
-            let (key, StateOnly { state }) = entry?;
-            if let Some(known) = states.get_mut(keys::task_in(&key).index()) {
-                *known = state;
-            }
+        for entry in self.kv.scan::<TaskRecord>(&keys::tasks(run)) {
+            let (key, record) = entry?;
+            let count = 1 + record.proof.map_or(0, |proof| proof.next_results.len());
+            states
+                .iter_mut()
+                .skip(keys::task_in(&key).index())
+                .take(count)
+                .for_each(|known| *known = record.state);
         }
         for (task, record) in self.uncommitted.tasks(run) {
             if let Some(known) = states.get_mut(task.index()) {
@@ -204,8 +210,7 @@ impl Store {
     /// Loads everything that the scheduler needs to continue a stored run.
     pub fn source(&self, record: RunRecord) -> Result<RunSource, StoreError> {
         let (id, workflow) = (record.id, Arc::new(self.workflow(record.id)?));
-        let tasks: BTreeMap<TaskId, TaskRecord> = self.task_records(id).collect::<Result<_, _>>()?;
-        let precedents = record.resume.then(|| self.earlier_results(&record)).transpose()?;
+        let tasks = self.task_records(id)?;
         let mut running = Vec::new();
         for (task, _) in tasks.iter().filter(|(_, task)| task.state == TaskState::Running) {
             running.extend(self.attempts(id, *task)?.pop());
@@ -216,6 +221,6 @@ impl Store {
             (None, Some(subject)) => self.callers.get(subject)?.map(Arc::new),
             (own, _) => own.map(Arc::new),
         };
-        Ok(RunSource { tasks, running, history, caller, precedents, ..RunSource::new(record, workflow) })
+        Ok(RunSource { tasks, running, history, caller, ..RunSource::new(record, workflow) })
     }
 }

@@ -33,7 +33,7 @@ impl Uncommitted {
                     runs.entry(*run).or_default().expansions.push(*expansion.clone());
                 }
                 Write::Record(Record::Task(run, task, record)) => {
-                    runs.entry(*run).or_default().tasks.insert(*task, record.clone());
+                    runs.entry(*run).or_default().tasks.extend(record.clone().unpack(*task));
                 }
                 Write::Record(Record::Attempt(record)) => {
                     let id = record.id;

@@ -102,16 +102,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     });
 
     let mut signals = Signals::catch(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT])?;
-    let submission = Submission {
-        resume: false,
-        work,
-        workdir: Some(directory),
-        policy: None,
-        bounds: Bounds::default(),
-        fail_fast: false,
-        queueing: Default::default(),
-        caller: Some(caller.clone()),
-    };
+    let submission =
+        Submission { workdir: Some(directory), caller: Some(caller.clone()), ..Submission::of(work) };
     let run = client.submit(&submission).await?;
     let policy =
         RerunPolicy { attachment: attachment.as_ref(), is_learned: memory_bytes.is_none(), overwrites };

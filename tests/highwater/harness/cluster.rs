@@ -146,10 +146,13 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn add_agent(&mut self, flags: &[&str]) {
-        let name = format!("n{}", self.agents.len() + 1);
+        self.add_agent_named(&format!("n{}", self.agents.len() + 1), flags);
+    }
+
+    pub fn add_agent_named(&mut self, name: &str, flags: &[&str]) {
         let arguments =
-            [&["agent", "--token-file", "coordinator/agent.token", "--name", &name], flags].concat();
-        let agent = Daemon::start(self.machine, &name, &arguments);
+            [&["agent", "--token-file", "coordinator/agent.token", "--name", name], flags].concat();
+        let agent = Daemon::start(self.machine, name, &arguments);
         agent.await_ready();
         self.agents.push(agent);
     }

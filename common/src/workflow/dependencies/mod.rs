@@ -5,6 +5,7 @@ mod declared;
 mod footprint;
 mod inferred;
 mod outputs;
+mod possible_outputs;
 mod shared_axes;
 
 pub(crate) use cycle::find_cycle;

@@ -66,7 +66,7 @@ impl Spark {
     }
 
     /// Returns everything that the application's result may depend on. That excludes its sizes and its master.
-    pub fn recipe(&self) -> impl std::hash::Hash + use<> {
+    pub fn recipe(&self) -> impl Serialize + use<> {
         let texts = ["app", "class"].into_iter().chain(LISTS).map(|key| self.text(key).map(String::from));
         (texts.collect::<Vec<_>>(), self.args.clone(), self.conf.clone())
     }

@@ -7,6 +7,7 @@ use highwater_predictor::Predictor;
 use crate::amount::Amount;
 use crate::cluster::Node;
 use crate::command::{Advisor, argv};
+use crate::provenance::{provenance, result_of_attempt};
 use crate::queue::RunQueue;
 use crate::records::AttemptRecord;
 use crate::run::Run;
@@ -56,6 +57,10 @@ pub fn launch(
         queued_at: record.queued_at,
     });
     let may_be_resumed = record.workdir.is_some() && !run.is_attached() && !task.is_sandboxed();
+    let provenance = record.workdir.as_deref().filter(|_| may_be_resumed).map(|project| {
+        let result = result_of_attempt(run.id(), task.name(), attempt.id.number);
+        Box::new(provenance(&run.workflow, task, project, result, run.upstream(id)))
+    });
     Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
@@ -79,7 +84,7 @@ pub fn launch(
         jvm: task.jvm(),
         filing,
         command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
-        provenance: None,
+        provenance,
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),

@@ -20,9 +20,15 @@ pub fn orders_for(
     predictor: &Predictor,
 ) -> Orders {
     let mut orders = Orders::default();
-    let is_wanted = |id, task| runs.get(id).is_some_and(|run| run.phase(task).is_probing());
+    let is_wanted =
+        |id, task| runs.get(id).is_some_and(|run| run.phase(task).is_probing() || run.is_removing(task));
     for (id, task) in cluster.take_due_probes(now, index, is_wanted) {
-        orders.probes.push(runs[id].probe(task, filing(now, &runs[id], &queue[id], task, index)));
+        let (run, filing) = (&runs[id], filing(now, &runs[id], &queue[id], task, index));
+        orders.probes.push(if run.is_removing(task) {
+            run.removal(task, filing)
+        } else {
+            run.probe(task, filing)
+        });
     }
     let node = &cluster[index];
     orders.scratch.extend(node.scratch);

@@ -218,7 +218,7 @@ impl RunQueue {
     /// Has each queue's unprobed tasks looked at by a node that they could run on, and that therefore sees their files.
     pub fn assign_probes(&mut self, run: &Run, cluster: &mut Cluster, outbox: &mut Outbox) {
         // The run that this one waits for may be the one that makes its inputs.
-        if !run.is_probing() || self.obstacle.is_some() {
+        if !run.is_probing() || self.obstacle.is_some() || run.awaits_survey() {
             return;
         }
         for queue in self.queues.iter_mut().filter(|queue| !queue.unprobed.is_empty()) {

@@ -6,6 +6,7 @@ mod node;
 mod record;
 mod risk;
 mod run;
+mod series;
 mod task;
 
 pub use self::attempt::AttemptRecord;
@@ -14,5 +15,5 @@ pub use self::node::NodeRecord;
 pub use self::record::Record;
 pub use self::risk::Risk;
 pub use self::run::{EnvironmentSource, OnEnd, RunRecord, Stop};
-pub use self::task::{ExecutorTries, Home, Proof, Setbacks, TaskRecord, Upstream};
+pub use self::task::{ExecutorTries, Home, Proof, Setbacks, TaskRecord};
 pub use crate::amount::Amount;

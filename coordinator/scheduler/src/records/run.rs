@@ -22,6 +22,18 @@ pub struct RunRecord {
     /// Whether tasks that earlier runs have done are left out.
     #[serde(default)]
     pub resume: bool,
+    /// If there are any targets, only what they need runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<String>,
+    /// The tasks that run even if they could be reused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forced: Vec<String>,
+    /// Whether the run's successes are listed in its project. Those of a run in format 1 are in its tasks' records.
+    #[serde(default)]
+    pub lists_successes: bool,
+    /// Why the run's survey has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// The node that has the run's scratch folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scratch: Option<NodeName>,
@@ -73,6 +85,10 @@ impl RunRecord {
             bounds: Bounds::default(),
             fail_fast: false,
             resume: false,
+            targets: Vec::new(),
+            forced: Vec::new(),
+            lists_successes: true,
+            refusal: None,
             scratch: None,
             priority: workflow.priority,
             no_overlap: workflow.no_overlap,
@@ -103,6 +119,7 @@ impl RunRecord {
         self.reason = None;
         self.stop = None;
         self.on_end = None;
+        self.refusal = None;
         self.ended_at = None;
         self.deadline = workflow.timeout.map(|timeout| now + timeout);
         self.notices.clear();

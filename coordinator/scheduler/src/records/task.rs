@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use highwater_common::api::TaskState;
-use highwater_common::ids::{NodeName, RunId, TaskId};
-use highwater_common::link::{FileFacts, Mentions};
+use highwater_common::ids::{NodeName, RunId};
+use highwater_common::link::ResultId;
 use highwater_common::units::{Bytes, Time};
 use highwater_common::workflow::TaskView;
 use serde::{Deserialize, Serialize};
@@ -34,9 +34,6 @@ pub struct TaskRecord {
     /// In a run that resumes: why no earlier success could be reused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<Box<str>>,
-    /// Only a group or a skipped task stores this, to pass it on to its children.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub upstream: Option<Upstream>,
     /// Where the task last started, if it shares files with other tasks in a run without a `workdir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<Box<Home>>,
@@ -99,24 +96,29 @@ impl ExecutorTries {
     }
 }
 
-/// Of a task's parents, the one with the newest result, and when that result was made.
-pub type Upstream = (Time, TaskId);
-
-/// The facts of a success that a later run checks before it reuses the task.
+/// The facts of a success.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
-    /// The run in which the task really ran, and when the task ended.
+    /// The run in which the task really ran.
     pub run: RunId,
-    pub at: Time,
+    #[serde(default)]
+    pub result: ResultId,
+    /// In the store only: the results of the following tasks, if this record stands for a series of reused tasks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inputs: Vec<Option<FileFacts>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub outputs: Vec<FileFacts>,
-    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
-    pub mentions: Mentions,
+    pub next_results: Vec<ResultId>,
+    /// True if a task before this one has failed, so that a `retry` would run this one again. Only a run with
+    /// temporary outputs notes that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_after_failure: bool,
     /// For a sample: the bytes that it read, its peak memory, and its duration in seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<(Bytes, Bytes, f64)>,
+}
+
+impl Proof {
+    pub fn new(run: RunId, result: ResultId) -> Self {
+        Self { run, result, next_results: Vec::new(), is_after_failure: false, measured: None }
+    }
 }
 
 impl TaskRecord {
@@ -133,7 +135,6 @@ impl TaskRecord {
             setbacks: None,
             proof: None,
             runs_because: None,
-            upstream: None,
             home: None,
         }
     }
@@ -147,7 +148,12 @@ impl TaskRecord {
             kept.executors.refused = None;
         }
         let home = self.home.clone();
-        Self { attempts: self.attempts, upstream: self.upstream, setbacks, home, ..Self::untouched(task) }
+        Self { attempts: self.attempts, setbacks, home, ..Self::untouched(task) }
+    }
+
+    /// Whether the task has the success of another run than this one.
+    pub fn is_reused_in(&self, run: RunId) -> bool {
+        self.proof.as_ref().is_some_and(|proof| proof.run != run)
     }
 
     pub fn setbacks(&self) -> &Setbacks {

@@ -2,65 +2,67 @@
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::link::{Filing, Probe, Probed, ReuseCheck};
-use highwater_common::units::{Bytes, Time};
-use highwater_common::workflow::{ExpansionInput, Input, Pattern, TaskView};
+use highwater_common::link::{Filing, Probe, Probed};
+use highwater_common::units::Bytes;
+use highwater_common::workflow::{ExpansionInput, Input, Pattern};
 use highwater_predictor::Predictor;
 
-use super::resume::Judgement;
 use super::task::InputSize;
-use super::{Phase, Precedents, Run};
+use super::{Phase, Run};
 use crate::kinds::choices::{self, Room};
+use crate::provenance::is_made_in_one_piece;
+use crate::survey::Unfolded;
 
 /// Inputs whose sizes are within about this factor of each other get the same setting.
 const SIMILAR_SIZE: f64 = 1.1;
 /// Notices about sheets and lists are added only while the run has fewer notices than this.
 const MOST_NOTICES: usize = 20;
 
-/// The members of a `foreach` or a `use` have files of their own, and are reused one by one. Any other task is
-/// probed and reused as a whole.
-fn acts_as_one(task: TaskView) -> bool {
-    !matches!(task.pattern(), Some(Pattern::Foreach(_) | Pattern::Use(_)))
-}
-
 impl Run {
-    fn may_be_reused(&self, id: TaskId) -> bool {
-        self.precedents.is_some() && self.task(id).is_undecided && acts_as_one(self.workflow.task(id))
-    }
-
     /// Whether a node must be asked about an undecided task.
     pub(super) fn has_files_to_probe(&self, id: TaskId) -> bool {
+        if self.awaits_survey() {
+            return true;
+        }
+        if self.needs_no_probe(id) {
+            return false;
+        }
         let task = self.workflow.task(id);
-        let has_files = (acts_as_one(task) && !task.inputs().is_empty()) || !task.sources().is_empty();
+        let has_files =
+            (is_made_in_one_piece(task) && !task.inputs().is_empty()) || !task.sources().is_empty();
         // A setting is chosen by the nodes' sizes, so at least one node must be up.
-        has_files || self.may_be_reused(id) || matches!(task.pattern(), Some(Pattern::Tune(_)))
+        has_files || matches!(task.pattern(), Some(Pattern::Tune(_)))
     }
 
     /// Returns what a node is asked about a task in [`Phase::Probing`].
     pub fn probe(&self, id: TaskId, filing: Option<Box<Filing>>) -> Probe {
         let task = self.workflow.task(id);
-        let reuse = self.may_be_reused(id).then(|| ReuseCheck {
-            outputs: task.outputs().to_vec(),
-            command_texts: task.command_texts(),
-            env: self.task_env(id),
-            caller: self.caller.clone(),
-            container: task.container().cloned(),
-        });
         Probe {
             run: self.id(),
             task: id,
             workdir: self.workdir(id),
-            paths: if acts_as_one(task) { task.inputs().to_vec() } else { Vec::new() },
+            paths: if is_made_in_one_piece(task) { task.inputs().to_vec() } else { Vec::new() },
             sources: task.sources(),
             filing,
-            reuse: reuse.map(Box::new),
+            umask: self.caller.as_ref().map(|caller| caller.umask),
             removals: Vec::new(),
             user: self.record.user.clone(),
         }
     }
 
+    /// Returns the order to remove a task's temporary outputs.
+    pub fn removal(&self, id: TaskId, filing: Option<Box<Filing>>) -> Probe {
+        let task = self.workflow.task(id);
+        let removals = task.temporary_outputs().into_iter().map(|at| task.outputs()[at].clone()).collect();
+        Probe { paths: Vec::new(), sources: Vec::new(), removals, ..self.probe(id, filing) }
+    }
+
     pub fn on_probed(&mut self, answer: Probed) {
         let id = answer.task;
+        if self.is_removing(id) {
+            self.add_task_notices(id, &answer.notices);
+            return self.on_removal_ended(id);
+        }
         if !self.find_task(id).is_some_and(|task| task.phase.is_probing()) {
             return;
         }
@@ -77,7 +79,7 @@ impl Run {
     }
 
     pub fn has_undecided(&self) -> bool {
-        !self.undecided.is_empty()
+        !self.undecided.is_empty() && !self.awaits_survey()
     }
 
     /// Reuses, expands, samples or admits the next task in [`Phase::Deciding`]. `room_for` gives the capacities that
@@ -86,7 +88,7 @@ impl Run {
         let Some(id) = self.undecided.pop_front() else { return };
         let Phase::Deciding { found } = &mut self.tasks[id.index()].phase else { return };
         let found = found.take();
-        if found.as_deref().is_some_and(|found| self.try_to_reuse(id, found)) {
+        if self.settle_by_verdict(id) {
             return;
         }
         self.tasks[id.index()].is_undecided = false;
@@ -99,32 +101,6 @@ impl Run {
         }
     }
 
-    /// Under `resume`: ends the task and returns true if an earlier success can be reused, or else records why not.
-    fn try_to_reuse(&mut self, id: TaskId, found: &Probed) -> bool {
-        let (task, upstream) = (self.workflow.task(id), self.task(id).upstream);
-        let Some(precedents) = self.precedents.as_mut().filter(|_| acts_as_one(task)) else { return false };
-        match precedents.judge(&self.workflow, found, upstream) {
-            Judgement::Reuse(proof) => {
-                let reason = format!("unchanged since run {}", proof.run.short());
-                self.succeed(id, proof, Some(reason));
-                true
-            }
-            Judgement::Run { because } => {
-                // The parts of a `split` or a `tune` run for the same reason as the whole.
-                let whole = task.group().filter(|group| acts_as_one(*group));
-                let inherited = whole.and_then(|whole| self.task(whole.id()).record.runs_because.clone());
-                self.task_record_mut(id).runs_because = Some(inherited.unwrap_or(because.into()));
-                false
-            }
-        }
-    }
-
-    /// Returns the time to record for a new result. It is later than any result that the run may reuse, even if the
-    /// clock has been set back.
-    pub fn time_for_result(&self, now: Time) -> Time {
-        self.precedents.as_ref().map(Precedents::end).unwrap_or_default().max(now)
-    }
-
     fn expand(
         &mut self,
         id: TaskId,
@@ -134,14 +110,17 @@ impl Run {
     ) -> Result<(), String> {
         let (files, listings) = found.map(|found| (found.files, found.listings)).unwrap_or_default();
         let listings = listings.into_iter().collect::<Result<Vec<_>, _>>()?;
-        for notice in listings.iter().flat_map(|listing| &listing.notices) {
+        let surveyed = self.surveyed_expansion(id);
+        let noted = if let Some(Unfolded::Listings(surveyed)) = &surveyed { surveyed } else { &listings };
+        for notice in noted.iter().flat_map(|listing| &listing.notices) {
             self.add_notice(notice, MOST_NOTICES);
         }
         let workflow = self.workflow.clone();
         let task = workflow.task(id);
         let settings;
-        let expansion_input = match task.pattern() {
-            Some(Pattern::Split(split)) => {
+        let expansion_input = match (&surveyed, task.pattern()) {
+            (Some(surveyed), _) => surveyed.input(),
+            (None, Some(Pattern::Split(split))) => {
                 // The file to split is the task's last input.
                 let Some(file) = files.get(task.inputs().len().saturating_sub(1)).copied().flatten() else {
                     let name = task.inputs().last().map(Input::text).unwrap_or_default();
@@ -150,7 +129,7 @@ impl Run {
                 let choose = || choices::parts(self.facts(id), file.size, &room(), predictor);
                 ExpansionInput::Parts { size: file.size, parts: split.parts.unwrap_or_else(choose) }
             }
-            Some(Pattern::Tune(_)) => {
+            (None, Some(Pattern::Tune(_))) => {
                 settings = [self.choose_setting(id, room, predictor)];
                 ExpansionInput::Settings { values: &settings, are_trials: false }
             }
@@ -162,6 +141,7 @@ impl Run {
         let expansion = workflow.expand(id, expansion_input, &unsuccessful)?;
         // With a second handle on the workflow, growing it would copy it.
         drop(workflow);
+        self.survey_again_if_needed(id);
         self.grow(expansion, predictor);
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Expansion, Pattern, Role, TaskView, When};
+use highwater_common::workflow::{Expansion, Role, TaskView, When};
 use highwater_predictor::Predictor;
 
 use super::state::{Sampled, and_more};
@@ -68,7 +68,6 @@ impl Run {
             counts.total -= 1;
             self.groups.unexpanded -= 1;
         }
-        self.task_record_mut(group).upstream = self.task(group).upstream;
         Arc::make_mut(&mut self.workflow).grow(expansion.clone());
         self.unstored.expansions.push(expansion);
 
@@ -83,6 +82,9 @@ impl Run {
             self.set_phase(group, Phase::Joining { members_left: members.len() });
         }
         self.admit_members(group, &members);
+        if is_group {
+            self.review_temporary_files(group);
+        }
     }
 
     fn admit_members(&mut self, group: TaskId, members: &[TaskId]) {
@@ -157,7 +159,9 @@ impl Run {
         let members: Vec<TaskId> = self.workflow.task(id).members().into_iter().flatten().collect();
         let (state, reason) = self.outcome_of_group(id, &members);
         if state == TaskState::Succeeded {
-            self.task_record_mut(id).proof = self.proof_of_group(id, &members).map(Box::new);
+            let proof = Proof::new(self.id(), members.iter().map(|member| self.result(*member)).sum());
+            let is_after_failure = self.is_after_failure(id);
+            self.task_record_mut(id).proof = Some(Box::new(Proof { is_after_failure, ..proof }));
         }
         self.mark_ended(id, state, reason, self.task(id).follows_failure);
     }
@@ -187,21 +191,5 @@ impl Run {
             return (TaskState::Skipped, self.task(*first).record.reason.clone());
         }
         (TaskState::Succeeded, failures.map(|failures| format!("{failures}, which is allowed")))
-    }
-
-    /// A `split` or a `tune` is reused as a whole, by the inputs of its first member and the outputs of its last.
-    fn proof_of_group(&self, id: TaskId, members: &[TaskId]) -> Option<Proof> {
-        let proof_of = |task: &TaskId| self.task(*task).record.proof.as_deref();
-        let (at, newest) = self.task(id).upstream?;
-        let run = proof_of(&newest).map_or(self.id(), |proof| proof.run);
-        let mentions = Default::default();
-        let mut proof = Proof { run, at, inputs: Vec::new(), outputs: Vec::new(), mentions, measured: None };
-        if matches!(self.workflow.task(id).pattern(), Some(Pattern::Split(_) | Pattern::Tune(_))) {
-            let (first, last) = (proof_of(members.first()?)?, proof_of(members.last()?)?);
-            proof.inputs.clone_from(&first.inputs);
-            proof.mentions.clone_from(&first.mentions);
-            proof.outputs.clone_from(&last.outputs);
-        }
-        Some(proof)
     }
 }

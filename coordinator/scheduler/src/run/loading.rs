@@ -10,7 +10,9 @@ use highwater_common::workflow::{Footprint, Role, TaskView};
 use highwater_predictor::Predictor;
 
 use super::state::{Groups, Unstored};
+use super::surveyed::SurveyState;
 use super::task::{InputSize, Task};
+use super::temporary::TemporaryFiles;
 use super::{Graph, Phase, Run, RunSource};
 use crate::fit;
 use crate::kinds::UNKNOWN_DURATION;
@@ -36,7 +38,8 @@ impl Run {
             // A dry run makes no files.
             needs_affinity: record.workdir.is_none() && source.input_sizes.is_none(),
             footprint: Footprint::of(&workflow, record.id, record.workdir.as_deref()),
-            precedents: source.precedents.take(),
+            survey: SurveyState::at_start(record),
+            temporary: TemporaryFiles::for_workflow(&workflow),
             output_sizes: Default::default(),
             notice_counts: BTreeMap::new(),
             scratch_users: 0,
@@ -64,6 +67,9 @@ impl Run {
         run.find_affinity_groups();
         run.await_remade_files();
         run.rank_all(&durations);
+        for task in workflow.task_ids() {
+            run.review_temporary_files(task);
+        }
         run.admit_first_tasks();
         run
     }
@@ -76,6 +82,7 @@ impl Run {
         given_input: Option<InputSize>,
         predictor: &mut Predictor,
     ) -> Option<Duration> {
+        let is_stored = stored.is_some();
         let record = stored.unwrap_or_else(|| TaskRecord::untouched(task));
         let phase = match record.state {
             state if state.has_ended() => Phase::Ended,
@@ -89,7 +96,7 @@ impl Run {
             counts.total += 1;
             *counts.of(record.state) += 1;
         }
-        let may_be_reused = self.precedents.is_some() && !task.is_sandboxed();
+        let is_surveyed = !matches!(self.survey, SurveyState::NotNeeded) && !task.is_sandboxed();
         let may_be_sampled = task.sampling().is_some() && given_input.is_none();
         let unmeasured = if task.inputs().is_empty() && task.gatherer().is_none() {
             InputSize::Unavailable
@@ -102,10 +109,10 @@ impl Run {
             rank: UNKNOWN_DURATION,
             kind,
             input: given_input.unwrap_or(unmeasured),
-            is_undecided: task.is_unexpanded() || (record.attempts == 0 && (may_be_reused || may_be_sampled)),
+            is_undecided: task.is_unexpanded() || (record.attempts == 0 && (is_surveyed || may_be_sampled)),
+            is_stored,
             has_slot: false,
             follows_failure: false,
-            upstream: task.group().and_then(|group| self.task(group.id()).record.upstream),
             record,
         });
         self.count_in_groups(task);

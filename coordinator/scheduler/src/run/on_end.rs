@@ -18,7 +18,8 @@ const MOST_QUOTED: usize = 200;
 impl Run {
     /// Whether every task has ended, and `on_end` has been told of that.
     pub fn is_over(&self) -> bool {
-        self.tasks_left() == 0 && (self.workflow.on_end.is_empty() || self.record.on_end == Some(OnEnd::Done))
+        self.has_done_its_work()
+            && (self.workflow.on_end.is_empty() || self.record.on_end == Some(OnEnd::Done))
     }
 
     /// Returns the id of the run's end run, while the run waits for it.

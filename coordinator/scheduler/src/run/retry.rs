@@ -51,6 +51,7 @@ impl RunSource {
         let mut kept = Vec::new();
         for task in outdated.into_iter().map(|id| self.workflow.task(id)).filter(|task| !is_sample(*task)) {
             match self.tasks.get_mut(&task.id()).filter(|record| has_succeeded(record)) {
+                Some(record) if record.is_reused_in(self.record.id) => {}
                 Some(_) if !task.rerun() && !task.is_expanded() => kept.push(task.name()),
                 // This marks the task, so that it is reopened below like those that did not succeed.
                 Some(record) => record.state = TaskState::Cancelled,

@@ -9,7 +9,6 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::Workflow;
 use highwater_predictor::Predictor;
 
-use super::Precedents;
 use crate::records::{AttemptRecord, RunRecord, TaskRecord};
 
 pub struct RunSource {
@@ -23,8 +22,6 @@ pub struct RunSource {
     pub history: Predictor,
     /// Each task's input size, by the task's name. Only a dry run has these, since it cannot ask a node.
     pub input_sizes: Option<BTreeMap<String, Bytes>>,
-    /// What earlier runs have done, if this run resumes.
-    pub precedents: Option<Precedents>,
 }
 
 impl RunSource {
@@ -37,7 +34,6 @@ impl RunSource {
             running: Vec::new(),
             history: Predictor::default(),
             input_sizes: None,
-            precedents: None,
         }
     }
 }

@@ -15,8 +15,10 @@ use highwater_common::workflow::{Expansion, Footprint, Policy, Workflow};
 use indexmap::IndexSet;
 
 use super::affinity::AffinityGroups;
+use super::surveyed::SurveyState;
 use super::task::Task;
-use super::{Graph, Phase, Precedents};
+use super::temporary::TemporaryFiles;
+use super::{Graph, Phase};
 use crate::kinds::TaskFacts;
 use crate::outbox::Outbox;
 use crate::records::{Record, RunRecord, Stop, TaskRecord};
@@ -78,7 +80,8 @@ pub struct Run {
     pub(super) needs_affinity: bool,
     /// The paths that the run may write.
     pub(super) footprint: Footprint,
-    pub(super) precedents: Option<Precedents>,
+    pub(super) survey: SurveyState,
+    pub(super) temporary: Option<Box<TemporaryFiles>>,
     /// The sizes of the outputs that the run's attempts have reported.
     pub(super) output_sizes: HashMap<PathBuf, Bytes>,
     pub(super) notice_counts: BTreeMap<Topic, usize>,
@@ -201,6 +204,11 @@ impl Run {
         self.record.counts.total - self.record.counts.ended()
     }
 
+    /// Whether all tasks have ended, and no temporary file is being removed.
+    pub fn has_done_its_work(&self) -> bool {
+        self.tasks_left() == 0 && !self.awaits_removals()
+    }
+
     pub fn is_probing(&self) -> bool {
         self.probing > 0
     }
@@ -265,18 +273,40 @@ impl Run {
         for expansion in unstored.expansions {
             outbox.store(Record::Expansion(id, Box::new(expansion)));
         }
-        for task in unstored.tasks {
-            outbox.store(Record::Task(id, task, self.task(task).record.clone()));
-        }
+        self.store_tasks(unstored.tasks, outbox);
         for task in unstored.ended_without_attempt {
-            outbox.announce(id, self.change(task, None));
+            if !self.is_too_many_to_announce(task) {
+                outbox.announce(id, self.change(task, None));
+            }
         }
         if unstored.run {
             outbox.store(Record::Run(Box::new(self.record.clone())));
         }
     }
 
+    fn store_tasks(&mut self, tasks: BTreeSet<TaskId>, outbox: &mut Outbox) {
+        let (run, mut series) = (self.id(), Vec::<(TaskId, TaskRecord)>::new());
+        for id in tasks {
+            let task = &mut self.tasks[id.index()];
+            let was_stored = std::mem::replace(&mut task.is_stored, true);
+            if was_stored || !task.record.is_reused_in(run) {
+                outbox.store(Record::Task(run, id, task.record.clone()));
+            } else if !series
+                .last_mut()
+                .is_some_and(|(first, record)| record.extend_series(*first, id, &task.record))
+            {
+                series.push((id, task.record.clone()));
+            }
+        }
+        for (first, record) in series {
+            outbox.store(Record::Task(run, first, record));
+        }
+    }
+
     pub(super) fn conclusion(&self) -> (RunState, Option<String>) {
+        if let Some(refusal) = &self.record.refusal {
+            return (RunState::Failed, Some(refusal.clone()));
+        }
         let was_cut_short = self.record.counts.cancelled > 0;
         match self.record.stop {
             Some(Stop::Cancelled) if was_cut_short => return (RunState::Cancelled, None),

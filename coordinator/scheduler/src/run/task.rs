@@ -5,7 +5,7 @@ use std::time::Duration;
 use highwater_common::link::Probed;
 use highwater_common::units::Bytes;
 
-use crate::records::{TaskRecord, Upstream};
+use crate::records::TaskRecord;
 
 /// How far a task has got. Users see all phases from `OverLimit` to `Ready` as `queued`.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub enum Phase {
     OverLimit,
     /// It waits for the end of its `retry_delay`.
     Delayed,
-    /// It waits for a node to look at its files.
+    /// It waits for a node to look at its files, or for its run's survey.
     Probing,
     /// It is about to be reused, expanded, sampled or made ready, by what a node has found of its files.
     Deciding {
@@ -95,11 +95,12 @@ pub struct Task {
     /// The position of the task's kind among the kinds of its run.
     pub kind: usize,
     pub(super) input: InputSize,
+    /// Whether the store has been given a record of it.
+    pub(super) is_stored: bool,
     /// Whether it may yet be reused, expanded or sampled.
     pub(super) is_undecided: bool,
     /// Whether it has taken one of its group's `max_parallel` slots.
     pub(super) has_slot: bool,
     /// Whether a parent failed, or did not run because another task failed.
     pub(super) follows_failure: bool,
-    pub(super) upstream: Option<Upstream>,
 }

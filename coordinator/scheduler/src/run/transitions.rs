@@ -3,7 +3,7 @@
 use highwater_common::api::{RunState, TaskState};
 use highwater_common::ids::TaskId;
 use highwater_common::link::FileFacts;
-use highwater_common::units::{Bytes, Time};
+use highwater_common::units::Bytes;
 use highwater_common::workflow::{self, Input, Policy, Role, When};
 
 use super::task::InputSize;
@@ -119,8 +119,8 @@ impl Run {
 
     /// Ends a task as a success. `reason` is given if an earlier run's success is reused.
     pub fn succeed(&mut self, task: TaskId, proof: Proof, reason: Option<String>) {
-        self.note_output_sizes(task, &proof.outputs);
-        self.task_record_mut(task).proof = Some(Box::new(proof));
+        let is_after_failure = self.is_after_failure(task);
+        self.task_record_mut(task).proof = Some(Box::new(Proof { is_after_failure, ..proof }));
         self.end_task(task, TaskState::Succeeded, reason);
     }
 
@@ -186,7 +186,7 @@ impl Run {
         Some(task.share_of(total))
     }
 
-    fn note_output_sizes(&mut self, task: TaskId, files: &[FileFacts]) {
+    pub fn note_output_sizes(&mut self, task: TaskId, files: &[FileFacts]) {
         let task = self.workflow.task(task);
         let paths = task.outputs().iter().map(|path| workflow::resolve(task.workdir(), path));
         self.output_sizes.extend(paths.zip(files.iter().map(|file| file.size)));
@@ -205,14 +205,11 @@ impl Run {
         }
         self.set_phase(task, Phase::Ended);
         self.set_state(task, state);
-        let upstream = self.task(task).upstream;
         let record = self.task_record_mut(task);
         record.reason = reason;
         record.by_failure = by_failure;
         record.not_before = None;
-        if state == TaskState::Skipped {
-            record.upstream = upstream;
-        }
+        self.review_temporary_files(task);
         self.count_out_of_groups(task);
     }
 
@@ -240,11 +237,8 @@ impl Run {
                 _ => !is_allowed_failure || view.follows() == Some(parent),
             };
         let is_failure_handler = view.when() == When::Failure && !view.is_expanded();
-        let upstream = self.result_time(parent).map(|time| (time, parent));
-
         let child = &mut self.tasks[id.index()];
         child.follows_failure |= by_failure && (!is_allowed_failure || is_failure_handler);
-        child.upstream = child.upstream.max(upstream);
         if rules_child_out && child.phase.is_waiting() {
             let verb = if state == TaskState::Failed { "" } else { "was " };
             let (reason, by_failure) =
@@ -253,16 +247,6 @@ impl Run {
             return true;
         }
         self.await_one_less(id)
-    }
-
-    /// Returns when an ended task's result was made. A skip is as new as the result that led to it.
-    fn result_time(&self, task: TaskId) -> Option<Time> {
-        let record = &self.task(task).record;
-        match record.state {
-            TaskState::Failed => Some(self.time_for_result(self.record.queued_at)),
-            TaskState::Skipped => record.upstream.map(|(time, _)| time),
-            _ => record.proof.as_ref().map(|proof| proof.at),
-        }
     }
 
     /// Has a task wait for one parent or member less. Returns true if that has ended the task.

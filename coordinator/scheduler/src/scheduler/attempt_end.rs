@@ -16,6 +16,7 @@ use crate::cluster::{Delivery, NodeAttempt, NodeIndex};
 use crate::command::{self, EndedAttempt, Verdict};
 use crate::kinds::{ColdStartId, Lesson, UNKNOWN_DURATION};
 use crate::orders::note_recent_outputs;
+use crate::provenance::result_of_attempt;
 use crate::records::{AttemptRecord, Proof, Record, Stop};
 
 /// An attempt is slow if it takes so many times as long as was expected on its node, and also this much longer.
@@ -160,14 +161,12 @@ impl Scheduler {
                     note_recent_outputs(now, run, queue, task, index);
                 }
                 let measured = result.input_size.zip(result.need.or(result.peak)).filter(|_| is_sample);
+                let made = result_of_attempt(id, run.workflow.task(task).name(), record.id.number);
                 let proof = Proof {
-                    run: id,
-                    at: run.time_for_result(now),
                     measured: measured.map(|(input, peak)| (input, peak, result.duration.as_secs_f64())),
-                    inputs: result.inputs,
-                    outputs: result.outputs,
-                    mentions: result.mentions,
+                    ..Proof::new(id, made)
                 };
+                run.note_output_sizes(task, &result.outputs);
                 run.succeed(task, proof, None);
             }
             Verdict::Failed(reason) if !(is_stopped && was_cut_short) => {

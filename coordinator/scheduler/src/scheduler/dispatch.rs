@@ -99,6 +99,8 @@ impl Scheduler {
         self.queue[id].obstacle =
             self.runs.blocker_of(run).map(Obstacle::EarlierRun).or(opens_at.map(Obstacle::BookingOpensAt));
         while self.settle_tasks(id) {}
+        self.ask_for_survey(id);
+        self.ask_for_removals(id);
 
         let Some(run) = self.runs.get_mut(id) else { return };
         let queue = &mut self.queue[id];

@@ -7,6 +7,8 @@ mod node_events;
 mod on_end;
 mod run_events;
 mod state;
+mod survey_events;
 
 pub use self::run_events::PreparedRun;
 pub use self::state::{Config, Scheduler};
+pub use self::survey_events::DueSurvey;

@@ -212,7 +212,9 @@ impl Scheduler {
         self.cluster.mark_down(self.driving.now, index, &mut self.outbox);
         self.lose_work(index, &[], reason);
         for (id, task) in self.cluster.take_all_probes(index) {
-            if let Some(run) = self.runs.get_mut(id).filter(|run| run.phase(task).is_probing()) {
+            let Some(run) = self.runs.get_mut(id) else { continue };
+            run.on_removal_ended(task);
+            if run.phase(task).is_probing() {
                 run.admit(task);
             }
         }

@@ -29,7 +29,7 @@ impl Scheduler {
         if let Some(subject) = run.record().reports_on {
             return self.advance_end_run(id, subject);
         }
-        if run.tasks_left() > 0 || run.is_over() {
+        if !run.has_done_its_work() || run.is_over() {
             return;
         }
         let has_lost_caller =

@@ -48,6 +48,8 @@ pub(super) struct Driving {
     pub seen_version: u64,
     /// Whether the last dispatch stopped before it had started all that it could.
     pub has_more_to_start: bool,
+    /// The runs whose surveys the driver has yet to take.
+    pub due_surveys: Vec<RunId>,
 }
 
 pub struct Scheduler {
@@ -76,6 +78,7 @@ impl Scheduler {
                 timers: Timers::default(),
                 seen_version: 0,
                 has_more_to_start: false,
+                due_surveys: Vec::new(),
             },
         }
     }

@@ -12,6 +12,7 @@ use highwater_common::workflow::Workflow;
 use super::View;
 use crate::cluster::Node;
 use crate::demand::NodeUse;
+use crate::records::RunRecord;
 use crate::run::Hosts;
 
 fn spec_of(node: &Node) -> NodeSpec {
@@ -57,6 +58,10 @@ impl View<'_> {
         (all.iter().take(most).filter_map(|(_, id)| self.summary(*id)).collect(), all.len())
     }
 
+    pub fn record(&self, id: RunId) -> Option<RunRecord> {
+        self.runs.get(id).map(|run| run.record().clone())
+    }
+
     pub fn workflow(&self, id: RunId) -> Option<Arc<Workflow>> {
         self.runs.get(id).map(|run| run.workflow.clone())
     }
@@ -95,6 +100,13 @@ impl View<'_> {
 
     pub fn is_up(&self, node: &NodeName) -> bool {
         self.cluster.named(node).is_some_and(|node| node.state == NodeState::Up)
+    }
+
+    /// Lists the nodes in service that are up, with those among `preferred` first.
+    pub fn nodes_to_ask(&self, preferred: &[NodeName]) -> impl Iterator<Item = &NodeName> {
+        let named = preferred.iter().filter_map(|name| self.cluster.named(name));
+        let all = Vec::from_iter(named).into_iter().chain(self.cluster.usable().map(|(_, node)| node));
+        all.filter(|node| node.state == NodeState::Up).map(Node::name)
     }
 
     pub fn nodes(&self) -> Vec<api::Node> {

@@ -29,7 +29,9 @@ impl Disk {
         match record {
             Record::Run(run) => _ = self.runs.insert(run.id, *run),
             Record::Workflow(run, workflow) => _ = self.workflows.insert(run, workflow),
-            Record::Task(run, task, record) => _ = self.tasks.insert((run, task), record),
+            Record::Task(run, task, record) => {
+                self.tasks.extend(record.unpack(task).map(|(task, record)| ((run, task), record)))
+            }
             Record::Expansion(run, expansion) => {
                 let workflow = Arc::make_mut(self.workflows.get_mut(&run).unwrap());
                 let earlier = self

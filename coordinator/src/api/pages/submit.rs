@@ -30,14 +30,9 @@ fn submission(form: &Form) -> Submission {
         ..WorkflowText::default()
     };
     Submission {
-        work: Work::Workflow(source),
         workdir: Some(form.workdir.trim()).filter(|path| !path.is_empty()).map(Into::into),
         policy: form.policy,
-        bounds: Default::default(),
-        fail_fast: false,
-        resume: false,
-        queueing: Default::default(),
-        caller: None,
+        ..Submission::of(Work::Workflow(source))
     }
 }
 
