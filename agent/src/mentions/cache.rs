@@ -12,7 +12,7 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::normalize;
 
 use super::command::{Command, is_system, may_be_program};
-use super::data::Data;
+use super::data::{Data, DataFiles};
 use super::lookups::{Kind, Lookups};
 use super::variables::{CallerIndex, Mentioned, may_read_variables};
 use super::words;
@@ -59,7 +59,7 @@ struct Surroundings {
     python_modules: Vec<String>,
     /// For each script, the files that its fixed lines name.
     named: HashMap<String, (Arc<ScriptWords>, Arc<[String]>)>,
-    data: HashMap<String, Option<Arc<[(PathBuf, Stat)]>>>,
+    data: HashMap<String, Option<DataFiles>>,
     is_output: HashMap<String, bool>,
 }
 
@@ -135,7 +135,7 @@ impl Cache {
     }
 
     /// Works like [`Data::files_in`].
-    pub(super) fn files_in(&mut self, data: &Data, word: &str) -> Option<Arc<[(PathBuf, Stat)]>> {
+    pub(super) fn files_in(&mut self, data: &Data, word: &str) -> Option<DataFiles> {
         make_room(&mut self.here.data);
         self.here.data.entry(word.into()).or_insert_with(|| data.files_in(word).map(Arc::from)).clone()
     }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use highwater_common::link::{FileFacts, FileRole, Mentions};
 
@@ -11,6 +12,9 @@ use crate::outputs::Records;
 
 /// A glob or a folder with more files than this is not looked at. It belongs in `inputs`.
 const MOST_FILES: usize = 1000;
+
+/// The files that a glob matches or a folder holds, with paths from the working directory.
+pub type DataFiles = Arc<[(PathBuf, Stat)]>;
 
 pub struct Data<'a> {
     pub workdir: &'a Path,

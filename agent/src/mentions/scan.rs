@@ -1,13 +1,12 @@
 //! What a command has been found to depend on.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use highwater_common::link::{FileFacts, FileRole, Mentions, NamedFile};
 
 use super::cache::Cache;
 use super::command::Command;
-use super::data::Data;
+use super::data::{Data, DataFiles};
 use super::variables::Mentioned;
 use crate::files::{FileInspector, FileStamp, SMALL_FILE, Stat};
 
@@ -23,8 +22,7 @@ pub struct Named {
 #[derive(Clone, Debug)]
 pub enum NamedFiles {
     One(Stat),
-    /// The files that a glob matches or a folder holds, with paths from the working directory.
-    Many(Arc<[(PathBuf, Stat)]>),
+    Many(DataFiles),
 }
 
 #[derive(Debug, Default)]

@@ -9,7 +9,7 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
 
-use super::contents::{Entry, OriginEvidence};
+use super::contents::OriginEvidence;
 use super::early_reads::{Resolver, early_reader};
 use super::inputs::Inputs;
 use super::output::{Kept, Output};
@@ -46,7 +46,7 @@ pub struct Outputs {
 }
 
 /// Devices and named pipes are written to, never replaced.
-fn is_special(path: &Path) -> bool {
+pub fn is_special(path: &Path) -> bool {
     let is_system =
         ["/dev", "/proc", "/sys"].iter().any(|top| path.starts_with(top)) && !path.starts_with("/dev/shm");
     is_system || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
@@ -140,9 +140,7 @@ impl Outputs {
         let updated: HashSet<&String> = request.filing.updated.iter().collect();
         let mut outcome = Ok(());
         for (name, output) in &mut self.all {
-            let is_own_link = output.record.entries.iter().any(Entry::is_whole);
-            output.pending.follows_link =
-                name.ends_with('/') && !is_own_link && output.path.is_symlink() && output.path.is_dir();
+            output.pending.follows_link = output.record.is_users_link(name, &output.path);
             if updated.contains(name) || (!is_absent(&output.path) && is_input(&output.path)) {
                 output.pending.handling = Handling::InPlace;
             } else if outcome.is_ok() {

@@ -26,4 +26,4 @@ pub use inputs::Inputs;
 pub use leftovers::{LeftoverSearch, has_made};
 pub use record::{Lock, Records, own_folder};
 pub use temporary::remove_temporary;
-pub use upkeep::{RecordSearch, adopt, is_pending, recover, restamp};
+pub use upkeep::{RecordSearch, adopt, is_pending, note_reads, recover, restamp};

@@ -57,6 +57,12 @@ pub struct Record {
 }
 
 impl Record {
+    /// Returns true if the output, declared as `name`, is a link to a folder and its task did not make that link.
+    pub fn is_users_link(&self, name: &str, output: &Path) -> bool {
+        let is_own = self.entries.iter().any(Entry::is_whole);
+        name.ends_with('/') && !is_own && output.is_symlink() && output.is_dir()
+    }
+
     pub fn add_run(&mut self, run: RunId) {
         self.replaced_runs.retain(|other| *other != run);
         self.runs.push(run);

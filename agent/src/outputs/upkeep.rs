@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use highwater_common::ids::RunId;
 
+use super::attempt::is_special;
 use super::contents::{self, Entry, Origin};
+use super::early_reads::Resolver;
 use super::output::{Output, read_recovered};
 use super::record::{Record, Records};
 use super::stored_path::StoredPath;
-use crate::files::{FileStamp, is_absent};
+use crate::files::{FileStamp, entry_of, is_absent};
 
 /// Returns true if an attempt has begun on the output, and has not been finalized or rolled back.
 pub fn is_pending(records: &Records, output: &Path) -> bool {
@@ -46,14 +48,17 @@ pub fn restamp(records: &Records, output: &Path, is_as_made: impl Fn(&Path) -> b
 }
 
 /// Records what is at an output as made by a task. Nobody saw the task make it, so it is never deleted.
-pub fn adopt(records: &Records, run: RunId, task: &str, output: &Path) -> io::Result<()> {
-    if is_absent(output) {
+pub fn adopt(records: &Records, run: RunId, task: &str, workdir: &Path, name: &str) -> io::Result<()> {
+    let output = &entry_of(workdir, name);
+    if is_absent(output) || is_special(output) {
         return Ok(());
     }
     let _lock = records.try_lock(output).ok_or_else(|| io::Error::other("a running task is making it"))?;
     let mut record = Output::recover(records, records.read(output).unwrap_or_default());
     let (mut entries, mut of_other_tasks) = (Vec::new(), Vec::<PathBuf>::new());
-    for (name, found) in contents::list(output, false) {
+    let follows_link = record.is_users_link(name, output);
+    // A user's link is no part of the output, and it comes first.
+    for (name, found) in contents::list(output, follows_link).into_iter().skip(follows_link.into()) {
         let origin = if found.is_dir() { Origin::Folder } else { Origin::Precious };
         let entry = Entry { name: StoredPath(name), mark: FileStamp::of(&found), origin };
         let path = entry.within(output);
@@ -67,6 +72,12 @@ pub fn adopt(records: &Records, run: RunId, task: &str, output: &Path) -> io::Re
     record.retire_runs();
     record.add_run(run);
     records.write(&Record { path: records.stored(output), task: task.into(), entries, ..record })
+}
+
+/// Notes which of a reused task's inputs are outputs that its run has not claimed. Call it before the run starts.
+pub fn note_reads(records: &Records, run: RunId, task: &str, inputs: &[PathBuf]) {
+    // The only error is about an output that the run is writing.
+    _ = Resolver::new(records).note_reads(run, task, inputs);
 }
 
 /// Finds the recorded outputs that files belong to. It reads the record of a folder only once.

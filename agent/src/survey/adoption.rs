@@ -4,7 +4,6 @@ use highwater_common::ids::RunId;
 use highwater_common::link::Provenance;
 
 use super::worker::{Case, Worker};
-use crate::files::entry_of;
 use crate::outputs;
 use crate::successes::Success;
 use crate::successes::draft::Subject;
@@ -26,7 +25,7 @@ impl Case<'_> {
     pub fn adopt_outputs(&self, run: RunId) -> Result<(), String> {
         let Self { task, site, shelf, .. } = self;
         for name in task.outputs.iter().filter(|_| !shelf.is_dry_run) {
-            outputs::adopt(&shelf.records, run, &task.name, &entry_of(site.workdir(), name))
+            outputs::adopt(&shelf.records, run, &task.name, site.workdir(), name)
                 .map_err(|error| format!("the output {name} of {} cannot be adopted: {error}", task.name))?;
         }
         Ok(())

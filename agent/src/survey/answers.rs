@@ -12,12 +12,12 @@ use highwater_common::link::{
 use highwater_common::workflow::Source;
 use serde::Serialize;
 
-use super::listed;
 use super::shelf::{Shelf, lock};
 use super::worker::{Case, Worker};
+use super::{early_reads, listed};
 use crate::mentions::Command;
 use crate::outputs::Records;
-use crate::successes::format::{Decoder, Encoded};
+use crate::successes::format::Encoded;
 use crate::successes::site::Site;
 
 /// A line can be large, as when its task has read a folder, so only this many wait in memory.
@@ -62,7 +62,7 @@ impl Survey {
             Question::Examine(tasks) => return json(self.examine(&tasks)),
             Question::Claim(successes) => self.claim(&successes)?,
             Question::Adopt(tasks) => self.adopt(&tasks)?,
-            Question::Close => lock(&self.shelves).values().for_each(|shelf| shelf.close()),
+            Question::Close => self.close(),
         }
         json(())
     }
@@ -188,12 +188,7 @@ impl Survey {
     fn claim(&self, successes: &[(String, ResultId)]) -> Result<(), String> {
         for shelf in self.all_shelves().iter().filter(|shelf| !shelf.is_dry_run) {
             shelf.restamp_other_records();
-            let mut decoder = Decoder::default();
-            let outputs: Vec<(PathBuf, _)> = successes
-                .iter()
-                .flat_map(|(task, result)| shelf.outputs_of(task, *result, &mut decoder))
-                .collect();
-            shelf.records.claim(self.project.run, &outputs).map_err(|error| {
+            shelf.claim(self.project.run, successes).map_err(|error| {
                 format!(
                     "the outputs that the run reuses cannot be noted in {}: {error}",
                     shelf.records.own.display()
@@ -201,6 +196,16 @@ impl Survey {
             })?;
         }
         Ok(())
+    }
+
+    fn close(&self) {
+        let has_unlisted_outputs = !lock(&self.recalled).is_empty();
+        for shelf in lock(&self.shelves).values() {
+            shelf.close();
+            if let Some(claimed) = shelf.take_claimed() {
+                early_reads::note_all(shelf, self.project.run, &claimed, has_unlisted_outputs);
+            }
+        }
     }
 
     fn adopt(&self, tasks: &[(Examinee, Provenance)]) -> Result<(), String> {

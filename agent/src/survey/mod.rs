@@ -2,6 +2,7 @@
 
 mod adoption;
 mod answers;
+mod early_reads;
 mod examination;
 mod known_outputs;
 mod listed;

@@ -57,7 +57,7 @@ impl Case<'_> {
             done.input_size =
                 stored.inputs.iter().flatten().map(|facts| facts.size).reduce(|sum, size| sum + size);
             lines.push(Encoded::success(&success, Some(rank(stored))));
-            self.shelf.note_added(success);
+            self.shelf.added().insert(success.task.clone(), success);
             return Ok(done);
         }
         Err(objections)

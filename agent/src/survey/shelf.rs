@@ -1,6 +1,6 @@
 //! What one survey knows of the list and the records that are kept in one folder.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,7 @@ pub struct Shelf {
     also_temporary: Mutex<BTreeSet<String>>,
     /// The successes that are done and that `list` lacks, by the name of their task.
     added: Mutex<HashMap<String, Success>>,
+    claimed: Mutex<Option<HashSet<Slot>>>,
 }
 
 impl Shelf {
@@ -57,6 +58,7 @@ impl Shelf {
             shapes: OnceLock::new(),
             also_temporary: Mutex::default(),
             added: Mutex::default(),
+            claimed: Mutex::default(),
         }
     }
 
@@ -104,19 +106,28 @@ impl Shelf {
         self.shapes.get_or_init(read_all).get(group).cloned()
     }
 
-    pub fn note_added(&self, success: Success) {
-        lock(&self.added).insert(success.task.clone(), success);
+    pub fn added(&self) -> MutexGuard<'_, HashMap<String, Success>> {
+        lock(&self.added)
     }
 
-    /// Returns the full path of each output of a success, with the run that made it.
-    pub fn outputs_of(&self, task: &str, result: ResultId, decoder: &mut Decoder) -> Vec<(PathBuf, RunId)> {
-        let mut listed =
-            self.list.of_task(task).filter_map(|slot| self.list.decode(slot, decoder, Depth::Outputs));
-        let added = || lock(&self.added).get(task).filter(|success| success.result == result).cloned();
-        let Some(success) = listed.find(|success| success.result == result).or_else(added) else {
-            return Vec::new();
-        };
-        success.outputs.iter().filter_map(|output| Some((self.path_of(output)?, success.run))).collect()
+    /// Notes that a run reuses these successes, as far as they are on this shelf.
+    pub fn claim(&self, run: RunId, successes: &[(String, ResultId)]) -> io::Result<()> {
+        let (mut decoder, mut slots, mut outputs) = (Decoder::default(), Vec::new(), Vec::new());
+        for (task, result) in successes {
+            let decode = |slot| Some((Some(slot), self.list.decode(slot, &mut decoder, Depth::Outputs)?));
+            let added = std::iter::once_with(|| Some((None, self.added().get(task)?.clone()))).flatten();
+            let mut all = self.list.of_task(task).filter_map(decode).chain(added);
+            let Some((slot, success)) = all.find(|(_, success)| success.result == *result) else { continue };
+            slots.extend(slot);
+            outputs.extend(success.outputs.iter().filter_map(|it| Some((self.path_of(it)?, success.run))));
+        }
+        lock(&self.claimed).get_or_insert_default().extend(slots);
+        self.records.claim(run, &outputs)
+    }
+
+    /// Returns the slots that have been claimed, or `None` if the run has not asked to claim anything.
+    pub fn take_claimed(&self) -> Option<HashSet<Slot>> {
+        lock(&self.claimed).take()
     }
 
     fn path_of(&self, output: &Tracked) -> Option<PathBuf> {

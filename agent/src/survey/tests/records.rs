@@ -66,6 +66,22 @@ fn a_reader_fails_if_another_run_has_replaced_what_its_run_claimed() {
 }
 
 #[test]
+fn an_output_that_a_reused_task_has_read_through_a_link_is_not_made_again() {
+    for input in ["link", "alias/a.txt", "parts/a.txt"] {
+        let mut bench = Bench::new("ln -s parts/a.txt link; ln -s parts alias");
+        let reader = task("reader", "true", &[input], &[]);
+        bench.run(&[item("a"), item("b"), reader.clone()]);
+        bench.relocate("cp -r");
+        bench.reuse(&[reader]);
+        bench.ask::<()>(Question::Close);
+        bench.run(&[item("b")]);
+        let reason =
+            bench.attempt(bench.launch(&item("a")), Some(Outcome::Succeeded)).unwrap().reason.unwrap();
+        assert!(reason.contains("reader has already read its output parts/a.txt"), "{reason}");
+    }
+}
+
+#[test]
 fn removed_temporary_outputs_leave_their_makers_and_readers_done() {
     let mut bench = Bench::new("");
     let tasks = [
@@ -135,6 +151,16 @@ fn a_temporary_output_is_kept_unless_it_can_be_made_again() {
     bench.next_run();
     assert!(bench.remove("parts/b.txt").unwrap().contains("another run"));
     assert_eq!(bench.shell("find . -name .highwater -prune -o -print"), before);
+}
+
+#[test]
+fn an_adopted_folder_behind_a_link_is_made_again_behind_that_link() {
+    let mut bench = Bench::new("mkdir disk; ln -s disk out; echo old >out/a");
+    let tasks = [task("t", "echo new >>out/a", &[], &["out/"])];
+    bench.ask::<()>(Question::Adopt(vec![(tasks[0].clone(), bench.provenance(&tasks[0]))]));
+    bench.all_done(&tasks);
+    bench.run(&tasks);
+    assert_eq!(bench.shell("cat disk/a"), "new\n");
 }
 
 #[test]
