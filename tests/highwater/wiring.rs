@@ -177,7 +177,7 @@ fn the_rows_of_a_sample_are_arrays(machine: &mut Machine) {
   t:
     foreach: { csv: samples.csv, group_by: Sample }
     inputs: { reads: "{{ item.reads }}" }
-    run: echo "$item_sample ${item_lane[*]} $(cat "${input_reads[@]}")" >"$item""#;
+    run: echo "$item_sample ${item_Lane[*]} $(cat "${input_reads[@]}")" >"$item""#;
     assert_state(&machine.run(workflow, &[]), "succeeded");
     assert_eq!([machine.read("a"), machine.read("b")], ["a 1 a1\n", "b 2 1 b2b1\n"]);
 }

@@ -68,6 +68,12 @@ tasks:
 fn a_log_that_two_tasks_or_items_would_write_is_refused() {
     assert_refused("defaults: { run: x, log: l }\ntasks: { a: , b: }", "`a` and `b` both have the log `l`");
     assert_refused(&with_keys("foreach: [1, 2], log: l"), "every member of `a` would have the log `l`");
+    let files = [("in.yaml".into(), "tasks: { b: { run: x, log: l } }".into())].into();
+    let text = WorkflowText { files, ..source("tasks: { a: { foreach: [1, 2], use: in.yaml } }") };
+    assert_says(
+        &workflow::read(&text, None).unwrap_err().to_string(),
+        "every item of `a` would have the log `l`",
+    );
     let mut workflow = read(&with_keys("foreach: { axes: { i: [1], j: [1, 2] } }, log: 'l{{ i }}'"));
     assert_says(&workflow.expand_all(|_, _| None).unwrap_err(), "a[1,1] also writes `l1`");
 }

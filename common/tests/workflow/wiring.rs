@@ -203,6 +203,11 @@ fn names_are_filled_in_wherever_their_paths_are_known() {
 }
 
 #[test]
+fn a_variable_that_only_looks_like_a_named_path_is_left_alone() {
+    read(&with_keys("inputs: { reads: x }, run: 'input_read=(a); cat ${input_read[@]} $input_folder'"));
+}
+
+#[test]
 fn a_column_whose_rows_differ_gives_a_path_or_an_argument_for_each_row() {
     let task = |keys| format!("m: {{ foreach: {{ csv: f, group_by: sample }}, {keys} }}");
     let workflow = expand(&[&task(
@@ -210,6 +215,8 @@ fn a_column_whose_rows_differ_gives_a_path_or_an_argument_for_each_row() {
     )]);
     assert_eq!(named(&workflow, "m[b]").command(), Some(&argv(&["go", "p", "1", "2"])));
     assert_eq!([inputs(&workflow, "m[b]"), inputs(&workflow, "m[a]")], ["fq/b_1 fq/b_2", "fq/a_1"]);
+    let misspelt = try_to_expand(read(&with_tasks(&[&task("run: 'echo ${item_Lane[@]} ${item_lanes[@]}'")])));
+    assert_says(&misspelt.unwrap_err(), "no column `lanes`, for the array `item_lanes`");
     for keys in ["env: { L: '{{ item.lane }}' }", "if: item.lane == 1", "log: '{{ item.lane }}.log'"] {
         let refusal = try_to_expand(read(&with_tasks(&[&task(keys)]))).unwrap_err();
         assert_says(&refusal, "the rows of m[b] differ in the column `lane`");
@@ -274,6 +281,8 @@ fn bad_wiring_is_refused_with_its_cause_and_the_way_out() {
         ("inputs: { r: [x, y] }, run: [cat, '-i={{ inputs.r }}']", "must be an argument by itself"),
         ("inputs: { r: { from: call } }, outputs: '{{ inputs.r }}.idx'", "not known until the task starts"),
         ("inputs: { r: x }, shell: sh, run: 'cat ${input_r[@]}'", "uses the array `input_r`"),
+        ("inputs: { reads: x }, run: 'cat $input_raeds'", "Did you mean `input_reads`?"),
+        ("outputs: [x], run: 'touch ${output_all[@]}'", "has no output named `all`"),
         ("foreach: { csv: f, key: [a, A] }", "`a` is given twice"),
         ("foreach: { csv: f, group_by: [a, b] }", "grouped by one column"),
         ("foreach: { lines: f, group_by: a }", "only a sheet has columns"),

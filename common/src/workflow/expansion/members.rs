@@ -11,8 +11,8 @@ use crate::units::Bytes;
 use crate::workflow::limits::{MAX_EDGES, MAX_EXPANSION_BYTES, MAX_MEMBER_BYTES, MAX_TASKS};
 use crate::workflow::listing::Listing;
 use crate::workflow::model::{
-    Expansion, Member, Pattern, Role, Settings, TASK_NAME, TEXT_OVERHEAD, Task, Workflow, names_paths,
-    setting_name,
+    Axis, Expansion, Member, Pattern, Role, Settings, TASK_NAME, TEXT_OVERHEAD, Task, Workflow, names_paths,
+    setting_name, variable_for,
 };
 use crate::workflow::paths::resolve;
 use crate::workflow::placeholders;
@@ -187,6 +187,9 @@ impl Members<'_> {
         if is_used || position == 0 || self.template.has_rows {
             self.check_filled(&settings, is_used)?;
         }
+        if position == 0 && self.template.has_rows {
+            self.check_arrays_of_rows()?;
+        }
         Ok(settings)
     }
 
@@ -218,6 +221,26 @@ impl Members<'_> {
             Some((depth, name)) if !member.has_stand_in() => Err(describe_unfilled(member, *depth, name)),
             _ => Ok(()),
         }
+    }
+
+    /// Refuses an array for a column that the latest item lacks. A shell would take it for an empty array.
+    fn check_arrays_of_rows(&self) -> Result<(), String> {
+        let item = self.latest();
+        let known: Vec<String> =
+            item.columns_by_row().iter().map(|column| variable_for(&column.name)).collect();
+        let grouped =
+            self.group.axes().filter(|(_, _, axis)| matches!(axis, Axis::Read(it) if it.is_grouped()));
+        for (_, axis, _) in grouped.filter(|_| !item.has_stand_in()) {
+            for (variable, is_array) in self.group.needed_variables() {
+                let column = variable.strip_prefix(axis).and_then(|rest| rest.strip_prefix('_'));
+                if let Some(column) = column.filter(|_| is_array && !known.iter().any(|it| it == variable)) {
+                    return Err(format!(
+                        "its items have no column `{column}`, for the array `{variable}`. Add one, or correct the name"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Has the latest item wait for the members that it reads from, and counts the memory that their paths will take.

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::Faults;
 use super::linker::TaskSource;
-use super::shell_variables;
 use crate::text::nearest;
 use crate::workflow::listing::{Source, column_name};
-use crate::workflow::model::{Axis, Command, TASK_NAME, Workflow};
+use crate::workflow::model::{Axis, TASK_NAME, Workflow};
 use crate::workflow::view::TaskView;
 
 /// The most columns that a message lists.
@@ -114,26 +113,14 @@ impl<'a> ColumnCheck<'a> {
 
     /// Returns the variables that the task's shell text needs, that are named like columns, and that nothing else sets.
     fn unset_variables(&self, task: TaskView<'a>, table: &Table) -> BTreeSet<&'a str> {
-        let mut variables = BTreeSet::new();
-        if task.task.patterns.iter().any(|it| it.used.is_some()) {
-            return variables;
-        }
         let start = format!("{}_", table.axis);
-        for (step, command) in task.commands().filter(|(step, _)| step.has_posix_shell()) {
-            let Command::Shell(text) = command else { continue };
-            let is_set_otherwise = |name: &str| {
-                let is_of_axis = |axis: &str| {
-                    name == axis || (axis.len() > table.axis.len() && name.starts_with(&format!("{axis}_")))
-                };
-                step.env().contains_key(name)
-                    || step.secrets().contains_key(name)
-                    || self.sheets.variables.contains(name)
-                    || task.axes().any(|(_, axis, _)| is_of_axis(axis))
-                    || task.path_variables().any(|variable| variable == name)
-            };
-            let needed = shell_variables::needed(text).into_iter();
-            variables.extend(needed.filter(|name| name.starts_with(&start) && !is_set_otherwise(name)));
-        }
-        variables
+        let is_of_longer_axis = |name: &str| {
+            let mut longer =
+                task.axes().map(|(_, axis, _)| axis).filter(|axis| axis.len() > table.axis.len());
+            longer.any(|axis| name == axis || name.starts_with(&format!("{axis}_")))
+        };
+        let is_column = |name: &&str| name.starts_with(&start) && !is_of_longer_axis(name);
+        let names = task.needed_variables().into_iter().map(|(name, _)| name);
+        names.filter(is_column).filter(|name| !self.sheets.variables.contains(*name)).collect()
     }
 }

@@ -146,6 +146,11 @@ fn read_workflow(
 
     for (id, task) in workflow.task_ids().zip(&written) {
         faults.keep(workflow.task(id).check_arrays().map_err(|cause| task.key.fault(cause)));
+        // After another fault, the names of the task's paths may be missing.
+        if faults.count() == 0 {
+            let named = workflow.task(id).check_path_variables();
+            faults.keep(named.map_err(|(variable, cause)| task.key.fault_at(&[variable], cause)));
+        }
     }
 
     if faults.count() == 0 {

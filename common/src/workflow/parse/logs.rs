@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::error::Faults;
 use super::linker::Linker;
 use crate::workflow::model::{Input, Pattern, TASK_NAME};
-use crate::workflow::placeholders;
+use crate::workflow::placeholders::{self, has_placeholders};
 use crate::workflow::view::TaskView;
 
 const ADVICE: &str = "Put {{ task.name }} in its path";
@@ -18,10 +18,24 @@ fn is_shared_by_members(task: TaskView, full_path: &str) -> bool {
     heirs.count() > 1 || (matches!(task.pattern(), Some(Pattern::Foreach(_))) && !has_item)
 }
 
+/// Returns a log that the file which a `foreach` uses gives one of its tasks, if it is the same for every item.
+fn shared_log_of_used_file(task: TaskView<'_>) -> Option<&str> {
+    let patterns = task.task.patterns.as_deref().filter(|patterns| patterns.foreach.is_some())?;
+    let used = patterns.used.as_deref().filter(|_| !has_placeholders(task.workdir()))?;
+    let in_one_folder =
+        used.iter().filter(|task| !task.settings.workdir.as_deref().is_some_and(has_placeholders));
+    let mut logs = in_one_folder.filter_map(|task| task.settings.extras.as_ref()?.log.as_deref());
+    logs.find(|log| !log.is_empty() && !has_placeholders(log))
+}
+
 impl Linker<'_> {
     pub(super) fn check_logs(&self, faults: &mut Faults) {
         let mut writers = HashMap::new();
         for task in self.workflow.task_ids().map(|id| self.workflow.task(id)) {
+            if let Some(log) = shared_log_of_used_file(task) {
+                let cause = format!("every item of `{}` would have the log `{log}`. {ADVICE}", task.name());
+                faults.push(self.written[task.id().index()].key.fault(cause));
+            }
             let Some(log) = task.written_log().filter(|_| !faults.is_full()) else { continue };
             if placeholders::names(log).any(|(_, name)| name == TASK_NAME) {
                 continue;

@@ -17,7 +17,6 @@ mod params;
 mod paths;
 mod pattern_keys;
 mod settings;
-mod shell_variables;
 mod siblings;
 mod single_command;
 mod spark_keys;

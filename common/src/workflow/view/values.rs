@@ -9,6 +9,13 @@ use crate::workflow::model::{
 };
 use crate::workflow::placeholders::{self, escape_glob};
 
+/// Returns true if `word` is the variable for a column such as `s.lane`, but with capitals, as in `s_Lane`.
+fn is_other_spelling(word: &str, name: &str) -> bool {
+    let (axis, column) = name.split_once('.').unwrap_or_default();
+    let spelt = word.strip_prefix(axis).and_then(|rest| rest.strip_prefix('_'));
+    spelt.is_some_and(|spelt| spelt != column && spelt.to_lowercase() == column)
+}
+
 impl<'a> TaskView<'a> {
     /// Returns the axes of a `foreach` and of the groups that it follows through `each`, each with its group and name.
     pub fn axes(self) -> impl Iterator<Item = (Self, &'a str, &'a Axis)> {
@@ -93,12 +100,19 @@ impl<'a> TaskView<'a> {
         }
     }
 
-    /// Returns every column of the items that `group_by` has made, with its value in each row.
-    pub(super) fn columns_by_row(self) -> impl Iterator<Item = NamedValue> {
-        self.values().filter_map(|(name, joined)| {
-            let name = name.strip_suffix(ROWS_SUFFIX)?.into();
-            Some(NamedValue { name, values: joined.split(ROW_SEPARATOR).map(Input::from).collect() })
-        })
+    /// Returns every column of the items that `group_by` has made, with its value in each row. Like
+    /// [`Self::variables`], this has each also in the other spellings that the shell text uses.
+    pub(crate) fn columns_by_row(self) -> Vec<NamedValue> {
+        let mut columns = Vec::new();
+        for (name, joined) in self.values() {
+            let Some(name) = name.strip_suffix(ROWS_SUFFIX) else { continue };
+            let others = self.shell_words().into_iter().filter(|word| is_other_spelling(word, name));
+            columns.extend([name].into_iter().chain(others).map(|name| NamedValue {
+                name: name.into(),
+                values: joined.split(ROW_SEPARATOR).map(Input::from).collect(),
+            }));
+        }
+        columns
     }
 
     /// Returns true if the member's item on this axis stands in for those of a file that cannot be read yet.
@@ -124,12 +138,7 @@ impl<'a> TaskView<'a> {
         }
         let columns: Vec<_> = values().filter(|(name, _)| name.contains('.')).collect();
         for word in self.shell_words().into_iter().filter(|word| word.contains(char::is_uppercase)) {
-            let is_meant = |(name, _): &&&(String, String)| {
-                let (axis, column) = name.split_once('.').unwrap_or_default();
-                let spelt = word.strip_prefix(axis).and_then(|rest| rest.strip_prefix('_'));
-                spelt.is_some_and(|spelt| spelt != column && spelt.to_lowercase() == column)
-            };
-            if let Some((_, value)) = columns.iter().find(is_meant) {
+            if let Some((_, value)) = columns.iter().find(|(name, _)| is_other_spelling(word, name)) {
                 variables.push((word.to_owned(), value.clone()));
             }
         }
