@@ -103,6 +103,10 @@ impl Replanner {
             let may_do_routine = self.routine_resumes_at <= now;
             let id = first.or_else(|| may_do_routine.then(|| self.routine.pop_due(now))?)?;
             let (Some(run), Some(reviews)) = (runs.get(id), self.runs.get_mut(&id)) else { continue };
+            // A run that only waits for its `on_end` has nothing to plan.
+            if run.tasks_left() == 0 {
+                continue;
+            }
             if reviews.task_count != run.task_count() {
                 reviews.task_count = run.task_count();
                 reviews.count = 0;
@@ -170,7 +174,7 @@ impl Replanner {
     /// A forecast sees only what other runs have started. This adds the delay from what they have queued.
     pub fn finish_estimate(&self, now: Time, run: &Run, queue: &RunQueue) -> Option<FinishEstimate> {
         let Reviews { forecast, in_backlog, .. } = self.runs.get(&run.id())?;
-        let length = forecast.length?;
+        let length = forecast.length.filter(|_| run.tasks_left() > 0)?;
         let own = Queued { priority: run.record().priority, work: forecast.work };
         let has_booking = run.record().booking.is_some();
         let ahead =
