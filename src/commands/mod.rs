@@ -29,6 +29,7 @@ mod submit;
 mod tokens;
 mod tune;
 mod ui;
+mod why;
 
 use std::pin::Pin;
 use std::process::ExitCode;
@@ -82,6 +83,8 @@ enum Command {
     Discard(discard::Arguments),
     /// Say why a task waits, when it should start, and where its memory figure came from
     Explain(explain::Arguments),
+    /// Say which commands made a file, and from what, back to the raw data
+    Why(why::Arguments),
     /// Book memory and cpus in advance, or list the bookings
     Book(book::Arguments),
     /// End a run and all its processes
@@ -152,6 +155,7 @@ impl Command {
             Self::Download(arguments) => download::execute(arguments).await,
             Self::Discard(arguments) => discard::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
+            Self::Why(arguments) => why::execute(arguments).await,
             Self::Book(arguments) => book::execute(arguments).await,
             Self::Cancel(arguments) => cancel::execute(arguments).await,
             Self::Retry(arguments) => retry::execute(arguments).await,

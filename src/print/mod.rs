@@ -2,6 +2,7 @@
 
 pub mod backtest;
 pub mod history;
+pub mod lineage;
 pub mod nodes;
 pub mod plan;
 pub mod preview;

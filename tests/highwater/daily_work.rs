@@ -41,7 +41,10 @@ impl Project<'_> {
 
     fn set_samples(&self, samples: &[&str]) {
         let rows = samples.iter().flat_map(|sample| LANES.map(|lane| format!("{sample},{lane}\n")));
-        self.machine.write(&format!("{}/samples.csv", self.folder), format!("sample,lane\n{}", String::from_iter(rows)));
+        self.machine.write(
+            &format!("{}/samples.csv", self.folder),
+            format!("sample,lane\n{}", String::from_iter(rows)),
+        );
     }
 
     fn run(&self, folder: &str, flags: &[&str]) -> Value {

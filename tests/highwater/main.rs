@@ -11,6 +11,7 @@ mod choosing;
 mod clock;
 mod cluster;
 mod containers;
+mod daily_work;
 mod draining;
 mod environments;
 mod example;
@@ -57,8 +58,10 @@ mod stages;
 mod store;
 mod temporary;
 mod tuning;
+mod tutorial;
 mod users;
 mod versions;
+mod why;
 mod wiring;
 mod workflows;
 
@@ -83,10 +86,9 @@ fn main() -> ExitCode {
         checkpoints::trials,
         choosing::trials,
         clock::trials,
-        project::trials,
-        temporary::trials,
         cluster::trials,
         containers::trials,
+        daily_work::trials,
         draining::trials,
         environments::trials,
         example::trials,
@@ -109,6 +111,7 @@ fn main() -> ExitCode {
         pipes::trials,
         planning::trials,
         processes::trials,
+        project::trials,
         scratch::trials,
         sharing::trials,
         sheets::trials,
@@ -132,10 +135,13 @@ fn main() -> ExitCode {
         sampling::trials,
         schema::trials,
         store::trials,
+        temporary::trials,
         tuning::trials,
+        tutorial::trials,
         users::trials,
         versions::trials,
         wiring::trials,
+        why::trials,
         workflows::trials,
     ];
     libtest_mimic::run(&arguments, suites.iter().flat_map(|trials| trials()).collect()).exit_code()

@@ -29,7 +29,10 @@ fn steps_of(page: &str) -> Vec<Step> {
         let (language, text) = block.split_once('\n').unwrap();
         if language != "console" {
             let file = text.lines().next().unwrap().strip_prefix("# ").expect("a block names its file");
-            steps.push(Step { command: format!("printf %s {} > {file}", single_quoted(text)), shown: Vec::new() });
+            steps.push(Step {
+                command: format!("printf %s {} > {file}", single_quoted(text)),
+                shown: Vec::new(),
+            });
             continue;
         }
         for line in text.lines() {
@@ -55,7 +58,11 @@ fn steady(line: &str) -> String {
             words.pop();
         }
         let is_node = ["n1", "n2"].contains(&word);
-        words.push(if is_id || is_date || is_unit || is_node || duration::parse(word).is_ok() { "_" } else { word });
+        words.push(if is_id || is_date || is_unit || is_node || duration::parse(word).is_ok() {
+            "_"
+        } else {
+            word
+        });
     }
     words.join(" ")
 }
@@ -68,7 +75,9 @@ fn steady_lines<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
 fn matches(shown: &[String], printed: &[String]) -> bool {
     match shown {
         [] => printed.is_empty(),
-        [gap, rest @ ..] if gap == "…" => (0..=printed.len()).any(|skipped| matches(rest, &printed[skipped..])),
+        [gap, rest @ ..] if gap == "…" => {
+            (0..=printed.len()).any(|skipped| matches(rest, &printed[skipped..]))
+        }
         [line, rest @ ..] => printed.first() == Some(line) && matches(rest, &printed[1..]),
     }
 }
@@ -88,16 +97,22 @@ fn every_command_prints_what_the_page_shows(machine: &mut Machine) {
     let mut rest = output.as_str();
     for (index, Step { command, shown }) in steps.iter().enumerate() {
         let (printed, status);
-        (printed, rest) = rest.split_once(END_OF_STEP).unwrap_or_else(|| panic!("`{command}` ended the shell: {rest}"));
+        (printed, rest) =
+            rest.split_once(END_OF_STEP).unwrap_or_else(|| panic!("`{command}` ended the shell: {rest}"));
         (status, rest) = rest.split_once('\n').unwrap();
         let may_fail = steps.get(index + 1).is_some_and(|next| next.command == "echo $?");
-        let is_as_shown = matches(&steady_lines(shown.iter().map(String::as_str)), &steady_lines(printed.lines()));
-        assert!(is_as_shown && (may_fail || status == "0"), "`{command}` gave status {status}, and:\n{printed}");
+        let is_as_shown =
+            matches(&steady_lines(shown.iter().map(String::as_str)), &steady_lines(printed.lines()));
+        assert!(
+            is_as_shown && (may_fail || status == "0"),
+            "`{command}` gave status {status}, and:\n{printed}"
+        );
     }
 }
 
 fn only_ids_sizes_and_times_may_differ_from_the_page(_: &mut Machine) {
-    let agree = |shown: &str, printed: &str| matches(&steady_lines(shown.lines()), &steady_lines(printed.lines()));
+    let agree =
+        |shown: &str, printed: &str| matches(&steady_lines(shown.lines()), &steady_lines(printed.lines()));
     assert!(agree("…\nRun 3f2a91c0 took 12ms, 1.5 MiB", "started\nRun 0badcafe took 1.2s,  800 KiB"));
     assert!(!agree("7 tasks: 7 succeeded.", "7 tasks: 6 succeeded."));
     assert!(!agree("a\nc", "a\nb\nc") && !agree("…\nb", "b\nc"));

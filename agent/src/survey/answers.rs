@@ -62,6 +62,7 @@ impl Survey {
             Question::Examine(tasks) => return json(self.examine(&tasks)),
             Question::Claim(successes) => self.claim(&successes)?,
             Question::Adopt(tasks) => self.adopt(&tasks)?,
+            Question::Trace(question) => return json(crate::lineage::trace(&question)),
             Question::Close => self.close(),
         }
         json(())

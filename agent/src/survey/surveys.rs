@@ -49,7 +49,7 @@ impl Surveys {
             let new = || (Arc::new(Survey::new(project.clone(), &self.inherited)), Instant::now());
             self.open().entry(project.survey).or_insert_with(new).0.clone()
         };
-        let is_last = question == Question::Close;
+        let is_last = matches!(question, Question::Close | Question::Trace(_));
         let answer = acting_as(run_as.as_ref(), || survey.answer(question));
         if is_last {
             self.open().remove(&project.survey);

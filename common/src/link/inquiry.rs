@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::files::{FileFacts, Mentions};
+use super::lineage::LineageQuestion;
 use super::provenance::{Provenance, Recipe, ResultId, Shape};
 use super::surroundings::Caller;
 use crate::ids::RunId;
@@ -57,6 +58,9 @@ pub enum Question {
     Claim(Vec<(String, ResultId)>),
     /// Records each task as having succeeded, with its files as they are now. The answer is `()`.
     Adopt(Vec<(Examinee, Provenance)>),
+    /// Asks where files came from. It belongs to no survey, and takes only the user from its project. The answer is a
+    /// `Result<Lineage, String>`, whose error names a path that is not known.
+    Trace(LineageQuestion),
     /// Ends the survey. The answer is `()`.
     Close,
 }

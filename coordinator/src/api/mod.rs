@@ -24,6 +24,7 @@ mod page_state;
 mod pages;
 mod plans;
 mod problem;
+mod provenance;
 mod relay;
 mod retry;
 mod roster;
@@ -93,6 +94,7 @@ fn client_routes() -> Routes {
         .routes(routes!(files::listing::files, files::removal::discard))
         .routes(routes!(files::content::show))
         .routes(routes!(files::listing::folders))
+        .routes(routes!(provenance::show))
         .routes(routes!(nodes::list))
         .routes(routes!(allocations::list))
         .routes(routes!(kinds::list))
