@@ -21,7 +21,7 @@ pub struct Daemon {
 }
 
 /// Returns an address that nothing else will take, since each daemon gets a loopback IP address of its own.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static NEXT: AtomicU8 = AtomicU8::new(2);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.{}.{low}.{}", high.max(1), NEXT.fetch_add(1, Ordering::Relaxed));
