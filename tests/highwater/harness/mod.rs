@@ -12,7 +12,7 @@ mod tokens;
 
 use std::time::{Duration, Instant};
 
-pub use cluster::Cluster;
+pub use cluster::{Cluster, free_address};
 pub use machine::{Machine, Printed};
 pub use needs::{Need, PYTHON, trials_of};
 pub use previews::*;
