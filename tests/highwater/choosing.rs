@@ -14,6 +14,7 @@ crate::trials! {
         the_file_can_make_resuming_the_default,
         a_dry_run_changes_nothing_and_says_what_would_run,
         a_dry_run_says_which_groups_it_cannot_expand,
+        a_task_runs_again_if_its_names_or_grouped_rows_stand_for_other_values,
         many_reused_tasks_get_one_notice,
         targets_and_dry_runs_work_over_rest,
     ],
@@ -55,6 +56,23 @@ fn a_path_may_be_given_from_the_current_folder(machine: &mut Machine) {
             ["align[s1]", "index"]
         );
     }
+}
+
+fn a_task_runs_again_if_its_names_or_grouped_rows_stand_for_other_values(machine: &mut Machine) {
+    let straight = r#"tasks:
+  copy: { run: [cp, "{{ inputs.x }}", copy], inputs: { x: a, y: b }, outputs: copy }
+  lanes:
+    foreach: { axes: { s: { csv: sheet.csv, group_by: sample } } }
+    run: echo "${s_lane[@]}" > "$s"
+    outputs: "{{ s }}""#;
+    let swapped = straight.replace("x: a, y: b", "y: a, x: b");
+    machine.shell("echo a > a; echo b > b; printf 'sample,lane\ns1,L1\ns1,L2\n' > sheet.csv").succeeded();
+    assert_eq!(checked_run(machine, straight, &["--resume"]), ["copy", "lanes[s1]"]);
+    assert_eq!(checked_run(machine, &swapped, &["--resume"]), ["copy"]);
+    assert_eq!(machine.read("copy"), "b\n");
+    machine.write("sheet.csv", "sample,lane\ns1,L1\ns1,L3\n");
+    assert_eq!(checked_run(machine, &swapped, &["--resume"]), ["lanes[s1]"]);
+    assert_eq!(machine.read("s1"), "L1 L3\n");
 }
 
 const LATE: &str = r#"tasks:

@@ -212,7 +212,7 @@ fn a_rebuilt_image_is_not_resumed_from(machine: &mut Machine, container: &Contai
     assert_state(&machine.run(&workflow, &[]), "succeeded");
     assert_eq!(because(machine.run(&workflow, &["--resume"])), Value::Null);
     let rebuild = format!(
-        "cd work; if [ -d {0} ]; then cp -p {0}/etc/marker {0}/etc/new; else touch {0}; fi",
+        "cd work; if [ -d {0} ]; then cp -p {0}/etc/marker {0}/etc/new; else echo >> {0}; fi",
         container.path
     );
     machine.shell(&rebuild).succeeded();

@@ -26,6 +26,7 @@ fn allowed(method: &str, path: &str) -> &'static [&'static str] {
         "get" if is_under(&["runs", "folders", "nodes", "allocations", "kinds", "history", "bookings"]) => {
             &["read", "submit", "admin"]
         }
+        _ if is_under(&["adoptions", "provenance"]) => &["submit", "admin"],
         _ if is_under(&["runs", "submissions", "kinds", "history", "bookings"]) => &["submit", "admin"],
         _ => &["admin"],
     }

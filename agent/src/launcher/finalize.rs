@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use highwater_common::attempt::Outcome;
-use highwater_common::link::{AttemptResult, Feed, FileFacts, Launch, Mentions, Notice, part_file};
+use highwater_common::link::{AttemptResult, Feed, FileFacts, Launch, Notice, part_file};
 use highwater_common::units::Bytes;
 
 use super::checkpoint;
@@ -23,7 +23,6 @@ pub struct TaskFiles {
     /// The facts of each of the task's inputs, in order. An input that was missing has `None`.
     pub inputs: Vec<Option<FileFacts>>,
     pub input_files: Inputs,
-    pub mentions: Mentions,
     pub listed: Option<Box<ListedAttempt>>,
     pub records: Option<Records>,
     pub outputs: Option<Outputs>,
@@ -88,18 +87,7 @@ fn fail(result: &mut AttemptResult, cause: &str) {
 }
 
 fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &mut AttemptResult) {
-    let TaskFiles {
-        inputs,
-        input_files,
-        mut mentions,
-        listed,
-        records,
-        outputs,
-        visibility,
-        notices,
-        tmpdir,
-        ..
-    } = files;
+    let TaskFiles { input_files, listed, records, outputs, visibility, notices, tmpdir, .. } = files;
     if let Some(folder) = &tmpdir {
         tmpdir::remove(folder);
     }
@@ -143,9 +131,6 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     drop(visibility);
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
-        data.drop_changed(&mut mentions);
-        result.inputs = inputs;
-        result.mentions = mentions;
     } else {
         let name =
             |(path, _): &&(PathBuf, _)| path.strip_prefix(workdir).unwrap_or(path).display().to_string();

@@ -203,9 +203,8 @@ impl Preparation {
     fn note_scan(&self, workdir: &Path, scan: mentions::Scan, files: &mut TaskFiles) {
         let command = command(&self.launch, workdir, &self.caller);
         files.input_files.named = scan.data_files(workdir);
-        match &mut files.listed {
-            Some(listed) => listed.look(&self.launch, &self.node, &command, scan, &files.withheld),
-            None => files.mentions = scan.mentions(&command, None),
+        if let Some(listed) = &mut files.listed {
+            listed.look(&self.launch, &self.node, &command, scan, &files.withheld);
         }
     }
 

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use highwater_common::link::{FileFacts, FileRole, Mentions};
+use highwater_common::link::FileFacts;
 
-use crate::files::{FileInspector, Stat, add, entry_of, is_own_folder};
+use crate::files::{Stat, add, is_own_folder};
 use crate::listing::glob;
 use crate::outputs::Records;
 
@@ -61,18 +61,5 @@ impl Data<'_> {
             add(&mut total, name, stat.stamp().facts());
         }
         total
-    }
-
-    /// Removes the data that the attempt has changed from its mentions, since such data is not merely an input.
-    pub fn drop_changed(&self, mentions: &mut Mentions) {
-        let mut inspector = FileInspector::new(self.workdir);
-        let mut facts = |name: &str| {
-            if entry_of(self.workdir, name).is_file() {
-                inspector.facts(name).ok()
-            } else {
-                self.files_in(name).map(|files| Self::facts_of_all(&files))
-            }
-        };
-        mentions.files.retain(|file| file.role != FileRole::Data || facts(&file.path) == Some(file.facts));
     }
 }

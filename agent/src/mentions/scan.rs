@@ -76,9 +76,8 @@ impl Scan {
         names.filter_map(|name| str::from_utf8(name).ok()).filter(|name| command.own_variable(name).is_none())
     }
 
-    /// Returns what was found, in the form that the coordinator's store has. A container's folder is searched for
-    /// changes only if a cache is given.
-    pub fn mentions(&self, command: &Command, cache: Option<&mut Cache>) -> Mentions {
+    /// Returns what was found, in the form in which a store of format 1 has it.
+    pub fn mentions(&self, command: &Command, cache: &mut Cache) -> Mentions {
         let mut inspector = FileInspector::new(command.workdir);
         let with_facts = |Named { path, role, files }: &Named| {
             let mut facts = match files {
@@ -92,7 +91,7 @@ impl Scan {
             Some(NamedFile { path: path.clone(), role: *role, facts })
         };
         let mut files: Vec<_> = self.files.iter().filter_map(with_facts).collect();
-        if let Some((root, cache)) = self.container_folder.as_ref().zip(cache) {
+        if let Some(root) = &self.container_folder {
             let modified_ns = cache.newest_change(&command.workdir.join(root));
             let facts = FileFacts { modified_ns, ..FileFacts::default() };
             files.push(NamedFile { path: root.clone(), role: FileRole::Image, facts });

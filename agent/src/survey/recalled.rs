@@ -89,7 +89,7 @@ impl Case<'_> {
                 check("output", name, now, Some(stored.outputs.get(index).copied().unwrap_or_default()))?;
             }
         }
-        check_mentions(&scan.mentions(command, Some(&mut worker.mentions)), stored)
+        check_mentions(&scan.mentions(command, &mut worker.mentions), stored)
     }
 
     /// Returns true if the input is a temporary output, or is a glob over such outputs.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::{FileFacts, Mentions, Notice};
+use super::files::{FileFacts, Notice};
 use crate::attempt::Outcome;
 use crate::ids::AttemptId;
 use crate::jvm::JvmUsage;
@@ -66,18 +66,12 @@ pub struct AttemptResult {
     pub co_running: f64,
     /// The total size of the task's inputs at the start, or `None` if it has no inputs.
     pub input_size: Option<Bytes>,
-    /// After a success, each of the task's inputs as it was at the start. A missing input is `None`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inputs: Vec<Option<FileFacts>>,
     /// The result of each step of a `pipe`, without files or logs. The step that made the pipe fail has the pipe's
     /// outcome, and the steps that were ended because of it are `cancelled`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<AttemptResult>,
     /// After a success, the facts of each of the task's outputs.
     pub outputs: Vec<FileFacts>,
-    /// After a success, the files and variables that the command names, as they were at the start.
-    #[serde(default, skip_serializing_if = "Mentions::is_empty")]
-    pub mentions: Mentions,
     /// If the attempt did not succeed, an input that was changed, moved or removed while it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_input: Option<String>,
@@ -117,10 +111,8 @@ impl AttemptResult {
             cpu_time: None,
             co_running: 0.0,
             input_size: None,
-            inputs: Vec::new(),
             steps: Vec::new(),
             outputs: Vec::new(),
-            mentions: Mentions::default(),
             changed_input: None,
             notices: Vec::new(),
             log_length: 0,

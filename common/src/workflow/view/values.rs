@@ -102,7 +102,7 @@ impl<'a> TaskView<'a> {
 
     /// Returns every column of the items that `group_by` has made, with its value in each row. Like
     /// [`Self::variables`], this has each also in the other spellings that the shell text uses.
-    pub(crate) fn columns_by_row(self) -> Vec<NamedValue> {
+    pub fn columns_by_row(self) -> Vec<NamedValue> {
         let mut columns = Vec::new();
         for (name, joined) in self.values() {
             let Some(name) = name.strip_suffix(ROWS_SUFFIX) else { continue };

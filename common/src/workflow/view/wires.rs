@@ -210,10 +210,14 @@ impl<'a> TaskView<'a> {
         self.whole().inputs().iter().map(Input::text).chain(outputs).find(|own| own == path)
     }
 
+    /// Returns the task's named inputs and outputs.
+    pub fn named_paths(self) -> Vec<NamedValue> {
+        let names = self.path_names().into_iter();
+        names.map(|name| NamedValue { values: self.paths_named(&name), name }).collect()
+    }
+
     /// Returns the task's named inputs and outputs, and the columns of an item that has several rows.
     pub fn named_values(self) -> Vec<NamedValue> {
-        let paths =
-            self.path_names().into_iter().map(|name| NamedValue { values: self.paths_named(&name), name });
-        paths.chain(self.columns_by_row()).collect()
+        [self.named_paths(), self.columns_by_row()].concat()
     }
 }

@@ -19,9 +19,7 @@ pub fn command_line(task: TaskView) -> String {
     let quoted = |words: Vec<String>| words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
     match task.command() {
         Some(Command::Shell(text)) => text.clone(),
-        Some(Command::Argv(words)) => {
-            quoted(words.iter().map(|word| String::from_utf8_lossy(word.as_bytes()).into()).collect())
-        }
+        Some(command @ Command::Argv(_)) => quoted(task.texts_of(command)),
         Some(Command::Pipe(_)) => step_lines(task).join(" | "),
         Some(Command::Spark(_)) => format!("spark-submit {}", quoted(task.command_texts())),
         None => String::new(),

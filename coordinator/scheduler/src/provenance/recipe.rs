@@ -46,9 +46,9 @@ pub(super) fn recipe(workflow: &Workflow, task: TaskView, variables: &[(String, 
     let parents: BTreeSet<&str> = task.whole_parents().map(TaskView::name).collect();
     Recipe([
         command(task),
-        digest(&(variables, step_variables, task.secrets())),
+        digest(&(variables, step_variables, task.secrets(), task.columns_by_row())),
         params(workflow, task),
-        digest(&(task.inputs(), task.outputs())),
+        digest(&(task.inputs(), task.outputs(), task.named_paths())),
         digest(&task.container()),
         digest(&task.environment()),
         digest(&parents),
