@@ -120,6 +120,10 @@ impl Cluster {
         self.indexes.vacant.push(index);
     }
 
+    pub fn node_count(&self) -> usize {
+        self.indexes.by_name.len()
+    }
+
     /// Changes a node, keeps the indexes true, and notes whether a task might now start there that could not before.
     pub(super) fn update<T>(&mut self, index: NodeIndex, change: impl FnOnce(&mut Node) -> T) -> T {
         self.remove_from_indexes(index);

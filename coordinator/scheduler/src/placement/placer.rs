@@ -10,6 +10,10 @@ use crate::kinds::Kinds;
 use crate::queue::{Queue, Wait};
 use crate::run::Runs;
 
+/// Between two starts, freed room wakes waiting runs at most this often for each node. The rest is left to the next
+/// dispatch, so that holds which never settle cannot stop the coordinator.
+const WAKES_PER_NODE: usize = 16;
+
 /// It changes holds, ready queues and turns. It only decides on starts: the caller carries them out.
 pub struct Placer<'a> {
     pub now: Time,
@@ -24,9 +28,16 @@ pub struct Placer<'a> {
 impl Placer<'_> {
     /// Returns `None` when nothing more can start.
     pub fn next_start(&mut self) -> Option<Start> {
+        let mut wakes_left = WAKES_PER_NODE * (self.cluster.node_count() + 1);
         loop {
             // A hold that is given up frees room too, so this is checked before every turn.
-            self.queue.wake_for_freed_room(self.cluster);
+            if self.cluster.has_freed_room() {
+                debug_assert!(wakes_left > 0, "tasks keep taking holds and giving them up");
+                if wakes_left > 0 {
+                    wakes_left -= 1;
+                    self.queue.wake_for_freed_room(self.cluster);
+                }
+            }
             if self.cluster.is_full() {
                 return None;
             }

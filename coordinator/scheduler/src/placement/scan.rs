@@ -48,8 +48,8 @@ pub(super) struct Findings {
     has_particular_refusal: bool,
     /// The least memory of the tasks that found no room, by their queue, their pinned node and their cpus.
     without_room: BTreeMap<(usize, Option<NodeIndex>, Cpus), Bytes>,
-    /// When the first task that the run's own bounds block should fit in them. Later tasks must not delay it.
-    opening_in_bounds: Option<Opening>,
+    /// The first task that the run's own bounds block, and when it should fit in them. Later tasks must not delay it.
+    opening_in_bounds: Option<(Priority, Opening)>,
 }
 
 enum Outcome {
@@ -220,13 +220,18 @@ impl Scan<'_> {
     fn is_within_bounds(&mut self, candidate: &Candidate) -> bool {
         let (bounds, amount) =
             (self.queue[self.run.id()].bounds(), candidate.need.amount.without_resources());
+        let own = candidate.contender.priority;
         if !amount.fits_in(bounds.free()) {
-            self.findings.opening_in_bounds.get_or_insert_with(|| bounds.opening_for(self.now, &amount));
+            self.findings
+                .opening_in_bounds
+                .get_or_insert_with(|| (own, bounds.opening_for(self.now, &amount)));
             self.cluster.drop_hold(self.run.id(), candidate.task());
             return false;
         }
-        let delays_none =
-            |opening: &Opening| opening.backfill(self.now, &amount, candidate.need.duration).is_some();
+        // A task with a hold is tried last if its ready queue sleeps, though it may go before the blocked task.
+        let delays_none = |(blocked, opening): &(Priority, Opening)| {
+            own < *blocked || opening.backfill(self.now, &amount, candidate.need.duration).is_some()
+        };
         if self.follows_plan || self.findings.opening_in_bounds.as_ref().is_none_or(delays_none) {
             return true;
         }

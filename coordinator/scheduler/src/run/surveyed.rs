@@ -51,11 +51,7 @@ impl Run {
             self.announce_counts(&verdicts);
         }
         self.survey = SurveyState::Answered(Box::new(verdicts));
-        let is_left_out = |id: &TaskId| {
-            self.task(*id).is_undecided
-                && self.phase(*id).is_pending()
-                && matches!(self.action(*id), Some(Action::LeaveOut))
-        };
+        let is_left_out = |id: &TaskId| self.phase(*id).is_pending() && self.is_left_out(*id);
         let left_out: Vec<TaskId> = self.workflow.task_ids().filter(is_left_out).collect();
         for &id in &left_out {
             self.mark_ended(id, TaskState::Skipped, Some(LEFT_OUT.into()), false);
@@ -66,6 +62,11 @@ impl Run {
                 self.admit(id);
             }
         }
+    }
+
+    /// Whether the task has yet to be decided on, and no target needs it.
+    pub(super) fn is_left_out(&self, id: TaskId) -> bool {
+        self.task(id).is_undecided && matches!(self.action(id), Some(Action::LeaveOut))
     }
 
     fn announce_counts(&mut self, verdicts: &Verdicts) {

@@ -10,6 +10,7 @@ use super::task::InputSize;
 use super::{LeastMemory, Phase, Run};
 use crate::constraint::Constraint;
 use crate::records::{AttemptRecord, Proof, Stop, TaskRecord};
+use crate::survey::LEFT_OUT;
 
 impl Run {
     /// Works out which tasks can go, from the records that the run was loaded with.
@@ -243,6 +244,7 @@ impl Run {
             let verb = if state == TaskState::Failed { "" } else { "was " };
             let (reason, by_failure) =
                 (format!("{} {verb}{state}", parent_view.name()), child.follows_failure);
+            let reason = if self.is_left_out(id) { LEFT_OUT.into() } else { reason };
             self.mark_ended(id, TaskState::Skipped, Some(reason), by_failure);
             return true;
         }
