@@ -14,6 +14,7 @@ crate::trials! {
         the_file_can_make_resuming_the_default,
         a_dry_run_changes_nothing_and_says_what_would_run,
         a_dry_run_says_which_groups_it_cannot_expand,
+        a_dry_run_expands_a_group_whose_list_only_looks_like_an_output,
         a_task_runs_again_if_its_names_or_grouped_rows_stand_for_other_values,
         many_reused_tasks_get_one_notice,
         targets_and_dry_runs_work_over_rest,
@@ -77,6 +78,14 @@ fn a_task_runs_again_if_its_names_or_grouped_rows_stand_for_other_values(machine
     machine.write("sheet.csv", "sample,lane\ns1,L1\ns1,L3\n");
     assert_eq!(checked_run(machine, &swapped, &["--resume"]), ["lanes[s1]"]);
     assert_eq!(machine.read("s1"), "L1 L3\n");
+}
+
+fn a_dry_run_expands_a_group_whose_list_only_looks_like_an_output(machine: &mut Machine) {
+    let workflow = r#"tasks:
+  make: { foreach: { lines: samples.txt }, run: 'echo > "$item.txt"', outputs: "{{ item }}.txt" }
+  other: { foreach: { lines: others.txt }, run: 'true' }"#;
+    machine.shell("echo a > samples.txt; echo b > others.txt").succeeded();
+    assert_eq!(checked_run(machine, workflow, &[]), ["make[a]", "other[b]"]);
 }
 
 const LATE: &str = r#"tasks:

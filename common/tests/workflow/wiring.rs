@@ -69,6 +69,15 @@ fn each_item_reads_and_waits_for_only_the_members_that_share_its_axes_in_any_ord
 }
 
 #[test]
+fn a_gather_does_not_wait_for_all_of_a_group_whose_outputs_look_like_their_common_sheet() {
+    let workflow = expand(&[
+        "align: { foreach: { axes: { r: { csv: f.csv, key: [sample, lane] } } }, outputs: '{{ r.sample }}{{ r.lane }}.csv' }",
+        "merge: { foreach: { axes: { s: { csv: f.csv, group_by: sample } } }, inputs: { from: align } }",
+    ]);
+    assert_eq!(named(&workflow, "merge[a]").whole_parents().count(), 0);
+}
+
+#[test]
 fn axes_are_matched_by_their_names_and_columns() {
     for (foreach, from, item, expected) in [
         ("{ axes: { sample: [b] } }", "", "b", "b1 b2"),

@@ -43,6 +43,8 @@ pub(super) fn inputs_within(settings: &Settings, patterns: Option<&Patterns>) ->
 /// What is known about a declared path besides its pattern.
 pub(super) struct Declared {
     pub task: TaskId,
+    /// The path as it is written, with the task's `workdir` in front.
+    pub path: String,
     pub has_items: bool,
     /// The path is the task's own and has no wildcard or item, so it is matched by its spelling elsewhere.
     pub is_exact: bool,
@@ -53,10 +55,24 @@ pub(super) fn is_all_item(path: &str) -> bool {
     has_placeholders(path) && placeholders::fill(path, |_, _| Some("")).chars().all(|c| c == '/')
 }
 
+/// Lists a task, the group that it follows through `each`, and so on.
+fn with_leaders(task: TaskView) -> impl Iterator<Item = TaskView> {
+    std::iter::successors(Some(task), |task| Some(task.workflow.task(task.leader()?)))
+}
+
+/// Whether a group, or one that it follows, reads its items from this file. Its members then cannot be what makes it.
+pub(super) fn has_items_from(group: TaskView, file: &str) -> bool {
+    with_leaders(group).any(|task| {
+        task.sources().iter().any(|source| match source {
+            Source::Lines(path) | Source::Sheet { path, .. } => under(Some(task.workdir()), path) == file,
+            Source::Glob(_) => false,
+        })
+    })
+}
+
 /// If the axis `name` of a task or of a group that it follows is a glob, returns the glob with its wildcards marked.
 fn glob_of_axis(task: TaskView, name: &str) -> Option<String> {
-    let leaders = std::iter::successors(Some(task), |task| Some(task.workflow.task(task.leader()?)));
-    let mut axes = leaders.flat_map(|task| match task.pattern() {
+    let mut axes = with_leaders(task).flat_map(|task| match task.pattern() {
         Some(Pattern::Foreach(foreach)) => &foreach.axes[..],
         _ => &[],
     });
@@ -82,6 +98,7 @@ fn declare(
     let marked = placeholders::fill(&with_globs, |_, _| Some(WILDCARD.to_string()));
     let declared = Declared {
         task: task.id(),
+        path: path.into(),
         has_items: has_placeholders(path),
         is_exact: is_own && !marked.contains(WILDCARD),
     };

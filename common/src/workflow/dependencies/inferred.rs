@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::cycle::find_cycle;
-use super::declared::{Declared, declared_paths, inputs_within, outputs_within};
+use super::declared::{Declared, declared_paths, has_items_from, inputs_within, outputs_within};
 use crate::ids::TaskId;
 use crate::workflow::matching::PathIndex;
 use crate::workflow::model::{Input, Workflow};
@@ -86,7 +86,10 @@ fn find_edges(
             let outputs = index.search(&pattern);
             *steps += outputs.excess_work;
             for writer in outputs.values.into_iter().map(|output| output.task) {
-                if writer != reader && !is_followed(writer) {
+                if writer != reader
+                    && !is_followed(writer)
+                    && !has_items_from(workflow.task(writer), &input.path)
+                {
                     edges.insert(Edge { is_against_order: writer > reader, reader, writer });
                 }
             }

@@ -170,11 +170,21 @@ impl Survey {
             Source::Lines(path) | Source::Sheet { path, .. } => PathPattern::of_path(&workdir, path),
         };
         let sources: Vec<PathPattern> = group.sources().iter().map(pattern_of).collect();
-        let parents = group.lineage().flat_map(own_parents);
-        parents.filter(|parent| self.of(*parent).runs.is_some()).find(|parent| {
-            let outputs = self.view(*parent).possible_outputs(self.directory());
-            outputs.is_empty() || outputs.iter().any(|output| sources.iter().any(|it| it.overlaps(output)))
-        })
+        group.lineage().flat_map(own_parents).find(|parent| self.may_write(*parent, &sources))
+    }
+
+    /// Whether a task runs and may write one of these files. A group whose members are known is judged by those.
+    fn may_write(&self, id: TaskId, files: &[PathPattern]) -> bool {
+        let task = self.view(id);
+        if self.of(id).runs.is_none() {
+            return false;
+        }
+        let outputs = task.possible_outputs(self.directory());
+        let may_match =
+            outputs.is_empty() || outputs.iter().any(|output| files.iter().any(|file| file.overlaps(output)));
+        let has_known_members =
+            task.is_expanded() && !is_made_in_one_piece(task) && !self.unexpandable.contains_key(&id);
+        may_match && (!has_known_members || self.members(id).any(|member| self.may_write(member, files)))
     }
 }
 
