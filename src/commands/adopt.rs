@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use highwater_common::api::{Adoption, Submission, Work};
+use highwater_common::api::{AdoptedTask, Adoption, Submission, Work};
 use highwater_common::wording::counted;
 
 use crate::args::{self, ClientArgs, FileArgs};
@@ -11,7 +11,7 @@ use crate::client::Client;
 use crate::failure::Failure;
 use crate::{print, targets};
 
-/// At most this many of the tasks that are not done are named.
+/// At most this many tasks are named in each table.
 const MOST_NAMED: usize = 30;
 
 #[derive(Args)]
@@ -44,17 +44,24 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn print_reasons(heading: [&str; 2], tasks: &[(&String, &AdoptedTask)]) {
+    if tasks.is_empty() {
+        return;
+    }
+    let rows = tasks.iter().take(MOST_NAMED);
+    print::table(heading, rows.map(|(name, task)| [name.to_string(), print::or_dash(task.reason.as_ref())]));
+    if tasks.len() > MOST_NAMED {
+        print::line(format_args!("and {} more, which --json lists", tasks.len() - MOST_NAMED));
+    }
+    print::line("");
+}
+
 fn print_text(adoption: &Adoption, is_dry_run: bool) {
     let left: Vec<_> = adoption.tasks.iter().filter(|(_, task)| !task.is_done).collect();
-    if !left.is_empty() {
-        let rows = left.iter().take(MOST_NAMED);
-        let rows = rows.map(|(name, task)| [name.to_string(), print::or_dash(task.reason.as_ref())]);
-        print::table(["NOT ADOPTED", "BECAUSE"], rows);
-        if left.len() > MOST_NAMED {
-            print::line(format_args!("and {} more, which --json lists", left.len() - MOST_NAMED));
-        }
-        print::line("");
-    }
+    let doubtful: Vec<_> =
+        adoption.tasks.iter().filter(|(_, task)| task.adopted && task.reason.is_some()).collect();
+    print_reasons(["NOT ADOPTED", "BECAUSE"], &left);
+    print_reasons(["ADOPTED", "ALTHOUGH"], &doubtful);
     let adopted = adoption.tasks.values().filter(|task| task.adopted).count();
     let (verb, done) =
         (if is_dry_run { "Would adopt" } else { "Adopted" }, adoption.tasks.len() - adopted - left.len());

@@ -1,13 +1,11 @@
 //! What a command knows of the task that it runs in.
 
 use highwater_agent::{MARK_VARIABLE, OPTIONS_VARIABLE};
-use highwater_common::link::Caller;
+use highwater_common::link::{Caller, OUTER_RUNS_VARIABLE};
 use highwater_common::sizing::LIMIT_VARIABLE;
 use highwater_common::units::{Bytes, Cpus};
 
 const RUN_VARIABLE: &str = "HIGHWATER_TASK_RUN";
-/// Lists the runs around the task's own run, from the outermost on.
-const OUTER_RUNS_VARIABLE: &str = "HIGHWATER_TASK_OUTER_RUNS";
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

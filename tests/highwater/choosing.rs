@@ -17,6 +17,7 @@ crate::trials! {
         a_dry_run_expands_a_group_whose_list_only_looks_like_an_output,
         a_task_runs_again_if_its_names_or_grouped_rows_stand_for_other_values,
         many_reused_tasks_get_one_notice,
+        a_dry_run_names_what_would_certainly_fail,
         targets_and_dry_runs_work_over_rest,
     ],
 }
@@ -49,6 +50,7 @@ fn a_target_is_a_task_a_member_or_a_path(machine: &mut Machine) {
     assert_eq!(run(&["vcf/", "--resume"]), ["call[s1,1]"]);
     assert_eq!(run(&["--resume"]), ["all"]);
     assert_eq!(machine.read("all"), "index\n".repeat(4));
+    assert_eq!(run(&["index", "--force", "other"]), ["other"]);
     assert_eq!(run(&["align"]), ["align[s1]", "align[s2]", "index"]);
     assert_eq!(machine.json(&["status", "last"])["tasks"]["all"]["reason"], "the targets do not need it");
 }
@@ -224,4 +226,11 @@ fn targets_and_dry_runs_work_over_rest(machine: &mut Machine) {
     assert_eq!(would_run(&preview), ["align[s1]", "align[s2]"]);
     assert_eq!(post(&format!("{workdir}&target=nothing")).0, 400);
     assert_eq!(post("force=index").0, 400);
+}
+
+fn a_dry_run_names_what_would_certainly_fail(machine: &mut Machine) {
+    let preview = machine.run("tasks: { a: { run: cat raw, inputs: raw } }", &["-n"]);
+    assert_eq!(preview["notices"][0], "a would fail, as its input raw is missing.");
+    machine.write("flow.yaml", "tasks: { a: { run: 'true', foreach: { lines: list } } }");
+    machine.highwater(&["run", "flow.yaml", "-n"]).refused(2, "list is missing");
 }

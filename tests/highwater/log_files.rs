@@ -9,6 +9,7 @@ crate::trials! {
         a_log_is_whole_where_the_nodes_own_is_cut,
         a_log_has_the_last_attempt_and_outlasts_a_failure_even_in_an_output_folder,
         the_logs_of_a_splits_parts_are_joined,
+        a_log_replaces_only_a_log_and_its_readers_wait_for_it,
         a_log_that_cannot_be_written_or_is_an_input_stops_the_task,
     ],
     [Root, Program("bindfs")] => [a_log_on_a_hung_mount_holds_up_only_its_own_task],
@@ -86,4 +87,18 @@ fn a_full_disk_cuts_the_log_and_not_the_task(machine: &mut Machine) {
         Printed::from(machine.program("unshare", &["--mount", "sh", "-c", script]).output().unwrap()).json();
     assert_state(&run, "succeeded");
     assert!(run["notices"].to_string().contains("its log small/t.log is incomplete"), "{run:#}");
+}
+
+fn a_log_replaces_only_a_log_and_its_readers_wait_for_it(machine: &mut Machine) {
+    machine.write("a.log", "precious");
+    let workflow = r#"tasks:
+  read: { run: cat a.log > copy, inputs: a.log }
+  a: { run: sleep 0.2; echo new, log: "{{ task.name }}.log" }"#;
+    for _ in 0..2 {
+        assert_state(&machine.run(workflow, &[]), "succeeded");
+        assert_eq!(machine.read("copy"), "new\n");
+        assert_eq!(machine.shell("cat .highwater/aside/*/*/a.log").stdout, "precious");
+    }
+    machine.write("flow.yaml", "tasks: { a: { run: 'true', log: x }, b: { run: touch x, outputs: x } }");
+    machine.highwater(&["check", "flow.yaml"]).refused(2, "is an output of `b`");
 }

@@ -17,6 +17,7 @@ crate::trials! {
         a_task_can_retry_and_resume_its_inner_run,
         a_run_of_a_killed_task_does_not_go_on_in_a_later_task,
         a_workflow_that_runs_itself_is_stopped,
+        an_inner_run_decides_what_is_done_and_never_waits_for_its_outer_task,
     ],
     [Cgroup] => [a_learned_outer_task_gets_more_memory_for_its_inner_run],
 }
@@ -124,4 +125,19 @@ fn a_workflow_that_runs_itself_is_stopped(machine: &mut Machine) {
     assert_state(&run, "failed");
     assert_eq!(machine.read("levels").lines().count(), 16);
     assert!(machine.read("errors").contains("runs may be nested 16 deep"));
+}
+
+fn an_inner_run_decides_what_is_done_and_never_waits_for_its_outer_task(machine: &mut Machine) {
+    machine.write(
+        "inner.yaml",
+        "name: inner\ntasks: { copy: { run: cp source copy, inputs: source, outputs: copy } }",
+    );
+    let outer = "tasks: { outer: { run: highwater run inner.yaml --resume, outputs: copy } }";
+    for content in ["old", "new"] {
+        machine.write("source", content);
+        assert_state(&machine.run(outer, &["--resume"]), "succeeded");
+        assert_eq!(machine.read("copy"), content);
+    }
+    let run = machine.run(&format!("name: inner\n{outer}"), &[]);
+    assert!(text(&run["tasks"]["outer"]["attempts"][0]["log_tail"]).contains("another `name`"), "{run:#}");
 }

@@ -9,6 +9,7 @@ crate::trials! {
         each_items_file_goes_as_soon_as_its_own_readers_are_done,
         a_temporary_folder_can_give_a_group_its_items,
         a_file_that_cannot_be_made_again_stays,
+        a_file_that_an_output_links_to_stays,
         it_stays_for_a_reader_that_a_retry_would_run_again,
     ],
 }
@@ -104,4 +105,12 @@ fn it_stays_for_a_reader_that_a_retry_would_run_again(machine: &mut Machine) {
     assert_state(&retried, "succeeded");
     assert_eq!(outcomes(&retried["tasks"]["read"]), ["succeeded"; 2]);
     assert!(!machine.has("big"));
+}
+
+fn a_file_that_an_output_links_to_stays(machine: &mut Machine) {
+    let workflow = "tasks:
+  make: { run: echo a > a; echo b > b, outputs: [{ path: a, temp: true }, { path: b, temp: true }] }
+  link: { run: mkdir -p out; ln -s ../a out/a, inputs: [a, b], outputs: out/ }";
+    assert_state(&machine.run(workflow, &[]), "succeeded");
+    assert_eq!((machine.read("out/a"), machine.has("b")), ("a\n".into(), false));
 }

@@ -12,6 +12,7 @@ crate::trials! {
         a_gather_goes_on_without_the_items_that_are_switched_off,
         a_gather_leaves_out_an_allowed_failure_until_a_retry_mends_it,
         a_failure_skips_only_the_gathers_that_need_it,
+        an_optional_reader_does_not_see_the_old_output_of_a_skipped_task,
         names_give_their_paths_as_text_to_shells_arguments_and_programs,
         a_name_with_several_paths_never_gives_just_the_first,
         the_rows_of_a_sample_are_arrays,
@@ -161,12 +162,18 @@ fn a_name_with_several_paths_never_gives_just_the_first(machine: &mut Machine) {
 tasks:
   joined: { run: 'echo "$input_plain" >joined' }
   spaces: { run: 'cat $input_spaced' }
+  whole: { run: 'cat $inputs' }
   both: { run: 'cat "$input_plain" "${input_plain[@]}"' }
   inside: { run: [cat, "./{{ inputs.plain }}"] }"#,
         &[],
     );
     assert_eq!(machine.read("joined"), "a.in b.in\n");
-    for (task, cause) in [("spaces", "have spaces"), ("both", "only the first"), ("inside", "which has 2")] {
+    for (task, cause) in [
+        ("spaces", "have spaces"),
+        ("both", "only the first"),
+        ("whole", "only the first"),
+        ("inside", "which has 2"),
+    ] {
         assert!(text(&run["tasks"][task]["reason"]).contains(cause), "{run:#}");
     }
 }
@@ -250,12 +257,17 @@ fn every_part_gets_the_header_and_the_output_has_it_once(machine: &mut Machine) 
   same: { run: cat, split: { input: table, output: same, parts: 9, header: { starts_with: "#" } } }
   kept: { run: cat, split: { input: table, output: kept, parts: 2, header: 2, output_header: 0 } }
   own: { run: sed 's/$/!/', split: { input: table, output: own, parts: 2, header: 2, output_header: 2, join: cat } }
+  changed: { run: tr a-z A-Z, split: { input: table, output: changed, parts: 2, header: 2 } }
   none: { run: wc -l, split: { input: table, output: none, parts: 2, header: 2 } }"##;
     assert_state(&machine.run(workflow, &[]), "succeeded");
     assert_eq!(machine.read("same"), table);
     assert_eq!(machine.read("kept"), "#v1\n#id\n1\n2\n#v1\n#id\n3\n4\n");
     assert_eq!(machine.read("own"), table.replace('\n', "!\n"));
     assert_eq!(machine.read("none"), "4\n4\n");
+    assert_eq!(machine.read("changed"), table.to_uppercase());
+    let unclear =
+        "tasks: { a: { run: echo total; wc -l, split: { input: table, output: a, parts: 2, header: 1 } } }";
+    assert!(machine.run(unclear, &[]).to_string().contains("Set `output_header`"));
 }
 
 /// Checks a workflow in which the task `b` follows the rows of the sheet, and has these keys from line 5 on.
@@ -299,5 +311,25 @@ fn check_leaves_alone_the_variables_that_need_no_column(machine: &mut Machine) {
         "print $s_perl\n    shell: [perl, -e]",
     ] {
         check(machine, &format!("run: |\n      {script}")).succeeded();
+    }
+}
+
+fn an_optional_reader_does_not_see_the_old_output_of_a_skipped_task(machine: &mut Machine) {
+    let workflow = "params: { qc: true }
+tasks:
+  qc: { run: echo qc > qc, outputs: qc, if: params.qc }
+  report: { run: cat qc > report || echo none > report, inputs: [{ from: qc, optional: true }], outputs: report }";
+    for (setting, expected) in [("qc=true", "qc\n"), ("qc=false", "none\n")] {
+        assert_state(&machine.run(workflow, &["--resume", "--set", setting]), "succeeded");
+        assert_eq!(machine.read("report"), expected);
+    }
+    for misspelt in ["$param_qc", "param.qc", "itme.x"] {
+        machine.write(
+            "flow.yaml",
+            format!(
+                "params: {{ qc: a }}\ntasks: {{ a: {{ run: 'true', foreach: [a], if: item == {misspelt} }} }}"
+            ),
+        );
+        machine.highwater(&["check", "flow.yaml"]).refused(2, "neither a param nor an item");
     }
 }

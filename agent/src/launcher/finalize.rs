@@ -12,9 +12,9 @@ use super::checkpoint;
 use super::listed_attempt::ListedAttempt;
 use super::tmpdir::{self, Spares};
 use super::verdict::{NotStarted, Stop, describe_file_error};
-use crate::files::FileInspector;
+use crate::files::{FileInspector, entry_of};
 use crate::mentions::Data;
-use crate::outputs::{Ending, Inputs, Outputs, Records, VisibilityLock};
+use crate::outputs::{Ending, Inputs, Outputs, Records, VisibilityLock, note_links_in};
 use crate::task_user::{TaskUser, acting_as};
 
 /// The state of a task's files before it ran, and its locks on them while it runs.
@@ -127,6 +127,11 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     }
     if let Some(records) = records.as_ref().filter(|_| result.outcome == Outcome::Succeeded) {
         remove_parts(launch, workdir, records);
+        if launch.filing.as_ref().is_some_and(|filing| filing.has_temporary_files) {
+            for name in &launch.outputs {
+                note_links_in(records, &entry_of(workdir, name));
+            }
+        }
     }
     drop(visibility);
     if result.outcome == Outcome::Succeeded {

@@ -11,11 +11,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use highwater_common::attempt::Outcome;
-use highwater_common::link::{AttemptResult, Feed, Launch, Notice, Topic};
+use highwater_common::link::{AttemptResult, Feed, Notice, Topic};
 
 use super::own_process;
+use super::prepare::Preparation;
 use super::verdict::NotStarted;
 use crate::blocking::descriptors::move_high;
+use crate::outputs::{Records, claim_log};
 use crate::task_user::{TaskUser, acting_as};
 
 /// The most output that waits in memory for one file.
@@ -33,6 +35,8 @@ pub struct LogFile {
     umask: u32,
     /// The logs of a `split`'s parts, which the log of their join starts with.
     parts: Vec<PathBuf>,
+    /// Says where the file that was at the path has gone.
+    notice: Option<Notice>,
     /// The first write that failed. Nothing is written after it, so the file has no gap.
     error: Option<io::Error>,
 }
@@ -55,13 +59,10 @@ fn open(path: &Path, umask: u32) -> io::Result<File> {
 
 impl LogFile {
     /// Opens and empties the launch's log, if it has one. `inputs` are the paths of the files that the task reads.
-    pub fn open(
-        launch: &Launch,
-        workdir: &Path,
-        umask: u32,
-        inputs: &[String],
-        create_folders: impl Fn(&Path) -> io::Result<()>,
-    ) -> Result<Option<Self>, NotStarted> {
+    pub fn open(preparation: &Preparation, inputs: &[String]) -> Result<Option<Self>, NotStarted> {
+        let Preparation { launch, state, caller, .. } = preparation;
+        let (run, umask) = (launch.attempt.run, caller.umask);
+        let workdir = state.workdir(run, &launch.workdir);
         let Some(name) = launch.log.clone().filter(|name| name != "/dev/null") else { return Ok(None) };
         let parts = if let Some(Feed::Parts { parts, .. }) = launch.wrap.stdin { parts } else { 0 };
         let path = workdir.join(&name);
@@ -76,14 +77,19 @@ impl LogFile {
             }
         }
         let continues = launch.checkpoint.is_some() && launch.attempt.number > 1;
-        let create = || {
-            path.parent().map_or(Ok(()), &create_folders)?;
+        let mut notice = None;
+        let mut create = || {
+            if let Some(filing) = &launch.filing {
+                let project = state.workdir(run, &filing.project);
+                notice = claim_log(&Records::new(&project, &workdir, &filing.workflow, umask), run, &path)?;
+            }
+            path.parent().map_or(Ok(()), |folder| preparation.create_folders(folder))?;
             let file = open(&path, umask)?;
             if continues { Ok(file) } else { file.set_len(0).map(|()| file) }
         };
         let file = create().map_err(|error| refusal(&format!("cannot be written: {error}")))?;
         let parts = (1..=parts).map(|part| workdir.join(format!("{name}.{part}"))).collect();
-        Ok(Some(Self { name, path, file, umask, parts, error: None }))
+        Ok(Some(Self { name, path, file, umask, parts, notice, error: None }))
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
@@ -106,6 +112,7 @@ impl LogFile {
         if is_moved && result.outcome != Outcome::Lost && self.error.is_none() {
             self.error = self.write_again().err();
         }
+        result.notices.extend(self.notice);
         match self.error {
             Some(error) => {
                 let text = format!("its log {} is incomplete: {error}.", self.name);

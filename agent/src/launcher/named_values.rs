@@ -96,12 +96,30 @@ impl Values<'_> {
     }
 }
 
+/// Refuses shell text in which `$inputs` or `$outputs` would stand for only the first of several paths.
+fn check_whole_lists(launch: &Launch, inputs: usize) -> Result<(), String> {
+    let steps = launch.pipe.iter().map(|step| (&step.argv, step.passes_inputs));
+    for (argv, has_arrays) in [(&launch.argv, launch.passes_inputs)].into_iter().chain(steps) {
+        let (true, [.., OsText::Text(text), _name]) = (has_arrays, argv.as_slice()) else { continue };
+        for (array, length) in [("inputs", inputs), ("outputs", launch.outputs.len())] {
+            // The text starts with one assignment to each array. With a second, the command uses the name for itself.
+            if length > 1 && uses(text, array).0 && text.matches(&format!("{array}=")).count() <= 1 {
+                return Err(format!(
+                    "`${array}` would give only the first of its {length} {array}. Write \"${{{array}[@]}}\""
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Returns the order with its named values in place. An error says why the command cannot take them.
 pub fn apply(
     launch: &Arc<Launch>,
     input_paths: &[String],
     globs: &GlobMatches,
 ) -> Result<Arc<Launch>, String> {
+    check_whole_lists(launch, input_paths.len())?;
     if launch.named_values.is_empty() {
         return Ok(launch.clone());
     }

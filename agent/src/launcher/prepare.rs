@@ -70,6 +70,7 @@ fn command<'a>(launch: &'a Launch, workdir: &'a Path, caller: &'a Caller) -> men
         env,
         caller,
         container: launch.wrap.container.as_ref(),
+        has_packages: launch.environment.as_ref().is_some_and(|order| order.wanted.packages.is_some()),
         inputs,
         outputs,
     }
@@ -270,8 +271,11 @@ impl Preparation {
         }
         let request = Request { attempt: *attempt, task, workdir, inputs, outputs, filing };
         let began = Instant::now();
-        let claimed =
-            files.outputs.insert(self.wait_for(|| Outputs::try_claim(records, &request, began.elapsed()))?);
+        let claim = || match Outputs::try_claim(records, &request, began.elapsed()) {
+            Some(claimed) => Some(Ok(claimed)),
+            None => self.refuse_output_of_enclosing_task(workdir, records).map(Err),
+        };
+        let claimed = files.outputs.insert(self.wait_for(claim)??);
         let has_saved = |folder: &_| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
         let mut saved = checkpoint::folder(&self.launch, workdir).filter(has_saved);
         if let Some(folder) = saved.take_if(|_| !claimed.can_resume()) {
@@ -280,6 +284,20 @@ impl Preparation {
             files.notices.push(Notice { topic: Topic::KeptFiles, text });
         }
         claimed.set_aside(&request, saved.is_some()).map_err(NotStarted::because)
+    }
+
+    /// A task that this run is part of would hold such an output for as long as this attempt waited for it.
+    fn refuse_output_of_enclosing_task(&self, workdir: &Path, records: &Records) -> Option<NotStarted> {
+        self.launch.outputs.iter().find_map(|name| {
+            let holder = records.read(&entry_of(workdir, name))?.pending?;
+            self.caller.is_inside(holder.attempt.run).then(|| {
+                NotStarted::because(format!(
+                    "its output {name} is also an output of the task {}, which this run is inside. Give one of the \
+                     two workflows another `name`",
+                    holder.task
+                ))
+            })
+        })
     }
 
     fn hide_leftovers(

@@ -37,6 +37,8 @@ pub struct Command<'a> {
     pub env: &'a [(String, String)],
     pub caller: &'a Caller,
     pub container: Option<&'a Container>,
+    /// True if the task has a conda environment or a venv.
+    pub has_packages: bool,
     pub inputs: &'a [Input],
     pub outputs: &'a [String],
 }
@@ -101,6 +103,15 @@ impl Command<'_> {
         }
         if self.texts.iter().any(|text| text.contains("python")) {
             all.extend(words::python_modules(&self.texts.join(" ")));
+        }
+        // The environment has its own, so those on the caller's `PATH` are not run.
+        if self.has_packages {
+            all.retain(|word| {
+                !matches!(
+                    word.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.'),
+                    "python" | "pip"
+                )
+            });
         }
         if all.contains("make") {
             all.extend(["GNUmakefile", "Makefile", "makefile"].map(String::from));

@@ -8,6 +8,7 @@ use highwater_common::ids::RunId;
 use highwater_common::link::{Notice, Topic};
 
 use super::contents::{self, Entry, Origin};
+use super::links::link_to;
 use super::record::{Record, Records};
 use crate::files::{entry_of, is_absent};
 
@@ -30,6 +31,9 @@ fn remove(records: &Records, run: RunId, output: &Path) -> Result<(), String> {
     read()?;
     let _lock = records.try_lock(output).ok_or("another run is making it")?;
     let mut record = read()?;
+    if let Some(link) = link_to(records, output) {
+        return Err(format!("the output {} is a link to it", link.display()));
+    }
     let present = contents::list(output, false);
     check(&record, run, &present)?;
     let removed = record.entries.iter().rev().try_for_each(|entry| {

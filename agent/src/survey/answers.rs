@@ -110,6 +110,7 @@ impl Survey {
                     env: &task.env,
                     caller: &self.caller,
                     container: task.container.as_ref(),
+                    has_packages: !task.environment_files.is_empty(),
                     inputs: &task.inputs,
                     outputs: &task.outputs,
                 };

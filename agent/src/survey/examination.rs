@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use highwater_common::link::{Done, Examinee, FileRole, Finding, Stale};
+use highwater_common::link::{Done, Examinee, FileRole, Finding, NEVER_SUCCEEDED, Stale};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::Root;
 
@@ -22,7 +22,6 @@ use crate::successes::site::Site;
 use crate::successes::states::{self, Found};
 use crate::successes::{FileState, Role, Success, Tracked};
 
-const NEVER_SUCCEEDED: &str = "it has not succeeded before";
 pub const CALLER_CHANGED: &str = "a variable that it takes from its caller changed";
 
 /// Why a success does not stand for a task, as a phrase.
@@ -392,8 +391,9 @@ impl Case<'_> {
             Some(Event::Begun) => Some("it was cut short last time"),
             Some(Event::Succeeded(_)) | None => None,
         };
-        let sizes = task.inputs.iter().map(|input| worker.size_of(self, input));
-        let present_size = sizes.sum::<Option<Bytes>>().filter(|_| !task.inputs.is_empty());
+        let sizes: Vec<_> = task.inputs.iter().map(|input| worker.size_of(self, input)).collect();
+        let missing_input = sizes.iter().position(Option::is_none).map(|at| task.inputs[at].text().into());
+        let present_size = sizes.into_iter().sum::<Option<Bytes>>().filter(|_| !task.inputs.is_empty());
         let is_missing = |(index, name): &(usize, &String)| {
             !task.temporary.contains(index) && fs::metadata(self.site.workdir().join(name)).is_err()
         };
@@ -401,6 +401,7 @@ impl Case<'_> {
             has_succeeded: setback.is_none() && objections.to_latest.is_some(),
             because: setback.map(String::from).or(objections.to_latest).unwrap_or(NEVER_SUCCEEDED.into()),
             input_size: present_size.or(objections.input_size),
+            missing_input,
             missing_output: task.outputs.iter().enumerate().find(is_missing).map(|(_, name)| name.clone()),
         })
     }

@@ -1,6 +1,7 @@
 //! Sends a segment of a file, or the joined parts of a `split`, to a pipe or a file. Where possible the kernel
 //! copies the bytes.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufReader, ErrorKind, PipeWriter, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -18,6 +19,8 @@ use super::segments;
 /// only tiny new ones.
 const PIPE_BYTES: i32 = 256 << 10;
 pub const SCAN_BYTES: usize = 64 << 10;
+/// A longer header is recognised in the parts only if it is unchanged.
+const LONGEST_HEADER: u64 = 1 << 20;
 
 /// A range of a file, which must keep its size.
 #[derive(Clone, Debug)]
@@ -37,6 +40,16 @@ impl Piece {
         let mut text = BufReader::with_capacity(SCAN_BYTES, self.open()?);
         let length = segments::header_length(&mut text, header).map_err(cannot("read", &self.path))?;
         Ok(Self { range: 0..length.min(self.size), ..self.clone() })
+    }
+
+    /// Returns `None` for a piece that is too long for a header, or is not UTF-8.
+    fn short_text(&self) -> Result<Option<String>, Failure> {
+        if self.length() > LONGEST_HEADER {
+            return Ok(None);
+        }
+        let mut bytes = Vec::new();
+        self.open()?.take(self.length()).read_to_end(&mut bytes).map_err(cannot("read", &self.path))?;
+        Ok(String::from_utf8(bytes).ok())
     }
 
     fn starts_with(&self, other: &Self) -> Result<bool, Failure> {
@@ -151,17 +164,19 @@ impl SplitInput {
 
 /// Takes the header off each part but the first that has one.
 fn keep_first_header(parts: &mut [Piece], header: &SplitHeader) -> Result<(), Failure> {
-    let of_input = match header {
+    let copy = match header {
         SplitHeader::OfInput { path, header } => {
-            Some(Piece::whole(path, fs::metadata(path).map_err(cannot("read", path))?.len()).header(header)?)
+            let size = fs::metadata(path).map_err(cannot("read", path))?.len();
+            let of_input = Piece::whole(path, size).header(header)?;
+            Some(changed_header(parts, &of_input)?.unwrap_or(of_input))
         }
         SplitHeader::OfOutputs(_) => None,
     };
     let mut has_one = false;
     for part in parts {
-        let length = match (header, &of_input) {
+        let length = match (header, &copy) {
             (SplitHeader::OfOutputs(header), _) => part.header(header)?.length(),
-            (_, Some(of_input)) if part.starts_with(of_input)? => of_input.length(),
+            (_, Some(copy)) if part.starts_with(copy)? => copy.length(),
             _ => 0,
         };
         if has_one {
@@ -170,6 +185,36 @@ fn keep_first_header(parts: &mut [Piece], header: &SplitHeader) -> Result<(), Fa
         has_one |= length > 0;
     }
     Ok(())
+}
+
+/// Returns the words of a text that have a letter, in lower case.
+fn words_in(text: &str) -> HashSet<String> {
+    let words = text.split(|it: char| !it.is_alphanumeric() && it != '_');
+    words.filter(|word| word.contains(char::is_alphabetic)).map(str::to_lowercase).collect()
+}
+
+/// Finds a header that the command has changed, as `cut` does: all parts start with the same lines, and those have a
+/// word of the input's header. If they have only other words, they could as well be data, which is an error.
+fn changed_header(parts: &[Piece], of_input: &Piece) -> Result<Option<Piece>, Failure> {
+    let filled: Vec<&Piece> = parts.iter().filter(|part| part.length() > 0).collect();
+    let ([first, _, ..], Some(original)) = (&filled[..], of_input.short_text()?) else { return Ok(None) };
+    if first.starts_with(of_input)? {
+        return Ok(None);
+    }
+    let start = first.header(&Header::Lines(original.lines().count().try_into().unwrap_or(u32::MAX)))?;
+    let words = words_in(&start.short_text()?.unwrap_or_default());
+    for part in &filled {
+        if words.is_empty() || !part.starts_with(&start)? {
+            return Ok(None);
+        }
+    }
+    if words.is_disjoint(&words_in(&original)) {
+        return Err(Failure::new(
+            "all parts start with the same text, which may be a header or data. Set `output_header` in the `split`: \
+             the number of lines to join only once, or 0",
+        ));
+    }
+    Ok(Some(start))
 }
 
 /// Splices `length` bytes from the file's current position into the pipe. Returns the number of bytes moved, which

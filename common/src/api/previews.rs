@@ -59,6 +59,6 @@ pub struct AdoptedTask {
     pub adopted: bool,
     /// True if the task has been adopted, or was done already.
     pub is_done: bool,
-    /// Why the task has not been adopted.
+    /// Why the task has not been adopted. For one that has, why it would otherwise have run again.
     pub reason: Option<String>,
 }

@@ -47,7 +47,11 @@ pub struct Filing {
     /// True if the task has `leftovers: true`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_leftovers: bool,
-    /// The names of groups that have ended, and whose outputs the task may read without declaring that.
+    /// True if any task of the workflow has a temporary output.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_temporary_files: bool,
+    /// The names of groups that have ended and of parents that an `if` has skipped. The task may read their outputs
+    /// without declaring that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gathered: Vec<String>,
     /// The tasks whose outputs from earlier runs this task may not read, even by name. They are groups, and parents

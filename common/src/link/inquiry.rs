@@ -125,6 +125,9 @@ pub struct Done {
     pub missing: Vec<usize>,
 }
 
+/// The reason to run a task of which nothing is known.
+pub const NEVER_SUCCEEDED: &str = "it has not succeeded before";
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stale {
     /// A phrase such as `its script train.py changed`.
@@ -133,6 +136,9 @@ pub struct Stale {
     pub has_succeeded: bool,
     /// The total size of the task's inputs as they are now, or else as they were when it last ran.
     pub input_size: Option<Bytes>,
+    /// The first input that is missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_input: Option<String>,
     /// The first output that is missing and is not temporary.
     pub missing_output: Option<String>,
 }

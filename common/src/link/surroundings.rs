@@ -31,6 +31,9 @@ impl Workdir {
     }
 }
 
+/// The variable that lists the runs around a task's own run, from the outermost on.
+pub const OUTER_RUNS_VARIABLE: &str = "HIGHWATER_TASK_OUTER_RUNS";
+
 /// What a run brings from the process that started it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Caller {
@@ -44,4 +47,13 @@ pub struct Caller {
     /// The abstract Unix socket on which a local `exec` hands over its open files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attach: Option<String>,
+}
+
+impl Caller {
+    /// Whether the caller is part of a task of this run, directly or through other runs.
+    pub fn is_inside(&self, run: RunId) -> bool {
+        let outer =
+            self.environment.iter().rfind(|(name, _)| name.as_bytes() == OUTER_RUNS_VARIABLE.as_bytes());
+        outer.is_some_and(|(_, runs)| String::from_utf8_lossy(runs.as_bytes()).contains(&run.to_string()))
+    }
 }

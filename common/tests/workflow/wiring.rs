@@ -97,6 +97,28 @@ fn axes_are_matched_by_their_names_and_columns() {
 }
 
 #[test]
+fn axes_that_read_the_same_items_or_key_are_matched_whatever_their_names() {
+    for (writer, axes, item) in [
+        ("{ csv: f, key: patient }", "s: { csv: other, key: patient }", "q"),
+        ("{ csv: f, key: patient }", "patient: [q]", "q"),
+        ("{ glob: '*.fa' }", "c: { glob: '*.fa' }", "chr2"),
+        ("{ lines: l }", "c: { lines: l }", "chr2"),
+    ] {
+        let mut workflow = read(&with_tasks(&[
+            &format!("w: {{ foreach: {writer}, outputs: 'o{{{{ item }}}}' }}"),
+            &format!("r: {{ foreach: {{ axes: {{ {axes} }} }}, inputs: {{ from: w }} }}"),
+        ]));
+        let distinct = |source: &Source| {
+            let mut listing = list(source);
+            listing.rows.dedup_by(|one, other| one[0] == other[0]);
+            listing
+        };
+        workflow.expand_all(|_, sources| Some(sources.iter().map(distinct).collect())).unwrap();
+        assert_eq!(inputs(&workflow, &format!("r[{item}]")), format!("o{item}"), "{axes}");
+    }
+}
+
+#[test]
 fn grouped_items_are_matched_in_both_directions() {
     let workflow = expand(&[
         "s: { foreach: { csv: f, group_by: sample }, outputs: 's{{ item }}' }",

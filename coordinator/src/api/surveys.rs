@@ -130,6 +130,7 @@ impl App {
     pub(super) fn preview(self: &Arc<Self>, due: &DueSurvey) -> Result<Preview, ApiError> {
         let mut survey = self.with_files(due, Purpose::DryRun, |files| self.examined(due, files, true))?;
         survey.decide()?;
+        survey.check_expansions()?;
         let owner = &due.record.owner;
         let mut preview = survey.preview(owner, &mut self.store.history_for(survey.workflow(), owner)?);
         if let Some(earlier) = self.store.live_earlier_run(&due.record)? {

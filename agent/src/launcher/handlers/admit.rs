@@ -1,6 +1,5 @@
 //! Admits an attempt, and has its files prepared.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Instant;
@@ -18,13 +17,10 @@ use crate::launcher::workers::{Done, Job};
 use crate::task_user::acting_as;
 
 fn open_log(preparation: &Preparation, prepared: &Prepared) -> Result<Option<LogCopy>, NotStarted> {
-    let Preparation { launch, state, caller, .. } = preparation;
-    if launch.log.is_none() {
+    if preparation.launch.log.is_none() {
         return Ok(None);
     }
-    let workdir = state.workdir(launch.attempt.run, &launch.workdir);
-    let create_folders = |path: &Path| preparation.create_folders(path);
-    let open = || LogFile::open(launch, &workdir, caller.umask, &prepared.input_paths, create_folders);
+    let open = || LogFile::open(preparation, &prepared.input_paths);
     let log = acting_as(prepared.run_as.as_ref(), open).map_err(NotStarted::node_trouble)??;
     log.map(|log| LogCopy::start(log, prepared.run_as.clone())).transpose()
 }

@@ -17,7 +17,7 @@ use crate::logs::LogWriter;
 use crate::task_user::{TaskUser, acting_as};
 
 fn provide(preparation: &Preparation, installers: &Installers) -> Result<(Launch, Held), Refusal> {
-    let Preparation { launch, state, user, caller, .. } = preparation;
+    let Preparation { launch, state, user, .. } = preparation;
     let Some(order) = &launch.environment else { return Ok((Launch::clone(launch), Held::default())) };
     let run_as = user.as_deref().map(TaskUser::find).transpose().map_err(NotStarted::because)?.flatten();
     let workdir = state.workdir(launch.attempt.run, &launch.workdir);
@@ -29,8 +29,7 @@ fn provide(preparation: &Preparation, installers: &Installers) -> Result<(Launch
     if let Err(Refusal::Unavailable(unavailable)) = &provided {
         let text = format!("{}highwater: {}\n", unavailable.output, unavailable.cause);
         _ = acting_as(run_as.as_ref(), || {
-            let log = LogFile::open(launch, &workdir, caller.umask, &[], |it| preparation.create_folders(it));
-            if let Ok(Some(mut log)) = log {
+            if let Ok(Some(mut log)) = LogFile::open(preparation, &[]) {
                 log.append(text.as_bytes());
             }
         });

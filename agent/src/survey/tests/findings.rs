@@ -4,6 +4,8 @@ use highwater_common::link::{Shape, Shapes, StoredSuccess};
 use highwater_common::units::Bytes;
 
 use super::*;
+use crate::files::FileInspector;
+use crate::mentions;
 use crate::successes::Makers;
 
 const SOURCES: &str =
@@ -199,6 +201,22 @@ fn a_success_from_the_store_moves_into_the_list() {
     let tasks = [task("t", "sh a.sh >out", &["in"], &["out"]), task("u", "true", &["other"], &[])];
     let store = |task: &Examinee| {
         let launch = Launch { provenance: None, ..bench.launch(task) };
+        let (workdir, caller) = (&bench.project.directory, bench.project.caller.as_deref().unwrap());
+        let command = mentions::Command {
+            workdir,
+            texts: &task.command_texts,
+            param_variables: &[],
+            env: &launch.env.clone(),
+            caller,
+            container: None,
+            has_packages: false,
+            inputs: &task.inputs,
+            outputs: &task.outputs,
+        };
+        let mut cache = mentions::Cache::new(caller);
+        let mentions = command.scan(None, &mut cache, None).mentions(&command, &mut cache);
+        let inputs =
+            task.inputs.iter().map(|input| FileInspector::new(workdir).facts(input.text()).ok()).collect();
         let result = bench.attempt(launch, Some(Outcome::Succeeded)).unwrap();
         StoredSuccess {
             task: task.clone(),
@@ -206,9 +224,9 @@ fn a_success_from_the_store_moves_into_the_list() {
             run: bench.project.run,
             ended_at: std::time::SystemTime::now().into(),
             params: Arc::default(),
-            inputs: result.inputs,
+            inputs,
             outputs: result.outputs,
-            mentions: result.mentions,
+            mentions,
         }
     };
     let stored: Vec<_> = tasks.iter().map(store).collect();

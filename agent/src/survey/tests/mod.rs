@@ -121,6 +121,7 @@ impl Bench {
             updated: Vec::new(),
             may_fail: false,
             takes_leftovers: task.takes_leftovers,
+            has_temporary_files: false,
             gathered: Vec::new(),
             doubtful_tasks: Vec::new(),
             awaited: None,

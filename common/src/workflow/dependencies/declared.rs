@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::ids::TaskId;
 use crate::workflow::listing::Source;
 use crate::workflow::matching::{PathPattern, WILDCARD, mark_wildcards};
-use crate::workflow::model::{Axis, Input, Pattern, Patterns, Settings, Workflow};
+use crate::workflow::model::{Axis, Input, Pattern, Patterns, Settings, TASK_NAME, Workflow};
 use crate::workflow::paths::RunDirectory;
 use crate::workflow::placeholders::{self, has_placeholders};
 use crate::workflow::view::TaskView;
@@ -118,5 +118,19 @@ pub(super) fn declared_paths<'a>(
         let own_count = within(&own, None).len();
         let all = within(&own, task.task.patterns.as_deref()).into_iter().enumerate();
         all.filter_map(move |(index, path)| declare(task, &path, directory, index < own_count))
+    })
+}
+
+/// Returns the logs of all the tasks. None counts as exact, since logs are not matched by their spelling elsewhere.
+pub(super) fn declared_logs<'a>(
+    workflow: &'a Workflow,
+    directory: &'a RunDirectory,
+) -> impl Iterator<Item = (PathPattern, Declared)> + 'a {
+    workflow.task_ids().map(|id| workflow.task(id)).filter_map(move |task| {
+        // The names of a group's members start with its own.
+        let own_name =
+            if task.pattern().is_some() { format!("{}{WILDCARD}", task.name()) } else { task.name().into() };
+        let log = placeholders::fill(task.written_log()?, |_, name| (name == TASK_NAME).then_some(&own_name));
+        declare(task, &under(Some(task.workdir()), &log), directory, false)
     })
 }

@@ -1,11 +1,13 @@
 //! Infers dependencies from paths that are not known exactly: globs, paths with items, and the paths of used files.
 //!
-//! A task waits for another task if one of its inputs could be that task's output, unless this would make a cycle.
+//! A task waits for another task if one of its inputs could be that task's output or log, unless this would make a cycle.
 
 use std::collections::BTreeSet;
 
 use super::cycle::find_cycle;
-use super::declared::{Declared, declared_paths, has_items_from, inputs_within, outputs_within};
+use super::declared::{
+    Declared, declared_logs, declared_paths, has_items_from, inputs_within, outputs_within,
+};
 use crate::ids::TaskId;
 use crate::workflow::matching::PathIndex;
 use crate::workflow::model::{Input, Workflow};
@@ -61,7 +63,10 @@ pub(crate) fn add_inferred_parents(
 
 fn has_inexact_paths(task: TaskView) -> bool {
     let is_inexact = |file: Input| !matches!(&file, Input::Path(path) if !has_placeholders(path));
-    task.task.patterns.is_some() || has_placeholders(task.workdir()) || task.files().any(is_inexact)
+    task.task.patterns.is_some()
+        || task.written_log().is_some()
+        || has_placeholders(task.workdir())
+        || task.files().any(is_inexact)
 }
 
 fn find_edges(
@@ -69,8 +74,9 @@ fn find_edges(
     directory: &RunDirectory,
     steps: &mut usize,
 ) -> Result<BTreeSet<Edge>, TaskId> {
-    let (exact, inexact): (Vec<_>, Vec<_>) =
-        declared_paths(workflow, directory, outputs_within).partition(|(_, output)| output.is_exact);
+    let (exact, inexact): (Vec<_>, Vec<_>) = declared_paths(workflow, directory, outputs_within)
+        .chain(declared_logs(workflow, directory))
+        .partition(|(_, output)| output.is_exact);
     let [exact, inexact] = [exact, inexact].map(PathIndex::<Declared>::from_iter);
     let mut edges = BTreeSet::new();
     for (pattern, input) in declared_paths(workflow, directory, inputs_within) {

@@ -21,11 +21,13 @@ struct Identity<'a> {
     columns: Vec<&'a str>,
     is_grouped: bool,
     sheet: Option<&'a str>,
+    /// The glob or the file of lines that the items are read from.
+    list: Option<&'a Source>,
 }
 
 impl<'a> Identity<'a> {
     fn of((_, name, axis): (TaskView, &'a str, &'a Axis)) -> Self {
-        let plain = Self { name, columns: Vec::new(), is_grouped: false, sheet: None };
+        let plain = Self { name, columns: Vec::new(), is_grouped: false, sheet: None, list: None };
         match axis {
             Axis::Given(listing) => {
                 Self { columns: listing.columns.iter().skip(1).map(String::as_str).collect(), ..plain }
@@ -36,6 +38,7 @@ impl<'a> Identity<'a> {
                 sheet: Some(path),
                 ..plain
             },
+            Axis::Read(source) => Self { list: Some(source), ..plain },
             _ => plain,
         }
     }
@@ -60,11 +63,23 @@ impl<'a> Identity<'a> {
         }
     }
 
-    /// Returns the columns of this axis that `other` has too, each with the other's value. Only an axis with several
-    /// keys or with `group_by` is matched by its columns.
+    /// Returns the columns of this axis that `other` has too, each with the other's value. A list of maps with one
+    /// key is not matched by its column.
     fn columns_in(&self, other: &Self) -> Vec<[String; 2]> {
-        let columns = self.columns.iter().filter(|_| self.has_several_keys() || self.is_grouped);
+        let columns = self.columns.iter().filter(|_| self.has_several_keys() || self.sheet.is_some());
         columns.filter_map(|column| Some([self.column(column), other.value_for(column, self)?])).collect()
+    }
+
+    /// Returns the values that match the items of two axes which read the same list, or the rows of the same sheet.
+    fn values_of_same_rows(&self, other: &Self) -> Option<[String; 2]> {
+        let is_same_sheet = self.sheet.is_some() && self.sheet == other.sheet;
+        match self.columns.first().or(other.columns.first()) {
+            Some(key) if is_same_sheet => Some([self.column(key), other.column(key)]),
+            _ if is_same_sheet || (self.list.is_some() && self.list == other.list) => {
+                Some([self.name.into(), other.name.into()])
+            }
+            _ => None,
+        }
     }
 
     /// Returns the value by which the axis is matched with one of the same name that has no column in common with it.
@@ -91,6 +106,9 @@ pub(crate) fn shared_axes(reader: TaskView, writer: TaskView) -> Vec<SharedAxis>
             values.dedup();
             if is_namesake && values.is_empty() {
                 values.push([own.first_value(), other.first_value()]);
+            }
+            if values.is_empty() && !has(&theirs, own.name) && !has(&ours, other.name) {
+                values.extend(own.values_of_same_rows(other));
             }
             if !values.is_empty() {
                 shared.push(SharedAxis { axes: [own.name.into(), other.name.into()], values });

@@ -64,6 +64,8 @@ struct Operand<'a> {
     text: String,
     /// It comes from a param or an item.
     is_variable: bool,
+    /// It is text without quotes, and looks like a shell variable or like a misspelt param or column.
+    is_like_a_name: bool,
     /// The meaning of a bare `true` or `false`.
     flag: Option<bool>,
 }
@@ -137,6 +139,11 @@ impl<'a> Parser<'a> {
         if !left.is_variable && !right.is_variable {
             return Err(self.unknown(&left));
         }
+        if let Some(misspelt) = [&left, &right].into_iter().find(|it| it.is_like_a_name) {
+            return Err(
+                format!("{}. Put it in quotes if it is text", self.unknown(misspelt)).replace("?. ", "? ")
+            );
+        }
         let test = match (left.flag, right.flag) {
             (_, Some(flag)) => negated_if(!flag, Test::IsTrue(left.text)),
             (Some(flag), _) => negated_if(!flag, Test::IsTrue(right.text)),
@@ -170,13 +177,15 @@ impl<'a> Parser<'a> {
             return Err("it cannot depend on a `tune` value. Use a param or an item".into());
         }
         let flag = written.to_lowercase().parse().ok().filter(|_| is_bare);
-        Ok(Operand { written, is_variable: is_name || text != written, text, flag })
+        let is_variable = is_name || text != written;
+        let is_like_a_name = is_bare && !is_variable && self.scope.is_almost_a_name(written);
+        Ok(Operand { written, is_variable, is_like_a_name, text, flag })
     }
 
     /// Words the error for a test that has no param or item in it, which is most likely a misspelt name.
     fn unknown(&self, operand: &Operand) -> String {
         let written = operand.written;
-        let name = written.trim_start_matches('$');
+        let name = written.rsplit(['$', '.']).next().unwrap_or(written);
         let advice = match self.scope.params.nearest(name.strip_prefix("param_").unwrap_or(name)) {
             Some(param) => format!("Did you mean `params.{param}`?"),
             None => format!("Write a condition {EXAMPLE}"),

@@ -1,5 +1,6 @@
-//! Refuses a `log` that several tasks would write, or that would replace a file of its task.
+//! Refuses a `log` that several tasks would write, or that would replace a declared file.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use super::error::Faults;
@@ -29,8 +30,16 @@ fn shared_log_of_used_file(task: TaskView<'_>) -> Option<&str> {
 }
 
 impl Linker<'_> {
+    /// Returns the name of the task that makes each output.
+    fn makers(&self) -> HashMap<String, &str> {
+        let tasks = self.workflow.task_ids().map(|id| self.workflow.task(id));
+        tasks
+            .flat_map(|task| task.outputs().iter().map(move |path| (self.key(task.id(), path), task.name())))
+            .collect()
+    }
+
     pub(super) fn check_logs(&self, faults: &mut Faults) {
-        let mut writers = HashMap::new();
+        let (mut writers, makers) = (HashMap::new(), LazyCell::new(|| self.makers()));
         for task in self.workflow.task_ids().map(|id| self.workflow.task(id)) {
             if let Some(log) = shared_log_of_used_file(task) {
                 let cause = format!("every item of `{}` would have the log `{log}`. {ADVICE}", task.name());
@@ -46,6 +55,10 @@ impl Linker<'_> {
             let cause = if task.files().any(is_log) {
                 format!(
                     "the log `{shown}` is also an input or an output of task `{name}`. Give it a path of its own"
+                )
+            } else if let Some(maker) = makers.get(&key) {
+                format!(
+                    "the log `{shown}` of task `{name}` is an output of `{maker}`. Give it a path of its own"
                 )
             } else if is_shared_by_members(task, &key) {
                 format!("every member of `{name}` would have the log `{shown}`. {ADVICE}")

@@ -156,6 +156,15 @@ impl Scope<'_> {
         word.starts_with("params.") || self.names.iter().any(|known| known.name == first)
     }
 
+    /// Returns true for a word such as `$param_x`, `param.x` or `itme.x`.
+    pub fn is_almost_a_name(&self, word: &str) -> bool {
+        // Too many words are one letter away from a very short name.
+        let known =
+            self.names.iter().map(|known| &*known.name).filter(|name| name.len() > 2).chain(["params"]);
+        word.starts_with('$')
+            || word.split_once('.').is_some_and(|(first, _)| nearest(first, known).is_some())
+    }
+
     /// Returns true if the text has a column of an item that may have several rows.
     pub fn may_differ_by_row(&self, text: &str) -> bool {
         let is_grouped = |axis: &str| {

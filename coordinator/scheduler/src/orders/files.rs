@@ -13,8 +13,11 @@ use crate::run::Run;
 /// `node` is where the task is to run, or its files are to be looked at. Returns `None` for a task without files.
 pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeIndex) -> Option<Box<Filing>> {
     let task = run.workflow.task(id);
-    let (gathered, sources) = (gathered_groups(run, task), task.sources());
-    if task.inputs().is_empty() && task.outputs().is_empty() && gathered.is_empty() && sources.is_empty() {
+    let (mut gathered, sources) = (gathered_groups(run, task), task.sources());
+    let is_off = |parent: &TaskView| parent.is_switched_off() && parent.has_any_output();
+    gathered.extend(task.whole_parents().filter(is_off).map(|parent| parent.name().into()));
+    let has_own_files = !task.inputs().is_empty() || !task.outputs().is_empty() || task.log().is_some();
+    if !has_own_files && gathered.is_empty() && sources.is_empty() {
         return None;
     }
     // An input could be a leftover of a parent that has not succeeded, or of an item that a group no longer has.
@@ -37,6 +40,7 @@ pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeInde
         updated: task.updated_outputs(),
         may_fail: task.failure_is_allowed(),
         takes_leftovers: task.takes_leftovers(),
+        has_temporary_files: run.has_temporary_files(),
         gathered,
         doubtful_tasks,
         awaited: queue.recent_outputs.awaited_on(now, node, read),

@@ -126,6 +126,10 @@ impl Run {
         due
     }
 
+    pub fn has_temporary_files(&self) -> bool {
+        self.temporary.is_some()
+    }
+
     pub fn is_removing(&self, maker: TaskId) -> bool {
         self.temporary.as_ref().is_some_and(|files| files.removing.contains(&maker))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use highwater_common::api::{AdoptedTask, Adoption};
 use highwater_common::ids::{NodeName, TaskId};
-use highwater_common::link::{Examinee, Finding, Provenance, ResultId, Stale};
+use highwater_common::link::{Examinee, Finding, NEVER_SUCCEEDED, Provenance, ResultId, Stale};
 
 use super::state::Cause;
 use super::{Files, Survey, SurveyError};
@@ -51,13 +51,21 @@ impl Survey {
                     let recorded = provenance(self.workflow(), task, project, results[id.index()], parents);
                     let successes = plan.successes.entry(task.nodes().to_vec()).or_default();
                     successes.push((examinee(self.workflow(), task), recorded));
-                    (true, None)
+                    (true, self.objection_to(id))
                 }
             };
             let is_done = self.of(id).runs.is_none();
             plan.report.tasks.insert(task.name().into(), AdoptedTask { adopted, is_done, reason });
         }
         Ok(plan)
+    }
+
+    /// Returns what is known to speak against a task's outputs, which adopting them overrides.
+    fn objection_to(&self, id: TaskId) -> Option<String> {
+        match self.of(id).finding.as_ref()? {
+            Finding::Stale(stale) => Some(stale.because.clone()).filter(|because| because != NEVER_SUCCEEDED),
+            Finding::Done(_) => Some("a task before it has changed since it ran".into()),
+        }
     }
 
     /// Whether the task is a member of a `split` or a `tune`, which is adopted as a whole.

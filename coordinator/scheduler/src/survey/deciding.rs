@@ -13,7 +13,12 @@ use super::{Survey, SurveyError};
 use crate::provenance::{own_parents, upstream};
 
 fn why_never_reused(task: TaskView) -> Option<String> {
-    task.scratch().map(|_| "scratch is not kept between runs".into())
+    if task.scratch().is_some() {
+        return Some("scratch is not kept between runs".into());
+    }
+    let is_outer_run = task.inputs().is_empty() && task.command_texts().join(" ").contains("highwater run ");
+    is_outer_run
+        .then(|| "it has no inputs, and only the workflow that it runs can tell what has changed".into())
 }
 
 impl Survey {

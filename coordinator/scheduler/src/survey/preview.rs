@@ -4,17 +4,20 @@ use std::ops::Range;
 
 use highwater_common::api::{Preview, PreviewedTask};
 use highwater_common::ids::TaskId;
-use highwater_common::link::Finding;
+use highwater_common::link::{Finding, Stale};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Memory, TaskView, as_written};
+use highwater_common::workflow::{Memory, TaskView, When, as_written};
 use highwater_predictor::Predictor;
 
-use super::Survey;
 use super::state::{Skip, Unfolding, Wanted};
 use super::unfolding::{member_range, parents_first, top_level};
 use super::verdicts::LEFT_OUT;
+use super::{Survey, SurveyError};
 use crate::kinds::TaskFacts;
-use crate::provenance::{command_line, is_made_in_one_piece};
+use crate::provenance::{command_line, is_made_in_one_piece, own_parents};
+
+/// Missing inputs are named until there are this many notices.
+const MOST_NOTICES: usize = 20;
 
 /// What the expected memory and time are worked out from.
 struct History<'a> {
@@ -46,6 +49,34 @@ impl Survey {
         preview
     }
 
+    /// Refuses a group that the run would fail to expand, because no task before it runs and could mend its items.
+    pub fn check_expansions(&self) -> Result<(), SurveyError> {
+        for (&id, unfolding) in self.unfoldings.iter().filter(|_| self.request.directory.is_some()) {
+            let group = self.view(id);
+            let follows_unknown_items = group.leaders().iter().any(|it| self.unexpandable.contains_key(it));
+            let is_after_a_run = group.whole_parents().any(|parent| self.of(parent.id()).runs.is_some());
+            if let Unfolding::Failed(cause) = unfolding
+                && self.is_in_run(id)
+                && !follows_unknown_items
+                && !is_after_a_run
+            {
+                return Err(SurveyError::Refused(format!("{}: {cause}", group.name())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Words a notice for a task that would run, if an input is missing and no task before it runs.
+    fn missing_input_notice(&self, id: TaskId) -> Option<String> {
+        let Some(Finding::Stale(Stale { missing_input: Some(input), .. })) = &self.of(id).finding else {
+            return None;
+        };
+        let task = self.view(id);
+        let may_be_made = task.lineage().flat_map(own_parents).any(|parent| self.of(parent).runs.is_some());
+        (!may_be_made && task.when() == When::Success)
+            .then(|| format!("{} would fail, as its input {input} is missing.", task.name()))
+    }
+
     fn add_previews(&self, tasks: Range<usize>, history: &mut History, preview: &mut Preview) {
         for id in parents_first(self.workflow(), tasks) {
             let task = self.view(id);
@@ -56,6 +87,9 @@ impl Survey {
             if task.is_expanded() && !is_made_in_one_piece(task) && unexpandable.is_none() {
                 self.add_previews(member_range(self.workflow(), id), history, preview);
             } else {
+                if preview.notices.len() < MOST_NOTICES {
+                    preview.notices.extend(self.missing_input_notice(id));
+                }
                 preview.tasks.insert(task.name().into(), self.previewed(id, unexpandable, history));
             }
         }

@@ -35,7 +35,7 @@ impl Survey {
         survey.find_skipped_among(top_level(survey.workflow()), None);
         let forced = survey.find(&survey.request.forced)?;
         survey.unmet_targets = forced.unmet;
-        for task in forced.tasks {
+        for &task in &forced.tasks {
             survey.of_mut(task).is_forced = true;
         }
         if survey.request.targets.is_empty() {
@@ -47,8 +47,10 @@ impl Survey {
         for task in with_temporary {
             survey.of_mut(task).keeps_temporary = true;
         }
-        let partly = groups.into_iter().map(|group| (group, Wanted::Partly));
-        survey.want(tasks.into_iter().map(|task| (task, Wanted::Wholly)).chain(partly).collect());
+        let partly = groups.into_iter().chain(forced.groups).map(|group| (group, Wanted::Partly));
+        survey.want(
+            tasks.into_iter().chain(forced.tasks).map(|task| (task, Wanted::Wholly)).chain(partly).collect(),
+        );
         Ok(survey)
     }
 
