@@ -29,7 +29,7 @@ fn try_to_expand(mut workflow: Workflow) -> Result<Workflow, String> {
 
 #[track_caller]
 fn expand(tasks: &[&str]) -> Workflow {
-    try_to_expand(read(&with_tasks(tasks))).unwrap()
+    try_to_expand(read(&with_tasks(tasks))).unwrap_or_else(|cause| panic!("{cause}"))
 }
 
 #[track_caller]
@@ -258,7 +258,7 @@ fn a_column_whose_rows_differ_gives_a_path_or_an_argument_for_each_row() {
 fn holds(condition: &str, value: &str) -> bool {
     let text = format!("params: {{ v: , on: yes }}\ntasks:\n  a:\n    run: x\n    if: >-\n      {condition}");
     let source = WorkflowText { set: [("v".into(), value.into())].into(), ..source(&text) };
-    !first(&workflow::read(&source, None).unwrap()).is_switched_off()
+    !first(&workflow::read(&source, None).unwrap_or_else(|error| panic!("{error}"))).is_switched_off()
 }
 
 #[test]

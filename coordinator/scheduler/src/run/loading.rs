@@ -10,9 +10,9 @@ use highwater_common::workflow::{Footprint, Role, TaskView};
 use highwater_predictor::Predictor;
 
 use super::state::{Groups, Unstored};
-use super::surveyed::SurveyState;
+use super::survey_state::SurveyState;
 use super::task::{InputSize, Task};
-use super::temporary::TemporaryFiles;
+use super::temporary_files::TemporaryFiles;
 use super::{Graph, Phase, Run, RunSource};
 use crate::fit;
 use crate::kinds::UNKNOWN_DURATION;

@@ -16,9 +16,11 @@ mod sampling;
 mod slots;
 mod source;
 mod state;
+mod survey_state;
 mod surveyed;
 mod task;
 mod temporary;
+mod temporary_files;
 mod transitions;
 
 pub use self::affinity::AffinityId;

@@ -15,9 +15,9 @@ use highwater_common::workflow::{Expansion, Footprint, Policy, Workflow};
 use indexmap::IndexSet;
 
 use super::affinity::AffinityGroups;
-use super::surveyed::SurveyState;
+use super::survey_state::SurveyState;
 use super::task::Task;
-use super::temporary::TemporaryFiles;
+use super::temporary_files::TemporaryFiles;
 use super::{Graph, Phase};
 use crate::kinds::TaskFacts;
 use crate::outbox::Outbox;

@@ -5,28 +5,14 @@ use highwater_common::ids::TaskId;
 use highwater_common::link::ResultId;
 use highwater_common::wording::with_commas;
 
+use super::survey_state::SurveyState;
 use super::{Phase, Run};
 use crate::provenance::{is_made_in_one_piece, result_of_attempt, upstream};
-use crate::records::{Proof, RunRecord};
-use crate::survey::{Action, LEFT_OUT, Reuse, Survey, Unfolded, Verdicts};
+use crate::records::Proof;
+use crate::survey::{Action, LEFT_OUT, Reuse, Unfolded, Verdicts};
 
 /// If more tasks than this are reused or left out, one notice takes the place of a line for each.
 const MOST_ANNOUNCED: usize = 50;
-
-/// Verdicts are not stored. A run that is restored or retried is surveyed again.
-#[derive(Debug)]
-pub(super) enum SurveyState {
-    NotNeeded,
-    Due,
-    Asked,
-    Answered(Box<Verdicts>),
-}
-
-impl SurveyState {
-    pub fn at_start(record: &RunRecord) -> Self {
-        if Survey::is_needed_for(record) { Self::Due } else { Self::NotNeeded }
-    }
-}
 
 impl Run {
     /// While this is true, no task is reused, expanded or started for the first time.

@@ -3,49 +3,13 @@
 //! The possible readers are the tasks that wait for the maker or for one of its groups, and the items further down a
 //! chain of `each` that have such an output among their inputs.
 
-use std::collections::{BTreeSet, HashMap};
-
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::workflow::{Input, PathPattern, Source, TaskView, Workflow};
+use highwater_common::workflow::{Input, PathPattern, Source, TaskView};
 
 use super::Run;
+use super::temporary_files::TemporaryFiles;
 use crate::provenance::{is_made_in_one_piece, own_parents};
-
-/// Only a run whose workflow has temporary outputs keeps this.
-#[derive(Debug, Default)]
-pub(super) struct TemporaryFiles {
-    /// For each task, those that name it as a parent, whether for the whole of it or item by item.
-    dependants: HashMap<TaskId, Vec<TaskId>>,
-    tasks_seen: usize,
-    /// The makers whose readers have to be looked at.
-    unchecked: Vec<TaskId>,
-    /// For each reader that has not ended, the makers that wait for it.
-    waiting: HashMap<TaskId, Vec<TaskId>>,
-    /// The makers whose files a node is removing.
-    removing: BTreeSet<TaskId>,
-}
-
-impl TemporaryFiles {
-    pub fn for_workflow(workflow: &Workflow) -> Option<Box<Self>> {
-        workflow.has_temporary_outputs().then(Box::default)
-    }
-
-    fn catch_up(&mut self, workflow: &Workflow) {
-        for task in workflow.task_ids().skip(self.tasks_seen).map(|id| workflow.task(id)) {
-            let written = if task.is_written() { task.written_parents() } else { &[] };
-            for parent in written.iter().copied().chain(task.item_parents()) {
-                self.dependants.entry(parent).or_default().push(task.id());
-            }
-        }
-        self.tasks_seen = workflow.tasks.len();
-    }
-
-    fn dependants(&self, task: TaskId) -> impl Iterator<Item = TaskId> {
-        // The last are likely to end last, so a maker seldom has to be looked at twice.
-        self.dependants.get(&task).into_iter().flatten().rev().copied()
-    }
-}
 
 /// Whether a maker's temporary outputs can be removed.
 enum Use {
