@@ -41,12 +41,12 @@ fn a_target_is_a_task_a_member_or_a_path(machine: &mut Machine) {
     let run = |flags: &[&str]| checked_run(machine, SAMPLES, flags);
     assert_eq!(run(&["align[s2]"]), ["align[s2]", "index"]);
     assert!(!machine.has("bam/s1.bam"));
+    assert_eq!(run(&["vcf/s1.2.vcf", "--resume"]), ["align[s1]", "call[s1,2]"]);
+    assert_eq!(run(&["call[s2]", "other", "--resume"]), ["call[s2,1]", "call[s2,2]", "other"]);
     assert_eq!(
         machine.json(&["status", "last"])["tasks"]["call[s1,1]"]["reason"],
         "the targets do not need it"
     );
-    assert_eq!(run(&["vcf/s1.2.vcf", "--resume"]), ["align[s1]", "call[s1,2]"]);
-    assert_eq!(run(&["call[s2]", "other", "--resume"]), ["call[s2,1]", "call[s2,2]", "other"]);
     assert_eq!(run(&["vcf/", "--resume"]), ["call[s1,1]"]);
     assert_eq!(run(&["--resume"]), ["all"]);
     assert_eq!(machine.read("all"), "index\n".repeat(4));

@@ -48,9 +48,9 @@ impl Survey {
             survey.of_mut(task).keeps_temporary = true;
         }
         let partly = groups.into_iter().chain(forced.groups).map(|group| (group, Wanted::Partly));
-        survey.want(
-            tasks.into_iter().chain(forced.tasks).map(|task| (task, Wanted::Wholly)).chain(partly).collect(),
-        );
+        survey.want(tasks.into_iter().map(|task| (task, Wanted::Wholly)).chain(partly).collect());
+        let also_forced = forced.tasks.into_iter().filter(|task| survey.of(*task).wanted == Wanted::No);
+        survey.want(also_forced.map(|task| (task, Wanted::Wholly)).collect());
         Ok(survey)
     }
 
