@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::jobs::Open;
 use crate::link::Caller;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::{Listing, Listings, Policy};
@@ -68,6 +69,7 @@ pub enum Work {
     Workflow(WorkflowText),
     Command(SingleCommand),
     Tuning(Tuning),
+    Open(Open),
 }
 
 /// Runs one task once with each of some settings, one at a time, and leaves its real outputs alone.

@@ -165,6 +165,7 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     let workflow = match &submission.work {
         Work::Workflow(source) => workflow::read(source, directory)?,
         Work::Command(command) => workflow::single_command(command)?,
+        Work::Open(_) => return Err(ApiError::bad_request("this coordinator does not take open runs")),
         Work::Tuning(tuning) => {
             let mut workflow = workflow::read(&tuning.workflow, directory)?;
             let expanded = workflow.expand_all(|group, _| tuning.listings.get(group.name()).cloned());
