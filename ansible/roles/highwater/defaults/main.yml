@@ -1,6 +1,7 @@
 ---
 # docs/deployment.md explains each of these.
 highwater_binary: "{{ role_path }}/../../../target/release/highwater"
+highwater_package: ""
 
 highwater_address: "{{ highwater_coordinator_host }}"
 highwater_port: 7420

@@ -19,6 +19,11 @@
     group: root
     mode: "0755"
     validate: "%s --version"
+  when: not highwater_is_packaged
+
+- name: Install the program and the units from a package
+  ansible.builtin.import_tasks: package.yml
+  when: highwater_is_packaged
 
 - name: Make the directory for settings
   ansible.builtin.file:

@@ -18,20 +18,21 @@
     group: root
     mode: "0644"
   register: highwater_unit
+  when: not highwater_is_packaged
 
 # Only a restart applies all of a unit. That of a coordinator disturbs no task, but that of an agent ends them.
 - name: Enable and start the {{ highwater_daemon }}
   ansible.builtin.systemd_service:
     name: highwater-{{ highwater_daemon }}.service
     enabled: true
-    state: "{{ 'restarted' if highwater_unit is changed and highwater_daemon == 'coordinator' else 'started' }}"
-    daemon_reload: "{{ highwater_unit is changed }}"
+    state: "{{ 'restarted' if highwater_unit_has_changed and highwater_daemon == 'coordinator' else 'started' }}"
+    daemon_reload: "{{ highwater_unit_has_changed }}"
   register: highwater_service
 
 - name: Tell of a unit that waits for a restart
   ansible.builtin.debug:
     msg: The agent's unit has changed. Restart highwater-agent when the node has no tasks.
-  when: highwater_unit is changed and highwater_service is not changed
+  when: highwater_unit_has_changed and highwater_service is not changed
 
 - name: Have the installed program and settings taken up by the {{ highwater_daemon }}
   ansible.builtin.script:

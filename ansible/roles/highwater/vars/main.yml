@@ -1,6 +1,12 @@
 ---
+highwater_is_packaged: "{{ highwater_package | length > 0 }}"
+highwater_package_copy: /var/cache/highwater/highwater.deb
+highwater_unit_has_changed: >-
+  {{ highwater_unit is changed
+     or 'highwater-%s.service' % highwater_daemon in highwater_install.stdout_lines | default([]) }}
+
 # The units fix these paths.
-highwater_program: /usr/local/bin/highwater
+highwater_program: "{{ '/usr/bin' if highwater_is_packaged else '/usr/local/bin' }}/highwater"
 highwater_etc: /etc/highwater
 
 highwater_coordinator_host: "{{ groups['highwater_coordinator'] | first }}"
