@@ -29,6 +29,11 @@ class Client:
         self._known: Connection | None = None
         self._found_at = -math.inf
 
+    @property
+    def is_local(self) -> bool:
+        """True for this machine's local server, and false for a cluster."""
+        return self._connection().is_local
+
     def submit(
         self,
         file: StrPath,

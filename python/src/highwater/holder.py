@@ -4,10 +4,11 @@ It keeps the run alive, starts the local server again if that dies, and cancels 
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -18,13 +19,13 @@ from highwater.packaged import binary
 
 
 class Holder:
-    def __init__(self, pipeline: str, flags: Sequence[str], target: program.Target) -> None:
+    def __init__(self, pipeline: str, flags: Sequence[str], target: program.Target, env: Mapping[str, str]) -> None:
         """Starts the process, and returns once it has opened the run."""
         self._target = target
         command = [str(binary()), "jobs", "open", "--hold", *flags, *target.flags(), "--", pipeline]
         pipe = subprocess.PIPE
         try:
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env={**os.environ, **env})
         except OSError as error:
             raise HighwaterError(f"cannot run {command[0]}: {error}") from error
         stdin, stdout, stderr = self._process.stdin, self._process.stdout, self._process.stderr

@@ -5,7 +5,7 @@ import itertools
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from types import TracebackType
@@ -31,7 +31,7 @@ _PATIENCE_AT_END_S = 10.0
 
 
 class OpenRun:
-    """Opens a run of `pipeline`, whose jobs have this process's environment. Threads may share it.
+    """Opens a run of `pipeline`, whose jobs have this process's environment and `env`. Threads may share it.
 
     Use it in a `with` block, or call `release`. If the process dies, the run is cancelled. Every method rides out a
     coordinator that is away for up to `patience_s`. `memory`, in bytes or as a size such as `"8GiB"`, and `cpus` are
@@ -45,11 +45,12 @@ class OpenRun:
         workdir: StrPath | None = None,
         memory: int | str | None = None,
         cpus: float | None = None,
+        env: Mapping[str, str] | None = None,
         target: Target | None = None,
         patience_s: float = 3600,
     ) -> None:
         flags = program.flags(workdir=workdir, memory=program.size(memory), cpus=cpus)
-        self._holder = Holder(pipeline, flags, target or Target())
+        self._holder = Holder(pipeline, flags, target or Target(), env or {})
         self.id: str = self._holder.run
         self._patience_s = patience_s
         self._numbers = itertools.count(1)
@@ -58,6 +59,7 @@ class OpenRun:
         self._changed = threading.Condition()
         self._unreported: list[JobStatus] = []
         self._awaited: dict[str, Future[JobStatus]] = {}
+        self._started_names: set[str] = set()
         self._end: HighwaterError | None = None
         threading.Thread(target=self._watch, name="highwater-jobs", daemon=True).start()
 
@@ -92,7 +94,7 @@ class OpenRun:
         return [added["name"] for added in answer["jobs"]]
 
     def ended(self, wait: float | None = 0) -> list[JobStatus]:
-        """Returns the jobs that have ended since the last call, other than those of `run_job`.
+        """Returns the jobs that have ended since the last call, other than those of `start_job` and `run_job`.
 
         It waits up to `wait` seconds for the first, or without limit for `None`. It raises `RunEnded` once the run
         has ended and every job has been reported.
@@ -104,30 +106,41 @@ class OpenRun:
             ended, self._unreported = self._unreported, []
             return ended
 
-    def run_job(self, job: Job) -> JobStatus:
-        """Adds one job, and waits for its end."""
+    def start_job(self, job: Job) -> Future[JobStatus]:
+        """Adds one job, and returns the future of its end. Cancelling that does not end the job: use `cancel`."""
         job, end = self._named(job), Future[JobStatus]()
+        end.set_running_or_notify_cancel()
         assert job.name is not None
         with self._changed:
             if self._end:
                 raise self._end
-            if self._awaited.setdefault(job.name, end) is not end:
+            if job.name in self._started_names:
                 raise Refused(f"the run already has a job named {job.name}. Give each job its own name")
+            self._started_names.add(job.name)
+            self._awaited[job.name] = end
         try:
             self.add([job])
-            return end.result()
-        finally:
+        except Refused:
             with self._changed:
+                self._started_names.discard(job.name)
                 self._awaited.pop(job.name, None)
+            raise
+        return end
+
+    def run_job(self, job: Job) -> JobStatus:
+        """Adds one job, and waits for its end."""
+        return self.start_job(job).result()
+
+    def job(self, name: str) -> JobStatus:
+        """Returns one job, whether it has ended or not."""
+        for job in self.request("GET", ["runs", self.id, "jobs"], {"all": "true", "names": name})["jobs"]:
+            return JobStatus.from_json(job)
+        raise Refused(f"run {self.id} has no job named {name}")
 
     def jobs(self) -> list[JobStatus]:
         """Returns every job, whether it has ended or not."""
-        jobs: list[JobStatus] = []
-        query: dict[str, str | int] = {"all": "true", "limit": _PAGE_JOBS}
-        while (page := self.request("GET", ["runs", self.id, "jobs"], query))["jobs"]:
-            jobs += map(JobStatus.from_json, page["jobs"])
-            query["after"] = page["next"]
-        return jobs
+        listed = self.request("GET", ["runs", self.id, "jobs"], {"all": "true"})
+        return [JobStatus.from_json(job) for job in listed["jobs"]]
 
     def log(self, name: str, attempt: int | None = None) -> bytes:
         """Returns what a job has printed, in its latest attempt or in the one with that number."""
