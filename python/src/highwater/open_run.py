@@ -147,10 +147,10 @@ class OpenRun:
         path = ["runs", self.id, "tasks", name, "log"]
         return self._patiently(lambda link: b"".join(link.chunks(path, {"attempt": attempt})), _PATIENCE_AT_END_S)
 
-    def follow_log(self, name: str) -> Iterator[bytes]:
-        """Yields what a job prints until it has ended. It raises `Unreachable` if the coordinator goes away."""
+    def follow_log(self, name: str, attempt: int | None = None) -> Iterator[bytes]:
+        """Yields what a job prints until it or the attempt ends. It raises `Unreachable` if the coordinator goes."""
         path = ["runs", self.id, "tasks", name, "log"]
-        yield from self._holder.connection().chunks(path, {"follow": "true"}, patient=True)
+        yield from self._holder.connection().chunks(path, {"follow": "true", "attempt": attempt}, patient=True)
 
     def cancel(self, names: Iterable[str] | None = None) -> None:
         """Ends the jobs with these names, or else the whole run. It does not wait for their processes."""
