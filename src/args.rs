@@ -221,6 +221,12 @@ pub struct QueueArgs {
     booking: Option<String>,
 }
 
+impl QueueArgs {
+    pub fn queueing(&self) -> Queueing {
+        Queueing { priority: self.priority, no_overlap: self.no_overlap, booking: self.booking.clone() }
+    }
+}
+
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
@@ -244,13 +250,12 @@ impl RunArgs {
     }
 
     pub fn submission(&self, file: &WorkflowFile) -> Submission {
-        let QueueArgs { priority, no_overlap, ref booking } = self.queueing;
         let (work, workdir) = (Work::Workflow(file.source.clone()), Some(file.directory.clone()));
         Submission {
             workdir,
             policy: self.policy,
             bounds: self.bounds.bounds(),
-            queueing: Queueing { priority, no_overlap, booking: booking.clone() },
+            queueing: self.queueing.queueing(),
             ..Submission::of(work)
         }
     }

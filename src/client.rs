@@ -3,9 +3,11 @@
 
 use std::borrow::Cow;
 use std::error::Error;
+use std::path::Path;
 use std::time::Duration;
 
-use highwater_common::api::{Problem, Run, Submission};
+use highwater_common::api::{Address, Problem, Run, Submission};
+use highwater_common::ids::RunId;
 use highwater_common::workflow::Workflow;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
@@ -120,6 +122,33 @@ impl Client {
         &self.remote.url
     }
 
+    /// Says how another program can reach the same coordinator.
+    pub fn address(&self, run: Option<RunId>) -> Address {
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Address {
+            run,
+            url: self.remote.url.as_str().trim_end_matches('/').into(),
+            token_file: absolute(&self.remote.token_file),
+            ca_file: self.remote.ca_file.as_deref().map(absolute),
+            local: self.is_local(),
+        }
+    }
+
+    /// Sends a request at most once, even if a local server has to be started again before another can be answered.
+    pub async fn send_once<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T, Failure> {
+        let request = self.http.request(method, self.url_of(path)).bearer_auth(&self.remote.token);
+        match complete(request).send().await {
+            Ok(response) if response.status().is_success() => self.decode(response).await,
+            Ok(response) => Err(self.refusal(response).await),
+            Err(error) => Err(self.unreachable(&error)),
+        }
+    }
+
     pub async fn get<T: DeserializeOwned>(&mut self, path: &[&str], query: Query<'_>) -> Result<T, Failure> {
         self.json(Method::GET, path, |request| request.query(query)).await
     }
@@ -185,12 +214,12 @@ impl Client {
         path: &[&str],
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T, Failure> {
-        let body = self
-            .send(method, path, complete)
-            .await?
-            .bytes()
-            .await
-            .map_err(|error| self.unreachable(&error))?;
+        let response = self.send(method, path, complete).await?;
+        self.decode(response).await
+    }
+
+    async fn decode<T: DeserializeOwned>(&self, response: Response) -> Result<T, Failure> {
+        let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(&body).map_err(|error| {
             Failure::Unreachable(format!(
                 "{} did not answer as a coordinator of this version does: {error}",

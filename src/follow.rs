@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use highwater_common::api::{Progress, Run, RunState, Submission, TaskPage};
+use highwater_common::api::{Progress, Run, RunState, Submission, TaskPage, Usage};
 use highwater_common::ids::RunId;
 use serde::de::DeserializeOwned;
 
@@ -141,5 +141,9 @@ pub async fn show(client: &mut Client, run: Run, json: bool) -> Result<(), Failu
         tasks.extend(get_across_restarts::<TaskPage>(client, &["runs", &id, "tasks"], &query).await?.tasks);
     }
     print::runs::one(&run, &tasks);
+    if run.open.is_some() {
+        let usage: Usage = get_across_restarts(client, &["runs", &id, "usage"], &[]).await?;
+        print::line(usage.text);
+    }
     Ok(())
 }

@@ -27,6 +27,9 @@ pub struct Trust {
 pub struct Remote {
     pub url: Url,
     pub token: String,
+    pub token_file: PathBuf,
+    /// The file that the CAs were read from.
+    pub ca_file: Option<PathBuf>,
     /// The CAs to trust. `None` stands for the system's CAs.
     authorities: Option<Vec<Certificate>>,
 }
@@ -49,13 +52,9 @@ impl Remote {
     pub fn new(text: &str, token_file: &Path, trust: &Trust) -> Result<Self, Failure> {
         let url = parse_url(text)?;
         let ca_beside_token = Some(token_file.with_file_name(CA_FILE)).filter(|path| path.exists());
+        let ca_file = trust.ca_file.clone().or(ca_beside_token).filter(|_| url.scheme() == "https");
         let authorities = match url.scheme() {
-            "https" => trust
-                .ca_file
-                .as_ref()
-                .or(ca_beside_token.as_ref())
-                .map(|path| read_authorities(path))
-                .transpose()?,
+            "https" => ca_file.as_deref().map(read_authorities).transpose()?,
             // Plain HTTP needs no CAs, and an empty list saves reading the system's.
             _ if is_loopback(&url) || trust.plain_http => Some(Vec::new()),
             _ => {
@@ -64,7 +63,7 @@ impl Remote {
                 )));
             }
         };
-        Ok(Self { url, token: read_token(token_file)?, authorities })
+        Ok(Self { url, token: read_token(token_file)?, token_file: token_file.into(), ca_file, authorities })
     }
 
     pub fn http(&self) -> ClientBuilder {

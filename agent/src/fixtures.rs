@@ -32,6 +32,7 @@ pub fn launch(task: u32) -> Launch {
         checkpoint: None,
         environment: None,
         log: None,
+        job: None,
         inputs_required: true,
         outputs: Vec::new(),
         named_values: Vec::new(),

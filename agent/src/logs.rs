@@ -18,7 +18,7 @@ use crate::state_dir::create_private;
 
 const SEGMENT_BYTES: u64 = 4 << 20;
 /// How much of a log's end is kept in memory: enough for an error and the stack trace that follows it.
-const RECENT_BYTES: usize = 16 << 10;
+pub const RECENT_BYTES: usize = 16 << 10;
 const HEADER_BYTES: u64 = 8;
 
 /// Logs leave this much of their disk free, or half of a small disk. That is twice what a store on the same disk
@@ -109,6 +109,11 @@ impl LogWriter {
     pub fn tail(&self) -> Option<String> {
         let tail = &self.tail[self.tail.len().saturating_sub(LOG_TAIL_BYTES)..];
         (!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned())
+    }
+
+    /// Has the end of the log include text that went elsewhere. That text is not written to the log.
+    pub fn add_to_tail(&mut self, bytes: &[u8]) {
+        self.tail.extend_from_slice(bytes);
     }
 
     /// Returns the end of the log, which is searched for errors about memory.

@@ -8,6 +8,7 @@ pub mod curve;
 pub mod figure;
 pub mod history;
 pub mod ids;
+pub mod jobs;
 pub mod jvm;
 pub mod link;
 pub mod metrics;

@@ -63,9 +63,24 @@ pub struct Sizing {
     /// An earlier attempt has shown that the task's JVMs cannot run without Highwater's options.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_jvm_options: bool,
+    /// What is to be done about a heap size that the task sets itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub own_heap: OwnHeap,
     /// The exit statuses by which the task says that it ran out of memory.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub oom_exit_codes: Vec<u8>,
+}
+
+/// How far a task's own `-Xmx` is its user's choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OwnHeap {
+    #[default]
+    Chosen,
+    /// It may follow from an engine's request, which is only a guess. If it runs out, the task is out of memory.
+    Guessed,
+    /// That guess has turned out wrong, so the node sets the heap in its place.
+    Overridden,
 }
 
 /// What a node has observed about how an attempt uses memory.

@@ -27,6 +27,16 @@ pub fn rough_percent(share: f64) -> String {
     if share > 0.0 && share < 0.1 { percent(share) } else { format!("{:.0}%", share * 100.0) }
 }
 
+/// Writes memory × time in GiB-hours, or in a smaller unit if that would round to nothing.
+pub fn memory_time(byte_seconds: f64) -> String {
+    match byte_seconds / f64::from(1 << 30) {
+        seconds if seconds > 0.0 && seconds < 0.1 => format!("{:.1} MiB·s", seconds * 1024.0),
+        seconds @ ..60.0 => format!("{seconds:.1} GiB·s"),
+        seconds @ ..3600.0 => format!("{:.1} GiB·min", seconds / 60.0),
+        seconds => format!("{:.1} GiB·h", seconds / 3600.0),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

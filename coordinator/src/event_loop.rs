@@ -7,6 +7,7 @@ use std::time::Duration;
 use highwater_common::link::{Orders, Report};
 use highwater_common::units::Time;
 use highwater_predictor::Fit;
+use highwater_scheduler::records::Record;
 use highwater_scheduler::{DueSurvey, Links, NameTaken, PreparedRun, Reply, Scheduler};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -74,11 +75,14 @@ impl CoreHandle {
     }
 
     /// Returns when the change, and every one before it, is on disk.
-    pub async fn change(&self, change: impl FnOnce(&mut Core, Time) + Send + 'static) -> Result<(), Stopped> {
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Core, Time) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
         let (reply, stored) = oneshot::channel();
         let event = |core: &mut Core, now| {
-            change(core, now);
-            core.group.then.push(Box::new(|| _ = reply.send(())));
+            let answer = change(core, now);
+            core.group.then.push(Box::new(|| _ = reply.send(answer)));
             core.group.urgent = true;
         };
         self.events.send(Box::new(event)).await.map_err(|_| Stopped)?;
@@ -222,6 +226,11 @@ impl Core {
         let changes = self.links.finish_batch(now, &mut self.scheduler);
         for survey in self.scheduler.take_due_surveys() {
             _ = self.surveys.send(survey);
+        }
+        for record in &changes.records {
+            if let Record::JobEnd(run, ..) = record {
+                self.progress.on_job_ended(*run);
+            }
         }
         self.write(changes.records.into_iter().map(Write::Record));
         self.group.urgent |= changes.is_urgent;

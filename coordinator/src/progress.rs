@@ -17,6 +17,8 @@ struct RunProgress {
     changes: VecDeque<(u64, Change)>,
     /// The sender is dropped when the run ends, which wakes every request that waits for the end.
     alive: Option<watch::Sender<()>>,
+    /// This sends whenever a job has ended, and is dropped with `alive`. It is made when a request first waits for it.
+    job_ends: Option<watch::Sender<()>>,
 }
 
 pub struct ProgressLog {
@@ -41,7 +43,7 @@ impl ProgressLog {
 
     pub fn open(&mut self, run: RunId) {
         self.ended.retain(|ended| *ended != run);
-        self.runs.insert(run, RunProgress { changes: VecDeque::new(), alive: Some(watch::Sender::new(())) });
+        self.runs.insert(run, RunProgress { alive: Some(watch::Sender::new(())), ..RunProgress::default() });
     }
 
     pub fn push(&mut self, run: RunId, change: Change) {
@@ -57,7 +59,8 @@ impl ProgressLog {
     }
 
     pub fn close(&mut self, run: RunId) {
-        self.runs.entry(run).or_default().alive = None;
+        let log = self.runs.entry(run).or_default();
+        (log.alive, log.job_ends) = (None, None);
         self.ended.push_back(run);
         if self.ended.len() > ENDED_RUNS
             && let Some(oldest) = self.ended.pop_front()
@@ -75,6 +78,18 @@ impl ProgressLog {
     /// Returns a channel that closes when the run ends, or `None` if the run is not live.
     pub fn watch(&self, run: RunId) -> Option<watch::Receiver<()>> {
         Some(self.runs.get(&run)?.alive.as_ref()?.subscribe())
+    }
+
+    /// Like [`Self::watch`], but the channel also changes whenever one of the run's jobs has ended.
+    pub fn watch_jobs(&mut self, run: RunId) -> Option<watch::Receiver<()>> {
+        let log = self.runs.get_mut(&run).filter(|log| log.alive.is_some())?;
+        Some(log.job_ends.get_or_insert_default().subscribe())
+    }
+
+    pub fn on_job_ended(&self, run: RunId) {
+        if let Some(job_ends) = self.runs.get(&run).and_then(|log| log.job_ends.as_ref()) {
+            job_ends.send_replace(());
+        }
     }
 
     /// Returns the changes from `cursor` on, and the cursor for the next call.

@@ -1,5 +1,6 @@
 //! The commands, one in each file.
 
+mod address;
 mod adopt;
 mod agent;
 mod allocations;
@@ -16,6 +17,7 @@ mod download;
 mod exec;
 mod explain;
 mod history;
+mod jobs;
 mod logs;
 mod nodes;
 mod plan;
@@ -61,6 +63,8 @@ enum Command {
     Exec(exec::Arguments),
     /// Hand a workflow to a coordinator, to run with the agents' environment
     Submit(submit::Arguments),
+    /// Open a run, and add jobs to it while it runs, as another workflow engine does
+    Jobs(jobs::Arguments),
     /// Show when and where each task would run
     Plan(plan::Arguments),
     /// Take the outputs that exist as done, so that --resume does not make them again
@@ -101,6 +105,8 @@ enum Command {
     History(history::Arguments),
     /// List, create and revoke tokens
     Tokens(tokens::Arguments),
+    /// Print where the coordinator listens, for a program that uses its REST API
+    Address(address::Arguments),
     /// Copy the coordinator's store to a file, while runs go on
     Backup(backup::Arguments),
     /// Make a store from a backup, or from what is left of a damaged one
@@ -144,6 +150,8 @@ impl Command {
             Self::Run(arguments) => run::execute(arguments).await,
             Self::Exec(arguments) => exec::execute(arguments).await,
             Self::Submit(arguments) => submit::execute(arguments).await,
+            Self::Jobs(arguments) => jobs::execute(arguments).await,
+            Self::Address(arguments) => address::execute(&arguments),
             Self::Plan(arguments) => plan::execute(arguments).await,
             Self::Adopt(arguments) => adopt::execute(arguments).await,
             Self::Check(arguments) => check::execute(&arguments),

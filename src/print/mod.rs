@@ -2,6 +2,7 @@
 
 pub mod backtest;
 pub mod history;
+pub mod jobs;
 pub mod lineage;
 pub mod nodes;
 pub mod plan;

@@ -47,6 +47,9 @@ pub fn one(run: &Run, tasks: &[Task]) {
         line(format_args!("Note: {}", harmless(notice)));
     }
     line(headline(run));
+    if run.open == Some(true) {
+        line(format_args!("It takes more jobs until it is closed: highwater jobs close {}", run.id.short()));
+    }
     if let Some(left) = time_left(run) {
         line(format_args!("There is {left}."));
     }
@@ -130,6 +133,7 @@ pub fn headline(run: &Run) -> String {
         ),
         (RunState::Succeeded, Some(time)) => format!("succeeded in {time}"),
         (RunState::Failed, Some(time)) => format!("failed after {time}"),
+        (RunState::Queued, _) if run.open == Some(true) && run.counts.total == 0 => "is open".into(),
         (RunState::Queued, _) => "is queued".into(),
         (RunState::Cancelled, _) => "was cancelled".into(),
         (state, _) => state.to_string(),
@@ -154,5 +158,8 @@ fn counts(counts: Counts) -> String {
         .filter(|(count, _)| *count > 0)
         .map(|(count, state)| format!("{count} {state}"))
         .collect();
+    if parts.is_empty() {
+        return counted(total, "task");
+    }
     format!("{}: {}", counted(total, "task"), parts.join(", "))
 }

@@ -25,6 +25,7 @@ mod helper;
 mod history;
 mod hung_mount;
 mod isolation;
+mod jobs;
 mod jvm;
 mod least_memory;
 mod leftovers;
@@ -99,6 +100,9 @@ fn main() -> ExitCode {
         history::trials,
         hung_mount::trials,
         isolation::trials,
+        jobs::trials,
+        jobs::lifetime::trials,
+        jobs::routes::trials,
         jvm::trials,
         least_memory::trials,
         local::trials,

@@ -15,6 +15,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use highwater_common::link::{AttemptResult, Launch};
+use highwater_common::sizing::OwnHeap;
 use highwater_common::spark;
 use highwater_common::units::Bytes;
 use nix::unistd::Pid;
@@ -23,7 +24,7 @@ use uuid::Uuid;
 use self::discovery::{CounterFile, Search};
 pub use self::hints::Hints;
 use self::options::{Budget, Plan};
-pub use self::options::{MARK_VARIABLE, OPTIONS_VARIABLE};
+pub use self::options::{MARK_VARIABLE, OPTIONS_VARIABLE, OVERRIDE_VARIABLE};
 use self::scripts::Places;
 use self::summary::{Heap, Summary};
 use crate::proc;
@@ -36,7 +37,7 @@ pub const SMALLEST: Bytes = Bytes::mib(4);
 /// At most this many JVMs of an attempt are watched at a time. Others count only by their pages.
 const MOST_WATCHED: usize = 64;
 /// The variables in which a caller may have options for JVMs.
-const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS", "JAVA_OPTS"];
+const OPTION_VARIABLES: [&str; 4] = [OPTIONS_VARIABLE, "JDK_JAVA_OPTIONS", OVERRIDE_VARIABLE, "JAVA_OPTS"];
 
 static INSTALLED: LazyLock<Bytes> = LazyLock::new(|| proc::installed_memory().unwrap_or(Bytes::MAX));
 
@@ -79,6 +80,7 @@ pub struct Jvms {
     /// The attempt's need at the last search.
     searched_at: Bytes,
     summary: Summary,
+    overriding_options: Option<Vec<u8>>,
 }
 
 impl Jvms {
@@ -105,7 +107,10 @@ impl Jvms {
             let jvms = sizing.habits.jvms_at_once.or(u32::try_from(hints.jvms_at_once).ok());
             Summary::new(Plan::new(budget, jvms.unwrap_or(1), hints, own_options))
         };
+        let overriding_options = (sizing.own_heap == OwnHeap::Overridden)
+            .then(|| summary.plan.overriding(variable(OVERRIDE_VARIABLE).map(OsStr::as_bytes)));
         Self {
+            overriding_options,
             mark: format!("/tmp/highwater-{}.heap", Uuid::new_v4().simple()).into(),
             running: Vec::new(),
             search: Search::default(),
@@ -121,6 +126,15 @@ impl Jvms {
     /// The value for [`OPTIONS_VARIABLE`], unless that is to be left alone.
     pub fn options(&self) -> Option<&[u8]> {
         self.summary.plan.options.as_deref()
+    }
+
+    /// The value for [`OVERRIDE_VARIABLE`], if the task's own heap size is to be overridden.
+    pub fn overriding_options(&self) -> Option<&[u8]> {
+        self.overriding_options.as_deref()
+    }
+
+    pub fn has_seen_any(&self) -> bool {
+        self.any_running() || self.summary.has_any()
     }
 
     pub fn in_heaps(&self) -> Bytes {

@@ -7,6 +7,8 @@ use highwater_common::units::Bytes;
 use super::hints::Hints;
 
 pub const OPTIONS_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+/// A JVM reads this variable after its command line, so its options win.
+pub const OVERRIDE_VARIABLE: &str = "_JAVA_OPTIONS";
 /// Names the file that a JVM makes when its heap runs out.
 pub const MARK_VARIABLE: &str = "HIGHWATER_TASK_HEAP_MARK";
 /// The two ways to set a heap's limit. Highwater uses the second.
@@ -72,6 +74,11 @@ impl Plan {
         let options = (!hints.reads_version && !would_lose_own).then_some(all);
         let learned_heap = (options.is_some() && heap == learned).then_some(heap);
         Self { memory, allowance, jvms, learned_heap, options, heap_option }
+    }
+
+    /// Returns the task's own value of [`OVERRIDE_VARIABLE`], followed by Highwater's heap size.
+    pub fn overriding(&self, own_options: Option<&[u8]>) -> Vec<u8> {
+        own_options.into_iter().chain([self.heap_option.as_bytes()]).collect::<Vec<_>>().join(&b' ')
     }
 
     /// Returns the option with which the task set a JVM's heap, if it did.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::jvm::{JvmUsage, reservation_for, reservation_leaving, wants_heap};
 use highwater_common::link::{AttemptResult, Launch};
+use highwater_common::sizing::OwnHeap;
 use highwater_common::spark;
 use highwater_common::units::Bytes;
 
@@ -93,6 +94,10 @@ impl Summary {
         Self { with_driver: Some(reservation), ..Self::new(plan) }
     }
 
+    pub fn has_any(&self) -> bool {
+        self.largest.is_some()
+    }
+
     pub fn is_ours(&self, heap: &Heap) -> bool {
         (self.with_driver.is_some() || self.plan.own_limit(&heap.last.options).is_none())
             && self.plan.is_learned(heap.last.max)
@@ -178,12 +183,16 @@ impl Summary {
             (Some(false), _) => {
                 (Outcome::Failed, "threw an OutOfMemoryError that more memory would not mend".into())
             }
-            (_, Some(limit)) if options::is_written_in(limit, launch) => (
-                Outcome::Failed,
-                format!(
-                    "ran out of the Java heap that its own {limit} sets. Raise that, or remove it to have it learned"
-                ),
-            ),
+            (_, Some(limit))
+                if launch.sizing.own_heap == OwnHeap::Chosen && options::is_written_in(limit, launch) =>
+            {
+                (
+                    Outcome::Failed,
+                    format!(
+                        "ran out of the Java heap that its own {limit} sets. Raise that, or remove it to have it learned"
+                    ),
+                )
+            }
             (_, None) if !is_learned => {
                 result.memory_evidence.heaps_were_missized = self.plan.options.is_none();
                 return Some(ran_out);

@@ -4,6 +4,7 @@
 //! made beforehand, and it makes only system calls: it must not allocate, lock or panic.
 
 use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::MaybeUninit;
 use std::os::fd::RawFd;
 use std::ptr;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -26,6 +27,19 @@ pub enum Stage {
     SetUp,
     ChangeFolder,
     Execute,
+    OpenStdin,
+    OpenStdout,
+    OpenStderr,
+}
+
+/// A file that the child opens as its stdin, stdout or stderr. It does so as the task's user, in the task's folder and
+/// under its umask, as a shell would.
+pub struct Stream {
+    pub number: RawFd,
+    pub path: CString,
+    pub flags: c_int,
+    /// The stage that is reported if the file cannot be opened.
+    pub stage: Stage,
 }
 
 /// The child reports a failure here. All zeros means that there was none.
@@ -49,6 +63,7 @@ pub struct Child<'a> {
     pub launchers_limits: &'a ProcessLimits,
     /// Pairs of a descriptor and the number that it is to have.
     pub files: &'a [(RawFd, RawFd)],
+    pub streams: &'a [Stream],
     /// The ranges of descriptors that the task is not to have.
     pub unwanted_files: &'a [(u32, u32)],
     /// The file through which it joins its cgroup, unless it is born there.
@@ -115,6 +130,11 @@ impl Child<'_> {
                 return Err(Stage::SetUp);
             }
             check(libc::chdir(self.workdir.as_ptr()), Stage::ChangeFolder)?;
+            for stream in self.streams {
+                if !stream.open() {
+                    return Err(stream.stage);
+                }
+            }
             check(
                 libc::sigprocmask(libc::SIG_SETMASK, self.no_signals.as_ref(), ptr::null_mut()),
                 Stage::SetUp,
@@ -144,6 +164,31 @@ impl Child<'_> {
             }
         }
         error
+    }
+}
+
+impl Stream {
+    fn open(&self) -> bool {
+        let identity = |file: RawFd| {
+            let mut found = MaybeUninit::<libc::stat>::uninit();
+            // SAFETY: the call fills the struct if it succeeds, and only then is that read.
+            unsafe {
+                let found = (libc::fstat(file, found.as_mut_ptr()) == 0).then(|| found.assume_init())?;
+                Some((found.st_dev, found.st_ino))
+            }
+        };
+        // SAFETY: the path is a C string, and only the child's own table of descriptors changes. The descriptor that is
+        // opened closes when the child calls execve or exits.
+        unsafe {
+            let file = libc::open(self.path.as_ptr(), self.flags | libc::O_CLOEXEC | libc::O_NOCTTY, 0o666);
+            if file < 0 {
+                return false;
+            }
+            // In one file, stdout and stderr must share their position, or each would write over the other.
+            let joins_stdout = self.number == libc::STDERR_FILENO
+                && identity(file).is_some_and(|own| identity(libc::STDOUT_FILENO) == Some(own));
+            libc::dup2(if joins_stdout { libc::STDOUT_FILENO } else { file }, self.number) >= 0
+        }
     }
 }
 

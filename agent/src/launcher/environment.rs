@@ -10,7 +10,7 @@ use highwater_common::link::{Caller, Launch};
 use highwater_common::sizing::{LIMIT_VARIABLE, MEMORY_VARIABLE};
 use highwater_common::units::Bytes;
 
-use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE};
+use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE, OVERRIDE_VARIABLE};
 use crate::task_user::TaskUser;
 
 /// What the node adds to the caller's environment.
@@ -91,6 +91,8 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
     );
     let jvm_options = additions.jvms.and_then(Jvms::options);
     variables.extend(jvm_options.map(|value| (OPTIONS_VARIABLE.as_bytes(), value)));
+    let overriding = additions.jvms.and_then(Jvms::overriding_options);
+    variables.extend(overriding.map(|value| (OVERRIDE_VARIABLE.as_bytes(), value)));
     let entry = |(name, value): (&[u8], &[u8])| {
         // Leave room for the NUL that ends the entry as a C string.
         let mut entry = Vec::with_capacity(name.len() + value.len() + 2);

@@ -222,6 +222,7 @@ impl Installers {
         let leader = Arc::<LeaderPid>::default();
         lock(&self.processes).push(leader.clone());
         let spawned = self.spawner.spawn(spawn::Request {
+            streams: Vec::new(),
             argv: vec!["/proc/self/exe".into(), INSTALLER.into(), request.into()],
             environment: entries.collect(),
             workdir: call.workdir.clone(),

@@ -15,6 +15,7 @@ mod finalize;
 mod handlers;
 mod installers;
 mod intervals;
+mod job_files;
 mod journal;
 mod listed_attempt;
 mod log_copy;

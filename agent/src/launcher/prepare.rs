@@ -19,6 +19,7 @@ use highwater_common::workflow::{Input, Secret};
 
 use super::commands::{Commands, StepCommand};
 use super::finalize::{self, TaskFiles};
+use super::job_files::{self, ErrorFile};
 use super::listed_attempt::ListedAttempt;
 use super::named_values::{self, GlobMatches};
 use super::tmpdir::Spares;
@@ -43,6 +44,7 @@ pub struct Prepared {
     pub glob_matches: GlobMatches,
     pub commands: Vec<StepCommand>,
     pub attached: Option<(UnixStream, attach::Files)>,
+    pub error_file: Option<ErrorFile>,
 }
 
 pub struct Preparation {
@@ -89,6 +91,8 @@ impl Preparation {
             || self.launch.filing.is_some()
             || self.launch.environment.is_some()
             || !self.launch.secrets.is_empty()
+            || !self.launch.inputs.is_empty()
+            || self.launch.job.as_deref().is_some_and(job_files::need_preparing)
     }
 
     /// The brief preparation of an attempt that declares no files. Returns `None` if its command names a file.
@@ -132,6 +136,7 @@ impl Preparation {
             input_paths: &prepared.input_paths,
             is_attached: self.attach.is_some(),
         };
+        prepared.error_file = launch.job.as_deref().and_then(|files| ErrorFile::of(files, workdir));
         prepared.files.tmpdir = commands.make_tmpdir(prepared.run_as.is_none().then_some(&self.spares));
         prepared.commands = commands.for_steps(prepared.files.tmpdir.as_deref())?;
         Ok(())
@@ -174,6 +179,9 @@ impl Preparation {
             self.claim_outputs(workdir, filing, &records, &mut prepared.files)?;
             self.hide_leftovers(workdir, filing, &records, &mut prepared.files)?;
             prepared.files.records = Some(records);
+        }
+        if let Some(files) = &launch.job {
+            job_files::remove_earlier_outputs(files, workdir)?;
         }
         self.look_at_inputs(workdir, prepared)?;
         for (name, Secret::File(file)) in &launch.secrets {

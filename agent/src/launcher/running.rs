@@ -243,7 +243,7 @@ impl Running {
         }
         if wait.look_at <= now {
             let (launch, pipe, pids) = (self.launch.clone(), self.pipe_to_next_step(), processes.clone());
-            let look = move || stragglers::look(&pids, &Targets::new(&workdir, &launch.outputs, pipe));
+            let look = move || stragglers::look(&pids, &Targets::new(&workdir, &launch, pipe));
             let observation =
                 self.straggler_poller.call(move || acting_as(run_as.as_ref(), look).unwrap_or_default());
             let observation = observation.unwrap_or(Observation::STUCK);

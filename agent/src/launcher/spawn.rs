@@ -19,12 +19,13 @@ use std::time::Instant;
 use highwater_common::link::{Caller, ProcessLimits};
 use highwater_common::text::OsText;
 use highwater_common::units::Bytes;
+use highwater_common::workflow::JobFiles;
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 
-use super::child::{Child, Failure, SHELL, Stage};
+use super::child::{Child, Failure, SHELL, Stage, Stream};
 use super::own_process::LauncherTraits;
 use super::verdict::{NotStarted, unusable_workdir};
 use crate::attach::Files;
@@ -74,6 +75,8 @@ pub struct Request {
     /// The child's stdout and stderr, unless `files` has others. Its stdin is the launcher's, `/dev/null`.
     pub output: Arc<PipeWriter>,
     pub files: Arc<Files>,
+    /// These take the place of all that the child would otherwise have as its stdin, stdout or stderr.
+    pub streams: Vec<Stream>,
     pub cgroup: Option<Destination>,
     pub run_as: Option<TaskUser>,
     pub leader: Arc<LeaderPid>,
@@ -121,6 +124,22 @@ fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, NotStarted> {
 
 fn c_path(path: &Path) -> Result<CString, NotStarted> {
     c_string(path.as_os_str().as_bytes())
+}
+
+pub fn streams_of(job: &JobFiles) -> Result<Vec<Stream>, NotStarted> {
+    let writing = libc::O_WRONLY | libc::O_CREAT | if job.append { libc::O_APPEND } else { libc::O_TRUNC };
+    let all = [
+        (&job.stdin, libc::STDIN_FILENO, libc::O_RDONLY, Stage::OpenStdin),
+        (&job.stdout, libc::STDOUT_FILENO, writing, Stage::OpenStdout),
+        (&job.stderr, libc::STDERR_FILENO, writing, Stage::OpenStderr),
+    ];
+    let mut streams = Vec::new();
+    for (path, number, flags, stage) in all {
+        if let Some(path) = path {
+            streams.push(Stream { number, path: c_string(path.as_str())?, flags, stage });
+        }
+    }
+    Ok(streams)
 }
 
 /// Returns the paths at which a shell would look for the program.
@@ -208,6 +227,7 @@ impl Spawner {
             limits: request.caller.limits.as_ref().filter(|_| request.run_as.is_none()),
             launchers_limits: &self.limits,
             files: &files,
+            streams: &request.streams,
             unwanted_files: &ranges_without(numbers()),
             join_file: None,
             run_as: request.run_as.as_ref(),
@@ -231,6 +251,11 @@ impl Spawner {
         }
         _ = waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
         let errno = Errno::from_raw(failure.errno.load(Ordering::Relaxed));
+        if let Some(stream) = request.streams.iter().find(|stream| stream.stage as i32 == stage) {
+            let role = ["stdin", "stdout", "stderr"][stream.number.cast_unsigned() as usize];
+            let path = stream.path.to_string_lossy();
+            return Err(NotStarted::because(format!("its {role} {path} cannot be opened: {}", errno.desc())));
+        }
         Err(explain(stage, errno, &request.argv, &request.workdir))
     }
 

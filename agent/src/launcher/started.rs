@@ -7,11 +7,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::commands::StepCommand;
+use super::job_files::ErrorFile;
 use super::log_copy::LogFeed;
 use super::steps::Ends;
 use crate::attach::Files;
+use crate::blocking::bounded;
 use crate::logs::LogWriter;
-use crate::task_user::TaskUser;
+use crate::task_user::{TaskUser, acting_as};
 
 /// This many reads empty the largest pipe that an ordinary user can make.
 const MOST_FINAL_READS: usize = 32;
@@ -39,6 +41,8 @@ pub struct Started {
     pub log: LogWriter,
     /// Leads to the file that the task's `log` names.
     pub log_feed: Option<LogFeed>,
+    /// The file that a job's stderr goes to, in place of the log.
+    pub error_file: Option<ErrorFile>,
     pub run_as: Option<TaskUser>,
     pub ends: Ends,
     /// Set while one of its steps is being spawned.
@@ -60,6 +64,15 @@ impl Started {
             _ => self.output = None,
         }
         false
+    }
+
+    /// Has the end of a job's stderr count as the end of its log, unless its file system hangs.
+    pub fn read_error_file(&mut self, buffer: &mut [u8]) {
+        let Some(file) = self.error_file.take() else { return };
+        self.drain_waiting(buffer);
+        let run_as = self.run_as.clone();
+        let read = move || acting_as(run_as.as_ref(), || file.recent()).flatten().ok();
+        self.log.add_to_tail(&bounded::call(bounded::TIMEOUT, read).flatten().unwrap_or_default());
     }
 
     /// Reads what is in the pipe. It does not wait for the pipe's end, since a process outside the attempt might hold

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use highwater_common::link::{Notice, Topic};
+use highwater_common::link::{Launch, Notice, Topic};
 use nix::unistd::Pid;
 use procfs::process::{FDPermissions, FDTarget, Process};
 
@@ -56,13 +56,18 @@ pub struct Targets {
     pub outputs: Vec<(String, Option<PathBuf>)>,
     /// The inode of the pipe to the next step.
     pub pipe: Option<u64>,
+    /// The files that take a job's stdout and stderr, without links. Like the log, they are no reason to wait.
+    pub logs: Vec<PathBuf>,
 }
 
 impl Targets {
-    pub fn new(workdir: &Path, names: &[String], pipe: Option<u64>) -> Self {
-        let outputs = names.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
+    pub fn new(workdir: &Path, launch: &Launch, pipe: Option<u64>) -> Self {
+        let logs = launch.job.iter().flat_map(|job| job.stdout.iter().chain(&job.stderr));
+        let logs = logs.filter_map(|name| workdir.join(name).canonicalize().ok()).collect();
+        let outputs =
+            launch.outputs.iter().map(|name| (name.clone(), workdir.join(name).canonicalize().ok()));
         // In a `pipe`, a missing output may well be for a later step to make.
-        Self { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe }
+        Self { outputs: outputs.filter(|(_, path)| pipe.is_none() || path.is_some()).collect(), pipe, logs }
     }
 
     fn reason_for(&self, file: &Path) -> WaitReason {
@@ -70,6 +75,7 @@ impl Targets {
             |(_, path): &&(String, Option<PathBuf>)| path.as_ref().is_some_and(|it| file.starts_with(it));
         match self.outputs.iter().find(holds) {
             _ if file.starts_with("/dev") && !file.starts_with("/dev/shm") => WaitReason::Nothing,
+            _ if self.logs.iter().any(|log| log == file) => WaitReason::Nothing,
             Some((name, _)) => WaitReason::Output(format!("its output {name}")),
             None => WaitReason::File,
         }

@@ -11,6 +11,7 @@ use crate::ids::RunId;
 use crate::sizing::is_default;
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
+pub use crate::workflow::{Milestone, Throttle};
 
 /// A run that starts with no tasks, and takes jobs until it is closed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -142,28 +143,6 @@ pub struct After {
     pub when: Milestone,
 }
 
-/// What an earlier job must have done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Milestone {
-    #[default]
-    Success,
-    /// It has ended without success: it failed, or was cancelled or skipped.
-    Failure,
-    /// It has ended in any way.
-    End,
-    /// It has started, or has ended without starting.
-    Start,
-}
-
-/// A limit on how many jobs of one group run at once.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Throttle {
-    pub group: String,
-    pub most: u32,
-}
-
 /// A request to add jobs to an open run. All of them are added, or none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -238,7 +217,7 @@ pub enum Verdict {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     pub total: UsageFigures,
-    /// The rules that requested most come first.
+    /// The rules that requested or reserved most come first.
     pub rules: Vec<RuleUsage>,
     /// The same, as a few lines for a person.
     pub text: String,
@@ -280,8 +259,7 @@ pub struct Address {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
     pub url: String,
-    /// The file that holds the token. It is null if the token is in `HIGHWATER_TOKEN`.
-    pub token_file: Option<PathBuf>,
+    pub token_file: PathBuf,
     /// The certificates to trust, if not the system's.
     pub ca_file: Option<PathBuf>,
     /// True for the local server.

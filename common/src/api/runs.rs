@@ -106,6 +106,9 @@ pub struct Run {
     pub bounds: Bounds,
     pub priority: i8,
     pub booking: Option<String>,
+    /// Present for a run that was opened for jobs. It is true while the run takes more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open: Option<bool>,
     pub submitted_at: Time,
     pub started_at: Option<Time>,
     pub ended_at: Option<Time>,
@@ -264,6 +267,7 @@ pub enum Basis {
     Outgrown,
     Samples,
     Minimum,
+    Request,
 }
 
 impl fmt::Display for Basis {
@@ -276,6 +280,7 @@ impl fmt::Display for Basis {
             Self::FirstOfKind => "a quarter above what the first tasks of its kind are using",
             Self::Samples => "extrapolated from runs on samples of its input, since its kind has no history",
             Self::Minimum => "the `min` in its file, since it would otherwise get less",
+            Self::Request => "the job's request, since its kind has no history or it may not be restarted",
             Self::Outgrown => "more than an earlier attempt ran out of",
         })
     }

@@ -13,7 +13,7 @@ use crate::ids::AttemptId;
 use crate::sizing::{Sizing, is_default};
 use crate::text::OsText;
 use crate::units::{Bytes, Time, duration};
-use crate::workflow::{Checkpoint, Environment, Input, NamedValue, Secret, Wrap};
+use crate::workflow::{Checkpoint, Environment, Input, JobFiles, NamedValue, Secret, Wrap};
 
 /// Everything needed to start an attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,9 @@ pub struct Launch {
     /// A file that also gets the attempt's output. The path is relative to the working directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<String>,
+    /// Present for a job of an open run. It has files to remove only if this attempt is a restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<JobFiles>>,
     pub workdir: Workdir,
     /// The user to run as. With `None`, the node chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]

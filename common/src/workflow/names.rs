@@ -17,7 +17,7 @@ fn require(holds: bool, name: &str, otherwise: &str) -> Result<(), NameError> {
 }
 
 /// Checks the name of a workflow, a kind or a feature, which is only stored and shown.
-pub(super) fn check_label(name: &str) -> Result<(), NameError> {
+pub(crate) fn check_label(name: &str) -> Result<(), NameError> {
     if name.trim().is_empty() {
         return Err(NameError("a name cannot be empty. Write one".into()));
     }
@@ -70,7 +70,7 @@ pub(super) fn check_variable(name: &str) -> Result<(), NameError> {
 }
 
 /// Changes `text` as little as possible so that it passes [`check_label`].
-pub(super) fn into_label(text: &str) -> String {
+pub(crate) fn into_label(text: &str) -> String {
     let text = text.trim().replace(char::is_control, "_");
     if text.is_empty() {
         return "_".into();

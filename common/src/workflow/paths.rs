@@ -86,7 +86,7 @@ pub(super) fn as_seen_from(ours: &str, theirs: &str, path: &str, directory: Opti
     seen
 }
 
-pub(super) fn check_path(path: &str) -> Result<(), String> {
+pub(crate) fn check_path(path: &str) -> Result<(), String> {
     match path.len() {
         0 => Err("the path is empty. Name a file or a folder".into()),
         1..=MAX_PATH_BYTES => Ok(()),

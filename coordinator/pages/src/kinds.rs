@@ -4,13 +4,13 @@ use highwater_common::api::{Explanation, KindSummary};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::Bytes;
-use highwater_common::wording::{counted, rough_percent, with_commas};
+use highwater_common::wording::{counted, memory_time, rough_percent, with_commas};
 use maud::{Markup, html};
 
 use crate::chart::{Axis, Plot};
 use crate::layout::{Page, Viewer, empty, table};
 use crate::links;
-use crate::widgets::{self, memory_time, or_dash, tile};
+use crate::widgets::{self, or_dash, tile};
 
 /// Compares what a kind's attempts reserved with what a fixed request would have reserved. The fixed request is the
 /// user's own, or else the least power of two that would have held every task. Imported attempts are left out, since

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use highwater_common::api::Counts;
-use highwater_common::units::{Bytes, Time, duration};
+use highwater_common::units::{Time, duration};
 use highwater_common::wording::with_commas;
 use maud::{Markup, html};
 
@@ -14,15 +14,6 @@ pub fn duration(length: Duration) -> String {
 
 pub fn seconds(count: f64) -> String {
     duration(duration::from_seconds(count))
-}
-
-/// Writes memory × time in GiB-hours, or in a smaller unit if that would round to nothing.
-pub fn memory_time(byte_seconds: f64) -> String {
-    match byte_seconds / Bytes::gib(1).as_f64() {
-        seconds @ ..60.0 => format!("{seconds:.1} GiB·s"),
-        seconds @ ..3600.0 => format!("{:.1} GiB·min", seconds / 60.0),
-        seconds => format!("{:.1} GiB·h", seconds / 3600.0),
-    }
 }
 
 pub fn utc(time: Time) -> String {

@@ -53,6 +53,6 @@ pub use link::{Links, Reply};
 pub use outbox::{Batch, Changes};
 pub use records::Risk;
 pub use replan::{Review, Reviewed};
-pub use run::{Hosts, RunSource};
+pub use run::{Hosts, JobError, RunSource};
 pub use scheduler::{Config, DueSurvey, PreparedRun, Scheduler};
 pub use view::View;

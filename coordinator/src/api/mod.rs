@@ -15,6 +15,7 @@ mod guard;
 mod health;
 mod history;
 mod inquiries;
+mod jobs;
 mod kinds;
 mod limits;
 mod logs;
@@ -78,6 +79,7 @@ fn client_routes() -> Routes {
         .routes(routes!(runs::list, submissions::submit_file))
         .routes(routes!(submissions::submit))
         .routes(routes!(adoptions::adopt))
+        .routes(routes!(jobs::listing::list, jobs::changes::add))
         .routes(routes!(bookings::list, bookings::create));
     let with_history = Routes::new().routes(routes!(history::export, history::import));
     let others = Routes::new()
@@ -86,6 +88,9 @@ fn client_routes() -> Routes {
         .routes(routes!(runs::cancel))
         .routes(routes!(pages::run::report))
         .routes(routes!(retry::retry))
+        .routes(routes!(jobs::changes::cancel))
+        .routes(routes!(jobs::changes::close))
+        .routes(routes!(jobs::usage::show))
         .routes(routes!(tasks::list))
         .routes(routes!(tasks::show))
         .routes(routes!(tasks::explain))

@@ -39,6 +39,11 @@ impl App {
         nodes.iter_mut().for_each(|node| node.memory_bytes = node_memory_bytes.unwrap_or(node.memory_bytes));
         self.read(move |store| {
             let workflow = Arc::new(submissions::read(&submission)?);
+            if workflow.is_open {
+                return Err(ApiError::bad_request(
+                    "an open run cannot be planned, since its jobs are not known",
+                ));
+            }
             Ok(plan_with_peak_use(DryRun {
                 policy: submission.policy.unwrap_or(workflow.policy),
                 bounds: submission.bounds,

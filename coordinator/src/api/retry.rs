@@ -79,7 +79,11 @@ const UNKNOWN_ENVIRONMENT: &str = "An earlier version of Highwater stored this r
 
 fn require_retriable(record: &RunRecord) -> Result<(), ApiError> {
     let id = record.id.short();
-    if !record.state.has_ended() {
+    if record.open.is_some() {
+        Err(ApiError::conflict(format!(
+            "run {id} has the jobs of another program, which alone knows what is left to do. Start that again"
+        )))
+    } else if !record.state.has_ended() {
         Err(ApiError::conflict(format!("run {id} has not ended. Wait for it, or cancel it")))
     } else if !may_be_retried(record) {
         Err(ApiError::conflict(format!("run {id} succeeded, so there is nothing to retry")))

@@ -10,10 +10,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use highwater_common::api::{Bounds, NodeSpec, Preview, Run, Submission, Work, WorkflowText};
+use highwater_common::history::Kind;
 use highwater_common::ids::RunId;
+use highwater_common::jobs;
 use highwater_common::link::Caller;
 use highwater_common::units::{self, Cpus};
-use highwater_common::workflow::{self, Workflow};
+use highwater_common::workflow::{self, Policy, Workflow};
 use highwater_predictor::Predictor;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use highwater_scheduler::survey::SurveyRequest;
@@ -165,7 +167,10 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     let workflow = match &submission.work {
         Work::Workflow(source) => workflow::read(source, directory)?,
         Work::Command(command) => workflow::single_command(command)?,
-        Work::Open(_) => return Err(ApiError::bad_request("this coordinator does not take open runs")),
+        Work::Open(open) => {
+            check_open(submission)?;
+            jobs::open_workflow(open).map_err(ApiError::bad_request)?
+        }
         Work::Tuning(tuning) => {
             let mut workflow = workflow::read(&tuning.workflow, directory)?;
             let expanded = workflow.expand_all(|group, _| tuning.listings.get(group.name()).cloned());
@@ -175,6 +180,23 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     };
     check_bounds(&workflow, submission.bounds)?;
     Ok(workflow)
+}
+
+/// Refuses the settings that need a run's tasks to be known from its start.
+fn check_open(submission: &Submission) -> Result<(), ApiError> {
+    let unusable = [
+        ("resume", submission.resume == Some(true)),
+        ("targets", !submission.targets.is_empty()),
+        ("force", !submission.force.is_empty()),
+        ("dry_run", submission.dry_run),
+        ("policy but flow", submission.policy.is_some_and(|policy| policy != Policy::Flow)),
+        ("attach", submission.caller.as_ref().is_some_and(|caller| caller.attach.is_some())),
+    ];
+    match unusable.into_iter().find(|(_, is_given)| *is_given) {
+        Some((key, _)) => Err(ApiError::bad_request(format!("an open run takes no {key}. Leave that out"))),
+        None if submission.workdir.is_none() => Err(ApiError::bad_request("an open run needs a workdir")),
+        None => Ok(()),
+    }
 }
 
 pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), ApiError> {
@@ -238,26 +260,20 @@ pub async fn to_the_end(
     tokio::spawn(async { (work.await, drop(in_progress)).0 }).await?
 }
 
-/// Returns the models of a workflow's kinds. Those that the scheduler has are copied, and only the rest are learned
-/// from the store. This blocks.
-fn history_for(
-    store: &Store,
-    core: &CoreHandle,
-    workflow: &Workflow,
-    owner: &str,
-) -> Result<Predictor, ApiError> {
-    let kinds = store.kinds_for(workflow, owner)?;
+/// Returns the models of these kinds. Those that the scheduler has are copied, and only the rest are learned from the
+/// store. This blocks.
+pub fn models_of(store: &Store, core: &CoreHandle, kinds: &[Kind]) -> Result<Predictor, ApiError> {
     if kinds.is_empty() {
         return Ok(Predictor::default());
     }
     let first = kinds[..kinds.len().min(MOST_COPIED_MODELS)].to_vec();
     let copying = core.ask(move |core, _| core.scheduler.predictor().copy_of(&first));
-    Ok(store.learn_missing(&kinds, tokio::runtime::Handle::current().block_on(copying)?)?)
+    Ok(store.learn_missing(kinds, tokio::runtime::Handle::current().block_on(copying)?)?)
 }
 
 impl App {
     /// A local server's one node is all that there will ever be, so what does not fit it is refused.
-    async fn fixed_nodes(&self) -> Result<Option<Vec<NodeSpec>>, ApiError> {
+    pub(super) async fn fixed_nodes(&self) -> Result<Option<Vec<NodeSpec>>, ApiError> {
         Ok(if self.local {
             Some(self.core.ask(|core, _| core.scheduler.view().node_specs()).await?)
         } else {
@@ -275,6 +291,7 @@ impl App {
     fn new_run(&self, asker: &Identity, id: RunId, submission: Submission) -> Result<DueSurvey, ApiError> {
         let workflow = Arc::new(read(&submission)?);
         let resume = asks_to_resume(&submission).unwrap_or(workflow.resume && submission.workdir.is_some());
+        let open = if let Work::Open(open) = &submission.work { Some(open.into()) } else { None };
         let Submission { workdir, policy, bounds, fail_fast, targets, force, queueing, caller, .. } =
             submission;
         let priority = queueing.priority.unwrap_or(workflow.priority);
@@ -298,6 +315,7 @@ impl App {
             priority,
             no_overlap: queueing.no_overlap || workflow.no_overlap,
             booking: queueing.booking,
+            open,
             ..RunRecord::new(id, &workflow, &asker.owner, self.clock.now())
         };
         Ok(DueSurvey { request: SurveyRequest::new(&record, workflow), record, caller: caller.map(Arc::new) })
@@ -359,7 +377,7 @@ impl App {
                 app.check_targets(&run)?;
             }
             let DueSurvey { request: SurveyRequest { workflow, .. }, record, caller } = run;
-            let history = history_for(store, &app.core, &workflow, &owner)?;
+            let history = models_of(store, &app.core, &store.kinds_for(&workflow, &owner)?)?;
             store.put_workflow(id, &workflow, caller.as_deref())?;
             let source = RunSource { caller, history, ..RunSource::new(record, workflow) };
             Ok((id, Some((source.prepare(), writes))))

@@ -19,7 +19,7 @@ use crate::store::Store;
 
 /// The most tasks that get a reason for waiting in one request, since dispatch pauses meanwhile. It is the largest
 /// page size.
-const MOST_EXPLAINED: usize = 10_000;
+pub const MOST_EXPLAINED: usize = 10_000;
 
 impl App {
     /// Runs `work` on a worker thread, with the store, the run's record and the run's workflow.

@@ -14,7 +14,7 @@ use crate::private_file;
 
 /// Returns true if an ended run has anything to retry.
 pub fn may_be_retried(run: &RunRecord) -> bool {
-    run.state != RunState::Succeeded || run.counts.failed > 0
+    run.open.is_none() && (run.state != RunState::Succeeded || run.counts.failed > 0)
 }
 
 /// Whether the run still needs its caller's file. A local `exec` brings its caller again with each retry.

@@ -15,7 +15,9 @@ impl Store {
     /// Lists the other runs with the same owner, name and working directory, newest first.
     fn earlier_runs(&self, of: &RunRecord) -> impl Iterator<Item = Result<RunRecord, StoreError>> {
         let is_same_workflow = |run: &RunRecord| {
-            run.id != of.id && (&run.owner, &run.name, &run.workdir) == (&of.owner, &of.name, &of.workdir)
+            run.id != of.id
+                && run.open.is_none()
+                && (&run.owner, &run.name, &run.workdir) == (&of.owner, &of.name, &of.workdir)
         };
         let all = self.runs(None).map(|entry| entry.map(|(_, run)| run));
         all.filter(move |run| run.as_ref().map_or(true, is_same_workflow)).take(MOST_RUNS)

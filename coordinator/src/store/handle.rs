@@ -11,6 +11,7 @@ use super::caller_files::CallerFiles;
 use super::cancel_files::CancelFiles;
 use super::kv::Kv;
 use super::uncommitted::Uncommitted;
+use super::variable_files::VariableFiles;
 use super::write::{Request, Write};
 use super::{StoreError, keys};
 
@@ -25,6 +26,7 @@ pub struct HistoryLocks {
 pub struct Store {
     pub(super) kv: Kv,
     pub(super) callers: CallerFiles,
+    pub(super) variables: VariableFiles,
     pub(super) cancels: CancelFiles,
     pub(super) uncommitted: Uncommitted,
     pub(super) history_locks: HistoryLocks,

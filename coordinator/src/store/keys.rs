@@ -65,6 +65,23 @@ pub fn expansion(id: RunId, first: TaskId, group: TaskId) -> Vec<u8> {
     [&expansions(id), first.0.to_be_bytes().as_slice(), &group.0.to_be_bytes()].concat()
 }
 
+pub fn jobs(id: RunId) -> Vec<u8> {
+    [b"j".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn job(id: RunId, task: TaskId) -> Vec<u8> {
+    [&jobs(id), task.0.to_be_bytes().as_slice()].concat()
+}
+
+pub fn job_ends(id: RunId) -> Vec<u8> {
+    [b"J".as_slice(), id.0.as_bytes()].concat()
+}
+
+/// Leads to the job that ended after so many others of its run.
+pub fn job_end(id: RunId, position: u64) -> Vec<u8> {
+    [&job_ends(id), position.to_be_bytes().as_slice()].concat()
+}
+
 pub fn tasks(id: RunId) -> Vec<u8> {
     [b"t".as_slice(), id.0.as_bytes()].concat()
 }
@@ -73,7 +90,7 @@ pub fn task(id: RunId, task: TaskId) -> Vec<u8> {
     [&tasks(id), task.0.to_be_bytes().as_slice()].concat()
 }
 
-/// The task that a key from [`task`] is for.
+/// The task that a key from [`task`] or [`job`] is for.
 pub fn task_in(key: &[u8]) -> TaskId {
     TaskId(key.last_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes)))
 }

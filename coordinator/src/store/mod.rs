@@ -12,6 +12,7 @@ mod format;
 mod handle;
 mod history;
 mod inspection;
+mod jobs;
 mod keys;
 mod kv;
 mod notices;
@@ -24,6 +25,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod uncommitted;
+mod variable_files;
 mod witness;
 mod write;
 

@@ -10,6 +10,7 @@ use super::format::{FOLDER, FORMAT};
 use super::inspection::{self, Finding};
 use super::kv::{Batch, Kv};
 use super::space::Space;
+use super::variable_files::VariableFiles;
 use super::witness::{Witness, WitnessRecord};
 use super::{Store, StoreError, files, keys};
 
@@ -44,6 +45,7 @@ impl Store {
         let store = Self {
             kv,
             callers,
+            variables: VariableFiles::new(state_dir.join("variables")),
             cancels: CancelFiles::of(state_dir),
             uncommitted: Default::default(),
             history_locks: Default::default(),

@@ -48,14 +48,25 @@ impl Store {
             self.kv.commit(cleanup)?;
         }
         self.callers.keep_only(|id| Ok(self.run(id)?.is_some_and(|run| caller_files::is_kept(&run))))?;
+        self.variables
+            .keep_only(&Vec::from_iter(live.iter().filter(|run| run.open.is_some()).map(|run| run.id)))?;
         live.sort_by_key(|run| run.submitted_at);
         Ok(live.into_iter().map(|run| self.recover(run)))
     }
 
     fn recover(&self, run: RunRecord) -> Result<RecoveredRun, StoreError> {
         let mut source = self.source(run)?;
-        let notice = match self.kv.get(&keys::restart_blocker(source.record.id))? {
-            Some(RestartBlocker::NeedsCaller) if source.caller.is_none() => Some(
+        let blocker = self.kv.get(&keys::restart_blocker(source.record.id))?;
+        let lacks_caller = matches!(blocker, Some(RestartBlocker::NeedsCaller)) && source.caller.is_none();
+        let notice = match blocker {
+            _ if source.workflow.is_open && (lacks_caller || lacks_variables(&source)) => Some(
+                "cancelled, because the environment of its jobs is in no backup. Start its pipeline again",
+            ),
+            Some(RestartBlocker::MayHaveRun) if source.workflow.is_open => Some(
+                "cancelled, because a job with `restart: false` may have run since the time that the store was \
+                 restored to",
+            ),
+            _ if lacks_caller => Some(
                 "cancelled, because its caller's environment is in no backup. `highwater retry --new-env` goes on with yours",
             ),
             Some(RestartBlocker::MayHaveRun) => Some(
@@ -120,6 +131,11 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn lacks_variables(RunSource { workflow, job_variables, .. }: &RunSource) -> bool {
+    let mut positions = workflow.tasks.iter().filter_map(|task| task.job()).flat_map(|job| &job.variables);
+    positions.any(|position| *position as usize >= job_variables.len())
 }
 
 fn may_run_twice(RunSource { workflow, tasks, .. }: &RunSource) -> bool {

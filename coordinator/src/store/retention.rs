@@ -65,8 +65,10 @@ impl Store {
         let mut batch = Batch::default();
         for entry in self.kv.scan(keys::EXPIRED).take(RUNS_AT_ONCE) {
             let (key, id) = entry?;
-            for prefix in [keys::workflow(id), keys::expansions(id), keys::tasks(id), keys::attempts(id)] {
-                self.kv.remove_some(&mut batch, &prefix, KEYS_AT_ONCE)?;
+            for prefix in
+                [keys::workflow, keys::expansions, keys::jobs, keys::job_ends, keys::tasks, keys::attempts]
+            {
+                self.kv.remove_some(&mut batch, &prefix(id), KEYS_AT_ONCE)?;
             }
             if batch.changes() >= KEYS_AT_ONCE {
                 break;

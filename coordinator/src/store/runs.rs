@@ -60,7 +60,7 @@ impl Store {
         }
     }
 
-    /// Returns the run's workflow, with all the groups that have been expanded so far.
+    /// Returns the run's workflow, with all the groups that have been expanded and the jobs that have been added.
     pub fn workflow(&self, id: RunId) -> Result<Workflow, StoreError> {
         let mut workflow: Workflow = self.kv.get(&keys::workflow(id))?.ok_or(StoreError::NoWorkflow(id))?;
         for entry in self.kv.scan::<Expansion>(&keys::expansions(id)) {
@@ -70,6 +70,13 @@ impl Store {
                 return Err(StoreError::NoWorkflow(id));
             }
             workflow.grow(expansion);
+        }
+        for entry in self.jobs(id, TaskId(0)) {
+            let (number, job) = entry?;
+            if number.index() != workflow.tasks.len() {
+                return Err(StoreError::NoWorkflow(id));
+            }
+            workflow.tasks.push(job);
         }
         for expansion in self.uncommitted.expansions(id) {
             // Skip an expansion that was committed just now, and so was applied above.
@@ -221,6 +228,7 @@ impl Store {
             (None, Some(subject)) => self.callers.get(subject)?.map(Arc::new),
             (own, _) => own.map(Arc::new),
         };
-        Ok(RunSource { tasks, running, history, caller, ..RunSource::new(record, workflow) })
+        let job_variables = if workflow.is_open { self.variables.get(id)? } else { Vec::new() };
+        Ok(RunSource { tasks, running, history, caller, job_variables, ..RunSource::new(record, workflow) })
     }
 }

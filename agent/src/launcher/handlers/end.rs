@@ -10,6 +10,7 @@ use highwater_common::link::{AttemptResult, End, Ended, Launch};
 use nix::unistd::{Pid, getsid};
 
 use crate::blocking::{bounded, pool};
+use crate::jvm::Jvms;
 use crate::launcher::finalize::{self, TaskFiles};
 use crate::launcher::journal::CleanupEntry;
 use crate::launcher::reap::Exit;
@@ -95,6 +96,9 @@ impl Launcher {
             result.spark = bounded::call(bounded::TIMEOUT, read).flatten();
         }
         let run_as = started.run_as.clone();
+        if result.outcome != Outcome::Succeeded || running.jvms.as_ref().is_some_and(Jvms::has_seen_any) {
+            started.read_error_file(&mut self.buffer);
+        }
         running.interpret(&mut result, run_as.as_ref(), || {
             started.drain_waiting(&mut self.buffer);
             started.log.recent()

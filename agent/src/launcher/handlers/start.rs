@@ -20,7 +20,7 @@ use crate::launcher::log_copy::LogCopy;
 use crate::launcher::meter::Meter;
 use crate::launcher::prepare::Prepared;
 use crate::launcher::running::Running;
-use crate::launcher::spawn::{Destination, Request, Spawned};
+use crate::launcher::spawn::{Destination, Request, Spawned, streams_of};
 use crate::launcher::started::{Started, Unspawned};
 use crate::launcher::state::Launcher;
 use crate::launcher::steps::{self, Ends};
@@ -45,7 +45,7 @@ fn pipe_ends(steps: usize) -> io::Result<Vec<Files>> {
 impl Launcher {
     /// After an error, no step has been spawned.
     pub fn start(&mut self, launch: &Arc<Launch>, prepared: Prepared) -> Result<(), NotStarted> {
-        let Prepared { run_as, secrets, commands, attached, .. } = prepared;
+        let Prepared { run_as, secrets, commands, attached, error_file, .. } = prepared;
         let scratch = self.scratch_folder(launch, run_as.as_ref())?;
         // A program that opens /dev/stdout by name must own the pipe.
         let pipes = acting_as(run_as.as_ref(), || Ok((io::pipe()?, pipe_ends(steps::ids(launch).count())?)));
@@ -69,6 +69,7 @@ impl Launcher {
                 caller,
                 log,
                 log_feed: accepted.log_copy.as_ref().map(LogCopy::feed),
+                error_file,
                 run_as: run_as.clone(),
                 ends: Ends::of(launch),
                 unspawned: None,
@@ -145,6 +146,7 @@ impl Launcher {
         let caller = self.caller_of(&launch);
         let variable = |name: &str| environment::of_task(&caller, &launch, &shared.secrets, name);
         let jvms = jvm_hints.map(|hints| Jvms::new(&launch, jvm_memory, hints, variable));
+        let streams = launch.job.as_deref().map_or(Ok(Vec::new()), streams_of)?;
         let (parent, cgroup) = self.make_cgroup(step, &launch, cap)?;
         let workdir = self.state.workdir(step.attempt.run, &launch.workdir);
         let additions = environment::Additions {
@@ -169,6 +171,7 @@ impl Launcher {
             caller,
             output: shared.output.clone(),
             files: attached.clone().unwrap_or_else(|| pipe_ends.clone()),
+            streams,
             cgroup: cgroup.as_ref().map(Destination::of),
             run_as: shared.run_as.clone(),
             leader: Arc::default(),

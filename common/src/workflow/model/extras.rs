@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::condition::Condition;
 use super::environment::Environment;
 use super::input::Input;
+use super::job::JobKeys;
 use super::wires::{Reads, Wire};
 use crate::units::Bytes;
 
@@ -31,6 +32,9 @@ pub struct Extras {
     pub log: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<Condition>,
+    /// Only a job of an open run has these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<JobKeys>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

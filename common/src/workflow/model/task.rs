@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::job::JobKeys;
 use super::patterns::{Foreach, Member, Sampling, Split};
 use super::settings::{Command, Settings};
 use crate::ids::TaskId;
@@ -30,6 +31,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn job(&self) -> Option<&JobKeys> {
+        self.settings.extras.as_ref()?.job.as_deref()
+    }
+
     /// Returns the task's keys, those of its steps, and those of the tasks in the file that it uses.
     pub fn all_settings(&self) -> impl Iterator<Item = &Settings> {
         let steps = if let Some(Command::Pipe(steps)) = &self.settings.run { &steps[..] } else { &[] };

@@ -29,6 +29,9 @@ pub struct Workflow {
     /// Whether a run reuses what is done, unless its caller says otherwise.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resume: bool,
+    /// The workflow starts with no tasks, and a client adds them as jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_open: bool,
     pub params: BTreeMap<String, String>,
     /// The params that the file names somewhere, as `{{ params.NAME }}` or `$param_NAME`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -1,8 +1,8 @@
-//! A task's `log`, `environment`, `memory.min` and temporary outputs.
+//! A task's `log`, `environment`, `memory.min` and temporary outputs, and the keys of a job.
 
 use super::task_view::TaskView;
 use crate::units::Bytes;
-use crate::workflow::model::{Environment, Extras, Feed, OutputLabel, Role, Settings, TASK_NAME};
+use crate::workflow::model::{Environment, Extras, Feed, JobKeys, OutputLabel, Role, Settings, TASK_NAME};
 use crate::workflow::placeholders;
 
 impl<'a> TaskView<'a> {
@@ -29,6 +29,15 @@ impl<'a> TaskView<'a> {
 
     pub fn environment(self) -> Option<&'a Environment> {
         self.get(|settings| settings.extras.as_ref()?.environment.as_ref()).filter(|it| !it.is_empty())
+    }
+
+    pub fn job(self) -> Option<&'a JobKeys> {
+        self.task.job()
+    }
+
+    /// Returns true for a job that may size itself from its request.
+    pub fn knows_request(self) -> bool {
+        self.job().is_some_and(|job| job.knows_request)
     }
 
     /// Returns `memory.min`.

@@ -212,12 +212,12 @@ impl<'a> TaskView<'a> {
         kind
     }
 
-    /// Returns the task's name without the bracketed labels of members.
+    /// Returns the task's name without the bracketed labels of members, or a job's rule.
     pub fn stem(self) -> String {
         match (self.role(), self.group()) {
             (Some(Role::Used), Some(group)) => group.stem() + &self.name()[group.name().len()..],
             (_, Some(group)) => group.stem(),
-            (_, None) => self.name().into(),
+            (_, None) => self.job().map_or(self.name(), |job| &job.rule).into(),
         }
     }
 

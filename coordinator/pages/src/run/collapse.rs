@@ -17,6 +17,8 @@ pub struct TaskBox {
     pub first: TaskId,
     /// How many tasks of the workflow file the box stands for.
     pub written: u64,
+    /// Whether those are all jobs of one rule.
+    pub is_one_rule: bool,
     /// The states of those tasks, with each group counted as its members.
     pub counts: Counts,
     pub is_critical: bool,
@@ -33,7 +35,8 @@ pub fn without_digits(name: &str) -> String {
     name.chars().filter(|letter| !letter.is_ascii_digit()).collect()
 }
 
-/// A group is always one box. While the graph is too large, this merges tasks with similar names at the same depth,
+/// A group is always one box, and so are the jobs of one rule if that is small enough.
+/// While the graph is too large, this merges tasks with similar names at the same depth,
 /// then all tasks at the same depth, and then ranges of depths.
 pub fn collapse(workflow: &Workflow, states: &[TaskState], critical: &HashSet<TaskId>) -> Collapsed {
     let outermost_of = |task: TaskId| {
@@ -55,7 +58,9 @@ pub fn collapse(workflow: &Workflow, states: &[TaskState], critical: &HashSet<Ta
     let deepest = depths.iter().copied().max().unwrap_or(0);
     let kind =
         |task: usize| workflow.tasks[task].settings.kind.as_deref().unwrap_or(&workflow.tasks[task].name);
-    let (box_indices, edges) = (grouped(written, &edges, |task| task))
+    let rule = |task: usize| workflow.tasks[task].job().map(|job| &job.rule);
+    let by_rule = if workflow.is_open { grouped(written, &edges, rule) } else { None };
+    let (box_indices, edges) = (by_rule.or_else(|| grouped(written, &edges, |task| task)))
         .or_else(|| grouped(written, &edges, |task| (depths[task], without_digits(kind(task)))))
         .or_else(|| grouped(written, &edges, |task| depths[task]))
         .or_else(|| grouped(written, &edges, |task| depths[task] / (deepest / 12 + 1)))
@@ -65,10 +70,17 @@ pub fn collapse(workflow: &Workflow, states: &[TaskState], critical: &HashSet<Ta
     for (task, state) in workflow.task_ids().zip(states) {
         let Some(index) = box_indices.get(outermost[task.index()]).copied() else { continue };
         if index == boxes.len() {
-            boxes.push(TaskBox { first: task, written: 0, counts: Counts::default(), is_critical: false });
+            boxes.push(TaskBox {
+                first: task,
+                written: 0,
+                is_one_rule: workflow.is_open,
+                counts: Counts::default(),
+                is_critical: false,
+            });
         }
         let task_box = &mut boxes[index];
         task_box.written += u64::from(task.index() < written);
+        task_box.is_one_rule &= rule(task.index()) == rule(task_box.first.index());
         task_box.is_critical |= critical.contains(&task);
         let view = workflow.task(task);
         let is_counted_as_members =

@@ -101,6 +101,7 @@ fn draw_box(data: &RunData, task_box: &TaskBox, (x, y): Point, medium: Medium) -
     let (name, link) = match task_box.written {
         1 if task.is_expanded() => (task.name().into(), links::group(data.run.id, task.name())),
         1 => (task.name().into(), links::task(data.run.id, task.name())),
+        _ if task_box.is_one_rule => (task.stem(), "#tasks".into()),
         _ => (format!("{}…", without_digits(task.name())), "#tasks".into()),
     };
     let detail = match counts {

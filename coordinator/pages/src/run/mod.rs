@@ -7,10 +7,11 @@ mod data;
 mod gantt;
 mod medium;
 mod memory;
+mod requests;
 mod tasks;
 
 use highwater_common::api::{RunState, Task};
-use highwater_common::wording::{counted, rough_percent, with_commas};
+use highwater_common::wording::{counted, memory_time, rough_percent, with_commas};
 use maud::{Markup, html};
 
 pub use self::data::RunData;
@@ -24,7 +25,8 @@ use crate::widgets::{self, badge, tile};
 /// Renders the run's page. `failures` holds the first few tasks that failed.
 pub fn page(viewer: Viewer, data: &RunData, failures: &[Task], task_list: &TaskList) -> String {
     let (run, address) = (data.run, links::run(data.run.id));
-    let may_retry = run.state.has_ended() && (run.state != RunState::Succeeded || run.counts.failed > 0);
+    let has_work_left = run.state != RunState::Succeeded || run.counts.failed > 0;
+    let may_retry = run.state.has_ended() && has_work_left && run.open.is_none();
     let actions = html! {
         a.button href=(format!("{address}/report")) download { "Save a report" }
         @if viewer.may_change(&run.owner) && !run.state.has_ended() {
@@ -46,7 +48,8 @@ pub fn report(data: &RunData, failures: &[Task], task_list: &TaskList) -> String
 
 fn body(data: &RunData, failures: &[Task], task_list: &TaskList, actions: &Markup, medium: Medium) -> Markup {
     let (run, critical, usage) = (data.run, data.critical_path(), Usage::of(data));
-    let advice = advice::of(data, &critical);
+    // The advice is about the keys of a workflow file, which jobs do not have.
+    let advice = if run.open.is_some() { Vec::new() } else { advice::of(data, &critical) };
     html! {
         div.heading {
             h1 { (run.name) }
@@ -56,6 +59,7 @@ fn body(data: &RunData, failures: &[Task], task_list: &TaskList, actions: &Marku
         p.facts {
             code { (run.id.short()) } span { "by " (run.owner) } span { "policy " (run.policy) }
             @if let Some(bound) = run.bounds.memory_bytes { span { "within " (bound) } }
+            @if run.open == Some(true) { span { "open for more jobs" } }
             span { "submitted " (widgets::utc(run.submitted_at)) }
         }
         div #notices {
@@ -67,7 +71,10 @@ fn body(data: &RunData, failures: &[Task], task_list: &TaskList, actions: &Marku
         @if !advice.is_empty() {
             section.card #advice { h2 { "Advice" } ul.advice { @for line in &advice { li { (widgets::with_code(line)) } } } }
         }
-        section.card #graph { h2 { "Graph" } (dag::draw(data, &critical, medium)) }
+        @if run.open.is_some() { section.card #requests { h2 { "Requests" } (requests::draw(data)) } }
+        @if !data.workflow.tasks.is_empty() {
+            section.card #graph { h2 { "Graph" } (dag::draw(data, &critical, medium)) }
+        }
         section.card #timeline { h2 { "Timeline" } (gantt::draw(data, &critical, medium)) }
         section.card #memory { h2 { "Memory" } (usage.draw()) }
         section.card #tasks { h2 { "Tasks" } (tasks::draw(data, task_list, medium)) }
@@ -89,6 +96,7 @@ fn tiles(data: &RunData, usage: &Usage) -> Markup {
                 _ if run.state.has_ended() => (tile("Took", elapsed, format_args!("after {queued} in the queue"))),
                 Some(end) => (tile("Time left", widgets::duration(end.expected_at - now),
                     format_args!("likely under {} · {elapsed} so far", widgets::duration(end.likely_by - now)))),
+                None if run.open.is_some() => (tile("Time so far", elapsed, "a run of jobs gets no estimate")),
                 None => (tile("Time so far", elapsed, "too little is known for an estimate")),
             }
             @if run.state.has_ended() {
@@ -97,7 +105,7 @@ fn tiles(data: &RunData, usage: &Usage) -> Markup {
                 (tile("Memory used", run.used_bytes, format_args!("of {} reserved", run.reserved_bytes)))
             }
             (tile("Reservations used", widgets::or_dash((usage.reserved > 0.0).then(|| rough_percent(usage.used / usage.reserved))),
-                format_args!("of {}", widgets::memory_time(usage.reserved))))
+                format_args!("of {}", memory_time(usage.reserved))))
         }
     }
 }

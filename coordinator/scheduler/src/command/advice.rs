@@ -1,7 +1,7 @@
 //! What a node is told about an attempt's memory besides its reservation, for programs that size themselves.
 
 use highwater_common::link::Cap;
-use highwater_common::sizing::{Habits, Sizing};
+use highwater_common::sizing::{Habits, OwnHeap, Sizing};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::TaskView;
 
@@ -34,7 +34,17 @@ impl Advisor<'_> {
                 Some(self.room.memory.min(max.unwrap_or(Bytes::MAX)))
             }
         };
-        let sizing = Sizing { limit, habits, needs_jvm_options, oom_exit_codes, ..Sizing::default() };
+        // A kind that has run out of heap, and then succeeded with a learned heap, is spared that failure.
+        let has_needed_override = habits.enough_bytes.is_some() && habits.jvms_at_once.is_some();
+        let own_heap = if !task.knows_request() {
+            OwnHeap::Chosen
+        } else if self.setbacks.own_heap.is_some() || has_needed_override {
+            OwnHeap::Overridden
+        } else {
+            OwnHeap::Guessed
+        };
+        let sizing =
+            Sizing { limit, habits, own_heap, needs_jvm_options, oom_exit_codes, ..Sizing::default() };
         let (Cap::Learned { .. }, Some(largest)) = (cap, limit) else { return sizing };
 
         let steps = self.attempt.steps.len().max(1) as u64;

@@ -11,7 +11,7 @@ pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -
     // A task that was killed at a cap of its own needed at least that cap, whatever peak was sampled.
     let outgrown = result.cap.filter(|_| result.outcome == Outcome::OutOfMemory && !record.shares_cap());
     Observation {
-        input_bytes: result.input_size,
+        input_bytes: result.input_size.or(task.job().and_then(|job| job.input_bytes)),
         features: task.features(),
         peak_bytes: result.peak.max(outgrown),
         need_bytes: result.need,

@@ -81,6 +81,7 @@ pub fn judge(
                 _ => Verdict::Again,
             }
         }
+        (Outcome::OutOfMemory, _) if override_heap(task, record, result, ceiling) => Verdict::Again,
         (Outcome::OutOfMemory, _) if resize_heaps(record, result) => Verdict::Again,
         (Outcome::OutOfMemory, Cap::Learned { max } | Cap::Shared { max }) if result.ran_out_of_heap => {
             if let Some(advice) = enlarge_heap(record, result, max, ceiling) {
@@ -112,13 +113,14 @@ pub fn judge(
 }
 
 /// Fails a task whose attempt changed its inputs. A retry would start from other files, and could give a wrong result.
-pub fn unless_inputs_changed(verdict: Verdict, result: &AttemptResult) -> Verdict {
+pub fn unless_inputs_changed(task: TaskView, verdict: Verdict, result: &AttemptResult) -> Verdict {
     match (verdict, &result.changed_input) {
         (Verdict::Again | Verdict::Retry, Some(input)) => {
             let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
+            let remedy = if task.job().is_some() { "run it again" } else { "use `highwater retry`" };
             Verdict::Failed(format!(
                 "{reason}. It is not retried, as its input {input} was changed, moved or removed while it ran. \
-                 Put that right, and then use `highwater retry`"
+                 Put that right, and then {remedy}"
             ))
         }
         (verdict, _) => verdict,
@@ -139,6 +141,29 @@ fn resize_heaps(record: &mut TaskRecord, result: &AttemptResult) -> bool {
         record.setbacks_mut().jvms_at_once = counted;
     }
     is_news
+}
+
+/// For a job whose `-Xmx` may come from its request: has the next attempts' heaps set by Highwater, if that heap ran
+/// out or is larger than the job can ever have. Returns true if so, which is at most once for a job.
+fn override_heap(task: TaskView, record: &mut TaskRecord, result: &AttemptResult, ceiling: Ceiling) -> bool {
+    let is_learned = result.jvm.is_some_and(|jvm| jvm.heap_is_learned);
+    if !task.knows_request() || is_learned || record.setbacks().own_heap.is_some() {
+        return false;
+    }
+    // A JVM that fails at once may be gone before its heap has been read.
+    let heap = result.jvm.map(|jvm| jvm.heap_max_bytes).unwrap_or_default();
+    let with_room_beside = jvm::reservation_for(heap);
+    let outgrown = if result.ran_out_of_heap {
+        with_room_beside
+    } else if result.jvm.is_some() && with_room_beside > ceiling.just_below() {
+        result.cap.unwrap_or_default()
+    } else {
+        return false;
+    };
+    let setbacks = record.setbacks_mut();
+    setbacks.own_heap = Some(heap);
+    setbacks.exceeded = setbacks.exceeded.max(Some(outgrown.min(ceiling.just_below())));
+    true
 }
 
 /// For a task that failed with its own out-of-memory error: records the memory that it sized itself for as too small.

@@ -141,6 +141,8 @@ impl TaskFacts<'_> {
             Basis::History
         } else if self.sampled.is_some() {
             Basis::Samples
+        } else if first_guess.is_some() && self.task.job().is_some() {
+            Basis::Request
         } else if first_guess.is_some() {
             Basis::FirstGuess
         } else if self.seen.times(LEAST_GROWTH) > share {
@@ -161,12 +163,26 @@ impl TaskFacts<'_> {
         if let Some(least) = self.task.least_memory().filter(|least| *least > memory) {
             (memory, basis) = (least, Basis::Minimum);
         }
+        if let Some(least) = self.least_by_request().filter(|least| *least > memory) {
+            memory = least;
+            basis = if self.exceeded.is_some() { Basis::Outgrown } else { Basis::Request };
+        }
         Wish {
             memory,
             basis,
             observations: learned.as_ref().map_or(0, |estimate| estimate.observations as u64),
             is_guess: learned.is_none() && first_guess.is_none(),
         }
+    }
+
+    /// Returns the least that a job's request calls for, whatever has been learned.
+    fn least_by_request(&self) -> Option<Bytes> {
+        let request = self.task.job().and(self.task.memory().requested())?;
+        if !self.task.rerun() {
+            return Some(request);
+        }
+        // A program that fills a heap or a buffer of the requested size needs some room beside that.
+        (self.task.knows_request() && self.exceeded.is_some()).then(|| request.times(LEAST_GROWTH))
     }
 }
 

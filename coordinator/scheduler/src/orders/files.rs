@@ -10,8 +10,12 @@ use crate::cluster::NodeIndex;
 use crate::queue::RunQueue;
 use crate::run::Run;
 
-/// `node` is where the task is to run, or its files are to be looked at. Returns `None` for a task without files.
+/// `node` is where the task is to run, or its files are to be looked at. Returns `None` for a task without files,
+/// and for a job, whose files are its engine's to keep track of.
 pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeIndex) -> Option<Box<Filing>> {
+    if run.is_for_jobs() {
+        return None;
+    }
     let task = run.workflow.task(id);
     let (gathered, sources) = (gathered_groups(run, task), task.sources());
     if task.inputs().is_empty() && task.outputs().is_empty() && gathered.is_empty() && sources.is_empty() {

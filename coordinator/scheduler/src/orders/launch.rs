@@ -4,6 +4,7 @@ use highwater_common::link::{EnvironmentOrder, Filing, Launch, Step, Workdir};
 use highwater_common::units::Bytes;
 use highwater_predictor::Predictor;
 
+use super::jobs::complete_for_job;
 use crate::amount::Amount;
 use crate::cluster::Node;
 use crate::command::{Advisor, argv};
@@ -56,12 +57,13 @@ pub fn launch(
         variables: task.env().into_iter().collect(),
         queued_at: record.queued_at,
     });
-    let may_be_resumed = record.workdir.is_some() && !run.is_attached() && !task.is_sandboxed();
+    let may_be_resumed =
+        record.workdir.is_some() && !run.is_attached() && !task.is_sandboxed() && !run.is_for_jobs();
     let provenance = record.workdir.as_deref().filter(|_| may_be_resumed).map(|project| {
         let result = result_of_attempt(run.id(), task.name(), attempt.id.number);
         Box::new(provenance(&run.workflow, task, project, result, run.upstream(id)))
     });
-    Launch {
+    let mut launch = Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
         argv,
@@ -72,6 +74,7 @@ pub fn launch(
         checkpoint: task.checkpoint().cloned(),
         environment: environment.map(Box::new),
         log: task.log(),
+        job: None,
         workdir: run.workdir(id),
         user: record.user.clone(),
         caller: run.caller.clone(),
@@ -93,7 +96,11 @@ pub fn launch(
         resources: task.resources(),
         timeout: task.timeout(),
         grace: task.grace(),
+    };
+    if let Some(job) = task.job() {
+        complete_for_job(&mut launch, run, job);
     }
+    launch
 }
 
 /// Returns the free memory that an attempt can count on borrowing. The run's attempts of one kind would all count on

@@ -1,6 +1,7 @@
 //! What a node is told: every attempt that it should be running, and the files that it should look at.
 
 mod files;
+mod jobs;
 mod launch;
 mod node_orders;
 

@@ -1,10 +1,11 @@
 //! The stored state of a run.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use highwater_common::api::{self, Bounds, Counts, RunState};
+use highwater_common::api::{self, Bounds, Counts, Open, RunState, Verdict};
 use highwater_common::ids::{NodeName, RunId};
-use highwater_common::units::{Bytes, Time};
+use highwater_common::units::{Bytes, Time, duration};
 use highwater_common::workflow::{Policy, Workflow};
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +72,31 @@ pub struct RunRecord {
     /// For an end run: the run whose `on_end` it carries out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reports_on: Option<RunId>,
+    /// Present for a run that was opened for jobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open: Option<OpenRecord>,
+}
+
+/// What an open run was opened with, and how it has been closed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenRecord {
+    #[serde(with = "duration::optional_seconds")]
+    pub lease: Option<Duration>,
+    #[serde(with = "duration::optional_seconds")]
+    pub idle: Option<Duration>,
+    pub is_closed: bool,
+    pub verdict: Option<Verdict>,
+    /// Whether the run was cancelled because its lease had run out.
+    pub is_abandoned: bool,
+}
+
+impl From<&Open> for OpenRecord {
+    fn from(open: &Open) -> Self {
+        let (lease, idle) =
+            (open.lease_s.map(duration::from_seconds), open.idle_s.map(duration::from_seconds));
+        Self { lease, idle, ..Self::default() }
+    }
 }
 
 impl RunRecord {
@@ -109,7 +135,12 @@ impl RunRecord {
             on_end: None,
             last_node: None,
             reports_on: None,
+            open: None,
         }
+    }
+
+    pub fn takes_jobs(&self) -> bool {
+        self.stop.is_none() && self.open.as_ref().is_some_and(|open| !open.is_closed)
     }
 
     /// Makes a run that has ended ready for `retry`.
@@ -137,6 +168,7 @@ impl RunRecord {
             bounds: self.bounds,
             priority: self.priority,
             booking: self.booking.clone(),
+            open: self.open.as_ref().map(|_| self.takes_jobs()),
             finish_estimate: None,
             submitted_at: self.submitted_at,
             started_at: self.started_at,

@@ -71,6 +71,9 @@ pub struct Setbacks {
     pub steps_exceeded: Vec<Option<Bytes>>,
     #[serde(default, skip_serializing_if = "ExecutorTries::is_empty")]
     pub executors: ExecutorTries,
+    /// Whether the task is a job that was cancelled while it ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cancelled: bool,
 }
 
 impl Setbacks {

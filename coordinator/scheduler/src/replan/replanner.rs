@@ -103,8 +103,8 @@ impl Replanner {
             let may_do_routine = self.routine_resumes_at <= now;
             let id = first.or_else(|| may_do_routine.then(|| self.routine.pop_due(now))?)?;
             let (Some(run), Some(reviews)) = (runs.get(id), self.runs.get_mut(&id)) else { continue };
-            // A run that only waits for its `on_end` has nothing to plan.
-            if run.tasks_left() == 0 {
+            // A run that only waits for its `on_end` has nothing to plan. Of an open run too little is known.
+            if run.tasks_left() == 0 || run.is_for_jobs() {
                 continue;
             }
             if reviews.task_count != run.task_count() {

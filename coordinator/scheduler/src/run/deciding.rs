@@ -69,7 +69,10 @@ impl Run {
         self.add_task_notices(id, &answer.notices);
         let task = self.workflow.task(id);
         let sizes = answer.files.iter().take(task.inputs().len()).map(|file| file.map(|file| file.size));
-        let total = sizes.sum::<Option<Bytes>>().filter(|_| !task.inputs().is_empty());
+        let total = match task.job() {
+            Some(_) => sizes.flatten().reduce(|total, size| total + size),
+            None => sizes.sum::<Option<Bytes>>().filter(|_| !task.inputs().is_empty()),
+        };
         self.tasks[id.index()].input = InputSize::measured(total.map(|total| task.share_of(total)));
         if self.task(id).is_undecided {
             self.set_phase(id, Phase::Deciding { found: Some(Box::new(answer)) });

@@ -6,10 +6,10 @@ use std::time::Duration;
 use highwater_common::api::{Counts, RunState, TaskState};
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Footprint, Role, TaskView};
+use highwater_common::workflow::{Footprint, Role, TaskView, Workflow};
 use highwater_predictor::Predictor;
 
-use super::state::{Groups, Unstored};
+use super::state::{Groups, Jobs, Unstored};
 use super::surveyed::SurveyState;
 use super::task::{InputSize, Task};
 use super::temporary::TemporaryFiles;
@@ -23,7 +23,14 @@ impl Run {
     pub fn load(source: &mut RunSource) -> Self {
         source.restore_edges();
         let (workflow, record) = (source.workflow.clone(), &source.record);
+        let jobs = workflow.is_open.then(|| {
+            let ended = source.tasks.values().filter(|task| task.state.has_ended()).count();
+            Box::new(Jobs::of(&workflow, std::mem::take(&mut source.job_variables), ended))
+        });
+        // What jobs read and write is their engine's affair, so their run waits for no other.
+        let with_files = if workflow.is_open { &Workflow::default() } else { &*workflow };
         let mut run = Self {
+            jobs,
             record: RunRecord { counts: Counts::default(), ..record.clone() },
             workflow: workflow.clone(),
             caller: source.caller.take(),
@@ -37,7 +44,7 @@ impl Run {
             kinds: Default::default(),
             // A dry run makes no files.
             needs_affinity: record.workdir.is_none() && source.input_sizes.is_none(),
-            footprint: Footprint::of(&workflow, record.id, record.workdir.as_deref()),
+            footprint: Footprint::of(with_files, record.id, record.workdir.as_deref()),
             survey: SurveyState::at_start(record),
             temporary: TemporaryFiles::for_workflow(&workflow),
             output_sizes: Default::default(),
@@ -66,11 +73,19 @@ impl Run {
         }
         run.find_affinity_groups();
         run.await_remade_files();
-        run.rank_all(&durations);
+        // Jobs all keep the same rank, so they go in the order in which they came.
+        if !run.is_for_jobs() {
+            run.rank_all(&durations);
+        }
         for task in workflow.task_ids() {
             run.review_temporary_files(task);
         }
         run.admit_first_tasks();
+        for job in workflow.task_ids().filter(|_| workflow.is_open) {
+            if run.task(job).record.attempts > 0 && !run.phase(job).has_ended() {
+                run.on_job_started(job);
+            }
+        }
         run
     }
 
@@ -98,6 +113,7 @@ impl Run {
         }
         let is_surveyed = !matches!(self.survey, SurveyState::NotNeeded) && !task.is_sandboxed();
         let may_be_sampled = task.sampling().is_some() && given_input.is_none();
+        let given_input = given_input.or(task.job().and_then(|job| job.input_bytes).map(InputSize::Total));
         let unmeasured = if task.inputs().is_empty() && task.gatherer().is_none() {
             InputSize::Unavailable
         } else {

@@ -5,6 +5,8 @@ mod deciding;
 mod gathering;
 mod graph;
 mod groups;
+mod job_waits;
+mod jobs;
 mod least;
 mod live;
 mod loading;
@@ -23,6 +25,7 @@ mod transitions;
 
 pub use self::affinity::AffinityId;
 pub use self::graph::Graph;
+pub use self::jobs::JobError;
 pub use self::least::{LeastMemory, can_run};
 pub use self::live::Runs;
 pub use self::overlap::Blocker;

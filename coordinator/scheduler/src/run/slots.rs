@@ -17,7 +17,7 @@ impl Run {
     /// The task is then admitted again when its turn comes.
     pub(super) fn take_slots(&mut self, task: TaskId) -> bool {
         if self.workflow.task(task).group().is_none() {
-            return true;
+            return self.pass_throttle(task);
         }
         let lineage: Vec<_> =
             self.workflow.task(task).lineage().map(|member| (member.id(), limit_on(member))).collect();
@@ -41,6 +41,7 @@ impl Run {
 
     /// Gives a member a slot even if that exceeds the limit, as it must for one that is already running.
     pub(super) fn occupy_slot(&mut self, member: TaskId) {
+        self.count_in_throttle(member);
         if !self.task(member).has_slot
             && let Some((group, _)) = limit_on(self.workflow.task(member))
         {
@@ -50,6 +51,7 @@ impl Run {
     }
 
     pub(super) fn free_slot(&mut self, member: TaskId) {
+        self.count_out_of_throttle(member);
         let Some((group, most)) = limit_on(self.workflow.task(member)) else { return };
         if !self.task(member).has_slot {
             return;

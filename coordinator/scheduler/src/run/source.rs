@@ -9,12 +9,14 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::Workflow;
 use highwater_predictor::Predictor;
 
-use crate::records::{AttemptRecord, RunRecord, TaskRecord};
+use crate::records::{AttemptRecord, RunRecord, TaskRecord, Variable};
 
 pub struct RunSource {
     pub record: RunRecord,
     pub workflow: Arc<Workflow>,
     pub caller: Option<Arc<Caller>>,
+    /// In an open run: the table of its jobs' variables.
+    pub job_variables: Vec<Variable>,
     pub tasks: BTreeMap<TaskId, TaskRecord>,
     /// The attempts that had not ended.
     pub running: Vec<AttemptRecord>,
@@ -30,6 +32,7 @@ impl RunSource {
             record,
             workflow,
             caller: None,
+            job_variables: Vec::new(),
             tasks: BTreeMap::new(),
             running: Vec::new(),
             history: Predictor::default(),

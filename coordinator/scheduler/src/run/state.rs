@@ -21,7 +21,7 @@ use super::temporary::TemporaryFiles;
 use super::{Graph, Phase};
 use crate::kinds::TaskFacts;
 use crate::outbox::Outbox;
-use crate::records::{Record, RunRecord, Stop, TaskRecord};
+use crate::records::{Record, RunRecord, Stop, TaskRecord, Variable};
 
 /// The `max_parallel` slots of one group.
 #[derive(Default)]
@@ -53,6 +53,29 @@ pub(super) struct Groups {
     pub settings: HashMap<(usize, i64), Vec<String>>,
 }
 
+/// The jobs of one throttle's group.
+#[derive(Default)]
+pub(super) struct Throttled {
+    /// How many have passed the throttle, and have not ended.
+    pub taken: u32,
+    pub waiting: BTreeSet<TaskId>,
+}
+
+/// What only a run that was opened for jobs has.
+pub(super) struct Jobs {
+    pub ids: HashMap<Box<str>, TaskId>,
+    /// The variables of all the jobs. A job has their positions here.
+    pub variables: IndexSet<Variable>,
+    /// How many of the variables, and how many ends of jobs, the store has been given.
+    pub stored_variables: usize,
+    pub ended: usize,
+    /// An estimate of the memory that the text of the jobs takes.
+    pub bytes: usize,
+    pub throttles: HashMap<String, Throttled>,
+    /// An earlier state of the workflow, which a request was reading when jobs were added.
+    pub spare_workflow: Option<Arc<Workflow>>,
+}
+
 /// What has changed since it was last handed to the store.
 #[derive(Default)]
 pub(super) struct Unstored {
@@ -60,6 +83,8 @@ pub(super) struct Unstored {
     pub tasks: BTreeSet<TaskId>,
     pub expansions: Vec<Expansion>,
     pub ended_without_attempt: Vec<TaskId>,
+    pub jobs: Vec<TaskId>,
+    pub ended_jobs: Vec<TaskId>,
 }
 
 pub struct Run {
@@ -76,6 +101,7 @@ pub struct Run {
     pub(super) tasks: Vec<Task>,
     pub(super) graph: Graph,
     pub(super) groups: Groups,
+    pub(super) jobs: Option<Box<Jobs>>,
     pub(super) kinds: IndexSet<Kind>,
     pub(super) needs_affinity: bool,
     /// The paths that the run may write.
@@ -146,6 +172,10 @@ impl Run {
         self.kinds.iter()
     }
 
+    pub fn has_kind(&self, kind: &Kind) -> bool {
+        self.kinds.contains(kind)
+    }
+
     pub fn facts(&self, id: TaskId) -> TaskFacts<'_> {
         let input = self.task(id).input.total();
         TaskFacts {
@@ -204,9 +234,9 @@ impl Run {
         self.record.counts.total - self.record.counts.ended()
     }
 
-    /// Whether all tasks have ended, and no temporary file is being removed.
+    /// Whether all tasks have ended, no job can follow, and no temporary file is being removed.
     pub fn has_done_its_work(&self) -> bool {
-        self.tasks_left() == 0 && !self.awaits_removals()
+        self.tasks_left() == 0 && !self.record.takes_jobs() && !self.awaits_removals()
     }
 
     pub fn is_probing(&self) -> bool {
@@ -244,7 +274,7 @@ impl Run {
     pub fn tasks_known_to_no_node(&self) -> impl Iterator<Item = TaskId> {
         let members = |added: &Expansion| (added.first.index()..).take(added.members.len());
         let added = self.unstored.expansions.iter().flat_map(members).map(TaskId::from_index);
-        added.chain(self.unstored.ended_without_attempt.iter().copied())
+        added.chain(self.unstored.jobs.iter().chain(&self.unstored.ended_without_attempt).copied())
     }
 
     /// Describes a task's present state, for the clients that follow the run.
@@ -270,6 +300,7 @@ impl Run {
             record.ended_at = Some(now);
         }
         let (id, unstored) = (self.id(), std::mem::take(&mut self.unstored));
+        self.store_jobs(&unstored, outbox);
         for expansion in unstored.expansions {
             outbox.store(Record::Expansion(id, Box::new(expansion)));
         }
@@ -306,6 +337,9 @@ impl Run {
     pub(super) fn conclusion(&self) -> (RunState, Option<String>) {
         if let Some(refusal) = &self.record.refusal {
             return (RunState::Failed, Some(refusal.clone()));
+        }
+        if let Some(conclusion) = self.conclusion_of_jobs() {
+            return conclusion;
         }
         let was_cut_short = self.record.counts.cancelled > 0;
         match self.record.stop {

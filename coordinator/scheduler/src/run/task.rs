@@ -14,7 +14,7 @@ pub enum Phase {
     Waiting {
         parents_left: usize,
     },
-    /// It waits for one of its group's `max_parallel` slots.
+    /// It waits for one of its group's `max_parallel` slots, or for its turn under a job's `throttle`.
     OverLimit,
     /// It waits for the end of its `retry_delay`.
     Delayed,

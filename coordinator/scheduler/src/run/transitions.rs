@@ -104,6 +104,9 @@ impl Run {
         let run = self.record_mut();
         run.state = RunState::Running;
         run.started_at.get_or_insert(attempt.shown.started_at);
+        if self.is_for_jobs() {
+            self.on_job_started(attempt.id.task);
+        }
     }
 
     /// Puts a task back as it was before an attempt that never ran.
@@ -149,10 +152,10 @@ impl Run {
         self.release_children(idle);
     }
 
-    /// Whether the run has been told to end early in a way that also ends this task.
+    /// Whether the run has been told to end early in a way that also ends this task, or the task itself has.
     pub fn is_stopped(&self, task: TaskId) -> bool {
         match self.record.stop {
-            None => false,
+            None => self.task(task).record.setbacks().is_cancelled,
             Some(Stop::FailFast) => !self.workflow.task(task).is_handler(),
             Some(Stop::TimedOut | Stop::Cancelled) => true,
         }
@@ -211,6 +214,9 @@ impl Run {
         record.not_before = None;
         self.review_temporary_files(task);
         self.count_out_of_groups(task);
+        if self.is_for_jobs() {
+            self.unstored.ended_jobs.push(task);
+        }
     }
 
     /// Tells the children of these tasks that their parents have ended, and so on for each child that this ends.
@@ -227,6 +233,9 @@ impl Run {
 
     /// Returns true if that has ended the child too.
     pub(super) fn on_parent_ended(&mut self, parent: TaskId, id: TaskId) -> bool {
+        if self.is_for_jobs() {
+            return self.on_awaited_job_ended(parent, id);
+        }
         let (parent_view, view) = (self.workflow.task(parent), self.workflow.task(id));
         let TaskRecord { state, by_failure, .. } = self.task(parent).record;
         let is_allowed_failure = state == TaskState::Failed && parent_view.may_fail();

@@ -152,7 +152,7 @@ impl Scheduler {
         let (is_stopped, is_sample) = (run.is_stopped(task), ended.is_sample());
         let EndedAttempt { record, result, .. } = ended;
         if !is_stopped {
-            verdict = command::unless_inputs_changed(verdict, &result);
+            verdict = command::unless_inputs_changed(run.workflow.task(task), verdict, &result);
         }
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
         match verdict {

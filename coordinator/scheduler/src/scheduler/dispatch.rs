@@ -167,6 +167,7 @@ impl Scheduler {
     fn store_changed_runs(&mut self) {
         for id in self.runs.changed() {
             self.replanner.update_backlog(&self.runs[id], &self.queue[id]);
+            self.watch_open_run(id);
         }
         for run in self.runs.store_changes(self.driving.now, &mut self.outbox) {
             self.queue.remove(run.id());

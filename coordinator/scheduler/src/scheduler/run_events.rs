@@ -10,7 +10,7 @@ use highwater_predictor::Predictor;
 use super::Scheduler;
 use super::state::RunTimer;
 use crate::cluster::{Conflict, Delivery, Wanted};
-use crate::queue::RunQueue;
+use crate::queue::{RunQueue, Running};
 use crate::records::{AttemptRecord, Record, Stop};
 use crate::replan::{Review, Reviewed};
 use crate::run::{Run, RunSource};
@@ -72,8 +72,8 @@ impl Scheduler {
 
     /// Cancels the runs that still have tasks of their own to do, and so leaves every `on_end` alone.
     pub fn on_cancel_of_all(&mut self) {
-        let working =
-            self.runs.iter().filter(|run| run.tasks_left() > 0 && run.record().reports_on.is_none());
+        let has_work = |run: &&Run| run.tasks_left() > 0 || run.record().takes_jobs();
+        let working = self.runs.iter().filter(has_work).filter(|run| run.record().reports_on.is_none());
         for id in Vec::from_iter(working.map(Run::id)) {
             self.on_cancel(id);
         }
@@ -96,7 +96,11 @@ impl Scheduler {
         run.stop(stop);
         let running = self.queue[id].running().values().copied();
         let stopped: Vec<_> = running.filter(|running| run.is_stopped(running.attempt.task)).collect();
-        for running in stopped {
+        self.stop_attempts(stopped);
+    }
+
+    pub(super) fn stop_attempts(&mut self, attempts: Vec<Running>) {
+        for running in attempts {
             let (node, attempt) = (running.node, running.attempt);
             if self.cluster[node].attempts[&attempt].delivery == Delivery::Withheld {
                 self.take_back(node, attempt, None);
@@ -107,8 +111,11 @@ impl Scheduler {
         }
     }
 
-    /// The clock has jumped forward by this much. That time does not count against any run's `timeout`.
+    /// The clock has jumped forward by this much. That time does not count against any run's `timeout` or lease.
     pub fn on_clock_jump(&mut self, by: Duration) {
+        for clocks in self.driving.open_runs.values_mut() {
+            clocks.heard_at = clocks.heard_at + by;
+        }
         let deadlines = self.runs.iter().filter_map(|run| Some((run.id(), run.record().deadline?)));
         for (id, deadline) in deadlines.collect::<Vec<_>>() {
             self.driving.timers.cancel(deadline, (id, RunTimer::Timeout));

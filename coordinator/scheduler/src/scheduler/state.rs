@@ -1,5 +1,6 @@
 //! The scheduler's parts, its timers, and its exchange with the store.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use highwater_common::api::TaskExplanation;
@@ -34,6 +35,24 @@ pub(super) enum RunTimer {
     /// The run has waited long enough for a node that is down and has some of its files.
     HomeGivenUp,
     RetryDelayEnds(TaskId),
+    /// An open run's lease or its idle time may be up.
+    OpenRun,
+}
+
+/// The times by which a run that takes jobs is cancelled or closed. They are not stored, and so start afresh after a
+/// restart.
+pub(super) struct OpenClocks {
+    pub heard_at: Time,
+    /// Since when the run has had no unfinished job.
+    pub idle_since: Option<Time>,
+    /// When the run's timer is due.
+    pub due: Option<Time>,
+}
+
+impl OpenClocks {
+    pub fn started_at(now: Time) -> Self {
+        Self { heard_at: now, idle_since: None, due: None }
+    }
 }
 
 /// What only the handlers need to know.
@@ -50,6 +69,7 @@ pub(super) struct Driving {
     pub has_more_to_start: bool,
     /// The runs whose surveys the driver has yet to take.
     pub due_surveys: Vec<RunId>,
+    pub open_runs: HashMap<RunId, OpenClocks>,
 }
 
 pub struct Scheduler {
@@ -79,6 +99,7 @@ impl Scheduler {
                 seen_version: 0,
                 has_more_to_start: false,
                 due_surveys: Vec::new(),
+                open_runs: HashMap::new(),
             },
         }
     }
@@ -142,6 +163,7 @@ impl Scheduler {
             match timer {
                 RunTimer::Timeout => self.stop_run(id, Stop::TimedOut),
                 RunTimer::HomeGivenUp => self.queue[id].doubt_homes(),
+                RunTimer::OpenRun => self.on_open_run_timer(now, id),
                 RunTimer::RetryDelayEnds(task) => run.end_retry_delay(task),
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use highwater_common::api::{self, Booking, Counts, NodeSpec, NodeState};
 use highwater_common::curve::Curve;
+use highwater_common::history::Kind;
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow::Workflow;
@@ -64,6 +65,16 @@ impl View<'_> {
 
     pub fn workflow(&self, id: RunId) -> Option<Arc<Workflow>> {
         self.runs.get(id).map(|run| run.workflow.clone())
+    }
+
+    pub fn has_kind(&self, run: RunId, kind: &Kind) -> bool {
+        self.runs.get(run).is_some_and(|run| run.has_kind(kind))
+    }
+
+    /// Returns those of these jobs that the run has, or `None` unless the run is live.
+    pub fn find_jobs(&self, run: RunId, names: &[String]) -> Option<Vec<TaskId>> {
+        let run = self.runs.get(run)?;
+        Some(names.iter().filter_map(|name| run.find_job(name)).collect())
     }
 
     /// Returns the memory over time of a task's running attempt.

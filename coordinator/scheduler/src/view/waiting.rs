@@ -43,6 +43,7 @@ impl View<'_> {
             || queue.status(task) == QueueStatus::TooLarge || queue.queue_of(task).eligible.nodes.is_empty();
         Some(match (phase, queue.obstacle) {
             _ if !phase.is_queued() => return None,
+            (Phase::OverLimit, _) if run.is_for_jobs() => "waits for others of its `throttle` to end".into(),
             (Phase::OverLimit, _) => "waits for others of its group to end, under `max_parallel`".into(),
             (Phase::Sampling, _) => "waits for runs on samples to show how much it needs".into(),
             (Phase::Delayed, _) => "waits for the end of its `retry_delay`".into(),

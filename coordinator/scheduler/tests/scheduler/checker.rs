@@ -7,7 +7,7 @@ use highwater_common::api::{Counts, RunState, TaskState};
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{Cap, Launch};
-use highwater_common::workflow::{Memory, When};
+use highwater_common::workflow::{Memory, Milestone, When};
 
 use crate::disk::Disk;
 use crate::rig::{Agent, Started};
@@ -100,6 +100,17 @@ pub fn check_start(disk: &Disk, node: &NodeName, launch: &Launch) {
 /// Whether a task's parents have ended as its `when` asks, and those of its groups too.
 pub fn may_run(disk: &Disk, run: RunId, id: TaskId) -> bool {
     let workflow = &disk.workflows[&run];
+    if let Some(job) = workflow.task(id).job() {
+        return job.after.iter().all(|(parent, when)| {
+            let parent = disk.task(run, *parent);
+            match when {
+                Milestone::Success => parent.state == TaskState::Succeeded,
+                Milestone::Failure => parent.state.has_ended() && parent.state != TaskState::Succeeded,
+                Milestone::End => parent.state.has_ended(),
+                Milestone::Start => parent.state.has_ended() || parent.attempts > 0,
+            }
+        });
+    }
     workflow.task(id).lineage().all(|task| {
         let written = disk.gates.get(&(run, task.id())).map_or(task.parents(), Vec::as_slice);
         let is_followed =

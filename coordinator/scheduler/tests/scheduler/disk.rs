@@ -8,7 +8,7 @@ use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow::Workflow;
-use highwater_scheduler::records::{AttemptRecord, NodeRecord, Record, RunRecord, TaskRecord};
+use highwater_scheduler::records::{AttemptRecord, NodeRecord, Record, RunRecord, TaskRecord, Variable};
 use highwater_scheduler::{Config, RunSource, Scheduler};
 
 #[derive(Clone, Default)]
@@ -16,6 +16,9 @@ pub struct Disk {
     pub workflows: BTreeMap<RunId, Arc<Workflow>>,
     /// The parents that groups had before they were expanded.
     pub gates: BTreeMap<(RunId, TaskId), Vec<TaskId>>,
+    pub job_variables: BTreeMap<RunId, Vec<Variable>>,
+    /// Each open run's jobs, in the order of their ends.
+    pub job_ends: BTreeMap<RunId, Vec<TaskId>>,
     pub runs: BTreeMap<RunId, RunRecord>,
     pub tasks: BTreeMap<(RunId, TaskId), TaskRecord>,
     pub attempts: BTreeMap<(RunId, TaskId, u32), AttemptRecord>,
@@ -40,6 +43,21 @@ impl Disk {
                 assert!(earlier.is_none(), "a group was expanded twice");
                 workflow.grow(*expansion);
             }
+            Record::Job(run, id, job) => {
+                let tasks = &mut Arc::make_mut(self.workflows.get_mut(&run).unwrap()).tasks;
+                assert_eq!(id.index(), tasks.len());
+                tasks.push(*job);
+            }
+            Record::JobVariables(run, first, variables) => {
+                let table = self.job_variables.entry(run).or_default();
+                assert_eq!(first, table.len());
+                table.extend(variables);
+            }
+            Record::JobEnd(run, position, job) => {
+                let ends = self.job_ends.entry(run).or_default();
+                assert_eq!(position, ends.len() as u64);
+                ends.push(job);
+            }
             Record::Attempt(record) => {
                 self.attempts.insert((record.id.run, record.id.task, record.id.number), *record);
             }
@@ -63,6 +81,7 @@ impl Disk {
 
     pub fn source(&self, run: RunId) -> RunSource {
         let mut source = RunSource::new(self.runs[&run].clone(), self.workflows[&run].clone());
+        source.job_variables = self.job_variables.get(&run).cloned().unwrap_or_default();
         for ((_, task), record) in self.tasks.iter().filter(|((own, _), _)| *own == run) {
             source.tasks.insert(*task, record.clone());
             if record.state == TaskState::Running {

@@ -14,6 +14,7 @@ mod generate;
 mod groups;
 mod health;
 mod homes;
+mod jobs;
 mod leaving;
 mod many_runs;
 mod memory;
