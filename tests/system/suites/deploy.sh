@@ -12,9 +12,7 @@ readonly admin="env HIGHWATER_CONFIG=/etc/highwater/coordinator.toml $program"
 suite() {
     log=$GUEST_DIR/ansible.log
     install_ansible
-    guest copy "$fixtures" guest:/root/deploy
-    guest ssh "rm $program && echo 10.0.2.15 head.test >>/etc/hosts"
-    guest ssh "install -D /root/deploy/usercustomize.py \$(python3 -m site --user-site)/usercustomize.py"
+    prepare_guest
 
     # The guest keeps only one cpu busy.
     ansible_tool ansible-lint --offline --strict --profile production &>"$GUEST_DIR/lint.log" &
@@ -33,6 +31,12 @@ suite() {
     check the_services_return_after_a_reboot_with_their_runs
 
     guest ssh "systemctl --quiet disable --now $services"
+}
+
+prepare_guest() {
+    guest copy "$fixtures" guest:/root/deploy
+    guest ssh "rm $program && echo 10.0.2.15 head.test >>/etc/hosts"
+    guest ssh "install -D /root/deploy/usercustomize.py \$(python3 -m site --user-site)/usercustomize.py"
 }
 
 install_ansible() {
@@ -130,6 +134,10 @@ systemd_finds_no_fault_in_the_units() {
 
 a_second_pass_changes_nothing() {
     playbook one-host
+    expect_no_change
+}
+
+expect_no_change() {
     grep -qE '^head +: ok=[1-9][0-9]* +changed=0 ' "$log" ||
         fail "it changed something: $(grep -E '^(TASK|changed)' "$log" | grep -B 1 ^changed)"
 }
