@@ -1,0 +1,5 @@
+import sys
+
+from highwater.cwl import main
+
+sys.exit(main())
