@@ -17,8 +17,9 @@ _DEFAULT_DOCUMENT = "CWLFile"
 
 
 def run(arguments: list[str]) -> int:
-    parser = _parser()
-    args = parser.parse_args(os.environ.get("CWLTOOL_OPTIONS", "").split() + arguments)
+    words = os.environ.get("CWLTOOL_OPTIONS", "").split() + arguments
+    parser = _parser(words)
+    args = parser.parse_args(words)
     if not (args.workflow or args.version or args.print_supported_versions or os.path.isfile(_DEFAULT_DOCUMENT)):
         print("ERROR CWL document required, no input file was provided", file=sys.stderr)
         parser.print_help(sys.stderr)
@@ -36,7 +37,8 @@ def run(arguments: list[str]) -> int:
         pipeline=args.highwater_name or pipeline_name(args.workflow or _DEFAULT_DOCUMENT),
         memory=args.highwater_memory,
         cpus=args.highwater_cpus,
-        most_jobs=args.parallel_max,
+        # Not every version of cwltool has this option.
+        most_jobs=getattr(args, "parallel_max", 0),
         quiet=args.quiet,
     )
     executor = HighwaterExecutor(options)
@@ -58,9 +60,13 @@ def pipeline_name(document: str) -> str:
     return f"{stem}.{fragment}" if fragment else stem
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: list[str]) -> argparse.ArgumentParser:
     parser = arg_parser()
     parser.description = "Runs a CWL document as cwltool does, with each tool's command as a job of Highwater."
+    # argparse would take a document's input named `high` for an ambiguous short form of the options below.
+    if words and not any(word.startswith("--highwater-") or word in ("-h", "--help") for word in words):
+        parser.set_defaults(highwater_memory=None, highwater_cpus=None, highwater_name=None)
+        return parser
     group = parser.add_argument_group(
         "Highwater", "The coordinator is the one that the `highwater` command would use, or else the local server."
     )

@@ -12,14 +12,13 @@ import resource
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO, Any
 
 import cwltool.command_line_tool
-from cwl_utils.types import CWLObjectType
 from cwltool.context import RuntimeContext
 from cwltool.errors import WorkflowException
 from cwltool.executors import SingleJobExecutor
@@ -31,6 +30,9 @@ from cwltool.utils import DEFAULT_TMP_PREFIX, JobsGeneratorType
 from highwater.cwl.launcher import Launcher
 from highwater.errors import HighwaterError
 from highwater.staged import Session
+
+# An input or output object of CWL. The module that has cwltool's own name for this differs between its versions.
+_Object = MutableMapping[str, Any]
 
 # Each job that Highwater has, queued or running, takes a thread here.
 _MOST_JOBS = 1000
@@ -60,16 +62,16 @@ class HighwaterExecutor(SingleJobExecutor):
     def execute(
         self,
         process: Process,
-        job_order_object: CWLObjectType,
+        job_order_object: _Object,
         runtime_context: RuntimeContext,
         logger: logging.Logger = _logger,
-    ) -> tuple[CWLObjectType | None, str]:
+    ) -> tuple[_Object | None, str]:
         if not runtime_context.validate_only and not self._open().run.is_local:
             runtime_context = self._with_shared_folders(runtime_context)
         return super().execute(process, job_order_object, runtime_context, logger)
 
     def run_jobs(
-        self, process: Process, job_order_object: CWLObjectType, logger: logging.Logger, runtime_context: RuntimeContext
+        self, process: Process, job_order_object: _Object, logger: logging.Logger, runtime_context: RuntimeContext
     ) -> None:
         if runtime_context.validate_only:
             super().run_jobs(process, job_order_object, logger, runtime_context)
@@ -212,7 +214,7 @@ class _Flight:
         collect, report = job.collect_outputs, job.output_callback
         assert report is not None
 
-        def report_later(outputs: CWLObjectType | None, status: str) -> None:
+        def report_later(outputs: _Object | None, status: str) -> None:
             if status != "success" and self._stops_on_error:
                 self._launcher.stop()
             self._events.put(functools.partial(report, outputs, status))

@@ -37,7 +37,8 @@ class Launcher:
     def __init__(self, session: Session, process: Process, private: str) -> None:
         self._session = session
         self._private = private
-        self._rules = {id(tool): rule for tool, rule in translate.rules(process)}
+        # A job has no reference to its tool, but it shares the tool's list of requirements.
+        self._rules = {id(tool.requirements): rule for tool, rule in translate.rules(process)}
         self._current = _Current()
         self._folders_lock = threading.Lock()
         self._is_stopping = False
@@ -94,7 +95,7 @@ class Launcher:
         job = self._current.job
         if self._is_stopping:
             raise self._withdrawal()
-        rule = self._rules[id(translate.tool_of(job))]
+        rule = self._rules[id(job.requirements)]
         command = translate.command(job, commands, env, stdin_path, stdout_path, stderr_path)
         folders = [folder for folder in (job.outdir, job.tmpdir, job.stagedir, self._current.mounts) if folder]
         if translate.runs_under_a_daemon(job):

@@ -34,12 +34,6 @@ def rules(process: Process, path: tuple[str, ...] = ()) -> Iterator[tuple[Proces
     yield process, ".".join(path) or own_name
 
 
-def tool_of(job: JobBase) -> Process:
-    # A job has no other reference to its tool than this bound method.
-    tool: Process = job.make_path_mapper.__self__  # type: ignore[attr-defined]
-    return tool
-
-
 def runs_under_a_daemon(job: JobBase) -> bool:
     """Docker and Podman start a container outside the job's cgroup, where it is neither measured nor capped."""
     return isinstance(job, DockerCommandLineJob) and not isinstance(job, UDockerCommandLineJob)

@@ -156,6 +156,8 @@ class NodeTask(JobTask):
         if os.path.isdir(self.host_work_dir()):
             os.rename(self.host_work_dir(), f"{self.host_work_dir()}.try{self.try_counter}")
         super().reset(logger)
+        # The new try has no copies of its inputs yet, which older versions of miniwdl do not note.
+        self._bind_input_files = True
 
     def command(self, logger: logging.Logger, cleanup: ExitStack) -> tuple[Command, list[str]]:
         runtime = self._run_invocation(logger, cleanup, "")

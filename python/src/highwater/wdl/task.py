@@ -78,8 +78,9 @@ class JobTask(SubprocessBase):
         with ExitStack() as cleanup:
             start, folders = self.command(logger, cleanup)
             start = replace(start, stdout=stdout, stderr=stderr, exit_rule=self._exits())
-            copies: dict[str, str | None] = {
-                self.host_work_path(inside.rstrip("/")): outside for outside, inside in self.input_path_map.items()
+            copies = {
+                os.path.join(work, os.path.relpath(inside, f"{self.container_dir}/work")): outside
+                for outside, inside in self.input_path_map.items()
             }
             staged = StagedJob(start, self.needs(session), [work, *folders], copies, self.host_dir)
             cleanup.callback(staged.remove)
