@@ -92,6 +92,14 @@ def test_a_tool_that_runs_out_of_memory_starts_again_from_its_staged_files(machi
     assert machine.read("notes") == "original\n"
 
 
+def test_a_tool_that_has_changed_its_input_is_not_started_again(machine):
+    machine.write("notes", "original\n")
+    script = 'echo more >>"$1"; echo "FATAL ERROR: JavaScript heap out of memory" >&2; exit 134'
+    document = tool(script, {"notes": "File"}, requirements={"ResourceRequirement": {"ramMin": 16}})
+    done = machine.run(*command(machine, document, {"notes": {"class": "File", "path": "notes"}}), check=False)
+    assert done.returncode == 1 and machine.read("notes") == "original\nmore\n"
+
+
 def test_after_a_failure_the_jobs_that_have_not_started_are_withdrawn(machine):
     flow = scatter(tool("sleep 600", {"item": "int"}, requirements={"ToolTimeLimit": {"timelimit": 1}}))
     done = machine.run(*command(machine, flow, {"items": list(range(30))}, "--highwater-cpus=1"), check=False)

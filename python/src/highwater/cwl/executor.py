@@ -85,7 +85,8 @@ class HighwaterExecutor(SingleJobExecutor):
         def paced_jobs(*arguments: Any) -> Iterator[Any]:
             return flight.paced(make_jobs(*arguments), lambda: any(status != "success" for status in self.final_status))
 
-        with launcher.installed(), flight:
+        launcher.install()
+        with flight:
             # cwltool's own loop runs each job that it is given. It is given jobs that only start a thread.
             process.job = paced_jobs  # type: ignore[method-assign,assignment]
             try:

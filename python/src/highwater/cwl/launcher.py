@@ -6,8 +6,8 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 
 import cwltool.job
 from cwltool.context import RuntimeContext
@@ -44,17 +44,13 @@ class Launcher:
         self._is_stopping = False
         self._warned_of: set[str] = set()
 
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        """cwltool has no hook around the start of a command, so its one function for that is replaced."""
-        original = cwltool.job._job_popen
+    def install(self) -> None:
+        """cwltool has no hook around the start of a command, so its one function for that is replaced.
+
+        It is never put back: after an interrupt, a thread that was still staging would run its command on this machine.
+        """
         cwltool.job._job_popen = self._run_command  # type: ignore[assignment]
         _logger.addFilter(self._is_worth_logging)
-        try:
-            yield
-        finally:
-            cwltool.job._job_popen = original
-            _logger.removeFilter(self._is_worth_logging)
 
     def run(self, job: JobBase, context: RuntimeContext) -> None:
         """Does all that cwltool does for a job, in this thread."""

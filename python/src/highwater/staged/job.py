@@ -15,7 +15,7 @@ from highwater.status import JobStatus
 _LARGE_BYTES = 1 << 20
 # The predictor uses no more features than this.
 _MOST_FEATURES = 12
-# With more inputs than this, the folders among them are not measured.
+# With more inputs than this, only the total size of the files among them is passed on.
 _MOST_MEASURED_INPUTS = 1000
 _LONGEST_NAME_BYTES = 200
 
@@ -67,7 +67,8 @@ class StagedJob:
 
     def job(self, rule: str, name: str) -> Job:
         needs, env = self._needs, self._command.env
-        is_measured = len(needs.inputs) <= _MOST_MEASURED_INPUTS and any(map(os.path.isdir, needs.inputs))
+        # A node that knows the inputs also refuses to restart a job that has changed one of them.
+        is_measured = 0 < len(needs.inputs) <= _MOST_MEASURED_INPUTS and all(map(str.isprintable, needs.inputs))
         return Job(
             rule=_label(rule),
             name=_label(name),
@@ -99,8 +100,8 @@ class StagedJob:
             if attempt.signal is None and (attempt.exit_code is None or str(self._script) in last_words):
                 return Ending(
                     None,
-                    f"it could not start on {attempt.node}: {last_words or reason}. "
-                    f"A node must see {self._private.parent}, and run the job as the user who owns that folder",
+                    f"on node {attempt.node}: {last_words or reason}. "
+                    "A node must see a job's folders under the same paths, and run it as the user who owns them",
                 )
             return Ending(None, last_words or reason)
         if self._command.exit_rule.is_success(exit_status) and not status.succeeded:
