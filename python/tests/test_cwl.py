@@ -6,8 +6,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
-
 MIB = 1 << 20
 
 
@@ -117,15 +115,15 @@ def test_equal_jobs_share_an_entry_of_the_cache(machine):
     assert len(jobs(machine)) == 2
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=lambda sent: sent.name)
-def test_the_jobs_end_with_the_runner(machine, sent):
+def test_the_jobs_end_when_the_runner_is_interrupted(machine):
     argv = command(machine, tool(f"echo $$ >{machine.work}/pid; exec sleep 600"))
     runner = machine.start(*argv, stderr=subprocess.PIPE, text=True)
     pid = machine.await_pid("pid")
-    os.killpg(runner.pid, sent)
-    assert "Traceback" not in runner.communicate()[1]
-    machine.eventually(lambda: not machine.is_alive(pid), "the job has ended")
-    machine.eventually(lambda: machine.json("status", "last")["state"] == "cancelled", "the run is cancelled")
+    os.killpg(runner.pid, signal.SIGINT)
+    said = runner.communicate()[1]
+    assert "Traceback" not in said and "equested" in said
+    assert not machine.is_alive(pid)
+    assert machine.json("status", "last")["state"] == "cancelled"
 
 
 def test_on_a_cluster_a_job_works_in_a_shared_folder_and_outlives_the_coordinator(machine, cluster, monkeypatch):

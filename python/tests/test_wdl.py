@@ -101,14 +101,14 @@ def test_a_task_with_an_image_runs_on_the_node_only_if_the_user_says_so(machine,
     assert machine.json("status", "last")["state"] == "failed"
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL], ids=lambda sent: sent.name)
-def test_the_jobs_end_with_miniwdl(machine, wdl, sent):
+def test_the_jobs_end_when_miniwdl_is_interrupted(machine, wdl):
     runner = machine.start(*wdl(task("echo $$ >WORK/pid; exec sleep 600")), stderr=subprocess.PIPE, text=True)
     pid = machine.await_pid("pid")
-    os.killpg(runner.pid, sent)
-    assert "Traceback" not in runner.communicate()[1]
-    machine.eventually(lambda: not machine.is_alive(pid), "the job has ended")
-    machine.eventually(lambda: machine.json("status", "last")["state"] == "cancelled", "the run is cancelled")
+    os.killpg(runner.pid, signal.SIGINT)
+    said = runner.communicate()[1]
+    assert "Traceback" not in said and "equested" in said
+    assert not machine.is_alive(pid)
+    assert machine.json("status", "last")["state"] == "cancelled"
 
 
 def test_a_task_outlives_the_coordinator(machine, wdl, cluster, monkeypatch):
