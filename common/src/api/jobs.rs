@@ -13,20 +13,6 @@ use crate::text::OsText;
 use crate::units::{Bytes, Cpus, Time};
 pub use crate::workflow::{Milestone, Throttle};
 
-/// A run that starts with no tasks, and takes jobs until it is closed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Open {
-    /// The pipeline's name. With a job's `rule`, it gives the job's kind.
-    pub name: String,
-    /// The run is cancelled when no client has called one of its job routes for this long.
-    #[serde(default)]
-    pub lease_s: Option<f64>,
-    /// The run closes by itself once it has had no unfinished job for this long.
-    #[serde(default)]
-    pub idle_s: Option<f64>,
-}
-
 /// One command for an open run. Relative paths start at the job's `workdir`, and no text has placeholders.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

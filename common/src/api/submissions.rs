@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::jobs::Open;
 use crate::link::Caller;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::{Listing, Listings, Policy};
@@ -70,6 +69,20 @@ pub enum Work {
     Command(SingleCommand),
     Tuning(Tuning),
     Open(Open),
+}
+
+/// A run that starts with no tasks, and takes jobs until it is closed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Open {
+    /// The pipeline's name. With a job's `rule`, it gives the job's kind.
+    pub name: String,
+    /// The run is cancelled when no client has called one of its job routes for this long.
+    #[serde(default)]
+    pub lease_s: Option<f64>,
+    /// The run closes by itself once it has had no unfinished job for this long.
+    #[serde(default)]
+    pub idle_s: Option<f64>,
 }
 
 /// Runs one task once with each of some settings, one at a time, and leaves its real outputs alone.

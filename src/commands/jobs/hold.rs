@@ -34,19 +34,25 @@ impl Holder {
         Self { client, run, lease, announced: None }
     }
 
-    /// Returns once stdin has closed or a signal has come, and the run has ended. A further signal ends the wait.
+    /// Returns once stdin has closed or a signal has come, and the run has ended. A second signal ends the wait.
     pub async fn hold(mut self, mut signals: Signals) -> Result<ExitCode, Failure> {
         self.announce();
         let engine_gone =
             tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()));
-        tokio::select! {
+        let was_signalled = tokio::select! {
             failure = self.keep_alive() => return Err(failure),
-            _ = engine_gone => {}
-            _ = signals.next() => {}
-        }
+            _ = engine_gone => false,
+            _ = signals.next() => true,
+        };
+        let second_signal = async {
+            if !was_signalled {
+                signals.next().await;
+            }
+            signals.next().await
+        };
         tokio::select! {
             ended = self.see_to_the_end() => ended.map(|()| ExitCode::SUCCESS),
-            _ = signals.next() => Ok(ExitCode::FAILURE),
+            _ = second_signal => Ok(ExitCode::FAILURE),
         }
     }
 

@@ -49,6 +49,7 @@ fn a_held_runs_jobs_end_when_its_engine_has_gone_unless_it_was_closed(machine: &
     run.add(&[job("last", "helper await go sleep 0.2", json!({}))]);
     run.command("close", &[]).succeeded();
     drop(holder.process.stdin.take());
+    signal(holder.process.id(), Signal::SIGTERM);
     machine.write("go", "");
     assert!(holder.process.wait().unwrap().success());
     assert_state(&machine.json(&["status", &run.id]), "succeeded");
