@@ -43,7 +43,7 @@ class Node:
             "node": self.name,
             "agent": identity,
             "launcher": identity,
-            "revision": 2,
+            "revision": 3,
             "stamp": {"epoch": 1, "sequence": self.sequence},
             "offer": self.offer,
             "running": [],

@@ -15,6 +15,7 @@ SIZES = ["1B", "16MiB", "1GiB", "8388608TiB", "18446744073709551615B"]
 TIMES = ["1ns", "1ms", "1h", "3650d"]
 KINDS = ["one", "two"]
 POLICIES = ["flow", "c-idm", "idm", "full-parallel"]
+MILESTONES = ["success", "failure", "end", "start"]
 OUTCOMES = ["succeeded"] * 5 + ["failed", "out_of_memory", "timed_out", "cancelled", "lost"]
 
 rng = random.Random(int(sys.argv[1]))
@@ -53,6 +54,35 @@ def submission():
     text = json.dumps(workflow | some(timeout=TIMES[2:]))
     bounds = some(memory_bytes=COUNTS[1:] + COUNTS[-1:] * 5, cpus=CPUS)
     return {"work": {"workflow": {"text": text}}, "policy": pick(POLICIES), "bounds": bounds}
+
+
+def job(number):
+    keys = some(
+        request_bytes=COUNTS,
+        input_bytes=COUNTS,
+        knows_request=[True],
+        restart=[False],
+        cpus=CPUS,
+        timeout_s=[5e-324, 1, 315_360_000],
+        features=[features()],
+        resources=[{"gpu": pick(COUNTS)}],
+        inputs=[["in"]],
+        throttle=[{"group": "all", "most": pick(COUNTS[1:5])}],
+        after=[[{"job": f"j{parent}", "when": pick(MILESTONES)} for parent in range(number)]],
+    )
+    return {"name": f"j{number}", "rule": pick(KINDS), "argv": ["true"], **keys}
+
+
+def open_run():
+    work = {"open": {"name": "extreme", **some(lease_s=[315_360_000], idle_s=[315_360_000])}}
+    bounds = some(memory_bytes=COUNTS[1:], cpus=CPUS)
+    run = call("POST", "submissions", json={"work": work, "workdir": "/extreme", "bounds": bounds})["id"]
+    taken["jobs"] += len(call("POST", f"runs/{run}/jobs", json={"jobs": [job(it) for it in range(4)]})["jobs"])
+    nodes[0].offer = nodes[0].offer | VAST
+    serve(nodes[0])
+    call("POST", f"runs/{run}/jobs/cancel", json={"jobs": ["j1"]})
+    assert call("GET", f"runs/{run}/usage") and call("GET", f"runs/{run}/jobs?all=true")
+    call("POST", f"runs/{run}/cancel")
 
 
 def offer():
@@ -157,7 +187,9 @@ for _ in range(ROUNDS):
             node.offer = node.offer | figures
             serve(node)
         call("POST", f"runs/{run['id']}/cancel")
+for _ in range(ROUNDS // 3):
+    open_run()
 teach(nodes[0])
 read_everything()
-assert all(taken[what] > ROUNDS / 4 for what in ("imports", "plans", "runs", "attempts")), taken
+assert all(taken[what] > ROUNDS / 4 for what in ("imports", "plans", "runs", "jobs", "attempts")), taken
 print("Accepted with extreme figures:", ", ".join(f"{count} {what}" for what, count in taken.items()))

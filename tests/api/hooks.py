@@ -38,6 +38,24 @@ def run_to_discard():
     return run
 
 
+def open_run():
+    """Its one job needs a resource that no node has, and so stays queued."""
+    run = call("POST", "submissions", json={"work": {"open": {"name": "known"}}, "workdir": "/known"})["id"]
+    job = {"name": "first", "rule": "known", "argv": ["true"], "resources": {"none": 1}}
+    assert call("POST", f"runs/{run}/jobs", json={"jobs": [job]})
+    return run
+
+
+def steer_to_an_open_run(case, turn):
+    run = case.path_parameters["id"] = open_run()
+    if case.method.upper() == "GET":
+        call("POST", f"runs/{run}/cancel")
+    elif turn % 4 == 0 and case.operation.path.endswith("/cancel"):
+        case.body = {"jobs": ["first"]}
+    elif turn % 4 == 0 and case.operation.path.endswith("/jobs"):
+        case.body = {"jobs": [{"rule": "known", "argv": ["true"], "after": [{"job": "first"}]}]}
+
+
 def serve_a_file():
     """Stands in for a node that takes no task, and has one file in the folder of every run."""
     node = Node("files")
@@ -120,6 +138,8 @@ def before_call(context, case, kwargs):
         path_values["id"] = run_to_discard()
     elif turn % 2 == 0 and case.operation.path.endswith("/files/{path}"):
         case.query = {"node": "files"}
+    elif turn % 2 == 0 and case.operation.path.endswith(("/jobs", "/jobs/cancel", "/close", "/usage")):
+        steer_to_an_open_run(case, turn)
     if "/tokens" in case.operation.path:
         for named in (path_values, case.body):
             if isinstance(named, dict) and named.get("name") in ("admin", "agent"):
