@@ -17,9 +17,10 @@ TURNS = defaultdict(itertools.count)
 
 def run_with_an_attempt():
     run, node = call("POST", "runs", json=WORKFLOW)["id"], Node("known")
-    while not node.report()["start"]:
+    while not (launches := node.report()["start"]):
         pass
-    node.report(leaving=True)
+    result = {"outcome": "failed", "reserved": 1, "duration": 1, "co_running": 0, "outputs": [], "log_length": 0}
+    node.report(ended=[{"attempt": launches[0]["attempt"], "end": {"ran": result}}], leaving=True)
     return run
 
 
