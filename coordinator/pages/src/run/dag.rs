@@ -146,7 +146,9 @@ pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Marku
         }
         p.legend {
             @if !critical.is_empty() { (legend_entry(&html! { path.edge.critical d="M0 6H24" {} }, "Critical path")) }
-            @if collapsed.boxes.iter().any(|task_box| task_box.written > 1) { span.axis { "Tasks at one depth are drawn together" } }
+            @if collapsed.boxes.iter().any(|task_box| task_box.written > 1 && !task_box.is_one_rule) {
+                span.axis { "Tasks at one depth are drawn together" }
+            }
         }
     }
 }
