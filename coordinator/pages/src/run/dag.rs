@@ -101,6 +101,7 @@ fn draw_box(data: &RunData, task_box: &TaskBox, (x, y): Point, medium: Medium) -
     let (name, link) = match task_box.written {
         1 if task.is_expanded() => (task.name().into(), links::group(data.run.id, task.name())),
         1 => (task.name().into(), links::task(data.run.id, task.name())),
+        _ if task_box.is_one_rule => (task.stem(), "#tasks".into()),
         _ => (format!("{}…", without_digits(task.name())), "#tasks".into()),
     };
     let detail = match counts {
@@ -145,7 +146,9 @@ pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Marku
         }
         p.legend {
             @if !critical.is_empty() { (legend_entry(&html! { path.edge.critical d="M0 6H24" {} }, "Critical path")) }
-            @if collapsed.boxes.iter().any(|task_box| task_box.written > 1) { span.axis { "Tasks at one depth are drawn together" } }
+            @if collapsed.boxes.iter().any(|task_box| task_box.written > 1 && !task_box.is_one_rule) {
+                span.axis { "Tasks at one depth are drawn together" }
+            }
         }
     }
 }
