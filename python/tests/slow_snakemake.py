@@ -52,6 +52,7 @@ def test_services_benchmarks_wrappers_modules_and_another_workdir_give_the_same_
     machine.write(
         "wrappers/shout/wrapper.py", 'from snakemake.shell import shell\nshell("echo HI > {snakemake.output}")'
     )
+    machine.write("wrappers/shout/environment.yaml", "dependencies: []")
     machine.write("results/of_module.txt", "stale\n")
     machine.write(
         "workflow/Snakefile",
@@ -133,6 +134,7 @@ def test_failures_leave_the_same_files_and_say_why(machine, flags):
     for words in ["\nwhy it failed\n", "non-zero exit status 3", "ValueError", "MissingOutputException", "SIGSEGV"]:
         assert words in done.stderr
     assert highwater.Client().status("last").state == "failed"
+    assert ("exits#2" in last_jobs()) == ("--retries" in flags)
 
 
 def test_a_failure_lets_running_jobs_finish_and_withdraws_waiting_ones(machine):

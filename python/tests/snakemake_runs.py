@@ -35,7 +35,7 @@ def compare(machine, *flags, own_flags=(), succeeds=True, ignore=()):
         shutil.copytree(machine.work, twin, symlinks=True)
     local = machine.start("snakemake", *flags, cwd=twin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     done = machine.run(*HIGHWATER, *flags, *own_flags, check=False)
-    local_stderr = local.communicate()[1]
+    local_stderr = local.communicate(timeout=180)[1]
     assert (local.returncode == 0) == succeeds, local_stderr
     assert done.returncode == local.returncode, done.stderr
     expected, found = files_in(twin), files_in(machine.work)

@@ -18,7 +18,7 @@ def test_many_features_give_the_files_of_the_local_executor(machine, monkeypatch
     assert run.succeeded
     assert client.request("GET", ["runs", run.id, "usage"])["text"].strip() in done.stderr
     jobs = last_jobs()
-    assert {"upper[part=a]", "python_script", "run_block", "consumer+producer", "ensured#2"} <= jobs.keys()
+    assert {"upper[part=a]", "python_script", "run_block", "consumer+producer"} <= jobs.keys()
     assert (jobs["surroundings"].cpus, jobs["surroundings"].request_bytes) == (4, 20 * MB)
 
 
