@@ -38,7 +38,7 @@ class Job:
     """Replaces the kind that the pipeline and the rule give."""
     workdir: StrPath | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    """Set on top of the environment of the process that opened the run. It is stored, so it is not for secrets."""
+    """Set on top of the environment of the process that opened the run."""
     clear_env: bool = False
     """Makes `env` the whole environment, but for Highwater's own variables."""
     inputs: Sequence[StrPath] = ()

@@ -10,9 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from snakemake.resources import Resources
-
 import highwater
+from snakemake_executor_plugin_highwater import versions
 
 BYTES_PER_MB = 1_000_000
 """Snakemake's `mem_mb` is in decimal megabytes."""
@@ -68,16 +67,7 @@ def _request_mb(job: Any) -> int:
     if not isinstance(mem_mb, int) or mem_mb <= 0:
         return 0
     # A command that names Snakemake's guess sizes itself by it, so the figure matters whoever chose it.
-    return 0 if _is_snakemakes_guess(job.rule) and not _names_memory(job) else mem_mb
-
-
-def _is_snakemakes_guess(rule: Any) -> bool:
-    """Any use of `--default-resources` gives all rules a formula for memory, which the user has not written."""
-    function = getattr(rule.resources.get("mem_mb"), "_evaluator", None)
-    if not inspect.isfunction(function):
-        return False
-    formula = inspect.getclosurevars(inspect.unwrap(function)).nonlocals.get("value")
-    return isinstance(formula, str) and formula == Resources.DEFAULTS["full"].get("mem")
+    return 0 if versions.guesses_memory(job.rule) and not _names_memory(job) else mem_mb
 
 
 def _sees_memory(job: Any) -> bool:

@@ -35,6 +35,8 @@ class Execution:
     def run_command(self, argv: Sequence[str], environment: Mapping[str, str]) -> int:
         """Runs the job's command under Highwater, and returns its exit status as `Popen.wait` would."""
         is_first, self.has_had_command = not self.has_had_command, True
+        if is_first:
+            self.files.copy_updated_outputs()
         job, lines = self._description(), self._waiting_lines() + (self.files.prelude() if is_first else [])
         if not is_first:
             # A rule's later command builds on the files of its first, so it cannot be started afresh.

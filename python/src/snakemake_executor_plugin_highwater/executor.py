@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -97,6 +98,7 @@ class Executor(local.Executor):  # type: ignore[misc]
         self._is_open = True
         self.logger.info(f"Highwater run: {self._session.run.id}")
         self._scheduler.stop_counting_memory()
+        self._scheduler.lift_default_rate_limit()
         if is_local or self._session.cpu_bound:
             self._scheduler.fill(self.workflow.cores)
         else:
@@ -158,14 +160,17 @@ class Executor(local.Executor):  # type: ignore[misc]
     def _the_long_way(self, execution: Execution) -> Callable[[], None]:
         """Returns what runs a job by starting Snakemake again, which then prepares the job itself."""
         job = execution.job
-        command = self.format_job_exec(job)
+        execution.files.expect_another_snakemake()
+        # The timer of the default rate limit would keep that Snakemake alive for a second.
+        command = self.format_job_exec(job) + " --max-jobs-per-timespan 100/0s"
         if any(member.is_shadow for member in members(job)):
             prefix = shlex.quote(str(execution.use_own_shadow_prefix()))
             command += f" --shadow-prefix {prefix} && rm -rf {prefix}"
 
         def run() -> None:
-            execution.files.copy_updated_outputs()
-            if execution.run_command(["/bin/sh", "-c", command], dict(os.environ)) != 0:
+            # That Snakemake must find the same default for `tmpdir` as this one.
+            environment = {"TMPDIR": tempfile.gettempdir(), **os.environ}
+            if execution.run_command(["/bin/sh", "-c", command], environment) != 0:
                 raise SpawnedJobError
 
         return run if job.is_group() else partial(self._cached_or, job, run)

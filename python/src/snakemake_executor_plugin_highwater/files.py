@@ -9,7 +9,7 @@ from typing import Any
 
 from snakemake.io import is_flagged
 
-from snakemake_executor_plugin_highwater import prelude
+from snakemake_executor_plugin_highwater import prelude, versions
 from snakemake_executor_plugin_highwater.description import members
 
 
@@ -17,7 +17,7 @@ class JobFiles:
     """The outputs, logs and benchmarks of one job. `stem` begins the paths of any files that this keeps."""
 
     def __init__(self, workflow: Any, job: Any, stem: Path) -> None:
-        self._workflow, self._job, self._stem = workflow, job, stem
+        self._job, self._stem = job, stem
         self._persistence = workflow.persistence
         self._outputs = [file for member in members(job) for file in member.output]
         self._updated = [file for file in self._outputs if is_flagged(file, "update")]
@@ -26,11 +26,13 @@ class JobFiles:
         self._replaced = [file for file in replaced if str(file) != os.devnull]
         self._old: list[str] = []
         self._copies: dict[str, Path] = {}
-        self._has_own_copies = False
+        backups = {str(file): versions.backup_path(self._persistence, file) for file in self._updated}
+        self._backups = {file: backup for file, backup in backups.items() if backup}
+        self._has_own_copies = not self._backups
         self._were_incomplete: set[str] = set()
         if any(map(os.path.lexists, self._outputs)):
             for member in members(job):
-                self._were_incomplete.update(filter(None, workflow.async_run(self._persistence.incomplete(member))))
+                self._were_incomplete.update(versions.incomplete_outputs(workflow, member))
 
     @contextmanager
     def keeping_old_outputs(self, *, may_be_cached: bool) -> Iterator[None]:
@@ -46,13 +48,18 @@ class JobFiles:
             yield
         finally:
             vars(self._job).pop("remove_existing_output", None)
-        self._copies = {str(file): self._backup(file) for file in self._updated if os.path.exists(file)}
+
+    def expect_another_snakemake(self) -> None:
+        """A Snakemake that is started for the job makes and removes its backups within each attempt."""
+        self._has_own_copies = True
 
     def copy_updated_outputs(self) -> None:
-        """For a job that starts Snakemake again, whose own backups are made and removed within each attempt."""
-        self._has_own_copies = True
-        for number, file in enumerate(filter(os.path.exists, self._updated)):
-            copy = self._copies[str(file)] = self._stem.with_suffix(f".update{number}")
+        """Sees to it that each `update()` output has a copy that lasts through all attempts."""
+        for number, file in enumerate(map(str, filter(os.path.exists, self._updated))):
+            if not self._has_own_copies:
+                self._copies[file] = self._backups[file]
+                continue
+            copy = self._copies[file] = self._stem.with_suffix(f".update{number}")
             if os.path.isdir(file):
                 shutil.copytree(file, copy, symlinks=True)
             else:
@@ -64,7 +71,7 @@ class JobFiles:
     def prelude(self) -> list[str]:
         # A link to an updated file stays, and the file behind it is restored.
         restored = {os.path.realpath(file): self._copies.get(str(file)) for file in self._updated}
-        backups = [str(self._backup(file)) for file in self._updated if self._has_own_copies]
+        backups = [str(backup) for backup in self._backups.values() if self._has_own_copies]
         restoring = prelude.each("rm -rf", [*restored, *backups])
         restoring += [prelude.copy(str(copy), file) for file, copy in restored.items() if copy]
         # Snakemake has made the folder of each output and log, which may lie inside a `directory()` output.
@@ -74,29 +81,31 @@ class JobFiles:
 
     def after_failure(self) -> None:
         """Puts the copies where Snakemake looks for them. Without a backup, it would remove an updated output."""
-        if self._has_own_copies:
-            for file, copy in self._copies.items():
-                self._persistence.cleanup_backup(Path(file))
-                self._backup(file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(copy, self._backup(file))
+        for file, backup in self._backups.items():
+            if self._has_own_copies and file in self._copies:
+                _remove(backup)
+                backup.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self._copies[file], backup)
 
     def after_never_starting(self) -> None:
         """Undoes what Snakemake has noted about the job, and keeps what it knows of the earlier results."""
-        for file in self._updated:
-            self._persistence.cleanup_backup(Path(file))
+        for backup in self._backups.values():
+            _remove(backup)
         for file in self._outputs:
             if file not in self._were_incomplete:
-                self._persistence._unmark_incomplete(self._persistence._get_key(file))
+                versions.unmark_incomplete(self._persistence, file)
 
     def remove_copies(self) -> None:
-        for copy in self._copies.values() if self._has_own_copies else []:
-            if copy.is_dir():
-                shutil.rmtree(copy)
-            else:
-                copy.unlink(missing_ok=True)
+        if self._has_own_copies:
+            for copy in self._copies.values():
+                _remove(copy)
 
-    def _backup(self, file: str) -> Path:
-        return Path(self._persistence._get_backup_path(Path(file))).absolute()
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _entry(file: str) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from snakemake.io import is_flagged
 
+from snakemake_executor_plugin_highwater import versions
+
 _LEAST_CORES_AHEAD = 16
 
 
@@ -25,6 +27,14 @@ class Scheduler:
             self._scheduler.global_resources.pop("mem_mb", None)
             self._scheduler.resources.pop("mem_mb", None)
         self._wake()
+
+    def lift_default_rate_limit(self) -> None:
+        """Snakemake starts at most 100 jobs a second, and its timer for that delays its exit. Another limit stays."""
+        limiter = self._scheduler.job_rate_limiter
+        if limiter and (limiter.max_jobs, limiter.timespan) == (100, 1):
+            with self._scheduler._lock:
+                self._scheduler.job_rate_limiter = None
+                self._scheduler.resources["_job_count"] = sys.maxsize
 
     def fill(self, cpus: int) -> None:
         """Has Snakemake hand over enough jobs to keep so many cpus busy.
@@ -62,7 +72,7 @@ class Scheduler:
             for job in self._scheduler.running.intersection(jobs):
                 # Whatever goes wrong here, the job's outputs stay marked as incomplete or are absent.
                 try:
-                    self._workflow.async_run(job.postprocess(error=error))
+                    versions.finish(self._workflow, job.postprocess(error=error))
                 except Exception:  # noqa: BLE001
                     with suppress(Exception):
                         job.register()

@@ -15,7 +15,7 @@ from typing import Any
 from snakemake.logging import logger
 
 import highwater
-from snakemake_executor_plugin_highwater import prelude, relay
+from snakemake_executor_plugin_highwater import prelude, relay, versions
 from snakemake_executor_plugin_highwater.description import BYTES_PER_MB, pipeline_name
 from snakemake_executor_plugin_highwater.nodes import Nodes
 from snakemake_executor_plugin_highwater.settings import ExecutorSettings
@@ -31,7 +31,7 @@ class NeverStarted(Exception):
 class Session:
     def __init__(self, workflow: Any, settings: ExecutorSettings) -> None:
         """Opens the run."""
-        mem_mb = workflow.global_resources.get("mem_mb").value
+        mem_mb = versions.global_resource(workflow, "mem_mb")
         self.memory_bound_mb: int | None = mem_mb if isinstance(mem_mb, int) and mem_mb > 0 else None
         self.cpu_bound: int | None = workflow.cores if settings.cores_are_a_bound else None
         self._environment = dict(os.environ)
@@ -73,8 +73,8 @@ class Session:
         stem, name = self.new_stem(), self._unique(job.name or job.rule)
         script, stdout = stem.with_suffix(".sh"), None if self._has_one_stream else stem.with_suffix(".out")
         lines = [*prelude.unset(self._environment.keys() - environment.keys()), *lines]
-        # A job's own variables are stored, so it gets only those that differ from the run's.
         changed = {key: value for key, value in environment.items() if self._environment.get(key) != value}
+        # Without a `TMPDIR` of its own, the job would get a fresh folder.
         if "TMPDIR" in environment:
             changed["TMPDIR"] = environment["TMPDIR"]
         job = dataclasses.replace(job, name=name, argv=prelude.before(argv, lines, script), env=changed, stdout=stdout)
