@@ -57,6 +57,15 @@ def steer_to_an_open_run(case, turn):
         case.body = {"jobs": [{"rule": "known", "argv": ["true"], "after": [{"job": "first"}]}]}
 
 
+def answer_to(question):
+    """Finds that no task has succeeded, and that no file was made by one."""
+    if "trace" in question:
+        return {"Ok": {"files": [], "tasks": []}}
+    if "examine" in question:
+        return [{"stale": {"because": "it is new", "has_succeeded": False}} for _ in question["examine"]]
+    return None
+
+
 def serve_a_file():
     """Stands in for a node that takes no task, and has one file in the folder of every run."""
     node = Node("files")
@@ -65,6 +74,9 @@ def serve_a_file():
     answers = {"list": listing + "+", "read": "x+", "inventory": '{"items": [], "has_more": false}+'}
     while True:
         for asked in node.report(paused=True)["logs"]:
+            if "inquiry" in asked:
+                send_chunk(asked["request"], json.dumps(answer_to(asked["inquiry"]["question"])) + "+")
+                continue
             kind = next(iter(asked.get("folder", ["log"])))
             send_chunk(asked["request"], answers.get(kind, "null+"))
 
@@ -114,6 +126,11 @@ def give_a_sound_body(case):
     elif label == "POST /api/v1/bookings" and isinstance(case.body, dict) and "capacity" in case.body:
         make_room()
         case.body = BOOKING
+    elif label == "GET /api/v1/provenance":
+        case.query = {"path": "/known/file"}
+    elif label == "POST /api/v1/adoptions":
+        workflow = {"name": "adopted", "tasks": {"only": {"run": "true", "outputs": ["file"], "nodes": ["files"]}}}
+        case.body = {"work": {"workflow": {"text": json.dumps(workflow)}}, "workdir": "/known"}
     elif isinstance(case.body, dict):
         submission = case.body.get("submission", case.body)
         if isinstance(submission, dict) and "work" in submission:
