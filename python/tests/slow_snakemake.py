@@ -393,3 +393,41 @@ rule a:
     )
     compare(machine, "-c", "1", "--sdm", "conda")
     assert machine.read("a.txt") == f"{environment}/bin/only-here {environment} blocked\n"
+
+
+def test_the_executor_works_through_snakemakes_api(machine):
+    machine.write("Snakefile", 'rule a:\n output: "a"\n shell: "echo $HIGHWATER_TASK_NAME > {output}"')
+    script = """
+from snakemake.api import SnakemakeApi
+from snakemake.settings.types import ResourceSettings
+with SnakemakeApi() as api:
+    api.workflow(resource_settings=ResourceSettings(cores=2)).dag().execute_workflow(executor="highwater")
+"""
+    machine.run("python", "-c", script)
+    assert machine.read("a") == "a\n"
+
+
+def test_an_incomplete_output_stays_marked_if_its_job_is_withdrawn(machine):
+    machine.write(
+        "Snakefile",
+        """
+rule all:
+    input: "a.txt", "b.txt"
+rule slow:
+    output: "{name}.txt"
+    shell: "echo partial > {output}; echo $$ > {wildcards.name}.pid; echo $$ > pid; exec sleep 600"
+""",
+    )
+    snakemake = start(machine, "--nolock")
+    pids = [machine.await_pid(f"{name}.pid") for name in "ab"]
+    snakemake.kill()
+    machine.eventually(lambda: not any(map(machine.is_alive, pids)))
+    (machine.work / "pid").unlink()
+
+    snakemake = start(machine, "--rerun-incomplete", "--cores", "1")
+    machine.await_pid("pid")
+    snakemake.terminate()
+    snakemake.wait(60)
+
+    assert [path.read_text() for path in machine.work.glob("*.txt")] == ["partial\n"]
+    assert "IncompleteFilesException" in machine.run(*HIGHWATER, check=False).stderr

@@ -1,6 +1,7 @@
 """The Python client."""
 
 import http.server
+import json
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from highwater import After, Client, Job, OpenRun, Refused, RunEnded, Target
+from highwater import After, Client, Job, OpenRun, Refused, RunEnded, Target, binary
 
 
 def shell(script, **fields):
@@ -116,3 +117,15 @@ def test_the_token_goes_neither_to_a_proxy_nor_where_a_redirect_points(machine, 
         elsewhere.setblocking(False)
         with pytest.raises(BlockingIOError):
             elsewhere.accept()
+
+
+def test_a_coordinator_with_tls_is_trusted_only_through_its_ca(machine):
+    state = machine.root / "coordinator"
+    machine.start(binary(), "coordinator", "--state-dir", state, "--listen", "127.0.0.1:0", "--tls")
+    machine.eventually((state / "server.json").exists)
+    url = json.loads((state / "server.json").read_text())["url"]
+    assert url.startswith("https://")
+    assert Client(Target(coordinator=url, token_file=state / "admin.token")).runs() == []
+    token_without_ca = machine.write("token", (state / "admin.token").read_text())
+    with pytest.raises(Refused, match="certificate"):
+        Client(Target(coordinator=url, token_file=token_without_ca)).runs()
