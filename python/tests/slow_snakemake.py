@@ -147,13 +147,14 @@ rule all:
     input: expand("{number}.txt", number=range(6))
 rule first_one_fails:
     output: "{number}.txt"
-    shell: "if mkdir first; then sleep 1; exit 1; fi; sleep 4; echo new > {output}"
+    shell: "if mkdir first; then until [ -e second ]; do sleep 0.1; done; exit 1; fi; touch second; sleep 5; echo new > {output}"
 """,
     )
-    assert machine.run(*HIGHWATER, "-c", "2", "--forceall", check=False).returncode == 1
+    done = machine.run(*HIGHWATER, "-c", "2", "--forceall", check=False)
+    assert done.returncode == 1 and done.stderr.count("CalledProcessError") == 1
     contents = [path.read_text() for path in machine.work.glob("*.txt")]
-    assert len(contents) == 5
-    assert contents.count("new\n") >= 1 and contents.count("earlier\n") >= 3
+    # The job that took the failed one's place may have started, and is then ended.
+    assert contents.count("new\n") == 1 and contents.count("earlier\n") in (3, 4)
     assert "first_one_fails" in machine.run(*HIGHWATER, "--dry-run").stdout
 
 

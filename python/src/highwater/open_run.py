@@ -24,6 +24,8 @@ T = TypeVar("T")
 _log = logging.getLogger("highwater")
 
 _PAGE_JOBS = 1000
+# An engine may have more threads than it may have open files.
+_MOST_REQUESTS_AT_ONCE = 64
 _LONGEST_RETRY_INTERVAL_S = 1.0
 _WARN_AFTER_S = 5.0
 # A user who has asked for the end should not have to wait long for a coordinator that is away.
@@ -55,6 +57,7 @@ class OpenRun:
         self._patience_s = patience_s
         self._numbers = itertools.count(1)
         self._takes_jobs = True
+        self._sockets = threading.Semaphore(_MOST_REQUESTS_AT_ONCE)
         # The lock of this condition guards the fields below it.
         self._changed = threading.Condition()
         self._unreported: list[JobStatus] = []
@@ -203,7 +206,8 @@ class OpenRun:
         has_warned = False
         while True:
             try:
-                return request(self._holder.connection())
+                with self._sockets:
+                    return request(self._holder.connection())
             except Unreachable as error:
                 failed_at = failed_at or time.monotonic()
                 away_s = time.monotonic() - failed_at

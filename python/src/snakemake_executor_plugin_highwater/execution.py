@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ class Execution:
         # Snakemake wraps whatever a rule raises, so what has happened is noted here.
         self.has_had_command = False
         self.never_started = False
+        self.was_withdrawn = False
+        self.ended_at: datetime | None = None
         self.lost_because: highwater.HighwaterError | None = None
 
     def use_own_shadow_prefix(self) -> Path:
@@ -49,9 +52,11 @@ class Execution:
         except (highwater.Unreachable, highwater.RunEnded) as error:
             self.lost_because = error
             raise
-        if not self._session.is_cancelled:
-            self._explain(status)
         last = status.last_attempt
+        self.ended_at = last.ended_at if last else None
+        self.was_withdrawn = status.state == "cancelled" and self._session.is_stopping
+        if not self.was_withdrawn and not self._session.is_cancelled:
+            self._explain(status)
         if status.succeeded:
             return 0
         return (last and (last.exit_code or -(last.signal or 0))) or 1

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -71,10 +72,7 @@ class Executor(local.Executor):  # type: ignore[misc]
 
     def handle_job_error(self, job: Any) -> None:
         """Snakemake calls this for every failure, also for one that it has found itself, such as a missing output."""
-        if job.attempt > job.restart_times:
-            self._has_failed = True
-            if not self.workflow.execution_settings.keep_going:
-                self._session.withdraw_waiting_jobs()
+        self._note_failure(job, None)
 
     def shutdown(self) -> None:
         self.pool.shutdown()
@@ -209,9 +207,19 @@ class Executor(local.Executor):  # type: ignore[misc]
                 execution.clean_up()
             self._scheduler.take_back(job)
             return
+        self._note_failure(job, execution.ended_at)
         execution.files.after_failure()
         execution.clean_up()
-        self._report_error(job, error)
+        if execution.was_withdrawn:
+            self.workflow.scheduler.error_callback(job)
+        else:
+            self._report_error(job, error)
+
+    def _note_failure(self, job: Any, at: datetime | None) -> None:
+        if job.attempt > job.restart_times:
+            self._has_failed = True
+            if not self.workflow.execution_settings.keep_going:
+                self._session.withdraw_waiting_jobs(at)
 
     def _report_error(self, job: Any, error: Exception) -> None:
         if self._session.is_cancelled:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Session:
         self._names = Counter[str]()
         self._naming = threading.Lock()
         self._has_one_stream = relay.streams_are_one()
-        self._stopping = Future[None]()
+        self._stopping = Future[datetime | None]()
         self.is_cancelled = False
 
     @property
@@ -80,9 +81,14 @@ class Session:
         job = dataclasses.replace(job, name=name, argv=prelude.before(argv, lines, script), env=changed, stdout=stdout)
         end = self._start(job)
         log = relay.LogRelay(self.run, name, end)
-        if not wait([end], _FOLLOW_LOG_AFTER_S).done:
+        end_or_stop: list[Future[Any]] = [end, self._stopping]
+        if is_long := not wait(end_or_stop, _FOLLOW_LOG_AFTER_S, FIRST_COMPLETED).done:
             log.follow()
-        self._await_or_withdraw(name, end)
+            wait(end_or_stop, None, FIRST_COMPLETED)
+        if not end.done() and not self.is_cancelled:
+            self._withdraw_unless_running(name)
+            if not is_long:
+                log.follow()
         status = end.result()
         if status.state == "cancelled" and status.attempts == 0:
             raise NeverStarted
@@ -94,10 +100,13 @@ class Session:
             relay.print_stdout(stdout)
         return status
 
-    def withdraw_waiting_jobs(self) -> None:
-        """Starts no more jobs, and lets those that are running finish."""
+    def withdraw_waiting_jobs(self, since: datetime | None = None) -> None:
+        """Starts no more jobs, and lets those that are running finish, unless they have started `since` a failure.
+
+        Highwater gives a failed job's room to the next job before Snakemake can know of the failure.
+        """
         with suppress(InvalidStateError):
-            self._stopping.set_result(None)
+            self._stopping.set_result(since)
 
     def cancel(self) -> None:
         self.is_cancelled = True
@@ -131,10 +140,10 @@ class Session:
                 raise NeverStarted from refusal
             raise
 
-    def _await_or_withdraw(self, name: str, end: Future[highwater.JobStatus]) -> None:
-        either: list[Future[Any]] = [end, self._stopping]
-        wait(either, return_when=FIRST_COMPLETED)
-        if not end.done() and not self.is_cancelled and self.run.job(name).attempts == 0:
+    def _withdraw_unless_running(self, name: str) -> None:
+        job, since = self.run.job(name), self._stopping.result()
+        first_attempt = job.last_attempt if job.attempts == 1 else None
+        if job.attempts == 0 or (since and first_attempt and first_attempt.started_at >= since):
             self.run.cancel([name])
 
     def _unique(self, name: str) -> str:
