@@ -1,42 +1,47 @@
 #!/usr/bin/env python3
 """Runs CWL's conformance tests under highwater-cwl, and those that do not pass there under plain cwltool.
 
-It fails if a test passes only under cwltool. It needs highwater-cwl, cwltool and cwltest on the PATH, and Node.js.
+It fails if a test passes only under cwltool. It needs the package cwltest, both runners, and Node.js.
 The tests run without containers, on a local server of their own. Those that need Docker or a network are left out.
 """
 
 import argparse
 import os
-import re
-import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import Any
+
+from cwltest.utils import CWLTestConfig, load_and_validate_tests, run_test_plain, shortname
 
 INDEX = "conformance_tests.yaml"
-LEFT_OUT = "--exclude-tags=docker,networkaccess"
+LEFT_OUT = {"docker", "networkaccess"}
+TIMEOUT_S = 600
+
+Tests = dict[str, dict[str, Any]]
 
 
-def numbers_by_name(suite: Path) -> dict[str, str]:
-    listing = subprocess.check_output(["cwltest", "--test", INDEX, LEFT_OUT, "-l"], cwd=suite, text=True)
-    return {name: number for number, name in re.findall(r"^\[(\d+)\] (\S+):", listing, re.MULTILINE)}
+def not_passed(runner: str, tests: Tests, at_a_time: int) -> Tests:
+    """Returns the tests that fail, or that the runner does not support."""
+    config = CWLTestConfig(entry=INDEX, entry_line="0", tool=runner, args=["--no-container"], timeout=TIMEOUT_S)
+
+    def passes(name: str) -> bool:
+        result = run_test_plain(config, tests[name])
+        verdict = "passes" if result.return_code == 0 else f"does not pass\n{result.error_output}"
+        print(f"{runner}: {name} {verdict}", flush=True)
+        return result.return_code == 0
+
+    with ThreadPoolExecutor(at_a_time) as pool:
+        return {name: tests[name] for name, passed in zip(tests, pool.map(passes, tests), strict=True) if not passed}
 
 
-def not_passed(runner: str, suite: Path, numbers: list[str], jobs: int, work: Path) -> set[str]:
-    """Returns the names of the tests that fail, or that the runner does not support."""
-    report = work / f"{runner}.xml"
-    settings = {name: value for name, value in os.environ.items() if not name.startswith(("HIGHWATER_", "CWLTOOL_"))}
-    settings |= {name: os.environ[name] for name in ["HIGHWATER_BINARY"] if name in os.environ}
-    settings |= {"HIGHWATER_STATE_DIR": str(work / "state"), "HIGHWATER_CONFIG": os.devnull, "TMPDIR": str(work)}
-    options = [f"--tool={runner}", f"--junit-xml={report}", f"-j{jobs}", "-n", ",".join(numbers)]
-    subprocess.run(
-        ["cwltest", "--test", INDEX, LEFT_OUT, *options, "--", "--no-container"], cwd=suite, env=settings, check=False
-    )
-    cases = list(ElementTree.parse(report).iter("testcase"))
-    if len(cases) != len(numbers):
-        sys.exit(f"cwltest has reported {len(cases)} of {len(numbers)} tests under {runner}.")
-    return {case.attrib["file"] for case in cases if any(each.tag in ("failure", "error", "skipped") for each in case)}
+def use_own_server(folder: str) -> None:
+    for name in list(os.environ):
+        if name.startswith(("HIGHWATER_", "CWLTOOL_")) and name != "HIGHWATER_BINARY":
+            del os.environ[name]
+    os.environ.update(HIGHWATER_STATE_DIR=f"{folder}/state", HIGHWATER_CONFIG=os.devnull, TMPDIR=folder)
+    tempfile.tempdir = folder
 
 
 def main() -> int:
@@ -47,20 +52,24 @@ def main() -> int:
     args = parser.parse_args()
     if not (args.suite / INDEX).is_file():
         parser.error(f"{args.suite} has no {INDEX}")
-    numbers = numbers_by_name(args.suite)
-    if unknown := [name for name in args.names if name not in numbers]:
+    os.chdir(args.suite)
+    listed = load_and_validate_tests(INDEX)[0]
+    tests = {shortname(test["id"]): test for test in listed if LEFT_OUT.isdisjoint(test.get("tags", []))}
+    if unknown := [name for name in args.names if name not in tests]:
         parser.error(f"these tests do not exist, or are left out: {', '.join(unknown)}")
-    chosen = [numbers[name] for name in args.names or numbers]
+    chosen = {name: tests[name] for name in args.names or tests}
 
+    # /tmp may be a tmpfs, where a job's files would count as its memory.
     with tempfile.TemporaryDirectory(dir="/var/tmp", ignore_cleanup_errors=True) as work:
-        ours = not_passed("highwater-cwl", args.suite, chosen, args.j, Path(work))
-        again = [numbers[name] for name in sorted(ours)]
-        both = not_passed("cwltool", args.suite, again, args.j, Path(work)) if again else set()
+        use_own_server(work)
+        ours = not_passed("highwater-cwl", chosen, args.j)
+        both = not_passed("cwltool", ours, args.j)
 
+    only_ours = [name for name in ours if name not in both]
     print(f"\n{len(chosen) - len(ours)} of {len(chosen)} tests pass under highwater-cwl.")
-    print(f"{len(both)} pass under neither runner: {' '.join(sorted(both))}")
-    print(f"{len(ours - both)} pass only under cwltool: {' '.join(sorted(ours - both))}")
-    return 1 if ours - both else 0
+    print(f"{len(both)} pass under neither runner: {' '.join(both)}")
+    print(f"{len(only_ours)} pass only under cwltool: {' '.join(only_ours)}")
+    return 1 if only_ours else 0
 
 
 if __name__ == "__main__":
