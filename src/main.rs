@@ -2,6 +2,7 @@
 
 mod args;
 mod client;
+mod command_name;
 mod commands;
 mod daemon;
 mod descriptors;

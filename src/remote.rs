@@ -18,10 +18,10 @@ const IDLE_CONNECTION: Duration = Duration::from_secs(5);
 pub struct Trust {
     /// The CA of the coordinator's certificate [default: ca.crt beside the token's file, or else the system's CAs]
     #[arg(long, env = "HIGHWATER_CA_FILE", value_name = "FILE")]
-    ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
     /// Allow http:// to another host, where whoever can read the network can read the token
     #[arg(long, env = "HIGHWATER_PLAIN_HTTP", value_parser = clap::builder::BoolishValueParser::new())]
-    plain_http: bool,
+    pub plain_http: bool,
 }
 
 pub struct Remote {

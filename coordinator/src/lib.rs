@@ -48,7 +48,8 @@ pub use auth::TokenError;
 pub use first_tokens::ADMIN_TOKEN_FILE;
 pub use restore::{RestoreError, accept_loss, restore};
 pub use slurm::{
-    LEAST_ALLOCATION, LogReader, SlurmConfig, SlurmLimits, check_sbatch_argument, time_left_of_job,
+    LEAST_ALLOCATION, LogReader, SHIM_SIGNATURE, SlurmConfig, SlurmLimits, check_sbatch_argument,
+    find_slurm_program, is_shim, time_left_of_job,
 };
 pub use start_error::StartError;
 pub use store::{BackupError, Contents, INSPECT_COMMAND, Loss, inspect, verify_backup};

@@ -14,12 +14,22 @@ use tokio::sync::Notify;
 use super::NodeArgs;
 
 pub const JOB_ID_VARIABLE: &str = "SLURM_JOB_ID";
+/// Has the same value as [`JOB_ID_VARIABLE`] in a job that the shims have submitted.
+pub const SHIM_JOB_VARIABLE: &str = "HIGHWATER_SHIM_JOB_ID";
+/// In such a job, this holds the id of the real Slurm job that its `sbatch` was called in, if there was one.
+pub const OUTER_JOB_VARIABLE: &str = "HIGHWATER_SHIM_OUTER_JOB_ID";
 /// How long an idle agent keeps its allocation while the coordinator does not answer.
 const ABANDON_AFTER: Duration = Duration::from_secs(15 * 60);
 
-/// Returns the id of the Slurm job that this process is part of.
+/// Returns the id of the real Slurm job that this process is part of.
 pub fn current_job_id() -> Option<String> {
-    own_variable(JOB_ID_VARIABLE).filter(|id| !id.is_empty())
+    own_variable(if is_in_shim_job() { OUTER_JOB_VARIABLE } else { JOB_ID_VARIABLE })
+        .filter(|id| !id.is_empty())
+}
+
+/// A job that the shims have submitted has Slurm's variables too, but they describe no allocation.
+fn is_in_shim_job() -> bool {
+    own_variable(SHIM_JOB_VARIABLE).is_some_and(|id| own_variable(JOB_ID_VARIABLE) == Some(id))
 }
 
 /// Fills in the node's settings that no flag gave, from the Slurm job that this process is in.
@@ -36,7 +46,7 @@ pub fn join(node: &mut NodeArgs) -> Result<highwater_agent::Job, String> {
 
 /// Limits a local server inside a Slurm job to that job's memory and cpus, unless its settings name other amounts.
 pub fn keep_within_job(node: &mut NodeArgs) -> Result<(), String> {
-    if own_variable(JOB_ID_VARIABLE).is_some() {
+    if own_variable(JOB_ID_VARIABLE).is_some() && !is_in_shim_job() {
         Share::read(own_variable)?.apply(node);
     }
     Ok(())

@@ -1,13 +1,14 @@
 //! The coordinator's flags for Slurm.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, value_parser};
 use highwater_common::api::{AGENT_MEMORY, AllocationSize};
 use highwater_common::units::{Bytes, duration};
-use highwater_coordinator::{LEAST_ALLOCATION, SlurmConfig, SlurmLimits, Tls, check_sbatch_argument};
+use highwater_coordinator::{
+    LEAST_ALLOCATION, SlurmConfig, SlurmLimits, Tls, check_sbatch_argument, find_slurm_program,
+};
 
 use crate::failure::Failure;
 use crate::remote::parse_url;
@@ -65,14 +66,6 @@ pub struct SlurmArgs {
     slurm_url: Option<String>,
 }
 
-fn is_installed(program: &str) -> bool {
-    let is_program = |path: PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|folder| is_program(folder.join(program)))
-}
-
 impl SlurmArgs {
     fn limits(&self) -> Result<SlurmLimits, String> {
         let (memory, cpus) = self.slurm_max_memory.zip(self.slurm_max_cpus).ok_or(
@@ -123,7 +116,7 @@ impl SlurmArgs {
             names.push(host.trim_matches(['[', ']']).into());
         }
         if let Some(missing) =
-            ["sbatch", "squeue", "scancel"].into_iter().find(|program| !is_installed(program))
+            ["sbatch", "squeue", "scancel"].into_iter().find(|program| find_slurm_program(program).is_none())
         {
             return Err(Failure::BadInput(format!("--slurm needs {missing}, which is not on the PATH")));
         }

@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getuid};
 use tokio_util::sync::CancellationToken;
 
+use super::programs::find_slurm_program;
 use super::queue::{self, Job};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -80,23 +81,30 @@ impl Commands {
     }
 
     fn run(&self, program: &str, arguments: &[impl AsRef<OsStr>], input: &[u8]) -> Result<String, String> {
-        let mut command = Command::new(program);
+        let found = find_slurm_program(program);
+        let mut command =
+            Command::new(found.ok_or(format!("{program} cannot be run: it is not on the PATH"))?);
         let is_withheld =
             |name: &OsString| WITHHELD.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes()));
         command.args(arguments).env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_withheld(name)));
-        self.output_of(command, input)
+        self.output_of(program, command, input)
             .unwrap_or_else(|error| Err(format!("{program} cannot be run: {error}")))
     }
 
     /// Runs the command with temporary files for its input and output. Unlike pipes, files do not fill up, and
     /// reading them does not wait for processes that the command leaves behind.
-    fn output_of(&self, mut command: Command, input: &[u8]) -> io::Result<Result<String, String>> {
+    fn output_of(
+        &self,
+        program: &str,
+        mut command: Command,
+        input: &[u8],
+    ) -> io::Result<Result<String, String>> {
         let (mut stdin, stdout, stderr) =
             (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
         stdin.write_all(input)?;
         stdin.rewind()?;
         command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
-        let (mut child, began, program) = (command.spawn()?, Instant::now(), command.get_program().display());
+        let (mut child, began) = (command.spawn()?, Instant::now());
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;

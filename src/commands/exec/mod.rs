@@ -1,6 +1,5 @@
 //! `highwater exec` runs one command with learned memory, and behaves as if the command had been run directly.
 
-mod kind;
 mod rerun;
 mod snapshot;
 mod streams;
@@ -23,6 +22,7 @@ use nix::sys::signal::{SigHandler, Signal, raise, signal};
 use self::rerun::{Attachment, Obstacle};
 use crate::args::{self, ClientArgs, Target};
 use crate::client::Client;
+use crate::command_name::task_name;
 use crate::daemon::Signals;
 use crate::failure::Failure;
 use crate::follow;
@@ -81,7 +81,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     } = arguments;
     let directory = std::env::current_dir().map_err(Failure::bad_input)?;
     let name = directory.to_string_lossy().into_owned();
-    let task = kind::task_name(&command, |path| path.exists());
+    let task = task_name(&command, |path| path.exists());
     let mut client = Client::connect_for(&options.target, false)?;
     let mut caller = args::caller();
     let attachment = if client.is_local() {
