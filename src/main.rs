@@ -12,6 +12,7 @@ mod local;
 mod print;
 mod remote;
 mod settings;
+mod shims;
 mod targets;
 mod text_file;
 mod webhook;
@@ -34,6 +35,11 @@ fn main() -> ExitCode {
         && word == highwater_agent::WRAPPER
     {
         return highwater_agent::wrapper_main(rest);
+    }
+    if let [_, word, rest @ ..] = &arguments[..]
+        && word == shims::RUNNER
+    {
+        return shims::runner_main(rest);
     }
     if let [_, word, argument] = &arguments[..]
         && word == daemon::LAUNCHER

@@ -26,6 +26,7 @@ mod restore;
 mod retry;
 mod run;
 mod schema;
+mod shims;
 mod status;
 mod submit;
 mod tokens;
@@ -65,6 +66,8 @@ enum Command {
     Submit(submit::Arguments),
     /// Open a run, and add jobs to it while it runs, as another workflow engine does
     Jobs(jobs::Arguments),
+    /// Run Nextflow, Cromwell and sbatch scripts through look-alikes of Slurm's commands
+    Shims(shims::Arguments),
     /// Show when and where each task would run
     Plan(plan::Arguments),
     /// Take the outputs that exist as done, so that --resume does not make them again
@@ -152,6 +155,7 @@ impl Command {
             Self::Submit(arguments) => submit::execute(arguments).await,
             Self::Jobs(arguments) => jobs::execute(arguments).await,
             Self::Address(arguments) => address::execute(&arguments),
+            Self::Shims(arguments) => shims::execute(arguments).await,
             Self::Plan(arguments) => plan::execute(arguments).await,
             Self::Adopt(arguments) => adopt::execute(arguments).await,
             Self::Check(arguments) => check::execute(&arguments),

@@ -52,6 +52,7 @@ mod schema;
 mod scratch;
 mod sharing;
 mod sheets;
+mod shims;
 mod slurm;
 mod spark;
 mod splitting;
@@ -119,6 +120,8 @@ fn main() -> ExitCode {
         scratch::trials,
         sharing::trials,
         sheets::trials,
+        shims::trials,
+        shims::engines::trials,
         slurm::trials,
         spark::trials,
         splitting::trials,
