@@ -83,13 +83,13 @@ impl Connection {
             .map(drop)
     }
 
-    async fn page(&mut self, run: RunId, query: &[(&str, String)]) -> Result<Option<JobPage>, Failure> {
-        let id = run.to_string();
-        match self.request(async |client| client.get(&["runs", &id, "jobs"], query).await).await {
+    /// Turns the refusal of a run that the coordinator does not have into `None`.
+    async fn if_known<T>(&mut self, run: RunId, answer: Result<T, Failure>) -> Result<Option<T>, Failure> {
+        match answer {
             Err(refusal @ Failure::BadInput(_)) => {
                 self.run(run, Duration::ZERO).await?.map_or(Ok(None), |_| Err(refusal))
             }
-            outcome => outcome.map(Some),
+            answer => answer.map(Some),
         }
     }
 
@@ -103,11 +103,15 @@ impl Connection {
         if names.len() <= MOST_NAMES {
             query.extend(names.into_iter().map(|name| ("names", name)));
         }
-        let jobs = self.page(run, &query).await?.map(|page| page.jobs).unwrap_or_default();
+        let id = run.to_string();
+        let page =
+            self.request(async |client| client.get::<JobPage>(&["runs", &id, "jobs"], &query).await).await;
+        let jobs = self.if_known(run, page).await?.map(|page| page.jobs).unwrap_or_default();
         Ok(jobs.into_iter().map(|job| (job.name.clone(), job)).collect())
     }
 
-    /// Waits for jobs to end. Returns `None` if the coordinator does not have the run.
+    /// Waits for jobs to end. Returns `None` if the coordinator does not have the run. A local server that has gone
+    /// is started again only by the next request, since it may have left because its directory is being removed.
     pub async fn ends(
         &mut self,
         run: RunId,
@@ -116,7 +120,15 @@ impl Connection {
     ) -> Result<Option<JobPage>, Failure> {
         let mut query = vec![("wait", format!("{}ms", wait.as_millis()))];
         query.extend(after.map(|cursor| ("after", cursor)));
-        self.page(run, &query).await
+        let id = run.to_string();
+        let ask = async |client: &mut Client| {
+            client.send_once(Method::GET, &["runs", &id, "jobs"], |request| request.query(&query)).await
+        };
+        let page = self.request(ask).await;
+        if matches!(page, Err(Failure::Unreachable(_))) {
+            self.client = None;
+        }
+        self.if_known(run, page).await
     }
 
     async fn tell(

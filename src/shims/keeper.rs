@@ -23,6 +23,7 @@ use crate::print::note;
 
 /// How often the jobs that were kept back are looked at.
 const TICK: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 const OWNER_CHECK: Duration = Duration::from_millis(100);
 /// A keeper whose run has no live owner leaves when it has had only errors for this long.
 const GIVE_UP: Duration = Duration::from_secs(3600);
@@ -70,7 +71,7 @@ pub async fn keep(target: &Target, run: RunId) -> Result<(), Failure> {
                     }
                 }
                 failing_since.get_or_insert_with(Instant::now);
-                tokio::time::sleep(TICK).await;
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
         }
     }

@@ -15,6 +15,7 @@ crate::trials! {
         an_engines_run_ends_with_the_engine_and_says_what_it_used,
         a_killed_engines_jobs_end,
         markers_are_written_after_the_keeper_has_been_killed,
+        the_keeper_starts_a_killed_local_server_again,
     ],
 }
 
@@ -149,4 +150,14 @@ fn markers_are_written_after_the_keeper_has_been_killed(machine: &mut Machine) {
     shell(machine, "squeue");
     machine.write("go", "");
     machine.await_file("work/ab/01/.exitcode");
+}
+
+fn the_keeper_starts_a_killed_local_server_again(machine: &mut Machine) {
+    prepare(machine);
+    submit(machine, "submit_nextflow_task 01 A 'helper mark ../../../begun await ../../../go'");
+    machine.await_file("begun");
+    signal(machine.server().unwrap(), nix::sys::signal::Signal::SIGKILL);
+    machine.write("go", "");
+    machine.await_file("work/ab/01/.exitcode");
+    assert_eq!(machine.read("work/ab/01/.exitcode"), "0");
 }
