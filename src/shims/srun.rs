@@ -8,6 +8,9 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
 use super::complaint::Complaint;
 use super::getopt::{self, Given, Operands, Table};
 use super::notation::file_pattern::{self, Facts};
@@ -91,7 +94,7 @@ pub async fn srun(words: &[OsString]) -> Result<ExitCode, Complaint> {
         return Err(Complaint::unsupported("srun outside a job", "Use `sbatch --wait`, or `highwater exec`"));
     };
     let job_tasks = number("SLURM_NTASKS").unwrap_or(1);
-    check(&given, job_tasks)?;
+    check(&given, job_tasks).inspect_err(|_| end_job())?;
     let (program, arguments) =
         operands.split_first().ok_or_else(|| Complaint::Fatal("No command given to execute.".into()))?;
     let failed = |error: io::Error| Complaint::Error(error.to_string());
@@ -124,6 +127,15 @@ pub async fn srun(words: &[OsString]) -> Result<ExitCode, Complaint> {
     };
     note(format_args!("srun: error: execve(): {}: {error}", program.display()));
     Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 2 } else { 13 }))
+}
+
+/// A script that went on after a refused step could succeed without that step's work.
+fn end_job() {
+    if let Some(script) =
+        number("SLURM_TASK_PID").and_then(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 1)
+    {
+        _ = kill(Pid::from_raw(script), Signal::SIGTERM);
+    }
 }
 
 fn check(given: &Given, job_tasks: u64) -> Result<(), Complaint> {

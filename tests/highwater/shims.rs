@@ -15,6 +15,8 @@ crate::trials! {
         a_job_waits_for_jobs_of_other_runs,
         ids_are_unique_and_stay_known_after_their_run,
         what_would_change_the_result_is_refused_by_name,
+        a_refused_step_fails_its_job_also_under_a_login_shell,
+        a_script_that_appends_keeps_its_request,
         a_job_submits_further_jobs_to_its_own_run,
         a_wrapped_command_has_one_run_which_fails_with_its_jobs_or_ends_with_it,
         jobs_on_a_cluster_outlast_a_restart_of_the_coordinator,
@@ -210,4 +212,28 @@ fn the_allocation_driver_does_not_take_the_shims_for_slurm(machine: &mut Machine
     let limits = ["--slurm-max-cpus", "1", "--slurm-max-memory", "1GiB", "--slurm-max-time", "1h"];
     let command = [&["coordinator", "--state-dir", "c", "--tls", "--slurm"][..], &limits].concat();
     machine.highwater(&command).refused(2, "--slurm needs sbatch");
+}
+
+fn a_refused_step_fails_its_job_also_under_a_login_shell(machine: &mut Machine) {
+    install(machine);
+    machine.write(
+        "job",
+        "#!/bin/bash -l\nPATH=/nowhere\nsrun -n1 /bin/echo one\nsrun -n2 true\necho finished\n",
+    );
+    assert_eq!(machine.shell("sbatch -W -o out job").code, Some(1));
+    let output = machine.read("out");
+    assert!(
+        output.contains("one\n") && output.contains("--ntasks=2") && !output.contains("finished"),
+        "{output}"
+    );
+}
+
+fn a_script_that_appends_keeps_its_request(machine: &mut Machine) {
+    install(machine);
+    let reserved = |command: &str| {
+        shell(machine, &format!("highwater shims run -- sbatch -J same --mem 64M --wrap '{command}'"));
+        tasks(&last_run(machine)).next().unwrap().1["attempts"][0]["reserved_bytes"].as_u64().unwrap()
+    };
+    let sizes = ["echo > rows", "echo > rows", "echo >> rows"].map(reserved);
+    assert!(sizes[1] < 64 << 20 && sizes[2] == 64 << 20, "{sizes:?}");
 }

@@ -56,6 +56,8 @@ struct Surroundings {
     /// The values that the workflow gives the two variables.
     own_paths: [Option<String>; 2],
     programs: Vec<String>,
+    /// For each word, the paths at which it is found on the `PATH`.
+    on_path: HashMap<String, Vec<String>>,
     python_modules: Vec<String>,
     /// For each script, the files that its fixed lines name.
     named: HashMap<String, (Arc<ScriptWords>, Arc<[String]>)>,
@@ -125,11 +127,16 @@ impl Cache {
     pub(super) fn programs(&mut self, words: &BTreeSet<String>) -> Vec<String> {
         let mut found = Vec::new();
         for word in words.iter().filter(|word| may_be_program(word)) {
-            for folder in &self.here.programs {
-                if self.lookups.kind_in(&self.here.workdir, folder, word) != Kind::Other {
-                    found.push(joined(folder, word));
-                }
+            let Surroundings { workdir, programs, on_path, .. } = &mut self.here;
+            if !on_path.contains_key(word) {
+                make_room(on_path);
+                let has_it = |folder: &&String| self.lookups.kind_in(workdir, folder, word) != Kind::Other;
+                on_path.insert(
+                    word.clone(),
+                    programs.iter().filter(has_it).map(|it| joined(it, word)).collect(),
+                );
             }
+            found.extend(on_path[word].iter().cloned());
         }
         found
     }

@@ -89,6 +89,8 @@ pub struct List {
     files: Vec<Vec<u8>>,
     /// The lines of one task are together, with the latest first.
     lines: Vec<Indexed>,
+    /// The `task` of each line. A search of this short list misses the processor's cache far less often.
+    tasks: Vec<u64>,
     pieces: HashMap<PieceId, Place>,
     /// Lines with a lower order may have been lost.
     damaged_below: u64,
@@ -114,6 +116,7 @@ impl List {
         }
         list.lines.sort_unstable_by_key(|line| (line.task, Reverse((line.rank, line.place.order))));
         list.drop_superseded();
+        list.tasks = list.lines.iter().map(|line| line.task).collect();
         Some(list)
     }
 
@@ -175,8 +178,8 @@ impl List {
     /// Returns a task's lines, with the latest first.
     pub fn of_task(&self, name: &str) -> Range<Slot> {
         let task = xxh3_64(name.as_bytes());
-        let start = self.lines.partition_point(|line| line.task < task);
-        start..start + self.lines[start..].iter().take_while(|line| line.task == task).count()
+        let start = self.tasks.partition_point(|other| *other < task);
+        start..start + self.tasks[start..].iter().take_while(|other| **other == task).count()
     }
 
     pub fn successes(&self) -> impl Iterator<Item = Slot> {

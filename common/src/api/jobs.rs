@@ -50,6 +50,9 @@ pub struct Job {
     /// The job may size itself from its request, so after running out of memory it gets at least that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub knows_request: bool,
+    /// The job reserves at least its request, whatever has been learned. That suits one whose restart could do harm.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserves_request: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<Cpus>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -103,6 +106,7 @@ impl Default for Job {
             features: BTreeMap::new(),
             request_bytes: None,
             knows_request: false,
+            reserves_request: false,
             cpus: None,
             resources: BTreeMap::new(),
             timeout_s: None,

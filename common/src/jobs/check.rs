@@ -108,6 +108,7 @@ pub fn check_job(
         clear_env: job.clear_env,
         input_bytes: job.input_bytes,
         knows_request: job.knows_request,
+        reserves_request: job.reserves_request,
         files,
         throttle: job.throttle,
         labels: job.labels,

@@ -119,7 +119,7 @@ fn describe_saving(total: &UsageFigures) -> Option<String> {
         "That saved nothing yet. A rule's first jobs get their request, and later ones what those have used."
             .into()
     } else {
-        "That saved nothing, as the jobs needed about what they requested, or more.".into()
+        "That saved nothing, as in all the jobs used over half of what they requested.".into()
     })
 }
 

@@ -50,6 +50,8 @@ class Job:
     """The engine's request. It is the first guess while the kind has no history, and is never a cap."""
     knows_request: bool = False
     """The job may size itself from its request, so after running out of memory it gets at least that."""
+    reserves_request: bool = False
+    """The job reserves at least its request, whatever has been learned. That suits one whose restart could do harm."""
     cpus: float | None = None
     resources: Mapping[str, int] = field(default_factory=dict)
     timeout_s: float | None = None

@@ -94,6 +94,8 @@ class Execution:
         reason = status.reason or (last and last.reason) or status.state
         if last and last.outcome == "out_of_memory" and (bound_mb := self._session.memory_bound_mb):
             reason += f". All jobs together may have {bound_mb} MB, by --resources mem_mb"
+        elif status.attempts > 1:
+            reason += ". If a file that its earlier attempt left was in its way, declare that as a temp() output"
         logger.error(f"Highwater: {status.name}: {reason}")
 
     def _restart_reasons(self, status: highwater.JobStatus) -> str:

@@ -32,6 +32,9 @@ pub struct Order {
     pub notice: Option<Notice>,
     #[serde(skip_serializing_if = "is_default")]
     pub reset: Reset,
+    /// The script seems to add to files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_append: bool,
 }
 
 /// The value of `--signal`.

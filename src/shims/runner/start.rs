@@ -56,6 +56,9 @@ fn start(arguments: &[OsString]) -> io::Result<ExitCode> {
     let restarts = attempt.unwrap_or(1).saturating_sub(1);
     if restarts > 0 {
         order.reset.apply().map_err(explain("what its last attempt left cannot be removed".into()))?;
+        if order.may_append {
+            note("highwater: this job was started again, so files that it adds to may have lines twice");
+        }
     }
 
     // The script has a `TMPDIR` beside its own file, so that it can empty or copy that folder.

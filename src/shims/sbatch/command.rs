@@ -46,6 +46,7 @@ pub async fn sbatch(target: &Target, shims: &Path, words: &[OsString]) -> Result
     let caller = args::caller();
     let mut environment = environment::exported(&environment::inherited(caller.clone()), given.get("export"));
     environment::lead_to_shims(&mut environment, shims, &queue.address);
+    environment::keep_shims_after_login(&mut environment, shims, &request.script.text);
     let origin = engines::recognise(&request.submitted())
         .map_err(|error| Complaint::Error(format!("cannot prepare the engine's job: {error}")))?;
     let mut submitter = Submitter {

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use highwater_agent::MARK_VARIABLE;
 use highwater_common::link::Caller;
-use highwater_common::text::OsText;
+use highwater_common::text::{OsText, single_quoted};
 
 use super::options::Options;
 use crate::daemon::allocation::{OUTER_JOB_VARIABLE, SHIM_JOB_VARIABLE, current_job_id};
 use crate::daemon::host_name;
 use crate::local::EnclosingTask;
+use crate::shims::install::Shim;
 use crate::shims::spool::Batch;
 use crate::shims::variables;
 
@@ -103,6 +105,19 @@ pub fn lead_to_shims(environment: &mut Environment, shims: &Path, address: &[(&'
     }
     environment.extend(address.iter().map(|(name, value)| ((*name).into(), value.clone().into())));
     environment.insert(OUTER_JOB_VARIABLE.into(), current_job_id().unwrap_or_default().into());
+}
+
+/// A login shell's profile may replace the `PATH`, so a script for such a shell gets the shims as functions of bash too.
+pub fn keep_shims_after_login(environment: &mut Environment, shims: &Path, script: &[u8]) {
+    let first_line = String::from_utf8_lossy(script.split(|byte| *byte == b'\n').next().unwrap_or_default());
+    let is_login_flag = |word: &str| word == "--login" || (word.starts_with('-') && word.contains('l'));
+    if !first_line.split_whitespace().any(is_login_flag) {
+        return;
+    }
+    for name in Shim::value_variants().iter().map(|shim| shim.name()) {
+        let path = single_quoted(&shims.join(&name).to_string_lossy());
+        environment.insert(format!("BASH_FUNC_{name}%%"), format!("() {{ {path} \"$@\"; }}").into());
+    }
 }
 
 fn as_environment(pairs: Vec<(&str, String)>) -> Environment {

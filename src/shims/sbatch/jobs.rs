@@ -21,6 +21,13 @@ const LONGEST_ARGUMENT: usize = 100 << 10;
 /// The most that the copies of one script may take in the coordinator.
 const MOST_IN_COPIES: usize = 8 << 20;
 
+/// Whether a user's script seems to add to files, so that a restart could add the same twice. An engine's job starts
+/// again from a clean folder.
+fn may_append(work: &Work) -> bool {
+    let text = String::from_utf8_lossy(&work.script);
+    work.marker.is_none() && [">>", "tee -a", "--append"].iter().any(|sign| text.contains(sign))
+}
+
 /// What the jobs of a batch are made from.
 pub struct Materials<'a> {
     pub request: &'a Request,
@@ -61,7 +68,12 @@ impl Materials<'_> {
                 };
                 write().map_err(|error| Failure::cannot_write(file, error))?;
             }
-            let order = Order { script_file, reset: work.reset.clone(), ..order.clone() };
+            let order = Order {
+                script_file,
+                reset: work.reset.clone(),
+                may_append: may_append(work),
+                ..order.clone()
+            };
             for position in positions {
                 jobs.push(self.job(batch, position, work, order.clone())?);
             }
@@ -110,6 +122,7 @@ impl Materials<'_> {
             request_bytes: batch.memory.map(Bytes::mib),
             // Any script can read its request from Slurm's variables.
             knows_request: true,
+            reserves_request: order.may_append,
             cpus: Some(Cpus::whole(batch.cpus())),
             resources: options.resources.clone(),
             timeout_s: batch.time_limit.map(|limit| limit.as_secs_f64()),

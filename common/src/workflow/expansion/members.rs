@@ -23,6 +23,9 @@ use crate::workflow::view::TaskView;
 pub enum ExpansionInput<'a> {
     /// One listing for each of the group's sources. A `use` has no sources.
     Listings(&'a [Listing]),
+    /// Listings from which this group has been expanded without a fault, in a copy of the workflow. The members' paths
+    /// are not checked again.
+    CheckedListings(&'a [Listing]),
     /// The size of the input of a `split`, and the number of parts to make.
     Parts { size: Bytes, parts: u32 },
     /// The `tune` settings to run, each with a value for every parameter.
@@ -66,6 +69,12 @@ impl Workflow {
                     let settings = members.add_from_template(&label, member)?;
                     members.check_outputs(&settings)?;
                     members.check_log(&settings)?;
+                    members.add_writers()
+                })?;
+            }
+            (Some(Pattern::Foreach(foreach)), ExpansionInput::CheckedListings(listings)) => {
+                items::for_each(group, foreach, listings, |label, member| {
+                    members.add(&label, member, Settings::default())?;
                     members.add_writers()
                 })?;
             }

@@ -27,6 +27,8 @@ pub struct JobKeys {
     #[serde(skip_serializing_if = "is_default")]
     pub knows_request: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub reserves_request: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub files: JobFiles,
     /// The conditions on earlier jobs, sorted. Those jobs are the task's parents.
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -177,12 +177,12 @@ impl TaskFacts<'_> {
 
     /// Returns the least that a job's request calls for, whatever has been learned.
     fn least_by_request(&self) -> Option<Bytes> {
-        let request = self.task.job().and(self.task.memory().requested())?;
-        if !self.task.rerun() {
-            return Some(request);
+        let (job, request) = self.task.job().zip(self.task.memory().requested())?;
+        if job.knows_request && self.exceeded.is_some() {
+            // A program that fills a heap or a buffer of the requested size needs some room beside that.
+            return Some(request.times(LEAST_GROWTH));
         }
-        // A program that fills a heap or a buffer of the requested size needs some room beside that.
-        (self.task.knows_request() && self.exceeded.is_some()).then(|| request.times(LEAST_GROWTH))
+        (job.reserves_request || !self.task.rerun()).then_some(request)
     }
 }
 

@@ -61,7 +61,7 @@ pub enum Unfolded {
 impl Unfolded {
     pub fn input(&self) -> ExpansionInput<'_> {
         match self {
-            Self::Listings(listings) => ExpansionInput::Listings(listings),
+            Self::Listings(listings) => ExpansionInput::CheckedListings(listings),
             Self::Shape(shape) => input_of(shape),
         }
     }
