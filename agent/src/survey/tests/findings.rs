@@ -201,7 +201,7 @@ fn a_success_from_the_store_moves_into_the_list() {
     let tasks = [task("t", "sh a.sh >out", &["in"], &["out"]), task("u", "true", &["other"], &[])];
     let store = |task: &Examinee| {
         let launch = Launch { provenance: None, ..bench.launch(task) };
-        let (workdir, caller) = (&bench.project.directory, bench.project.caller.as_deref().unwrap());
+        let (workdir, caller) = (&bench.project.directory, &Caller::default());
         let command = mentions::Command {
             workdir,
             texts: &task.command_texts,
