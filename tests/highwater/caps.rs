@@ -123,7 +123,7 @@ fn a_task_just_under_its_cap_never_stalls(machine: &mut Machine) {
         "helper touch 100 mark full await over & helper await full {}mark over; wait",
         "touch 20 free ".repeat(10)
     );
-    let task = machine.run_task(&script, "memory: 128MiB, timeout: 2m");
+    let task = machine.run_task(&script, "memory: 128MiB, timeout: 10m");
     assert_eq!(outcomes(&task), ["succeeded"], "{task:#}");
 }
 

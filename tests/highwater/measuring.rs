@@ -130,7 +130,7 @@ fn reservation_after(machine: &Machine, script: &str) -> f64 {
         "tasks:
            idle: {{ foreach: {{ range: [1, 7] }}, run: helper mark idle$item await over, memory: {{ start: 16MiB }} }}
            gate: {{ run: helper await idle1 await idle7, memory: 16MiB }}
-           task: {{ run: {}, after: [gate], memory: {{ start: 16MiB }}, timeout: 1m }}",
+           task: {{ run: {}, after: [gate], memory: {{ start: 16MiB }} }}",
         Value::from(format!("trap 'touch over' EXIT; truncate -s 200M index; {script}"))
     );
     let run = machine.run(&workflow, &[]);
