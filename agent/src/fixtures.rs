@@ -43,6 +43,7 @@ pub fn launch(task: u32) -> Launch {
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },
         sizing: Default::default(),
+        filling: Default::default(),
         group: Group { stage: None, cap: None },
         threads: 1,
         resources: BTreeMap::new(),

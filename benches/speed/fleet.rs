@@ -71,7 +71,7 @@ async fn simulate(number: u32, link: Arc<HttpLink>, mean: Duration) {
                     let (attempt, reserved) = (launch.attempt, launch.reservation);
                     running.insert((Instant::now() + length, attempt, length, used, reserved));
                     let (cap, heap, age) = (reserved, Bytes::ZERO, Duration::ZERO);
-                    agent.on_event(Event::Usage(vec![Usage { attempt, used, reserved, cap, heap, age }]));
+                    agent.on_event(Event::Usage(vec![Usage { attempt, used, reserved, cap, heap, age, paused_for: Duration::ZERO, pause: None }]));
                 }
             }
             () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {

@@ -15,11 +15,20 @@ pub enum Outcome {
     TimedOut,
     Cancelled,
     Lost,
+    /// Its node ended it, so that other attempts had the memory to go on.
+    GaveWay,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 6] =
-        [Self::Succeeded, Self::Failed, Self::OutOfMemory, Self::TimedOut, Self::Cancelled, Self::Lost];
+    pub const ALL: [Self; 7] = [
+        Self::Succeeded,
+        Self::Failed,
+        Self::OutOfMemory,
+        Self::TimedOut,
+        Self::Cancelled,
+        Self::Lost,
+        Self::GaveWay,
+    ];
 }
 
 impl fmt::Display for Outcome {
@@ -31,6 +40,7 @@ impl fmt::Display for Outcome {
             Self::TimedOut => "timed out",
             Self::Cancelled => "cancelled",
             Self::Lost => "lost",
+            Self::GaveWay => "gave way",
         })
     }
 }

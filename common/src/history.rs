@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::attempt::Outcome;
 use crate::ids::NodeName;
+use crate::shape::Shape;
 use crate::sizing::{Habits, is_default};
 use crate::units::{Bytes, Time, duration};
 
@@ -48,6 +49,8 @@ pub struct Observation {
     pub was_short: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub habits: Habits,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
     #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub duration: Option<Duration>,
@@ -75,6 +78,7 @@ impl Observation {
             need_bytes: None,
             was_short: false,
             habits: Habits::default(),
+            shape: None,
             duration: None,
             cpu_time: None,
             requested_bytes: None,

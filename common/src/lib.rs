@@ -12,6 +12,7 @@ pub mod jobs;
 pub mod jvm;
 pub mod link;
 pub mod metrics;
+pub mod shape;
 pub mod sizing;
 pub mod spark;
 pub mod table;

@@ -349,6 +349,8 @@ impl Launcher {
             cap: entries().map(|entry| entry.cap).sum(),
             heap: jvms.map(Jvms::in_heaps).sum(),
             age: now.saturating_duration_since(accepted.at),
+            paused_for: Duration::ZERO,
+            pause: None,
         })
     }
 

@@ -77,7 +77,7 @@ impl ListedAttempt {
             Outcome::Failed | Outcome::OutOfMemory | Outcome::TimedOut => {
                 _ = self.writer.append(&[Line::Failed(&launch.task_name).encode()]);
             }
-            Outcome::Cancelled | Outcome::Lost => {}
+            Outcome::Cancelled | Outcome::Lost | Outcome::GaveWay => {}
         }
     }
 

@@ -389,6 +389,8 @@ impl Reconciler {
                     cap: launch.reservation,
                     heap: Bytes::ZERO,
                     age: Duration::ZERO,
+                    paused_for: Duration::ZERO,
+                    pause: None,
                 };
                 self.running.insert(attempt, usage.into());
                 if launch.scratch.is_some() {

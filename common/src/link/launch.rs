@@ -81,6 +81,8 @@ pub struct Launch {
     pub cap: Cap,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sizing: Sizing,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filling: Filling,
     pub group: Group,
     pub threads: u64,
     /// How many of each of the node's resources the attempt is given.
@@ -91,6 +93,22 @@ pub struct Launch {
     /// How long the processes have between TERM and KILL.
     #[serde(with = "duration::seconds")]
     pub grace: Duration,
+}
+
+/// What a node needs to know to share its memory between attempts over time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filling {
+    /// The attempt's likely duration, without pauses.
+    #[serde(skip_serializing_if = "Option::is_none", with = "duration::optional_seconds")]
+    pub expected: Option<Duration>,
+    /// The attempt's likely memory in equal steps of that duration. If there is one, [`Launch::reservation`] is only
+    /// the likely peak: the node guarantees the first step at the start, and after that what the attempt uses.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forecast: Vec<Bytes>,
+    /// True if the attempt must never be the one that gives way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_protected: bool,
 }
 
 /// What a node needs in order to build and activate a task's `environment`.

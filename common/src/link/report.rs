@@ -10,6 +10,7 @@ use super::probe::Probed;
 use super::result::Ended;
 use crate::attempt::Enforcement;
 use crate::ids::{AttemptId, NodeName};
+use crate::sizing::is_default;
 use crate::units::{Bytes, Cpus, duration};
 
 /// The state of a node, from its agent.
@@ -99,7 +100,8 @@ pub struct Allocation {
 pub struct Usage {
     pub attempt: AttemptId,
     pub used: Bytes,
-    /// This starts at the attempt's first reservation, and rises with a learned attempt that outgrows it.
+    /// What the node guarantees to the attempt just now. It rises with a learned attempt that outgrows it, and for an
+    /// attempt with a forecast it also falls.
     pub reserved: Bytes,
     /// The attempt's cap, loans included.
     #[serde(default)]
@@ -107,6 +109,22 @@ pub struct Usage {
     /// The memory that the attempt's JVMs have in their heaps.
     #[serde(default)]
     pub heap: Bytes,
+    /// The time since the attempt's start, pauses included.
     #[serde(with = "duration::seconds")]
     pub age: Duration,
+    /// The time for which the attempt has been paused so far, in all.
+    #[serde(default, skip_serializing_if = "is_default", with = "duration::seconds")]
+    pub paused_for: Duration,
+    /// Present while the attempt is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+/// An attempt's wait for more memory than its node has free.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    #[serde(with = "duration::seconds")]
+    pub lasted: Duration,
+    /// How much more memory the attempt waits for.
+    pub wants: Bytes,
 }

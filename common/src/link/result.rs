@@ -8,6 +8,7 @@ use super::files::{FileFacts, Notice};
 use crate::attempt::Outcome;
 use crate::ids::AttemptId;
 use crate::jvm::JvmUsage;
+use crate::shape::Shape;
 use crate::sizing::{MemoryEvidence, is_default};
 use crate::spark::Findings;
 use crate::units::{Bytes, duration};
@@ -58,8 +59,18 @@ pub struct AttemptResult {
     pub memory_evidence: MemoryEvidence,
     /// The attempt's cap when it ended, loans included. After an OOM kill, its need is above this.
     pub cap: Option<Bytes>,
+    /// `None` for an attempt that was too brief to have a shape.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Shape>,
+    /// The time from the start to the end, pauses included.
     #[serde(with = "duration::seconds")]
     pub duration: Duration,
+    /// The time for which the attempt was paused, in all.
+    #[serde(default, skip_serializing_if = "is_default", with = "duration::seconds")]
+    pub paused: Duration,
+    /// How often the attempt was paused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pauses: u32,
     #[serde(default, with = "duration::optional_seconds")]
     pub cpu_time: Option<Duration>,
     /// The mean number of other attempts on the node while this attempt ran.
@@ -107,7 +118,10 @@ impl AttemptResult {
             ran_out_of_heap: false,
             memory_evidence: MemoryEvidence::default(),
             cap: None,
+            shape: None,
             duration: Duration::ZERO,
+            paused: Duration::ZERO,
+            pauses: 0,
             cpu_time: None,
             co_running: 0.0,
             input_size: None,

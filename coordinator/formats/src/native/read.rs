@@ -39,6 +39,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         need_bytes: need.bytes()?,
         was_short: was_short.parse(truth)?.unwrap_or(false),
         habits: habits.parse(habit_map)?.unwrap_or_default(),
+        shape: None,
         duration: duration.parse(cell::seconds)?,
         cpu_time: cpu_time.parse(cell::seconds)?,
         requested_bytes: request.bytes()?,

@@ -32,6 +32,7 @@ impl CsvWriter {
             need_bytes,
             was_short,
             habits,
+            shape: _,
             duration,
             cpu_time,
             requested_bytes,

@@ -52,6 +52,7 @@ fn all_that_is_written_reads_back() {
         need_bytes: Some(Bytes(3)),
         was_short: true,
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
+        shape: None,
         duration: Some(Duration::from_millis(1234)),
         cpu_time: Some(Duration::new(86_400, 123_456_789)),
         requested_bytes: Some(Bytes(4)),

@@ -16,6 +16,7 @@ pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -
         peak_bytes: result.peak.max(outgrown),
         need_bytes: result.need,
         habits: result.memory_evidence.habits,
+        shape: result.shape,
         duration: Some(result.duration).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
         requested_bytes: task.memory().requested(),

@@ -59,7 +59,7 @@ pub fn judge(
     let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
     let verdict = match (result.outcome, attempt.cap) {
         (Outcome::Succeeded, _) => return Verdict::Succeeded,
-        (Outcome::Lost | Outcome::Cancelled, _) => {
+        (Outcome::Lost | Outcome::Cancelled | Outcome::GaveWay, _) => {
             record.losses += 1;
             if record.losses > MOST_LOSSES {
                 return Verdict::Failed(format!("was lost {} times. The last time: {reason}", record.losses));

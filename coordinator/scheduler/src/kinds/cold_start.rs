@@ -46,7 +46,7 @@ pub enum Lesson {
 impl Lesson {
     pub fn of(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Lost | Outcome::Cancelled => Self::Interrupted,
+            Outcome::Lost | Outcome::Cancelled | Outcome::GaveWay => Self::Interrupted,
             Outcome::OutOfMemory => Self::OutOfMemory,
             Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut => Self::NothingLearned,
         }

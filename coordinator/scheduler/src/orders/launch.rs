@@ -91,6 +91,7 @@ pub fn launch(
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),
+        filling: Default::default(),
         group: attempt.group,
         threads: attempt.threads,
         resources: task.resources(),

@@ -237,6 +237,8 @@ impl Rig {
             age: self.now - it.at,
             cap: Bytes::ZERO,
             heap: Bytes::ZERO,
+            paused_for: Duration::ZERO,
+            pause: None,
         };
         self.reports += 1;
         Report {

@@ -113,6 +113,7 @@ impl From<Compact> for Record {
             co_running,
             habits,
             was_short,
+            shape: None,
         };
         Self { sort_time: time(sort_time), fingerprint, observation }
     }

@@ -92,6 +92,8 @@ impl Launcher {
                 age: now - process.since,
                 cap: Bytes::ZERO,
                 heap: Bytes::ZERO,
+                paused_for: Default::default(),
+                pause: None,
             }
         };
         self.kernel.0.iter().map(usage).collect()
