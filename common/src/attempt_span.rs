@@ -1,5 +1,8 @@
 //! The period that an attempt spends on a node, as timelines show it.
 
+use std::time::Duration;
+
+use crate::api::{Pause, Window};
 use crate::attempt::Outcome;
 use crate::curve::Curve;
 use crate::ids::{NodeName, RunId, TaskId};
@@ -28,4 +31,14 @@ pub struct AttemptSpan {
     pub used: Option<Bytes>,
     pub cpu_seconds: Option<f64>,
     pub curve: Curve,
+    pub pauses: Pauses,
+}
+
+/// When an attempt has stood still, waiting for memory.
+#[derive(Clone, Debug, Default)]
+pub struct Pauses {
+    pub total: Duration,
+    /// The longest few pauses, in order of time.
+    pub periods: Vec<Window>,
+    pub present: Option<Pause>,
 }

@@ -38,7 +38,8 @@ pub struct Observation {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, f64>)]
     pub features: Features,
-    /// Null if the peak could not be measured. After `out_of_memory` the peak is a lower bound on the need.
+    /// Null if the peak could not be measured. After `out_of_memory` or `gave_way` the peak is a lower bound on
+    /// the need.
     pub peak_bytes: Option<Bytes>,
     /// The memory that the attempt required, if that differs from its peak, as for a JVM or a task that needs page
     /// cache.
@@ -51,6 +52,7 @@ pub struct Observation {
     pub habits: Habits,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Shape>,
+    /// The time for which the attempt ran, without its pauses.
     #[serde(rename = "duration_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub duration: Option<Duration>,
@@ -96,6 +98,10 @@ impl Observation {
 
     /// Whether the attempt had too little memory, so that its true need is above what [`Self::need`] returns.
     pub fn is_lower_bound(&self) -> bool {
-        self.outcome == Outcome::OutOfMemory || self.was_short
+        // An attempt that gave way inside its reservation says nothing against the prediction.
+        let had_outgrown = || self.reserved_bytes.is_some_and(|reserved| self.need() > Some(reserved));
+        self.outcome == Outcome::OutOfMemory
+            || self.was_short
+            || (self.outcome == Outcome::GaveWay && had_outgrown())
     }
 }

@@ -53,6 +53,12 @@ pub struct Node {
     pub speed: f64,
     /// The number of attempts that are running on the node.
     pub running: u64,
+    /// How many of those are paused, waiting for memory.
+    #[serde(default)]
+    pub paused: u64,
+    /// How much more memory the paused attempts wait for, together.
+    #[serde(default)]
+    pub wanted_bytes: Bytes,
     pub heard_at: Option<Time>,
 }
 

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::pauses::PauseExplanation;
 use super::runs::{Basis, TaskState};
 use super::submissions::Submission;
 use crate::ids::NodeName;
@@ -87,4 +88,7 @@ pub struct TaskExplanation {
     pub basis: Option<Basis>,
     /// The number of successes that the learned figure for the next attempt is based on.
     pub successes: Option<u64>,
+    /// Present while the task's attempt is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<PauseExplanation>,
 }

@@ -6,10 +6,12 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::pauses::Pause;
 use super::submissions::Bounds;
 use crate::attempt::{Enforcement, Outcome};
 use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
+use crate::sizing::is_default;
 use crate::spark::SparkUsage;
 use crate::units::{Bytes, Time};
 use crate::workflow::Policy;
@@ -115,6 +117,9 @@ pub struct Run {
     /// Null once the run has ended, and while too little is known of its tasks' durations.
     pub finish_estimate: Option<FinishEstimate>,
     pub counts: Counts,
+    /// How many of the running tasks are paused, waiting for memory.
+    #[serde(default)]
+    pub paused: u64,
     /// The memory that the run's attempts are using at present.
     pub used_bytes: Bytes,
     pub reserved_bytes: Bytes,
@@ -176,6 +181,15 @@ pub struct Attempt {
     pub stage: Option<u32>,
     pub started_at: Time,
     pub ended_at: Option<Time>,
+    /// How long the attempt has been paused in all, waiting for memory. Absent if it has never been.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paused_s: f64,
+    /// How often the attempt has been paused. Absent if it has never been.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pauses: u32,
+    /// Present while the attempt is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
     /// The end of the log, if the attempt did not succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_tail: Option<String>,
@@ -216,7 +230,7 @@ pub struct TaskPage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub run: Run,
-    /// The running attempts that have reserved most.
+    /// Some of the running attempts: those that are paused, and then those that have reserved most.
     pub running: Vec<RunningAttempt>,
     /// Oldest first. Only recent changes are kept, in memory.
     pub changes: Vec<Change>,
@@ -231,6 +245,9 @@ pub struct RunningAttempt {
     pub used_bytes: Bytes,
     pub reserved_bytes: Bytes,
     pub elapsed_s: f64,
+    /// Present while the attempt is paused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
 }
 
 /// An attempt started or ended, or a task ended without one.
@@ -268,6 +285,7 @@ pub enum Basis {
     Samples,
     Minimum,
     Request,
+    GaveWay,
 }
 
 impl fmt::Display for Basis {
@@ -282,6 +300,7 @@ impl fmt::Display for Basis {
             Self::Minimum => "the `min` in its file, since it would otherwise get less",
             Self::Request => "the job's request, since its kind has no history or it may not be restarted",
             Self::Outgrown => "more than an earlier attempt ran out of",
+            Self::GaveWay => "more than an earlier attempt had reached when it gave way",
         })
     }
 }

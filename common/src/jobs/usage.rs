@@ -153,6 +153,7 @@ mod tests {
             used: Some(Bytes::gib(used_gib)),
             cpu_seconds: None,
             curve: Default::default(),
+            pauses: Default::default(),
         }
     }
 

@@ -98,6 +98,11 @@ impl AttemptResult {
     /// The first words of the reason when the node could not start an attempt, through no fault of the task.
     pub const NODE_TROUBLE: &str = "could not be started by its node";
 
+    /// Returns the attempt's duration without its pauses.
+    pub fn working_time(&self) -> Duration {
+        self.duration.saturating_sub(self.paused)
+    }
+
     pub fn is_node_trouble(&self) -> bool {
         self.outcome == Outcome::Lost
             && self.reason.as_ref().is_some_and(|reason| reason.starts_with(Self::NODE_TROUBLE))

@@ -1,6 +1,6 @@
 //! The page of one task: why it waits, its attempts, and the memory and the log of one attempt.
 
-use highwater_common::api::{Attempt, Run, Task, TaskExplanation};
+use highwater_common::api::{Attempt, Run, Task, TaskExplanation, Window};
 use highwater_common::curve::{Curve, Point};
 use highwater_common::units::{Bytes, Time};
 use highwater_common::wording::{counted, with_commas};
@@ -18,10 +18,12 @@ pub struct TaskData {
     /// The number of the attempt to show, counted from 1. It is 0 if the task has had no attempt.
     pub shown: usize,
     pub curve: Curve,
+    /// When that attempt was paused.
+    pub pauses: Vec<Window>,
 }
 
 pub fn page(viewer: Viewer, data: &TaskData) -> String {
-    let (TaskData { run, task, explanation, shown, curve }, now) = (data, viewer.now);
+    let (TaskData { run, task, explanation, shown, curve, .. }, now) = (data, viewer.now);
     let attempt = shown.checked_sub(1).and_then(|position| task.attempts.get(position));
     let log = links::log(run.id, &task.name, *shown);
     let main = html! {

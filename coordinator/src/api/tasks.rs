@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use highwater_common::api::{Task, TaskExplanation, TaskPage, TaskState};
+use highwater_common::api::{Attempt, Pause, Task, TaskExplanation, TaskPage, TaskState};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::text::did_you_mean;
 use highwater_common::workflow::Workflow;
@@ -19,7 +19,7 @@ use crate::store::Store;
 
 /// The most tasks that get a reason for waiting in one request, since dispatch pauses meanwhile. It is the largest
 /// page size.
-pub const MOST_EXPLAINED: usize = 10_000;
+const MOST_EXPLAINED: usize = 10_000;
 
 impl App {
     /// Runs `work` on a worker thread, with the store, the run's record and the run's workflow.
@@ -37,22 +37,62 @@ impl App {
         .await
     }
 
-    /// Adds why each queued task waits, which only the scheduler knows.
+    /// Adds why each queued task waits, and the pauses of each running one.
     pub(super) async fn explained(
         &self,
         id: RunId,
         mut tasks: Vec<(TaskId, Task)>,
     ) -> Result<Vec<Task>, ApiError> {
-        let queued = tasks.iter_mut().filter(|(_, task)| task.state == TaskState::Queued);
-        let (ids, queued): (Vec<_>, Vec<_>) =
-            queued.take(MOST_EXPLAINED).map(|(id, task)| (*id, task)).unzip();
-        let reasons =
-            self.core.ask(move |core, _| core.scheduler.view().reasons_for_waiting(id, &ids)).await?;
-        for (task, reason) in queued.into_iter().zip(reasons) {
-            task.reason = reason;
-        }
+        let stored = tasks.iter_mut().map(|(id, task)| StoredTask {
+            id: *id,
+            state: task.state,
+            reason: &mut task.reason,
+            last_attempt: task.attempts.last_mut(),
+        });
+        self.add_live_facts(id, stored.collect()).await?;
         Ok(tasks.into_iter().map(|(_, task)| task).collect())
     }
+
+    /// Completes tasks or jobs that were read from the store with what only the scheduler knows.
+    pub(super) async fn add_live_facts(
+        &self,
+        run: RunId,
+        tasks: Vec<StoredTask<'_>>,
+    ) -> Result<(), ApiError> {
+        let (mut queued, mut running): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|task| task.state == TaskState::Queued);
+        queued.truncate(MOST_EXPLAINED);
+        running.retain(|task| task.state == TaskState::Running);
+        let [queued_ids, running_ids] =
+            [&queued, &running].map(|tasks| tasks.iter().map(|task| task.id).collect::<Vec<_>>());
+        let (reasons, attempts) = (self.core.ask(move |core, _| {
+            let view = core.scheduler.view();
+            let attempts = running_ids.iter().map(|task| view.attempt_with_pauses(run, *task));
+            (view.reasons_for_waiting(run, &queued_ids), attempts.collect::<Vec<_>>())
+        }))
+        .await?;
+        for (task, reason) in queued.into_iter().zip(reasons) {
+            *task.reason = reason;
+        }
+        for (task, live) in running.into_iter().zip(attempts) {
+            // Another attempt may have started since the store was read.
+            if let Some((stored, live)) = task.last_attempt.zip(live)
+                && stored.started_at == live.started_at
+            {
+                *task.reason = live.pause.map(|pause| pause.in_words(&live.node));
+                *stored = live;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The parts of a task or a job that the scheduler may know more about than the store.
+pub(super) struct StoredTask<'a> {
+    pub id: TaskId,
+    pub state: TaskState,
+    pub reason: &'a mut Option<String>,
+    pub last_attempt: Option<&'a mut Attempt>,
 }
 
 pub fn find(workflow: &Workflow, name: &str) -> Result<TaskId, ApiError> {
@@ -137,7 +177,7 @@ pub async fn show(
     Ok(Json(app.explained(id, tasks).await?.swap_remove(0)))
 }
 
-/// Why a task waits, when it should start, and where its memory figure came from.
+/// Why a task waits or is paused, when it should start, and where its memory figure came from.
 #[utoipa::path(get, path = "/api/v1/runs/{id}/tasks/{task}/explanation", operation_id = "explain_task",
     params(("id" = String, Path, description = "The run's id, the start of it, or `last`"), ("task" = String, Path, description = "The task's name")),
     responses((status = 200, description = "The explanation", body = TaskExplanation), Refusal))]
@@ -151,16 +191,23 @@ pub async fn explain(
     if let Some(waiting) = app.core.ask(move |core, now| core.scheduler.explain(now, id, task)).await? {
         return Ok(Json(waiting));
     }
+    let pause = app.core.ask(move |core, now| core.scheduler.view().explain_pause(now, id, task)).await?;
     app.read_run(id, move |store, run, workflow| {
         let Task { name, kind, state, reason, runs_because, .. } =
             store.tasks(run, workflow, task.index()..task.index() + 1, None, 1)?.swap_remove(0).1;
         let last = store.attempts(id, task)?.pop();
         let shown = last.as_ref().map(|attempt| &attempt.shown);
+        let pause = pause.filter(|_| state == TaskState::Running);
+        let why_paused = pause.as_ref().zip(shown).map(|(pause, attempt)| {
+            Pause { since: pause.since, wants_bytes: pause.wants_bytes }.in_words(&attempt.node)
+        });
         Ok(Json(TaskExplanation {
             task: name,
             kind,
             state,
-            reason: reason.or(runs_because.map(|because| format!("it was not reused, because {because}"))),
+            reason: why_paused
+                .or(reason)
+                .or(runs_because.map(|because| format!("it was not reused, because {because}"))),
             waits_for: Vec::new(),
             starts_at: shown.map(|attempt| attempt.started_at),
             node: shown.map(|attempt| attempt.node.clone()),
@@ -168,6 +215,7 @@ pub async fn explain(
             memory_bytes: shown.map(|attempt| attempt.reserved_bytes),
             basis: shown.map(|attempt| attempt.basis),
             successes: None,
+            pause,
         }))
     })
     .await

@@ -71,6 +71,7 @@ impl Cluster {
     pub fn remove_attempt(&mut self, now: Time, index: NodeIndex, id: AttemptId) -> Option<NodeAttempt> {
         self.update(index, |node| {
             let removed = node.attempts.remove(&id)?;
+            node.paused_ids.remove(&id);
             node.used_at = Some(now);
             let is_still_shared = removed.record.shares_cap()
                 && node.attempts.values().any(|other| other.claim == removed.claim);

@@ -10,6 +10,7 @@ mod health;
 mod holds;
 mod membership;
 mod node;
+mod pauses;
 mod probes;
 mod state;
 

@@ -1,6 +1,6 @@
 //! One node: what it has, what runs on it, and what it has been told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use highwater_common::api::{Condition, NodeHealth, NodeState};
@@ -91,6 +91,8 @@ pub struct Node {
     pub state: NodeState,
     pub timeline: Timeline,
     pub attempts: BTreeMap<AttemptId, NodeAttempt>,
+    /// Those of the attempts that are paused, waiting for memory.
+    pub(super) paused_ids: BTreeSet<AttemptId>,
     /// The tasks whose files the node is to look at, each with the time at which the node was last asked.
     pub probes: BTreeMap<(RunId, TaskId), Option<Time>>,
     /// The run whose scratch folder is on this node.
@@ -120,6 +122,7 @@ impl Node {
             record,
             state,
             attempts: BTreeMap::new(),
+            paused_ids: BTreeSet::new(),
             probes: BTreeMap::new(),
             scratch: None,
             stamp: Stamp::default(),

@@ -4,6 +4,7 @@
 
 mod advice;
 mod argv;
+mod giving_way;
 mod habits;
 mod heaps;
 mod observation;

@@ -16,8 +16,9 @@ pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -
         peak_bytes: result.peak.max(outgrown),
         need_bytes: result.need,
         habits: result.memory_evidence.habits,
-        shape: result.shape,
-        duration: Some(result.duration).filter(|duration| !duration.is_zero()),
+        // An attempt that was cut short shows only the start of its shape.
+        shape: result.shape.filter(|_| result.outcome == Outcome::Succeeded),
+        duration: Some(result.working_time()).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
         requested_bytes: task.memory().requested(),
         reserved_bytes: Some(record.shown.reserved_bytes),

@@ -91,6 +91,8 @@ pub fn step_observations(
         }
         let observation = Observation {
             input_bytes: result.input_size,
+            // The steps of a pipe are paused together.
+            duration: Some(step_result.duration.saturating_sub(result.paused)).filter(|time| !time.is_zero()),
             co_running: Some(result.co_running),
             reserved_bytes: Some(shown.reserved_bytes),
             ..observe(step, record, step_result)

@@ -30,7 +30,11 @@ impl<'a> EndedAttempt<'a> {
         record.complete(&result, now);
         result.input_size = result.input_size.map(|size| task.share_of(size));
         // The attempts of a task with checkpoints are parts of one piece of work, and the whole is what is learned.
-        result.duration += duration::from_seconds(task_record.setbacks().seconds_done.unwrap_or(0.0));
+        // The shape of the last part is not that of the whole.
+        if let Some(seconds) = task_record.setbacks().seconds_done {
+            result.duration += duration::from_seconds(seconds);
+            result.shape = None;
+        }
         Self { task, record, result }
     }
 
@@ -56,7 +60,8 @@ impl<'a> EndedAttempt<'a> {
         let Self { task, record, result } = self;
         if task.checkpoint().is_some() {
             let ran_for = record.shown.ended_at.unwrap_or_default() - record.shown.started_at;
-            *task_record.setbacks_mut().seconds_done.get_or_insert(0.0) += ran_for.as_secs_f64();
+            *task_record.setbacks_mut().seconds_done.get_or_insert(0.0) +=
+                ran_for.saturating_sub(record.paused_for()).as_secs_f64();
         }
         if was_evicted {
             return Verdict::Again;

@@ -5,7 +5,7 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Memory, TaskView};
 use highwater_predictor::Predictor;
 
-use super::pipe;
+use super::{giving_way, pipe};
 use crate::kinds::{Limits, Need, TaskFacts};
 use crate::records::Setbacks;
 
@@ -18,10 +18,13 @@ pub fn need(
     predictor: &mut Predictor,
 ) -> Option<Need> {
     if facts.task.steps().len() > 0 {
-        pipe::need(facts, owner, &setbacks.steps_exceeded, limits, predictor)
-    } else {
-        facts.need(limits, predictor)
+        return pipe::need(facts, owner, &setbacks.steps_exceeded, limits, predictor);
     }
+    let need = facts.need(limits, predictor)?;
+    Some(match setbacks.gave_way_at {
+        Some(reached) => giving_way::guarantee(need, reached, facts, limits, predictor),
+        None => need,
+    })
 }
 
 /// Returns the least memory with which a task could ever start, together with a scratch of this size.

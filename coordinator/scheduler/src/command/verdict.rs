@@ -6,6 +6,7 @@ use highwater_common::link::{AttemptResult, Cap};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::TaskView;
 
+use super::giving_way;
 use crate::records::{AttemptRecord, TaskRecord};
 
 /// A task may be lost with its node so many times. Without a limit, a task that crashes nodes would crash them all.
@@ -59,6 +60,11 @@ pub fn judge(
     let reason = result.reason.clone().unwrap_or_else(|| result.outcome.to_string());
     let verdict = match (result.outcome, attempt.cap) {
         (Outcome::Succeeded, _) => return Verdict::Succeeded,
+        (Outcome::GaveWay, _) if record.setbacks().gave_way_at.is_none() => {
+            giving_way::note(record.setbacks_mut(), attempt, result, ceiling.just_below());
+            Verdict::Again
+        }
+        // A node that has a protected task give way is at fault. Counting that as a loss puts a limit on it.
         (Outcome::Lost | Outcome::Cancelled | Outcome::GaveWay, _) => {
             record.losses += 1;
             if record.losses > MOST_LOSSES {

@@ -38,6 +38,7 @@ pub struct Waiter {
 pub enum Lesson {
     /// It was declined, lost or cancelled, which says nothing about the kind.
     Interrupted,
+    /// It was ended for lack of memory, so its peak is at most a lower bound.
     OutOfMemory,
     /// It failed, or succeeded with nothing measured. The next tasks may do the same.
     NothingLearned,
@@ -46,8 +47,8 @@ pub enum Lesson {
 impl Lesson {
     pub fn of(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Lost | Outcome::Cancelled | Outcome::GaveWay => Self::Interrupted,
-            Outcome::OutOfMemory => Self::OutOfMemory,
+            Outcome::Lost | Outcome::Cancelled => Self::Interrupted,
+            Outcome::OutOfMemory | Outcome::GaveWay => Self::OutOfMemory,
             Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut => Self::NothingLearned,
         }
     }

@@ -1,7 +1,7 @@
 //! The order to start one attempt.
 
-use highwater_common::link::{EnvironmentOrder, Filing, Launch, Step, Workdir};
-use highwater_common::units::Bytes;
+use highwater_common::link::{EnvironmentOrder, Filing, Filling, Launch, Step, Workdir};
+use highwater_common::units::{Bytes, duration};
 use highwater_predictor::Predictor;
 
 use super::jobs::complete_for_job;
@@ -91,7 +91,7 @@ pub fn launch(
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),
-        filling: Default::default(),
+        filling: filling(attempt, run),
         group: attempt.group,
         threads: attempt.threads,
         resources: task.resources(),
@@ -102,6 +102,17 @@ pub fn launch(
         complete_for_job(&mut launch, run, job);
     }
     launch
+}
+
+fn filling(attempt: &AttemptRecord, run: &Run) -> Filling {
+    // A task with checkpoints goes on from where its earlier attempts ended.
+    let done =
+        duration::from_seconds(run.task(attempt.id.task).record.setbacks().seconds_done.unwrap_or(0.0));
+    Filling {
+        expected: attempt.expected.map(|whole| whole.saturating_sub(done)),
+        is_protected: run.is_protected(attempt.id.task),
+        ..Filling::default()
+    }
 }
 
 /// Returns the free memory that an attempt can count on borrowing. The run's attempts of one kind would all count on

@@ -2,7 +2,7 @@
 //! explaining its wait all go through the same list.
 
 use highwater_common::api::Window;
-use highwater_common::ids::{RunId, TaskId};
+use highwater_common::ids::{AttemptId, RunId, TaskId};
 use highwater_common::units::Time;
 
 use super::Candidate;
@@ -17,6 +17,10 @@ pub enum WaitReason<'a> {
     AllocationEndsAt(Time),
     NoRoom,
     NotTakingWork,
+    /// This attempt is paused for the node's memory, and the task would take what it waits for.
+    PausedOnNode(AttemptId),
+    /// This attempt of the task's own run is paused for memory within the run's cap.
+    PausedInRun(AttemptId),
     InTheWayOf(&'a Booked),
     /// The task needs a scratch, and the node has the scratch of this other run.
     ScratchTaken(RunId),
@@ -28,10 +32,11 @@ impl WaitReason<'_> {
     /// one that waits only for such reasons.
     pub fn applies_to_similar_tasks(self) -> bool {
         match self {
-            Self::NoRoom | Self::NotTakingWork | Self::HeldFor(..) => true,
+            Self::NoRoom | Self::NotTakingWork | Self::PausedOnNode(_) | Self::HeldFor(..) => true,
             Self::FilesElsewhere
             | Self::FailedThere
             | Self::AllocationEndsAt(_)
+            | Self::PausedInRun(_)
             | Self::InTheWayOf(_)
             | Self::ScratchTaken(_) => false,
         }
@@ -41,8 +46,17 @@ impl WaitReason<'_> {
 type Filter = for<'a> fn(&Prospect<'a>) -> Option<WaitReason<'a>>;
 
 /// If several filters object, the first one's reason is given.
-const FILTERS: &[Filter] =
-    &[files_elsewhere, failed_there, allocation_ends, no_room, not_taking_work, booking, scratch_taken, held];
+const FILTERS: &[Filter] = &[
+    files_elsewhere,
+    failed_there,
+    allocation_ends,
+    no_room,
+    not_taking_work,
+    paused_attempt,
+    booking,
+    scratch_taken,
+    held,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum When {
@@ -162,6 +176,23 @@ fn not_taking_work<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
         When::OnceThereIsRoom => prospect.node.is_in_service(),
     };
     (!takes_work).then_some(WaitReason::NotTakingWork)
+}
+
+fn paused_attempt<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
+    let Prospect { candidate, node, .. } = prospect;
+    let first = node.paused_attempts().next()?;
+    // A booking was promised its room before any attempt could grow into that.
+    if prospect.when == When::OnceThereIsRoom || prospect.is_in_own_booking() {
+        return None;
+    }
+    // An attempt with no cap above it lacks the node's own memory, whatever the timeline shows as free.
+    let without_cap = node.paused_attempts().find(|attempt| attempt.record.group.cap.is_none());
+    let leaves_enough = candidate.need.amount.memory + node.wanted_by_paused() <= node.timeline.free().memory;
+    if let Some(attempt) = without_cap.or((!leaves_enough).then_some(first)) {
+        return Some(WaitReason::PausedOnNode(attempt.record.id));
+    }
+    let mut paused = node.paused_attempts().map(|attempt| attempt.record.id);
+    paused.find(|attempt| attempt.run == candidate.contender.run).map(WaitReason::PausedInRun)
 }
 
 fn booking<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {

@@ -3,6 +3,8 @@
 //! Most starts do not wait for the disk. A restarted coordinator hears from each node that it knows, and the node
 //! reports an attempt together with the results that led to it. A start waits only if its node could not do that.
 
+use std::time::Duration;
+
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
 
@@ -39,6 +41,10 @@ impl RunQueue {
 
     pub fn grow_claim(&mut self, owner: Owner, extra: Bytes) {
         self.bounds.grow(owner, extra);
+    }
+
+    pub fn postpone_claim(&mut self, owner: Owner, delay: Duration) {
+        self.bounds.postpone(owner, delay);
     }
 
     /// Has starts that depend on these tasks wait until the current batch is on disk.

@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
-use highwater_common::api;
-use highwater_common::attempt_span::{AttemptSpan, SpanState};
+use highwater_common::api::{self, Window};
+use highwater_common::attempt_span::{AttemptSpan, Pauses, SpanState};
 use highwater_common::curve::Curve;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::{AttemptResult, Cap, Group};
+use highwater_common::link::{AttemptResult, Cap, Group, Usage};
 use highwater_common::units::{Time, duration};
 use serde::{Deserialize, Serialize};
 
 use crate::amount::Amount;
+
+/// Timelines show this many of an attempt's pauses: the longest.
+const MOST_PAUSES_KEPT: usize = 8;
+/// Less paused time than this is only the rounding in a report.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptRecord {
@@ -31,6 +36,9 @@ pub struct AttemptRecord {
     /// The cap and the threads of each step of a `pipe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<(Cap, u64)>,
+    /// When the attempt was paused, in order. It is stored when the attempt ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pause_periods: Vec<Window>,
 }
 
 impl AttemptRecord {
@@ -39,9 +47,70 @@ impl AttemptRecord {
         matches!(self.cap, Cap::Shared { .. })
     }
 
+    /// Returns how long the attempt has been paused in all, as far as its node has reported.
+    pub fn paused_for(&self) -> Duration {
+        duration::from_seconds(self.shown.paused_s)
+    }
+
+    pub fn pauses(&self) -> Pauses {
+        Pauses { total: self.paused_for(), periods: self.pause_periods.clone(), present: self.shown.pause }
+    }
+
+    /// Takes in what a report says of the attempt's pauses. Returns how much paused time that has added.
+    pub(crate) fn note_pauses(&mut self, usage: &Usage) -> Duration {
+        let reported_at = self.shown.started_at + usage.age;
+        let (earlier_pause, added) = (self.shown.pause, usage.paused_for.saturating_sub(self.paused_for()));
+        // The part of the added time that is not the present pause's belongs to pauses that have ended.
+        let in_ended_pauses = added.saturating_sub(usage.pause.map_or(Duration::ZERO, |pause| pause.lasted));
+        let start_of_present = usage.pause.map(|pause| reported_at - pause.lasted);
+        if in_ended_pauses >= SHORTEST_PAUSE {
+            match self.pause_periods.last_mut().filter(|_| earlier_pause.is_some()) {
+                Some(last) => last.end = last.end + in_ended_pauses,
+                None => {
+                    let end = start_of_present.unwrap_or(reported_at);
+                    self.add_pause_period(Window { start: end - in_ended_pauses, end });
+                }
+            }
+        }
+        let mut present = None;
+        if let Some((start, pause)) = start_of_present.zip(usage.pause) {
+            let is_same_pause = |last: &&mut Window| earlier_pause.is_some() && start <= last.end;
+            match self.pause_periods.last_mut().filter(is_same_pause) {
+                Some(last) => last.end = reported_at,
+                None => self.add_pause_period(Window { start, end: reported_at }),
+            }
+            let since = self.pause_periods.last().map_or(start, |last| last.start);
+            present = Some(api::Pause { since, wants_bytes: pause.wants });
+        }
+        self.shown.pause = present;
+        self.shown.paused_s = self.shown.paused_s.max(usage.paused_for.as_secs_f64());
+        added
+    }
+
+    fn add_pause_period(&mut self, period: Window) {
+        self.shown.pauses += 1;
+        let periods = &mut self.pause_periods;
+        if periods.len() == MOST_PAUSES_KEPT
+            && let Some(shortest) = (0..periods.len()).min_by_key(|at| periods[*at].end - periods[*at].start)
+        {
+            periods.remove(shortest);
+        }
+        periods.push(period);
+    }
+
     /// Fills in how the attempt ended.
     pub(crate) fn complete(&mut self, result: &AttemptResult, now: Time) {
+        // An attempt may end while it is paused, and a lost one has only what was last reported of it.
+        let unreported = result.paused.saturating_sub(self.paused_for());
         let shown = &mut self.shown;
+        if let Some(last) = self.pause_periods.last_mut().filter(|_| shown.pause.is_some()) {
+            last.end = last.end + unreported;
+        }
+        shown.pause = None;
+        shown.paused_s = shown.paused_s.max(result.paused.as_secs_f64());
+        if result.pauses > 0 {
+            shown.pauses = result.pauses;
+        }
         shown.outcome = Some(result.outcome);
         shown.exit_code = result.exit_code;
         shown.signal = result.signal;
@@ -66,7 +135,9 @@ impl AttemptRecord {
 }
 
 impl From<AttemptRecord> for AttemptSpan {
-    fn from(AttemptRecord { id, shown, curve, .. }: AttemptRecord) -> Self {
+    fn from(record: AttemptRecord) -> Self {
+        let pauses = record.pauses();
+        let AttemptRecord { id, shown, curve, .. } = record;
         Self {
             run: id.run,
             task: id.task,
@@ -78,6 +149,7 @@ impl From<AttemptRecord> for AttemptSpan {
             used: shown.peak_bytes,
             cpu_seconds: shown.cpu_time_s,
             curve,
+            pauses,
         }
     }
 }

@@ -174,6 +174,7 @@ impl RunRecord {
             started_at: self.started_at,
             ended_at: self.ended_at,
             counts: self.counts,
+            paused: 0,
             used_bytes: Bytes::ZERO,
             reserved_bytes: Bytes::ZERO,
             notices: self.notices.clone(),

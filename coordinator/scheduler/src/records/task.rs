@@ -57,6 +57,9 @@ pub struct Setbacks {
     pub seconds_done: Option<f64>,
     /// The largest cap that the task has outgrown.
     pub exceeded: Option<Bytes>,
+    /// Set once an attempt has given way: the memory that it had reached. Later attempts never give way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gave_way_at: Option<Bytes>,
     /// The size of a Java heap that the task set itself, and ran out of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_heap: Option<Bytes>,

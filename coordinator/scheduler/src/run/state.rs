@@ -221,6 +221,13 @@ impl Run {
         self.caller.as_ref().is_some_and(|caller| caller.attach.is_some())
     }
 
+    /// Whether a task's attempts must never give way: it cannot start again, its room is booked, or it has given way.
+    pub fn is_protected(&self, id: TaskId) -> bool {
+        !self.workflow.task(id).rerun()
+            || self.record().booking.is_some()
+            || self.task(id).record.setbacks().gave_way_at.is_some()
+    }
+
     /// Returns how long it takes to checkpoint and stop a task, or `None` if the task could not go on elsewhere.
     pub fn time_to_move(&self, id: TaskId) -> Option<Duration> {
         let task = self.workflow.task(id);

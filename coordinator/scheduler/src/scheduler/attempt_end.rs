@@ -38,7 +38,8 @@ impl Scheduler {
         let running = queue.remove_attempt(id.task, released, witness, &self.outbox)?;
         queue.used -= attempt.used;
         let expected = record.expected.unwrap_or(UNKNOWN_DURATION);
-        let extra_seconds = (now - record.shown.started_at).as_secs_f64() - expected.as_secs_f64();
+        let worked_for = (now - record.shown.started_at).saturating_sub(record.paused_for());
+        let extra_seconds = worked_for.as_secs_f64() - expected.as_secs_f64();
         let owner = &self.runs[id.run].record().owner;
         self.queue.turns.fair_share.charge(now, owner, node.cpu_equivalent(&record.claim) * extra_seconds);
         Some((attempt, running.cold_start))
@@ -62,8 +63,9 @@ impl Scheduler {
 
     /// Does nothing if the node has no such attempt, so a repeated or superseded result is harmless.
     pub(crate) fn on_result(&mut self, index: NodeIndex, id: AttemptId, mut result: AttemptResult) {
-        // What follows an OOM kill depends on the largest node, so it may be judged differently after a crash.
-        let witness = Some(index).filter(|_| !matches!(result.outcome, Outcome::Lost | Outcome::OutOfMemory));
+        // What follows a lack of memory depends on the largest node, so it may be judged differently after a crash.
+        let witness = Some(index)
+            .filter(|_| !matches!(result.outcome, Outcome::Lost | Outcome::OutOfMemory | Outcome::GaveWay));
         let Some((attempt, cold_start)) = self.release(index, id, witness) else { return };
         if !self.driving.is_dry_run {
             self.judge_node(index, &attempt.record, &result);
@@ -100,14 +102,14 @@ impl Scheduler {
         if result.outcome == Outcome::Succeeded {
             self.cluster.blame_earlier_failure(now, index, ((id, task), name), failed_on, outbox);
             let is_overdue = |expected: &Duration| {
-                result.duration
+                result.working_time()
                     > expected.saturating_mul(SLOW_FACTOR).max(expected.saturating_add(SLOW_MARGIN))
             };
             let missed = record.expected.filter(is_overdue);
             let last_on_time = queue.note_punctuality(run.task(task).kind, index, missed.is_none());
             match missed.filter(|_| last_on_time.is_some_and(|other| other != index)) {
                 Some(expected) => {
-                    let (took, expected) = (human(result.duration), human(expected));
+                    let (took, expected) = (human(result.working_time()), human(expected));
                     let detail = format!(
                         "{name} took {took} in place of {expected}, though its kind is on time elsewhere"
                     );
@@ -154,7 +156,7 @@ impl Scheduler {
         if !is_stopped {
             verdict = command::unless_inputs_changed(run.workflow.task(task), verdict, &result);
         }
-        let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost);
+        let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost | Outcome::GaveWay);
         match verdict {
             Verdict::Succeeded => {
                 if self.cluster.all().nth(1).is_some() {
@@ -163,7 +165,8 @@ impl Scheduler {
                 let measured = result.input_size.zip(result.need.or(result.peak)).filter(|_| is_sample);
                 let made = result_of_attempt(id, run.workflow.task(task).name(), record.id.number);
                 let proof = Proof {
-                    measured: measured.map(|(input, peak)| (input, peak, result.duration.as_secs_f64())),
+                    measured: measured
+                        .map(|(input, peak)| (input, peak, result.working_time().as_secs_f64())),
                     ..Proof::new(id, made)
                 };
                 run.note_output_sizes(task, &result.outputs);

@@ -196,6 +196,9 @@ fn new_record(id: AttemptId, run: &Run, node: &Node, need: Need, started_at: Tim
         stage,
         started_at,
         ended_at: None,
+        paused_s: 0.0,
+        pauses: 0,
+        pause: None,
         log_tail: None,
         notices: Vec::new(),
     };
@@ -209,6 +212,7 @@ fn new_record(id: AttemptId, run: &Run, node: &Node, need: Need, started_at: Tim
         expected: need.duration,
         log_length: 0,
         curve: Default::default(),
+        pause_periods: Vec::new(),
         steps: need.steps.into_iter().map(|(_, cap, threads)| (cap, threads)).collect(),
     }
 }

@@ -117,6 +117,9 @@ impl Scheduler {
         );
         let mut is_all_claimed = true;
         for usage in running {
+            if let Some((owner, delay)) = self.cluster.note_pauses(index, usage) {
+                self.queue[usage.attempt.run].postpone_claim(owner, delay);
+            }
             is_all_claimed &= self.claim_growth(index, usage);
         }
         is_all_claimed

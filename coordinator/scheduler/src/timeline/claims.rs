@@ -33,6 +33,7 @@ impl Owner {
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub amount: Amount,
+    /// When the claim began, put off by the time for which its owner has been paused.
     pub since: Time,
     pub expected: Duration,
     /// The booking of the owner's run.

@@ -1,6 +1,7 @@
 //! The timeline's state, the changes to it, and what is free now.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use highwater_common::units::Bytes;
 
@@ -76,6 +77,15 @@ impl Timeline {
             claim.amount.memory += extra;
             self.taken.memory += extra;
             self.free.memory -= extra;
+        }
+    }
+
+    /// Moves a claim later, by a time for which its owner was paused. Its age then counts only the time that it has
+    /// worked, and so does a `timeout`.
+    pub fn postpone(&mut self, owner: Owner, delay: Duration) {
+        if let Some(claim) = self.claims.get_mut(&owner) {
+            claim.since = claim.since + delay;
+            claim.latest_end = claim.latest_end.map(|end| end + delay);
         }
     }
 

@@ -70,6 +70,7 @@ impl View<'_> {
             memory_bytes: need.as_ref().map(|need| need.reservation),
             basis: need.as_ref().map(|need| need.basis),
             successes: need.map(|need| need.observations).filter(|count| *count > 0),
+            pause: None,
         }
     }
 
@@ -111,6 +112,11 @@ impl View<'_> {
             WaitReason::FailedThere => "has failed there, and waits for another node".into(),
             WaitReason::AllocationEndsAt(end) => format!("its allocation ends too soon, at {end:.0}"),
             WaitReason::NotTakingWork => "that node takes no new task just now".into(),
+            WaitReason::PausedOnNode(paused) | WaitReason::PausedInRun(paused) => {
+                let run = &self.runs[paused.run];
+                let (task, owner) = (run.workflow.task(paused.task).name(), &run.record().owner);
+                format!("{task} of {owner}'s run {} is paused there, and gets memory first", run.id().short())
+            }
             WaitReason::InTheWayOf(booked) => {
                 let owner = self.cluster.booking(&booked.id).map_or("", |booking| &booking.owner);
                 let Window { start, end } = booked.window;

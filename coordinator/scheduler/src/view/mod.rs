@@ -3,6 +3,7 @@
 mod explain;
 mod no_node;
 mod occupancy;
+mod pauses;
 mod state;
 mod status;
 mod waiting;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use highwater_common::api::{Booking, Window};
-use highwater_common::attempt_span::{AttemptSpan, SpanState};
+use highwater_common::attempt_span::{AttemptSpan, Pauses, SpanState};
 use highwater_common::curve::Curve;
 use highwater_common::ids::RunId;
 use highwater_common::units::{Bytes, Time};
@@ -50,6 +50,7 @@ impl View<'_> {
                     used: Some(attempt.used),
                     cpu_seconds: None,
                     curve: if with_curves { record.curve.clone() } else { Curve::default() },
+                    pauses: record.pauses(),
                 }
             })
             .collect()
@@ -77,6 +78,7 @@ impl View<'_> {
                 used: None,
                 cpu_seconds: None,
                 curve: Curve::default(),
+                pauses: Pauses::default(),
             });
         }
         spans

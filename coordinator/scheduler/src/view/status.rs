@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use highwater_common::api::{self, Booking, Counts, NodeSpec, NodeState};
-use highwater_common::curve::Curve;
 use highwater_common::history::Kind;
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
@@ -13,7 +12,7 @@ use highwater_common::workflow::Workflow;
 use super::View;
 use crate::cluster::Node;
 use crate::demand::NodeUse;
-use crate::records::RunRecord;
+use crate::records::{AttemptRecord, RunRecord};
 use crate::run::Hosts;
 
 fn spec_of(node: &Node) -> NodeSpec {
@@ -47,6 +46,7 @@ impl View<'_> {
         let mut summary = run.record().view();
         summary.reserved_bytes = queue.bounds().taken().memory;
         summary.used_bytes = queue.used;
+        summary.paused = self.paused_count(id);
         summary.finish_estimate = self.replanner.finish_estimate(self.now, run, queue);
         summary.notices.extend(self.waiting_notices(run));
         Some(summary)
@@ -77,13 +77,12 @@ impl View<'_> {
         Some(names.iter().filter_map(|name| run.find_job(name)).collect())
     }
 
-    /// Returns the memory over time of a task's running attempt.
-    pub fn curve(&self, run: RunId, task: TaskId) -> Option<Curve> {
-        let running = self.queue.get(run)?.running().get(&task)?;
-        Some(self.cluster[running.node].attempts[&running.attempt].record.curve.clone())
+    /// Returns the record of a task's running attempt, with its memory over time and its pauses so far.
+    pub fn running_record(&self, run: RunId, task: TaskId) -> Option<AttemptRecord> {
+        Some(self.running_attempt(run, task)?.1.record.clone())
     }
 
-    /// Returns the run's attempts that have reserved the most memory.
+    /// Returns the run's attempts that are paused, and then those that have reserved the most memory.
     pub fn running_attempts(&self, now: Time, id: RunId, most: usize) -> Vec<api::RunningAttempt> {
         let Some(queue) = self.queue.get(id) else { return Vec::new() };
         let mut all = Vec::new();
@@ -97,7 +96,7 @@ impl View<'_> {
             };
             all.push((reserved, attempt));
         }
-        all.sort_by_key(|(reserved, _)| Reverse(*reserved));
+        all.sort_by_key(|(reserved, attempt)| Reverse((attempt.record.shown.pause.is_some(), *reserved)));
         (all.into_iter().take(most))
             .map(|(reserved_bytes, attempt)| api::RunningAttempt {
                 task: self.runs[id].workflow.task(attempt.record.id.task).name().into(),
@@ -105,6 +104,7 @@ impl View<'_> {
                 used_bytes: attempt.used,
                 reserved_bytes,
                 elapsed_s: (now - attempt.record.shown.started_at).as_secs_f64(),
+                pause: attempt.record.shown.pause,
             })
             .collect()
     }
@@ -139,6 +139,8 @@ impl View<'_> {
                 resources: node.capacity().resources.clone(),
                 speed: 1.0 / node.pace,
                 running: node.attempts.len() as u64,
+                paused: node.paused_attempts().count() as u64,
+                wanted_bytes: node.wanted_by_paused(),
                 heard_at: node.heard_at,
             })
             .collect()

@@ -63,11 +63,19 @@ impl View<'_> {
             (QueueStatus::ColdStart, _) => {
                 "waits for the first tasks of its kind to show how much memory they need".into()
             }
+            _ if self.has_pause_on_every_node(run, task) => {
+                "waits for room, which goes first to an attempt that is paused".into()
+            }
             (_, Some(node)) => {
                 format!("waits for room, which is held for it on {}", self.cluster[node].name())
             }
             (_, None) => self.why_too_long(run, task).unwrap_or_else(|| "waits for room".into()),
         }
+    }
+
+    fn has_pause_on_every_node(&self, run: &Run, task: TaskId) -> bool {
+        let nodes = &self.queue[run.id()].queue_of(task).eligible.nodes;
+        nodes.iter().all(|node| self.cluster[*node].paused_attempts().next().is_some())
     }
 
     pub(super) fn waiting_notices(&self, run: &Run) -> Vec<String> {

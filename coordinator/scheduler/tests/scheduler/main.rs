@@ -20,6 +20,7 @@ mod many_runs;
 mod memory;
 mod nodes;
 mod noise;
+mod pauses;
 mod plans;
 mod properties;
 mod rig;

@@ -8,8 +8,8 @@ use highwater_common::api::{Booking, NodeSpec, RunState, TaskState, Window, Work
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    Allocation, AttemptResult, End, Ended, FileFacts, Launch, Offer, OutsideLoad, Probe, Probed, Report,
-    Stamp, Usage,
+    Allocation, AttemptResult, End, Ended, FileFacts, Launch, Offer, OutsideLoad, Pause, Probe, Probed,
+    Report, Stamp, Usage,
 };
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{self, Input, Listing, Source, Workflow};
@@ -77,6 +77,16 @@ pub struct Started {
     pub reserved: Bytes,
     /// The node has been told to end it.
     pub is_stopping: bool,
+    /// Since when it is paused, and how much more memory it waits for.
+    pub pause: Option<(Time, Bytes)>,
+    /// The length of its pauses that have ended.
+    pub paused_earlier: Duration,
+}
+
+impl Started {
+    fn paused_for(&self, now: Time) -> Duration {
+        self.paused_earlier + self.pause.map_or(Duration::ZERO, |(since, _)| now - since)
+    }
 }
 
 pub struct Agent {
@@ -237,8 +247,8 @@ impl Rig {
             age: self.now - it.at,
             cap: Bytes::ZERO,
             heap: Bytes::ZERO,
-            paused_for: Duration::ZERO,
-            pause: None,
+            paused_for: it.paused_for(self.now),
+            pause: it.pause.map(|(since, wants)| Pause { lasted: self.now - since, wants }),
         };
         self.reports += 1;
         Report {
@@ -310,8 +320,16 @@ impl Rig {
         for launch in orders.start {
             agent.running.entry(launch.attempt).or_insert_with(|| {
                 let (node, reserved) = (name.clone(), launch.reservation);
-                let started =
-                    Started { node, at: self.now, launch, used: Bytes::ZERO, reserved, is_stopping: false };
+                let started = Started {
+                    node,
+                    at: self.now,
+                    launch,
+                    used: Bytes::ZERO,
+                    reserved,
+                    is_stopping: false,
+                    pause: None,
+                    paused_earlier: Duration::ZERO,
+                };
                 self.started.push(started.clone());
                 started
             });
@@ -367,12 +385,23 @@ impl Rig {
         self.step();
     }
 
+    /// Has a task's attempt wait for so much more memory, or go on.
+    pub fn set_pause(&mut self, task: &str, wants: Option<Bytes>) {
+        let started = self.last(task);
+        let running = &mut self.agents.get_mut(&started.node).unwrap().running;
+        let own = running.get_mut(&started.launch.attempt).unwrap();
+        own.paused_earlier = own.paused_for(self.now);
+        own.pause = wants.map(|wants| (self.now, wants));
+        self.report(&started.node, Vec::new());
+        self.step();
+    }
+
     pub fn end_attempt(&mut self, started: &Started, mut end: End) {
         let attempt = started.launch.attempt;
         let own = self.agents.get_mut(&started.node).unwrap().running.remove(&attempt).unwrap();
         if let End::Ran(result) = &mut end {
             (result.duration, result.reserved) = (self.now - own.at, own.launch.reservation);
-            result.cap = Some(own.reserved);
+            (result.cap, result.paused) = (Some(own.reserved), own.paused_for(self.now));
         }
         self.report(&started.node, vec![Ended { attempt, end }]);
         self.step();

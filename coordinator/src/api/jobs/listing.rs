@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use highwater_common::api::{JobPage, JobStatus, RunState, TaskState};
+use highwater_common::api::{JobPage, JobStatus, RunState};
 use highwater_common::ids::{RunId, TaskId};
 use highwater_scheduler::records::RunRecord;
 use tokio::time::{Instant, timeout_at};
 
 use super::access::{open_run, visit};
 use crate::api::problem::Refusal;
-use crate::api::tasks::MOST_EXPLAINED;
+use crate::api::tasks::StoredTask;
 use crate::api::{ApiError, App, extract};
 use crate::auth::Identity;
 use crate::store::{Store, StoreError};
@@ -159,20 +159,14 @@ impl App {
             Ok(JobPage { jobs, next, run_state: run.state })
         }))
         .await?;
-        self.explain_queued(id, &mut page.jobs).await?;
+        let stored = page.jobs.iter_mut().map(|job| StoredTask {
+            id: TaskId(job.number - 1),
+            state: job.state,
+            reason: &mut job.reason,
+            last_attempt: job.last_attempt.as_mut(),
+        });
+        self.add_live_facts(id, stored.collect()).await?;
         Ok(page)
-    }
-
-    /// Adds why each queued job waits, which only the scheduler knows.
-    async fn explain_queued(&self, id: RunId, jobs: &mut [JobStatus]) -> Result<(), ApiError> {
-        let queued = jobs.iter_mut().filter(|job| job.state == TaskState::Queued).take(MOST_EXPLAINED);
-        let (ids, queued): (Vec<_>, Vec<_>) = queued.map(|job| (TaskId(job.number - 1), job)).unzip();
-        let reasons =
-            self.core.ask(move |core, _| core.scheduler.view().reasons_for_waiting(id, &ids)).await?;
-        for (job, reason) in queued.into_iter().zip(reasons) {
-            job.reason = reason;
-        }
-        Ok(())
     }
 }
 

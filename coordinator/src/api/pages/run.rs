@@ -141,18 +141,20 @@ pub async fn task(
     .await?;
     let shown = attempt.map_or(usize::MAX, |number| number.max(1) as usize).min(task.attempts.len());
     attempts.truncate(shown);
-    let curve = match attempts.pop() {
+    let record = match attempts.pop() {
         Some(record) if record.shown.outcome.is_none() => {
-            app.core.ask(move |core, _| core.scheduler.view().curve(id, position)).await?
+            app.core.ask(move |core, _| core.scheduler.view().running_record(id, position)).await?
         }
-        record => record.map(|record| record.curve),
+        record => record,
     };
+    let (curve, pauses) = record.map(|record| (record.curve, record.pause_periods)).unwrap_or_default();
     let facts = pages::task::TaskData {
         run: app.summary(id).await?,
-        task,
+        task: app.explained(id, vec![(position, task)]).await?.swap_remove(0),
         explanation,
         shown,
-        curve: curve.unwrap_or_default(),
+        curve,
+        pauses,
     };
     Ok(Html(pages::task::page(app.viewer(&token), &facts)))
 }
