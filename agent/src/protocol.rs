@@ -7,7 +7,7 @@ use std::time::Duration;
 use highwater_common::attempt::Enforcement;
 use highwater_common::ids::{AttemptId, NodeName, RunId};
 use highwater_common::link::{Caller, Ended, Launch, OutsideLoad, Usage};
-use highwater_common::units::Bytes;
+use highwater_common::units::{Bytes, Cpus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub node: NodeName,
     pub agent: Uuid,
     pub memory: Bytes,
+    #[serde(default)]
+    pub cpus: Cpus,
     #[serde(default)]
     pub is_in_task: bool,
     pub attach: bool,

@@ -123,7 +123,9 @@ impl<L: Link> Agent<L> {
             Some(memory) if config.is_in_task => (memory, None),
             asked => allowance.memory_to_offer(asked),
         };
+        let cpus = config.cpus.unwrap_or(allowance.cpus);
         let settings = Settings {
+            cpus,
             node: config.name.clone(),
             agent: registration.agent,
             memory,
@@ -140,7 +142,7 @@ impl<L: Link> Agent<L> {
             node: config.name.clone(),
             agent: registration.agent,
             epoch: registration.epoch,
-            cpus: config.cpus.unwrap_or(allowance.cpus),
+            cpus,
             resources: config.resources.clone(),
         };
         let setup = LauncherSetup { config, state, settings, memory_notice };

@@ -59,6 +59,11 @@ pub struct Observation {
     #[serde(rename = "cpu_time_s", default, with = "duration::optional_seconds")]
     #[schema(value_type = Option<f64>)]
     pub cpu_time: Option<Duration>,
+    /// How long its threads were ready to run but waited for a cpu, in all. Absent if that was not measured.
+    #[serde(rename = "cpu_wait_s", default, with = "duration::optional_seconds")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
+    pub cpu_wait: Option<Duration>,
     /// The memory that the user asked for, if any.
     pub requested_bytes: Option<Bytes>,
     /// The reservation at the attempt's start.
@@ -83,6 +88,7 @@ impl Observation {
             shape: None,
             duration: None,
             cpu_time: None,
+            cpu_wait: None,
             requested_bytes: None,
             reserved_bytes: None,
             node: None,

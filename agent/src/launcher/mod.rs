@@ -6,6 +6,7 @@
 mod checkpoint;
 mod child;
 mod commands;
+mod cpu_wait;
 mod devices;
 mod environment;
 mod event_loop;

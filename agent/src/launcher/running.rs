@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Cap, Launch};
 use highwater_common::sizing::Habits;
-use highwater_common::units::Bytes;
+use highwater_common::units::{Bytes, Cpus};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::cpu_wait::CpuWait;
 use super::intervals;
 use super::journal::CleanupEntry;
 use super::meter::Meter;
@@ -45,6 +46,7 @@ pub struct Running {
     early_exit: Option<Exit>,
     pub started: Instant,
     pub meter: Meter,
+    cpu_wait: CpuWait,
     pub sample_at: Instant,
     /// The step's ends of the pipes to its neighbours. While the launcher holds them too, a neighbour cannot mistake
     /// the step's death for the end of the data, or fail first because of it.
@@ -83,6 +85,7 @@ impl Running {
             early_exit: None,
             started,
             meter,
+            cpu_wait: CpuWait::default(),
             sample_at: started + intervals::FIRST_SAMPLE,
             pipe_ends: Arc::default(),
             jvms: None,
@@ -147,6 +150,11 @@ impl Running {
                 enforce_at.into_iter().chain(look_at).fold(self.sample_at, Instant::min)
             }
         }
+    }
+
+    /// `steps` is the number of steps on the node, and `node` is its cpus.
+    pub fn sample_cpu_wait(&mut self, steps: usize, node: Cpus, now: Instant) {
+        self.cpu_wait.sample(now - self.started, steps, node, || self.meter.processes());
     }
 
     /// Samples the step's JVMs and looks for Node. Returns true if a JVM has just ended because its heap ran out.
@@ -305,6 +313,7 @@ impl Running {
                 judged.reason = Some(failure_reason);
             }
         }
-        AttemptResult { duration: at - self.started, cpu_time: Some(exit.cpu_time), ..judged }
+        let (cpu_time, cpu_wait) = self.cpu_wait.finish(exit.cpu_time, at - self.started);
+        AttemptResult { duration: at - self.started, cpu_time: Some(cpu_time), cpu_wait, ..judged }
     }
 }

@@ -73,6 +73,9 @@ pub struct AttemptResult {
     pub pauses: u32,
     #[serde(default, with = "duration::optional_seconds")]
     pub cpu_time: Option<Duration>,
+    /// How long its threads were ready to run but waited for a cpu, in all. `None` if that was not measured.
+    #[serde(default, with = "duration::optional_seconds", skip_serializing_if = "Option::is_none")]
+    pub cpu_wait: Option<Duration>,
     /// The mean number of other attempts on the node while this attempt ran.
     pub co_running: f64,
     /// The total size of the task's inputs at the start, or `None` if it has no inputs.
@@ -128,6 +131,7 @@ impl AttemptResult {
             paused: Duration::ZERO,
             pauses: 0,
             cpu_time: None,
+            cpu_wait: None,
             co_running: 0.0,
             input_size: None,
             steps: Vec::new(),

@@ -73,7 +73,7 @@ impl<'a> Collector<'a> {
             *size = size.filter(|size| *size > Bytes::ZERO);
         }
         // A run whose start was lost seems to have lasted since 1970.
-        for time in [&mut observation.duration, &mut observation.cpu_time] {
+        for time in [&mut observation.duration, &mut observation.cpu_time, &mut observation.cpu_wait] {
             *time = time.filter(|time| *time <= LONGEST);
         }
         if observation.need().is_none() && !self.keeps_unmeasured && !matches!(origin, Origin::Export { .. })

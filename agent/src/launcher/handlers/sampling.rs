@@ -40,7 +40,7 @@ impl Launcher {
     }
 
     fn take_due_sample(&mut self, step: StepId, cost: usize, now: Instant) {
-        let is_watched = self.is_watched(step);
+        let (is_watched, steps) = (self.is_watched(step), self.running.len());
         let (Some(running), Some(entry)) = (self.running.get_mut(&step), self.ledger.entry(step)) else {
             return;
         };
@@ -48,6 +48,7 @@ impl Launcher {
             // Without the alarm, a kill is still found at the next sample.
             let _ = Source::OomAlarm(running.serial).watch(&self.epoll, alarm);
         }
+        running.sample_cpu_wait(steps, self.settings.cpus, now);
         let alarm_age = running.alarmed_at.map(|at| now - at);
         let watched_headroom = is_watched.then(|| entry.headroom());
         let interval = intervals::sample_interval(now - running.started, cost, watched_headroom, alarm_age);

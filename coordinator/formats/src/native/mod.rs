@@ -6,7 +6,7 @@ mod write;
 pub use read::read;
 pub use write::CsvWriter;
 
-const COLUMNS: [&str; 17] = [
+const COLUMNS: [&str; 18] = [
     "kind",
     "input_bytes",
     "peak_bytes",
@@ -24,6 +24,7 @@ const COLUMNS: [&str; 17] = [
     "fingerprint",
     "habits",
     "was_short",
+    "cpu_wait_s",
 ];
 
 const SHARED: &str = "shared";

@@ -30,7 +30,7 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
 fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) -> Result<(), Fault> {
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
     let [need, reservation, cpu_time, ended_at, node, co_running, rest @ ..] = rest;
-    let [features, scope, fingerprint, habits, was_short] = rest;
+    let [features, scope, fingerprint, habits, was_short, cpu_wait] = rest;
     let observation = Observation {
         outcome: ending.parse(outcome)?.unwrap_or(Outcome::Succeeded),
         input_bytes: input.bytes()?,
@@ -42,6 +42,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         shape: None,
         duration: duration.parse(cell::seconds)?,
         cpu_time: cpu_time.parse(cell::seconds)?,
+        cpu_wait: cpu_wait.parse(cell::seconds)?,
         requested_bytes: request.bytes()?,
         reserved_bytes: reservation.bytes()?,
         node: node.name().map(|node| unguarded(node).into()),

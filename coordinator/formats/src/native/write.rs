@@ -35,6 +35,7 @@ impl CsvWriter {
             shape: _,
             duration,
             cpu_time,
+            cpu_wait,
             requested_bytes,
             reserved_bytes,
             node,
@@ -61,6 +62,7 @@ impl CsvWriter {
             Some(row.fingerprint.to_string()),
             Some(habits).filter(|habits| !is_default(*habits)).and_then(|it| serde_json::to_string(it).ok()),
             was_short.then(|| "true".into()),
+            seconds(cpu_wait),
         ];
         self.0.write_record(cells.map(Option::unwrap_or_default)).expect(IN_MEMORY);
     }

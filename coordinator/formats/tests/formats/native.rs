@@ -55,6 +55,7 @@ fn all_that_is_written_reads_back() {
         shape: None,
         duration: Some(Duration::from_millis(1234)),
         cpu_time: Some(Duration::new(86_400, 123_456_789)),
+        cpu_wait: Some(Duration::from_millis(250)),
         requested_bytes: Some(Bytes(4)),
         reserved_bytes: Some(Bytes(5)),
         node: Some("+n1".into()),

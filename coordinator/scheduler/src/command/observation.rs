@@ -20,6 +20,7 @@ pub fn observe(task: TaskView, record: &AttemptRecord, result: &AttemptResult) -
         shape: result.shape.filter(|_| result.outcome == Outcome::Succeeded),
         duration: Some(result.working_time()).filter(|duration| !duration.is_zero()),
         cpu_time: result.cpu_time,
+        cpu_wait: result.cpu_wait,
         requested_bytes: task.memory().requested(),
         reserved_bytes: Some(record.shown.reserved_bytes),
         node: Some(record.shown.node.clone()),

@@ -46,8 +46,8 @@ struct Compact(
     (u64, Option<u64>),
     /// Input, peak, need, request and reservation.
     [Option<Bytes>; 5],
-    /// Duration and cpu time, as seconds and nanoseconds.
-    [Option<(u64, u32)>; 2],
+    /// Duration, cpu time and, if it is known, the wait for cpus, each as seconds and nanoseconds.
+    Vec<Option<(u64, u32)>>,
     Features,
     Option<NodeName>,
     Option<f64>,
@@ -61,8 +61,8 @@ impl From<Record> for Compact {
     fn from(Record { sort_time, fingerprint, observation: seen }: Record) -> Self {
         let sizes =
             [seen.input_bytes, seen.peak_bytes, seen.need_bytes, seen.requested_bytes, seen.reserved_bytes];
-        let lengths =
-            [seen.duration, seen.cpu_time].map(|time| time.map(|time| (time.as_secs(), time.subsec_nanos())));
+        let lengths = [seen.duration, seen.cpu_time].into_iter().chain(seen.cpu_wait.map(Some));
+        let lengths = lengths.map(|time| time.map(|time| (time.as_secs(), time.subsec_nanos()))).collect();
         let times = (micros(sort_time), seen.ended_at.map(micros));
         Self(
             fingerprint,
@@ -96,8 +96,8 @@ impl From<Compact> for Record {
         let (sort_time, end) = times;
         let time = |micros| Time::EPOCH + Duration::from_micros(micros);
         let [input_bytes, peak_bytes, need_bytes, requested_bytes, reserved_bytes] = sizes;
-        let [duration, cpu_time] =
-            lengths.map(|time| time.map(|(seconds, nanos)| Duration::new(seconds, nanos)));
+        let length = |at: usize| (*lengths.get(at)?).map(|(seconds, nanos)| Duration::new(seconds, nanos));
+        let [duration, cpu_time, cpu_wait] = [0, 1, 2].map(length);
         let observation = Observation {
             ended_at: end.map(time),
             outcome,
@@ -108,6 +108,7 @@ impl From<Compact> for Record {
             reserved_bytes,
             duration,
             cpu_time,
+            cpu_wait,
             features,
             node,
             co_running,

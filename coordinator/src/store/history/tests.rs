@@ -129,6 +129,7 @@ fn every_figure_of_a_default_kind_survives_a_restart() {
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::new(4, 5)),
         cpu_time: Some(Duration::new(6, 7)),
+        cpu_wait: Some(Duration::new(8, 9)),
         requested_bytes: Some(Bytes(8)),
         reserved_bytes: Some(Bytes(9)),
         node: Some("n1".into()),
