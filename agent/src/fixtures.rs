@@ -46,6 +46,7 @@ pub fn launch(task: u32) -> Launch {
         filling: Default::default(),
         group: Group { stage: None, cap: None },
         threads: 1,
+        sets_thread_variables: false,
         resources: BTreeMap::new(),
         timeout: None,
         grace: Duration::from_secs(1),
@@ -62,6 +63,7 @@ pub fn pipe(task: u32, steps: &[(Bytes, Cap)]) -> Launch {
         cap,
         sizing: Default::default(),
         threads: 1,
+        sets_thread_variables: false,
     };
     let reservation = steps.iter().map(|(reservation, _)| *reservation).sum();
     Launch { argv: Vec::new(), pipe: steps.iter().map(step).collect(), reservation, ..launch(task) }

@@ -17,6 +17,7 @@ pub mod sizing;
 pub mod spark;
 pub mod table;
 pub mod text;
+pub mod threads;
 pub mod units;
 pub mod wording;
 pub mod workflow;

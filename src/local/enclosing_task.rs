@@ -3,6 +3,7 @@
 use highwater_agent::{MARK_VARIABLE, OPTIONS_VARIABLE};
 use highwater_common::link::{Caller, OUTER_RUNS_VARIABLE};
 use highwater_common::sizing::LIMIT_VARIABLE;
+use highwater_common::threads::{SET_BY_NODE_VARIABLE, THREADS_VARIABLE};
 use highwater_common::units::{Bytes, Cpus};
 
 const RUN_VARIABLE: &str = "HIGHWATER_TASK_RUN";
@@ -37,13 +38,19 @@ impl EnclosingTask {
                 .collect(),
             node: variable("HIGHWATER_TASK_NODE"),
             memory: variable(LIMIT_VARIABLE).and_then(|bytes| bytes.parse().ok()).map(Bytes),
-            cpus: variable("HIGHWATER_TASK_THREADS").and_then(|count| count.parse().ok()),
+            cpus: variable(THREADS_VARIABLE).and_then(|count| count.parse().ok()),
         })
     }
 
     /// Turns this task's environment into one for the tasks of a run inside it.
     pub fn hand_down(&self, caller: &mut Caller) {
-        let replaced = [OUTER_RUNS_VARIABLE, OPTIONS_VARIABLE].map(str::as_bytes);
+        // The thread variables that follow this task's `cpus` would be taken for the user's choice for every inner task.
+        let set_by_node = variable(SET_BY_NODE_VARIABLE).unwrap_or_default();
+        for (name, value) in set_by_node.split(' ').filter_map(|entry| entry.split_once('=')) {
+            let entry = (name.into(), value.into());
+            caller.environment.retain(|other| *other != entry);
+        }
+        let replaced = [OUTER_RUNS_VARIABLE, OPTIONS_VARIABLE, SET_BY_NODE_VARIABLE].map(str::as_bytes);
         caller.environment.retain(|(name, _)| !replaced.contains(&name.as_bytes()));
         caller.environment.push((OUTER_RUNS_VARIABLE.into(), self.runs.join(" ").into()));
         let options = variable(OPTIONS_VARIABLE).unwrap_or_default();

@@ -8,6 +8,7 @@ use std::path::Path;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Caller, Launch};
 use highwater_common::sizing::{LIMIT_VARIABLE, MEMORY_VARIABLE};
+use highwater_common::threads::{self, SET_BY_NODE_VARIABLE, THREADS_VARIABLE};
 use highwater_common::units::Bytes;
 
 use crate::jvm::{Jvms, MARK_VARIABLE, OPTIONS_VARIABLE, OVERRIDE_VARIABLE};
@@ -61,6 +62,20 @@ pub fn inherited<'a>(
     variables
 }
 
+/// Returns the variables that tell libraries how many threads to start. `own` has all that the user has set.
+fn thread_variables(launch: &Launch, own: &BTreeMap<&[u8], &[u8]>) -> Vec<(&'static str, String)> {
+    if !launch.sets_thread_variables {
+        return Vec::new();
+    }
+    let words = || launch.argv.iter().map(|word| word.as_bytes());
+    let is_set = |name: &str| own.contains_key(name.as_bytes()) || threads::is_set_in_command(name, words());
+    let wanted = threads::variables_to_set(launch.threads, is_set);
+    let mut variables: Vec<_> = wanted.into_iter().map(|(name, count)| (name, count.to_string())).collect();
+    let listed: Vec<String> = variables.iter().map(|(name, count)| format!("{name}={count}")).collect();
+    variables.push((SET_BY_NODE_VARIABLE, listed.join(" ")));
+    variables
+}
+
 /// Returns entries of the form `NAME=value`, with each name once.
 pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec<u8>> {
     let facts = [
@@ -70,7 +85,7 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         ("HIGHWATER_TASK_NODE", additions.node.to_string()),
         (MEMORY_VARIABLE, additions.memory.0.to_string()),
         (LIMIT_VARIABLE, launch.sizing.limit.unwrap_or(additions.memory).0.to_string()),
-        ("HIGHWATER_TASK_THREADS", launch.threads.to_string()),
+        (THREADS_VARIABLE, launch.threads.to_string()),
     ];
     let checkpoints = super::checkpoint::folder(launch, additions.workdir);
     let paths = [
@@ -85,6 +100,8 @@ pub fn build(caller: &Caller, launch: &Launch, additions: &Additions) -> Vec<Vec
         additions.devices.iter().chain(&launch.env).map(|(name, value)| (name.as_bytes(), value.as_bytes())),
     );
     variables.extend(additions.secrets.iter().map(|(name, value)| (name.as_bytes(), value.as_slice())));
+    let for_libraries = thread_variables(launch, &variables);
+    variables.extend(for_libraries.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(facts.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes())));
     variables.extend(
         paths.iter().filter_map(|(name, path)| Some((name.as_bytes(), (*path)?.as_os_str().as_bytes()))),

@@ -55,6 +55,9 @@ pub struct Job {
     pub reserves_request: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<Cpus>,
+    /// With `false`, or with `clear_env`, `cpus` does not set `OMP_NUM_THREADS` and the other thread variables.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub thread_variables: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,6 +111,7 @@ impl Default for Job {
             knows_request: false,
             reserves_request: false,
             cpus: None,
+            thread_variables: true,
             resources: BTreeMap::new(),
             timeout_s: None,
             stdin: None,

@@ -8,8 +8,8 @@ use crate::api::{After, Job, Open};
 use crate::text::OsText;
 use crate::units::{Bytes, Cpus, duration};
 use crate::workflow::{
-    Command, Extras, Input, JobFiles, JobKeys, MAX_FEATURES, MAX_PATH_BYTES, Memory, Settings, TEXT_OVERHEAD,
-    Task, Workflow, check_label, check_name, check_path, into_label, normalize,
+    Command, Input, JobFiles, JobKeys, MAX_FEATURES, MAX_PATH_BYTES, Memory, Settings, TEXT_OVERHEAD, Task,
+    Workflow, check_label, check_name, check_path, into_label, normalize,
 };
 
 pub const MAX_JOBS_IN_REQUEST: usize = 10_000;
@@ -46,11 +46,11 @@ impl CheckedJob {
     }
 }
 
-fn task_of(name: String, settings: Settings, keys: JobKeys) -> Task {
+fn task_of(name: String, mut settings: Settings, keys: JobKeys) -> Task {
     let mut parents: Vec<_> = keys.after.iter().map(|(job, _)| *job).collect();
     parents.dedup();
-    let extras = Some(Box::new(Extras { job: Some(Box::new(keys)), ..Extras::default() }));
-    Task { name, parents, settings: Settings { extras, ..settings }, ..Task::default() }
+    settings.extras_mut().job = Some(Box::new(keys));
+    Task { name, parents, settings, ..Task::default() }
 }
 
 /// Returns the workflow that an open run starts with. Its name is often a folder's, so it is corrected and not refused.
@@ -82,7 +82,7 @@ pub fn check_job(
     let digest = digest(&job);
     let must_measure = job.input_bytes.is_none() && !job.inputs.is_empty();
     let request = job.request_bytes.filter(|size| *size > Bytes::ZERO);
-    let settings = Settings {
+    let mut settings = Settings {
         run: Some(Command::Argv(job.argv)),
         workdir: job.workdir.map(Box::from),
         inputs: must_measure.then(|| job.inputs.into_iter().map(Input::Path).collect()),
@@ -95,6 +95,7 @@ pub fn check_job(
         resources: job.resources.into(),
         ..Settings::default()
     };
+    settings.extras_mut().no_thread_variables = job.clear_env || !job.thread_variables;
     let files = JobFiles {
         stdin: job.stdin,
         stdout: job.stdout,

@@ -85,6 +85,9 @@ pub struct Launch {
     pub filling: Filling,
     pub group: Group,
     pub threads: u64,
+    /// Whether to pass `threads` on to libraries, in the [variables](crate::threads) that the user has not set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sets_thread_variables: bool,
     /// How many of each of the node's resources the attempt is given.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub resources: BTreeMap<String, u64>,
@@ -142,6 +145,8 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "is_default")]
     pub sizing: Sizing,
     pub threads: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sets_thread_variables: bool,
 }
 
 /// How an attempt's cap relates to its reservation.

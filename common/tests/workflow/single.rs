@@ -10,6 +10,7 @@ use super::{assert_says, first};
 fn command() -> SingleCommand {
     SingleCommand {
         jvm: None,
+        thread_variables: None,
         name: "/home/ann/project".into(),
         task: "sort".into(),
         argv: vec!["sort".into(), "{{ params.x }}".into(), OsText::Raw(vec![0xff])],

@@ -53,6 +53,8 @@ class Job:
     reserves_request: bool = False
     """The job reserves at least its request, whatever has been learned. That suits one whose restart could do harm."""
     cpus: float | None = None
+    thread_variables: bool = True
+    """If false, or with `clear_env`, `cpus` does not set `OMP_NUM_THREADS` and the other thread variables."""
     resources: Mapping[str, int] = field(default_factory=dict)
     timeout_s: float | None = None
     stdin: StrPath | None = None

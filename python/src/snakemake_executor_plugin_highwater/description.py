@@ -52,6 +52,8 @@ def describe(job: Any, offered_resources: Iterable[str]) -> highwater.Job:
         request_bytes=sum(requests_mb) * BYTES_PER_MB or None,
         knows_request=any(mb and _sees_memory(member) for mb, member in zip(requests_mb, jobs, strict=True)),
         cpus=max(job.threads, _LEAST_CPUS),
+        # Snakemake sets those that it wants.
+        thread_variables=False,
         resources={name: count for name, count in counts.items() if isinstance(count, int) and count > 0},
     )
 

@@ -98,6 +98,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         inputs,
         memory_bytes,
         cpus: cpus.or(Some(if client.is_local() { LOCAL_CPUS } else { REMOTE_CPUS })),
+        thread_variables: cpus.is_none().then_some(false),
         jvm: no_jvm.then_some(false),
     });
 

@@ -34,7 +34,7 @@ pub fn ids(launch: &Launch) -> impl Iterator<Item = StepId> + use<> {
 
 /// Returns a step as if it were an attempt by itself.
 pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
-    let Some(Step { argv, passes_inputs, env, reservation, cap, sizing, threads }) =
+    let Some(Step { argv, passes_inputs, env, reservation, cap, sizing, threads, sets_thread_variables }) =
         whole.pipe.get(position).cloned()
     else {
         return whole.clone();
@@ -46,6 +46,7 @@ pub fn launch_of(whole: &Arc<Launch>, position: usize) -> Arc<Launch> {
         cap,
         sizing,
         threads,
+        sets_thread_variables,
         pipe: Vec::new(),
         ..Launch::clone(whole)
     };
@@ -191,6 +192,7 @@ impl Ends {
             notices: steps.iter().flat_map(|step| step.notices.clone()).collect(),
             duration: steps.iter().map(|step| step.duration).max().unwrap_or_default(),
             cpu_time: steps.iter().filter_map(|step| step.cpu_time).reduce(|total, more| total + more),
+            cpu_wait: steps.iter().filter_map(|step| step.cpu_wait).reduce(|total, more| total + more),
             steps,
             ..whole
         }

@@ -32,6 +32,9 @@ pub struct Extras {
     pub log: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<Condition>,
+    /// Set for a job or a single command whose `cpus` are not to be passed on to libraries.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_thread_variables: bool,
     /// Only a job of an open run has these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<Box<JobKeys>>,

@@ -24,6 +24,9 @@ pub struct SingleCommand {
     /// A fixed size. Without it, memory is learned.
     pub memory_bytes: Option<Bytes>,
     pub cpus: Option<Cpus>,
+    /// With `false`, `cpus` does not set `OMP_NUM_THREADS` and the other thread variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread_variables: Option<bool>,
     /// With `false`, the heaps of the command's JVMs are not sized.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jvm: Option<bool>,
@@ -34,7 +37,7 @@ pub struct SingleCommand {
 /// The names of the workflow and the task are derived rather than typed, so they are corrected and never refused.
 pub fn single_command(command: &SingleCommand) -> Result<Workflow, WorkflowError> {
     check(command).map_err(WorkflowError::plain)?;
-    let settings = Settings {
+    let mut settings = Settings {
         run: Some(Command::Argv(command.argv.clone())),
         inputs: (!command.inputs.is_empty())
             .then(|| command.inputs.iter().map(|path| path.as_str().into()).collect()),
@@ -45,6 +48,9 @@ pub fn single_command(command: &SingleCommand) -> Result<Workflow, WorkflowError
         jvm: command.jvm,
         ..Settings::default()
     };
+    if command.thread_variables == Some(false) {
+        settings.extras_mut().no_thread_variables = true;
+    }
     let task = Task { name: into_task(&command.task), settings, ..Task::default() };
     Ok(Workflow { name: into_label(&command.name), tasks: vec![task], ..Workflow::default() })
 }

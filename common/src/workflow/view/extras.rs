@@ -1,7 +1,7 @@
 //! A task's `log`, `environment`, `memory.min` and temporary outputs, and the keys of a job.
 
 use super::task_view::TaskView;
-use crate::units::Bytes;
+use crate::units::{Bytes, Cpus};
 use crate::workflow::model::{Environment, Extras, Feed, JobKeys, OutputLabel, Role, Settings, TASK_NAME};
 use crate::workflow::placeholders;
 
@@ -33,6 +33,13 @@ impl<'a> TaskView<'a> {
 
     pub fn job(self) -> Option<&'a JobKeys> {
         self.task.job()
+    }
+
+    /// Returns true if libraries are to be told the task's threads, which is where its user has given `cpus`. A task
+    /// with zero cpus is part of an `on_end` that has none.
+    pub fn sets_thread_variables(self) -> bool {
+        let is_excused = self.task.settings.extras.as_ref().is_some_and(|extras| extras.no_thread_variables);
+        !is_excused && self.given_cpus().is_some_and(|cpus| cpus > Cpus::ZERO)
     }
 
     /// Returns true for a job that may size itself from its request.

@@ -229,11 +229,16 @@ impl<'a> TaskView<'a> {
         self.get(|settings| settings.memory).unwrap_or(Memory::AUTO)
     }
 
+    /// Returns the task's `cpus`, or one if it has none. What is learned of its kind does not change this.
     pub fn cpus(self) -> Cpus {
+        self.given_cpus().unwrap_or(Cpus::ONE)
+    }
+
+    pub fn given_cpus(self) -> Option<Cpus> {
         let of_steps = || self.steps().filter_map(|step| step.step?.cpus).reduce(|all, next| all + next);
         let own = self.layers().take_while(|layer| !std::ptr::eq(*layer, &self.workflow.defaults));
         let own = own.filter_map(|layer| layer.cpus).next();
-        own.or_else(of_steps).or(self.workflow.defaults.cpus).unwrap_or(Cpus::ONE)
+        own.or_else(of_steps).or(self.workflow.defaults.cpus)
     }
 
     pub fn duration(self) -> Option<Duration> {

@@ -44,6 +44,7 @@ pub fn launch(
             cap,
             sizing,
             threads,
+            sets_thread_variables: step.sets_thread_variables(),
         });
     }
     let (argv, passes_inputs) = argv(task, attempt);
@@ -94,6 +95,7 @@ pub fn launch(
         filling: filling(attempt, run),
         group: attempt.group,
         threads: attempt.threads,
+        sets_thread_variables: task.sets_thread_variables(),
         resources: task.resources(),
         timeout: task.timeout(),
         grace: task.grace(),

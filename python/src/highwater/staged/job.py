@@ -83,6 +83,7 @@ class StagedJob:
             # A command often works a heap or a buffer out from its request, perhaps deep in a script.
             knows_request=needs.request_bytes is not None,
             cpus=needs.cpus,
+            thread_variables=False,
             resources={"gpu": needs.gpus} if needs.gpus else {},
             timeout_s=needs.timeout_s,
             restart=needs.restart,
