@@ -12,6 +12,7 @@ mod forecast;
 mod memory;
 mod model;
 pub mod samples;
+mod shape;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -23,6 +24,7 @@ pub use estimate::{DurationEstimate, MemoryEstimate, Query};
 pub use explanation::{Explanation, explain};
 pub use fit::{Fit, Fitted};
 pub use forecast::WINDOW;
+pub use shape::ShapeEstimate;
 
 use duration::NodeSpeeds;
 use memory::FailureBudget;
@@ -110,6 +112,11 @@ impl Predictor {
     /// Returns `None` until something is known of the kind's memory.
     pub fn memory(&mut self, kind: &Kind, query: &Query) -> Option<MemoryEstimate> {
         self.models.get_mut(kind)?.memory(query)
+    }
+
+    /// Returns `None` unless the kind's memory over a task's progress is known, and can be relied on.
+    pub fn shape(&self, kind: &Kind) -> Option<ShapeEstimate> {
+        self.models.get(kind)?.shape.estimate()
     }
 
     pub fn habits(&self, kind: &Kind) -> Habits {

@@ -11,6 +11,7 @@ use highwater_common::units::Bytes;
 use crate::duration::{DurationForecast, DurationModel, NodeSpeeds};
 use crate::forecast::{FeatureNames, Position, PositionKey, StackedTrees};
 use crate::memory::{FailurePrice, MemoryModel};
+use crate::shape::ShapeModel;
 use crate::{MemoryEstimate, Query};
 
 /// The most memory estimates, and the most duration estimates, that are cached for a kind.
@@ -40,6 +41,7 @@ pub struct Model {
     pub memory: MemoryModel,
     pub duration: DurationModel,
     pub habits: Habits,
+    pub shape: ShapeModel,
     revision: u64,
     cache: Option<Box<Cache>>,
     /// The ticket of the latest fit that was handed out.
@@ -56,7 +58,8 @@ impl Model {
         let has_new_habits = self.note_habits(observation);
         let memory_changed = self.memory.observe(&position, observation);
         let duration_changed = self.duration.observe(&position, observation, speeds);
-        has_new_names || has_new_habits || memory_changed || duration_changed
+        let shape_changed = self.shape.observe(observation);
+        has_new_names || has_new_habits || shape_changed || memory_changed || duration_changed
     }
 
     /// Merges a success's habits into the kind's, and returns whether they changed. A habit is never removed,

@@ -9,6 +9,7 @@
 // Plain values.
 mod amount;
 mod constraint;
+mod memory_forecast;
 mod priority;
 mod timers;
 

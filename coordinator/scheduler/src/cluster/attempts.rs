@@ -188,9 +188,9 @@ impl Cluster {
         self.update(index, |node| node.timeline.grow(owner, extra));
     }
 
-    pub fn set_paused(&mut self, index: NodeIndex, is_paused: bool) {
-        if self[index].is_paused != is_paused {
-            self.update(index, |node| node.is_paused = is_paused);
+    pub fn set_holding_off(&mut self, index: NodeIndex, is_holding_off: bool) {
+        if self[index].is_holding_off != is_holding_off {
+            self.update(index, |node| node.is_holding_off = is_holding_off);
         }
     }
 

@@ -6,10 +6,12 @@
 mod attempts;
 mod bookings;
 mod calendar;
+mod caution;
 mod health;
 mod holds;
 mod membership;
 mod node;
+mod overbooking;
 mod pauses;
 mod probes;
 mod state;

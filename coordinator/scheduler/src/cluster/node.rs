@@ -112,7 +112,7 @@ pub struct Node {
     pub pace: f64,
     /// The node can take less than its timeline shows, as when it has declined a task that seemed to fit. It gets no
     /// new task until its next report.
-    pub is_paused: bool,
+    pub is_holding_off: bool,
 }
 
 impl Node {
@@ -133,7 +133,7 @@ impl Node {
             joined_in: Batch::default(),
             failures: RecentFailures::default(),
             pace: 1.0,
-            is_paused: false,
+            is_holding_off: false,
         }
     }
 
@@ -163,7 +163,7 @@ impl Node {
     /// nobody counts, and write the same files as the attempts that replace them.
     pub fn takes_work(&self) -> bool {
         self.is_in_service()
-            && !self.is_paused
+            && !self.is_holding_off
             && self.stale_memory() == Bytes::ZERO
             && self.probation_task_start().is_none()
     }
@@ -180,7 +180,7 @@ impl Node {
     pub fn should_report_often(&self) -> bool {
         !self.attempts.is_empty()
             || !self.probes.is_empty()
-            || self.is_paused
+            || self.is_holding_off
             || self.stale_memory() > Bytes::ZERO
     }
 

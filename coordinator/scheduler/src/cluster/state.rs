@@ -10,6 +10,7 @@ use highwater_common::api::{Booking, NodeState};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::units::{Bytes, Cpus, Time};
 
+use super::caution::Caution;
 use super::{Delivery, Node, NodeIndex};
 use crate::amount::Amount;
 use crate::outbox::Batch;
@@ -85,6 +86,9 @@ pub struct Cluster {
     /// A timer that comes due often while any node has a lease. If it is late, the coordinator itself has stood still.
     pub(super) heartbeat: Option<Time>,
     pub(super) has_risky_nodes: bool,
+    pub(super) caution: Caution,
+    /// The nodes that had claims with forecasts when they last changed. See [`Self::with_forecasts`].
+    pub(super) changed_with_forecasts: BTreeSet<NodeIndex>,
     /// The runs that have queued tasks which reserve no cpu. Only for them does a node without a free cpu have room.
     needing_no_cpu: BTreeSet<RunId>,
     oversubscribes: bool,
@@ -132,6 +136,9 @@ impl Cluster {
         let result = change(node);
         if node.timeline.releases() != releases || (node.takes_work() && !took_work) {
             self.indexes.freed.insert(index);
+        }
+        if node.timeline.has_forecasts() {
+            self.changed_with_forecasts.insert(index);
         }
         self.add_to_indexes(index);
         result

@@ -100,7 +100,7 @@ pub fn judge(
             Verdict::Again
         }
         (Outcome::OutOfMemory, Cap::Learned { max }) => {
-            let had = result.cap.unwrap_or_default().max(attempt.claim.memory);
+            let had = result.cap.unwrap_or_default().max(attempt.at_start().memory);
             record.setbacks_mut().exceeded = record.setbacks().exceeded.max(Some(had));
             if let Some(advice) = nothing_larger(had, max, ceiling) {
                 return Verdict::Failed(advice);

@@ -48,7 +48,8 @@ fn first_report(node: &NodeSpec) -> Report {
             outside: Default::default(),
             cpus: node.cpus,
             resources: node.resources.clone(),
-            enforcement: Enforcement::CgroupV2,
+            // Such a node is never overbooked, so a plan holds even if all tasks are at their peaks throughout.
+            enforcement: Enforcement::Watchdog,
             notice: None,
         },
         running: Vec::new(),

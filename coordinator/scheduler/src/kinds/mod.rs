@@ -3,6 +3,7 @@
 pub mod choices;
 mod cold_start;
 mod facts;
+mod forecasting;
 mod limits;
 mod models;
 mod sizing;

@@ -12,6 +12,7 @@ use highwater_predictor::Predictor;
 
 use super::{Limits, TaskFacts, scaled};
 use crate::amount::Amount;
+use crate::memory_forecast::MemoryForecast;
 
 /// Whatever is predicted, a task gets at least this many times the cap that it has outgrown, or the memory that the
 /// first tasks of its kind use.
@@ -36,6 +37,8 @@ pub struct Need {
     /// What is claimed on the node. Its memory is the reservation, but no less than the smallest cap.
     pub amount: Amount,
     pub reservation: Bytes,
+    /// Present if the task may be placed by its memory over time.
+    pub forecast: Option<MemoryForecast>,
     pub cap: Cap,
     pub threads: u64,
     pub duration: Option<Duration>,
@@ -102,6 +105,7 @@ impl TaskFacts<'_> {
         Need {
             amount: Amount { memory, cpus, resources: self.task.resources() },
             reservation: memory,
+            forecast: None,
             cap: Cap::Fixed,
             threads: given.threads(),
             duration,

@@ -113,7 +113,7 @@ fn filling(attempt: &AttemptRecord, run: &Run) -> Filling {
     Filling {
         expected: attempt.expected.map(|whole| whole.saturating_sub(done)),
         is_protected: run.is_protected(attempt.id.task),
-        ..Filling::default()
+        forecast: attempt.forecast.map(|forecast| forecast.steps()).unwrap_or_default(),
     }
 }
 

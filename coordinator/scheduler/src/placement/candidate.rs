@@ -5,12 +5,14 @@ use std::time::Duration;
 use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::{Bytes, Time, duration};
 
+use crate::amount::Amount;
 use crate::cluster::{Cluster, Node, NodeIndex};
 use crate::constraint::Affinity;
 use crate::kinds::{Need, UNKNOWN_DURATION};
 use crate::priority::Contender;
 use crate::queue::{RunQueue, Turns, UNLIMITED_STAY};
 use crate::run::Run;
+use crate::timeline::{Claim, Timeline};
 
 /// A task of unknown duration may start this long before a booking that needs its room.
 const UNKNOWN_STAY: Duration = Duration::from_secs(3600);
@@ -52,6 +54,8 @@ pub struct Candidate {
     pub(super) home: Option<NodeName>,
     /// The size of the run's scratch.
     pub(super) scratch_size: Bytes,
+    /// The standard deviations by which forecasts must stay below a capacity.
+    caution: f64,
 }
 
 impl Candidate {
@@ -77,12 +81,31 @@ impl Candidate {
                 None
             },
             scratch_size: run.scratch_size,
+            caution: situation.cluster.caution(),
             need,
         }
     }
 
     pub fn task(&self) -> TaskId {
         self.contender.task()
+    }
+
+    /// Whether the task can start now beside the forecasts of a timeline, where it takes `amount` and `duration`.
+    pub(super) fn fits_over_time(
+        &self,
+        now: Time,
+        timeline: &Timeline,
+        amount: Amount,
+        duration: Option<Duration>,
+    ) -> bool {
+        // A scratch, and the claim of a whole stage, outlast the task.
+        let duration = duration.filter(|_| !self.creates_scratch && !self.brings_stage);
+        let claim = Claim {
+            doubt: duration.map(|_| self.need.doubt),
+            following: self.need.forecast.map(Into::into),
+            ..Claim::new(amount, now, duration.unwrap_or(UNKNOWN_DURATION))
+        };
+        timeline.fits_over_time(&claim, self.caution)
     }
 
     /// Returns how long it should stay on a node, with a margin for how its duration varies.
@@ -97,6 +120,14 @@ impl Candidate {
 }
 
 impl Situation<'_> {
+    /// Whether the run's `--memory` and `--cpus` leave room for the task.
+    pub fn fits_in_bounds(&self, candidate: &Candidate) -> bool {
+        let (bounds, amount) = (self.queue.bounds(), candidate.need.amount.without_resources());
+        amount.fits_in(bounds.free())
+            || (self.cluster.may_overbook_bounds()
+                && candidate.fits_over_time(self.now, bounds, amount, candidate.need.duration))
+    }
+
     pub(super) fn longest_stay(&self, task: TaskId) -> Option<Duration> {
         let task = self.run.workflow.task(task);
         let cannot_be_evicted = !self.is_dry_run && !task.rerun();

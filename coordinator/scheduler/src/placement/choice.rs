@@ -51,7 +51,9 @@ impl Situation<'_> {
                 cluster.is_equally_fast() && candidate.booking.is_none() && !minds_risk;
             let choices = if differ_in_memory_only { 1 } else { NODE_CHOICES };
             let groups = cluster.with_free(&candidate.need.amount);
-            groups.flat_map(|nodes| nodes.filter(accepts).take(choices)).min_by_key(preference)
+            let with_peak_free = groups.flat_map(|nodes| nodes.filter(accepts).take(choices));
+            (with_peak_free.min_by_key(preference))
+                .or_else(|| cluster.with_forecasts().filter(accepts).min_by_key(preference))
         };
         chosen.ok_or(refusal.get())
     }
@@ -65,7 +67,7 @@ impl Situation<'_> {
             candidate.exposure(self.now, node),
             // The bits of positive floats sort as the numbers do.
             node.pace.to_bits(),
-            Reverse(node.timeline.free().memory),
+            Reverse((node.timeline.free().memory, node.timeline.unguaranteed())),
             index,
         )
     }

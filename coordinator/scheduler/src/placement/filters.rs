@@ -106,6 +106,13 @@ impl<'a> Prospect<'a> {
         self.candidate.booking.is_some() && matches!(self.admission(), Admission::InOwnBooking)
     }
 
+    fn fits_over_time(&self) -> bool {
+        let Self { now, candidate, node, .. } = *self;
+        let duration = candidate.need.duration.map(|duration| node.paced(duration));
+        node.may_be_overbooked()
+            && candidate.fits_over_time(now, &node.timeline, candidate.need.amount.clone(), duration)
+    }
+
     fn admission(&self) -> Admission<'a> {
         let Self { candidate, node, .. } = *self;
         if node.timeline.bookings().is_empty() {
@@ -159,7 +166,7 @@ fn no_room<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
     let Prospect { candidate, node, .. } = prospect;
     let amount = &candidate.need.amount;
     let fits = match prospect.when {
-        When::Now => amount.fits_in(node.timeline.free()),
+        When::Now => amount.fits_in(node.timeline.free()) || prospect.fits_over_time(),
         // The run's own scratch may stay until this task has run.
         When::OnceThereIsRoom if node.scratch == Some(candidate.contender.run) => {
             amount.fits_in(node.capacity())

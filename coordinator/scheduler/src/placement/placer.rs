@@ -59,7 +59,8 @@ impl Placer<'_> {
         let mut scan = Scan {
             now: self.now,
             run: &self.runs[id],
-            follows_plan: self.queue[id].has_plan(),
+            // A plan knows nothing of memory over time. Beside forecasts it gives only the order.
+            follows_plan: self.queue[id].has_plan() && !self.queue[id].bounds().has_forecasts(),
             cluster: self.cluster,
             queue: self.queue,
             kinds: self.kinds,

@@ -15,7 +15,7 @@ use crate::priority::Priority;
 use crate::queue::{Queue, QueueStatus, Shortage, Wait};
 use crate::replan::{NextSteps, PLAN_WINDOW};
 use crate::run::Run;
-use crate::timeline::Opening;
+use crate::timeline::{Opening, Timeline};
 
 /// Backfill looks this far down each ready queue, so that the work per event does not grow with the queue.
 const LOOKAHEAD: usize = 128;
@@ -140,14 +140,20 @@ impl Scan<'_> {
         for (next, depth) in queue.queues()[position].after(last).zip(depth..=lookahead) {
             let last_need =
                 queue.last_need(next.task).filter(|_| depth > KEPT_FRESH && queue.stages().is_none());
-            let Some(Need { amount, .. }) = last_need else { return Some((next, depth)) };
+            let Some(need @ Need { amount, .. }) = last_need else { return Some((next, depth)) };
+            let may_fit_in = |timeline: &Timeline| timeline.may_fit_over_time(amount, need.forecast.as_ref());
             if last_without_room == Some(amount) {
                 continue;
             }
-            if !self.cluster.has_free(amount) {
+            let cluster = &*self.cluster;
+            if !cluster.has_free(amount)
+                && !cluster.with_forecasts().any(|node| may_fit_in(&cluster[node].timeline))
+            {
                 self.findings.note_no_room(position, amount, None);
                 last_without_room = Some(amount);
-            } else if !amount.without_resources().fits_in(queue.bounds().free()) {
+            } else if !amount.without_resources().fits_in(queue.bounds().free())
+                && !may_fit_in(queue.bounds())
+            {
                 continue;
             } else if plan.is_some_and(|(_, steps)| !steps.due.contains(&next.task)) {
                 self.findings.was_deferred_by_plan = true;
@@ -221,7 +227,7 @@ impl Scan<'_> {
         let (bounds, amount) =
             (self.queue[self.run.id()].bounds(), candidate.need.amount.without_resources());
         let own = candidate.contender.priority;
-        if !amount.fits_in(bounds.free()) {
+        if !self.situation().fits_in_bounds(candidate) {
             self.findings
                 .opening_in_bounds
                 .get_or_insert_with(|| (own, bounds.opening_for(self.now, &amount)));

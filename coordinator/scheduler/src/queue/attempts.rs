@@ -20,7 +20,8 @@ impl RunQueue {
     /// `claim` is the attempt's claim on its node, and `owner` the key of that.
     pub fn add_attempt(&mut self, running: Running, owner: Owner, claim: &Claim) {
         self.running.insert(running.attempt.task, running);
-        self.bounds.claim(owner, Claim::new(claim.amount.without_resources(), claim.since, claim.expected));
+        let plain = Claim::new(claim.amount.without_resources(), claim.since, claim.expected);
+        self.bounds.claim(owner, Claim { doubt: claim.doubt, following: claim.following, ..plain });
     }
 
     /// `released` is the key of the attempt's claim, unless other attempts still share that. `witness` is the node
@@ -45,6 +46,10 @@ impl RunQueue {
 
     pub fn postpone_claim(&mut self, owner: Owner, delay: Duration) {
         self.bounds.postpone(owner, delay);
+    }
+
+    pub fn follow_claim(&mut self, owner: Owner, guaranteed: Bytes) {
+        self.bounds.follow(owner, guaranteed);
     }
 
     /// Has starts that depend on these tasks wait until the current batch is on disk.

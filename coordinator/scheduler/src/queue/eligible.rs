@@ -20,6 +20,8 @@ pub struct EligibleNodes {
     pub sizes: NodeSizes,
     /// Whether a Slurm allocation could serve too. If so, `sizes` includes the largest allocation.
     pub may_be_allocated: bool,
+    /// Whether any of the nodes can pause an attempt, which takes a cgroup.
+    pub can_pause: bool,
     largest_in_service: SizeFront,
 }
 
@@ -81,7 +83,15 @@ impl EligibleNodes {
             total_cpus: allowed.iter().fold(Cpus::ZERO, |total, node| total + cluster[*node].capacity().cpus),
         };
         let largest_in_service = SizeFront::new(nodes.iter().map(size_of));
-        Self { nodes, withdrawn, sizes, may_be_allocated: allocation.is_some(), largest_in_service }
+        let can_pause = nodes.iter().any(|node| cluster[*node].can_pause());
+        Self {
+            nodes,
+            withdrawn,
+            sizes,
+            may_be_allocated: allocation.is_some(),
+            can_pause,
+            largest_in_service,
+        }
     }
 
     /// Whether any node that is not withdrawn is large enough for this amount.

@@ -11,6 +11,7 @@ use highwater_common::units::{Time, duration};
 use serde::{Deserialize, Serialize};
 
 use crate::amount::Amount;
+use crate::memory_forecast::MemoryForecast;
 
 /// Timelines show this many of an attempt's pauses: the longest.
 const MOST_PAUSES_KEPT: usize = 8;
@@ -26,6 +27,9 @@ pub struct AttemptRecord {
     pub group: Group,
     /// What was claimed on the node at the start. Attempts with [`Cap::Shared`] share one claim.
     pub claim: Amount,
+    /// Present if the attempt's memory is reserved along a forecast. `claim` then has its likely peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<MemoryForecast>,
     pub threads: u64,
     #[serde(default, with = "duration::optional_seconds")]
     pub expected: Option<Duration>,
@@ -96,6 +100,12 @@ impl AttemptRecord {
             periods.remove(shortest);
         }
         periods.push(period);
+    }
+
+    /// Returns what its node must have free to start the attempt.
+    pub fn at_start(&self) -> Amount {
+        let memory = self.forecast.map_or(self.claim.memory, |forecast| forecast.at_start());
+        Amount { memory, ..self.claim.clone() }
     }
 
     /// Fills in how the attempt ended.

@@ -13,6 +13,7 @@ use highwater_planner::{Problem, Site, Task};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, Node, NodeIndex};
 use crate::kinds::{Kinds, UNKNOWN_DOUBT, UNKNOWN_DURATION};
+use crate::memory_forecast::MemoryForecast;
 use crate::priority::Contender;
 use crate::queue::{QueueStatus, RunQueue};
 use crate::run::{Phase, Run, limit_on};
@@ -201,9 +202,15 @@ impl Builder<'_> {
     }
 
     /// `full-parallel` starts a stage whatever it needs, so its tasks take no room in a plan.
-    fn room_for(&self, amount: &Amount) -> Vec<i64> {
-        let takes_room = self.run.record().policy != Policy::FullParallel;
-        if takes_room { self.dimensions.of(amount) } else { self.no_room() }
+    /// A search, which also estimates the run's end, counts a task that has a forecast at its average.
+    fn room_for(&self, amount: &Amount, forecast: Option<MemoryForecast>) -> Vec<i64> {
+        if self.run.record().policy == Policy::FullParallel {
+            return self.no_room();
+        }
+        match forecast.filter(|_| self.is_review()) {
+            Some(forecast) => self.dimensions.of(&Amount { memory: forecast.average(), ..amount.clone() }),
+            None => self.dimensions.of(amount),
+        }
     }
 
     fn no_room(&self) -> Vec<i64> {
@@ -234,7 +241,7 @@ impl Builder<'_> {
             let mut task = Task {
                 length: millis(claim.expected_end(self.origin) - self.origin).max(1),
                 doubt: UNKNOWN_DOUBT,
-                amount: self.room_for(&claim.amount),
+                amount: self.room_for(&claim.amount, claim.following.map(|following| following.forecast)),
                 site: self.sites.get(&running.node).copied(),
                 age: Some(millis(self.origin - claim.since)),
                 ..Task::default()
@@ -282,7 +289,7 @@ impl Builder<'_> {
             self.input.unknown += usize::from(need.duration.is_none());
             task.length = millis(need.duration.unwrap_or(UNKNOWN_DURATION)).max(1);
             task.doubt = need.doubt;
-            task.amount = self.room_for(&need.amount);
+            task.amount = self.room_for(&need.amount, need.forecast);
         }
         self.push(Some(id), task);
     }

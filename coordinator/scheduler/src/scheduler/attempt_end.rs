@@ -45,7 +45,7 @@ impl Scheduler {
         Some((attempt, running.cold_start))
     }
 
-    /// Undoes an attempt that never ran, such as one that its node declined. Returns what the attempt had claimed.
+    /// Undoes an attempt that never ran, such as one that its node declined. Returns what it needed to start.
     pub(super) fn take_back(
         &mut self,
         index: NodeIndex,
@@ -58,7 +58,7 @@ impl Scheduler {
         }
         self.runs.get_mut(id.run)?.on_declined(id.task);
         self.outbox.store(Record::NoAttempt(id));
-        Some(attempt.record.claim)
+        Some(attempt.record.at_start())
     }
 
     /// Does nothing if the node has no such attempt, so a repeated or superseded result is harmless.
@@ -69,6 +69,7 @@ impl Scheduler {
         let Some((attempt, cold_start)) = self.release(index, id, witness) else { return };
         if !self.driving.is_dry_run {
             self.judge_node(index, &attempt.record, &result);
+            self.cluster.steer_overbooking(index, &attempt.record, &result);
         }
         let Some(run) = self.runs.get_mut(id.run) else { return };
         if result.outcome == Outcome::Cancelled && attempt.delivery != Delivery::Stopping {

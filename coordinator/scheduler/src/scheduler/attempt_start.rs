@@ -11,7 +11,7 @@ use highwater_common::workflow::Policy;
 use super::Scheduler;
 use crate::cluster::{Delivery, NewAttempt, Node, NodeIndex};
 use crate::command;
-use crate::kinds::{ColdStartId, Need, UNKNOWN_DURATION};
+use crate::kinds::{ColdStartId, Need, UNKNOWN_DOUBT, UNKNOWN_DURATION};
 use crate::placement::Start;
 use crate::queue::Running;
 use crate::records::{AttemptRecord, Record};
@@ -27,13 +27,15 @@ struct Arrival {
     node: NodeIndex,
     delivery: Delivery,
     goes_ahead: bool,
+    /// The standard deviation of its expected duration, as a share of that.
+    doubt: f64,
     cold_start: Option<ColdStartId>,
 }
 
 impl Arrival {
     /// For an attempt that an earlier coordinator has started.
     fn inherited(node: NodeIndex, delivery: Delivery) -> Self {
-        Self { node, delivery, goes_ahead: false, cold_start: None }
+        Self { node, delivery, goes_ahead: false, doubt: UNKNOWN_DOUBT, cold_start: None }
     }
 }
 
@@ -53,11 +55,12 @@ impl Scheduler {
             if !self.driving.is_dry_run {
                 cold_start = self.queue[id].join_cold_start(now, run, task, &need, &mut self.kinds);
             }
+            let doubt = need.doubt;
             let record = self.record_for_start(id, task, node, need);
             let must_wait = creates_scratch
                 || self.queue[id].must_withhold(&self.runs[id], &record, node, &self.cluster, &self.outbox);
             let delivery = if must_wait { Delivery::Withheld } else { Delivery::Unconfirmed };
-            self.begin_attempt(record, Arrival { node, delivery, goes_ahead, cold_start });
+            self.begin_attempt(record, Arrival { node, delivery, goes_ahead, doubt, cold_start });
             self.outbox.count_start();
         }
         self.queue.end_turn(now, self.runs[id].record());
@@ -104,7 +107,7 @@ impl Scheduler {
             return;
         }
         let Some(mut need) = queue.work_out_need(run, id.task, &mut self.kinds) else { return };
-        if need.cap != Cap::Fixed {
+        if need.cap != Cap::Fixed && need.forecast.is_none() {
             need.reservation = reserved;
             need.amount.memory = reserved.max(LEARNED_FLOOR);
         }
@@ -144,7 +147,7 @@ impl Scheduler {
     }
 
     fn put_on_node(&mut self, record: AttemptRecord, arrival: Arrival) {
-        let Arrival { node, delivery, goes_ahead, cold_start } = arrival;
+        let Arrival { node, delivery, goes_ahead, doubt, cold_start } = arrival;
         let (attempt, run, started_at) = (record.id, &self.runs[record.id.run], record.shown.started_at);
         let task = run.workflow.task(attempt.task);
         let latest_end = started_at + task.timeout().unwrap_or(Duration::MAX) + task.grace();
@@ -152,6 +155,8 @@ impl Scheduler {
             booking: run.record().booking.clone(),
             latest_end: (!task.rerun()).then_some(latest_end),
             went_ahead: goes_ahead,
+            doubt: record.expected.map(|_| doubt),
+            following: record.forecast.map(Into::into),
             ..Claim::new(record.claim.clone(), started_at, record.expected.unwrap_or(UNKNOWN_DURATION))
         };
         let expected_use = self.cluster[node].cpu_equivalent(&claim.amount) * claim.expected.as_secs_f64();
@@ -208,6 +213,7 @@ fn new_record(id: AttemptId, run: &Run, node: &Node, need: Need, started_at: Tim
         cap: need.cap,
         group,
         claim: need.amount,
+        forecast: need.forecast.filter(|_| node.may_be_overbooked()),
         threads: need.threads,
         expected: need.duration,
         log_length: 0,

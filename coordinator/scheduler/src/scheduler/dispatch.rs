@@ -158,7 +158,7 @@ impl Scheduler {
                 is_dry_run: self.driving.is_dry_run,
                 plan_cache: &mut plan_cache,
             };
-            let Some(start) = placer.next_start() else { break };
+            let Some(start) = placer.next_start() else { break self.cluster.on_placement_done() };
             self.start(start);
         }
     }

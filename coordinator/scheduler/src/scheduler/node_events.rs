@@ -13,6 +13,7 @@ use crate::demand::{self, Want};
 use crate::orders::orders_for;
 use crate::outbox::Batch;
 use crate::records::NodeRecord;
+use crate::timeline::Owner;
 
 const OUTDATED: &str = "This node gets no new task, as it runs an older Highwater. Upgrade and reload its agent. \
                         It takes work again once its running tasks have ended.";
@@ -65,8 +66,8 @@ impl Scheduler {
         }
         let is_all_claimed = self.on_usage(index, &report.running);
         let has_declined_what_fits =
-            declined.iter().any(|amount| amount.fits_in(self.cluster[index].timeline.free()));
-        self.cluster.set_paused(index, report.paused || has_declined_what_fits || !is_all_claimed);
+            declined.iter().any(|amount| amount.fits_in(&self.cluster[index].timeline.free_just_now()));
+        self.cluster.set_holding_off(index, report.paused || has_declined_what_fits || !is_all_claimed);
         self.cluster.check_health(now, index, &mut self.outbox);
         self.cluster.evacuate(now, index, &mut self.outbox);
         if report.leaving {
@@ -79,7 +80,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Takes in the attempts that a node reports as ended. Returns what the declined ones had claimed.
+    /// Takes in the attempts that a node reports as ended. Returns what the declined ones needed to start.
     fn on_ends(&mut self, index: NodeIndex, mut ends: Vec<Ended>, may_adopt: bool) -> Vec<Amount> {
         let mut declined = Vec::new();
         // In the order of their starts, each attempt comes after the results that allowed it to start.
@@ -115,7 +116,7 @@ impl Scheduler {
                 }
             },
         );
-        let mut is_all_claimed = true;
+        let mut is_all_claimed = self.follow_forecasts(index, running);
         for usage in running {
             if let Some((owner, delay)) = self.cluster.note_pauses(index, usage) {
                 self.queue[usage.attempt.run].postpone_claim(owner, delay);
@@ -125,22 +126,47 @@ impl Scheduler {
         is_all_claimed
     }
 
-    /// Claims what a learned attempt has grown into. Returns false if some of that is not free. That part has gone to a
+    /// Takes in what the node guarantees to its attempts that have a forecast. Returns false if some of that has gone
+    /// to a start which the agent will decline.
+    fn follow_forecasts(&mut self, index: NodeIndex, running: &[Usage]) -> bool {
+        if !self.cluster[index].timeline.has_forecasts() {
+            return true;
+        }
+        let has_forecast = |usage: &&Usage| {
+            self.cluster[index]
+                .attempts
+                .get(&usage.attempt)
+                .is_some_and(|attempt| attempt.record.forecast.is_some())
+        };
+        for usage in Vec::from_iter(running.iter().filter(has_forecast)) {
+            let (owner, run) = (Owner::Attempt(usage.attempt), usage.attempt.run);
+            self.cluster.follow_claim(index, owner, usage.reserved);
+            self.queue[run].follow_claim(owner, usage.reserved);
+            if self.runs[run].record().bounds.memory_bytes.is_some() {
+                self.queue.line_up(run);
+            }
+        }
+        let timeline = &self.cluster[index].timeline;
+        timeline.guaranteed() <= timeline.capacity().memory
+    }
+
+    /// Claims what a learned attempt without a forecast has grown into. Returns false if some of that is not free. That part has gone to a
     /// start which the agent will decline, and it is claimed after that.
     fn claim_growth(&mut self, index: NodeIndex, usage: &Usage) -> bool {
         let (node, id) = (&self.cluster[index], usage.attempt);
         let Some(attempt) = node.attempts.get(&id) else { return true };
         let (owner, grown) = (attempt.claim, usage.reserved - node.claim_of(attempt).amount.memory);
+        // An attempt with a forecast has had its claim raised already.
         if grown == Bytes::ZERO || !matches!(attempt.record.cap, Cap::Learned { .. }) {
             return true;
         }
-        let mut claimed = grown.min(node.timeline.free().memory);
+        let mut claimed = grown.min(node.timeline.unguaranteed());
         // The agent enforces the run's bound only on its own node. So the bound counts here only if the agent can
         // still decline one of the run's starts. Otherwise growth may take the run past its bound.
         let is_on_its_way =
             |other: &NodeAttempt| other.record.id.run == id.run && other.delivery == Delivery::Unconfirmed;
         if node.attempts.values().any(is_on_its_way) {
-            claimed = claimed.min(self.queue[id.run].bounds().free().memory);
+            claimed = claimed.min(self.queue[id.run].bounds().unguaranteed());
         }
         self.queue[id.run].grow_claim(owner, claimed);
         self.cluster.grow_claim(index, owner, claimed);

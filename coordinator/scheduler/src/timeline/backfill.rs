@@ -24,7 +24,7 @@ pub enum Backfill {
 }
 
 impl Timeline {
-    /// Finds when enough claims should have ended for `amount` to fit.
+    /// Finds when enough claims should have ended for `amount` to fit beside the peaks of the rest.
     pub fn opening_for(&self, now: Time, amount: &Amount) -> Opening {
         // A claim that went ahead counts as ended already. If its overrun could put the start off, more tasks would
         // have time to go ahead, and so on without end.
@@ -32,13 +32,15 @@ impl Timeline {
         let mut ends: Vec<(Time, &Amount)> =
             self.claims().values().map(|claim| (end_of(claim), &claim.amount)).collect();
         ends.sort_by_key(|(end, _)| *end);
-        let (mut start, mut spare) = (now, self.free().clone());
+        let (mut start, mut taken, mut spare) = (now, self.taken().clone(), self.free().clone());
         for (end, released) in ends {
             if end > start && amount.fits_in(&spare) {
                 break;
             }
             start = end;
-            spare.add(released);
+            taken.subtract(released);
+            spare.clone_from(self.capacity());
+            spare.subtract(&taken);
         }
         spare.subtract(amount);
         Opening { start, spare }

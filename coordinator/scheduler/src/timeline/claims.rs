@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use highwater_common::api::Window;
 use highwater_common::ids::{AttemptId, RunId};
-use highwater_common::units::Time;
+use highwater_common::units::{Bytes, Time};
 
 use crate::amount::Amount;
+use crate::memory_forecast::MemoryForecast;
 use crate::priority::Contender;
 
 /// Who uses the room of a [`Claim`].
@@ -32,10 +33,14 @@ impl Owner {
 /// Room that is in use now, and is expected to come free later.
 #[derive(Clone, Debug)]
 pub struct Claim {
+    /// For a claim with a forecast, the memory is its likely peak.
     pub amount: Amount,
     /// When the claim began, put off by the time for which its owner has been paused.
     pub since: Time,
     pub expected: Duration,
+    /// The standard deviation of `expected`, as a share of it. `None` if nothing is known of the duration.
+    pub doubt: Option<f64>,
+    pub following: Option<Following>,
     /// The booking of the owner's run.
     pub booking: Option<String>,
     /// Set if the owner cannot be evicted, because it may not be started twice. It ends by this time.
@@ -44,9 +49,37 @@ pub struct Claim {
     pub went_ahead: bool,
 }
 
+/// The state of a claim whose memory follows its use.
+#[derive(Clone, Copy, Debug)]
+pub struct Following {
+    pub forecast: MemoryForecast,
+    /// The memory that the node guarantees to the attempt, as last reported.
+    pub guaranteed: Bytes,
+}
+
+impl From<MemoryForecast> for Following {
+    fn from(forecast: MemoryForecast) -> Self {
+        Self { forecast, guaranteed: forecast.at_start() }
+    }
+}
+
 impl Claim {
     pub fn new(amount: Amount, since: Time, expected: Duration) -> Self {
-        Self { amount, since, expected, booking: None, latest_end: None, went_ahead: false }
+        Self {
+            amount,
+            since,
+            expected,
+            doubt: None,
+            following: None,
+            booking: None,
+            latest_end: None,
+            went_ahead: false,
+        }
+    }
+
+    /// Returns the memory that nobody else can have just now.
+    pub fn guaranteed(&self) -> Bytes {
+        self.following.map_or(self.amount.memory, |following| following.guaranteed)
     }
 
     /// A claim that is overdue by some time is expected to last that much longer still.

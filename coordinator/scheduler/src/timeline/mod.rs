@@ -6,6 +6,8 @@ mod backfill;
 mod bookings;
 mod busy;
 mod claims;
+mod future_use;
+mod over_time;
 mod present;
 
 pub use self::backfill::{Backfill, Opening};

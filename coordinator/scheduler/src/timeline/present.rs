@@ -1,19 +1,34 @@
 //! The timeline's state, the changes to it, and what is free now.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater_common::units::Bytes;
+use highwater_common::units::{Bytes, Time};
 
+use super::future_use::Uncertain;
 use super::{Booked, Claim, Hold, Owner};
 use crate::amount::Amount;
+
+/// The sum of the claims' memory in each interval of the future.
+#[derive(Debug, Default)]
+pub(super) struct Load {
+    /// The time for which it was worked out, unless a claim has changed since.
+    pub at: Option<Time>,
+    pub by_interval: Vec<Uncertain>,
+}
 
 #[derive(Debug, Default)]
 pub struct Timeline {
     capacity: Amount,
-    /// The sum of the claims.
+    /// The sum of the claims. With forecasts, its memory may be more than the capacity.
     taken: Amount,
     free: Amount,
+    /// The sum of the claims' guaranteed memory.
+    guaranteed: Bytes,
+    /// How many claims have a forecast.
+    forecasts: usize,
+    load: RefCell<Load>,
     claims: BTreeMap<Owner, Claim>,
     bookings: Vec<Booked>,
     hold: Option<Hold>,
@@ -33,9 +48,31 @@ impl Timeline {
         &self.taken
     }
 
-    /// Returns what no claim uses now. Bookings and the hold may still keep a task from taking it.
+    /// Returns what no claim is expected to use, even at its peak. Bookings and the hold may still keep a task from taking it.
     pub fn free(&self) -> &Amount {
         &self.free
+    }
+
+    pub fn guaranteed(&self) -> Bytes {
+        self.guaranteed
+    }
+
+    /// Returns the memory that is free just now. Claims with a forecast may need it later.
+    pub fn unguaranteed(&self) -> Bytes {
+        self.capacity.memory - self.guaranteed
+    }
+
+    /// Like [`Self::free`], but with all the memory that is not guaranteed.
+    pub fn free_just_now(&self) -> Amount {
+        Amount { memory: self.unguaranteed(), ..self.free.clone() }
+    }
+
+    pub fn has_forecasts(&self) -> bool {
+        self.forecasts > 0
+    }
+
+    pub(super) fn kept_load(&self) -> &RefCell<Load> {
+        &self.load
     }
 
     pub fn claims(&self) -> &BTreeMap<Owner, Claim> {
@@ -62,21 +99,27 @@ impl Timeline {
 
     /// Adds a claim. If its owner has one already, that one only lasts longer where the new one would.
     pub fn claim(&mut self, owner: Owner, claim: Claim) {
+        self.load.get_mut().at = None;
         if let Some(shared) = self.claims.get_mut(&owner) {
             shared.expected = shared.expected.max(claim.expected);
             shared.latest_end = shared.latest_end.max(claim.latest_end);
             return;
         }
         self.taken.add(&claim.amount);
+        self.guaranteed += claim.guaranteed();
+        self.forecasts += usize::from(claim.following.is_some());
         self.free.subtract(&claim.amount);
         self.claims.insert(owner, claim);
     }
 
+    /// Raises a claim that has no forecast.
     pub fn grow(&mut self, owner: Owner, extra: Bytes) {
         if let Some(claim) = self.claims.get_mut(&owner) {
             claim.amount.memory += extra;
             self.taken.memory += extra;
+            self.guaranteed += extra;
             self.free.memory -= extra;
+            self.load.get_mut().at = None;
         }
     }
 
@@ -86,12 +129,29 @@ impl Timeline {
         if let Some(claim) = self.claims.get_mut(&owner) {
             claim.since = claim.since + delay;
             claim.latest_end = claim.latest_end.map(|end| end + delay);
+            self.load.get_mut().at = None;
         }
+    }
+
+    /// Brings a claim that has a forecast up to date. Even if its memory is the same, time has passed, so a task may
+    /// fit that did not before.
+    pub fn follow(&mut self, owner: Owner, guaranteed: Bytes) {
+        let Some(Claim { amount, following: Some(following), .. }) = self.claims.get_mut(&owner) else {
+            return;
+        };
+        self.guaranteed = self.guaranteed - following.guaranteed + guaranteed;
+        following.guaranteed = guaranteed;
+        let above_peak = guaranteed - amount.memory;
+        amount.memory += above_peak;
+        self.taken.memory += above_peak;
+        self.recount();
     }
 
     pub fn release(&mut self, owner: Owner) {
         if let Some(claim) = self.claims.remove(&owner) {
             self.taken.subtract(&claim.amount);
+            self.guaranteed -= claim.guaranteed();
+            self.forecasts -= usize::from(claim.following.is_some());
             self.recount();
         }
     }
@@ -119,8 +179,10 @@ impl Timeline {
         self.releases += 1;
     }
 
-    /// After the capacity has shrunk, more may be taken than there is. So `free` cannot simply be added to.
+    /// With forecasts, or after the capacity has shrunk, more may be taken than there is. So `free` cannot simply be
+    /// added to.
     fn recount(&mut self) {
+        self.load.get_mut().at = None;
         self.free.clone_from(&self.capacity);
         self.free.subtract(&self.taken);
         self.releases += 1;

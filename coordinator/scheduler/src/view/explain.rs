@@ -13,6 +13,7 @@ use crate::kinds::Need;
 use crate::placement::{Candidate, Prospect, Situation, WaitReason};
 use crate::queue::QueueStatus;
 use crate::run::{Phase, Run};
+use crate::timeline::Timeline;
 
 const MOST_PARENTS: usize = 100;
 
@@ -29,6 +30,17 @@ fn shortage(wanted: &Amount, free: &Amount) -> Option<String> {
         parts.push(format!("{count} {name} ({} are free)", free.count(name)));
     }
     (!parts.is_empty()).then(|| parts.join(" and "))
+}
+
+/// Says what a task that does not fit in a timeline waits for.
+fn lack_in(timeline: &Timeline, wanted: &Amount) -> String {
+    shortage(wanted, &timeline.free_just_now()).unwrap_or_else(|| {
+        let free = timeline.unguaranteed();
+        format!(
+            "{} of memory ({free} is free, but running tasks are expected to grow into it)",
+            wanted.memory
+        )
+    })
 }
 
 impl View<'_> {
@@ -80,7 +92,8 @@ impl View<'_> {
         let situation = Situation { now, cluster, run, queue, turns: &self.queue.turns, is_dry_run: false };
         let candidate = Candidate::new(situation, task, need);
         let wanted = &candidate.need.amount;
-        if let Some(short) = shortage(&wanted.without_resources(), queue.bounds().free()) {
+        if !situation.fits_in_bounds(&candidate) {
+            let short = lack_in(queue.bounds(), &wanted.without_resources());
             return Some(format!("waits within its run's bounds for {short}"));
         }
         let node = match cluster.node_held_for(run.id(), task) {
@@ -103,7 +116,7 @@ impl View<'_> {
         let name = node.name();
         let objection = match reason {
             WaitReason::NoRoom => {
-                let short = shortage(&candidate.need.amount, node.timeline.free()).unwrap_or_default();
+                let short = lack_in(&node.timeline, &candidate.need.amount);
                 let is_held = self.cluster.node_held_for(candidate.contender.run, candidate.task()).is_some();
                 let why_there = if is_held { "which holds room for it" } else { "where it should fit first" };
                 return format!("waits for {short} on {name}, {why_there}");

@@ -44,7 +44,7 @@ impl View<'_> {
     pub fn summary(&self, id: RunId) -> Option<api::Run> {
         let (run, queue) = (self.runs.get(id)?, self.queue.get(id)?);
         let mut summary = run.record().view();
-        summary.reserved_bytes = queue.bounds().taken().memory;
+        summary.reserved_bytes = queue.bounds().guaranteed();
         summary.used_bytes = queue.used;
         summary.paused = self.paused_count(id);
         summary.finish_estimate = self.replanner.finish_estimate(self.now, run, queue);
@@ -92,7 +92,7 @@ impl View<'_> {
             let reserved = if attempt.record.shares_cap() {
                 attempt.record.shown.reserved_bytes
             } else {
-                node.claim_of(attempt).amount.memory
+                node.claim_of(attempt).guaranteed()
             };
             all.push((reserved, attempt));
         }
@@ -132,7 +132,7 @@ impl View<'_> {
                 memory_bytes: node.capacity().memory,
                 withheld_bytes: node.record.offer.outside.withheld,
                 ends_at: node.ends_at,
-                reserved_bytes: node.timeline.taken().memory,
+                reserved_bytes: node.timeline.guaranteed(),
                 used_bytes: node.attempts.values().map(|attempt| attempt.used).sum(),
                 cpus: node.capacity().cpus,
                 reserved_cpus: node.timeline.taken().cpus,

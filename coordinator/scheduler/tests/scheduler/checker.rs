@@ -65,7 +65,7 @@ impl Checker {
     }
 }
 
-/// The bytes, thousandths of a cpu and gpus that attempts take together. Those of a `full-parallel` stage on
+/// The bytes, thousandths of a cpu and gpus that are guaranteed to attempts. Those of a `full-parallel` stage on
 /// one node count once, for its cap.
 pub fn total<'a>(disk: &Disk, attempts: impl Iterator<Item = &'a Started>) -> [u64; 3] {
     let (mut sums, mut stages) = ([0; 3], BTreeSet::new());
@@ -88,6 +88,12 @@ pub fn check_start(disk: &Disk, node: &NodeName, launch: &Launch) {
     let task = disk.workflows[&run].task(id);
     assert!(may_run(disk, run, id), "{} started before its parents allowed", task.name());
     assert!(task.nodes().is_empty() || task.nodes().contains(node), "{} may not run on {node}", task.name());
+    if !launch.filling.forecast.is_empty() {
+        let is_learned = matches!(launch.cap, Cap::Learned { .. }) && launch.pipe.is_empty();
+        let may_give_way = task.rerun() && !launch.filling.is_protected && disk.runs[&run].booking.is_none();
+        assert!(is_learned && may_give_way, "{} is not guaranteed its memory", task.name());
+        assert!(launch.filling.forecast.iter().all(|step| *step <= launch.reservation));
+    }
     match task.memory() {
         _ if !launch.pipe.is_empty() => {
             assert_eq!(launch.reservation, launch.pipe.iter().map(|it| it.reservation).sum())

@@ -10,6 +10,7 @@ mod disk;
 mod endings;
 mod explain;
 mod flow;
+mod forecasts;
 mod generate;
 mod groups;
 mod health;

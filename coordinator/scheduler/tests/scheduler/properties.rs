@@ -6,6 +6,7 @@ use fastrand::Rng;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::RunId;
 use highwater_common::link::{AttemptResult, Cap, End, Step};
+use highwater_common::shape::Shape;
 use highwater_common::units::Bytes;
 use highwater_scheduler::Review;
 
@@ -15,15 +16,17 @@ use crate::rig::{Rig, Started, result};
 
 #[test]
 fn random_runs_keep_their_order_never_overfill_a_node_and_end() {
-    seeds(400).for_each(|seed| random_runs(&mut Rng::with_seed(seed.0), false));
+    let forecasts: usize = seeds(400).map(|seed| random_runs(&mut Rng::with_seed(seed.0), false)).sum();
+    assert!(forecasts > 50, "only {forecasts} attempts had a forecast");
 }
 
 #[test]
 fn so_do_runs_that_follow_plans_which_arrive_late_while_nodes_come_and_go() {
-    seeds(60).for_each(|seed| random_runs(&mut Rng::with_seed(seed.0), true));
+    seeds(60).for_each(|seed| _ = random_runs(&mut Rng::with_seed(seed.0), true));
 }
 
-fn random_runs(rng: &mut Rng, is_planned: bool) {
+/// Returns how many attempts had a forecast.
+fn random_runs(rng: &mut Rng, is_planned: bool) -> usize {
     let nodes = generate::cluster(rng);
     let mut absent = nodes.clone();
     let mut rig = Rig::new(absent.split_off(rng.usize(..nodes.len())));
@@ -90,6 +93,7 @@ fn random_runs(rng: &mut Rng, is_planned: bool) {
     for node in rig.scheduler.view().nodes() {
         assert_eq!((node.reserved_bytes, node.reserved_cpus.millis()), (Bytes::ZERO, 0));
     }
+    rig.started.iter().filter(|started| !started.launch.filling.forecast.is_empty()).count()
 }
 
 pub fn waiting(rig: &Rig, run: RunId) -> Vec<String> {
@@ -126,7 +130,8 @@ pub fn act_on(rig: &mut Rig, started: &Started, rng: &mut Rng) {
     let step = |(step, own): (&Step, Outcome)| AttemptResult { cap: Some(step.reservation), ..result(own) };
     let others = if outcome == Outcome::Succeeded { outcome } else { Outcome::Cancelled };
     let steps = started.launch.pipe.iter().zip([outcome, others]).map(step).collect();
-    rig.end_attempt(started, End::Ran(Box::new(AttemptResult { peak, steps, ..result(outcome) })));
+    let shape = Shape::of(&[rng.u64(1..4), rng.u64(1..10), rng.u64(1..4)].map(Bytes::mib));
+    rig.end_attempt(started, End::Ran(Box::new(AttemptResult { peak, shape, steps, ..result(outcome) })));
 }
 
 /// As an agent does, it lends what is free on the node, and knows nothing of a run's other nodes.

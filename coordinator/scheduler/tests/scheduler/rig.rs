@@ -96,6 +96,7 @@ pub struct Agent {
     pub is_silent: bool,
     pub scratch: Vec<RunId>,
     pub outside: OutsideLoad,
+    pub enforcement: Enforcement,
     /// The end of its allocation.
     pub ends_at: Option<Time>,
     probed: Vec<Probed>,
@@ -158,6 +159,7 @@ impl Rig {
             is_silent: false,
             scratch: Vec::new(),
             outside: OutsideLoad::default(),
+            enforcement: Enforcement::CgroupV2,
             ends_at: None,
             probed: Vec::new(),
         };
@@ -262,7 +264,7 @@ impl Rig {
                 outside: agent.outside,
                 cpus,
                 resources,
-                enforcement: Enforcement::CgroupV2,
+                enforcement: agent.enforcement,
                 notice: None,
             },
             running: agent.running.values().map(usage).collect(),
@@ -319,9 +321,9 @@ impl Rig {
         }
         for launch in orders.start {
             agent.running.entry(launch.attempt).or_insert_with(|| {
-                let (node, reserved) = (name.clone(), launch.reservation);
+                let reserved = launch.filling.forecast.first().copied().unwrap_or(launch.reservation);
                 let started = Started {
-                    node,
+                    node: name.clone(),
                     at: self.now,
                     launch,
                     used: Bytes::ZERO,
@@ -376,11 +378,12 @@ impl Rig {
         self.started.iter().filter(|started| started.launch.task_name == task).count()
     }
 
-    /// Has a running attempt use so much, with its reservation following.
+    /// Has a running attempt use so much. Its reservation rises with that, and with a forecast it also falls.
     pub fn set_use(&mut self, started: &Started, used: Bytes) {
         let running = &mut self.agents.get_mut(&started.node).unwrap().running;
         let own = running.get_mut(&started.launch.attempt).unwrap();
-        (own.used, own.reserved) = (used, own.reserved.max(used));
+        let least = if own.launch.filling.forecast.is_empty() { own.reserved } else { Bytes::ZERO };
+        (own.used, own.reserved) = (used, least.max(used));
         self.report(&started.node, Vec::new());
         self.step();
     }
