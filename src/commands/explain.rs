@@ -54,5 +54,8 @@ fn print_text(task: &TaskExplanation) {
         let runs = task.successes.map(|count| format!(" ({})", counted(count, "run"))).unwrap_or_default();
         line(format_args!("Memory:    {memory}, {basis}{runs}"));
     }
+    if let Some((cpus, basis)) = task.cpus.zip(task.cpus_basis) {
+        line(format_args!("Cpus:      {cpus}, {basis}"));
+    }
     line(format_args!("Kind:      {}", harmless(&task.kind)));
 }

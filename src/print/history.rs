@@ -48,12 +48,15 @@ pub fn one(kind: &KindHistory) {
     line("");
     list(std::slice::from_ref(&kind.summary));
     line("");
-    let Explanation { memory, duration, lower_bound_bytes, accuracy } = &kind.learned;
+    let Explanation { memory, duration, cpus, lower_bound_bytes, accuracy } = &kind.learned;
     if let Some(learned) = memory {
         line(describe_trend("Memory", learned, |bytes| Bytes::from_f64(bytes).to_string()));
     }
     if let Some(learned) = duration {
         line(describe_trend("Time", learned, seconds));
+    }
+    if let Some(learned) = cpus {
+        line(learned);
     }
     if let Some(bound) = lower_bound_bytes {
         line(format_args!(

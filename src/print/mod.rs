@@ -16,7 +16,9 @@ use std::io::{ErrorKind, Write};
 use std::time::SystemTime;
 
 use comfy_table::{CellAlignment, Table, presets};
+use highwater_common::api::CpuBasis;
 use highwater_common::text::escape_invisible;
+use highwater_common::units::Cpus;
 use highwater_common::units::{Time, duration};
 use serde::Serialize;
 
@@ -66,6 +68,12 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 pub fn harmless(text: &str) -> String {
     let text = escape_invisible(text);
     text.chars().map(|c| if c.is_control() && c != '\t' { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}
+
+/// Words the cpus that a task counts as, if they are learned and are not the default of one.
+pub fn learned_cpus(cpus: Option<Cpus>, basis: Option<CpuBasis>) -> Option<String> {
+    let cpus = cpus.filter(|cpus| *cpus != Cpus::ONE && basis.is_some_and(CpuBasis::is_learned))?;
+    Some(format!("{cpus} cpus (learned)"))
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use highwater_common::api::{Plan, PlannedTask};
 use highwater_common::units::Bytes;
+use highwater_common::wording::counted;
 use highwater_common::workflow::Policy;
 use serde::Serialize;
 
-use super::{line, or_dash, seconds, table};
+use super::{learned_cpus, line, or_dash, seconds, table};
 
 const MAX_SHOWN: usize = 100;
 const TIMELINE_CELLS: u32 = 32;
@@ -49,10 +50,14 @@ pub fn one(plan: &Plan) {
             seconds(task.end_s),
             offset(task.slack_s),
             task.memory_bytes.to_string(),
+            task.cpus.to_string(),
             bar(task, plan.makespan_s, if critical.contains(name) { '█' } else { '▒' }),
         ]
     });
-    table(["TASK", "NODE", ">START", ">END", ">SLACK", ">MEMORY", "TIMELINE (█ critical path)"], rows);
+    table(
+        ["TASK", "NODE", ">START", ">END", ">SLACK", ">MEMORY", ">CPUS", "TIMELINE (█ critical path)"],
+        rows,
+    );
     if shown.len() < tasks.len() {
         line(format_args!("These are {} of {} tasks. --json has them all.", shown.len(), tasks.len()));
     }
@@ -68,6 +73,10 @@ pub fn one(plan: &Plan) {
             "That path takes {}. The rest is spent waiting, which slack leaves out.",
             seconds(path_s)
         ));
+    }
+    let learned = plan.tasks.values().filter(|task| learned_cpus(Some(task.cpus), task.cpus_basis).is_some());
+    if let count @ 1.. = learned.count() {
+        line(format_args!("The cpus of {} are learned from history.", counted(count, "task")));
     }
     for notice in &plan.notices {
         line(format_args!("Note: {notice}"));

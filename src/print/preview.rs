@@ -6,7 +6,7 @@ use highwater_common::api::{Preview, PreviewedTask};
 use highwater_common::text::shell_word;
 use highwater_common::wording::{counted, with_commas};
 
-use super::{harmless, line, seconds};
+use super::{harmless, learned_cpus, line, seconds};
 
 /// A longer list of paths is cut short. `--json` has it whole.
 const MOST_PATHS: usize = 4;
@@ -29,13 +29,14 @@ fn describe(name: &str, task: &PreviewedTask, text: &mut String) {
     let variables = variables.map(|(name, value)| format!("{name}={}", shell_word(value)));
     let memory = task.memory_bytes.map_or("memory not known yet".into(), |memory| memory.to_string());
     let time = task.expected_duration_s.map_or("time not known yet".into(), seconds);
+    let cpus = learned_cpus(task.cpus, task.cpus_basis).map(|cpus| format!(", {cpus}")).unwrap_or_default();
     let commands =
         task.command.lines().enumerate().map(|(at, text)| (if at == 0 { "run" } else { "" }, text.into()));
     let others = [
         ("with", variables.collect::<Vec<_>>().join(" ")),
         ("inputs", some_of(&task.inputs)),
         ("outputs", some_of(&task.outputs)),
-        ("expects", format!("{memory}, {time}")),
+        ("expects", format!("{memory}, {time}{cpus}")),
     ];
     for (label, value) in commands.chain(others).filter(|(_, value)| !value.is_empty()) {
         _ = writeln!(text, "  {label:<8}{}", harmless(&value));

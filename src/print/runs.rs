@@ -4,7 +4,7 @@ use highwater_common::api::{Counts, FinishEstimate, Run, RunState, Task, TaskSta
 use highwater_common::text::shell_word;
 use highwater_common::wording::counted;
 
-use super::{ago, elapsed, from_now, harmless, line, or_dash, table};
+use super::{ago, elapsed, from_now, harmless, learned_cpus, line, or_dash, table};
 
 const TAIL_LINES: usize = 15;
 
@@ -93,6 +93,7 @@ fn task_row(task: &Task) -> [String; 8] {
     let last = task.attempts.last();
     let reason = task.reason.clone().filter(|_| task.state != TaskState::Failed);
     let spilled = last.and_then(|attempt| attempt.spark?.spilled_bytes).filter(|size| size.0 > 0);
+    let cpus = last.and_then(|attempt| learned_cpus(attempt.cpus, attempt.cpus_basis));
     let reason = reason.or(spilled.map(|size| format!("spilled {size}")));
     [
         task.name.clone(),
@@ -102,7 +103,7 @@ fn task_row(task: &Task) -> [String; 8] {
         or_dash(last.map(|attempt| attempt.reserved_bytes)),
         or_dash(last.map(|attempt| elapsed(attempt.started_at, attempt.ended_at))),
         or_dash(last.map(|attempt| &attempt.node)),
-        reason.or(task.runs_because.clone()).unwrap_or_default(),
+        reason.or(task.runs_because.clone()).or(cpus).unwrap_or_default(),
     ]
 }
 

@@ -137,10 +137,11 @@ fn a_root_may_have_thousands_of_entries_beside_a_mount_point(machine: &mut Machi
 fn arguments_and_variables_arrive_as_written(machine: &mut Machine, container: &Container) {
     let awkward = "-x $(echo a) `echo b` $HOME 'c' \"d\" \\n *\ne";
     machine.set("FROM_CALLER", awkward).set("HOME", "/no/such/home");
-    let (quoted, script) = (Value::from(awkward), r#"printf "%s|" "$@" "$OWN" "$FROM_CALLER" "$HOME" >seen"#);
-    let keys = format!("env: {{ OWN: {quoted} }}, run: [bash, -c, '{script}', bash, {quoted}, '']");
+    let (quoted, script) =
+        (Value::from(awkward), r#"printf "%s|" "$@" "$OWN" "$FROM_CALLER" "$HOME" "$GOMAXPROCS" >seen"#);
+    let keys = format!("cpus: 2, env: {{ OWN: {quoted} }}, run: [bash, -c, '{script}', bash, {quoted}, '']");
     assert_state(&machine.run(&container.workflow(&keys), &[]), "succeeded");
-    assert_eq!(machine.read("work/seen"), format!("{awkward}||{awkward}|{awkward}|/no/such/home|"));
+    assert_eq!(machine.read("work/seen"), format!("{awkward}||{awkward}|{awkward}|/no/such/home|2|"));
 }
 
 fn a_split_and_a_pipe_run_inside(machine: &mut Machine, container: &Container) {

@@ -11,6 +11,7 @@ mod choosing;
 mod clock;
 mod cluster;
 mod containers;
+mod cpus;
 mod daily_work;
 mod draining;
 mod environments;
@@ -90,6 +91,7 @@ fn main() -> ExitCode {
         clock::trials,
         cluster::trials,
         containers::trials,
+        cpus::trials,
         daily_work::trials,
         draining::trials,
         environments::trials,

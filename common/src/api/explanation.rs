@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::cpus::LearnedCpus;
 use crate::units::Bytes;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -13,6 +14,9 @@ pub struct Explanation {
     pub memory: Option<Learned>,
     /// The kind's duration, in seconds.
     pub duration: Option<Learned>,
+    /// Null until a success with a cpu time has been measured.
+    #[serde(default)]
+    pub cpus: Option<LearnedCpus>,
     /// A cap that an attempt outgrew. Similar tasks get more than this until one of them succeeds.
     pub lower_bound_bytes: Option<Bytes>,
     pub accuracy: Accuracy,

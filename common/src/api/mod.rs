@@ -2,6 +2,7 @@
 
 mod allocations;
 mod bookings;
+mod cpus;
 mod ending;
 mod explanation;
 mod files;
@@ -19,6 +20,7 @@ mod tokens;
 
 pub use allocations::*;
 pub use bookings::*;
+pub use cpus::*;
 pub use ending::*;
 pub use explanation::*;
 pub use files::*;

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::cpus::CpuBasis;
 use super::pauses::PauseExplanation;
 use super::runs::{Basis, TaskState};
 use super::submissions::Submission;
@@ -66,7 +67,10 @@ pub struct PlannedTask {
     /// room.
     pub slack_s: f64,
     pub memory_bytes: Bytes,
+    /// The cpus that the task counts as, and where that figure came from.
     pub cpus: Cpus,
+    #[serde(default)]
+    pub cpus_basis: Option<CpuBasis>,
 }
 
 /// Why a task is in its state, when it should start, and where its memory figure came from.
@@ -88,6 +92,11 @@ pub struct TaskExplanation {
     pub basis: Option<Basis>,
     /// The number of successes that the learned figure for the next attempt is based on.
     pub successes: Option<u64>,
+    /// The cpus that the task's next attempt would count as now, or that its last attempt counted as.
+    #[serde(default)]
+    pub cpus: Option<Cpus>,
+    #[serde(default)]
+    pub cpus_basis: Option<CpuBasis>,
     /// Present while the task's attempt is paused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<PauseExplanation>,

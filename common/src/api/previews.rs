@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::units::Bytes;
+use super::cpus::CpuBasis;
+use crate::units::{Bytes, Cpus};
 
 /// What a run would do if it were started now, and nothing in it failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -45,6 +46,12 @@ pub struct PreviewedTask {
     pub memory_bytes: Option<Bytes>,
     /// Null in the same cases.
     pub expected_duration_s: Option<f64>,
+    /// The cpus that the task would count as, before they are fitted to the nodes and to the run's bounds. Given if
+    /// the task would run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Cpus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus_basis: Option<CpuBasis>,
 }
 
 /// Which tasks have been taken as done because their outputs exist.

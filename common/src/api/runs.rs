@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::cpus::CpuBasis;
 use super::pauses::Pause;
 use super::submissions::Bounds;
 use crate::attempt::{Enforcement, Outcome};
@@ -13,7 +14,7 @@ use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
 use crate::sizing::is_default;
 use crate::spark::SparkUsage;
-use crate::units::{Bytes, Time};
+use crate::units::{Bytes, Cpus, Time};
 use crate::workflow::Policy;
 
 /// This list may grow.
@@ -165,6 +166,11 @@ pub struct Attempt {
     /// Where the size of the reservation came from.
     #[serde(default)]
     pub basis: Basis,
+    /// The cpus that the attempt counts as, and where that figure came from. Absent if an earlier release started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Cpus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus_basis: Option<CpuBasis>,
     /// Null while the attempt runs, and if the peak could not be measured.
     pub peak_bytes: Option<Bytes>,
     pub cpu_time_s: Option<f64>,

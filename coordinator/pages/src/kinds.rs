@@ -128,6 +128,7 @@ pub fn page(viewer: Viewer, data: &KindData) -> String {
                 (tile("Saved", "–", "none of it has run here"))
             }
         }
+        @if let Some(cpus) = data.learned.cpus { section.card { h2 { "Cpus" } p { (widgets::with_code(&cpus.to_string())) } } }
         section.card { h2 { "Peaks" } (peaks(data)) p.muted { (SAVINGS_NOTE) } }
     };
     Page { title: &summary.name, section: links::KINDS, is_live: false }.render(viewer, &main)

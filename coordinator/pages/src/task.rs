@@ -69,9 +69,12 @@ fn tiles(
     now: Time,
 ) -> Markup {
     let expected = explanation.expected_duration_s.map(widgets::seconds);
+    let of_attempt = attempt.filter(|attempt| attempt.outcome.is_none() || task.state.has_ended());
+    let cpus =
+        of_attempt.map_or(explanation.cpus.zip(explanation.cpus_basis), |it| it.cpus.zip(it.cpus_basis));
     html! {
         dl.tiles {
-            @match attempt.filter(|attempt| attempt.outcome.is_none() || task.state.has_ended()) {
+            @match of_attempt {
                 Some(attempt) => {
                     (tile("Time", widgets::duration(attempt.ended_at.unwrap_or(now) - attempt.started_at),
                         expected.map_or("with none expected".into(), |time| format!("{time} expected"))))
@@ -88,6 +91,7 @@ fn tiles(
                         explanation.basis.map_or(String::new(), |basis| basis.to_string().replace('`', ""))))
                 }
             }
+            @if let Some((cpus, basis)) = cpus { (tile("Cpus", cpus, basis.to_string().replace('`', ""))) }
         }
     }
 }

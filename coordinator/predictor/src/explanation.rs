@@ -51,6 +51,7 @@ pub fn explain<'a>(observations: impl IntoIterator<Item = &'a Observation>) -> E
     Explanation {
         memory: learned(&mut model.memory.forecaster, &model.names),
         duration: learned(&mut model.duration.forecaster, &model.names),
+        cpus: model.cpus.latest(),
         lower_bound_bytes: model.memory.lower_bound(),
         accuracy: Accuracy {
             predictions,

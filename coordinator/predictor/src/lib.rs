@@ -4,6 +4,7 @@
 //! `docs/prediction.md` describes the method.
 
 pub mod backtest;
+mod cpus;
 mod duration;
 mod estimate;
 pub mod explanation;
@@ -16,9 +17,11 @@ mod shape;
 
 use std::collections::{BTreeSet, HashMap};
 
+use highwater_common::api::LearnedCpus;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::NodeName;
 use highwater_common::sizing::Habits;
+use highwater_common::units::Bytes;
 
 pub use estimate::{DurationEstimate, MemoryEstimate, Query};
 pub use explanation::{Explanation, explain};
@@ -117,6 +120,12 @@ impl Predictor {
     /// Returns `None` unless the kind's memory over a task's progress is known, and can be relied on.
     pub fn shape(&self, kind: &Kind) -> Option<ShapeEstimate> {
         self.models.get(kind)?.shape.estimate()
+    }
+
+    /// Estimates the cpus that a task with this much input keeps busy. Returns `None` until a task like it has
+    /// succeeded.
+    pub fn cpus(&self, kind: &Kind, input: Option<Bytes>) -> Option<LearnedCpus> {
+        self.models.get(kind)?.cpus.estimate(input)
     }
 
     pub fn habits(&self, kind: &Kind) -> Habits {

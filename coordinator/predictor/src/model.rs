@@ -8,6 +8,7 @@ use highwater_common::history::Observation;
 use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 
+use crate::cpus::CpuModel;
 use crate::duration::{DurationForecast, DurationModel, NodeSpeeds};
 use crate::forecast::{FeatureNames, Position, PositionKey, StackedTrees};
 use crate::memory::{FailurePrice, MemoryModel};
@@ -40,6 +41,7 @@ pub struct Model {
     pub names: FeatureNames,
     pub memory: MemoryModel,
     pub duration: DurationModel,
+    pub cpus: CpuModel,
     pub habits: Habits,
     pub shape: ShapeModel,
     revision: u64,
@@ -59,7 +61,8 @@ impl Model {
         let memory_changed = self.memory.observe(&position, observation);
         let duration_changed = self.duration.observe(&position, observation, speeds);
         let shape_changed = self.shape.observe(observation);
-        has_new_names || has_new_habits || shape_changed || memory_changed || duration_changed
+        let cpus_changed = self.cpus.observe(observation);
+        has_new_names || has_new_habits || shape_changed || cpus_changed || memory_changed || duration_changed
     }
 
     /// Merges a success's habits into the kind's, and returns whether they changed. A habit is never removed,

@@ -215,6 +215,8 @@ pub async fn explain(
             memory_bytes: shown.map(|attempt| attempt.reserved_bytes),
             basis: shown.map(|attempt| attempt.basis),
             successes: None,
+            cpus: shown.and_then(|attempt| attempt.cpus),
+            cpus_basis: shown.and_then(|attempt| attempt.cpus_basis),
             pause,
         }))
     })

@@ -42,7 +42,7 @@ struct JobFlags {
     /// The command sizes itself from the request, as with -Xmx or sort -S
     #[arg(long, requires = "request")]
     knows_request: bool,
-    /// The cpus that it keeps busy [default: 1]
+    /// The cpus that it keeps busy [default: learned]
     #[arg(long, value_name = "N")]
     cpus: Option<Cpus>,
     /// End it after so long

@@ -84,7 +84,8 @@ fn kills(task: TaskView, totals: &Totals) -> Finding {
 
 fn cpus(task: TaskView, totals: &Totals) -> Finding {
     let (name, asked, used) = (task.name(), task.cpus().as_f64(), totals.cpu_seconds / totals.seconds);
-    if totals.seconds < NOTABLE_SECONDS {
+    let is_learned = task.given_cpus().is_none() && !matches!(task.memory(), Memory::Fixed(_));
+    if totals.seconds < NOTABLE_SECONDS || is_learned {
         return None;
     }
     let remedy = if asked >= 2.0 && used < asked / 2.0 {

@@ -1,6 +1,7 @@
 //! The predictor, through its public interface, on generated histories.
 
 mod backtest;
+mod cpus;
 mod duration;
 mod explanation;
 mod features;

@@ -32,6 +32,11 @@ impl<'a> EndedAttempt<'a> {
         // The attempts of a task with checkpoints are parts of one piece of work, and the whole is what is learned.
         // The shape of the last part is not that of the whole.
         if let Some(seconds) = task_record.setbacks().seconds_done {
+            // The earlier parts are taken to have kept as many cpus busy as this one.
+            let times_as_long = 1.0 + seconds / result.working_time().as_secs_f64().max(0.001);
+            for time in [&mut result.cpu_time, &mut result.cpu_wait].into_iter().flatten() {
+                *time = duration::from_seconds(time.as_secs_f64() * times_as_long);
+            }
             result.duration += duration::from_seconds(seconds);
             result.shape = None;
         }

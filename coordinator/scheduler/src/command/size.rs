@@ -18,13 +18,15 @@ pub fn need(
     predictor: &mut Predictor,
 ) -> Option<Need> {
     if facts.task.steps().len() > 0 {
-        return pipe::need(facts, owner, &setbacks.steps_exceeded, limits, predictor);
+        let need = pipe::need(facts, owner, &setbacks.steps_exceeded, limits, predictor)?;
+        return Some(facts.with_learned_cpus(need, limits, predictor));
     }
     let need = facts.need(limits, predictor)?;
-    Some(match setbacks.gave_way_at {
+    let need = match setbacks.gave_way_at {
         Some(reached) => giving_way::guarantee(need, reached, facts, limits, predictor),
         None => need,
-    })
+    };
+    Some(facts.with_learned_cpus(need, limits, predictor))
 }
 
 /// Returns the least memory with which a task could ever start, together with a scratch of this size.

@@ -61,7 +61,8 @@ pub fn plan_with_peak_use(mut request: DryRun) -> Result<(Plan, Vec<BookedPart>)
             end_s: (*end - start).as_secs_f64(),
             slack_s: makespan.saturating_sub(started).saturating_sub(ranks[task.index()]).as_secs_f64(),
             memory_bytes: record.shown.reserved_bytes,
-            cpus: workflow.task(task).cpus(),
+            cpus: record.shown.cpus.unwrap_or_default(),
+            cpus_basis: record.shown.cpus_basis,
         };
         tasks.insert(name(task), planned);
         stages.entry(record.shown.stage).or_default().push(name(task));

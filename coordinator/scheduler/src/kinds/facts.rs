@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use highwater_common::api::CpuBasis;
 use highwater_common::history::Kind;
 use highwater_common::ids::NodeName;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::TaskView;
+use highwater_common::workflow::{Memory, TaskView};
 use highwater_predictor::{MemoryEstimate, Predictor, Query};
 
 /// Ranks and plans use this for a task whose duration is unknown.
@@ -84,6 +85,18 @@ impl<'a> TaskFacts<'a> {
         predictor: &mut Predictor,
     ) -> Option<MemoryEstimate> {
         self.ask(largest, |query| predictor.memory(self.kind, query))
+    }
+
+    /// Returns why the task counts as its `cpus`, or as one, if nothing is learned of them.
+    pub fn unlearned_cpus_basis(&self) -> CpuBasis {
+        let is_fixed = |task: TaskView| matches!(task.memory(), Memory::Fixed(_));
+        let is_pipe = self.task.steps().len() > 0;
+        let has_fixed_memory = if is_pipe { self.task.steps().all(is_fixed) } else { is_fixed(self.task) };
+        match self.task.given_cpus() {
+            Some(_) => CpuBasis::Given,
+            None if has_fixed_memory => CpuBasis::FixedMemory,
+            None => CpuBasis::Unmeasured,
+        }
     }
 
     /// Returns what history would reserve for the task if nothing limited that.

@@ -17,6 +17,20 @@ impl SizeFront {
         Self(sizes)
     }
 
+    /// Like [`Self::new`], but no node counts as having more cpus than those that have nine tenths of all the cpus.
+    /// A task that is fitted to these sizes is not kept to a few large nodes while many smaller ones are idle.
+    pub fn usual(sizes: impl Iterator<Item = (Bytes, Cpus)>) -> Self {
+        let mut sizes: Vec<_> = sizes.collect();
+        sizes.sort_unstable_by_key(|(_, cpus)| *cpus);
+        let tenth = sizes.iter().map(|(_, cpus)| cpus.millis()).sum::<u64>() / 10;
+        let mut so_far = 0;
+        let usual = sizes.iter().map(|(_, cpus)| *cpus).find(|cpus| {
+            so_far += cpus.millis();
+            so_far > tenth
+        });
+        Self::new(sizes.iter().map(|&(memory, cpus)| (memory, cpus.min(usual.unwrap_or(cpus)))))
+    }
+
     pub fn most_memory(&self) -> Option<Bytes> {
         self.0.first().map(|(memory, _)| *memory)
     }
@@ -38,6 +52,8 @@ pub struct NodeSizes {
     /// The least memory per cpu that any of them has.
     pub memory_per_cpu: f64,
     pub total_cpus: Cpus,
+    /// The sizes to which a learned number of cpus is fitted: see [`SizeFront::usual`].
+    pub for_learned_cpus: SizeFront,
 }
 
 impl NodeSizes {

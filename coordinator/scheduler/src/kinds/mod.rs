@@ -2,6 +2,7 @@
 
 pub mod choices;
 mod cold_start;
+mod cpus;
 mod facts;
 mod forecasting;
 mod limits;

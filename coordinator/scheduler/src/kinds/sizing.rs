@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use highwater_common::api::Basis;
+use highwater_common::api::{Basis, CpuBasis};
 use highwater_common::link::{Cap, LEARNED_FLOOR};
 use highwater_common::sizing::Habits;
 use highwater_common::spark;
@@ -40,6 +40,9 @@ pub struct Need {
     /// Present if the task may be placed by its memory over time.
     pub forecast: Option<MemoryForecast>,
     pub cap: Cap,
+    /// The cpus in `amount`, as the user counts them, and where that figure came from.
+    pub cpus: Cpus,
+    pub cpus_basis: CpuBasis,
     pub threads: u64,
     pub duration: Option<Duration>,
     /// The standard deviation of the duration, as a share of the duration.
@@ -107,6 +110,8 @@ impl TaskFacts<'_> {
             reservation: memory,
             forecast: None,
             cap: Cap::Fixed,
+            cpus: given,
+            cpus_basis: self.unlearned_cpus_basis(),
             threads: given.threads(),
             duration,
             doubt,

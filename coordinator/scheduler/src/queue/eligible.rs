@@ -59,7 +59,7 @@ impl EligibleNodes {
         cluster: &Cluster,
         scratch_on: impl Fn(NodeIndex) -> Bytes,
     ) -> Self {
-        let (withdrawn, nodes): (Vec<_>, Vec<_>) =
+        let (withdrawn, nodes): (Vec<NodeIndex>, Vec<NodeIndex>) =
             allowed.iter().partition(|node| cluster[**node].is_withdrawn());
         let size_of = |node: &NodeIndex| {
             let capacity = cluster[*node].capacity();
@@ -74,7 +74,9 @@ impl EligibleNodes {
             .map(|node| node.capacity())
             .chain(allocation);
         let allocated_size = allocation.map(|largest| (largest.memory, largest.cpus));
+        let lasting = nodes.iter().filter(|node| allocation.is_none() || cluster[**node].ends_at.is_none());
         let sizes = NodeSizes {
+            for_learned_cpus: SizeFront::usual(lasting.map(size_of).chain(allocated_size)),
             largest: SizeFront::new(allowed.iter().map(size_of).chain(allocated_size)),
             most_memory_unloaded: unloaded.chain(allocation.map(|largest| largest.memory)).max(),
             memory_per_cpu: typical

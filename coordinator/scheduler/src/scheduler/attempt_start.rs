@@ -193,6 +193,8 @@ fn new_record(id: AttemptId, run: &Run, node: &Node, need: Need, started_at: Tim
         enforcement: node.record.offer.enforcement,
         reserved_bytes: need.reservation,
         basis: need.basis,
+        cpus: Some(need.cpus),
+        cpus_basis: Some(need.cpus_basis),
         peak_bytes: None,
         cpu_time_s: None,
         jvm: None,

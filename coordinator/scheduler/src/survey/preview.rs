@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use highwater_common::api::{Preview, PreviewedTask};
+use highwater_common::api::{CpuBasis, Preview, PreviewedTask};
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Finding, Stale};
 use highwater_common::units::Bytes;
@@ -126,7 +126,11 @@ impl Survey {
             _ => task.steps().map(|step| history.memory(step, input)).sum(),
         };
         let kind = task.kind(history.owner);
-        let (duration, _) = TaskFacts::untried(task, &kind, input).duration(history.predictor);
+        let facts = TaskFacts::untried(task, &kind, input);
+        let learned = facts.learned_cpus(history.predictor);
+        previewed.cpus = Some(learned.map_or(task.cpus(), |learned| learned.counts_as));
+        previewed.cpus_basis = Some(learned.map_or(facts.unlearned_cpus_basis(), |_| CpuBasis::History));
+        let (duration, _) = facts.duration(history.predictor);
         previewed.expected_duration_s = duration.map(|duration| duration.as_secs_f64());
         previewed
     }

@@ -81,6 +81,8 @@ impl View<'_> {
             expected_duration_s: need.as_ref().and_then(|need| Some(need.duration?.as_secs_f64())),
             memory_bytes: need.as_ref().map(|need| need.reservation),
             basis: need.as_ref().map(|need| need.basis),
+            cpus: need.as_ref().map(|need| need.cpus),
+            cpus_basis: need.as_ref().map(|need| need.cpus_basis),
             successes: need.map(|need| need.observations).filter(|count| *count > 0),
             pause: None,
         }

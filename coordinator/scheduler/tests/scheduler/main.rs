@@ -5,6 +5,7 @@
 mod bookings;
 mod checker;
 mod cold_start;
+mod cpus;
 mod demand;
 mod disk;
 mod endings;
