@@ -44,6 +44,14 @@ impl Metrics {
         self
     }
 
+    /// Adds a counter. The encoder appends `_total` to its name.
+    pub fn counter(&mut self, name: &str, help: &str, value: f64) -> &mut Self {
+        let counter = Counter::<f64, AtomicU64>::default();
+        counter.inc_by(value);
+        self.0.register(name, help, counter);
+        self
+    }
+
     /// Adds a family of counters. The encoder appends `_total` to their name.
     pub fn counters(
         &mut self,

@@ -27,6 +27,8 @@ pub struct ProgressLog {
     next: u64,
     /// How many attempts have ended in each way.
     outcomes: HashMap<Outcome, u64>,
+    /// How often those attempts were paused, and for how many seconds in all.
+    pauses: (u64, f64),
 }
 
 impl ProgressLog {
@@ -37,6 +39,7 @@ impl ProgressLog {
             runs: HashMap::new(),
             ended: VecDeque::new(),
             outcomes: HashMap::new(),
+            pauses: (0, 0.0),
             next: u64::from(epoch % (1 << 16)) << 36,
         }
     }
@@ -47,8 +50,12 @@ impl ProgressLog {
     }
 
     pub fn push(&mut self, run: RunId, change: Change) {
-        if let Some(outcome) = change.attempt.as_ref().and_then(|attempt| attempt.outcome) {
+        if let Some(attempt) = &change.attempt
+            && let Some(outcome) = attempt.outcome
+        {
             *self.outcomes.entry(outcome).or_default() += 1;
+            self.pauses.0 += u64::from(attempt.pauses);
+            self.pauses.1 += attempt.paused_s;
         }
         let Some(log) = self.runs.get_mut(&run) else { return };
         if log.changes.len() == CHANGES_PER_RUN {
@@ -73,6 +80,11 @@ impl ProgressLog {
     pub fn outcomes(&self) -> Vec<(String, u64)> {
         let count = |outcome: Outcome| self.outcomes.get(&outcome).copied().unwrap_or(0);
         Outcome::ALL.map(|outcome| (outcome.to_string().replace(' ', "_"), count(outcome))).into()
+    }
+
+    /// Returns how often the attempts that have ended were paused, and for how many seconds in all.
+    pub fn pauses(&self) -> (u64, f64) {
+        self.pauses
     }
 
     /// Returns a channel that closes when the run ends, or `None` if the run is not live.

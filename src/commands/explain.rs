@@ -1,10 +1,10 @@
-//! `highwater explain` says why a task waits, when it should start, and where its memory figure came from.
+//! `highwater explain` says why a task waits or is paused, when it should start, and where its memory figure came from.
 
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use clap::Args;
-use highwater_common::api::{TaskExplanation, TaskState};
+use highwater_common::api::{Holder, PauseExplanation, TaskExplanation, TaskState};
 use highwater_common::wording::counted;
 
 use crate::args::ClientArgs;
@@ -47,6 +47,9 @@ fn print_text(task: &TaskExplanation) {
         None if has_yet_to_start => line("Start:     not known yet"),
         None => {}
     }
+    if let Some(pause) = &task.pause {
+        print_pause(pause);
+    }
     if let Some(time) = task.expected_duration_s {
         line(format_args!("Duration:  {} expected", seconds(time)));
     }
@@ -58,4 +61,31 @@ fn print_text(task: &TaskExplanation) {
         line(format_args!("Cpus:      {cpus}, {basis}"));
     }
     line(format_args!("Kind:      {}", harmless(&task.kind)));
+}
+
+fn print_pause(pause: &PauseExplanation) {
+    let named = |holder: &Holder| format!("{} of {}'s run {}", holder.task, holder.owner, holder.run.short());
+    let PauseExplanation { used_bytes, wants_bytes, .. } = pause;
+    line(format_args!("Paused:    {}. It has {used_bytes}, and wants {wants_bytes} more", ago(pause.since)));
+    for (position, holder) in pause.holders.iter().enumerate() {
+        line(format_args!(
+            "{:<10} {}, with {} used and {} reserved{}",
+            if position == 0 { "Held by:" } else { "" },
+            harmless(&named(holder)),
+            holder.used_bytes,
+            holder.reserved_bytes,
+            if holder.is_paused { ", paused too" } else { "" }
+        ));
+    }
+    let unlisted = pause.holder_count.saturating_sub(pause.holders.len() as u64);
+    if unlisted > 0 {
+        line(format_args!("           and {}", counted(unlisted, "smaller attempt")));
+    }
+    match pause.first_to_end.as_ref().and_then(|holder| Some((holder, holder.expected_end?))) {
+        Some((holder, end)) => {
+            line(format_args!("Next end:  {}, in about {}", harmless(&named(holder)), from_now(end)));
+        }
+        None => line("Next end:  not known"),
+    }
+    line(format_args!("Outlook:   {}", pause.outlook().join("\n           ")));
 }

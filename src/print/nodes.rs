@@ -68,6 +68,7 @@ fn remarks(node: &Node) -> Vec<String> {
     if node.withheld_bytes > Bytes::ZERO {
         remarks.push(format!("{} is withheld, because other programs use it.", node.withheld_bytes));
     }
+    remarks.extend(node.pauses_in_words());
     if let (Some(end), NodeState::Up) = (node.ends_at, node.state) {
         remarks.push(format!("its allocation ends in {}.", from_now(end)));
     }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use highwater_common::api::{Change, Progress, TaskState};
 use highwater_common::attempt::Outcome;
 use highwater_common::text::escape_invisible;
-use highwater_common::units::Bytes;
+use highwater_common::units::{Bytes, Time};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::runs::time_left;
+use super::runs::{paused_aside, time_left};
 use super::{elapsed, harmless, note, or_dash, seconds};
 
 const MAX_RUNNING_SHOWN: usize = 8;
@@ -20,6 +20,8 @@ const GAUGE_WIDTH: u64 = 20;
 pub struct Display {
     status_area: Option<ProgressBar>,
     notices: HashSet<String>,
+    /// The attempts that were paused at the last update, each with the start of its pause.
+    paused: HashSet<(String, Time)>,
     /// When a plain line last gave the time left.
     estimated_at: Option<Instant>,
 }
@@ -33,6 +35,7 @@ impl Display {
         Self {
             status_area: status_area.filter(|status_area| !status_area.is_hidden()),
             notices: HashSet::new(),
+            paused: HashSet::new(),
             estimated_at: None,
         }
     }
@@ -54,6 +57,9 @@ impl Display {
             self.status_area.is_none() || change.state != TaskState::Running || change.runs_because.is_some()
         };
         let mut lines: Vec<String> = progress.changes.iter().filter(needs_line).map(describe).collect();
+        if self.status_area.is_none() {
+            lines.extend(self.new_pauses(progress));
+        }
         if !progress.run.state.has_ended() {
             for notice in &progress.run.notices {
                 if self.notices.insert(notice.clone()) {
@@ -75,6 +81,23 @@ impl Display {
             status_area.set_position(progress.run.counts.ended());
             status_area.set_message(escape_invisible(&status_text(progress)).into_owned());
         }
+    }
+
+    /// Returns a line for each pause that has begun since the last update.
+    fn new_pauses(&mut self, progress: &Progress) -> Vec<String> {
+        let known = std::mem::take(&mut self.paused);
+        let mut lines = Vec::new();
+        for attempt in &progress.running {
+            let Some(pause) = attempt.pause else { continue };
+            let (task, node, key) = (&attempt.task, &attempt.node, (attempt.task.clone(), pause.since));
+            if !known.contains(&key) {
+                let (used, wants) = (attempt.used_bytes, pause.wants_bytes);
+                lines
+                    .push(format!("{:<10} {task} at {used}, until {node} has {wants} more for it", "paused"));
+            }
+            self.paused.insert(key);
+        }
+        lines
     }
 }
 
@@ -103,6 +126,10 @@ fn describe(change: &Change) -> String {
             )
         }
         Some(Outcome::Succeeded) => {
+            let time = match attempt.pauses {
+                0 => time,
+                _ => format!("{time} ({} of it paused)", seconds(attempt.paused_s)),
+            };
             format!("{state:<10} {task} in {time}, peak {peak} of {} reserved", attempt.reserved_bytes)
         }
         Some(_) if state.has_ended() => {
@@ -115,6 +142,12 @@ fn describe(change: &Change) -> String {
         Some(Outcome::OutOfMemory) => {
             format!("{:<10} {task} with more memory: it ran out at {peak}", "retrying")
         }
+        Some(Outcome::GaveWay) => {
+            format!(
+                "{:<10} {task} at {peak} after {time}, and runs again with its memory guaranteed",
+                "gave way"
+            )
+        }
         Some(_) => format!("{:<10} {task}{}", "retrying", because(attempt.reason.as_ref())),
     }
 }
@@ -122,7 +155,12 @@ fn describe(change: &Change) -> String {
 fn status_text(Progress { run, running, .. }: &Progress) -> String {
     let bound = run.bounds.memory_bytes.map(|bound| format!(", of {bound} allowed")).unwrap_or_default();
     let mut lines = vec![
-        format!("{} running, {}", run.counts.running, elapsed(run.submitted_at, None)),
+        format!(
+            "{} running{}, {}",
+            run.counts.running,
+            paused_aside(run.paused),
+            elapsed(run.submitted_at, None)
+        ),
         format!("memory: {} used, {} reserved{bound}", run.used_bytes, run.reserved_bytes),
     ];
     lines.extend(time_left(run));
@@ -130,11 +168,13 @@ fn status_text(Progress { run, running, .. }: &Progress) -> String {
     let width = shown.iter().map(|attempt| attempt.task.chars().count()).max().unwrap_or(0).min(32);
     lines.extend(shown.iter().map(|attempt| {
         let (used, reserved) = (attempt.used_bytes, attempt.reserved_bytes);
+        let pause = attempt.pause.map(|pause| format!(", paused: wants {} more", pause.wants_bytes));
         format!(
-            "  {:width$.width$} {} {used:>9} of {reserved:<9} {}",
+            "  {:width$.width$} {} {used:>9} of {reserved:<9} {}{}",
             attempt.task,
             gauge(used, reserved),
-            seconds(attempt.elapsed_s)
+            seconds(attempt.elapsed_s),
+            pause.unwrap_or_default()
         )
     }));
     lines.join("\n")

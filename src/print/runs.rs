@@ -17,7 +17,7 @@ pub fn list(runs: &[Run]) {
         [
             run.id.short(),
             run.name.clone(),
-            run.state.to_string(),
+            format!("{}{}", run.state, paused_aside(run.paused)),
             done,
             or_dash(memory),
             time,
@@ -94,7 +94,7 @@ fn task_row(task: &Task) -> [String; 8] {
     let reason = task.reason.clone().filter(|_| task.state != TaskState::Failed);
     let spilled = last.and_then(|attempt| attempt.spark?.spilled_bytes).filter(|size| size.0 > 0);
     let cpus = last.and_then(|attempt| learned_cpus(attempt.cpus, attempt.cpus_basis));
-    let reason = reason.or(spilled.map(|size| format!("spilled {size}")));
+    let reason = reason.or(spilled.map(|size| format!("spilled {size}"))).or_else(|| task.delays_in_words());
     [
         task.name.clone(),
         task.state.to_string(),
@@ -140,17 +140,23 @@ pub fn headline(run: &Run) -> String {
         (state, _) => state.to_string(),
     };
     let reason = run.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("Run {} ({}) {state}{reason}. {}.", run.id.short(), run.name, counts(run.counts))
+    format!("Run {} ({}) {state}{reason}. {}.", run.id.short(), run.name, counts(run.counts, run.paused))
 }
 
-fn counts(counts: Counts) -> String {
+/// Returns the words that follow a count of running tasks, such as ` (2 paused)`.
+pub fn paused_aside(paused: u64) -> String {
+    if paused == 0 { String::new() } else { format!(" ({paused} paused)") }
+}
+
+fn counts(counts: Counts, paused: u64) -> String {
     let Counts { total, waiting, queued, running, succeeded, failed, cancelled, skipped } = counts;
+    let running_in_words = format!("running{}", paused_aside(paused));
     let states = [
         (succeeded, "succeeded"),
         (failed, "failed"),
         (skipped, "skipped"),
         (cancelled, "cancelled"),
-        (running, "running"),
+        (running, &running_in_words),
         (queued, "queued"),
         (waiting, "waiting"),
     ];

@@ -232,7 +232,13 @@ pub struct UsageFigures {
     pub jobs_with_request: u64,
     /// The attempts after the first of each job.
     pub restarts: u64,
-    /// Each job's request, times the length of its last attempt.
+    /// How many attempts gave way, so that others had the memory to go on.
+    #[serde(default)]
+    pub gave_way: u64,
+    /// How long the attempts were paused in all, waiting for memory.
+    #[serde(default)]
+    pub paused_s: f64,
+    /// Each job's request, times the length of its last attempt without its pauses.
     pub requested_byte_s: f64,
     /// Each attempt's reservation, or its peak if that was higher, times its length.
     pub reserved_byte_s: f64,

@@ -68,6 +68,16 @@ impl Node {
         self.draining && self.running == 0 && self.state != NodeState::Awaited
     }
 
+    /// Returns a sentence on the attempts that are paused, if there are any.
+    pub fn pauses_in_words(&self) -> Option<String> {
+        let (count, wanted) = (self.paused, self.wanted_bytes);
+        match count {
+            0 => None,
+            1 => Some(format!("1 task is paused, and waits for {wanted} more memory.")),
+            _ => Some(format!("{count} tasks are paused, and wait for {wanted} more memory.")),
+        }
+    }
+
     /// Describes the node's state, along with whether it is draining, or else its health.
     pub fn state_in_words(&self) -> String {
         let drain = if self.is_drained() { "drained" } else { "draining" };

@@ -39,15 +39,20 @@ pub struct PauseExplanation {
 }
 
 impl PauseExplanation {
-    /// Says in whole sentences what happens if waiting does not help.
-    pub fn outlook(&self) -> &'static str {
-        if self.is_protected {
-            "If waiting does not help, another attempt gives way: it is ended, and runs again without using a \
-             retry. This one never gives way. If no other can, this one is out of memory."
+    /// Says in a few sentences how the pause can end.
+    pub fn outlook(&self) -> [&'static str; 3] {
+        let (who, then) = if self.is_protected {
+            (
+                "If waiting does not help, another attempt gives way, since this one is protected.",
+                "If no other can, this one is out of memory.",
+            )
         } else {
-            "If waiting does not help, one attempt gives way: one with checkpoints, or else the one with least \
-             work to lose, which may be this one. It runs again with its memory guaranteed, without using a retry."
-        }
+            (
+                "If waiting does not help, an attempt with checkpoints or with least work to lose gives way.",
+                "That may be this one. It then runs again with its memory guaranteed, and uses no retry.",
+            )
+        };
+        ["It goes on as soon as its neighbours have freed enough.", who, then]
     }
 }
 

@@ -14,7 +14,7 @@ use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
 use crate::sizing::is_default;
 use crate::spark::SparkUsage;
-use crate::units::{Bytes, Cpus, Time};
+use crate::units::{Bytes, Cpus, Time, duration};
 use crate::workflow::Policy;
 
 /// This list may grow.
@@ -150,6 +150,20 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<String>,
     pub attempts: Vec<Attempt>,
+}
+
+impl Task {
+    /// Says how a lack of memory on its node has delayed the task, if it has.
+    pub fn delays_in_words(&self) -> Option<String> {
+        let paused = duration::from_seconds(self.attempts.iter().map(|attempt| attempt.paused_s).sum());
+        let has_given_way = self.attempts.iter().any(|attempt| attempt.outcome == Some(Outcome::GaveWay));
+        match (paused.is_zero(), has_given_way) {
+            (true, false) => None,
+            (true, true) => Some("gave way once".into()),
+            (false, false) => Some(format!("was paused for {}", duration::human(paused))),
+            (false, true) => Some(format!("was paused for {}, and gave way once", duration::human(paused))),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

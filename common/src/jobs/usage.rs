@@ -3,8 +3,9 @@
 use indexmap::IndexMap;
 
 use crate::api::{RuleUsage, Usage, UsageFigures};
+use crate::attempt::Outcome;
 use crate::attempt_span::{AttemptSpan, SpanState};
-use crate::units::Bytes;
+use crate::units::{Bytes, duration};
 use crate::wording::{counted, memory_time, rough_percent, with_commas};
 use crate::workflow::Workflow;
 
@@ -34,19 +35,23 @@ fn seconds(span: &AttemptSpan) -> f64 {
     (span.end.unwrap_or(span.start) - span.start).as_secs_f64()
 }
 
-/// Within its request the job would have run once, so restarts count against what was saved.
+/// Within its request the job would have run once and without a pause, so both count against what was saved.
 fn figures_of_job(request: Option<Bytes>, attempts: &[&AttemptSpan]) -> UsageFigures {
     let over_time = |size: fn(&AttemptSpan) -> Bytes| -> f64 {
         attempts.iter().map(|span| size(span).as_f64() * seconds(span)).sum()
     };
     // A reservation grows with the attempt's use.
     let reserved = over_time(|span| span.reserved.max(span.used.unwrap_or_default()));
-    let requested = request.zip(attempts.last()).map(|(request, last)| request.as_f64() * seconds(last));
+    let at_work = |span: &AttemptSpan| (seconds(span) - span.pauses.total.as_secs_f64()).max(0.0);
+    let requested = request.zip(attempts.last()).map(|(request, last)| request.as_f64() * at_work(last));
+    let gave_way = attempts.iter().filter(|span| span.state == SpanState::Ended(Outcome::GaveWay));
     let peak = attempts.iter().filter_map(|span| span.used).max();
     UsageFigures {
         jobs: 1,
         jobs_with_request: u64::from(request.is_some()),
         restarts: attempts.len() as u64 - 1,
+        gave_way: gave_way.count() as u64,
+        paused_s: attempts.iter().map(|span| span.pauses.total.as_secs_f64()).sum(),
         requested_byte_s: requested.unwrap_or(0.0),
         reserved_byte_s: reserved,
         used_byte_s: over_time(|span| span.used.unwrap_or_default()),
@@ -61,6 +66,8 @@ fn add(sum: &mut UsageFigures, more: UsageFigures) {
     sum.jobs += more.jobs;
     sum.jobs_with_request += more.jobs_with_request;
     sum.restarts += more.restarts;
+    sum.gave_way += more.gave_way;
+    sum.paused_s += more.paused_s;
     sum.requested_byte_s += more.requested_byte_s;
     sum.reserved_byte_s += more.reserved_byte_s;
     sum.used_byte_s += more.used_byte_s;
@@ -93,6 +100,13 @@ fn describe(total: &UsageFigures, rules: &[RuleUsage]) -> String {
     }
     if total.restarts > 0 {
         lines.push(format!("Highwater made {}.", counted(with_commas(total.restarts), "restart")));
+    }
+    if total.gave_way > 0 {
+        lines.push(format!("{} gave way, so that others had the memory to go on.", jobs(total.gave_way)));
+    }
+    if total.paused_s > 0.0 {
+        let time = duration::human(duration::from_seconds(total.paused_s));
+        lines.push(format!("Jobs were paused for {time} in all, waiting for memory."));
     }
     lines.extend(rules.iter().take(MOST_RULES_IN_TEXT).map(describe_rule));
     if rules.len() > MOST_RULES_IN_TEXT {
@@ -136,7 +150,6 @@ mod tests {
 
     use super::*;
     use crate::api::Job;
-    use crate::attempt::Outcome;
     use crate::ids::{RunId, TaskId};
     use crate::jobs::check_job;
     use crate::units::Time;
@@ -177,5 +190,20 @@ mod tests {
              sort: 1 job requested up to 1 GiB and used up to 3 GiB.\n  \
              plot: 1 job requested nothing and used up to 1 GiB."
         );
+    }
+
+    #[test]
+    fn a_pause_and_giving_way_count_against_the_saving() {
+        let request_bytes = Some(Bytes::gib(8));
+        let job = Job { rule: "sort".into(), argv: vec!["true".into()], request_bytes, ..Job::default() };
+        let tasks =
+            vec![check_job(job, Path::new("/w"), |_| String::new()).unwrap().into_task("sort".into())];
+        let mut spans = [span(0, 1, 1, 1), span(0, 10, 2, 2)];
+        spans[0].state = SpanState::Ended(Outcome::GaveWay);
+        spans[1].pauses.total = Duration::from_secs(6);
+        let Usage { total, text, .. } = usage(&Workflow { tasks, ..Workflow::default() }, &spans);
+        assert_eq!((total.gave_way, total.paused_s), (1, 6.0));
+        assert_eq!(total.saved_byte_s, Bytes::gib(8 * 4 - 21).as_f64());
+        assert!(text.contains("1 job gave way") && text.contains("Jobs were paused for 6"), "{text}");
     }
 }

@@ -65,6 +65,10 @@ impl Axis {
         Self::linear(most.max(1.0), decimal_step(most / MAX_TICKS).max(1.0), |at| format!("{at:.0}"))
     }
 
+    pub fn percent() -> Self {
+        Self::linear(100.0, 25.0, |at| format!("{at:.0}%"))
+    }
+
     pub fn end(&self) -> f64 {
         self.to
     }
@@ -167,6 +171,18 @@ impl Plot {
         if !lower.is_empty() {
             self.lines
                 .push(html! { path.area.(class) d=(self.path(lower.iter().chain(upper.iter().rev()))) {} });
+            self.legend.push(legend_entry(&html! { rect.area.(class) width="24" height="12" {} }, name));
+        }
+    }
+
+    /// Shades the plot's whole height between each pair of x values.
+    pub fn periods(&mut self, class: &str, name: &str, periods: &[(f64, f64)]) {
+        let top = self.y.end();
+        for &(from, to) in periods {
+            let corners = [(from, 0.0), (from, top), (to, top), (to, 0.0)];
+            self.lines.push(html! { path.area.(class) d=(self.path(corners.iter())) {} });
+        }
+        if !periods.is_empty() {
             self.legend.push(legend_entry(&html! { rect.area.(class) width="24" height="12" {} }, name));
         }
     }

@@ -151,6 +151,10 @@ fn tiles(data: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
         .iter()
         .filter(|span| at > now && span.state == SpanState::Planned && span.start <= at)
         .count();
+    let paused = match up.iter().map(|row| row.node.paused).sum() {
+        count @ 1.. if at == now => format!("{} of them paused, ", with_commas(count)),
+        _ => String::new(),
+    };
     let share = |part: Bytes, whole: Bytes| rough_percent(part.as_f64() / whole.as_f64().max(1.0));
     html! {
         dl.tiles {
@@ -161,7 +165,7 @@ fn tiles(data: &ClusterData, up: &[&Row], now: Time, at: Time) -> Markup {
             } @else {
                 (tile("Used", "–", "is not predicted"))
             }
-            (tile("Tasks running", with_commas(running), format_args!("{} yet to start", with_commas(unstarted.saturating_sub(started as u64)))))
+            (tile("Tasks running", with_commas(running), format_args!("{paused}{} yet to start", with_commas(unstarted.saturating_sub(started as u64)))))
         }
     }
 }
@@ -226,9 +230,11 @@ fn node(data: &ClusterData, Row { node, spans, reserved, used, booked }: &Row, n
         }
     }
     let figures = figures.join(" · ");
-    let named = spans
-        .iter()
-        .filter_map(|span| Some((span.run, data.workflows.get(&span.run)?.task(span.task).name())));
+    // No pause is predicted for a later time.
+    let is_paused = |span: &AttemptSpan| used.is_some() && span.pauses.present.is_some();
+    let (paused, others): (Vec<&AttemptSpan>, Vec<_>) = spans.iter().partition(|span| is_paused(span));
+    let named = (paused.into_iter().chain(others))
+        .filter_map(|span| Some((span, data.workflows.get(&span.run)?.task(span.task).name())));
     let named: Vec<_> = named.take(NAMES_SHOWN).collect();
     let is_unhealthy = node.health.condition != Condition::Sound || node.health.risk >= 0.01;
     html! {
@@ -245,10 +251,15 @@ fn node(data: &ClusterData, Row { node, spans, reserved, used, booked }: &Row, n
                 div.under {
                     small { (figures) }
                     span.chips {
-                        @for (run, name) in &named { a href=(links::task(*run, name)) title=(name) { (widgets::shortened(name, 24)) } }
+                        @for (span, name) in &named {
+                            a.warn[is_paused(span)] href=(links::task(span.run, name)) title=(name) {
+                                (widgets::shortened(name, 24)) @if is_paused(span) { ", paused" }
+                            }
+                        }
                         @if spans.len() > named.len() { span { "+" (spans.len() - named.len()) } }
                     }
                 }
+                @if let Some(pauses) = node.pauses_in_words().filter(|_| used.is_some()) { small { (pauses) } }
                 @if let Some(notice) = &node.notice { small { (notice) } }
                 @if let Some(end) = node.ends_at { small { "Its allocation ends " (relative(end, now)) "." } }
                 @if let Some(until) = node.health.until { small { "Its probation starts " (relative(until, now)) "." } }

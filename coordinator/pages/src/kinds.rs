@@ -34,7 +34,7 @@ impl Savings {
         self.reserved += held.as_f64() * seconds;
         match seen.requested_bytes {
             // Under a request that was large enough, this attempt would not have happened.
-            _ if seen.outcome == Outcome::OutOfMemory => {}
+            _ if matches!(seen.outcome, Outcome::OutOfMemory | Outcome::GaveWay) => {}
             Some(request) => {
                 self.requested += request.max(seen.need().unwrap_or_default()).as_f64() * seconds
             }

@@ -1,6 +1,6 @@
-//! The page of one task: why it waits, its attempts, and the memory and the log of one attempt.
+//! The page of one task: why it waits or is paused, its attempts, and the memory and the log of one attempt.
 
-use highwater_common::api::{Attempt, Run, Task, TaskExplanation, Window};
+use highwater_common::api::{Attempt, PauseExplanation, Run, Task, TaskExplanation, Window};
 use highwater_common::curve::{Curve, Point};
 use highwater_common::units::{Bytes, Time};
 use highwater_common::wording::{counted, with_commas};
@@ -23,7 +23,7 @@ pub struct TaskData {
 }
 
 pub fn page(viewer: Viewer, data: &TaskData) -> String {
-    let (TaskData { run, task, explanation, shown, curve, .. }, now) = (data, viewer.now);
+    let (TaskData { run, task, explanation, shown, curve, pauses }, now) = (data, viewer.now);
     let attempt = shown.checked_sub(1).and_then(|position| task.attempts.get(position));
     let log = links::log(run.id, &task.name, *shown);
     let main = html! {
@@ -31,25 +31,26 @@ pub fn page(viewer: Viewer, data: &TaskData) -> String {
             a href=(links::run(run.id)) { (run.name) }
             @if let Some(group) = &task.group { a href=(links::group(run.id, group)) { (group) } }
         }
-        div.heading { h1 { (task.name) } span #state role="status" { (badge(task.state)) } }
+        div.heading { h1 { (task.name) } span #state role="status" { (widgets::task_badge(task)) } }
         p.facts {
             span { "kind " a href=(links::kind(&task.kind)) { (task.kind) } }
             @if let Some(members) = task.members { a href=(links::group(run.id, &task.name)) { (counted(with_commas(members), "member")) } }
         }
         div #why {
             @if let Some(reason) = &explanation.reason {
-                p.callout.bad[widgets::state_style(&task.state.to_string()).0 == "bad"] { (task.name) " " (widgets::with_code(reason)) }
+                p.callout.bad[widgets::state_style(&task.state.to_string()).0 == "bad"].warn[explanation.pause.is_some()] { (task.name) " " (widgets::with_code(reason)) }
             }
             @if !explanation.waits_for.is_empty() {
                 p.chips { @for parent in explanation.waits_for.iter().take(12) { a href=(links::task(run.id, parent)) { (parent) } } }
             }
         }
         (tiles(data, attempt, now))
+        div #pause { @if let Some(pause) = &explanation.pause { (holders(pause, now)) } }
         section.card #memory {
             h2 { "Memory" @if task.attempts.len() > 1 { " of attempt " (shown) } }
             @match attempt {
                 None => (empty("It has not started", &html! { "Its memory and its log show here once it does." })),
-                Some(attempt) => (memory(attempt, curve, now)),
+                Some(attempt) => (memory(attempt, curve, pauses, now)),
             }
         }
         @if attempt.is_some() {
@@ -72,12 +73,16 @@ fn tiles(
     let of_attempt = attempt.filter(|attempt| attempt.outcome.is_none() || task.state.has_ended());
     let cpus =
         of_attempt.map_or(explanation.cpus.zip(explanation.cpus_basis), |it| it.cpus.zip(it.cpus_basis));
+    let paused = |attempt: &Attempt| match attempt.pauses {
+        0 => String::new(),
+        _ => format!(" · {} paused", widgets::seconds(attempt.paused_s)),
+    };
     html! {
         dl.tiles {
             @match of_attempt {
                 Some(attempt) => {
                     (tile("Time", widgets::duration(attempt.ended_at.unwrap_or(now) - attempt.started_at),
-                        expected.map_or("with none expected".into(), |time| format!("{time} expected"))))
+                        expected.map_or("with none expected".into(), |time| format!("{time} expected")) + &paused(attempt)))
                     @if attempt.outcome.is_some() { (tile("Peak", or_dash(attempt.peak_bytes), format_args!("on {}, under {}", attempt.node, attempt.enforcement))) } @else {
                         (tile("Using", or_dash(curve.points().last().map(|point| point.used)), format_args!("on {}, under {}", attempt.node, attempt.enforcement)))
                     }
@@ -96,7 +101,38 @@ fn tiles(
     }
 }
 
-fn memory(attempt: &Attempt, curve: &Curve, now: Time) -> Markup {
+/// Shows who has the memory that a paused attempt waits for.
+fn holders(pause: &PauseExplanation, now: Time) -> Markup {
+    let rows = html! {
+        @for holder in &pause.holders {
+            tr {
+                td.wrap { a href=(links::task(holder.run, &holder.task)) { (holder.task) } }
+                td { (badge(if holder.is_paused { "paused" } else { "running" })) }
+                td { (holder.owner) }
+                td.num { (holder.used_bytes) }
+                td.num { (holder.reserved_bytes) }
+                td.num { @match holder.expected_end { Some(end) => (relative(end, now)), None => "–" } }
+            }
+        }
+    };
+    let unlisted = pause.holder_count.saturating_sub(pause.holders.len() as u64);
+    html! {
+        section.card {
+            h2 { "Who has the memory" }
+            @if !pause.holders.is_empty() {
+                (table("Other attempts on its node", &["Task", "State", "Owner", ">Used", ">Reserved", ">Should end"], &rows))
+            }
+            p.muted {
+                @if unlisted > 0 { (counted(with_commas(unlisted), "smaller attempt")) " not shown. " }
+                "It was paused " (relative(pause.since, now)) ". "
+                @if let Some(first) = &pause.first_to_end { (first.task) " should end first. " }
+                (pause.outlook().join(" "))
+            }
+        }
+    }
+}
+
+fn memory(attempt: &Attempt, curve: &Curve, pauses: &[Window], now: Time) -> Markup {
     let (points, step) = (curve.points(), curve.step().as_secs_f64());
     if points.is_empty() {
         let hint = if attempt.outcome.is_some() {
@@ -123,6 +159,10 @@ fn memory(attempt: &Attempt, curve: &Curve, now: Time) -> Markup {
         Axis::seconds(length),
         Axis::bytes(if is_cap_near { highest.max(cap) } else { highest.times(1.2) }.as_f64()),
     );
+    let after_start = |time: Time| (time - attempt.started_at).as_secs_f64();
+    let periods: Vec<_> =
+        pauses.iter().map(|pause| (after_start(pause.start), after_start(pause.end))).collect();
+    plot.periods("paused", "Paused", &periods);
     plot.area("reserved", "Reserved", &line(|point| point.reserved));
     plot.area("used", "Used", &line(|point| point.used));
     if most(|point| point.heap) > Bytes::ZERO {
@@ -139,6 +179,14 @@ fn memory(attempt: &Attempt, curve: &Curve, now: Time) -> Markup {
     }
 }
 
+fn state_of(attempt: &Attempt) -> String {
+    match (attempt.outcome, attempt.pause) {
+        (Some(outcome), _) => outcome.to_string(),
+        (None, Some(_)) => "paused".into(),
+        (None, None) => "running".into(),
+    }
+}
+
 fn attempts(TaskData { run, task, shown, .. }: &TaskData, now: Time) -> Markup {
     let rows = html! {
         @for (attempt, number) in task.attempts.iter().zip(1_usize..) {
@@ -146,10 +194,11 @@ fn attempts(TaskData { run, task, shown, .. }: &TaskData, now: Time) -> Markup {
                 td {
                     a href=(format!("{}&attempt={number}", links::task(run.id, &task.name))) aria-current=[(number == *shown).then_some("true")] { "Attempt " (number) }
                 }
-                td { (badge(attempt.outcome.map_or("running".into(), |outcome| outcome.to_string()))) }
+                td { (badge(state_of(attempt))) }
                 td { (attempt.node) }
                 td.num { (relative(attempt.started_at, now)) }
                 td.num { (widgets::duration(attempt.ended_at.unwrap_or(now) - attempt.started_at)) }
+                td.num { (or_dash((attempt.pauses > 0).then(|| widgets::seconds(attempt.paused_s)))) }
                 td.num { (or_dash(attempt.cpu_time_s.map(widgets::seconds))) }
                 td.num { (or_dash(attempt.peak_bytes)) }
                 td.num { (attempt.reserved_bytes) }
@@ -159,7 +208,18 @@ fn attempts(TaskData { run, task, shown, .. }: &TaskData, now: Time) -> Markup {
     };
     table(
         "Attempts",
-        &["Attempt", "Outcome", "Node", ">Started", ">Time", ">CPU time", ">Peak", ">Reserved", "Note"],
+        &[
+            "Attempt",
+            "Outcome",
+            "Node",
+            ">Started",
+            ">Time",
+            ">Paused",
+            ">CPU time",
+            ">Peak",
+            ">Reserved",
+            "Note",
+        ],
         &rows,
     )
 }

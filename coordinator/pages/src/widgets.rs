@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use highwater_common::api::Counts;
+use highwater_common::api::{Counts, Task};
 use highwater_common::units::{Time, duration};
 use highwater_common::wording::with_commas;
 use maud::{Markup, html};
@@ -40,7 +40,8 @@ pub fn state_style(name: &str) -> (&'static str, &'static str) {
         "succeeded" | "up" => ("good", "✓"),
         "running" => ("live", "►"),
         "failed" | "out of memory" | "timed out" | "down" | "quarantined" => ("bad", "✕"),
-        "lost" | "backed off" | "on probation" | "draining" | "awaited" => ("warn", "!"),
+        "lost" | "gave way" | "backed off" | "on probation" | "draining" | "awaited" => ("warn", "!"),
+        "paused" => ("warn", "‖"),
         "cancelled" | "skipped" | "drained" => ("off", "–"),
         _ => ("idle", "○"),
     }
@@ -50,6 +51,12 @@ pub fn badge(state: impl Display) -> Markup {
     let name = state.to_string();
     let (class, sign) = state_style(&name);
     html! { span.badge.(class) { span aria-hidden="true" { (sign) } (name) } }
+}
+
+/// Renders the badge of a task's state, which says `paused` while the task's attempt is.
+pub fn task_badge(task: &Task) -> Markup {
+    let is_paused = task.attempts.last().is_some_and(|attempt| attempt.pause.is_some());
+    if is_paused { badge("paused") } else { badge(task.state) }
 }
 
 /// Renders a bar in which `parts`, each a CSS class and an amount, lie side by side as shares of `whole`.

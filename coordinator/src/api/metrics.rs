@@ -15,9 +15,9 @@ use super::{ApiError, App};
 #[utoipa::path(get, path = "/metrics", security(()),
     responses((status = 200, description = "OpenMetrics text", body = String, content_type = "application/openmetrics-text"), Refusal))]
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> {
-    let (nodes, runs, tasks, outcomes) = (app.core.ask(|core, _| {
+    let (nodes, runs, tasks, outcomes, (pauses, paused_s)) = (app.core.ask(|core, _| {
         let view = core.scheduler.view();
-        (view.nodes(), view.live_runs(), view.live_tasks(), core.progress.outcomes())
+        (view.nodes(), view.live_runs(), view.live_tasks(), core.progress.outcomes(), core.progress.pauses())
     }))
     .await?;
     let up = || nodes.iter().filter(|node| node.state == NodeState::Up);
@@ -33,6 +33,9 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
         .gauge("runs_live", "Runs that have not ended", runs as f64)
         .gauges("tasks", "Tasks that have not ended", "state", states)
         .counters("attempts", "Attempts that have ended since the coordinator started", "outcome", outcomes)
+        .counter("pauses", "How often those attempts were paused, waiting for memory", pauses as f64)
+        .counter("paused_seconds", "How long those pauses lasted in all", paused_s)
+        .gauge("attempts_paused", "Attempts that are paused now", total(|node| node.paused as f64))
         .gauges("nodes", "Nodes", "state", nodes.iter().map(|node| (node.state, 1)).chain(no_nodes))
         .gauge(
             "memory_capacity_bytes",
@@ -41,6 +44,11 @@ pub async fn metrics(State(app): State<Arc<App>>) -> Result<Response, ApiError> 
         )
         .gauge("memory_reserved_bytes", "Reserved on them", total(|node| node.reserved_bytes.as_f64()))
         .gauge("memory_used_bytes", "Used on them", total(|node| node.used_bytes.as_f64()))
+        .gauge(
+            "memory_wanted_bytes",
+            "What paused attempts wait for",
+            total(|node| node.wanted_bytes.as_f64()),
+        )
         .gauge("cpus_capacity", "Their cpus", total(|node| node.cpus.as_f64()))
         .gauge("cpus_reserved", "Reserved of those", total(|node| node.reserved_cpus.as_f64()))
         .text();

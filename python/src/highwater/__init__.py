@@ -9,7 +9,7 @@ from highwater.jobs import After, Job, Throttle
 from highwater.open_run import OpenRun
 from highwater.packaged import binary
 from highwater.program import Target
-from highwater.status import Attempt, JobStatus, Run, Task, Usage, UsageFigures
+from highwater.status import Attempt, JobStatus, Pause, Run, Task, Usage, UsageFigures
 
 __all__ = [
     "After",
@@ -19,6 +19,7 @@ __all__ = [
     "Job",
     "JobStatus",
     "OpenRun",
+    "Pause",
     "Refused",
     "Run",
     "RunEnded",

@@ -15,13 +15,39 @@ Json = Mapping[str, Any]
 _UNFINISHED = ("waiting", "queued", "running")
 
 
+class _WithState:
+    """What a run and a job have in common."""
+
+    state: str
+
+    @property
+    def has_ended(self) -> bool:
+        return has_ended(self.state)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.state == "succeeded"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    """An attempt's wait for more memory than its node has free."""
+
+    since: datetime
+    wants_bytes: int
+
+    @staticmethod
+    def from_json(json: Json) -> "Pause":
+        return Pause(since=_time(json["since"]), wants_bytes=json["wants_bytes"])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
     """One execution of a task or job."""
 
     node: str
     outcome: str | None
-    """`succeeded`, `failed`, `out_of_memory`, `timed_out`, `cancelled` or `lost`, and `None` while it runs."""
+    """`succeeded`, `failed`, `out_of_memory`, `timed_out`, `cancelled`, `lost` or `gave_way`. `None` while it runs."""
     exit_code: int | None
     signal: int | None
     reason: str | None
@@ -30,6 +56,10 @@ class Attempt:
     cpu_time_s: float | None
     started_at: datetime
     ended_at: datetime | None
+    paused_s: float = 0.0
+    """How long the attempt has been paused in all, waiting for memory."""
+    pause: Pause | None = None
+    """Set while the attempt is paused."""
     log_tail: str | None
     """The end of the log, if the attempt did not succeed."""
     notices: list[str]
@@ -37,7 +67,9 @@ class Attempt:
 
     @staticmethod
     def from_json(json: Json) -> "Attempt":
-        return Attempt(**_values(Attempt, json, notices=json.get("notices", [])))
+        pause = Pause.from_json(json["pause"]) if json.get("pause") else None
+        paused_s, notices = json.get("paused_s", 0.0), json.get("notices", [])
+        return Attempt(**_values(Attempt, json, paused_s=paused_s, pause=pause, notices=notices))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +87,7 @@ class Task:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(_WithState):
     id: str
     name: str
     state: str
@@ -70,21 +102,13 @@ class Run:
     notices: list[str]
     json: Json = field(repr=False)
 
-    @property
-    def has_ended(self) -> bool:
-        return has_ended(self.state)
-
-    @property
-    def succeeded(self) -> bool:
-        return self.state == "succeeded"
-
     @staticmethod
     def from_json(json: Json) -> "Run":
         return Run(**_values(Run, json))
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobStatus:
+class JobStatus(_WithState):
     name: str
     number: int
     rule: str
@@ -99,14 +123,6 @@ class JobStatus:
     last_attempt: Attempt | None
     json: Json = field(repr=False)
 
-    @property
-    def has_ended(self) -> bool:
-        return has_ended(self.state)
-
-    @property
-    def succeeded(self) -> bool:
-        return self.state == "succeeded"
-
     @staticmethod
     def from_json(json: Json) -> "JobStatus":
         last = json.get("last_attempt")
@@ -119,6 +135,8 @@ class UsageFigures:
 
     jobs: int
     restarts: int
+    gave_way: int
+    paused_s: float
     requested_byte_s: float
     reserved_byte_s: float
     used_byte_s: float
@@ -150,12 +168,12 @@ def has_ended(state: str) -> bool:
     return state not in _UNFINISHED
 
 
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
 def _values(of_class: type, json: Json, **converted: object) -> dict[str, Any]:
     """Picks a dataclass's fields from an answer, and reads the times among them."""
     values = {each.name: json.get(each.name) for each in dataclasses.fields(of_class)}
-    times = {
-        name: datetime.fromisoformat(text.replace("Z", "+00:00"))
-        for name, text in values.items()
-        if name.endswith("_at") and text
-    }
+    times = {name: _time(text) for name, text in values.items() if name.endswith("_at") and text}
     return values | times | converted | {"json": json}

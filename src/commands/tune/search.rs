@@ -178,9 +178,16 @@ impl Search {
 fn result_of(named: Named, run: Run) -> Result<Measured, Box<Failed>> {
     let trial = run.tasks.as_ref().and_then(|tasks| tasks.values().next_back());
     let reason = match trial.and_then(|task| task.attempts.last()) {
-        Some(Attempt { outcome: Some(Outcome::Succeeded), peak_bytes, started_at, ended_at, .. }) => {
+        Some(Attempt {
+            outcome: Some(Outcome::Succeeded),
+            peak_bytes,
+            started_at,
+            ended_at,
+            paused_s,
+            ..
+        }) => {
             if let Some((peak_bytes, ended_at)) = peak_bytes.zip(*ended_at) {
-                let duration_s = (ended_at - *started_at).as_secs_f64();
+                let duration_s = ((ended_at - *started_at).as_secs_f64() - paused_s).max(0.0);
                 return Ok(Measured { named, duration_s, peak_bytes, from_history: false });
             }
             "it ended too soon for its memory to be measured".into()

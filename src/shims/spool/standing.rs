@@ -134,7 +134,10 @@ impl Standing {
             (TaskState::Waiting | TaskState::Queued | TaskState::Running, _) => (State::Running, None),
             (TaskState::Succeeded, _) => (State::Completed, None),
             (TaskState::Cancelled, _) => (State::Cancelled, None),
-            (TaskState::Failed, Some(Outcome::OutOfMemory)) => (State::OutOfMemory, Some("OutOfMemory")),
+            // Giving way is a job's end only if the job could not start again, and then a lack of memory has ended it.
+            (TaskState::Failed, Some(Outcome::OutOfMemory | Outcome::GaveWay)) => {
+                (State::OutOfMemory, Some("OutOfMemory"))
+            }
             (TaskState::Failed, Some(Outcome::TimedOut)) => (State::Timeout, Some("TimeLimit")),
             (TaskState::Failed, Some(Outcome::Lost)) => (State::NodeFail, Some("NodeDown")),
             (TaskState::Failed, _) if has_exited => (State::Failed, Some("NonZeroExitCode")),

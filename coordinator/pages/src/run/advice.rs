@@ -23,12 +23,15 @@ const NOTABLE_SECONDS: f64 = 2.0;
 struct Totals {
     most_reserved: Bytes,
     most_used: Bytes,
-    /// The total duration of the attempts that succeeded.
+    /// The total duration of the attempts that succeeded, without their pauses.
     seconds: f64,
     cpu_seconds: f64,
     unused_byte_seconds: f64,
     kills: u64,
     seconds_lost: f64,
+    /// The time that attempts were paused, and that those ran for which then gave way.
+    seconds_delayed: f64,
+    gave_way: u64,
     critical_seconds: f64,
 }
 
@@ -38,7 +41,13 @@ impl Totals {
         if is_critical {
             self.critical_seconds += seconds;
         }
+        let paused = span.pauses.total.as_secs_f64().min(seconds);
+        self.seconds_delayed += paused;
         match (span.state, span.used) {
+            (SpanState::Ended(Outcome::GaveWay), _) => {
+                self.gave_way += 1;
+                self.seconds_delayed += seconds - paused;
+            }
             (SpanState::Ended(Outcome::OutOfMemory), _) => {
                 self.kills += 1;
                 self.seconds_lost += seconds;
@@ -46,7 +55,7 @@ impl Totals {
             (SpanState::Ended(Outcome::Succeeded), Some(used)) => {
                 self.most_reserved = self.most_reserved.max(span.reserved);
                 self.unused_byte_seconds += (span.reserved - used).as_f64() * seconds;
-                self.seconds += seconds;
+                self.seconds += seconds - paused;
                 self.cpu_seconds += span.cpu_seconds.unwrap_or(f64::NAN);
             }
             _ => {}
@@ -82,6 +91,18 @@ fn kills(task: TaskView, totals: &Totals) -> Finding {
     })
 }
 
+/// Brief pauses are the price of a full node, so only delays of a tenth of the task's time get advice.
+fn delays(task: TaskView, totals: &Totals) -> Finding {
+    let (name, lost) = (task.name(), widgets::seconds(totals.seconds_delayed));
+    let cause = match totals.gave_way {
+        0 => "waiting for memory".into(),
+        count => format!("waiting for memory and giving way {}", counted(with_commas(count), "time")),
+    };
+    let remedy = "If it must not wait, give its `memory` a `min` or a fixed size.";
+    (totals.seconds_delayed >= NOTABLE_SECONDS.max(totals.seconds / 10.0))
+        .then(|| (totals.seconds_delayed, format!("{name} lost {lost} by {cause}. {remedy}")))
+}
+
 fn cpus(task: TaskView, totals: &Totals) -> Finding {
     let (name, asked, used) = (task.name(), task.cpus().as_f64(), totals.cpu_seconds / totals.seconds);
     let is_learned = task.given_cpus().is_none() && !matches!(task.memory(), Memory::Fixed(_));
@@ -109,7 +130,7 @@ pub fn of(data: &RunData, critical: &HashSet<TaskId>) -> Vec<String> {
         totals.add(span, data.seconds_of(span), critical.contains(&span.task));
     }
     let mut lines = Vec::new();
-    for topic in [kills, unused_memory, cpus] {
+    for topic in [kills, delays, unused_memory, cpus] {
         let mut found: Vec<_> = totals_by_task
             .iter()
             .filter_map(|(task, totals)| topic(data.workflow.task(*task), totals))
@@ -128,7 +149,7 @@ fn length(data: &RunData, totals_by_task: &IndexMap<TaskId, Totals>) -> Option<S
     let (longest, totals) =
         totals_by_task.iter().max_by(|a, b| a.1.critical_seconds.total_cmp(&b.1.critical_seconds))?;
     let had_failures = data.run.counts.succeeded < data.run.counts.total
-        || totals_by_task.values().any(|totals| totals.kills > 0);
+        || totals_by_task.values().any(|totals| totals.kills > 0 || totals.gave_way > 0);
     if whole < NOTABLE_SECONDS || had_failures || totals_by_task.len() < 2 {
         return None;
     }

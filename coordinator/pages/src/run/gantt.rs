@@ -111,9 +111,16 @@ impl Chart<'_> {
                 title {
                     (name) ": " (state) ", " (widgets::duration(end - span.start)) ", " (span.reserved) " reserved"
                     @if let Some(used) = span.used { ", " (used) " used" }
+                    @if !span.pauses.total.is_zero() { ", paused for " (widgets::duration(span.pauses.total)) }
+                    @if let Some(pause) = span.pauses.present { ", waits for " (pause.wants_bytes) " more" }
                     @if is_critical { ", on the critical path" }
                 }
                 rect width="100%" height="100%" rx="3" {}
+                @for pause in &span.pauses.periods {
+                    @let (from, to) = (self.share(pause.start) - left, self.share(pause.end) - left);
+                    // A strip along the bar's foot leaves its name readable.
+                    rect.paused x=(svg_percent(from / width)) width=(svg_percent((to - from) / width)) y="65%" height="35%" {}
+                }
                 @if height >= 16 && width >= 0.04 {
                     text x="6" y="50%" { @if class != "good" { (sign) " " } (widgets::shortened(name, 60)) }
                 }
@@ -188,8 +195,11 @@ pub fn draw(data: &RunData, critical: &HashSet<TaskId>, medium: Medium) -> Marku
         }
         p.legend {
             @if is_crowded { (legend_entry(&html! { rect.area.used width="24" height="12" {} }, &format!("Attempts at once, up to {most:.0}"))) }
-            @for state in states.iter().filter(|state| !is_crowded || state_style(state).0 == "bad") {
+            @for state in states.iter().filter(|state| !is_crowded || matches!(state_style(state).0, "bad" | "warn")) {
                 (legend_entry(&sample(if state == "planned" { "planned" } else { state_style(state).0 }), state))
+            }
+            @if !is_crowded && data.spans.iter().any(|span| !span.pauses.periods.is_empty()) {
+                (legend_entry(&html! { g.bar { rect.paused y="3" width="24" height="7" {} } }, "paused"))
             }
             (legend_entry(&sample("planned critical"), "Critical path"))
             @if !data.run.state.has_ended() { (legend_entry(&html! { line.moment x1="12" x2="12" y1="0" y2="12" {} }, "Now")) }

@@ -22,6 +22,8 @@ use crate::layout::{self, Page, Viewer};
 use crate::links;
 use crate::widgets::{self, badge, tile};
 
+const MAX_PAUSED_SHOWN: usize = 3;
+
 /// Renders the run's page. `failures` holds the first few tasks that failed.
 pub fn page(viewer: Viewer, data: &RunData, failures: &[Task], task_list: &TaskList) -> String {
     let (run, address) = (data.run, links::run(data.run.id));
@@ -65,6 +67,7 @@ fn body(data: &RunData, failures: &[Task], task_list: &TaskList, actions: &Marku
         div #notices {
             @if let Some(reason) = &run.reason { p.callout.bad[run.state == RunState::Failed] { (reason) } }
             @for notice in &run.notices { p.callout { (notice) } }
+            (paused_tasks(data, medium))
         }
         (tiles(data, &usage))
         @if !failures.is_empty() { (failed(data, failures, medium)) }
@@ -78,6 +81,20 @@ fn body(data: &RunData, failures: &[Task], task_list: &TaskList, actions: &Marku
         section.card #timeline { h2 { "Timeline" } (gantt::draw(data, &critical, medium)) }
         section.card #memory { h2 { "Memory" } (usage.draw()) }
         section.card #tasks { h2 { "Tasks" } (tasks::draw(data, task_list, medium)) }
+    }
+}
+
+fn paused_tasks(data: &RunData, medium: Medium) -> Markup {
+    let paused: Vec<_> = data.spans.iter().filter_map(|span| Some((span, span.pauses.present?))).collect();
+    html! {
+        @for (span, pause) in paused.iter().take(MAX_PAUSED_SHOWN) {
+            @let name = data.name(span.task);
+            p.callout.warn {
+                @if medium == Medium::Site { a href=(links::task(data.run.id, name)) { (name) } } @else { (name) }
+                " " (pause.in_words(&span.node)) "."
+            }
+        }
+        @if paused.len() > MAX_PAUSED_SHOWN { p.muted { (with_commas(paused.len() as u64)) " tasks are paused in all." } }
     }
 }
 

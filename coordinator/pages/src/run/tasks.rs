@@ -11,7 +11,7 @@ use super::data::RunData;
 use super::medium::Medium;
 use crate::layout::table;
 use crate::links;
-use crate::widgets::{self, badge, or_dash};
+use crate::widgets::{self, or_dash};
 
 /// Which tasks to list, as the page's query says.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,13 +63,13 @@ fn row(data: &RunData, task: &Task, medium: Medium) -> Markup {
     html! {
         tr {
             td.wrap { (name(data, task, medium)) }
-            td { (badge(task.state)) }
+            td { (widgets::task_badge(task)) }
             td { (or_dash(last.map(|attempt| &attempt.node))) }
             td.num { (task.attempts.len()) }
             td.num { (or_dash(last.map(|attempt| widgets::duration(attempt.ended_at.unwrap_or(data.now) - attempt.started_at)))) }
             td.num { (or_dash(last.and_then(|attempt| attempt.peak_bytes))) }
             td.num { (or_dash(last.map(|attempt| attempt.reserved_bytes))) }
-            td.wrap.muted { (task.reason.clone().or(reused).unwrap_or_default()) }
+            td.wrap.muted { (task.reason.clone().or(reused).or_else(|| task.delays_in_words()).unwrap_or_default()) }
         }
     }
 }

@@ -188,8 +188,7 @@ fn not_taking_work<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
 fn paused_attempt<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
     let Prospect { candidate, node, .. } = prospect;
     let first = node.paused_attempts().next()?;
-    // A booking was promised its room before any attempt could grow into that.
-    if prospect.when == When::OnceThereIsRoom || prospect.is_in_own_booking() {
+    if prospect.when == When::OnceThereIsRoom {
         return None;
     }
     // An attempt with no cap above it lacks the node's own memory, whatever the timeline shows as free.

@@ -221,9 +221,12 @@ impl Run {
         self.caller.as_ref().is_some_and(|caller| caller.attach.is_some())
     }
 
-    /// Whether a task's attempts must never give way: it cannot start again, its room is booked, or it has given way.
+    /// Whether a task's attempts must never give way: a second start could do harm, its room is booked, or it has
+    /// given way before.
     pub fn is_protected(&self, id: TaskId) -> bool {
-        !self.workflow.task(id).rerun()
+        let task = self.workflow.task(id);
+        !task.rerun()
+            || task.job().is_some_and(|job| job.reserves_request)
             || self.record().booking.is_some()
             || self.task(id).record.setbacks().gave_way_at.is_some()
     }

@@ -102,7 +102,7 @@ class JobTask(SubprocessBase):
         if ending.exit_status is not None:
             return ending.exit_status
         # These are raised here, since `returnCodes` could accept any exit status.
-        if attempt and attempt.outcome == "out_of_memory":
+        if attempt and attempt.outcome in ("out_of_memory", "gave_way"):
             raise CommandFailed(_KILLED, stderr, stdout, f"Highwater: {ending.problem}")
         raise Error.RuntimeError(f"Highwater: {ending.problem}")
 
