@@ -1,6 +1,8 @@
 //! Prints what has been measured and learned of kinds, and the result of an import.
 
-use highwater_common::api::{Explanation, ImportReport, KindHistory, KindSummary, Learned, Trend};
+use highwater_common::api::{
+    Explanation, ImportReport, KindHistory, KindSummary, Learned, Trend, TypicalShape,
+};
 use highwater_common::history::Observation;
 use highwater_common::units::{Bytes, duration};
 use highwater_common::wording::{counted, percent};
@@ -55,6 +57,9 @@ pub fn one(kind: &KindHistory) {
     if let Some(learned) = duration {
         line(describe_trend("Time", learned, seconds));
     }
+    if let Some(shape) = &kind.shape {
+        line(describe_shape(shape));
+    }
     if let Some(learned) = cpus {
         line(learned);
     }
@@ -72,6 +77,13 @@ pub fn one(kind: &KindHistory) {
     if let Some(error) = accuracy.duration_error {
         line(format_args!("Predicted times were off by {}.", percent(error)));
     }
+}
+
+fn describe_shape(shape: &TypicalShape) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let bar = |percent: u8| BARS[usize::from(percent.clamp(1, 100) - 1) * BARS.len() / 100];
+    let (bars, runs) = (String::from_iter(shape.median.0.map(bar)), counted(shape.successes, "run"));
+    format!("Over a run, memory typically goes {bars}, from {runs}. It {}.", shape.in_words())
 }
 
 fn describe_trend(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -> String {

@@ -12,6 +12,7 @@ crate::trials! {
         a_running_run_sees_an_import_and_a_later_one_sees_it_forgotten,
         a_default_kind_starts_warm_from_an_import_for_its_workflow,
         an_export_restores_the_history_in_a_fresh_store,
+        imported_curves_give_a_kind_its_shape_which_an_export_keeps,
         the_routes_import_export_and_forget,
     ],
 }
@@ -105,4 +106,19 @@ fn the_routes_import_export_and_forget(machine: &mut Machine) {
     let (_, export) = cluster.request("GET", "/api/v1/history?kind=map&format=json", &[], "");
     assert_eq!(export["observations"][0]["peak_bytes"], 1 << 20);
     assert_eq!([(); 2].map(|()| cluster.request("DELETE", "/api/v1/kinds/map", &[], "").0), [200, 404]);
+}
+
+fn imported_curves_give_a_kind_its_shape_which_an_export_keeps(machine: &mut Machine) {
+    let line =
+        |peak: u64| json!({ "kind": "rises", "duration_s": 8, "curve_bytes": [peak << 18, peak << 20] });
+    machine.write("curves", format!("{}\n{}\n", line(100), line(120)));
+    let typical = json!([[25; 8], [100; 8]].concat());
+    assert_eq!(machine.json(&["history", "import", "curves"])["imported"], 2);
+    assert_eq!(machine.json(&["history", "rises"])["shape"]["median"], typical);
+    machine.json(&["history", "backtest", "curves"]);
+
+    shell(machine, "highwater history export --output all.csv && highwater history forget rises");
+    assert_eq!(machine.json(&["history", "import", "all.csv"])["imported"], 2);
+    assert_eq!(machine.json(&["history", "rises"])["observations"][1]["shape"], typical);
+    shell(machine, "highwater history rises | grep -q '▂▂██.*starts at 25% of its peak'");
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::explanation::Explanation;
+use super::shapes::TypicalShape;
 use crate::history::Observation;
 use crate::units::Bytes;
 
@@ -41,6 +42,9 @@ pub struct KindHistory {
     #[serde(flatten)]
     pub summary: KindSummary,
     pub learned: Explanation,
+    /// How its memory rises and falls over a run. Null until a success has a shape.
+    #[serde(default)]
+    pub shape: Option<TypicalShape>,
     /// The latest attempts, oldest first.
     pub observations: Vec<Observation>,
 }

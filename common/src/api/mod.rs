@@ -15,6 +15,7 @@ mod plans;
 mod previews;
 mod problem;
 mod runs;
+mod shapes;
 mod submissions;
 mod tokens;
 
@@ -33,5 +34,6 @@ pub use plans::*;
 pub use previews::*;
 pub use problem::*;
 pub use runs::*;
+pub use shapes::*;
 pub use submissions::*;
 pub use tokens::*;

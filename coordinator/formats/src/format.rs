@@ -10,6 +10,7 @@ pub enum Format {
     Snakemake,
     Spark,
     WfFormat,
+    Curves,
 }
 
 impl fmt::Display for Format {
@@ -21,6 +22,7 @@ impl fmt::Display for Format {
             Self::Snakemake => "a Snakemake benchmark",
             Self::Spark => "a Spark event log",
             Self::WfFormat => "WfFormat",
+            Self::Curves => "a file of memory curves",
         })
     }
 }

@@ -3,6 +3,7 @@
 
 mod cell;
 mod collector;
+mod curves;
 mod error;
 mod fingerprint;
 mod format;
@@ -64,6 +65,7 @@ fn parse(file: &mut dyn Read, rows: &mut Collector) -> Result<Format, Fault> {
     let input = Input::open(file)?;
     let (format, layout) = recognise::recognise(input.head())?;
     match (format, layout) {
+        (Format::Curves, _) => curves::read(input, rows),
         (Format::Spark, _) => spark::read(input, rows),
         (Format::Snakemake, None) => snakemake::read_lines(input, rows),
         (Format::Sacct, None) => sacct::read_json(input, rows),

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use highwater_common::table::{self, Layout, Rating, Row};
 use highwater_common::text::excerpt;
 
+use crate::curves::CURVE_KEY;
 use crate::error::Fault;
 use crate::format::{Format, format_of};
 use crate::limits::HEAD_LINES;
@@ -21,6 +22,10 @@ pub fn recognise(head: &[u8]) -> Result<(Format, Option<Layout>), Fault> {
     let text = String::from_utf8_lossy(head);
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("```"));
     let Some(first) = first else { return Err(Fault::new("the file is empty")) };
+    let has_curves = text.contains(&format!("\"{CURVE_KEY}\""));
+    if has_curves && first.starts_with(['{', '[']) && !first.contains("\"Event\"") {
+        return check_curve_lines(first).map(|()| (Format::Curves, None));
+    }
     if first.starts_with('{') {
         let is_sacct = !first.contains("\"Event\"") && sacct::is_json(&text);
         return Ok((if is_sacct { Format::Sacct } else { json_format(first) }, None));
@@ -29,6 +34,19 @@ pub fn recognise(head: &[u8]) -> Result<(Format, Option<Layout>), Fault> {
         Some((layout, format)) => Ok((format, Some(layout))),
         None => Err(Fault::at(1, why_unknown(first))),
     }
+}
+
+/// Refuses curves that were saved as one array, or spread over lines for a person to read.
+fn check_curve_lines(first_line: &str) -> Result<(), Fault> {
+    let filter = match first_line {
+        "{" => ".",
+        line if line.starts_with('[') => "'.[]'",
+        _ => return Ok(()),
+    };
+    Err(Fault::at(
+        1,
+        format!("memory curves have one object on each line. Convert the file with `jq -c {filter}`"),
+    ))
 }
 
 fn json_format(first_line: &str) -> Format {
@@ -67,7 +85,7 @@ fn why_unknown(first_line: &str) -> String {
     } else {
         format!(
             "{} starts no format that can be imported. Give a Nextflow trace, a Snakemake benchmark, sacct's \
-             output or Highwater's CSV, each with its header, or a Spark event log or WfFormat",
+             output or Highwater's CSV, each with its header, or a Spark event log, WfFormat or memory curves",
             excerpt(first_line)
         )
     }

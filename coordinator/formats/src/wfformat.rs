@@ -75,7 +75,7 @@ pub fn read(input: Input, rows: &mut Collector) -> Result<(), Fault> {
     let instance: Instance = serde_json::from_reader(input.document())
         .map_err(|error| Fault::at(error.line().max(1) as u64, json::cause(&error)))?;
     let workflow = instance.workflow.ok_or_else(|| {
-        Fault::at(1, "the JSON has no `workflow` as WfFormat has, no `Event` as a Spark log has, and no `max_rss` as a Snakemake benchmark has")
+        Fault::at(1, "the JSON has no `workflow` as WfFormat has, no `Event` as a Spark log has, no `max_rss` as a Snakemake benchmark has, and no `curve_bytes` as memory curves have")
     })?;
     let specification = workflow.specification.as_deref().unwrap_or(&workflow);
     let execution = workflow.execution.as_deref().unwrap_or(&workflow);

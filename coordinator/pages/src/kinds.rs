@@ -1,13 +1,14 @@
 //! The pages of kinds: what has been learned of each, and how much memory the learning has saved.
 
-use highwater_common::api::{Explanation, KindSummary};
+use highwater_common::api::{Explanation, KindSummary, TypicalShape};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
+use highwater_common::shape::Shape;
 use highwater_common::units::Bytes;
 use highwater_common::wording::{counted, memory_time, rough_percent, with_commas};
 use maud::{Markup, html};
 
-use crate::chart::{Axis, Plot};
+use crate::chart::{Axis, Plot, step_line};
 use crate::layout::{Page, Viewer, empty, table};
 use crate::links;
 use crate::widgets::{self, or_dash, tile};
@@ -130,8 +131,24 @@ pub fn page(viewer: Viewer, data: &KindData) -> String {
         }
         @if let Some(cpus) = data.learned.cpus { section.card { h2 { "Cpus" } p { (widgets::with_code(&cpus.to_string())) } } }
         section.card { h2 { "Peaks" } (peaks(data)) p.muted { (SAVINGS_NOTE) } }
+        @if let Some(typical) = TypicalShape::of(&data.observations) { section.card #shape { h2 { "Shape" } (shape(&typical)) } }
     };
     Page { title: &summary.name, section: links::KINDS, is_live: false }.render(viewer, &main)
+}
+
+fn shape(typical: &TypicalShape) -> Markup {
+    let line = |Shape(steps): Shape| {
+        let start = |step: usize| (100 * step) as f64 / Shape::STEPS as f64;
+        step_line(steps.into_iter().enumerate().map(|(step, percent)| (start(step), percent.into())), 100.0)
+    };
+    let mut plot = Plot::new(Axis::percent(), Axis::percent());
+    plot.band("reserved", "8 runs in 10", &line(typical.low), &line(typical.high));
+    plot.line("used", "Typical memory, as a share of the peak", &line(typical.median));
+    let summary = format!("Its memory typically {}.", typical.in_words());
+    html! {
+        (plot.draw(&summary, "Progress of the task"))
+        p.muted { (summary) " That is from " (counted(with_commas(typical.successes as u64), "run")) "." }
+    }
 }
 
 fn peaks(KindData { observations, predictions, learned, .. }: &KindData) -> Markup {

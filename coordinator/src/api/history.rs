@@ -61,7 +61,7 @@ enum ExportFormat {
 /// Adds the rows of a file that the history does not have yet: all of them, or none.
 #[utoipa::path(post, path = "/api/v1/history", operation_id = "import_history", params(ImportOptions),
     request_body(content = String, content_type = "text/plain", description = "A Nextflow trace, a Snakemake \
-        benchmark, `sacct -P` output, a Spark event log, WfFormat or Highwater's CSV"),
+        benchmark, `sacct -P` output, a Spark event log, WfFormat, memory curves or Highwater's CSV"),
     responses((status = 200, description = "What was imported and what was skipped", body = ImportReport), Refusal))]
 pub async fn import(
     State(app): State<Arc<App>>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use highwater_common::api::{KindHistory, KindPage, KindSummary};
+use highwater_common::api::{KindHistory, KindPage, KindSummary, TypicalShape};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Kind;
 use highwater_common::text::did_you_mean;
@@ -104,9 +104,9 @@ pub async fn show(
     app.read(move |store| {
         let kind = find(store, &caller.owner, &name)?;
         let mut observations = store.latest_observations(&kind, WINDOW)?;
-        let learned = explain(&observations);
+        let (learned, shape) = (explain(&observations), TypicalShape::of(&observations));
         observations.drain(..observations.len().saturating_sub(OBSERVATIONS_SHOWN));
-        Ok(Json(KindHistory { summary: summarise(store, &kind)?, learned, observations }))
+        Ok(Json(KindHistory { summary: summarise(store, &kind)?, learned, shape, observations }))
     })
     .await
 }

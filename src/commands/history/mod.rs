@@ -27,7 +27,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Learn from the records of Nextflow, Snakemake, Slurm, Spark or WfCommons, or from an export
+    /// Learn from the records of Nextflow, Snakemake, Slurm, Spark or WfCommons, from memory curves or an export
     Import(import::Arguments),
     /// Write the history as CSV
     Export(export::Arguments),

@@ -6,7 +6,7 @@ mod write;
 pub use read::read;
 pub use write::CsvWriter;
 
-const COLUMNS: [&str; 18] = [
+const COLUMNS: [&str; 19] = [
     "kind",
     "input_bytes",
     "peak_bytes",
@@ -25,6 +25,7 @@ const COLUMNS: [&str; 18] = [
     "habits",
     "was_short",
     "cpu_wait_s",
+    "shape",
 ];
 
 const SHARED: &str = "shared";

@@ -3,6 +3,7 @@
 use highwater_common::api::Skip;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Features, Observation};
+use highwater_common::shape::Shape;
 use highwater_common::sizing::Habits;
 use highwater_common::table::is_total_label;
 use highwater_common::units::Bytes;
@@ -30,7 +31,7 @@ pub fn read(table: Table, rows: &mut Collector) -> Result<(), Fault> {
 fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) -> Result<(), Fault> {
     let [kind, input, peak, duration, request, ending, rest @ ..] = cells;
     let [need, reservation, cpu_time, ended_at, node, co_running, rest @ ..] = rest;
-    let [features, scope, fingerprint, habits, was_short, cpu_wait] = rest;
+    let [features, scope, fingerprint, habits, was_short, cpu_wait, shape] = rest;
     let observation = Observation {
         outcome: ending.parse(outcome)?.unwrap_or(Outcome::Succeeded),
         input_bytes: input.bytes()?,
@@ -39,7 +40,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
         need_bytes: need.bytes()?,
         was_short: was_short.parse(truth)?.unwrap_or(false),
         habits: habits.parse(habit_map)?.unwrap_or_default(),
-        shape: None,
+        shape: rows.or_unknown("shape", shape.parse(percentages)),
         duration: duration.parse(cell::seconds)?,
         cpu_time: cpu_time.parse(cell::seconds)?,
         cpu_wait: cpu_wait.parse(cell::seconds)?,
@@ -77,7 +78,7 @@ fn row(cells: [Cell; COLUMNS.len()], total: &mut Bytes, rows: &mut Collector) ->
 
 fn outcome(text: &str, _: Locale) -> Result<Outcome, Cause> {
     serde_json::from_value(text.to_ascii_lowercase().replace([' ', '-'], "_").into())
-        .map_err(|_| "is not succeeded, failed, out_of_memory, timed_out, cancelled or lost")
+        .map_err(|_| "is not succeeded, failed, out_of_memory, timed_out, cancelled, lost or gave_way")
 }
 
 fn feature_map(text: &str, _: Locale) -> Result<Features, Cause> {
@@ -86,6 +87,12 @@ fn feature_map(text: &str, _: Locale) -> Result<Features, Cause> {
 
 fn habit_map(text: &str, _: Locale) -> Result<Habits, Cause> {
     serde_json::from_str(text).map_err(|_| r#"is not a JSON object of habits, like {"jvms_at_once":2}"#)
+}
+
+fn percentages(text: &str, _: Locale) -> Result<Shape, Cause> {
+    let shape =
+        serde_json::from_str(text).ok().filter(|Shape(steps)| matches!(steps.iter().max(), Some(1..=100)));
+    shape.ok_or("is not a JSON array of 16 whole percentages of the peak")
 }
 
 fn truth(text: &str, _: Locale) -> Result<bool, Cause> {

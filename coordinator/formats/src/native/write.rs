@@ -32,7 +32,7 @@ impl CsvWriter {
             need_bytes,
             was_short,
             habits,
-            shape: _,
+            shape,
             duration,
             cpu_time,
             cpu_wait,
@@ -63,6 +63,7 @@ impl CsvWriter {
             Some(habits).filter(|habits| !is_default(*habits)).and_then(|it| serde_json::to_string(it).ok()),
             was_short.then(|| "true".into()),
             seconds(cpu_wait),
+            shape.and_then(|shape| serde_json::to_string(&shape).ok()),
         ];
         self.0.write_record(cells.map(Option::unwrap_or_default)).expect(IN_MEMORY);
     }

@@ -30,6 +30,7 @@ const PIECES: [&str; 20] = [
 #[test]
 fn a_mutated_file_never_panics_and_its_rows_survive_an_export() {
     let samples = [
+        curves::LINES,
         native::CSV,
         nextflow::HUMAN,
         snakemake::PLAIN,
@@ -41,7 +42,7 @@ fn a_mutated_file_never_panics_and_its_rows_survive_an_export() {
         wfformat::CURRENT,
     ];
     let mut random = fastrand::Rng::with_seed(3);
-    for sample in samples.iter().cycle().take(2700) {
+    for sample in samples.iter().cycle().take(3000) {
         let mut file = sample.as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
             let start = random.usize(..=file.len());

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use highwater_common::attempt::Outcome;
+use highwater_common::shape::Shape;
 use highwater_common::sizing::Habits;
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::{CsvWriter, KindName, Row};
@@ -52,7 +53,7 @@ fn all_that_is_written_reads_back() {
         need_bytes: Some(Bytes(3)),
         was_short: true,
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
-        shape: None,
+        shape: Shape::of(&[Bytes(1), Bytes(4), Bytes(2)]),
         duration: Some(Duration::from_millis(1234)),
         cpu_time: Some(Duration::new(86_400, 123_456_789)),
         cpu_wait: Some(Duration::from_millis(250)),
@@ -80,4 +81,13 @@ fn names_stay_text_in_a_spreadsheet_and_come_back_the_same() {
 #[test]
 fn a_row_of_totals_is_not_a_kind() {
     assert_eq!(read(format!("{CSV}Total,,17000,,\n")).rows, read(CSV).rows);
+}
+
+#[test]
+fn a_shape_that_cannot_be_read_costs_only_the_shape() {
+    for shape in ["round".to_owned(), "[50]".into(), format!("{:?}", [200; 16]), format!("{:?}", [0; 16])] {
+        let reading = read(format!("kind,peak_bytes,shape\nsort,5000,\"{shape}\"\n"));
+        assert_eq!((peaks(&reading), reading.rows[0].observation.shape), (vec![("sort", 5000)], None));
+        assert!(reading.notices[0].contains("16 whole percentages"), "{:?}", reading.notices);
+    }
 }

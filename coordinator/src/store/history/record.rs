@@ -6,7 +6,8 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Features, Observation};
 use highwater_common::ids::NodeName;
-use highwater_common::sizing::{Habits, is_default};
+use highwater_common::shape::Shape;
+use highwater_common::sizing::Habits;
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::Fingerprint;
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,8 @@ fn micros(time: Time) -> u64 {
     u64::try_from((time - Time::EPOCH).as_micros()).unwrap_or(u64::MAX)
 }
 
-/// A JSON array, a third the size of the object. A new field goes at the end, with `#[serde(default)]`.
+/// A JSON array, a third the size of the object. A new field goes at the end, with `#[serde(default)]`. Only
+/// the last field may be left out when it is empty.
 #[derive(Serialize, Deserialize)]
 struct Compact(
     Fingerprint,
@@ -53,8 +55,9 @@ struct Compact(
     Option<f64>,
     #[serde(default)] Habits,
     /// Whether it was short of memory.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default)]
     bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Shape>,
 );
 
 impl From<Record> for Compact {
@@ -75,6 +78,7 @@ impl From<Record> for Compact {
             seen.co_running,
             seen.habits,
             seen.was_short,
+            seen.shape,
         )
     }
 }
@@ -92,6 +96,7 @@ impl From<Compact> for Record {
             co_running,
             habits,
             was_short,
+            shape,
         ) = compact;
         let (sort_time, end) = times;
         let time = |micros| Time::EPOCH + Duration::from_micros(micros);
@@ -114,7 +119,7 @@ impl From<Compact> for Record {
             co_running,
             habits,
             was_short,
-            shape: None,
+            shape,
         };
         Self { sort_time: time(sort_time), fingerprint, observation }
     }

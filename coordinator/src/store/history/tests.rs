@@ -5,6 +5,7 @@ use std::time::Duration;
 use highwater_common::api::{ImportReport, Skip};
 use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
+use highwater_common::shape::Shape;
 use highwater_common::sizing::Habits;
 use highwater_common::units::{Bytes, Time};
 use highwater_formats::{Fingerprint, KindName, Row};
@@ -126,6 +127,7 @@ fn every_figure_of_a_default_kind_survives_a_restart() {
         features: [("rows".into(), 0.1)].into(),
         need_bytes: Some(Bytes(3)),
         was_short: true,
+        shape: Shape::of(&[Bytes(1), Bytes(2)]),
         habits: Habits { jvms_at_once: Some(2), rereads_files: true, ..Habits::default() },
         duration: Some(Duration::new(4, 5)),
         cpu_time: Some(Duration::new(6, 7)),
