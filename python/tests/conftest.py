@@ -80,6 +80,15 @@ class Machine:
         """Returns what a `highwater` command prints with `--json`."""
         return json.loads(self.run(highwater.binary(), *arguments, "--json", check=False).stdout)
 
+    def assert_interrupt_ends_the_job(self, engine):
+        """Interrupts an engine once its job has written the file `pid`. The engine's stderr must be a pipe."""
+        pid = self.await_pid("pid")
+        os.killpg(engine.pid, signal.SIGINT)
+        said = engine.communicate()[1]
+        assert "Traceback" not in said and "equested" in said
+        assert not is_alive(pid)
+        assert self.json("status", "last")["state"] == "cancelled"
+
     def server(self):
         """Returns the process id of the local server, if it is running."""
         with suppress(FileNotFoundError, ProcessLookupError):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 
@@ -118,12 +117,7 @@ def test_equal_jobs_share_an_entry_of_the_cache(machine):
 def test_the_jobs_end_when_the_runner_is_interrupted(machine):
     argv = command(machine, tool(f"echo $$ >{machine.work}/pid; exec sleep 600"))
     runner = machine.start(*argv, stderr=subprocess.PIPE, text=True)
-    pid = machine.await_pid("pid")
-    os.killpg(runner.pid, signal.SIGINT)
-    said = runner.communicate()[1]
-    assert "Traceback" not in said and "equested" in said
-    assert not machine.is_alive(pid)
-    assert machine.json("status", "last")["state"] == "cancelled"
+    machine.assert_interrupt_ends_the_job(runner)
 
 
 def test_on_a_cluster_a_job_works_in_a_shared_folder_and_outlives_the_coordinator(machine, cluster, monkeypatch):

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -103,12 +102,7 @@ def test_a_task_with_an_image_runs_on_the_node_only_if_the_user_says_so(machine,
 
 def test_the_jobs_end_when_miniwdl_is_interrupted(machine, wdl):
     runner = machine.start(*wdl(task("echo $$ >WORK/pid; exec sleep 600")), stderr=subprocess.PIPE, text=True)
-    pid = machine.await_pid("pid")
-    os.killpg(runner.pid, signal.SIGINT)
-    said = runner.communicate()[1]
-    assert "Traceback" not in said and "equested" in said
-    assert not machine.is_alive(pid)
-    assert machine.json("status", "last")["state"] == "cancelled"
+    machine.assert_interrupt_ends_the_job(runner)
 
 
 def test_a_task_outlives_the_coordinator(machine, wdl, cluster, monkeypatch):

@@ -1,9 +1,11 @@
 //! Parses the parts of a request that several routes have in common.
 
+use std::path::Path;
 use std::time::Duration;
 
 use highwater_common::ids::RunId;
 use highwater_common::units::duration;
+use highwater_common::workflow::MAX_PATH_BYTES;
 use serde::de::DeserializeOwned;
 
 use super::{ApiError, App};
@@ -65,4 +67,13 @@ pub async fn run_id(app: &App, caller: &Identity, text: String) -> Result<RunId,
 
 pub fn no_such_run(id: &impl std::fmt::Display) -> ApiError {
     ApiError::not_found(format!("there is no run {id}. `highwater status` lists them"))
+}
+
+/// Refuses a path that no node could open. `name` is the parameter that holds it.
+pub fn check_node_path(name: &str, path: &Path) -> Result<(), ApiError> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    if path.is_absolute() && bytes.len() <= MAX_PATH_BYTES && !bytes.contains(&0) {
+        return Ok(());
+    }
+    Err(ApiError::bad_request(format!("{name} must be an absolute path, as the nodes see it")))
 }

@@ -8,18 +8,15 @@ use axum::{Extension, Json};
 use highwater_common::api::Lineage;
 use highwater_common::ids::RunId;
 use highwater_common::link::{Inquiry, LineageQuestion, Project, Question};
-use highwater_common::workflow::MAX_PATH_BYTES;
 use uuid::Uuid;
 
 use super::problem::Refusal;
-use super::{ApiError, App, guard};
+use super::{ApiError, App, extract, guard};
 use crate::auth::{Identity, Role};
 
 fn node_path(name: &str, value: String) -> Result<PathBuf, ApiError> {
-    if value.starts_with('/') && value.len() <= MAX_PATH_BYTES && !value.contains('\0') {
-        return Ok(value.into());
-    }
-    Err(ApiError::bad_request(format!("{name} must be an absolute path, as the nodes see it")))
+    extract::check_node_path(name, value.as_ref())?;
+    Ok(value.into())
 }
 
 fn from_query(query: Vec<(String, String)>) -> Result<LineageQuestion, ApiError> {

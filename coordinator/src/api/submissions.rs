@@ -15,7 +15,7 @@ use highwater_common::ids::RunId;
 use highwater_common::jobs;
 use highwater_common::link::Caller;
 use highwater_common::units::{self, Cpus};
-use highwater_common::workflow::{self, Policy, Workflow};
+use highwater_common::workflow::{self, MAX_PATH_BYTES, Policy, Workflow};
 use highwater_predictor::Predictor;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use highwater_scheduler::survey::SurveyRequest;
@@ -31,7 +31,6 @@ use crate::event_loop::CoreHandle;
 use crate::store::{Request, Store, Write};
 
 const LONGEST_KEY: usize = 255;
-const LONGEST_PATH: usize = 4096;
 /// They are part of the run's record, which is stored again whenever a task ends.
 const MOST_TARGETS: usize = 10_000;
 /// Copying more models than this for one submission would hold up the event loop.
@@ -144,19 +143,15 @@ fn digest_of(submission: &Submission) -> Result<String, ApiError> {
 /// Checks a submission, and gives its workflow.
 pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     let directory = submission.workdir.as_deref();
-    let is_usable = |path: &std::path::Path| {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        path.is_absolute() && bytes.len() <= LONGEST_PATH && !bytes.contains(&0)
-    };
-    if !directory.is_none_or(is_usable) {
-        return Err(ApiError::bad_request("workdir must be an absolute path, as the nodes see it"));
+    if let Some(directory) = directory {
+        extract::check_node_path("workdir", directory)?;
     }
     let targets = || submission.targets.iter().chain(&submission.force);
     if targets().count() > MOST_TARGETS
-        || targets().any(|target| target.is_empty() || target.len() > LONGEST_PATH)
+        || targets().any(|target| target.is_empty() || target.len() > MAX_PATH_BYTES)
     {
         return Err(ApiError::bad_request(format!(
-            "give at most {MOST_TARGETS} targets, each a task's name or a path of 1 to {LONGEST_PATH} bytes"
+            "give at most {MOST_TARGETS} targets, each a task's name or a path of 1 to {MAX_PATH_BYTES} bytes"
         )));
     }
     if asks_to_resume(submission) == Some(true) && directory.is_none() {
