@@ -117,8 +117,10 @@ fn imported_curves_give_a_kind_its_shape_which_an_export_keeps(machine: &mut Mac
     assert_eq!(machine.json(&["history", "rises"])["shape"]["median"], typical);
     machine.json(&["history", "backtest", "curves"]);
 
-    shell(machine, "highwater history export --output all.csv && highwater history forget rises");
+    machine.json(&["history", "export", "--output", "all.csv"]);
+    machine.json(&["history", "forget", "rises"]);
     assert_eq!(machine.json(&["history", "import", "all.csv"])["imported"], 2);
     assert_eq!(machine.json(&["history", "rises"])["observations"][1]["shape"], typical);
-    shell(machine, "highwater history rises | grep -q '▂▂██.*starts at 25% of its peak'");
+    let text = machine.highwater(&["history", "rises"]).stdout;
+    assert!(text.contains("▂▂██") && text.contains("starts at 25% of its peak"), "{text}");
 }
