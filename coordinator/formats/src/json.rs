@@ -32,10 +32,21 @@ pub fn read_lines<T: DeserializeOwned>(
         match serde_json::from_slice(object) {
             Ok(object) => on_object(line, object).map_err(|fault| fault.or_at(line))?,
             Err(error) if error.is_eof() && reader.fill_buf().is_ok_and(<[u8]>::is_empty) => return Ok(true),
-            Err(error) => return Err(Fault::at(line, cause(&error))),
+            Err(error) => return Err(Fault::at(line, cause_in_line(&error, object))),
         }
     }
     Ok(false)
+}
+
+/// Like [`cause`], but names the words that Python writes for a missing number, which JSON does not have.
+fn cause_in_line(error: &serde_json::Error, line: &[u8]) -> String {
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word.as_bytes())) {
+        Some(word) => {
+            format!("{word} at column {} is not JSON. Write null for an unknown figure", error.column())
+        }
+        None => cause(error),
+    }
 }
 
 /// Words an error without its line number, which the [`Fault`] adds.

@@ -42,6 +42,7 @@ fn a_bad_line_is_named_with_its_cause() {
         (r#"{"kind":"a","curve_bytes":[1e30]}"#, "1e30 in `curve_bytes`"),
         (r#"{"kind":"a","curve_bytes":["much"]}"#, "expected a number"),
         (r#"{"kind":"a","curve_bytes":5}"#, "line 1: the JSON cannot be read at column"),
+        (r#"{"kind":"a","used_cpus":NaN,"curve_bytes":[1]}"#, "NaN at column 25 is not JSON. Write null"),
         ("[", "jq -c '.[]'"),
         ("{", "jq -c ."),
     ] {

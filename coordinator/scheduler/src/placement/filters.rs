@@ -193,7 +193,8 @@ fn paused_attempt<'a>(prospect: &Prospect<'a>) -> Option<WaitReason<'a>> {
     }
     // An attempt with no cap above it lacks the node's own memory, whatever the timeline shows as free.
     let without_cap = node.paused_attempts().find(|attempt| attempt.record.group.cap.is_none());
-    let leaves_enough = candidate.need.amount.memory + node.wanted_by_paused() <= node.timeline.free().memory;
+    let leaves_enough =
+        candidate.need.amount.memory + node.wanted_by_paused() <= node.timeline.unguaranteed();
     if let Some(attempt) = without_cap.or((!leaves_enough).then_some(first)) {
         return Some(WaitReason::PausedOnNode(attempt.record.id));
     }

@@ -64,7 +64,7 @@ impl View<'_> {
             reserved_bytes: if record.shares_cap() {
                 record.shown.reserved_bytes
             } else {
-                claim.amount.memory
+                claim.guaranteed()
             },
             is_paused,
             expected_end: record.expected.filter(|_| !is_paused).map(|_| claim.expected_end(now)),
