@@ -126,6 +126,36 @@ pub fn is_runnable(thread: Pid) -> bool {
     status_field(thread, "State:").is_some_and(|state| state.starts_with('R'))
 }
 
+/// Returns the letter for the state of a process's first thread, such as `T` for stopped, and the process's parent.
+pub fn state_and_parent(pid: Pid) -> Option<(char, Pid)> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let text = |name| str::from_utf8(field(&status, name)?).ok().map(str::trim);
+    Some((text("State:")?.chars().next()?, Pid::from_raw(text("PPid:")?.parse().ok()?)))
+}
+
+/// Returns true if every thread of a process has been stopped or has exited.
+pub fn has_stopped(pid: Pid) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut threads =
+        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
+    threads.all(|thread| {
+        state_and_parent(thread).is_none_or(|(state, _)| matches!(state, 'T' | 't' | 'Z' | 'X'))
+    })
+}
+
+/// Returns true if a process is in a call that returns when one of its children is stopped.
+pub fn waits_for_stopped_children(pid: Pid) -> bool {
+    let call = fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap_or_default();
+    let words: Vec<&str> = call.split(' ').collect();
+    let options = match words[0].parse() {
+        Ok(libc::SYS_wait4) => words.get(3),
+        Ok(libc::SYS_waitid) => words.get(4),
+        _ => None,
+    };
+    let options = options.and_then(|word| i64::from_str_radix(word.trim_start_matches("0x"), 16).ok());
+    options.is_some_and(|options| options & i64::from(libc::WUNTRACED) != 0)
+}
+
 /// Unlike `stat`, `status` can be read while the process is stuck in `execve`.
 fn status_field(pid: Pid, name: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;

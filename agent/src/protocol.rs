@@ -104,6 +104,8 @@ pub enum Event {
     Departing,
     /// A warning for the agent's log.
     Warning(String),
+    /// A line for the agent's log at the level `debug`.
+    Detail(String),
 }
 
 /// Bytes that have been received and are not yet messages.

@@ -238,8 +238,10 @@ impl<L: Link> Agent<L> {
     fn on_events(&mut self, first: Event) -> io::Result<()> {
         let mut next = Some(first);
         while let Some(event) = next {
-            if let Event::Warning(warning) = &event {
-                tracing::warn!("{warning}");
+            match &event {
+                Event::Warning(warning) => tracing::warn!("{warning}"),
+                Event::Detail(detail) => tracing::debug!("{detail}"),
+                _ => {}
             }
             self.reconciler.on_event(event);
             next = self.launcher.received()?;

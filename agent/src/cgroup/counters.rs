@@ -11,6 +11,8 @@ use super::directory::{Cgroup, Version};
 
 /// An upper bound for a small process, with its stack, its mappings and a few pipes.
 const KERNEL_MEMORY_PER_THREAD: Bytes = Bytes::kib(256);
+/// Less kernel memory than this is not worth the reads that v1 takes to estimate it.
+pub const SLIGHT_KERNEL_MEMORY: Bytes = Bytes::mib(4);
 /// An entry of 8 bytes maps a page of 4 KiB.
 const BYTES_PER_PAGE_TABLE_BYTE: u64 = 512;
 
@@ -39,6 +41,17 @@ pub struct Stat {
 impl Stat {
     pub fn need(self) -> Bytes {
         self.anon + self.shmem + self.swap + self.locked + self.kernel.unwrap_or_default()
+    }
+
+    /// Returns the part of a cgroup's charge that is the kernel's own memory, with pages that it has not counted yet.
+    pub fn in_kernel(self, charge: Bytes) -> Bytes {
+        charge - self.anon - self.cache
+    }
+
+    /// Returns the part of the charge that is not in [`Self::need`], and that the kernel may be unable to reclaim even
+    /// so. Anything more than a slight amount of kernel memory has been told apart.
+    pub fn uncounted(self, charge: Bytes) -> Bytes {
+        self.in_kernel(charge).min(SLIGHT_KERNEL_MEMORY) - self.kernel.unwrap_or_default()
     }
 
     fn parse(text: &str, version: Version) -> Option<Self> {
@@ -96,9 +109,16 @@ impl Cgroup {
         read(&self.path.join("memory.stat"), |text| Stat::parse(text, self.version))
     }
 
+    /// Returns [`Stat::kernel`] or, on v1, an estimate of it if it may be more than slight.
+    pub fn kernel_memory(&self, stat: Stat, charge: Bytes) -> Option<Bytes> {
+        let estimate =
+            || (stat.in_kernel(charge) > SLIGHT_KERNEL_MEMORY).then(|| self.estimate_kernel_memory(stat));
+        stat.kernel.or_else(|| estimate()?)
+    }
+
     /// Estimates [`Stat::kernel`] on v1, whose only figure includes dentry caches that can be reclaimed. That figure
     /// is believed as far as the stacks and page tables of the cgroup's threads could account for it.
-    pub fn estimate_kernel_memory(&self, stat: Stat) -> Option<Bytes> {
+    fn estimate_kernel_memory(&self, stat: Stat) -> Option<Bytes> {
         let total = read(&self.path.join("memory.kmem.usage_in_bytes"), bytes)?;
         let threads = fs::read_to_string(self.join_file()).ok()?.lines().count() as u64;
         let page_tables = Bytes((stat.anon + stat.mapped).0 / BYTES_PER_PAGE_TABLE_BYTE);

@@ -38,17 +38,24 @@ pub struct Cgroup {
     pub(super) version: Version,
     /// The limit as last written. `None` means no limit.
     pub(super) limit: Option<Bytes>,
+    /// `memory.high` as last written, on v2.
+    pub(super) high: Option<Bytes>,
     /// Its attempt has ended by itself and was charged almost nothing, so another attempt can use the cgroup.
     pub is_reusable: bool,
 }
 
 impl Cgroup {
     pub(super) fn at(path: PathBuf, version: Version) -> Self {
-        Self { path, version, limit: None, is_reusable: false }
+        Self { path, version, limit: None, high: None, is_reusable: false }
     }
 
     pub(super) fn child(&self, name: &str) -> Self {
         Self::at(self.path.join(name), self.version)
+    }
+
+    /// Returns a second handle on the cgroup, for another thread. It must not be used to set limits.
+    pub fn view(&self) -> Self {
+        Self::at(self.path.clone(), self.version)
     }
 
     pub fn path(&self) -> &Path {

@@ -65,17 +65,28 @@ impl Cgroup {
         Ok(())
     }
 
+    /// Sets the charge above which v2 slows the cgroup's allocations down. There is no such limit on v1.
+    pub fn set_high(&mut self, high: Option<Bytes>) {
+        if self.version == Version::V2 && high != self.high && self.write_high(high).is_ok() {
+            self.high = high;
+        }
+    }
+
+    fn write_high(&self, high: Option<Bytes>) -> Result<(), CgroupError> {
+        self.write("memory.high", &high.map_or("max".into(), |high| high.0.to_string()))
+    }
+
     /// If the kernel cannot reclaim down to a new limit, v1 refuses the limit but v2 kills. Lowering `memory.high`
-    /// reclaims just as hard and never kills, so that is done first. It is lifted again at once, since it stalls the
+    /// reclaims just as hard and never kills, so that is done first. It is put back at once, since it stalls the
     /// task.
     fn reclaim_down_to(&self, limit: Bytes) -> Result<(), CgroupError> {
         let fits = || self.gauge().ok().and_then(|gauge| gauge.read()).is_none_or(|charge| charge <= limit);
         if self.version == Version::V1 || fits() {
             return Ok(());
         }
-        self.write("memory.high", &limit.0.to_string())?;
+        self.write_high(Some(limit))?;
         let reclaimed = fits();
-        self.write("memory.high", "max")?;
+        self.write_high(self.high)?;
         if reclaimed {
             Ok(())
         } else {

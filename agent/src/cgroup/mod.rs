@@ -4,12 +4,14 @@ mod cache;
 mod counters;
 mod delegation;
 mod directory;
+mod freezer;
 mod limit;
 mod location;
 mod tree;
 
 pub use cache::{CacheSample, CacheUse};
-pub use counters::{Gauge, Stat};
+pub use counters::{Gauge, SLIGHT_KERNEL_MEMORY, Stat};
 pub use directory::{Cgroup, CgroupError, Version};
+pub use freezer::Frozen;
 pub use location::Location;
 pub use tree::{Parent, Tree};

@@ -147,6 +147,7 @@ impl Tree {
         group.apply_limit(self.with_swap)?;
         if let Some(mut spare) = group.spares.pop_if(|_| cap >= LEARNED_FLOOR) {
             if spare.set_limit(Some(cap), self.with_swap).is_ok() {
+                spare.set_high(None);
                 spare.reset_high_water_mark();
                 group.attempts += 1;
                 return Ok(spare);

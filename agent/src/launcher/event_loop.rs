@@ -78,7 +78,7 @@ fn run_on_this_thread(
             continue;
         }
         launcher.on_time(Instant::now());
-        launcher.report_growth();
+        launcher.report_changes();
         if launcher.workers.has_brief_job() {
             continue;
         }
@@ -116,6 +116,7 @@ impl Launcher {
             Done::Spawned(step, spawned, cleanup) => self.on_spawned(step, spawned, *cleanup),
             Done::Finalized { attempt, result, spare } => self.on_finalized(attempt, *result, spare),
             Done::Replaced(folder, attempts) => self.on_replaced(&folder, attempts),
+            Done::Alert(alert) => self.on_alert(alert),
             Done::Continue(job) => self.workers.run(job),
         }
     }
@@ -128,13 +129,15 @@ impl Launcher {
     }
 
     fn next_timer(&self) -> Instant {
-        let timeouts = self.accepted.values().filter_map(|accepted| accepted.times_out_at);
+        let timeouts = self.accepted.values().filter_map(Accepted::timeout_due_at);
         let attempts = self.running.values().map(|running| running.due_at());
         let watches =
             self.scratches.values().filter_map(|it| it.measure_at).chain(self.monitor.growth_check_at);
-        let checkpoints =
-            self.accepted.values().filter_map(|accepted| accepted.checkpoints.due_at(accepted.at));
-        timeouts.chain(attempts).chain(watches).chain(checkpoints).fold(self.housekeeping_at, Instant::min)
+        let checkpoints = self.accepted.values().filter_map(Accepted::checkpoint_due_at);
+        let settle_at = self.ledger.next_settle().and_then(|time| self.monitor.origin.checked_add(time));
+        let pauses = settle_at.into_iter().chain(self.monitor.pause_check_at);
+        let all = timeouts.chain(attempts).chain(watches).chain(checkpoints).chain(pauses);
+        all.fold(self.housekeeping_at, Instant::min)
     }
 
     fn on_ready(&mut self, source: Source) {
@@ -280,11 +283,14 @@ impl Launcher {
     }
 
     fn on_time(&mut self, now: Instant) {
+        // Memory that has come free goes to the attempts that are paused, before a sample lends it to others.
+        self.settle(now);
         let mut timed_out = Vec::new();
         for (attempt, accepted) in &mut self.accepted {
-            if accepted.times_out_at.take_if(|deadline| *deadline <= now).is_some()
+            if accepted.timeout_due_at().is_some_and(|deadline| deadline <= now)
                 && let Some(timeout) = accepted.launch.timeout
             {
+                accepted.times_out_at = None;
                 timed_out.push((*attempt, timeout));
             }
         }
@@ -295,9 +301,11 @@ impl Launcher {
         self.enforce_stops(now);
         self.watch_scratches(now);
         self.watch_memory(now);
+        self.watch_pauses(now);
         if self.housekeeping_at <= now {
             self.housekeep(now);
         }
+        self.settle(now);
     }
 
     fn housekeep(&mut self, now: Instant) {
@@ -342,6 +350,7 @@ impl Launcher {
         let accepted = self.accepted.get(&attempt)?;
         let entries = || steps::ids(&accepted.launch).filter_map(|step| self.ledger.entry(step));
         let jvms = steps::ids(&accepted.launch).filter_map(|step| self.running.get(&step)?.jvms.as_ref());
+        let pauses = self.ledger.pauses_of(attempt, self.ledger_time(now));
         Some(Usage {
             attempt,
             used: entries().map(|entry| entry.used).sum(),
@@ -349,8 +358,8 @@ impl Launcher {
             cap: entries().map(|entry| entry.cap).sum(),
             heap: jvms.map(Jvms::in_heaps).sum(),
             age: now.saturating_duration_since(accepted.at),
-            paused_for: Duration::ZERO,
-            pause: None,
+            paused_for: pauses.total,
+            pause: pauses.present,
         })
     }
 
@@ -358,11 +367,11 @@ impl Launcher {
         self.accepted.keys().filter_map(|attempt| self.usage(*attempt, now)).collect()
     }
 
-    pub(super) fn report_growth(&mut self) {
-        let grown = self.ledger.take_grown();
-        if !grown.is_empty() {
+    pub(super) fn report_changes(&mut self) {
+        let changed = self.ledger.take_changed();
+        if !changed.is_empty() {
             let now = Instant::now();
-            let usages = grown.into_iter().filter_map(|attempt| self.usage(attempt, now));
+            let usages = changed.into_iter().filter_map(|attempt| self.usage(attempt, now));
             let event = Event::Usage(usages.collect());
             self.peer.send(&event);
         }

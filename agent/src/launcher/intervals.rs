@@ -10,6 +10,8 @@ const STEADY_SAMPLE: Duration = Duration::from_millis(250);
 /// to about 1% of a core.
 const PER_READ: Duration = Duration::from_millis(4);
 const SOONEST_GROWTH_CHECK: Duration = Duration::from_millis(2);
+/// How often a node looks for memory that attempts with forecasts have freed.
+pub const FALL_CHECK: Duration = Duration::from_millis(25);
 /// This is about what a task can fault in with huge pages. With small pages, one thread manages a quarter of it.
 const FASTEST_GROWTH_PER_MS: Bytes = Bytes::mib(8);
 
@@ -51,6 +53,11 @@ pub fn align(now: Duration, interval: Duration) -> Duration {
 pub fn growth_check_interval(headroom: Bytes, attempts: usize, samples: usize) -> Duration {
     let cost = times(Duration::from_micros(25), attempts) + times(SOONEST_GROWTH_CHECK, samples.max(1));
     time_to_fill(headroom).max(cost)
+}
+
+/// Returns how soon to look for memory again, when the latest pause has lasted for `paused`.
+pub fn pause_check_interval(paused: Duration, attempts: usize) -> Duration {
+    recheck(paused).min(FALL_CHECK).max(times(Duration::from_micros(50), attempts))
 }
 
 /// Returns how soon to check again on something that has been awaited for `waited`.

@@ -14,7 +14,7 @@ use super::reap::Exit;
 use super::scratch::Written;
 use super::verdict::Stop;
 use super::watchdog::Watched;
-use crate::cgroup::{CacheSample, CacheUse, Cgroup, Gauge, Stat};
+use crate::cgroup::{CacheSample, CacheUse, Cgroup, Gauge, SLIGHT_KERNEL_MEMORY, Stat};
 use crate::ledger::{Pressure, nearly_fills};
 use crate::peak::{self, Charge, Peak, Sample};
 use crate::proc;
@@ -23,8 +23,6 @@ use crate::proc;
 const NEGLIGIBLE: Bytes = Bytes::mib(2);
 /// A sample is skipped while the charge is steady, but at most this many times in a row.
 const MOST_SKIPS: u8 = 15;
-/// Less kernel memory than this is not worth the reads that v1 takes to estimate it.
-const SLIGHT_KERNEL_MEMORY: Bytes = Bytes::mib(4);
 
 #[derive(Debug)]
 pub struct Meter {
@@ -59,6 +57,11 @@ struct CgroupMeter {
     need_with_cache: Bytes,
     /// Kernel memory that is not counted as need takes more of the cap than is left free.
     is_filled_by_kernel: bool,
+    /// The page cache at the last sample, and [`Stat::uncounted`].
+    cached: Bytes,
+    uncounted: Bytes,
+    /// What the guard found the step to hold, which the next sample must not fall short of.
+    expected: Bytes,
 }
 
 impl CgroupMeter {
@@ -76,16 +79,14 @@ impl CgroupMeter {
         self.charge = Some(charge);
         self.skips = 0;
         self.shmem = stat.shmem;
-        let in_kernel = charge - stat.anon - stat.cache;
-        let estimate =
-            || (in_kernel > SLIGHT_KERNEL_MEMORY).then(|| self.cgroup.estimate_kernel_memory(stat));
-        let kernel = stat.kernel.or_else(|| estimate()?);
+        self.cached = stat.cache - stat.shmem - stat.locked;
+        let (in_kernel, kernel) = (stat.in_kernel(charge), self.cgroup.kernel_memory(stat, charge));
         let limit = self.cgroup.limit().unwrap_or(Bytes::MAX);
         let uncounted = in_kernel - kernel.unwrap_or_default();
         self.is_filled_by_kernel =
             uncounted > SLIGHT_KERNEL_MEMORY && uncounted > limit - (stat.anon + stat.shmem + in_kernel);
         self.cache.add(CacheSample {
-            size: stat.cache - stat.shmem - stat.locked,
+            size: self.cached,
             mapped: stat.mapped - stat.shmem - stat.locked,
             active: stat.active,
             refaulted: stat.refaults.map(|pages| Bytes(proc::page_size().0.saturating_mul(pages))),
@@ -94,6 +95,7 @@ impl CgroupMeter {
         });
 
         let stat = Stat { shmem: stat.shmem.min(self.own_shmem.unwrap_or(Bytes::MAX)), kernel, ..stat };
+        self.uncounted = stat.uncounted(charge).max(std::mem::take(&mut self.expected) - stat.need());
         if self.cache.needed() > Bytes::ZERO {
             self.need_with_cache = self.need_with_cache.max(stat.need() + self.cache.needed());
         }
@@ -128,6 +130,9 @@ impl Meter {
                 cache: CacheUse::new(launch.sizing.habits.rereads_files.then_some(launch.reservation)),
                 need_with_cache: Bytes::ZERO,
                 is_filled_by_kernel: false,
+                cached: Bytes::ZERO,
+                uncounted: Bytes::ZERO,
+                expected: Bytes::ZERO,
             }),
             None => Backend::Watchdog(Watched::new(scratch)),
         };
@@ -188,7 +193,32 @@ impl Meter {
         Pressure {
             cache: metered.cache.needed(),
             wants_loan: metered.cache.wants_loan() || metered.is_filled_by_kernel,
+            cached: metered.cached,
+            uncounted: metered.uncounted,
+            speed: Bytes::ZERO,
         }
+    }
+
+    /// Returns the memory that the kernel could not have taken from the step at the last sample.
+    pub fn held(&self) -> Bytes {
+        self.need + self.pressure().uncounted
+    }
+
+    /// The kernel's counts lag a little, so this makes the next sample agree with the guard that a step holds so much.
+    pub fn expect_held(&mut self, held: Bytes) {
+        if let Some(metered) = self.metered() {
+            metered.expected = held;
+        }
+    }
+
+    /// Returns the whole charge at the last sample.
+    pub fn sampled_charge(&mut self) -> Bytes {
+        self.metered().and_then(|metered| metered.charge).unwrap_or_default()
+    }
+
+    /// Returns true if the charge has fallen by more than `step` since the last sample.
+    pub fn has_shrunk(&mut self, step: Bytes) -> bool {
+        self.charge().is_some_and(|charge| charge + step < self.sampled_charge())
     }
 
     /// Adds the page cache that the step needed to the need in its result.

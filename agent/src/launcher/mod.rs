@@ -3,6 +3,7 @@
 //! [`event_loop`] waits on epoll and calls the [`handlers`], which change the [`state`]. The other modules are the
 //! parts of that state, and know nothing of the loop.
 
+mod brake;
 mod checkpoint;
 mod child;
 mod commands;
@@ -13,6 +14,7 @@ mod event_loop;
 mod event_source;
 mod exit;
 mod finalize;
+mod guard;
 mod handlers;
 mod installers;
 mod intervals;

@@ -11,7 +11,9 @@ use highwater_common::units::{Bytes, Cpus};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::brake::Brake;
 use super::cpu_wait::CpuWait;
+use super::guard::Guard;
 use super::intervals;
 use super::journal::CleanupEntry;
 use super::meter::Meter;
@@ -23,6 +25,7 @@ use crate::attach::Files;
 use crate::blocking::bounded::Poller;
 use crate::cgroup::Parent;
 use crate::jvm::{self, Jvms};
+use crate::ledger::{Limits, StepId};
 use crate::task_user::{TaskUser, acting_as};
 
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +50,7 @@ pub struct Running {
     pub started: Instant,
     pub meter: Meter,
     cpu_wait: CpuWait,
+    pub brake: Brake,
     pub sample_at: Instant,
     /// The step's ends of the pipes to its neighbours. While the launcher holds them too, a neighbour cannot mistake
     /// the step's death for the end of the data, or fail first because of it.
@@ -70,6 +74,7 @@ pub struct Running {
 impl Running {
     pub fn new(
         serial: u64,
+        step: StepId,
         launch: Arc<Launch>,
         parent: Parent,
         leader: Arc<LeaderPid>,
@@ -78,6 +83,7 @@ impl Running {
         let started = Instant::now();
         Self {
             serial,
+            brake: Brake::new(step, launch.scratch.is_some()),
             launch,
             parent,
             leader,
@@ -145,10 +151,56 @@ impl Running {
     pub fn due_at(&self) -> Instant {
         match self.enforce_at {
             Some(enforce_at) if self.has_exited() => enforce_at,
-            enforce_at => {
-                let look_at = self.wait.as_ref().map(|wait| wait.look_at);
-                enforce_at.into_iter().chain(look_at).fold(self.sample_at, Instant::min)
-            }
+            enforce_at => enforce_at.into_iter().chain(self.look_at()).fold(self.sample_at, Instant::min),
+        }
+    }
+
+    /// Returns when to look at the processes that the leader left. They are not idle while they are paused.
+    fn look_at(&self) -> Option<Instant> {
+        self.wait.as_ref().map(|wait| wait.look_at).filter(|_| self.brake.paused_at().is_none())
+    }
+
+    /// Returns the time for which the step has run, without its pauses.
+    pub fn work(&self, now: Instant) -> Duration {
+        (now - self.started).saturating_sub(self.brake.paused_for(now))
+    }
+
+    pub fn set_limits(&mut self, limits: Limits, guard: Option<&Guard>) {
+        if let Some((guard, cgroup)) = guard.zip(self.meter.cgroup()) {
+            self.brake.set_limits(limits, guard, cgroup);
+        }
+    }
+
+    /// Takes a sample, and returns the need. `steps` is the number on the node.
+    pub fn sample(&mut self, cap: Bytes, steps: usize, guard: Option<&Guard>, now: Instant) -> Bytes {
+        let need = self.meter.sample(cap, steps, now);
+        let (charge, held) = (self.meter.sampled_charge(), self.meter.held());
+        if let Some((guard, cgroup)) = guard.zip(self.meter.cgroup()) {
+            self.brake.on_sample(charge, held, guard, cgroup);
+        }
+        need
+    }
+
+    pub fn pause(&mut self, guard: &Guard, now: Instant) {
+        if !self.is_spawning
+            && let Some(cgroup) = self.meter.cgroup()
+        {
+            self.brake.pause(guard, cgroup, now);
+        }
+    }
+
+    pub fn go_on(&mut self, now: Instant) {
+        let Some(cgroup) = self.meter.cgroup() else { return };
+        let paused = self.brake.release(cgroup, now);
+        if let Some(wait) = &mut self.wait {
+            wait.leave_out(paused, now);
+        }
+    }
+
+    /// Has a kill for memory count as another kind of stop.
+    pub fn put_kill_down_to(&mut self, stop: Stop) {
+        if self.is_out_of_memory() {
+            self.stop = Some(stop);
         }
     }
 
@@ -219,7 +271,7 @@ impl Running {
     /// Kills the step's processes if its grace is over. Returns true if the leader has been reaped, and it is time to
     /// check on the other processes.
     pub fn enforce_stop(&mut self, now: Instant) -> bool {
-        let is_look_due = self.wait.as_ref().is_some_and(|wait| wait.look_at <= now);
+        let is_look_due = self.look_at().is_some_and(|at| at <= now);
         let Some(due) = self.enforce_at.filter(|due| *due <= now) else { return is_look_due };
         if !self.has_exited() {
             self.meter.signal(Signal::SIGKILL);
@@ -249,7 +301,7 @@ impl Running {
         if processes.is_empty() {
             return self.on_exit(wait.exit, now);
         }
-        if wait.look_at <= now {
+        if wait.look_at <= now && self.brake.paused_at().is_none() {
             let (launch, pipe, pids) = (self.launch.clone(), self.pipe_to_next_step(), processes.clone());
             let look = move || stragglers::look(&pids, &Targets::new(&workdir, &launch, pipe));
             let observation =
@@ -314,6 +366,13 @@ impl Running {
             }
         }
         let (cpu_time, cpu_wait) = self.cpu_wait.finish(exit.cpu_time, at - self.started);
-        AttemptResult { duration: at - self.started, cpu_time: Some(cpu_time), cpu_wait, ..judged }
+        let duration = at - self.started;
+        AttemptResult {
+            duration,
+            paused: duration - self.work(at),
+            cpu_time: Some(cpu_time),
+            cpu_wait,
+            ..judged
+        }
     }
 }

@@ -14,6 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use uuid::Uuid;
 
 use super::exit::{HANDOVER, Handover, LOCK};
+use super::guard::Guard;
 use super::installers::Installers;
 use super::journal::Journal;
 use super::orphaned_shmem::OrphanedShmem;
@@ -21,7 +22,7 @@ use super::own_process::OwnProcess;
 use super::peer::Peer;
 use super::spawn::Spawner;
 use super::state::{Launcher, Monitor};
-use super::workers::Workers;
+use super::workers::{Done, Workers};
 use super::{devices, event_loop, outside_load};
 use crate::cgroup::{CgroupError, Location, Tree, Version};
 use crate::ledger::Ledger;
@@ -81,12 +82,19 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     };
     let now = Instant::now();
     let spawner = Arc::new(Spawner::new(traits));
+    let workers = Workers::new()?;
+    let reporter = workers.reporter();
+    let start_guard = || Guard::start(move |alert| reporter.report(Done::Alert(alert)));
+    let guard = tree.is_some().then(start_guard).transpose()?;
+    let ledger =
+        if guard.is_some() { Ledger::pausing(settings.memory) } else { Ledger::new(settings.memory) };
     let launcher = Launcher {
         id: handover.launcher,
         state: Arc::new(state),
         lock,
         tree,
-        ledger: Ledger::new(settings.memory),
+        guard,
+        ledger,
         default_caller: Arc::new(settings.inherited.clone()),
         settings,
         monitor: Monitor::new(now),
@@ -104,7 +112,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         peer,
         installers: Arc::new(Installers::new(spawner.clone())),
         spawner,
-        workers: Workers::new()?,
+        workers,
         journal,
         devices: devices::Devices::default(),
         spares: Arc::default(),

@@ -16,6 +16,7 @@ use nix::sys::signalfd::SignalFd;
 use uuid::Uuid;
 
 use super::finalize::TaskFiles;
+use super::guard::Guard;
 use super::installers::Installers;
 use super::journal::{CleanupEntry, Journal};
 use super::log_copy::LogCopy;
@@ -44,6 +45,10 @@ pub struct Accepted {
     pub attempt_seconds: f64,
     pub times_out_at: Option<Instant>,
     pub checkpoints: checkpoint::Schedule,
+    /// Set while the attempt is paused. Its timeout and its checkpoints are then put off.
+    pub paused_at: Option<Instant>,
+    /// Why it is being ended, if it was woken from a pause to take a last checkpoint.
+    pub suspended_while_paused: Option<Stop>,
     /// Set while a job works on its files, before its first step is spawned or after its last has ended.
     pub file_work: Option<FileWork>,
     /// The first reason for which it was stopped from outside.
@@ -58,6 +63,25 @@ pub struct Accepted {
     pub cleanup: Option<CleanupEntry>,
     /// Set from the attempt's start until no process of it is left.
     pub started: Option<Started>,
+}
+
+impl Accepted {
+    /// Returns when the attempt's timeout is up, unless it is paused.
+    pub fn timeout_due_at(&self) -> Option<Instant> {
+        self.times_out_at.filter(|_| self.paused_at.is_none())
+    }
+
+    /// Returns when the attempt is next to be signalled for a checkpoint or ended after one, unless it is paused.
+    pub fn checkpoint_due_at(&self) -> Option<Instant> {
+        self.checkpoints.due_at(self.at).filter(|_| self.paused_at.is_none())
+    }
+
+    pub fn end_pause(&mut self, now: Instant) {
+        let Some(since) = self.paused_at.take() else { return };
+        self.times_out_at = self.times_out_at.and_then(|at| at.checked_add(now - since));
+        self.checkpoints.signalled_at =
+            Some(self.checkpoints.signalled_at.unwrap_or(self.at) + (now - since));
+    }
 }
 
 #[derive(Debug)]
@@ -87,6 +111,8 @@ pub struct Launcher {
     pub default_caller: Arc<Caller>,
     /// It is `None` under the watchdog.
     pub tree: Option<Tree>,
+    /// It is `None` under the watchdog, which never pauses an attempt.
+    pub guard: Option<Guard>,
     pub ledger: Ledger,
     pub monitor: Monitor,
     pub orphaned_shmem: OrphanedShmem,
@@ -135,6 +161,8 @@ pub struct Monitor {
     pub origin: Instant,
     /// When to see whether a learned attempt is growing towards its cap.
     pub growth_check_at: Option<Instant>,
+    /// When to look for memory for the attempts that are paused.
+    pub pause_check_at: Option<Instant>,
     /// The node's charge at the last growth check.
     pub checked_charge: Bytes,
     /// An attempt has been sampled since the last growth check, so the node's charge alone may not show growth.
@@ -143,7 +171,13 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn new(origin: Instant) -> Self {
-        Self { origin, growth_check_at: None, checked_charge: Bytes::ZERO, may_hide_growth: false }
+        Self {
+            origin,
+            growth_check_at: None,
+            pause_check_at: None,
+            checked_charge: Bytes::ZERO,
+            may_hide_growth: false,
+        }
     }
 }
 

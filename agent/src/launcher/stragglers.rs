@@ -132,6 +132,12 @@ impl Wait {
         Self { exit, look_at: now, since: now, looked_at: now, idle: Duration::ZERO, written: 0 }
     }
 
+    /// Call it at the end of a pause of this length, which counts neither as idle time nor as time waited.
+    pub fn leave_out(&mut self, paused: Duration, now: Instant) {
+        self.since = (self.since + paused).min(now);
+        self.looked_at = (self.looked_at + paused).min(now);
+    }
+
     /// Returns true to go on waiting. A writer may take as long as it is busy, and only its idle time is limited.
     pub fn continues(&mut self, observation: &Observation, grace: Duration, now: Instant) -> bool {
         let has_written = std::mem::replace(&mut self.written, observation.written) != observation.written;

@@ -15,6 +15,7 @@ use highwater_common::units::{Bytes, duration};
 use nix::sys::signal::Signal;
 
 pub use self::own_limit::OwnLimit;
+use crate::ledger::WhyGiveWay;
 
 /// Why an attempt was ended from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub enum Stop {
     ScratchFull(Bytes),
     /// The kernel's count of kills rose, or the watchdog killed the step.
     OutOfMemory,
+    /// Paused attempts could not wait any longer, and this one was chosen to make room.
+    GaveWay(WhyGiveWay),
 }
 
 impl Stop {
@@ -48,6 +51,7 @@ impl Stop {
                 (Outcome::Failed, format!("took its run's scratch over its size of {size}. Raise `scratch`"))
             }
             Self::OutOfMemory => (Outcome::OutOfMemory, "ran out of memory".into()),
+            Self::GaveWay(why) => (Outcome::GaveWay, format!("gave way, as {why}")),
         }
     }
 }

@@ -8,6 +8,7 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, Launch};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::guard::Alert;
 use super::installers::Refusal;
 use super::journal::CleanupEntry;
 use super::log_copy::LogCopy;
@@ -36,6 +37,8 @@ pub enum Done {
     },
     /// These attempts, whose records are in this folder, have been asked to end by a later attempt.
     Replaced(PathBuf, Vec<AttemptId>),
+    /// The guard has stopped a step.
+    Alert(Alert),
     /// A brief job has found more to do, which is left to a worker thread.
     Continue(Job),
 }

@@ -1,21 +1,34 @@
 //! How attempts and scratches enter the ledger, and leave it.
 
 use std::mem;
+use std::time::Duration;
 
 use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, LEARNED_FLOOR, Launch};
 use highwater_common::units::Bytes;
 
-use super::entry::{Entry, GroupId, Holder, Pressure, StepId};
+use super::entry::{Entry, Grant, GroupId, Guard, Holder, Pressure, StepId};
 use super::lending::{Caps, Ledger, Scope};
 use super::margins::part;
+use super::progress::Progress;
+
+/// An attempt with a forecast starts with at least this much, which is enough to load a program.
+const LEAST_FIRST_STEP: Bytes = Bytes::mib(4);
 
 impl Ledger {
     /// Enters all the steps of an attempt, and its run's scratch if that is new. Returns false, and enters nothing,
-    /// if there is no room. The caller applies the steps' first caps.
-    pub fn admit(&mut self, launch: &Launch, caps: &mut impl Caps) -> bool {
-        self.lend_for_cache(caps);
+    /// if there is no room. The caller applies the steps' first limits.
+    ///
+    /// There is no room while an attempt waits for the same memory, so call [`Self::settle`] first.
+    pub fn admit(&mut self, launch: &Launch, now: Duration, caps: &mut impl Caps) -> bool {
+        self.now = now;
         let group = GroupId::of(launch);
+        if self.blocked.iter().any(|scope| scope.includes(group)) {
+            return false;
+        }
+        self.lend_for_cache(caps);
+        // The coordinator has judged that the forecasts fit together. The next `settle` chooses a finisher again.
+        self.finisher = None;
         let earlier_cap = self.group_cap(group);
         // A group's cap never falls under attempts that are running.
         let group_cap = launch.group.cap.or(group.shared.then_some(launch.reservation)).max(earlier_cap);
@@ -35,6 +48,9 @@ impl Ledger {
         if !fits {
             self.entries.truncate(first);
             self.set_group_cap(group, earlier_cap);
+        } else if self.can_pause {
+            self.attempts.insert(launch.attempt, Progress::new(launch, now));
+            self.note_start(launch.attempt, now);
         }
         if let Some((index, earlier)) = moved {
             if fits {
@@ -46,9 +62,26 @@ impl Ledger {
         fits
     }
 
+    /// Call it if an attempt's program starts later than its admission. Its work is counted from then.
+    pub fn note_start(&mut self, attempt: AttemptId, now: Duration) {
+        let Some(progress) = self.attempts.get_mut(&attempt) else { return };
+        progress.started = now;
+        if let Some(step) = progress.step_length()
+            && let Some(index) = self.index(attempt.into())
+            && self.entries[index].likely_peak.is_some()
+        {
+            let entry = &mut self.entries[index];
+            entry.grant = Some(Grant { size: entry.committed, until: now.saturating_add(step) });
+            self.note_change(attempt);
+        }
+    }
+
     /// Removes an attempt. Its memory is lent to the others at their next samples, unless a start takes it first.
     pub fn release(&mut self, attempt: AttemptId) {
         self.remove(|holder| holder.attempt() == Some(attempt));
+        if self.attempts.remove(&attempt).is_some_and(|progress| progress.gives_way) {
+            self.relieved_at = self.now;
+        }
     }
 
     pub fn release_scratch(&mut self, run: RunId) {
@@ -62,6 +95,8 @@ impl Ledger {
             let entry = &mut self.entries[index];
             entry.used = Bytes::ZERO;
             entry.ceiling = entry.committed;
+            entry.guarantee = entry.committed;
+            entry.guard = Guard::Off;
             entry.growing_for = 0;
             entry.pressure = Pressure::default();
         }
@@ -72,7 +107,7 @@ impl Ledger {
     fn lend_for_cache(&mut self, caps: &mut impl Caps) {
         for index in 0..self.entries.len() {
             let entry = &self.entries[index];
-            if entry.lacks_cache() {
+            if entry.lacks_cache() || entry.size_for_streaming(entry.committed).is_some() {
                 self.observe(entry.holder, entry.used, caps);
             }
         }
@@ -94,12 +129,18 @@ impl Ledger {
             // The reservation of a `pipe` already includes its steps' floors.
             let reservation = if learned && alone.is_none() { committed } else { reservation };
             let holder = StepId { attempt: launch.attempt, position }.into();
-            self.entries.push(Entry {
-                committed,
-                ceiling,
-                learned,
-                ..Entry::fixed(holder, group, reservation)
-            });
+            let guard = if learned && self.can_pause && !group.shared { Guard::On } else { Guard::Off };
+            let fixed = Entry::fixed(holder, group, reservation);
+            let mut entry = Entry { committed, guarantee: committed, ceiling, learned, guard, ..fixed };
+            if let Some(first_step) = launch.filling.forecast.first()
+                && guard == Guard::On
+                && alone.is_some()
+            {
+                entry.likely_peak = Some(committed);
+                entry.guarantee = LEAST_FIRST_STEP.max(*first_step).min(committed);
+                entry.commit(entry.guarantee);
+            }
+            self.entries.push(entry);
         }
     }
 
@@ -114,8 +155,16 @@ impl Ledger {
         // Half a share is enough, so that in a steady flood each start takes what the last end left.
         let fair = self.fair_cap(index);
         let enough = committed + part(fair - committed, 2);
-        self.entries[index].cap = self.obtain(index, committed, enough, caps).min(fair);
-        self.entries[index].cap >= committed
+        // The first step of a forecast is about to be used in full, so it needs its guard band on top.
+        let entry = &self.entries[index];
+        let least = if entry.likely_peak.is_some() { entry.with_margin(committed) } else { committed };
+        let least = least.min(entry.ceiling);
+        let cap = self.obtain(index, least, enough, caps).min(fair.max(least));
+        let entry = &mut self.entries[index];
+        entry.cap = cap;
+        entry.pause_at = entry.limits_at(cap, self.capacity).pause_at;
+        entry.commit(least.min(cap).max(committed));
+        cap >= committed
     }
 
     fn remove(&mut self, leaves: impl Fn(Holder) -> bool) {

@@ -1,6 +1,7 @@
 //! The ledger against a model kernel, which checks the bounds at every single write.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, Group, LEARNED_FLOOR, Launch};
@@ -58,18 +59,18 @@ impl Kernel {
 }
 
 impl Caps for Kernel {
-    fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
+    fn lower(&mut self, holder: Holder, _: Limits, to: Limits) -> Result<(), Bytes> {
         // An earlier step of a pipe that is being admitted has no cap yet.
         let Some(used) = self.held.get(&holder).map(|held| held.used) else { return Ok(()) };
-        if nearly_fills(used, cap) {
+        if !to.have_room_for(used) {
             return Err(used);
         }
-        self.write(holder, cap);
+        self.write(holder, to.cap);
         Ok(())
     }
 
-    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
-        self.write(holder, cap);
+    fn raise(&mut self, holder: Holder, to: Limits) -> bool {
+        self.write(holder, to.cap);
         true
     }
 }
@@ -95,7 +96,7 @@ impl Node {
     }
 
     fn start(&mut self, launch: Launch) -> bool {
-        let admitted = self.ledger.admit(&launch, &mut self.kernel);
+        let admitted = self.ledger.admit(&launch, Duration::ZERO, &mut self.kernel);
         if admitted {
             for (holder, launch) in holders(&launch) {
                 let cap = self.ledger.entry(holder).unwrap().cap;
@@ -135,7 +136,7 @@ fn needed_cache_is_reserved_and_gets_what_comes_free_before_a_start_does() {
     let mut node = Node::new(mib(1000));
     assert!(node.start(launch(1)) && node.start(fixed(2, mib(900))));
     let step = StepId { attempt: attempt(1), position: 0 };
-    node.ledger.note_pressure(step, Pressure { cache: mib(300), wants_loan: true });
+    node.ledger.note_pressure(step, Pressure { cache: mib(300), wants_loan: true, ..Pressure::default() });
     node.sample(1, mib(10));
     assert_eq!(node.cap(1), mib(100));
 
@@ -167,7 +168,7 @@ fn a_loan_that_is_in_use_declines_the_start_and_becomes_a_reservation() {
     node.start(launch(1));
     node.grow_unseen(1, mib(600));
     assert!(!node.start(fixed(2, mib(500))));
-    assert_eq!(node.ledger.take_grown(), [attempt(1)]);
+    assert_eq!(node.ledger.take_changed(), [attempt(1)]);
     assert!((mib(600)..mib(650)).contains(&node.ledger.entry(attempt(1)).unwrap().reservation));
     assert!(node.start(fixed(3, mib(350))));
 }

@@ -60,6 +60,8 @@ pub struct Work {
 #[derive(Debug)]
 struct Running {
     usage: Usage,
+    /// The reservation when the attempt last gave cause for a report.
+    reported: Bytes,
     cancelled: bool,
     /// The interval between checkpoints that the launcher was last told.
     interval: Option<Duration>,
@@ -167,7 +169,7 @@ impl Reconciler {
             Event::Usage(usages) => {
                 for usage in usages {
                     if let Some(running) = self.running.get_mut(&usage.attempt) {
-                        self.changed |= usage.reserved > running.usage.reserved;
+                        self.changed |= running.is_news(&usage);
                         running.usage = usage;
                     }
                 }
@@ -182,7 +184,7 @@ impl Reconciler {
                 self.is_launcher_departing = true;
                 self.changed = true;
             }
-            Event::Warning(_) => {}
+            Event::Warning(_) | Event::Detail(_) => {}
         }
     }
 
@@ -385,7 +387,7 @@ impl Reconciler {
                 let usage = Usage {
                     attempt,
                     used: Bytes::ZERO,
-                    reserved: launch.reservation,
+                    reserved: launch.filling.forecast.first().copied().unwrap_or(launch.reservation),
                     cap: launch.reservation,
                     heap: Bytes::ZERO,
                     age: Duration::ZERO,
@@ -437,8 +439,21 @@ impl Reconciler {
     }
 }
 
+impl Running {
+    /// Returns true if the coordinator should hear at once: of a pause or its end, a rise, or a clear fall.
+    fn is_news(&mut self, usage: &Usage) -> bool {
+        let is_news = usage.reserved > self.usage.reserved
+            || usage.reserved < self.reported.times(0.875)
+            || usage.pause.is_some() != self.usage.pause.is_some();
+        if is_news {
+            self.reported = usage.reserved;
+        }
+        is_news
+    }
+}
+
 impl From<Usage> for Running {
     fn from(usage: Usage) -> Self {
-        Self { usage, cancelled: false, interval: None }
+        Self { reported: usage.reserved, usage, cancelled: false, interval: None }
     }
 }

@@ -51,14 +51,16 @@ impl Launcher {
         if self.shutdown.is_some() {
             return self.publish(attempt, End::Declined);
         }
+        let now = Instant::now();
+        self.settle(now);
+        let time = self.ledger_time(now);
         let (ledger, mut caps) = self.ledger_and_caps();
-        if !ledger.admit(&launch, &mut caps) {
+        if !ledger.admit(&launch, time, &mut caps) {
             // Send the grown reservations first, or the coordinator would send the attempt straight back.
-            self.report_growth();
+            self.report_changes();
             return self.publish(attempt, End::Declined);
         }
         self.register_scratch(&launch);
-        let now = Instant::now();
         let launch = Arc::new(launch);
         let is_stopped = Arc::<AtomicBool>::default();
         // The join of a `split` may have no command.
@@ -71,6 +73,8 @@ impl Launcher {
             attempt_seconds: self.count_attempt_seconds(now),
             times_out_at: timeout.and_then(|timeout| now.checked_add(timeout)),
             checkpoints: Default::default(),
+            paused_at: None,
+            suspended_while_paused: None,
             file_work: Some(FileWork::Preparing { is_stopped: is_stopped.clone() }),
             stop: None,
             gives_up_at: None,

@@ -7,15 +7,17 @@ use highwater_common::ids::RunId;
 use highwater_common::units::Bytes;
 
 use crate::cgroup::{Parent, Tree};
+use crate::launcher::guard::Guard;
 use crate::launcher::meter::Meter;
 use crate::launcher::running::Running;
 use crate::launcher::scratch::Scratch;
 use crate::launcher::state::Launcher;
-use crate::ledger::{Caps, Holder, Ledger, StepId, nearly_fills};
+use crate::ledger::{Caps, Holder, Ledger, Limits, StepId};
 
 /// A step that has no cgroup yet gets its cap when it is spawned.
 pub struct CgroupCaps<'a> {
     tree: Option<&'a mut Tree>,
+    guard: Option<&'a Guard>,
     running: &'a mut HashMap<StepId, Running>,
     scratches: &'a mut HashMap<RunId, Scratch>,
 }
@@ -24,6 +26,7 @@ impl Launcher {
     pub fn ledger_and_caps(&mut self) -> (&mut Ledger, CgroupCaps<'_>) {
         let caps = CgroupCaps {
             tree: self.tree.as_mut(),
+            guard: self.guard.as_ref(),
             running: &mut self.running,
             scratches: &mut self.scratches,
         };
@@ -34,6 +37,12 @@ impl Launcher {
 impl CgroupCaps<'_> {
     fn meter(&mut self, holder: Holder) -> Option<&mut Meter> {
         Some(&mut self.running.get_mut(&holder.step()?)?.meter)
+    }
+
+    fn move_guard_band(&mut self, holder: Holder, limits: Limits) {
+        if let Some(running) = holder.step().and_then(|step| self.running.get_mut(&step)) {
+            running.set_limits(limits, self.guard);
+        }
     }
 
     fn write(&mut self, holder: Holder, cap: Bytes) -> bool {
@@ -59,32 +68,41 @@ impl CgroupCaps<'_> {
 }
 
 impl Caps for CgroupCaps<'_> {
-    fn lower(&mut self, holder: Holder, from: Bytes, cap: Bytes) -> Result<(), Bytes> {
+    fn lower(&mut self, holder: Holder, from: Limits, to: Limits) -> Result<(), Bytes> {
         let (steps, mut is_close) = (self.running.len(), false);
         if let Some(meter) = self.meter(holder)
-            && meter.charge().is_none_or(|charge| nearly_fills(charge, cap))
+            && meter.charge().is_none_or(|charge| !to.have_room_for(charge))
         {
-            let need = meter.sample(cap, steps, Instant::now());
-            if nearly_fills(need, cap) {
-                return Err(need);
+            let need = meter.sample(to.cap, steps, Instant::now());
+            let held = if to.pause_at.is_some() { meter.held() } else { need };
+            if !to.have_room_for(held) {
+                return Err(held);
             }
             is_close = true;
         }
-        // The kernel refuses a limit that it cannot reclaim down to, so at least that much is in use.
-        if !self.write(holder, cap) {
-            return Err(cap);
-        }
-        // Kernel memory that only just fits would have the attempt killed for its next page.
-        if is_close && self.meter(holder).is_some_and(Meter::is_near_limit) && self.write(holder, from) {
-            return Err(cap);
+        // The band moves first, so that a step which grows meanwhile is stopped in time.
+        self.move_guard_band(holder, to);
+        // The kernel refuses a limit that it cannot reclaim down to, so at least that much is in use. And kernel memory
+        // that only just fits would have the attempt killed for its next page.
+        if !self.write(holder, to.cap)
+            || (is_close
+                && self.meter(holder).is_some_and(Meter::is_near_limit)
+                && self.write(holder, from.cap))
+        {
+            self.move_guard_band(holder, from);
+            return Err(to.cap);
         }
         if let Some(running) = holder.step().and_then(|step| self.running.get_mut(&step)) {
-            running.own_limit.note_cap(cap);
+            running.own_limit.note_cap(to.cap);
         }
         Ok(())
     }
 
-    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
-        self.write(holder, cap)
+    fn raise(&mut self, holder: Holder, to: Limits) -> bool {
+        let is_written = self.write(holder, to.cap);
+        if is_written {
+            self.move_guard_band(holder, to);
+        }
+        is_written
     }
 }

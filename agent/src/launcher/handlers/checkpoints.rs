@@ -30,12 +30,17 @@ impl Launcher {
         let notice =
             if stop == Stop::Leaving { checkpoint.takes.min(SHUTDOWN_NOTICE) } else { checkpoint.takes };
         accepted.checkpoints.ending = Some((Instant::now() + notice, stop));
+        if accepted.paused_at.is_some() || matches!(stop, Stop::GaveWay(_)) {
+            accepted.suspended_while_paused = Some(stop);
+        }
+        // A paused attempt gets the signal as it goes on.
+        self.stop_pausing(attempt);
     }
 
     pub fn run_checkpoint_schedules(&mut self, now: Instant) {
         let mut due = Vec::new();
         for (attempt, accepted) in &mut self.accepted {
-            if accepted.checkpoints.due_at(accepted.at).is_some_and(|at| at <= now) {
+            if accepted.checkpoint_due_at().is_some_and(|at| at <= now) {
                 accepted.checkpoints.signalled_at = Some(now);
                 due.push((*attempt, accepted.checkpoints.ending));
             }

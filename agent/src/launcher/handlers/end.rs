@@ -80,6 +80,9 @@ impl Launcher {
     }
 
     fn end_step(&mut self, step: StepId, mut running: Running) {
+        if let Some(stop) = self.stop_behind_kill(step.attempt) {
+            running.put_kill_down_to(stop);
+        }
         let (Some(accepted), Some(entry)) = (self.accepted.get_mut(&step.attempt), self.ledger.entry(step))
         else {
             return;
@@ -132,6 +135,7 @@ impl Launcher {
     }
 
     fn on_all_steps_ended(&mut self, launch: Arc<Launch>, mut started: Started) {
+        self.stop_pausing(launch.attempt);
         started.drain_waiting(&mut self.buffer);
         let mut result = started.ends.into_result(&launch);
         result.log_length = started.log.length();
@@ -202,6 +206,7 @@ impl Launcher {
         let seconds = (now - accepted.at).as_secs_f64().max(f64::MIN_POSITIVE);
         let others = (attempt_seconds - accepted.attempt_seconds) / seconds - 1.0;
         result.co_running = (others.max(0.0) * 1000.0).round() / 1000.0;
+        result.pauses = self.ledger.pauses_of(attempt, self.ledger_time(now)).count;
         for step in &mut result.steps {
             step.co_running = result.co_running;
         }

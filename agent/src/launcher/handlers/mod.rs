@@ -8,6 +8,7 @@ mod caps;
 mod checkpoints;
 mod end;
 mod fencing;
+mod pausing;
 mod provision;
 mod sampling;
 mod scratch;

@@ -10,7 +10,7 @@ use crate::launcher::event_source::Source;
 use crate::launcher::intervals;
 use crate::launcher::state::Launcher;
 use crate::launcher::verdict::Stop;
-use crate::ledger::{Entry, StepId};
+use crate::ledger::{Entry, Pressure, StepId};
 
 /// Smaller changes of the node's charge are ignored.
 const NOTABLE: Bytes = Bytes::mib(1);
@@ -55,6 +55,14 @@ impl Launcher {
         let has_jvm = running.jvms.as_ref().is_some_and(Jvms::any_running);
         let interval = if has_jvm { interval.min(intervals::jvm_interval(cost)) } else { interval };
         running.sample_at = self.monitor.origin + intervals::align(now - self.monitor.origin, interval);
+        if has_jvm && entry.may_shrink() {
+            // A JVM's heap is sized for the likely peak, and is guaranteed in full.
+            let (ledger, mut caps) = self.ledger_and_caps();
+            ledger.guarantee_likely_peak(step, &mut caps);
+        }
+        let (Some(running), Some(entry)) = (self.running.get_mut(&step), self.ledger.entry(step)) else {
+            return;
+        };
         if alarm_age.is_none() && running.meter.skip_if_steady(entry.cap) {
             let need = running.meter.need();
             self.observe(step, need);
@@ -77,8 +85,9 @@ impl Launcher {
         if running.meter.saw_oom_kill() {
             return self.stop_step(step, Stop::OutOfMemory);
         }
-        let need = running.meter.sample(entry.cap, steps, now);
-        self.ledger.note_pressure(step, running.meter.pressure());
+        let need = running.sample(entry.cap, steps, self.guard.as_ref(), now);
+        self.ledger
+            .note_pressure(step, Pressure { speed: running.brake.speed(), ..running.meter.pressure() });
         self.monitor.may_hide_growth = true;
         self.observe(step, need);
         if self.is_watched(step)
@@ -120,11 +129,14 @@ impl Launcher {
         }
         self.monitor.checked_charge = charge;
         self.monitor.may_hide_growth = false;
-        let growing = self.ledger.entries().iter().filter(|entry| entry.borrows()).filter_map(|entry| {
+        let may_change = |entry: &&Entry| entry.borrows() || entry.may_shrink();
+        let growing = self.ledger.entries().iter().filter(may_change).filter_map(|entry| {
             let rise = Bytes(entry.headroom().0 / 16).min(entry.committed - entry.used).max(NOTABLE);
             let step = entry.holder.step()?;
             let running = self.running.get_mut(&step).filter(|running| !running.has_exited())?;
-            running.meter.may_have_grown(rise, entry.cap).then_some(step)
+            let has_changed = running.meter.may_have_grown(rise, entry.cap)
+                || (entry.may_shrink() && running.meter.has_shrunk(NOTABLE));
+            (has_changed && running.brake.paused_at().is_none()).then_some(step)
         });
         let growing: Vec<StepId> = growing.collect();
         for step in &growing {
@@ -133,14 +145,33 @@ impl Launcher {
         growing.len()
     }
 
+    /// Samples the steps that may have freed memory, and has the ledger look again at what it keeps for the others.
+    pub fn look_for_freed_memory(&mut self, now: Instant) {
+        let entries = self.ledger.entries().iter().filter(|entry| entry.may_shrink());
+        for step in entries.filter_map(|entry| entry.holder.step()).collect::<Vec<_>>() {
+            let Some(running) = self.running.get_mut(&step).filter(|running| !running.has_exited()) else {
+                continue;
+            };
+            if running.meter.has_shrunk(NOTABLE) {
+                self.sample(step, now);
+            } else if running.brake.paused_at().is_none() {
+                self.ledger.end_grant_if_due(step);
+            }
+        }
+    }
+
     pub fn schedule_growth_check(&mut self, now: Instant) {
         self.schedule_growth_check_after(0, now);
     }
 
     /// The watchdog needs no growth checks, because it lends before it kills.
     fn schedule_growth_check_after(&mut self, samples: usize, now: Instant) {
-        if let Some(headroom) = self.tree.as_ref().and_then(|_| self.ledger.least_headroom()) {
-            let at = now + intervals::growth_check_interval(headroom, self.running.len(), samples);
+        let headroom = self.tree.as_ref().and_then(|_| self.ledger.least_headroom());
+        let for_growth =
+            headroom.map(|room| intervals::growth_check_interval(room, self.running.len(), samples));
+        let for_falls = self.ledger.entries().iter().any(Entry::may_shrink).then_some(intervals::FALL_CHECK);
+        if let Some(interval) = for_growth.into_iter().chain(for_falls).min() {
+            let at = now + interval;
             self.monitor.growth_check_at =
                 Some(self.monitor.growth_check_at.map_or(at, |earlier| earlier.min(at)));
         }

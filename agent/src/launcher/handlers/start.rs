@@ -75,6 +75,7 @@ impl Launcher {
                 unspawned: None,
             });
         }
+        self.ledger.note_start(launch.attempt, self.ledger_time(Instant::now()));
         let steps = commands.into_iter().zip(pipe_ends).collect();
         let output = Arc::new(output_writer);
         self.spawn_next(Unspawned { steps, run_as, scratch, secrets, devices, attached, output });
@@ -138,7 +139,9 @@ impl Launcher {
     ) -> Result<(), NotStarted> {
         let StepCommand { step, launch, argv, jvm_hints, tmpdir } = command;
         let entry = self.ledger.entry(step).ok_or_else(|| NotStarted::node_trouble("it was not admitted"))?;
-        let (cap, committed) = (entry.cap, entry.committed);
+        // An attempt with a forecast is told of its likely peak, and not of its first step.
+        let (limits, committed) = (entry.limits(), entry.committed.max(launch.reservation));
+        let cap = limits.cap;
         let allowance = launch.sizing.allowance.unwrap_or(committed);
         // Under a shared cap, the commitment is the whole stage's memory, which is too much for one step's heap.
         let is_shared = matches!(launch.cap, Cap::Shared { max: None });
@@ -178,7 +181,9 @@ impl Launcher {
         };
         let own_limit = OwnLimit::new(allowance, cgroup.as_ref().map(|_| cap));
         let meter = Meter::new(cgroup, shared.scratch.as_deref(), &launch);
-        let mut running = Running::new(self.next_serial(), launch, parent, request.leader.clone(), meter);
+        let mut running =
+            Running::new(self.next_serial(), step, launch, parent, request.leader.clone(), meter);
+        running.set_limits(limits, self.guard.as_ref());
         running.jvms = jvms;
         running.own_limit = own_limit;
         running.pipe_ends = pipe_ends.clone();
@@ -211,7 +216,9 @@ impl Launcher {
         };
         self.journal.note(&cleanup);
         let early_exit = running.on_spawned(started_at, cleanup);
-        if running.stopped_for().is_some() {
+        let is_stopped = running.stopped_for().is_some();
+        self.pause_step(step, Instant::now());
+        if is_stopped {
             self.skip_steps(unspawned);
         } else {
             self.spawn_next(unspawned);

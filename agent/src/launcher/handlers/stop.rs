@@ -54,9 +54,12 @@ impl Launcher {
         let Some(running) = self.running.get_mut(&step) else { return };
         let grace = match stop {
             Stop::Leaving | Stop::Replaced => running.launch.grace.min(SHUTDOWN_GRACE),
+            // Others are waiting for its memory. An attempt that has taken a checkpoint may still be tidying up.
+            Stop::GaveWay(_) if running.launch.checkpoint.is_none() => Duration::ZERO,
             _ => running.launch.grace,
         };
         running.stop(stop, grace, Instant::now());
+        self.stop_pausing(step.attempt);
     }
 
     /// Kills the steps whose grace is over, and looks again at those that have processes left.

@@ -191,6 +191,7 @@ impl Ends {
             jvm: None,
             notices: steps.iter().flat_map(|step| step.notices.clone()).collect(),
             duration: steps.iter().map(|step| step.duration).max().unwrap_or_default(),
+            paused: steps.iter().map(|step| step.paused).max().unwrap_or_default(),
             cpu_time: steps.iter().filter_map(|step| step.cpu_time).reduce(|total, more| total + more),
             cpu_wait: steps.iter().filter_map(|step| step.cpu_wait).reduce(|total, more| total + more),
             steps,

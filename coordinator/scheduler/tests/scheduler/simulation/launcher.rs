@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use highwater_agent::ledger::{Caps, Holder, Ledger, nearly_fills};
+use highwater_agent::ledger::{Caps, Holder, Ledger, Limits};
 use highwater_agent::protocol::{self, Command, Snapshot};
 use highwater_common::attempt::{Enforcement, Outcome};
 use highwater_common::ids::AttemptId;
@@ -28,17 +28,17 @@ struct Process {
 struct Kernel(BTreeMap<AttemptId, Process>);
 
 impl Caps for Kernel {
-    fn lower(&mut self, holder: Holder, _: Bytes, cap: Bytes) -> Result<(), Bytes> {
+    fn lower(&mut self, holder: Holder, _: Limits, to: Limits) -> Result<(), Bytes> {
         let process = self.0.get_mut(&holder.attempt().unwrap()).unwrap();
-        if nearly_fills(process.used, cap) {
+        if !to.have_room_for(process.used) {
             return Err(process.used);
         }
-        process.cap = cap;
+        process.cap = to.cap;
         Ok(())
     }
 
-    fn raise(&mut self, holder: Holder, cap: Bytes) -> bool {
-        self.0.get_mut(&holder.attempt().unwrap()).unwrap().cap = cap;
+    fn raise(&mut self, holder: Holder, to: Limits) -> bool {
+        self.0.get_mut(&holder.attempt().unwrap()).unwrap().cap = to.cap;
         true
     }
 }
@@ -124,7 +124,7 @@ impl Launcher {
         if self.kernel.0.contains_key(&attempt) || self.unacknowledged.contains_key(&attempt) {
             return;
         }
-        if !self.ledger.admit(&launch, &mut self.kernel) {
+        if !self.ledger.admit(&launch, Default::default(), &mut self.kernel) {
             audit.note("declined");
             self.outbox.push_back(protocol::Event::Usage(self.usage(clock.now)));
             return self.publish(attempt, End::Declined);
@@ -161,7 +161,7 @@ impl Launcher {
                 return self.end(attempt, Outcome::OutOfMemory, clock.now, audit);
             }
         }
-        if !self.ledger.take_grown().is_empty() {
+        if !self.ledger.take_changed().is_empty() {
             audit.note("grown");
         }
         self.outbox.push_back(protocol::Event::Usage(self.usage(clock.now)));
