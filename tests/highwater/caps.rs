@@ -71,7 +71,7 @@ fn the_overrunner_dies_and_its_neighbour_does_not(machine: &mut Machine) {
     let run = machine.set("HIGHWATER_NODE_MEMORY", "400MiB").run(
         "tasks:
            neighbour: { run: helper touch 280 mark full await over, memory: 300MiB }
-           hog: { run: helper await full touch 250 sleep 60, memory: { start: 32MiB }, rerun: false }
+           hog: { run: helper await full touch 250 sleep 60, memory: { start: 32MiB, max: 100MiB }, rerun: false }
            end: { run: touch over, after: [hog], when: always, memory: 32MiB }",
         &[],
     );
@@ -82,15 +82,16 @@ fn the_overrunner_dies_and_its_neighbour_does_not(machine: &mut Machine) {
 fn a_task_that_outgrows_a_full_node_is_retried_larger(machine: &mut Machine) {
     let run = machine.set("HIGHWATER_NODE_MEMORY", "400MiB").run(
         r#"tasks:
-           neighbour: { run: helper mark full await over, memory: 330MiB }
+           neighbour: { run: helper mark full await over, memory: 330MiB, duration: 1h }
            hog:
-             run: if [ $HIGHWATER_TASK_ATTEMPT = 2 ]; then exit; fi; helper await full touch 200 sleep 60
+             run: if [ $HIGHWATER_TASK_ATTEMPT = 2 ]; then exit; fi; helper await full creep 200 sleep 60
              memory: { start: 32MiB }
-           release: { run: 'until highwater status last --json | grep -q out_of_memory; do sleep 0.1; done; touch over', memory: 32MiB }"#,
+           release: { run: 'until highwater status last --json | grep -qE "out_of_memory|gave_way"; do sleep 0.1; done; touch over', memory: 32MiB, duration: 1h }"#,
         &[],
     );
     let hog = &run["tasks"]["hog"];
-    assert_eq!(outcomes(hog), ["out_of_memory", "succeeded"], "{run:#}");
+    let first = if machine.is_under_watchdog() { "out_of_memory" } else { "gave_way" };
+    assert_eq!(outcomes(hog), [first, "succeeded"], "{run:#}");
     assert!(reservations(hog)[1] > mebibytes(&attempts(hog)[0]["peak_bytes"]).min(38.0), "{hog:#}");
     assert_state(&run, "succeeded");
 }
@@ -140,18 +141,26 @@ fn a_lone_borrower_that_needs_nine_times_its_estimate_takes_one_attempt(machine:
     assert_state(&run, "succeeded");
 }
 
+/// The surge runs at full speed, so its pause may come too late. Either way it alone pays.
 fn on_a_full_node_a_ninefold_need_kills_no_neighbour(machine: &mut Machine) {
-    let run = machine.set("HIGHWATER_NODE_MEMORY", "340MiB").run(
-        "defaults: { run: helper touch 80 mark $HIGHWATER_TASK_NAME await over }
+    let id = machine.set("HIGHWATER_NODE_MEMORY", "340MiB").start(
+        "defaults: { run: helper touch 80 mark $HIGHWATER_TASK_NAME await over, duration: 1h }
          \ntasks:
            fixed: { memory: 100MiB }
            learned: { memory: { start: 100MiB } }
-           borrower: { memory: { start: 32MiB }, run: helper await fixed await learned touch 36 mark borrower await over }
-           surge: { run: helper await borrower touch 288, memory: { start: 32MiB }, rerun: false }
-           end: { run: touch over, after: [surge], when: always, memory: 16MiB }",
-        &[],
+           borrower:
+             run: helper await fixed await learned creep 36 mark borrower await over
+             memory: { start: 32MiB }
+             rerun: false
+           surge: { run: 'test -e over || helper await borrower touch 288', memory: { start: 32MiB } }",
     );
-    assert_eq!(outcomes(&run["tasks"]["surge"]), ["out_of_memory"], "{run:#}");
+    eventually("the surge has been ended", || {
+        machine.json(&["status", &id])["tasks"]["surge"]["attempts"][0]["outcome"].is_string()
+    });
+    machine.write("over", "");
+    let run = machine.await_run(&id);
+    let surge = outcomes(&run["tasks"]["surge"]);
+    assert!(matches!(surge[..], ["gave_way" | "out_of_memory", "succeeded"]), "{run:#}");
     for neighbour in ["fixed", "learned", "borrower"] {
         assert_eq!(outcomes(&run["tasks"][neighbour]), ["succeeded"], "{neighbour} in {run:#}");
     }

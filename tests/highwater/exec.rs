@@ -65,6 +65,8 @@ fn memory_is_learned_by_program_and_subcommand(machine: &mut Machine) {
 /// Runs a command that executes `first` and then needs more memory than its neighbour leaves. A second attempt
 /// executes `first` again and succeeds.
 fn outgrow_after(machine: &mut Machine, flags: &str, first: &str) -> Printed {
+    // The watchdog kills a task that outgrows a full node, where a cgroup would pause it.
+    machine.set("HIGHWATER_ENFORCEMENT", "watchdog");
     machine.set("HIGHWATER_NODE_MEMORY", "400MiB");
     let neighbour = machine.start("tasks: { t: { run: touch full; helper await never, memory: 300MiB } }");
     machine.await_file("full");

@@ -1,6 +1,7 @@
 //! A task that uses memory as its arguments say, such as `helper touch 200 sleep 1 free`. Sizes are in MiB.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::ExitCode;
@@ -62,6 +63,18 @@ impl Mapping {
         self
     }
 
+    /// Writes at a tenth of full speed or less, at which a pause is in time even on a machine that is overloaded.
+    fn written_slowly(self) -> Self {
+        for at in (0..self.length).step_by(PAGE) {
+            // SAFETY: the offset is inside the mapping, which is writable.
+            unsafe { self.start.add(at).write_volatile(1) };
+            if at % (32 * PAGE) == 0 {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        self
+    }
+
     fn read(self) -> Self {
         // SAFETY: each offset is inside the mapping.
         (0..self.length).step_by(PAGE).for_each(|at| _ = unsafe { self.start.add(at).read_volatile() });
@@ -76,6 +89,15 @@ impl Drop for Mapping {
     }
 }
 
+/// Adds a byte to a file every millisecond, for ever.
+fn tick(name: &str) -> ! {
+    let mut file = File::create(name).unwrap();
+    loop {
+        file.write_all(b".").unwrap();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 pub fn main() -> ExitCode {
     let mut words = std::env::args().skip(1);
     let mut held = Vec::new();
@@ -83,6 +105,8 @@ pub fn main() -> ExitCode {
         let mut value = || words.next().unwrap();
         match step.as_str() {
             "touch" => held.push(Mapping::anonymous(&value(), MAP_PRIVATE).written()),
+            "creep" => held.push(Mapping::anonymous(&value(), MAP_PRIVATE).written_slowly()),
+            "tick" => tick(&value()),
             "share" => held.push(Mapping::anonymous(&value(), MAP_SHARED).written()),
             "reserve" => held.push(Mapping::anonymous(&value(), MAP_PRIVATE | MAP_NORESERVE)),
             "free" => held.clear(),

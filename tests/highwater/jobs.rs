@@ -73,15 +73,16 @@ fn a_job_has_its_own_streams_and_variables_and_its_text_stays_as_it_is(machine: 
 fn a_job_that_asks_for_too_little_is_restarted_without_what_it_had_written(machine: &mut Machine) {
     let run = OpenRun::new(machine, &[]);
     // The neighbour leaves nothing to borrow for as long as it runs.
-    run.add(&[job("full", "helper mark full await again", json!({ "request_bytes": mib(960) }))]);
+    machine.start("tasks: { full: { run: helper mark full await again, memory: 960MiB, duration: 1h } }");
     machine.await_file("full");
     let script =
         "set -e; mkdir out; echo line >>list; echo said; [ $HIGHWATER_TASK_ATTEMPT = 1 ] || touch again
         helper touch 150 sleep 0.3";
     let keys = json!({ "request_bytes": mib(20), "remove_before_restart": ["out", "list"], "stdout": "log" });
     run.add(&[job("small", script, keys)]);
-    eventually("it has run out of memory", || {
-        outcomes(&machine.json(&["status", &run.id])["tasks"]["small"]).contains(&"out_of_memory")
+    eventually("it has run out of memory, or given way", || {
+        let status = machine.json(&["status", &run.id]);
+        matches!(outcomes(&status["tasks"]["small"])[..], ["out_of_memory" | "gave_way", ..])
     });
     machine.write("again", "");
     assert_state(&run.wait("small"), "succeeded");

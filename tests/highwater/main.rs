@@ -39,6 +39,7 @@ mod on_end;
 mod outputs;
 mod pages;
 mod partition;
+mod pausing;
 mod pipes;
 mod planning;
 mod processes;
@@ -115,6 +116,7 @@ fn main() -> ExitCode {
         leftovers::trials,
         fresh_run::trials,
         pages::trials,
+        pausing::trials,
         pipes::trials,
         planning::trials,
         processes::trials,

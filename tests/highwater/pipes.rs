@@ -120,6 +120,8 @@ fn a_pipe_outlasts_a_crash_of_its_agent(machine: &mut Machine) {
 }
 
 fn only_the_step_that_ran_out_of_memory_is_retried_larger(machine: &mut Machine) {
+    // The watchdog kills a task that outgrows a full node, where a cgroup would pause it.
+    machine.set("HIGHWATER_ENFORCEMENT", "watchdog");
     let run = machine.set("HIGHWATER_NODE_MEMORY", "400MiB").run(
         r#"tasks:
            neighbour: { run: helper mark full await over, memory: 280MiB }

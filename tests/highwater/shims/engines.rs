@@ -46,6 +46,8 @@ fn has_run_out_of_memory(machine: &Machine, run: &Value) -> bool {
 fn an_engines_job_that_is_restarted_finds_a_clean_folder_and_leaves_no_marker_meanwhile(
     machine: &mut Machine,
 ) {
+    // The watchdog kills a task that outgrows a full node, where a cgroup would pause it.
+    machine.set("HIGHWATER_ENFORCEMENT", "watchdog");
     prepare(machine);
     // The neighbour leaves nothing to borrow for as long as it runs.
     machine.start("tasks: { full: { run: helper mark full await go, memory: 920MiB } }");

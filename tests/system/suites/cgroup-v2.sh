@@ -58,6 +58,9 @@ tasks_are_measured_capped_and_ended() {
         measuring::a_spike_between_samples_is_caught
         measuring::writing_more_than_the_cap_succeeds_with_a_small_peak
         measuring::what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted
+        pausing::a_task_that_outgrows_a_full_node_waits_whole_and_goes_on
+        pausing::a_paused_pipe_is_cancelled_in_good_order
+        pausing::page_cache_that_fills_the_cap_causes_no_pause
         pipes::a_step_is_held_to_its_own_cap_though_the_pipe_has_room
         scratch::writers_that_fill_it_together_on_a_full_node_all_succeed
         scratch::the_task_that_overfills_it_fails_and_another_user_does_not
