@@ -15,6 +15,7 @@ use std::{io, mem};
 
 use highwater_common::units::Bytes;
 
+pub use self::watched::Alert;
 use self::watched::{Orders, Watched};
 use crate::cgroup::Cgroup;
 use crate::ledger::{Limits, StepId};
@@ -23,14 +24,6 @@ use crate::ledger::{Limits, StepId};
 const REST: u32 = 2;
 /// A longer round is one in which processes were stopped or the thread was held up, and earns no more rest.
 const LONGEST_REST: Duration = Duration::from_micros(500);
-
-/// The guard has stopped a step, which stays stopped until its [`Watch`] is told to let it go on.
-#[derive(Clone, Copy, Debug)]
-pub struct Alert {
-    pub step: StepId,
-    /// The memory that the kernel could not have taken from the step.
-    pub held: Bytes,
-}
 
 pub struct Guard {
     thread: Thread,

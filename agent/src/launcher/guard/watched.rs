@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use highwater_common::units::Bytes;
 
-use super::Alert;
 use super::pace::{self, Speedometer};
 use crate::cgroup::{Cgroup, Frozen, Gauge};
 use crate::ledger::{Limits, StepId};
@@ -16,6 +15,14 @@ use crate::ledger::{Limits, StepId};
 const NOTABLE: Bytes = Bytes::kib(512);
 /// How soon after a stop the guard first looks for processes that it has missed.
 const FIRST_RECHECK: Duration = Duration::from_micros(500);
+
+/// The guard has stopped a step, which stays stopped until the event loop lets it go on.
+#[derive(Clone, Copy, Debug)]
+pub struct Alert {
+    pub step: StepId,
+    /// The memory that the kernel could not have taken from the step.
+    pub held: Bytes,
+}
 
 /// What the event loop wants of a step. These are atomics, so that the guard never waits for the loop.
 #[derive(Debug, Default)]
