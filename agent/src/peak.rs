@@ -57,6 +57,8 @@ pub struct Peak {
     marked: Bytes,
     /// The part of `marked` that page faults account for. Writing a file causes no faults.
     faulted: Bytes,
+    /// Like `faulted`, but only for the time between the last two samples.
+    latest_spike: Bytes,
 }
 
 impl Peak {
@@ -71,6 +73,7 @@ impl Peak {
             highest_mark: zero,
             marked: zero,
             faulted: zero,
+            latest_spike: zero,
         }
     }
 
@@ -79,7 +82,12 @@ impl Peak {
         self.last_charge.map(|_| self.highest_mark)
     }
 
+    pub fn latest_spike(&self) -> Bytes {
+        self.latest_spike
+    }
+
     pub fn add(&mut self, sample: Sample) {
+        self.latest_spike = Bytes::ZERO;
         self.sampled = self.sampled.max(sample.need);
         self.mapped_files = self.mapped_files.max(sample.mapped_files);
         if let Some(now) = sample.charge {
@@ -90,7 +98,8 @@ impl Peak {
                 let spike = now.mark - now.other.max(before.other);
                 let touched = self.last_need + self.pages(now.faults.saturating_sub(before.faults));
                 self.marked = self.marked.max(spike);
-                self.faulted = self.faulted.max(spike.min(touched));
+                self.latest_spike = spike.min(touched);
+                self.faulted = self.faulted.max(self.latest_spike);
             }
         }
         self.last_need = sample.need;

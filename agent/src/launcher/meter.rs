@@ -186,6 +186,11 @@ impl Meter {
         self.need
     }
 
+    /// Returns the need that the kernel's high-water mark showed between the last two samples.
+    pub fn latest_spike(&self) -> Bytes {
+        self.peak.latest_spike()
+    }
+
     /// Returns the pressure as of the last sample. There is none under the watchdog, where no cap limits cache or
     /// kernel memory.
     pub fn pressure(&self) -> Pressure {

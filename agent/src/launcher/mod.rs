@@ -35,6 +35,7 @@ mod provision;
 mod reap;
 mod running;
 mod scratch;
+mod shape;
 mod slurm_shutdown;
 mod spawn;
 mod started;

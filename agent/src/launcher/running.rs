@@ -18,6 +18,7 @@ use super::intervals;
 use super::journal::CleanupEntry;
 use super::meter::Meter;
 use super::reap::Exit;
+use super::shape::ShapeRecorder;
 use super::spawn::LeaderPid;
 use super::stragglers::{self, Killed, Observation, Targets, Wait};
 use super::verdict::{Evidence, OwnLimit, Stop, judge};
@@ -51,6 +52,7 @@ pub struct Running {
     pub meter: Meter,
     cpu_wait: CpuWait,
     pub brake: Brake,
+    shape: ShapeRecorder,
     pub sample_at: Instant,
     /// The step's ends of the pipes to its neighbours. While the launcher holds them too, a neighbour cannot mistake
     /// the step's death for the end of the data, or fail first because of it.
@@ -92,6 +94,7 @@ impl Running {
             started,
             meter,
             cpu_wait: CpuWait::default(),
+            shape: ShapeRecorder::default(),
             sample_at: started + intervals::FIRST_SAMPLE,
             pipe_ends: Arc::default(),
             jvms: None,
@@ -178,7 +181,15 @@ impl Running {
         if let Some((guard, cgroup)) = guard.zip(self.meter.cgroup()) {
             self.brake.on_sample(charge, held, guard, cgroup);
         }
+        self.shape.add(self.work(now), need, self.meter.latest_spike());
         need
+    }
+
+    /// Returns the need if a sample can be skipped, because the step's memory has not changed since the last.
+    pub fn skip_sample_if_steady(&mut self, cap: Bytes, now: Instant) -> Option<Bytes> {
+        let need = self.meter.skip_if_steady(cap).then(|| self.meter.need())?;
+        self.shape.add(self.work(now), need, Bytes::ZERO);
+        Some(need)
     }
 
     pub fn pause(&mut self, guard: &Guard, now: Instant) {
@@ -237,6 +248,8 @@ impl Running {
             self.own_limit.judge(result, &self.launch.sizing.oom_exit_codes, &log);
         }
         self.meter.add_cache_to(result);
+        // A JVM's memory follows the heap that it is given, and not its work.
+        result.shape.take_if(|_| result.jvm.is_some());
     }
 
     /// The alarm comes just before the kill is counted, so samples follow closely for a while.
@@ -372,6 +385,7 @@ impl Running {
             paused: duration - self.work(at),
             cpu_time: Some(cpu_time),
             cpu_wait,
+            shape: peak.and_then(|peak| self.shape.finish(self.work(at), peak)),
             ..judged
         }
     }

@@ -63,8 +63,9 @@ impl Launcher {
         let (Some(running), Some(entry)) = (self.running.get_mut(&step), self.ledger.entry(step)) else {
             return;
         };
-        if alarm_age.is_none() && running.meter.skip_if_steady(entry.cap) {
-            let need = running.meter.need();
+        if alarm_age.is_none()
+            && let Some(need) = running.skip_sample_if_steady(entry.cap, now)
+        {
             self.observe(step, need);
         } else {
             self.sample(step, now);

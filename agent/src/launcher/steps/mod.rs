@@ -189,6 +189,7 @@ impl Ends {
             need: total(|step| step.need).and(total(|step| step.need.or(step.peak))),
             cap: total(|step| step.cap),
             jvm: None,
+            shape: None,
             notices: steps.iter().flat_map(|step| step.notices.clone()).collect(),
             duration: steps.iter().map(|step| step.duration).max().unwrap_or_default(),
             paused: steps.iter().map(|step| step.paused).max().unwrap_or_default(),

@@ -70,13 +70,20 @@ fn workflow(recordings: &[Recording], knowledge: Knowledge, capacity: Bytes) -> 
         };
         Task { name: format!("t{number}"), settings, ..Task::default() }
     };
-    Workflow { name: "curves".into(), tasks: recordings.iter().enumerate().map(task).collect(), ..Workflow::default() }
+    Workflow {
+        name: "curves".into(),
+        tasks: recordings.iter().enumerate().map(task).collect(),
+        ..Workflow::default()
+    }
 }
 
 impl Cluster {
     pub fn new(count: usize, capacity: Bytes, late_pauses: f64, rng: &mut Rng) -> Self {
         let node = |number| {
-            (format!("n{number}").as_str().into(), (Node::new(capacity, late_pauses, rng.fork()), Duration::ZERO))
+            (
+                format!("n{number}").as_str().into(),
+                (Node::new(capacity, late_pauses, rng.fork()), Duration::ZERO),
+            )
         };
         let config = Config { epoch: 1, lease: Duration::from_secs(1_000_000_000), oversubscribe: false };
         Self {
@@ -95,7 +102,11 @@ impl Cluster {
         self.figures = Figures::default();
         Vec::from_iter(self.nodes.keys().cloned()).iter().for_each(|name| self.report(name));
         let workflow = Arc::new(workflow(recordings, knowledge, self.capacity));
-        let sizes = workflow.tasks.iter().zip(recordings).map(|(task, it)| (task.name.clone(), Bytes(it.input_bytes)));
+        let sizes = workflow
+            .tasks
+            .iter()
+            .zip(recordings)
+            .map(|(task, it)| (task.name.clone(), Bytes(it.input_bytes)));
         let input_sizes = Some(sizes.collect());
         let record = RunRecord::new(id, &workflow, "user", self.time());
         self.scheduler.on_run(RunSource { input_sizes, ..RunSource::new(record, workflow) }.prepare());
@@ -103,7 +114,9 @@ impl Cluster {
         let mut review_at = self.now;
         while self.scheduler.view().has_run(id) {
             self.dispatch(recordings);
-            if review_at <= self.now && let Some(review) = self.scheduler.take_review(self.time()) {
+            if review_at <= self.now
+                && let Some(review) = self.scheduler.take_review(self.time())
+            {
                 self.scheduler.on_reviewed(self.time(), &review.run());
                 review_at = self.now + REVIEW_INTERVAL;
             } else if self.scheduler.view().has_run(id) {
@@ -120,7 +133,9 @@ impl Cluster {
     fn advance_to_next_report(&mut self) {
         let mut reporting = Vec::new();
         while reporting.is_empty() {
-            let next_of = |(node, report_at): &(Node, Duration)| node.next_event().unwrap_or(*report_at).min(*report_at);
+            let next_of = |(node, report_at): &(Node, Duration)| {
+                node.next_event().unwrap_or(*report_at).min(*report_at)
+            };
             self.now = self.nodes.values().map(next_of).min().unwrap_or(self.now).max(self.now);
             for (name, entry) in self.nodes.iter_mut().filter(|(_, entry)| next_of(entry) <= self.now) {
                 if entry.0.advance(self.now) || entry.1 <= self.now {

@@ -55,7 +55,8 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
             cluster.run(measured, knowledge)
         };
-        let learned = [after(&first, &second, Knowledge::Requests), after(&second, &first, Knowledge::Requests)];
+        let learned =
+            [after(&first, &second, Knowledge::Requests), after(&second, &first, Knowledge::Requests)];
         let exact = [after(&[], &second, Knowledge::Exact), after(&[], &first, Knowledge::Exact)];
         print(name, "each half, after a run of the other", &learned, &exact);
         let exact = [after(&[], &all, Knowledge::Exact)];

@@ -48,7 +48,8 @@ struct Kernel(BTreeMap<AttemptId, Process>);
 
 impl Caps for Kernel {
     fn lower(&mut self, holder: Holder, _from: Limits, to: Limits) -> Result<(), Bytes> {
-        let used = holder.attempt().and_then(|id| self.0.get(&id)).map_or(Bytes::ZERO, |process| process.used);
+        let used =
+            holder.attempt().and_then(|id| self.0.get(&id)).map_or(Bytes::ZERO, |process| process.used);
         if to.have_room_for(used) { Ok(()) } else { Err(used) }
     }
 
@@ -180,7 +181,8 @@ impl Node {
     }
 
     fn end(&mut self, id: AttemptId, outcome: Outcome) {
-        let (cap, pauses) = (self.ledger.entry(id).map(|entry| entry.cap), self.ledger.pauses_of(id, self.now));
+        let (cap, pauses) =
+            (self.ledger.entry(id).map(|entry| entry.cap), self.ledger.pauses_of(id, self.now));
         let Some(process) = self.kernel.0.remove(&id) else { return };
         let result = AttemptResult {
             reserved: process.reservation,
