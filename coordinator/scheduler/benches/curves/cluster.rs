@@ -16,8 +16,8 @@ use uuid::Uuid;
 
 use super::node::{Node, Recording};
 
-/// A node that has no news reports this often. A real one does so every second, which would only cost time here.
-const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// A node samples all its processes and reports this often. A real one does so every second or sooner.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(20);
 /// A run's plan is searched for again at most this often.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(7200);
 
@@ -40,9 +40,14 @@ pub struct Figures {
     pub paused: f64,
 }
 
+struct Member {
+    node: Node,
+    sample_at: Duration,
+}
+
 pub struct Cluster {
     scheduler: Scheduler,
-    nodes: BTreeMap<NodeName, (Node, Duration)>,
+    nodes: BTreeMap<NodeName, Member>,
     capacity: Bytes,
     now: Duration,
     reports: u64,
@@ -80,10 +85,9 @@ fn workflow(recordings: &[Recording], knowledge: Knowledge, capacity: Bytes) -> 
 impl Cluster {
     pub fn new(count: usize, capacity: Bytes, late_pauses: f64, rng: &mut Rng) -> Self {
         let node = |number| {
-            (
-                format!("n{number}").as_str().into(),
-                (Node::new(capacity, late_pauses, rng.fork()), Duration::ZERO),
-            )
+            let member =
+                Member { node: Node::new(capacity, late_pauses, rng.fork()), sample_at: Duration::ZERO };
+            (format!("n{number}").as_str().into(), member)
         };
         let config = Config { epoch: 1, lease: Duration::from_secs(1_000_000_000), oversubscribe: false };
         Self {
@@ -133,12 +137,16 @@ impl Cluster {
     fn advance_to_next_report(&mut self) {
         let mut reporting = Vec::new();
         while reporting.is_empty() {
-            let next_of = |(node, report_at): &(Node, Duration)| {
-                node.next_event().unwrap_or(*report_at).min(*report_at)
-            };
+            let next_of =
+                |member: &Member| member.node.next_event().unwrap_or(Duration::MAX).min(member.sample_at);
             self.now = self.nodes.values().map(next_of).min().unwrap_or(self.now).max(self.now);
-            for (name, entry) in self.nodes.iter_mut().filter(|(_, entry)| next_of(entry) <= self.now) {
-                if entry.0.advance(self.now) || entry.1 <= self.now {
+            for (name, member) in self.nodes.iter_mut().filter(|(_, member)| next_of(member) <= self.now) {
+                let samples_all = member.sample_at <= self.now;
+                member.node.advance(self.now, samples_all);
+                if samples_all {
+                    member.sample_at = self.now + SAMPLE_INTERVAL;
+                }
+                if samples_all || member.node.has_results() {
                     reporting.push(name.clone());
                 }
             }
@@ -163,8 +171,8 @@ impl Cluster {
             }
             for name in &changes.woken {
                 let orders = self.scheduler.orders(self.time(), name);
-                let Some((node, _)) = self.nodes.get_mut(name) else { continue };
-                node.advance(self.now);
+                let Some(Member { node, .. }) = self.nodes.get_mut(name) else { continue };
+                node.advance(self.now, false);
                 for launch in &orders.start {
                     node.start(self.now, launch, &recordings[launch.attempt.task.index()]);
                 }
@@ -176,8 +184,7 @@ impl Cluster {
     }
 
     fn report(&mut self, name: &NodeName) {
-        let Some((node, report_at)) = self.nodes.get_mut(name) else { return };
-        *report_at = self.now + REPORT_INTERVAL;
+        let Some(Member { node, .. }) = self.nodes.get_mut(name) else { return };
         let ended = node.take_results();
         for ended in &ended {
             let End::Ran(result) = &ended.end else { continue };

@@ -41,6 +41,8 @@ struct Process {
     started: Duration,
     used: Bytes,
     peak: Bytes,
+    /// When it reaches its next step, unless it is paused.
+    next_step: Duration,
 }
 
 #[derive(Default)]
@@ -85,29 +87,32 @@ impl Node {
             return self.ended.push(Ended { attempt: id, end: End::Declined });
         }
         let (recording, reservation) = (recording.clone(), launch.reservation);
-        let process = Process { recording, reservation, started: now, used: Bytes::ZERO, peak: Bytes::ZERO };
+        let process = Process {
+            recording,
+            reservation,
+            started: now,
+            used: Bytes::ZERO,
+            peak: Bytes::ZERO,
+            next_step: now,
+        };
         self.kernel.0.insert(id, process);
         self.play(id);
     }
 
     /// Returns the time at which a process reaches its next step, or the ledger wants to be asked again.
     pub fn next_event(&self) -> Option<Duration> {
-        let next_step = |(id, process): (&AttemptId, &Process)| {
-            let length = process.recording.step_length();
-            let into_step = self.worked(*id).as_nanos() % length.as_nanos();
-            (!self.ledger.is_paused(*id)).then(|| self.now + length - Duration::from_nanos(into_step as u64))
-        };
-        self.kernel.0.iter().filter_map(next_step).chain(self.ledger.next_settle()).min()
+        let running = self.kernel.0.iter().filter(|(id, _)| !self.ledger.is_paused(**id));
+        running.map(|(_, process)| process.next_step).chain(self.ledger.next_settle()).min()
     }
 
-    /// Returns true if the node has news that it would report at once.
-    pub fn advance(&mut self, now: Duration) -> bool {
+    /// `samples_all` has the ledger look at every process, and not only at those whose memory changes now.
+    pub fn advance(&mut self, now: Duration, samples_all: bool) {
         self.now = now;
         self.settle();
-        for id in Vec::from_iter(self.kernel.0.keys().copied()) {
+        let due = self.kernel.0.iter().filter(|(_, process)| samples_all || process.next_step <= now);
+        for id in Vec::from_iter(due.map(|(id, _)| *id)) {
             self.play(id);
         }
-        !self.ledger.take_changed().is_empty() || self.has_results()
     }
 
     pub fn has_results(&self) -> bool {
@@ -144,7 +149,9 @@ impl Node {
         while let Some(entry) = self.ledger.entry(id).filter(|_| !self.ledger.is_paused(id)) {
             let (limits, worked) = (entry.limits(), self.worked(id));
             let Some(process) = self.kernel.0.get_mut(&id) else { return };
-            let step = worked.div_duration_f64(process.recording.step_length()) + 1e-9;
+            let length = process.recording.step_length();
+            let step = (worked.as_nanos() / length.as_nanos()) as u32;
+            process.next_step = self.now + length * (step + 1) - worked;
             let Some(&wanted) = process.recording.curve_bytes.get(step as usize) else {
                 return self.end(id, Outcome::Succeeded);
             };

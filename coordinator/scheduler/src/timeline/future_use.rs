@@ -10,6 +10,7 @@ use highwater_common::units::Time;
 
 use super::Claim;
 
+const STEPS: f64 = Shape::STEPS as f64;
 const FIRST_INTERVAL_S: f64 = 0.1;
 /// Each interval ends this many times as far from now as it starts. The last one ends after some years.
 const INTERVAL_GROWTH: f64 = 1.12;
@@ -96,8 +97,14 @@ impl FutureUse {
     /// Gives the most that the claim holds in each interval, until it has ended for certain.
     pub fn by_interval(&self) -> impl Iterator<Item = Uncertain> {
         let longest = self.durations[QUANTILES.len() - 1];
-        let edges = EDGES.windows(2).take_while(move |edges| self.age + edges[0] < longest);
-        edges.map(|edges| self.between(self.age + edges[0], self.age + edges[1]))
+        // Most of the intervals are short ones, which lie before the claim's next step. They all have the same value.
+        let step_ends =
+            self.durations.map(|duration| (step_at(self.age, duration) + 1) as f64 * duration / STEPS);
+        let (next_step, present) =
+            (step_ends.into_iter().fold(longest, f64::min), self.between(self.age, self.age));
+        let ages = EDGES.windows(2).map(|edges| (self.age + edges[0], self.age + edges[1]));
+        let ages = ages.take_while(move |(from, _)| *from < longest);
+        ages.map(move |(from, to)| if to < next_step { present } else { self.between(from, to) })
     }
 
     /// `from` and `to` are ages.
@@ -105,11 +112,10 @@ impl FutureUse {
         let (mut total, mut mean_square) = (Uncertain::default(), 0.0);
         let weight = 1.0 / QUANTILES.len() as f64;
         for &duration in self.durations.iter().filter(|duration| from < **duration) {
-            let step_at = |age: f64| ((age / duration * Shape::STEPS as f64) as usize).min(Shape::STEPS - 1);
-            let steps = step_at(from)..=step_at(to);
+            let steps = step_at(from, duration)..=step_at(to, duration);
             let highest = steps.max_by(|a, b| self.means[*a].total_cmp(&self.means[*b])).unwrap_or_default();
             // An attempt that is above its forecast gives back only as much as the forecast falls from here.
-            let fall = (self.means[step_at(self.age)] - self.means[highest]).max(0.0);
+            let fall = (self.means[step_at(self.age, duration)] - self.means[highest]).max(0.0);
             let bytes = self.means[highest].max(self.held - fall);
             total.mean += weight * bytes;
             total.at_worst_timing = total.at_worst_timing.max(bytes);
@@ -118,6 +124,10 @@ impl FutureUse {
         }
         Uncertain { timing_variance: (mean_square - total.mean.powi(2)).max(0.0), ..total }
     }
+}
+
+fn step_at(age: f64, duration: f64) -> usize {
+    ((age / duration * STEPS) as usize).min(Shape::STEPS - 1)
 }
 
 /// Returns a quantile of the duration of a claim that has not ended at `age`. The distribution is log-logistic, since
