@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use highwater_common::api::NodeSpec;
+use highwater_common::api::{NodeSpec, TaskState};
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId};
-use highwater_common::link::{Cap, Orders, Report};
+use highwater_common::link::{Cap, Launch, Orders, Report};
 use highwater_common::units::{Bytes, Time};
 use highwater_scheduler::records::{AttemptRecord, Record};
 
@@ -52,6 +52,21 @@ fn record_of(disk: &Disk, id: AttemptId) -> Option<&AttemptRecord> {
 
 fn outcome_of(disk: &Disk, id: AttemptId) -> Option<Outcome> {
     record_of(disk, id)?.shown.outcome
+}
+
+/// No task gives way twice, and giving way neither fails a task nor counts as one of its failures or losses.
+fn check_giving_way(disk: &Disk) {
+    for (&(run, task), record) in &disk.tasks {
+        let outcomes: Vec<Outcome> = disk.attempts_at(run, task).filter_map(|it| it.shown.outcome).collect();
+        let count = |wanted: &[Outcome]| outcomes.iter().filter(|outcome| wanted.contains(outcome)).count();
+        let what = format!("{run}/{} is {record:?} after {outcomes:?}", task.0);
+        assert!(count(&[Outcome::GaveWay]) <= 1, "{what}");
+        // A task with a home also fails if its files are lost with that node.
+        let is_failed_by_attempt = record.state == TaskState::Failed && record.home.is_none();
+        assert!(!is_failed_by_attempt || outcomes.last() != Some(&Outcome::GaveWay), "{what}");
+        assert!(record.failures as usize <= count(&[Outcome::Failed, Outcome::OutOfMemory]), "{what}");
+        assert!(record.losses as usize <= count(&[Outcome::Lost, Outcome::Cancelled]), "{what}");
+    }
 }
 
 impl Audit {
@@ -124,6 +139,7 @@ impl Audit {
                     _ = shared
                         .insert((live.id.run, live.group.stage, live.group.cap), live.group.cap.unwrap())
                 }
+                _ if live.forecast.is_some() => own += grown.unwrap_or(live.at_start().memory),
                 _ => own += live.shown.reserved_bytes.max(grown.unwrap_or_default()),
             }
         }
@@ -144,6 +160,7 @@ impl Audit {
 
     pub fn on_orders(&mut self, machine: usize, orders: &Orders) {
         orders.start.iter().for_each(|launch| check_start(&self.view, &self.nodes[machine].name, launch));
+        orders.start.iter().for_each(|launch| self.check_protection(launch));
         for &attempt in &orders.acknowledged {
             let outcome = outcome_of(&self.view, attempt);
             // A repeated result may be acknowledged again. One that did not count leaves nothing to store.
@@ -154,6 +171,15 @@ impl Audit {
                 );
                 self.acknowledged.extend(outcome.map(|outcome| (attempt, outcome)));
             }
+        }
+    }
+
+    fn check_protection(&mut self, launch: &Launch) {
+        let id = launch.attempt;
+        let has_given_way = |earlier: &AttemptRecord| earlier.shown.outcome == Some(Outcome::GaveWay);
+        if self.view.attempts_at(id.run, id.task).any(has_given_way) {
+            assert!(launch.filling.is_protected, "{id} could give way a second time");
+            self.note("protected");
         }
     }
 
@@ -187,6 +213,7 @@ impl Audit {
     pub fn conclude(self, tally: &mut Tally) {
         let disk = &self.disk;
         disk.runs.keys().for_each(|run| check_end(disk, *run));
+        check_giving_way(disk);
         for (attempt, outcome) in &self.acknowledged {
             assert_eq!(
                 outcome_of(disk, *attempt),

@@ -22,9 +22,11 @@ pub enum Event {
     Agent(usize),
     /// One message passes each way between an agent and its launcher.
     Socket(usize),
-    /// An attempt's process reaches its peak, or its end.
+    /// An attempt's process grows to its peak, or reaches its end.
     Peak(usize, AttemptId),
     Exit(usize, AttemptId),
+    /// A launcher sees to its paused attempts.
+    Settle(usize),
     /// The coordinator starts, unless it runs, and sees to its timers.
     Coordinator,
     Commit,

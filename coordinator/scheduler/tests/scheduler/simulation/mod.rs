@@ -23,6 +23,7 @@ fn under_every_fault_the_invariants_hold_and_runs_end_once_faults_stop() {
         World::new(seed.0, Weather::Anything, None).run(&mut tally);
     }
     tally.assert_has(&["adopted", "declined", "grown", "killed", "lost", "stale", "unsynced at a crash"]);
+    tally.assert_has(&["forecast", "paused", "went on", "gave way", "protected"]);
 }
 
 #[test]
@@ -31,7 +32,7 @@ fn crashes_and_pauses_of_the_coordinator_disturb_no_task_and_run_none_twice() {
     for seed in seeds(1000) {
         World::new(seed.0, Weather::CoordinatorOnly, None).run(&mut tally);
     }
-    tally.assert_has(&["adopted", "paused past a lease", "unsynced at a crash"]);
+    tally.assert_has(&["adopted", "gave way", "paused past a lease", "unsynced at a crash"]);
 }
 
 #[test]

@@ -129,9 +129,11 @@ impl World {
         let (clock, audit) = (&mut self.clock, &mut self.audit);
         let index = match event {
             Event::Orders(ref exchange, _) | Event::Failure(ref exchange) => exchange.machine,
-            Event::Agent(index) | Event::Socket(index) | Event::Peak(index, _) | Event::Exit(index, _) => {
-                index
-            }
+            Event::Agent(index)
+            | Event::Socket(index)
+            | Event::Settle(index)
+            | Event::Peak(index, _)
+            | Event::Exit(index, _) => index,
             Event::Fault(fault) => {
                 self.inflict(fault);
                 return self.handle_at_coordinator(Event::Coordinator);
@@ -143,6 +145,7 @@ impl World {
             Event::Orders(exchange, orders) => machine.on_orders(&exchange, *orders),
             Event::Failure(exchange) => machine.on_failure(&exchange, clock),
             Event::Socket(_) => machine.on_socket(clock, audit),
+            Event::Settle(_) => machine.launcher.settle(clock, audit),
             Event::Peak(_, attempt) => machine.launcher.on_peak(attempt, clock, audit),
             Event::Exit(_, attempt) => machine.launcher.on_exit(attempt, clock, audit),
             _ => {}
