@@ -39,6 +39,7 @@ mod on_end;
 mod outputs;
 mod pages;
 mod partition;
+mod pause_views;
 mod pausing;
 mod pipes;
 mod planning;
@@ -116,6 +117,7 @@ fn main() -> ExitCode {
         leftovers::trials,
         fresh_run::trials,
         pages::trials,
+        pause_views::trials,
         pausing::trials,
         pipes::trials,
         planning::trials,
