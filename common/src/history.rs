@@ -28,6 +28,26 @@ impl Kind {
     pub fn after(&self, prefix: &Self) -> Option<&str> {
         self.name.strip_prefix(&prefix.name).filter(|_| self.owner == prefix.owner)
     }
+
+    /// Splits the name after its first `/`, or else after its first `:`, as Nextflow names its processes.
+    fn split(&self) -> (&str, &str) {
+        let separator = self.name.find('/').or_else(|| self.name.find(':'));
+        self.name.split_at(separator.map_or(0, |index| index + 1))
+    }
+
+    /// Returns the start of the name that all the kinds of one pipeline have, with its separator. It is empty for a
+    /// name of one part.
+    pub fn pipeline(&self) -> &str {
+        self.split().0
+    }
+
+    /// Returns the name without its pipeline and its sub-workflows.
+    pub fn step(&self) -> &str {
+        let rest = self.split().1;
+        // The label of a `tune` setting may hold any text.
+        let path = rest.split('[').next().unwrap_or(rest);
+        &rest[path.rfind(':').map_or(0, |index| index + 1)..]
+    }
 }
 
 /// The measurements of one attempt.

@@ -58,6 +58,9 @@ pub struct Sizing {
     /// The attempt's share of the node's unreserved memory, which its JVMs may count on borrowing.
     #[serde(skip_serializing_if = "is_default")]
     pub spare: Bytes,
+    /// If the reservation was borrowed from other tasks: what it would otherwise have been. JVMs are sized for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub least_for_jvms: Option<Bytes>,
     #[serde(skip_serializing_if = "is_default")]
     pub habits: Habits,
     /// An earlier attempt has shown that the task's JVMs cannot run without Highwater's options.

@@ -63,6 +63,12 @@ pub fn one(kind: &KindHistory) {
     if let Some(learned) = cpus {
         line(learned);
     }
+    if kind.summary.related_kinds > 0 {
+        line(format_args!(
+            "Its history is short, so its margin is borrowed from how the needs of {} of its pipeline vary.",
+            counted(kind.summary.related_kinds, "other kind")
+        ));
+    }
     if let Some(bound) = lower_bound_bytes {
         line(format_args!(
             "An attempt ran out of memory at {bound}, so tasks like it get more until one succeeds."

@@ -11,6 +11,7 @@ crate::trials! {
         one_unreadable_file_keeps_all_from_being_imported,
         a_running_run_sees_an_import_and_a_later_one_sees_it_forgotten,
         a_default_kind_starts_warm_from_an_import_for_its_workflow,
+        a_new_kind_borrows_from_its_pipeline_and_the_commands_say_so,
         an_export_restores_the_history_in_a_fresh_store,
         imported_curves_give_a_kind_its_shape_which_an_export_keeps,
         the_routes_import_export_and_forget,
@@ -81,6 +82,23 @@ fn a_running_run_sees_an_import_and_a_later_one_sees_it_forgotten(machine: &mut 
 fn a_default_kind_starts_warm_from_an_import_for_its_workflow(machine: &mut Machine) {
     import(machine, &["--workflow", "flow", "--kind", "task"]);
     assert!(reserved(&machine.run_task("true", "memory: { start: 40MiB }")) >= 300.0);
+}
+
+fn a_new_kind_borrows_from_its_pipeline_and_the_commands_say_so(machine: &mut Machine) {
+    let rows = ["a", "b", "c"].map(|kind| format!("{kind},,1048576,1,1073741824\n")).concat();
+    machine.write("small.csv", format!("kind,input_bytes,peak_bytes,duration_s,requested_bytes\n{rows}"));
+    machine.json(&["history", "import", "small.csv", "--workflow", "flow"]);
+    let says = |arguments: &[&str], part: &str| {
+        let printed = machine.highwater(arguments).stdout;
+        assert!(printed.contains(part), "{printed}");
+    };
+    says(&["history", "flow/a"], "its margin is borrowed from how the needs of 2 other kinds");
+
+    machine.write("new.yaml", "name: flow\ntasks:\n  new: { run: 'true', memory: { start: 128MiB } }");
+    says(&["plan", "new.yaml"], "1 of 1 tasks have no history, so their memory is borrowed");
+    let task = machine.run_task("true", "memory: { start: 128MiB }");
+    assert_eq!((reserved(&task), text(&last(&task)["basis"])), (32.0, "pipeline"));
+    says(&["explain", "last", "task"], "borrowed from the other kinds of its pipeline");
 }
 
 fn an_export_restores_the_history_in_a_fresh_store(machine: &mut Machine) {

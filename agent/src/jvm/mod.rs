@@ -93,7 +93,7 @@ impl Jvms {
     ) -> Self {
         let (sizing, own_options) = (&launch.sizing, variable(OPTIONS_VARIABLE).map(OsStr::as_bytes));
         let budget = Budget {
-            committed,
+            committed: committed.max(sizing.least_for_jvms.unwrap_or_default()),
             spare: sizing.spare,
             allowance: sizing.allowance.unwrap_or(committed),
             installed: *INSTALLED,

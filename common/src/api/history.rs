@@ -25,6 +25,10 @@ pub struct KindSummary {
     pub largest_peak_bytes: Option<Bytes>,
     /// The memory that a task like the kind's latest would reserve.
     pub next_reservation_bytes: Option<Bytes>,
+    /// The number of related kinds that the reservation's margin is borrowed from. It is 0 once the kind has a long
+    /// enough history of its own.
+    #[serde(default)]
+    pub related_kinds: u64,
     pub expected_duration_s: Option<f64>,
     /// The standard deviation of the expected duration.
     pub duration_deviation_s: Option<f64>,

@@ -306,6 +306,16 @@ pub enum Basis {
     Minimum,
     Request,
     GaveWay,
+    Namesake,
+    Pipeline,
+    Siblings,
+}
+
+impl Basis {
+    /// Whether the size was taken from other kinds, or from tasks that have not ended, in place of a first guess.
+    pub fn is_borrowed(self) -> bool {
+        matches!(self, Self::Namesake | Self::Pipeline | Self::Siblings)
+    }
 }
 
 impl fmt::Display for Basis {
@@ -319,6 +329,13 @@ impl fmt::Display for Basis {
             Self::Samples => "extrapolated from runs on samples of its input, since its kind has no history",
             Self::Minimum => "the `min` in its file, since it would otherwise get less",
             Self::Request => "the job's request, since its kind has no history or it may not be restarted",
+            Self::Namesake => {
+                "borrowed from a step of the same name elsewhere, since its kind has no history"
+            }
+            Self::Pipeline => "borrowed from the other kinds of its pipeline, since its kind has no history",
+            Self::Siblings => {
+                "less than its request, since the running tasks of its kind steadily use far less"
+            }
             Self::Outgrown => "more than an earlier attempt ran out of",
             Self::GaveWay => "more than an earlier attempt had reached when it gave way",
         })

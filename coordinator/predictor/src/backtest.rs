@@ -107,10 +107,11 @@ fn replay(predictor: &mut Predictor, kind: &Kind, row: &Observation, node_memory
     let mut query = Query::before(row, node_memory);
     let duration = expected_duration(predictor, kind, row);
     let (need, mut tried) = (measured_need(row), Vec::new());
+    let guess = request(row).unwrap_or(node_memory.times(FAIR_SHARE));
     loop {
-        let unlearned = || request(row).unwrap_or(node_memory.times(FAIR_SHARE));
-        let learned = predictor.memory(kind, &query).map(|estimate| estimate.ladder[0]);
-        let reserved = learned.unwrap_or_else(unlearned).min(query.largest);
+        let learned = predictor.memory(kind, &query).map(|estimate| estimate.next_reservation(guess));
+        let borrowed = || Some(predictor.borrow(kind, &query, guess)?.bytes);
+        let reserved = learned.or_else(borrowed).unwrap_or(guess).min(query.largest);
         tried.push(reserved);
         let attempt = Observation { reserved_bytes: need.and(Some(reserved)), ..row.clone() };
         if need.is_none_or(|need| need <= reserved) {

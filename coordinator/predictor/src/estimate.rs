@@ -43,6 +43,30 @@ pub struct MemoryEstimate {
     pub observations: usize,
 }
 
+impl MemoryEstimate {
+    /// Returns what the next attempt is to reserve. `guess` is what a task of an unknown kind gets. A kind that has
+    /// only run out of memory gets at least that, since the size that failed may have been borrowed.
+    pub fn next_reservation(&self, guess: Bytes) -> Bytes {
+        if self.observations == 0 { self.ladder[0].max(guess) } else { self.ladder[0] }
+    }
+}
+
+/// A first reservation for a kind with no history, taken from related kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Borrowed {
+    pub bytes: Bytes,
+    pub lender: Lender,
+}
+
+/// The related kinds that a size was taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lender {
+    /// The same step in another pipeline or sub-workflow.
+    Namesake,
+    /// The other kinds of the same pipeline.
+    Pipeline,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DurationEstimate {
     pub mean: Duration,

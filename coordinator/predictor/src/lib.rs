@@ -12,6 +12,7 @@ mod fit;
 mod forecast;
 mod memory;
 mod model;
+mod relatives;
 pub mod samples;
 mod shape;
 
@@ -23,7 +24,7 @@ use highwater_common::ids::NodeName;
 use highwater_common::sizing::Habits;
 use highwater_common::units::Bytes;
 
-pub use estimate::{DurationEstimate, MemoryEstimate, Query};
+pub use estimate::{Borrowed, DurationEstimate, Lender, MemoryEstimate, Query};
 pub use explanation::{Explanation, explain};
 pub use fit::{Fit, Fitted};
 pub use forecast::WINDOW;
@@ -32,13 +33,18 @@ pub use shape::ShapeEstimate;
 use duration::NodeSpeeds;
 use memory::FailureBudget;
 use model::Model;
+use relatives::{FIRST_RUNS, Relatives};
 
-/// The model of each kind in use, with what all kinds share: the budget for failures and the speeds of nodes.
+/// The model of each kind in use, with what all kinds share: the budget for failures, the speeds of nodes, and
+/// what related kinds lend to each other.
 #[derive(Clone, Debug, Default)]
 pub struct Predictor {
     models: HashMap<Kind, Box<Model>>,
     budget: FailureBudget,
     speeds: NodeSpeeds,
+    relatives: Relatives,
+    /// The revision of every kind whose memory has not been measured, since all of those borrow from `relatives`.
+    relatives_revision: u64,
     /// The kinds whose stacked trees are due to be fitted.
     wanting_fit: BTreeSet<Kind>,
     /// The counter from which revisions and fit tickets are drawn. It is shared by all kinds, so that a kind that is
@@ -56,7 +62,10 @@ impl Predictor {
         };
         if model.observe(observation, &mut self.speeds) {
             self.serial += 1;
-            model.revise(self.serial, self.budget.price());
+            model.revise(self.serial, &self.budget, self.relatives.expectation(kind));
+            if model.memory.profile().is_some_and(|profile| self.relatives.note(kind, profile)) {
+                self.relatives_revision = self.serial;
+            }
             if model.wants_fit() {
                 self.wanting_fit.insert(kind.clone());
             }
@@ -69,11 +78,16 @@ impl Predictor {
         self.budget.absorb(other.budget);
         self.speeds.absorb(&other.speeds);
         self.serial = self.serial.max(other.serial) + 1;
-        let price = self.budget.price();
+        for (kind, profile) in other.relatives.profiles() {
+            let own = self.models.get(&kind).and_then(|model| model.memory.profile());
+            if self.relatives.note(&kind, own.unwrap_or(profile)) {
+                self.relatives_revision = self.serial;
+            }
+        }
         for (kind, mut model) in other.models {
             if !self.models.contains_key(&kind) {
                 model.flush();
-                model.revise(self.serial, price);
+                model.revise(self.serial, &self.budget, self.relatives.expectation(&kind));
                 if model.wants_fit() {
                     self.wanting_fit.insert(kind.clone());
                 }
@@ -97,19 +111,42 @@ impl Predictor {
 
     /// Returns a predictor with copies of the models of these kinds, which is far cheaper than learning them again.
     pub fn copy_of(&self, kinds: &[Kind]) -> Self {
-        let models = kinds.iter().filter_map(|kind| Some((kind.clone(), self.models.get(kind)?.clone())));
-        Self { models: models.collect(), serial: self.serial, ..Self::default() }
+        let mut copy = Self { serial: self.serial, ..Self::default() };
+        for (kind, model) in kinds.iter().filter_map(|kind| self.models.get_key_value(kind)) {
+            if let Some(profile) = model.memory.profile() {
+                copy.relatives.note(kind, profile);
+            }
+            copy.models.insert(kind.clone(), model.clone());
+        }
+        copy
     }
 
-    pub fn forget(&mut self, kind: &Kind) {
+    /// Returns a predictor with no models, which knows what this owner's kinds can borrow.
+    pub fn copy_of_relatives(&self, owner: &str) -> Self {
+        Self { relatives: self.relatives.visible_to(owner), ..Self::default() }
+    }
+
+    /// Drops a kind's model to save memory. Related kinds can still borrow from the kind.
+    pub fn unload(&mut self, kind: &Kind) {
         self.models.remove(kind);
         self.wanting_fit.remove(kind);
     }
 
-    /// Returns a number that changes whenever the kind's estimates from [`Self::memory`] and [`Self::duration`] may
-    /// have changed.
+    pub fn forget(&mut self, kind: &Kind) {
+        self.unload(kind);
+        if self.relatives.forget(kind) {
+            self.serial += 1;
+            self.relatives_revision = self.serial;
+        }
+    }
+
+    /// Returns a number that changes whenever the kind's estimates from [`Self::memory`], [`Self::borrow`] and
+    /// [`Self::duration`] may have changed.
     pub fn revision(&self, kind: &Kind) -> u64 {
-        self.models.get(kind).map_or(0, |model| model.revision())
+        match self.models.get(kind) {
+            Some(model) if model.memory.profile().is_some() => model.revision(),
+            model => model.map_or(0, |model| model.revision()).max(self.relatives_revision),
+        }
     }
 
     /// Returns `None` until something is known of the kind's memory.
@@ -126,6 +163,23 @@ impl Predictor {
     /// succeeded.
     pub fn cpus(&self, kind: &Kind, input: Option<Bytes>) -> Option<LearnedCpus> {
         self.models.get(kind)?.cpus.estimate(input)
+    }
+
+    /// Sizes a task from related kinds, while no attempt of its own kind has been measured. `guess` is what the task
+    /// would get otherwise: its request, or else a fair share. Returns `None` if they give no reason to differ.
+    pub fn borrow(&self, kind: &Kind, query: &Query, guess: Bytes) -> Option<Borrowed> {
+        let is_measured = self.models.get(kind).is_some_and(|model| model.memory.profile().is_some());
+        if is_measured || query.exceeded.is_some() {
+            return None;
+        }
+        let requested = query.requested.filter(|request| *request > Bytes::ZERO);
+        self.relatives.borrow(kind, &Query { requested, ..*query }, guess)
+    }
+
+    /// Counts the related kinds that a kind's margin is borrowed from. That is none once its history is long enough.
+    pub fn lenders(&self, kind: &Kind) -> usize {
+        let runs = self.models.get(kind).map_or(0, |model| model.memory.forecaster.window().len());
+        if runs < FIRST_RUNS { self.relatives.expectation(kind).kinds } else { 0 }
     }
 
     pub fn habits(&self, kind: &Kind) -> Habits {
@@ -176,7 +230,7 @@ impl Predictor {
         if let (Some(model), Some(trees)) = (model, fitted.trees) {
             model.memory.forecaster.install(trees);
             self.serial += 1;
-            model.revise(self.serial, self.budget.price());
+            model.revise(self.serial, &self.budget, self.relatives.expectation(&fitted.kind));
         }
     }
 

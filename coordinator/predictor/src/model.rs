@@ -11,7 +11,8 @@ use highwater_common::units::Bytes;
 use crate::cpus::CpuModel;
 use crate::duration::{DurationForecast, DurationModel, NodeSpeeds};
 use crate::forecast::{FeatureNames, Position, PositionKey, StackedTrees};
-use crate::memory::{FailurePrice, MemoryModel};
+use crate::memory::{FailureBudget, MemoryModel};
+use crate::relatives::Expectation;
 use crate::shape::ShapeModel;
 use crate::{MemoryEstimate, Query};
 
@@ -86,11 +87,12 @@ impl Model {
         self.duration.flush();
     }
 
-    /// Starts a new revision, which drops the cached estimates and fixes the price of a failure.
-    pub fn revise(&mut self, revision: u64, price: FailurePrice) {
+    /// Starts a new revision, which drops the cached estimates and fixes the price of a failure and what is
+    /// assumed from related kinds.
+    pub fn revise(&mut self, revision: u64, budget: &FailureBudget, expectation: Expectation) {
         self.revision = revision;
         self.cache = None;
-        self.memory.renew_assumptions(price);
+        self.memory.renew_assumptions(budget, expectation);
     }
 
     pub fn revision(&self) -> u64 {

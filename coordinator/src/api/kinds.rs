@@ -49,7 +49,16 @@ pub fn find(store: &Store, owner: &str, name: &str) -> Result<Kind, ApiError> {
     Err(ApiError::not_found(format!("the kind `{name}` has no history{hint}")))
 }
 
-pub fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> {
+impl App {
+    /// Returns a predictor with no models, which knows what this owner's kinds can borrow from related kinds.
+    pub async fn relatives_of(&self, owner: &str) -> Result<Predictor, ApiError> {
+        let owner = owner.to_owned();
+        Ok(self.core.ask(move |core, _| core.scheduler.predictor().copy_of_relatives(&owner)).await?)
+    }
+}
+
+/// `relatives` comes from [`App::relatives_of`].
+pub fn summarise(store: &Store, kind: &Kind, relatives: &Predictor) -> Result<KindSummary, StoreError> {
     let (mut attempts, mut out_of_memory, mut largest_peak_bytes, mut latest) = (0, 0, None, None);
     store.for_each_observation(kind, |_, observation| {
         attempts += 1;
@@ -57,7 +66,7 @@ pub fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> 
         largest_peak_bytes = largest_peak_bytes.max(observation.peak_bytes);
         latest = Some(observation);
     })?;
-    let mut predictor = Predictor::default();
+    let mut predictor = relatives.clone();
     store.learn(kind, &mut predictor)?;
     let query = latest.as_ref().map(|latest| highwater_predictor::Query::before(latest, Bytes::MAX));
     let duration = query.and_then(|query| predictor.duration(kind, &query));
@@ -69,6 +78,7 @@ pub fn summarise(store: &Store, kind: &Kind) -> Result<KindSummary, StoreError> 
         largest_peak_bytes,
         next_reservation_bytes: query
             .and_then(|query| predictor.memory(kind, &query)?.ladder.first().copied()),
+        related_kinds: predictor.lenders(kind) as u64,
         expected_duration_s: duration.map(|it| it.mean.as_secs_f64()),
         duration_deviation_s: duration.map(|it| it.deviation.as_secs_f64()),
     })
@@ -83,10 +93,15 @@ pub async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Json<KindPage>, ApiError> {
     let limit = extract::page_size(paging.limit)?;
+    let relatives = app.relatives_of(&caller.owner).await?;
     app.read(move |store| {
         let kinds = visible(store, &caller.owner, &paging.after.unwrap_or_default(), limit + 1)?;
         let next = (kinds.len() > limit).then(|| kinds[limit - 1].name.clone());
-        let kinds = kinds.iter().take(limit).map(|kind| summarise(store, kind)).collect::<Result<_, _>>()?;
+        let kinds = kinds
+            .iter()
+            .take(limit)
+            .map(|kind| summarise(store, kind, &relatives))
+            .collect::<Result<_, _>>()?;
         Ok(Json(KindPage { kinds, next }))
     })
     .await
@@ -101,12 +116,13 @@ pub async fn show(
     Extension(caller): Extension<Identity>,
     Path(name): Path<String>,
 ) -> Result<Json<KindHistory>, ApiError> {
+    let relatives = app.relatives_of(&caller.owner).await?;
     app.read(move |store| {
         let kind = find(store, &caller.owner, &name)?;
         let mut observations = store.latest_observations(&kind, WINDOW)?;
         let (learned, shape) = (explain(&observations), TypicalShape::of(&observations));
         observations.drain(..observations.len().saturating_sub(OBSERVATIONS_SHOWN));
-        Ok(Json(KindHistory { summary: summarise(store, &kind)?, learned, shape, observations }))
+        Ok(Json(KindHistory { summary: summarise(store, &kind, &relatives)?, learned, shape, observations }))
     })
     .await
 }

@@ -37,6 +37,7 @@ impl App {
         .await?;
         let (mut nodes, oversubscribe) = (nodes.unwrap_or(own_nodes), self.local && is_own);
         nodes.iter_mut().for_each(|node| node.memory_bytes = node_memory_bytes.unwrap_or(node.memory_bytes));
+        let mut history = self.relatives_of(&owner).await?;
         self.read(move |store| {
             let workflow = Arc::new(submissions::read(&submission)?);
             if workflow.is_open {
@@ -44,12 +45,13 @@ impl App {
                     "an open run cannot be planned, since its jobs are not known",
                 ));
             }
+            history.absorb(store.history_for(&workflow, &owner)?);
             Ok(plan_with_peak_use(DryRun {
                 policy: submission.policy.unwrap_or(workflow.policy),
                 bounds: submission.bounds,
                 load: &load,
                 owner: &owner,
-                history: store.history_for(&workflow, &owner)?,
+                history,
                 input_sizes: input_bytes,
                 listings,
                 confidence,

@@ -112,6 +112,6 @@ impl Distribution {
 }
 
 /// The upper tail of a scaled Student's t with two degrees of freedom, which is heavy and cheap to compute.
-fn student_tail(widths: f64) -> f64 {
+pub fn student_tail(widths: f64) -> f64 {
     0.5 - 0.5 * widths / (1.0 + widths * widths).sqrt()
 }

@@ -151,14 +151,19 @@ pub struct Experts {
 
 impl Experts {
     /// `samples` must not be empty. They are numbered from `first_serial`.
-    pub fn fit(samples: &[Sample], first_serial: u64, trees: Option<&Arc<StackedTrees>>) -> Self {
+    pub fn fit(
+        samples: &[Sample],
+        first_serial: u64,
+        trees: Option<&Arc<StackedTrees>>,
+        assumed_power: f64,
+    ) -> Self {
         let points = Points::of(samples);
         let inputs = points.as_ref().map(Points::inputs);
         let latest = &samples[samples.len() - 1].position;
         let only_position = samples.iter().all(|sample| sample.position == *latest).then(|| latest.clone());
         let trends = [
             Some(Trend::Flat),
-            points.as_ref().map(Power::fit).map(Trend::Power),
+            points.as_ref().map(|points| Power::fit(points, assumed_power)).map(Trend::Power),
             points.as_ref().and_then(Line::fit).map(Trend::Line),
             PowerProduct::fit(samples).map(Trend::Product),
             trees.cloned().map(Trend::StackedTrees),

@@ -16,22 +16,26 @@ mod trend;
 
 use std::sync::Arc;
 
-pub use distribution::Bin;
+pub use distribution::{Bin, student_tail};
 pub use experts::Trend;
 pub use mixture::Mixture;
 pub use position::{FeatureNames, Position, PositionKey};
 pub use power_product::PowerProduct;
 pub use sample::{Quantity, Sample};
 pub use stacked_trees::StackedTrees;
+pub use trend::ASSUMED_POWER;
 
 use batching::Batching;
 use experts::{Experts, FittedTrend};
 use mixture::{Losses, Weights};
+use trend::{Points, Power};
 
 /// How many of a kind's latest observations its forecasts are based on.
 pub const WINDOW: usize = 200;
 /// Up to this many samples, a fit is cheap to repeat and is not kept, because there may be millions of such kinds.
 const FEW_SAMPLES: usize = 8;
+/// Inputs show a power once their logs differ by this much.
+const TELLING_RANGE: f64 = 0.4;
 /// Once the window is full, log inputs are rounded. The step is (a share of the range of inputs, its upper limit).
 const ROUNDING: (f64, f64) = (1.0 / 48.0, 0.01);
 /// The coarser rounding for kinds whose tasks are brief.
@@ -44,6 +48,8 @@ pub struct Forecaster {
     samples: Vec<Sample>,
     batching: Batching,
     losses: Losses,
+    /// The power of the input that is assumed until the inputs have differed enough to show one.
+    assumed_power: f64,
     established: Option<Box<Established>>,
 }
 
@@ -59,7 +65,14 @@ struct Established {
 impl Forecaster {
     pub fn new(quantity: Quantity) -> Self {
         let (samples, losses) = (Vec::new(), Losses::default());
-        Self { quantity, samples, batching: Batching::default(), losses, established: None }
+        Self {
+            quantity,
+            samples,
+            batching: Batching::default(),
+            losses,
+            assumed_power: ASSUMED_POWER,
+            established: None,
+        }
     }
 
     /// Returns the samples that forecasts are based on.
@@ -70,6 +83,26 @@ impl Forecaster {
     /// Returns the serial number of the window's first sample. Samples are numbered from 0 as they are added.
     pub fn first_serial(&self) -> u64 {
         self.batching.count() - self.samples.len() as u64
+    }
+
+    /// Sets the power of the input to assume from the next fit on.
+    pub fn assume_power(&mut self, power: f64) {
+        self.assumed_power = power;
+    }
+
+    /// Returns the power of the input with which the quantity grows, if the inputs differ enough to show one.
+    pub fn measured_power(&self) -> Option<f64> {
+        let points = Points::of(self.window()).filter(|points| points.inputs().range() >= TELLING_RANGE)?;
+        Some(Power::fit(&points, self.assumed_power).power)
+    }
+
+    /// Returns how widely the samples lie above the best trend for this position, and how far its input lies above
+    /// the largest one seen. Both are logs.
+    pub fn spread_and_beyond(&mut self, position: &Position) -> Option<(f64, f64)> {
+        self.with_experts_for(position, |this, experts| {
+            let [median, _, highest] = this.best_at(experts, position).all.quantiles;
+            (highest - median, experts.beyond(position))
+        })
     }
 
     /// Returns whether the kind has enough samples for fits and estimates to be worth caching.
@@ -220,7 +253,7 @@ impl Forecaster {
         }
         if self.established.as_ref().is_none_or(|established| established.experts.is_none()) {
             let trees = self.established.as_ref().and_then(|established| established.trees.as_ref());
-            let experts = Experts::fit(self.window(), self.first_serial(), trees);
+            let experts = Experts::fit(self.window(), self.first_serial(), trees, self.assumed_power);
             match &mut self.established {
                 Some(established) => established.experts = Some(experts),
                 None => return Some(action(self, &experts)),

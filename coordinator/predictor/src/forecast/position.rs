@@ -25,6 +25,11 @@ impl Position {
         }
     }
 
+    /// Returns whether the task has neither an input size nor features.
+    pub fn is_unknown(&self) -> bool {
+        self.input.is_none() && self.features.is_empty()
+    }
+
     pub fn axes(&self) -> usize {
         1 + self.features.len()
     }

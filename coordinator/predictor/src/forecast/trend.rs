@@ -8,8 +8,8 @@ pub const MAX_POWER: f64 = 2.0;
 /// Growth that is faster than linear is rare. So the highest power allowed starts at 1, and rises by this with each
 /// sample.
 const STEEPER_PER_POINT: f64 = 0.05;
-/// The power that is assumed until inputs have differed enough to show one.
-const ASSUMED_POWER: f64 = 0.5;
+/// The power that is assumed if neither a kind nor its relatives have shown one.
+pub const ASSUMED_POWER: f64 = 0.5;
 /// The sum of squares of log inputs at which the measured power counts as much as the assumed one.
 const ASSUMPTION_WEIGHT: f64 = 0.015;
 /// A trend is extrapolated for this many times the range of the inputs seen, plus [`MIN_REACH`].
@@ -104,13 +104,14 @@ pub struct Power {
 }
 
 impl Power {
-    pub fn fit(points: &Points) -> Self {
+    /// `assumed` is the power to take until the inputs have differed enough to show one.
+    pub fn fit(points: &Points, assumed: f64) -> Self {
         let inputs = points.inputs();
         let evidence: f64 = points.0.iter().map(|point| (point.0 - inputs.middle).powi(2)).sum();
         let steepest = (1.0 + STEEPER_PER_POINT * points.0.len() as f64).min(MAX_POWER);
         let measured = median_slope(&points.0).unwrap_or(0.0).clamp(0.0, steepest);
         let trust = evidence / (evidence + ASSUMPTION_WEIGHT);
-        Self { power: trust * measured + (1.0 - trust) * ASSUMED_POWER, inputs }
+        Self { power: trust * measured + (1.0 - trust) * assumed, inputs }
     }
 
     pub fn at(&self, input: f64) -> f64 {

@@ -8,6 +8,9 @@ use highwater_common::units::Bytes;
 
 /// The target number of reservations that are too small, per task.
 const FAILURES_PER_TASK: f64 = 0.0375;
+/// The budget counts this many failures more than there have been. In a short history one failure is a large share
+/// of all tasks, and there are few later tasks to make up for it.
+const FAILURES_IN_RESERVE: f64 = 3.0;
 /// The price while failures are on budget, as a share of the mean task's byte-seconds.
 const BASE_PRICE: f64 = 0.2;
 /// The log of the price rises by this much for each standard deviation of failures over budget.
@@ -64,9 +67,11 @@ impl FailureBudget {
         }
     }
 
-    pub fn price(&self) -> FailurePrice {
+    /// `caution` is the share of [`FAILURES_IN_RESERVE`] to count.
+    pub fn price(&self, caution: f64) -> FailurePrice {
         let allowed = FAILURES_PER_TASK * self.tasks;
-        let log_adjustment = (GAIN * (self.failures - allowed) / (1.0 + allowed).sqrt().min(MAX_DEVIATION))
+        let over_budget = self.failures + caution * FAILURES_IN_RESERVE - allowed;
+        let log_adjustment = (GAIN * over_budget / (1.0 + allowed).sqrt().min(MAX_DEVIATION))
             .clamp(MIN_LOG_ADJUSTMENT, MAX_LOG_ADJUSTMENT);
         FailurePrice { share: BASE_PRICE * log_adjustment.exp(), mean_byte_seconds: self.mean_byte_seconds }
     }

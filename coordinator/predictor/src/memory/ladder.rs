@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 
 use highwater_common::units::Bytes;
 
+use super::doubt::Doubt;
 use crate::forecast::{Bin, Mixture};
 
 /// The least step from a failed rung to the next. If the failed rung was above all likely needs, the step grows by
@@ -30,6 +31,7 @@ const MARGINS: [f64; 3] = [0.7, 2.0, 4.0];
 /// Everything that the choice of one ladder depends on.
 pub struct Problem<'a> {
     pub need: &'a Mixture,
+    pub doubt: Doubt,
     pub requested: Option<Bytes>,
     /// Whether the kind has always kept within its requests.
     pub trusts_request: bool,
@@ -156,13 +158,17 @@ impl Problem<'_> {
         sizes
     }
 
+    fn chance_above(&self, size: f64) -> f64 {
+        self.doubt.chance_above(size, self.need.chance_above(size))
+    }
+
     /// Returns a function from a size to the chance that it is too small, with the request taken as evidence.
     fn risk(&self) -> impl Fn(f64) -> f64 {
         let trusted = self.requested.filter(|_| self.trusts_request);
-        let above_request = trusted.map_or(0.0, |request| self.need.chance_above(log(request)));
+        let above_request = trusted.map_or(0.0, |request| self.chance_above(log(request)));
         let discount = 1.0 - ABOVE_REQUEST_SHARE;
         move |size| {
-            let chance = self.need.chance_above(size);
+            let chance = self.chance_above(size);
             (chance - discount * chance.min(above_request)) / (1.0 - discount * above_request)
         }
     }

@@ -2,16 +2,20 @@
 //! users' requests.
 
 mod budget;
+mod doubt;
 mod ladder;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::history::Observation;
 use highwater_common::units::Bytes;
 
-pub use budget::{FailureBudget, FailurePrice};
+pub use budget::FailureBudget;
 
 use crate::forecast::{Forecaster, Position, Quantity, Sample, WINDOW};
+use crate::relatives::{Expectation, FIRST_RUNS, Profile, excess};
 use crate::{MemoryEstimate, Query};
+use budget::FailurePrice;
+use doubt::{Doubt, Evidence};
 use ladder::{Problem, log};
 
 /// Wastage is bytes × time, so long attempts matter more. The error in forecasting an attempt is weighted by its
@@ -56,6 +60,10 @@ fn is_about_as_large(position: &Position, other: &Position) -> bool {
 #[derive(Clone, Copy, Debug, Default)]
 struct Assumptions {
     price: FailurePrice,
+    /// How far a short history is distrusted, from 0 to 1. It is 1 if a request limits what a wide margin can cost,
+    /// and otherwise grows with the number of related kinds.
+    caution: f64,
+    expectation: Expectation,
     trusts_request: bool,
     trusts_repeats: bool,
 }
@@ -71,6 +79,7 @@ pub struct MemoryModel {
     /// How many more repeats must keep within [`REPEAT_MARGIN`] before that limit applies again.
     runs_to_trust_repeats: u8,
     assumptions: Assumptions,
+    profile: Profile,
 }
 
 impl Default for MemoryModel {
@@ -83,6 +92,7 @@ impl Default for MemoryModel {
             runs_to_trust_request: 0,
             runs_to_trust_repeats: 0,
             assumptions: Assumptions::default(),
+            profile: Profile::default(),
         }
     }
 }
@@ -91,11 +101,18 @@ impl MemoryModel {
     /// Returns whether estimates have changed.
     pub fn observe(&mut self, position: &Position, observation: &Observation) -> bool {
         let Some(need) = observation.need().filter(|need| *need > Bytes::ZERO) else { return false };
-        match observation.outcome {
+        let has_changed = match observation.outcome {
             _ if observation.is_lower_bound() => self.raise_bound(position, need),
             Outcome::Succeeded => self.learn(position, need, observation),
-            _ => false,
-        }
+            _ => return false,
+        };
+        self.profile.largest.include(need, observation);
+        has_changed
+    }
+
+    /// Returns what the kind lends to related kinds, or `None` until an attempt has been measured.
+    pub fn profile(&self) -> Option<Profile> {
+        (self.profile.largest.need > Bytes::ZERO).then_some(self.profile)
     }
 
     fn learn(&mut self, position: &Position, need: Bytes, observation: &Observation) -> bool {
@@ -106,6 +123,9 @@ impl MemoryModel {
             let was_over = log(need) > most;
             self.runs_to_trust_repeats =
                 if was_over { REPEATS_TO_TRUST } else { self.runs_to_trust_repeats.saturating_sub(1) };
+            if position.is_unknown() {
+                *self.profile.has_unlike_tasks.get_or_insert(false) |= excess(most, log(need)) > 0.0;
+            }
         }
         let seconds = observation.duration.map(|duration| duration.as_secs_f64());
         let loss_weight = 1.0 + seconds.unwrap_or(0.0);
@@ -116,8 +136,12 @@ impl MemoryModel {
             loss_weight,
         };
         let has_tightened = self.tighten(position, observation);
-        self.forecaster.score(&sample);
+        let forecast = self.forecaster.score(&sample);
         let has_changed = self.forecaster.add(sample, seconds);
+        if let Some(forecast) = forecast.filter(|_| self.forecaster.window().len() <= FIRST_RUNS) {
+            self.profile.include_error(forecast, log(need));
+            self.profile.power = self.forecaster.measured_power();
+        }
 
         let is_bound_lifted = self.lift_bound(position, need);
         let is_urgent = is_bound_lifted || has_tightened;
@@ -167,9 +191,14 @@ impl MemoryModel {
         is_higher
     }
 
-    pub fn renew_assumptions(&mut self, price: FailurePrice) {
+    pub fn renew_assumptions(&mut self, budget: &FailureBudget, expectation: Expectation) {
+        let keeps_within_requests = self.profile.largest.share_of_request.is_some_and(|share| share <= 1.0);
+        let caution = if keeps_within_requests { 1.0 } else { expectation.weight() };
+        self.forecaster.assume_power(expectation.power);
         self.assumptions = Assumptions {
-            price,
+            price: budget.price(caution),
+            caution,
+            expectation,
             trusts_request: self.runs_to_trust_request == 0,
             trusts_repeats: self.runs_to_trust_repeats == 0,
         };
@@ -201,19 +230,25 @@ impl MemoryModel {
             return Some(MemoryEstimate { typical: ladder[0], ladder, observations: 0 });
         };
         let typical = need.typical().exp();
+        let Assumptions { caution, expectation, trusts_repeats, .. } = self.assumptions;
+        let runs = self.forecaster.window().len();
+        let (own_spread, beyond) = self.forecaster.spread_and_beyond(position)?;
+        let evidence = Evidence { runs, own_spread, caution, pipeline_spread: expectation.spread, beyond };
+        let may_be_unlike = expectation.has_unlike_tasks && position.is_unknown() && runs < FIRST_RUNS;
         let problem = Problem {
             need: &need,
+            doubt: Doubt::around(need.typical(), &evidence),
             requested: query.requested,
             trusts_request: self.assumptions.trusts_request && exceeded < query.requested,
             exceeded,
-            max_first_rung: self.repeat_limit(position).filter(|_| self.assumptions.trusts_repeats),
+            max_first_rung: self.repeat_limit(position).filter(|_| trusts_repeats && !may_be_unlike),
             largest: query.largest,
             failure_price: self.assumptions.price.for_task(typical, query.requested, seconds),
         };
         Some(MemoryEstimate {
             ladder: problem.solve(),
             typical: Bytes::from_f64(typical.round()).max(exceeded.unwrap_or_default()),
-            observations: self.forecaster.window().len(),
+            observations: runs,
         })
     }
 }

@@ -7,6 +7,7 @@ mod explanation;
 mod features;
 mod memory;
 mod properties;
+mod relatives;
 mod revisions;
 mod samples;
 mod support;

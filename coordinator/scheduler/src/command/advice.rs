@@ -58,6 +58,11 @@ impl Advisor<'_> {
             && task.rerun()
             && heaps::is_worth_tightening(habits, reservation, self.work);
         let spare = if tries_tight_heap { Bytes::ZERO } else { Bytes((self.spare)().0 / steps) };
-        Sizing { allowance, spare: spare.min(largest - reservation), ..sizing }
+        // A heap cannot grow or wait for room, so a borrowed size must not make it smaller.
+        let unborrowed = task.memory().requested().unwrap_or(share).min(largest);
+        let least_for_jvms =
+            Some(unborrowed).filter(|size| self.attempt.shown.basis.is_borrowed() && *size > reservation);
+        let spare = spare.min(largest - reservation) - (least_for_jvms.unwrap_or_default() - reservation);
+        Sizing { allowance, spare, least_for_jvms, ..sizing }
     }
 }

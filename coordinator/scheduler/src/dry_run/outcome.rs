@@ -113,6 +113,13 @@ fn caveats(unlisted_groups: &[String], attempts: &[SimulatedAttempt]) -> Vec<Str
             attempts.len()
         ));
     }
+    let borrowed = attempts.iter().filter(|attempt| attempt.record.shown.basis.is_borrowed()).count();
+    if borrowed > 0 {
+        notices.push(format!(
+            "{borrowed} of {} tasks have no history, so their memory is borrowed from related kinds.",
+            attempts.len()
+        ));
+    }
     notices
 }
 

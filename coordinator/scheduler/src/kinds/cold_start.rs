@@ -1,5 +1,6 @@
 //! Cold starts. While nothing is known of a kind's memory, only a few of its tasks run, whichever runs they are in.
-//! Those have room to grow, and the rest are then sized by what they showed.
+//! Those have room to grow, and the rest are then sized by what they showed. Tasks with a request never wait, but
+//! only as few of them may run on a borrowed size.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use highwater_common::history::Kind;
 use highwater_common::ids::RunId;
 use highwater_common::units::{Bytes, Time};
 
+use super::guessed_sizes::GuessedSizes;
 use crate::constraint::Constraint;
 use crate::priority::Priority;
 use crate::timers::Timers;
@@ -19,6 +21,8 @@ const FIRST_WIDTH: u64 = 4;
 const FIRST_WAIT: Duration = Duration::from_secs(5);
 /// After each wait, so many times as many tasks may run.
 const WIDENING: u64 = 4;
+/// The first tasks are steady if their use has grown by less than this factor over a whole wait, and since.
+const STEADY_GROWTH: f64 = 1.1;
 
 /// No id is used twice, so the id of a cold start that has ended is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,14 +68,23 @@ struct ColdStart {
     waiting: BTreeSet<Waiter>,
     /// The most memory that any of its tasks has been seen to use.
     most_seen: Bytes,
+    /// What `most_seen` was at the end of the last wait, and of the wait before that.
+    seen_earlier: [Bytes; 2],
     /// After an OOM kill the predictor has an estimate, but one that rests only on that lower bound.
     has_oom_kill: bool,
     wait: Duration,
     widens_at: Time,
 }
 
+impl ColdStart {
+    fn is_steady(&self) -> bool {
+        self.most_seen < self.seen_earlier[1].times(STEADY_GROWTH)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct ColdStarts {
+    pub guessed_sizes: GuessedSizes,
     /// Tasks with different constraints have separate cold starts, so none waits for nodes that it cannot use.
     ids: HashMap<Kind, BTreeMap<Constraint, ColdStartId>>,
     all: BTreeMap<ColdStartId, ColdStart>,
@@ -100,6 +113,7 @@ impl ColdStarts {
             running: 0,
             waiting: BTreeSet::new(),
             most_seen: Bytes::ZERO,
+            seen_earlier: [Bytes::ZERO; 2],
             has_oom_kill: false,
             wait: FIRST_WAIT,
             widens_at: now + FIRST_WAIT,
@@ -115,6 +129,10 @@ impl ColdStarts {
 
     pub fn most_seen(&self, id: ColdStartId) -> Bytes {
         self.all.get(&id).map_or(Bytes::ZERO, |cold_start| cold_start.most_seen)
+    }
+
+    pub fn is_steady(&self, id: ColdStartId) -> bool {
+        self.all.get(&id).is_some_and(ColdStart::is_steady)
     }
 
     pub fn add_waiter(&mut self, id: ColdStartId, waiter: Waiter) {
@@ -146,12 +164,14 @@ impl ColdStarts {
         self.with_room.insert(id);
     }
 
+    /// Whether anything waits to hear that the kind has an estimate.
     pub fn has_any_of(&self, kind: &Kind) -> bool {
-        self.ids.contains_key(kind)
+        self.ids.contains_key(kind) || self.guessed_sizes.has_any_of(kind)
     }
 
     /// Ends the cold starts of a kind that now has an estimate, which lets all of their tasks go.
     pub fn on_learned(&mut self, kind: &Kind) {
+        self.guessed_sizes.outdate(kind);
         for id in self.ids.remove(kind).unwrap_or_default().into_values() {
             self.end(id);
         }
@@ -166,6 +186,9 @@ impl ColdStarts {
         while let Some(id) = self.timers.pop_due(now) {
             let Some(cold_start) = self.all.get_mut(&id) else { continue };
             let is_unused = cold_start.running == 0 && cold_start.waiting.is_empty();
+            // Tasks become smaller if more of them may borrow a size, or if the first ones are steady.
+            self.guessed_sizes.outdate(&cold_start.kind);
+            cold_start.seen_earlier = [cold_start.most_seen, cold_start.seen_earlier[0]];
             // An import of history may have given the kind an estimate.
             if is_unused || (!cold_start.has_oom_kill && has_estimate(&cold_start.kind)) {
                 self.end(id);

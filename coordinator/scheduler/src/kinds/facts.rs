@@ -19,6 +19,15 @@ pub const UNKNOWN_DOUBT: f64 = 1.0;
 const GUESS_DOUBT: f64 = 0.3;
 const LEAST_DOUBT: f64 = 0.05;
 
+/// Where a task with no history may borrow its size from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Borrowing {
+    Never,
+    FromRelatives,
+    /// Its siblings have stopped growing.
+    FromRelativesOrSiblings,
+}
+
 #[derive(Clone, Copy)]
 pub struct TaskFacts<'a> {
     pub task: TaskView<'a>,
@@ -29,6 +38,7 @@ pub struct TaskFacts<'a> {
     pub exceeded: Option<Bytes>,
     /// During a cold start: the most that the first tasks of its kind have been seen to use.
     pub seen: Bytes,
+    pub borrowing: Borrowing,
     /// The peak and the duration that samples point to.
     pub sampled: Option<(Bytes, Duration)>,
 }
@@ -36,10 +46,18 @@ pub struct TaskFacts<'a> {
 impl<'a> TaskFacts<'a> {
     /// For a task that has not been tried or sampled.
     pub fn untried(task: TaskView<'a>, kind: &'a Kind, input: Option<Bytes>) -> Self {
-        Self { task, kind, input, exceeded: None, seen: Bytes::ZERO, sampled: None }
+        Self {
+            task,
+            kind,
+            input,
+            exceeded: None,
+            seen: Bytes::ZERO,
+            borrowing: Borrowing::Never,
+            sampled: None,
+        }
     }
 
-    fn ask<T>(&self, largest: Bytes, question: impl FnOnce(&Query) -> T) -> T {
+    pub(super) fn ask<T>(&self, largest: Bytes, question: impl FnOnce(&Query) -> T) -> T {
         let (features, requested) = (self.task.features(), self.task.memory().requested());
         question(&Query {
             input: self.input,

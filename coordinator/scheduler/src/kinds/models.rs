@@ -65,7 +65,7 @@ impl Kinds {
             self.predictor.kinds().filter(|kind| !in_use.contains(kind)).cloned().collect();
         idle.sort_by_cached_key(|kind| Reverse(self.predictor.revision(kind)));
         for kind in idle.iter().skip(MOST_IDLE_MODELS) {
-            self.predictor.forget(kind);
+            self.predictor.unload(kind);
         }
         self.released = 0;
         self.kept_by_sweep = self.predictor.model_count();

@@ -133,12 +133,15 @@ impl TaskFacts<'_> {
         let first_guess = self.sampled.map(|(peak, _)| peak.times(SAMPLE_MARGIN)).or(written);
         let learned = self.memory_estimate(largest, predictor);
         let outgrown = self.exceeded.unwrap_or_default();
+        let guess = first_guess.unwrap_or(share.min(largest));
+        let borrowed = if learned.is_none() { self.borrowed(guess, largest, predictor) } else { None };
 
-        let mut memory = match learned.as_ref().and_then(|estimate| estimate.ladder.first()) {
-            Some(next_rung) => *next_rung,
-            None => first_guess.unwrap_or(share.min(largest)).max(outgrown.times(2.0)),
+        let mut memory = match (&learned, borrowed) {
+            (Some(estimate), _) => estimate.next_reservation(guess),
+            (None, Some((bytes, _))) => bytes,
+            (None, None) => guess.max(outgrown.times(2.0)),
         };
-        memory = memory.max(outgrown.max(self.seen).times(LEAST_GROWTH));
+        memory = memory.max(outgrown.times(LEAST_GROWTH)).max(self.least_by_siblings());
         if self.exceeded.is_some() && (self.task.names_its_memory() || !self.task.oom_exit_codes().is_empty())
         {
             memory = memory.min(outgrown.times(MOST_GROWTH).max(self.seen));
@@ -150,12 +153,14 @@ impl TaskFacts<'_> {
             Basis::History
         } else if self.sampled.is_some() {
             Basis::Samples
+        } else if let Some((_, basis)) = borrowed {
+            basis
+        } else if self.least_by_siblings() > guess {
+            Basis::FirstOfKind
         } else if first_guess.is_some() && self.task.job().is_some() {
             Basis::Request
         } else if first_guess.is_some() {
             Basis::FirstGuess
-        } else if self.seen.times(LEAST_GROWTH) > share {
-            Basis::FirstOfKind
         } else {
             Basis::FairShare
         };

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use highwater_common::api::Bounds;
+use highwater_common::api::{Basis, Bounds};
 use highwater_common::ids::TaskId;
+use highwater_common::link::Cap;
 use highwater_common::units::{Time, duration};
 use highwater_common::workflow::{Memory, Policy};
 
@@ -14,18 +15,28 @@ use crate::amount::Amount;
 use crate::cluster::{Cluster, time_needed_in_allocation};
 use crate::command::{self, Ceiling};
 use crate::kinds::choices::Room;
-use crate::kinds::{ColdStartId, Kinds, Limits, Need, Waiter};
+use crate::kinds::{Borrowing, ColdStartId, Kinds, Limits, Need, Waiter};
 use crate::run::Run;
 
 /// An allocation may have used this much of its time when its agent first reports.
 const ALLOCATION_START_UP: Duration = Duration::from_secs(30);
 
-/// A task with a figure in its file needs no cold start. Under a stage policy the stages decide what runs at once,
-/// and under `exec` the caller does.
+/// Under a stage policy the stages decide what runs at once, and under `exec` the caller does. A `pipe` with a request
+/// has no use for a cold start, since it neither waits nor borrows.
 fn takes_part_in_cold_starts(run: &Run, task: TaskId) -> bool {
-    run.record().policy == Policy::Flow
-        && !run.is_attached()
-        && matches!(run.workflow.task(task).memory(), Memory::Learned { start: None, .. })
+    let view = run.workflow.task(task);
+    let Memory::Learned { start, .. } = view.memory() else { return false };
+    run.record().policy == Policy::Flow && !run.is_attached() && (start.is_none() || view.steps().len() == 0)
+}
+
+fn has_request(run: &Run, task: TaskId) -> bool {
+    run.workflow.task(task).memory().requested().is_some()
+}
+
+/// Whether a task that starts with this need is one of the first of its kind.
+fn is_first_of_kind(need: &Need) -> bool {
+    let is_request = matches!(need.basis, Basis::FirstGuess | Basis::Request) && need.observations == 0;
+    need.is_guess || is_request || need.basis.is_borrowed()
 }
 
 /// A stage's tasks are packed by their peaks, and a task that may not give way has its memory from the start. For a
@@ -48,6 +59,9 @@ impl RunQueue {
             return Some(cached.need.clone());
         }
         let need = self.work_out_need(run, task, kinds)?;
+        if need.cap != Cap::Fixed && need.observations == 0 {
+            kinds.cold_starts.guessed_sizes.note(run.kind(task), run.id());
+        }
         self.tasks[task.index()].need = Some(Box::new(CachedNeed { need: need.clone(), valid_for }));
         Some(need)
     }
@@ -60,6 +74,7 @@ impl RunQueue {
     /// Like [`Self::need`], but without the cache.
     pub fn work_out_need(&self, run: &Run, task: TaskId, kinds: &mut Kinds) -> Option<Need> {
         let mut facts = run.facts(task);
+        facts.borrowing = self.borrowing(run, task, kinds);
         if let Some(cold_start) = self.cold_start_of(run, task, kinds) {
             let seen = kinds.cold_starts.most_seen(cold_start);
             if facts.sampled.is_none_or(|(foreseen, _)| seen > foreseen) {
@@ -113,11 +128,33 @@ impl RunQueue {
         takes_part_in_cold_starts(run, task).then_some(cold_start)
     }
 
+    /// A borrowed size may well be too small. So it is only for tasks that can give way, and for as many at once as
+    /// a cold start lets go.
+    fn borrowing(&self, run: &Run, task: TaskId, kinds: &Kinds) -> Borrowing {
+        let is_pipe = run.workflow.task(task).steps().len() > 0;
+        if !takes_part_in_cold_starts(run, task) || is_pipe || run.is_protected(task) {
+            return Borrowing::Never;
+        }
+        match self.cold_start_of(run, task, kinds) {
+            Some(id) if kinds.cold_starts.is_full(id) && has_request(run, task) => Borrowing::Never,
+            Some(id) if kinds.cold_starts.is_steady(id) => Borrowing::FromRelativesOrSiblings,
+            _ => Borrowing::FromRelatives,
+        }
+    }
+
+    /// Has placement look at all the ready queues again, because their tasks may have become smaller.
+    pub fn wake_for_new_sizes(&mut self) {
+        for position in 0..self.queues.len() {
+            self.wake(position);
+        }
+    }
+
     /// Sets a task aside, and returns true, if as many first tasks of its kind are running as may.
     pub fn wait_if_cold_start_is_full(&mut self, run: &Run, task: TaskId, kinds: &mut Kinds) -> bool {
         let Some(cold_start) = self.cold_start_of(run, task, kinds) else { return false };
         // A task that was killed for its memory runs again at once, to find out how much it needs.
-        if !kinds.cold_starts.is_full(cold_start) || run.task(task).record.setbacks().exceeded.is_some() {
+        let is_retry = run.task(task).record.setbacks().exceeded.is_some();
+        if !kinds.cold_starts.is_full(cold_start) || is_retry || has_request(run, task) {
             return false;
         }
         let queued_at = run.record().queued_at + priority_handicap(run.record());
@@ -128,7 +165,7 @@ impl RunQueue {
         true
     }
 
-    /// Counts a task that is starting in its kind's cold start. If its size is only a guess, it begins one.
+    /// Counts a task that is starting in its kind's cold start. If the kind has no history, it begins one.
     pub fn join_cold_start(
         &self,
         now: Time,
@@ -140,7 +177,7 @@ impl RunQueue {
         let queue = self.queue_of(task);
         let cold_start = match self.cold_start_of(run, task, kinds) {
             Some(cold_start) => cold_start,
-            None if need.is_guess && takes_part_in_cold_starts(run, task) => {
+            None if is_first_of_kind(need) && takes_part_in_cold_starts(run, task) => {
                 let cpus = queue.eligible.sizes.total_cpus.min(self.bounds.capacity().cpus);
                 let slots = cpus.millis() / need.amount.cpus.millis().max(1);
                 kinds.cold_starts.begin(now, run.kind(task), &queue.constraint, slots)

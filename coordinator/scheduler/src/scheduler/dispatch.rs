@@ -74,6 +74,12 @@ impl Scheduler {
     }
 
     fn release_cold_start_waiters(&mut self) {
+        for id in self.kinds.cold_starts.guessed_sizes.take_outdated() {
+            if self.runs.get(id).is_some() {
+                self.queue[id].wake_for_new_sizes();
+                self.runs.revisit(id);
+            }
+        }
         let released = self.kinds.cold_starts.take_released(|waiter| {
             let task = waiter.priority.task;
             let is_ready = self

@@ -241,6 +241,25 @@ fn an_idle_run_closes_itself_but_not_while_it_has_a_job() {
 }
 
 #[test]
+fn a_new_rule_borrows_from_earlier_ones_unless_its_job_counts_on_its_request() {
+    let (mut rig, run) = opened(8);
+    let of_own_rule = |name: &str| Job { rule: name.into(), ..asking(name, 200) };
+    for name in ["a", "b", "c"] {
+        add(&mut rig, run, [of_own_rule(name)]);
+        rig.end_needing(name, Bytes::mib(10));
+    }
+    let jobs = [
+        of_own_rule("plain"),
+        Job { restart: false, ..of_own_rule("once") },
+        Job { reserves_request: true, ..of_own_rule("reserves") },
+        Job { knows_request: true, ..of_own_rule("knows") },
+    ];
+    add(&mut rig, run, jobs);
+    let reserved = ["plain", "once", "reserves", "knows"].map(|name| rig.last(name).reserved);
+    assert_eq!(reserved, [50, 200, 200, 200].map(Bytes::mib));
+}
+
+#[test]
 fn a_request_is_a_first_guess_that_is_cut_to_the_node_and_that_the_first_results_replace() {
     let (mut rig, run) = opened(8);
     add(&mut rig, run, (0..9).map(|number| asking(&format!("j{number}"), 8000)));

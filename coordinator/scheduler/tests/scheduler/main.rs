@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bookings;
+mod borrowing;
 mod checker;
 mod cold_start;
 mod cpus;

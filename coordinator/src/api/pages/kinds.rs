@@ -54,9 +54,10 @@ pub async fn list(
     Query(paging): Query<Paging>,
 ) -> PageResult {
     let owner = token.owner.clone();
+    let relatives = app.relatives_of(&owner).await?;
     let (rows, next) = (app.read(move |store| {
         let all = kinds::visible(store, &owner, &paging.after.unwrap_or_default(), KINDS_SHOWN + 1)?;
-        let row = |kind: &Kind| Ok((kinds::summarise(store, kind)?, savings(store, kind)?));
+        let row = |kind: &Kind| Ok((kinds::summarise(store, kind, &relatives)?, savings(store, kind)?));
         let rows = all.iter().take(KINDS_SHOWN).map(row).collect::<Result<Vec<_>, StoreError>>()?;
         Ok((rows, (all.len() > KINDS_SHOWN).then(|| all[KINDS_SHOWN - 1].name.clone())))
     }))
@@ -75,12 +76,13 @@ pub async fn show(
     Query(NameQuery { name }): Query<NameQuery>,
 ) -> PageResult {
     let owner = token.owner.clone();
+    let relatives = app.relatives_of(&owner).await?;
     let facts = (app.read(move |store| {
-        let (kind, mut predictor) = (kinds::find(store, &owner, &name)?, Predictor::default());
+        let (kind, mut predictor) = (kinds::find(store, &owner, &name)?, relatives.clone());
         store.learn(&kind, &mut predictor)?;
         let observations = store.latest_observations(&kind, WINDOW)?;
         Ok(KindData {
-            summary: kinds::summarise(store, &kind)?,
+            summary: kinds::summarise(store, &kind, &relatives)?,
             learned: explain(&observations),
             predictions: predictions(&mut predictor, &kind, &observations),
             savings: savings(store, &kind)?,
