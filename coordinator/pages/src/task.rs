@@ -125,8 +125,8 @@ fn holders(pause: &PauseExplanation, now: Time) -> Markup {
             p.muted {
                 @if unlisted > 0 { (counted(with_commas(unlisted), "smaller attempt")) " not shown. " }
                 "It was paused " (relative(pause.since, now)) ". "
-                @if let Some(first) = &pause.first_to_end { (first.task) " should end first. " }
                 (pause.outlook().join(" "))
+                @if let Some(first) = &pause.first_to_end { " The first to end should be " (first.task) "." }
             }
         }
     }

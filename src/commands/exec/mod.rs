@@ -199,14 +199,14 @@ async fn run_to_end(
     }
 }
 
-/// Prints the run's notices, and the reason whenever the command waits. It returns only on an error.
+/// Prints the run's notices, and the reason whenever the command waits or is paused. It returns only on an error.
 async fn explain_waits(target: &Target, run: RunId) -> Result<Infallible, Failure> {
     tokio::time::sleep(SILENT_WAIT).await;
     let (mut client, id, mut printed) = (Client::connect(target)?, run.to_string(), HashSet::new());
     loop {
         let run: Run = client.get(&["runs", &id], &[("tasks", "all".into())]).await?;
-        let waiting =
-            only_task(&run).filter(|task| task.state == TaskState::Queued && run.notices.is_empty());
+        let is_held_up = |task: &&Task| task.state == TaskState::Queued && run.notices.is_empty();
+        let waiting = only_task(&run).filter(|task| is_held_up(task) || run.paused > 0);
         let why = waiting.and_then(|task| {
             let (name, reason) = (&task.name, task.reason.as_ref()?);
             Some(format!(

@@ -119,7 +119,7 @@ impl Chart<'_> {
                 @for pause in &span.pauses.periods {
                     @let (from, to) = (self.share(pause.start) - left, self.share(pause.end) - left);
                     // A strip along the bar's foot leaves its name readable.
-                    rect.paused x=(svg_percent(from / width)) width=(svg_percent((to - from) / width)) y="65%" height="35%" {}
+                    rect.paused x=(svg_percent(from / width)) width=(svg_percent((to - from) / width)) y="75%" height="25%" {}
                 }
                 @if height >= 16 && width >= 0.04 {
                     text x="6" y="50%" { @if class != "good" { (sign) " " } (widgets::shortened(name, 60)) }

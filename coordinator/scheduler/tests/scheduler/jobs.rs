@@ -338,3 +338,10 @@ fn a_reader_of_the_workflow_keeps_its_state_and_does_not_cost_a_copy_of_all_jobs
     assert_eq!(rig.scheduler.view().workflow(run).unwrap().tasks, rig.disk.workflows[&run].tasks);
     assert!(first_names.iter().zip(&first_names[2..]).all(|(earlier, later)| earlier == later));
 }
+
+#[test]
+fn a_job_that_a_second_start_could_harm_never_gives_way() {
+    let (mut rig, run) = opened(4);
+    add(&mut rig, run, [job("plain"), Job { reserves_request: true, ..job("appends") }]);
+    assert_eq!(["plain", "appends"].map(|name| rig.last(name).launch.filling.is_protected), [false, true]);
+}
