@@ -11,6 +11,19 @@ use highwater_scheduler::records::AttemptRecord;
 
 use crate::rig::{Rig, assert_says, at, many, node, result, seconds, tasks};
 
+impl Rig {
+    /// Has a task's attempt wait for so much more memory, or go on.
+    pub fn set_pause(&mut self, task: &str, wants: Option<Bytes>) {
+        let started = self.last(task);
+        let running = &mut self.agents.get_mut(&started.node).unwrap().running;
+        let own = running.get_mut(&started.launch.attempt).unwrap();
+        own.paused_earlier = own.paused_for(self.now);
+        own.pause = wants.map(|wants| (self.now, wants));
+        self.report(&started.node, Vec::new());
+        self.step();
+    }
+}
+
 fn with_peak(outcome: Outcome, mebibytes: u64) -> AttemptResult {
     AttemptResult { peak: Some(Bytes::mib(mebibytes)), ..result(outcome) }
 }

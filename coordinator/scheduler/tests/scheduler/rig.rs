@@ -84,7 +84,7 @@ pub struct Started {
 }
 
 impl Started {
-    fn paused_for(&self, now: Time) -> Duration {
+    pub fn paused_for(&self, now: Time) -> Duration {
         self.paused_earlier + self.pause.map_or(Duration::ZERO, |(since, _)| now - since)
     }
 }
@@ -384,17 +384,6 @@ impl Rig {
         let own = running.get_mut(&started.launch.attempt).unwrap();
         let least = if own.launch.filling.forecast.is_empty() { own.reserved } else { Bytes::ZERO };
         (own.used, own.reserved) = (used, least.max(used));
-        self.report(&started.node, Vec::new());
-        self.step();
-    }
-
-    /// Has a task's attempt wait for so much more memory, or go on.
-    pub fn set_pause(&mut self, task: &str, wants: Option<Bytes>) {
-        let started = self.last(task);
-        let running = &mut self.agents.get_mut(&started.node).unwrap().running;
-        let own = running.get_mut(&started.launch.attempt).unwrap();
-        own.paused_earlier = own.paused_for(self.now);
-        own.pause = wants.map(|wants| (self.now, wants));
         self.report(&started.node, Vec::new());
         self.step();
     }
