@@ -39,6 +39,19 @@ impl CgroupCaps<'_> {
         Some(&mut self.running.get_mut(&holder.step()?)?.meter)
     }
 
+    /// Returns the memory in use if the limits have no room for it. Otherwise it returns whether page cache or kernel
+    /// memory would have to be reclaimed.
+    fn check_room(&mut self, holder: Holder, limits: Limits) -> Result<bool, Bytes> {
+        let steps = self.running.len();
+        let Some(meter) = self.meter(holder) else { return Ok(false) };
+        if meter.charge().is_some_and(|charge| limits.have_room_for(charge)) {
+            return Ok(false);
+        }
+        let need = meter.sample(limits.cap, steps, Instant::now());
+        let held = if limits.pause_at.is_some() { meter.held() } else { need };
+        if limits.have_room_for(held) { Ok(true) } else { Err(held) }
+    }
+
     fn move_guard_band(&mut self, holder: Holder, limits: Limits) {
         if let Some(running) = holder.step().and_then(|step| self.running.get_mut(&step)) {
             running.set_limits(limits, self.guard);
@@ -69,19 +82,13 @@ impl CgroupCaps<'_> {
 
 impl Caps for CgroupCaps<'_> {
     fn lower(&mut self, holder: Holder, from: Limits, to: Limits) -> Result<(), Bytes> {
-        let (steps, mut is_close) = (self.running.len(), false);
-        if let Some(meter) = self.meter(holder)
-            && meter.charge().is_none_or(|charge| !to.have_room_for(charge))
-        {
-            let need = meter.sample(to.cap, steps, Instant::now());
-            let held = if to.pause_at.is_some() { meter.held() } else { need };
-            if !to.have_room_for(held) {
-                return Err(held);
-            }
-            is_close = true;
-        }
-        // The band moves first, so that a step which grows meanwhile is stopped in time.
+        let mut is_close = self.check_room(holder, to)?;
+        // The band moves before the cap, so that a step which grows from here on is stopped in time. The step may
+        // have grown since the first check, for as long as this thread had to wait for a cpu.
         self.move_guard_band(holder, to);
+        if to.pause_at.is_some() {
+            is_close = self.check_room(holder, to).inspect_err(|_| self.move_guard_band(holder, from))?;
+        }
         // The kernel refuses a limit that it cannot reclaim down to, so at least that much is in use. And kernel memory
         // that only just fits would have the attempt killed for its next page.
         if !self.write(holder, to.cap)

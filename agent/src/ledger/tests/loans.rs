@@ -1,4 +1,4 @@
-//! The ledger against a model kernel, which checks the bounds at every single write.
+//! Admission and loans, against a model kernel which checks the bounds at every single write.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use highwater_common::units::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
 use crate::fixtures::{attempt, launch, pipe};
+use crate::ledger::*;
 
 const fn mib(count: u64) -> Bytes {
     Bytes::mib(count)

@@ -1,0 +1,5 @@
+//! The ledger against models of the kernel.
+
+mod loans;
+mod model;
+mod pauses;
