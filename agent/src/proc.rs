@@ -133,14 +133,15 @@ pub fn state_and_parent(pid: Pid) -> Option<(char, Pid)> {
     Some((text("State:")?.chars().next()?, Pid::from_raw(text("PPid:")?.parse().ok()?)))
 }
 
+pub fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
+}
+
 /// Returns true if every thread of a process has been stopped or has exited.
 pub fn has_stopped(pid: Pid) -> bool {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let mut threads =
-        threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
-    threads.all(|thread| {
-        state_and_parent(thread).is_none_or(|(state, _)| matches!(state, 'T' | 't' | 'Z' | 'X'))
-    })
+    let is_stopped = |(state, _)| matches!(state, 'T' | 't' | 'Z' | 'X');
+    threads(pid).all(|thread| state_and_parent(thread).is_none_or(is_stopped))
 }
 
 /// Returns true if a process is in a call that returns when one of its children is stopped.

@@ -97,6 +97,11 @@ impl Cgroup {
 fn stop(pid: Pid, has_children: bool) {
     let would_notice = has_children && proc::waits_for_stopped_children(pid);
     _ = kill(pid, Signal::SIGSTOP);
+    // The kernel hands that signal to one thread, and the others run on for as long as that one waits for a cpu.
+    for thread in proc::threads(pid).filter(|thread| *thread != pid) {
+        // SAFETY: the call takes only numbers.
+        unsafe { libc::syscall(libc::SYS_tgkill, pid.as_raw(), thread.as_raw(), libc::SIGSTOP) };
+    }
     for _ in 0..PARENT_WAITS {
         if !would_notice || proc::has_stopped(pid) {
             break;
