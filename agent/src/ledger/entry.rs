@@ -7,7 +7,7 @@ use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::link::{Cap, Launch};
 use highwater_common::units::Bytes;
 
-use super::margins::{band, cache_room, least_band, nearly_fills, slack, tightest_cap, with_margin};
+use super::margins::{LEAST_BAND, band, cache_room, nearly_fills, slack, tightest_cap, with_margin};
 
 /// The processes that have one cap: a step of a `pipe`, or all of any other attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -240,12 +240,18 @@ impl Entry {
         self.held() + self.pressure.cache
     }
 
+    /// Returns the cap under which a step can use all of its guarantee without a pause. The kernel charges a step for a
+    /// little more than it uses.
+    pub(super) fn guarantee_with_band(&self) -> Bytes {
+        self.guarantee + Bytes::mib(1) + LEAST_BAND
+    }
+
     /// Returns the limits that go with a cap, on a node of this capacity.
     pub(super) fn limits_at(&self, cap: Bytes, capacity: Bytes) -> Limits {
-        let speed = self.pressure.speed;
         let is_guarded = matches!(self.guard, Guard::On | Guard::Waiting) && cap < self.ceiling.min(capacity);
         // The band reaches into the step's guarantee no further than it must.
-        let level = (cap - band(cap, speed)).max(self.guarantee.min(cap - least_band(cap, speed)));
+        let level =
+            (cap - band(cap, self.pressure.speed)).max(cap.min(self.guarantee_with_band()) - LEAST_BAND);
         Limits { cap, pause_at: is_guarded.then_some(level) }
     }
 

@@ -311,14 +311,26 @@ impl Ledger {
 
     /// Returns a scope's bound, and how much of it the taker cannot have without a recall.
     fn load_for(&self, scope: Scope, taker: Option<usize>) -> (Bytes, Bytes) {
-        let taker = taker.map(|index| self.entries[index].holder);
         self.load(scope, |entry| entry.cap.max(self.kept_from(taker, entry)))
     }
 
-    /// Returns the cap that is kept for an entry when `taker` grows. Nothing is kept from a start.
-    fn kept_from(&self, taker: Option<Holder>, entry: &Entry) -> Bytes {
-        let is_kept = self.finisher == Some(entry.holder) && taker.is_some_and(|taker| taker != entry.holder);
-        entry.likely_peak.filter(|_| is_kept).unwrap_or_default()
+    /// Returns the cap that an entry may keep when `taker` grows, although it is not committed. That is the likely peak
+    /// of the finisher, and the guard band above a guarantee. Nothing is kept from a start.
+    fn kept_from(&self, taker: Option<usize>, entry: &Entry) -> Bytes {
+        let taker = taker.map(|index| &self.entries[index]);
+        let Some(taker) = taker.filter(|taker| taker.holder.attempt() != entry.holder.attempt()) else {
+            return Bytes::ZERO;
+        };
+        match entry.likely_peak {
+            Some(likely_peak) if self.finisher == Some(entry.holder) => likely_peak,
+            None if entry.guard == Guard::On
+                && entry.is_inside_guarantee()
+                && taker.held() > taker.guarantee =>
+            {
+                entry.guarantee_with_band().min(entry.ceiling)
+            }
+            _ => Bytes::ZERO,
+        }
     }
 
     pub(super) fn unreserved(&self, scope: Scope) -> Bytes {
@@ -413,7 +425,7 @@ impl Ledger {
         for index in lenders {
             // The first try may find that part of the loan is in use. The second takes the rest.
             for _ in 0..2 {
-                let least = self.kept_from(taker.map(|it| self.entries[it].holder), &self.entries[index]);
+                let least = self.kept_from(taker, &self.entries[index]);
                 let entry = &mut self.entries[index];
                 let lowered = entry.limits_at(kept.cap_for(entry).max(least), self.capacity);
                 if lowered.cap >= entry.cap {

@@ -3,7 +3,7 @@
 use highwater_common::units::Bytes;
 
 /// One thread faults in about this much in a millisecond, which is as long as a pause takes to set in.
-const LEAST_BAND: Bytes = Bytes::mib(2);
+pub const LEAST_BAND: Bytes = Bytes::mib(2);
 /// This much cache, and an eighth of a step's use, is enough for readahead and writeback to work at full speed.
 const STREAMING_CACHE: Bytes = Bytes::mib(32);
 
@@ -23,14 +23,10 @@ pub fn tightest_cap(used: Bytes) -> Bytes {
     used + part(used, 64) + Bytes::mib(1)
 }
 
-/// Returns the part of a guard band that a step cannot do without, if it has grown by `speed` in a millisecond.
-pub fn least_band(size: Bytes, speed: Bytes) -> Bytes {
-    speed.min(part(size, 2)).max(LEAST_BAND)
-}
-
-/// Returns the guard band for a cap of this size: the room in which a step that is being paused comes to a stop.
+/// Returns the guard band for a cap of this size: the room in which a step that is being paused comes to a stop. The
+/// step has been seen to grow by `speed` in a millisecond.
 pub fn band(size: Bytes, speed: Bytes) -> Bytes {
-    least_band(size, speed) + part(size, 128)
+    speed.min(part(size, 4)).max(LEAST_BAND) + part(size, 128)
 }
 
 /// Returns the room between a step's use and its guard band, in which its use can waver without a pause.

@@ -95,6 +95,14 @@ fn a_task_that_needs_all_of_its_reservation_on_a_full_node_is_never_ended() {
 }
 
 #[test]
+fn a_neighbour_that_grows_leaves_a_task_the_guard_band_above_its_reservation() {
+    let mut node = Node::new(1000);
+    assert!(node.start(learned(0, 100), &[10, 10, 100, 100]) && node.start(learned(1, 50), &[950]));
+    node.run_for(2);
+    assert_eq!([0, 1].map(|task| node.ends[&attempt(task)].pauses), [0, 1]);
+}
+
+#[test]
 fn at_its_ceiling_a_task_is_never_paused_and_may_use_all_of_it() {
     let capped = Launch { cap: Cap::Learned { max: Some(Bytes::mib(200)) }, ..learned(1, 50) };
     let bounded = Launch { group: Group { stage: None, cap: Some(Bytes::mib(200)) }, ..learned(1, 50) };
