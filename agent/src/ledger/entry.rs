@@ -211,9 +211,13 @@ impl Entry {
         self.likely_peak.is_some() || self.grant.is_some()
     }
 
-    /// Returns how much more a step with a forecast would need for its likely peak.
+    /// Returns the cap under which a step with a forecast could reach its likely peak without a pause.
+    pub(super) fn cap_for_peak(&self) -> Option<Bytes> {
+        Some(self.with_margin(self.likely_peak?).min(self.ceiling))
+    }
+
     pub(super) fn short_of_peak(&self) -> Bytes {
-        self.likely_peak.unwrap_or_default() - self.committed
+        self.cap_for_peak().unwrap_or_default() - self.committed
     }
 
     /// The first step of a forecast is guaranteed only for as long as the step's first grant lasts.

@@ -50,6 +50,7 @@ impl Ledger {
             return None;
         }
         let (chosen, remedy) = choose(&members, lacks, now)?;
+        let (attempt, is_protected) = (chosen.attempt, chosen.progress.filling.is_protected);
         let paused_since = |member: &Member| member.progress.paused_since.unwrap_or(now);
         let running = || members.iter().filter(|member| !member.is_waiting);
         let is_hopeless = running().map(|member| member.committed).sum::<Bytes>() < lacks.max(Bytes(1));
@@ -62,18 +63,19 @@ impl Ledger {
         } else {
             let since = members.iter().filter(|member| member.is_waiting).map(paused_since).min()?;
             let helps_others = members.iter().any(|it| it.is_waiting && it.attempt != chosen.attempt);
+            // The cost is taken from the start of the pause. That of an attempt which still runs would outrun any pause.
+            let cost = chosen.progress.restart_cost(since);
             // Forecasts that hold make pauses brief. A long one shows that the node is too full for an end to help.
             let wait = if helps_others && !chosen.progress.filling.forecast.is_empty() {
-                chosen.progress.restart_cost(now).saturating_mul(2).max(SHORTEST_WAIT)
+                cost.saturating_mul(2).max(SHORTEST_WAIT)
             } else {
-                let may_hurry = helps_others && !chosen.progress.filling.is_protected;
-                let patience = if may_hurry { PATIENCE_WITH_OTHERS } else { PATIENCE };
-                longest_wait(chosen.progress, patience, running().map(|member| member.progress), now)
+                let patience = if helps_others && !is_protected { PATIENCE_WITH_OTHERS } else { PATIENCE };
+                let wait_for = |it: &Member| longest_wait(it.progress, cost, patience, is_protected, now);
+                running().map(wait_for).max().unwrap_or(patience)
             };
             let due = since.max(self.relieved_at).saturating_add(wait);
             (due, WhyGiveWay::LongPause(now.saturating_sub(since)))
         };
-        let (attempt, is_protected) = (chosen.attempt, chosen.progress.filling.is_protected);
         // The attempt may take a checkpoint before it ends.
         let ends_in = chosen.progress.checkpoint_takes.unwrap_or_default();
         if now < due {
@@ -156,23 +158,23 @@ fn choose<'a>(members: &'a [Member], lacks: Bytes, now: Duration) -> Option<(&'a
     ended.map(|member| (member, Remedy::End)).or_else(|| Some((lifted()?, Remedy::LiftGuard)))
 }
 
-/// Returns how long a pause may last before `chosen` pays for it. That is always bounded, since the attempts that run
-/// may never end, or may be waiting for a paused one.
-fn longest_wait<'a>(
-    chosen: &Progress,
+/// Returns how long to wait for a neighbour that runs, before an attempt whose restart has this cost is ended. That is
+/// always bounded, since the neighbour may never end, or may be waiting for a paused attempt.
+fn longest_wait(
+    neighbour: &Progress,
+    cost: Duration,
     patience: Duration,
-    running: impl Iterator<Item = &'a Progress>,
+    is_protected: bool,
     now: Duration,
 ) -> Duration {
-    let cost = chosen.restart_cost(now);
     let patience = cost.max(patience);
-    let wait_for = |neighbour: &Progress| match neighbour.remaining(now) {
-        _ if neighbour.is_ending => patience.saturating_mul(2),
-        None | Some(Duration::ZERO) => patience,
-        Some(remaining) if remaining <= patience => patience.saturating_mul(2),
+    let work = neighbour.work(now);
+    match neighbour.filling.expected {
         // A protected attempt may not get another try, so it waits for any end that can be foreseen.
-        Some(_) if chosen.filling.is_protected => neighbour.filling.expected.unwrap_or(patience),
-        Some(_) => cost.max(SHORTEST_WAIT),
-    };
-    running.map(wait_for).max().unwrap_or(patience)
+        Some(expected) if is_protected => expected.saturating_add(patience),
+        _ if neighbour.is_ending => patience.saturating_mul(2),
+        Some(expected) if expected.abs_diff(work) <= patience => patience.saturating_mul(2),
+        Some(expected) if expected > work => cost.max(SHORTEST_WAIT),
+        _ => patience,
+    }
 }

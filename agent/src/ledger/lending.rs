@@ -321,8 +321,8 @@ impl Ledger {
         let Some(taker) = taker.filter(|taker| taker.holder.attempt() != entry.holder.attempt()) else {
             return Bytes::ZERO;
         };
-        match entry.likely_peak {
-            Some(likely_peak) if self.finisher == Some(entry.holder) => likely_peak,
+        match entry.cap_for_peak() {
+            Some(for_peak) if self.finisher == Some(entry.holder) => for_peak,
             None if entry.guard == Guard::On
                 && entry.is_inside_guarantee()
                 && taker.held() > taker.guarantee =>

@@ -21,6 +21,7 @@ impl Ledger {
         self.next_settle = None;
         self.keeps_no_room &= self.is_unsettled;
         self.finisher = self.choose_finisher();
+        self.lend_to_finisher(caps);
         let mut decisions = Vec::new();
         if !self.is_unsettled {
             return decisions;
@@ -157,9 +158,25 @@ impl Ledger {
 
     fn choose_finisher(&self) -> Option<Holder> {
         let steps = || self.entries.iter().filter(|entry| entry.holder.step().is_some());
-        let is_needed = !self.keeps_no_room && steps().all(|entry| entry.short_of_peak() > Bytes::ZERO);
+        let has_peak_ahead = |entry: &Entry| {
+            let progress = || self.attempts.get(&entry.holder.attempt()?);
+            entry.short_of_peak() > Bytes::ZERO
+                && progress().is_some_and(|it| !it.is_ending && !it.is_past_peak(entry.held(), self.now))
+        };
+        let is_needed = !self.keeps_no_room && steps().all(has_peak_ahead);
         let nearest = || steps().min_by_key(|entry| (entry.short_of_peak(), entry.holder));
         Some(is_needed.then(nearest)??.holder)
+    }
+
+    /// Recalls the loans that others could grow into, as far as the finisher needs that memory for its likely peak.
+    fn lend_to_finisher(&mut self, caps: &mut impl Caps) {
+        let Some(index) = self.finisher.and_then(|finisher| self.index(finisher)) else { return };
+        let entry = &self.entries[index];
+        let (cap, wanted) = (entry.cap, entry.cap_for_peak().unwrap_or_default());
+        if cap < wanted && !entry.is_waiting() {
+            let raised = self.obtain(index, wanted, wanted, caps).min(wanted);
+            self.raise(index, raised, caps);
+        }
     }
 
     /// Returns the indices of the waiting steps. Those inside their guarantees come first, and then those whose

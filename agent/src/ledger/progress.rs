@@ -85,9 +85,10 @@ impl Progress {
         self.paused_since.unwrap_or(now).saturating_sub(self.started + self.paused_for)
     }
 
-    /// Returns the time that ending the attempt and starting it again would cost.
-    pub fn restart_cost(&self, now: Duration) -> Duration {
-        self.work(now).min(self.checkpoint_takes.unwrap_or(Duration::MAX))
+    /// Returns the time that ending the attempt and starting it again would have cost at some moment in the past.
+    pub fn restart_cost(&self, at: Duration) -> Duration {
+        let work = at.saturating_sub(self.started + self.paused_for).min(self.work(at));
+        work.min(self.checkpoint_takes.unwrap_or(Duration::MAX))
     }
 
     /// Returns how much longer the attempt is expected to run. That is zero if it is overdue.
@@ -99,6 +100,12 @@ impl Progress {
     pub fn step_length(&self) -> Option<Duration> {
         let steps = u32::try_from(self.filling.forecast.len()).ok().filter(|steps| *steps > 0)?;
         Some(self.filling.expected.map_or(UNKNOWN_STEP, |expected| expected / steps))
+    }
+
+    /// Returns true if the forecast has passed its highest step, and stays at or below `held` from here on.
+    pub fn is_past_peak(&self, held: Bytes, now: Duration) -> bool {
+        let ahead = self.forecast_ahead(now).iter().max();
+        ahead < self.filling.forecast.iter().max() && ahead <= Some(&held)
     }
 
     /// Returns the steps of the forecast from the present one on. An attempt that is overdue is in its last step.

@@ -72,7 +72,7 @@ fn how_long_a_pause_may_last_depends_on_when_the_neighbour_is_expected_to_end() 
     };
     assert_eq!(end_beside(fixed(0, 900), learned(1, 50)), (GaveWay, 20));
     assert_eq!(end_beside(lasting(100, fixed(0, 900)), learned(1, 50)), (GaveWay, 1));
-    assert_eq!(end_beside(lasting(100, fixed(0, 900)), protected(learned(1, 50))), (OutOfMemory, 100));
+    assert_eq!(end_beside(lasting(100, fixed(0, 900)), protected(learned(1, 50))), (OutOfMemory, 120));
     // The pause comes inside the reservation, so the task is ended only once it has run on to its cap.
     assert_eq!(end_beside(fixed(0, 900), learned(1, 100)), (GaveWay, 20));
 }
@@ -84,6 +84,16 @@ fn an_old_task_waits_for_as_long_as_it_has_worked() {
     assert!(node.start_lingering(fixed(0, 900), &[10]) && node.start(learned(1, 50), &curve));
     node.run_for(300);
     assert_eq!(node.ends[&attempt(1)].at.as_secs(), 200);
+}
+
+#[test]
+fn a_borrower_that_runs_for_ever_gives_way_to_a_protected_task() {
+    let mut node = Node::new(1000);
+    assert!(node.start_lingering(learned(0, 50), &[800]));
+    node.run_for(30);
+    assert!(node.start(protected(learned(1, 50)), &[300]));
+    node.run_for(31);
+    assert_eq!([node.outcome(0), node.outcome(1)], [Some(GaveWay), Some(Succeeded)]);
 }
 
 #[test]
