@@ -41,6 +41,8 @@ struct Process {
     started: Duration,
     used: Bytes,
     peak: Bytes,
+    /// The kernel kills it as soon as it enters its guard band.
+    is_paused_late: bool,
     /// When it reaches its next step, unless it is paused.
     next_step: Duration,
 }
@@ -63,7 +65,7 @@ impl Caps for Kernel {
 pub struct Node {
     ledger: Ledger,
     kernel: Kernel,
-    /// The chance that a process which enters its guard band is killed before the node has acted.
+    /// Of the processes that ever enter their guard bands, this share is killed before the node has stopped them.
     late_pauses: f64,
     rng: Rng,
     now: Duration,
@@ -93,6 +95,7 @@ impl Node {
             started: now,
             used: Bytes::ZERO,
             peak: Bytes::ZERO,
+            is_paused_late: self.rng.f64() < self.late_pauses,
             next_step: now,
         };
         self.kernel.0.insert(id, process);
@@ -157,7 +160,7 @@ impl Node {
             };
             let reachable = limits.pause_at.map_or(limits.cap, |level| level.max(process.used) + OVERSHOOT);
             let is_stopped = wanted > reachable;
-            let is_killed = is_stopped && (reachable >= limits.cap || self.rng.f64() < self.late_pauses);
+            let is_killed = is_stopped && (reachable >= limits.cap || process.is_paused_late);
             let used = if is_killed { limits.cap } else { wanted.min(reachable) };
             (process.used, process.peak) = (used, process.peak.max(used));
             if is_killed {
