@@ -10,6 +10,12 @@ use crate::units::Bytes;
 #[schema(value_type = Vec<u8>)]
 pub struct Shape(pub [u8; Shape::STEPS]);
 
+/// Rounds a share to a whole percentage, from 0 to 100.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+pub fn in_percent(share: f64) -> u8 {
+    (share * 100.0).round().min(100.0) as u8
+}
+
 impl Shape {
     pub const STEPS: usize = 16;
 
@@ -20,7 +26,7 @@ impl Shape {
             let first = step * curve.len() / Self::STEPS;
             let end = ((step + 1) * curve.len()).div_ceil(Self::STEPS);
             let highest = curve[first..end].iter().max().copied().unwrap_or_default();
-            (highest.0 as f64 / peak.0 as f64 * 100.0).round() as u8
+            in_percent(highest.as_f64() / peak.as_f64())
         })))
     }
 

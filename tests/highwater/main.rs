@@ -17,6 +17,7 @@ mod draining;
 mod environments;
 mod example;
 mod exec;
+mod filling;
 mod foreach;
 mod fresh_run;
 mod gpus;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
         environments::trials,
         example::trials,
         exec::trials,
+        filling::trials,
         foreach::trials,
         gpus::trials,
         health::trials,

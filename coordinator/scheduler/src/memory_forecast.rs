@@ -1,7 +1,7 @@
 //! The memory that one task is likely to hold in each step of its duration.
 
 use highwater_common::link::LEARNED_FLOOR;
-use highwater_common::shape::Shape;
+use highwater_common::shape::{Shape, in_percent};
 use highwater_common::units::Bytes;
 use highwater_predictor::ShapeEstimate;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ impl MemoryForecast {
         let typical = typical.min(reservation).as_f64();
         let peak_deviation =
             ((reservation.as_f64() - typical) / DEVIATIONS_IN_RESERVATION).max(typical * LEAST_PEAK_DOUBT);
-        let percent = |bytes: f64| (bytes / reservation.as_f64() * 100.0).round().min(100.0) as u8;
+        let percent = |bytes: f64| in_percent(bytes / reservation.as_f64());
         let mean = |step: usize| typical * shape.means[step] * (1.0 + HEADROOM_SHARE) + HEADROOM.as_f64();
         let deviation =
             |step: usize| (typical * shape.deviations[step]).hypot(peak_deviation * shape.means[step]);
@@ -62,7 +62,7 @@ impl MemoryForecast {
     }
 
     fn step(&self, percent: u8) -> Bytes {
-        Bytes(self.in_bytes(percent) as u64).max(LEARNED_FLOOR).min(self.reservation)
+        Bytes::from_f64(self.in_bytes(percent)).max(LEARNED_FLOOR).min(self.reservation)
     }
 
     /// Returns about the memory that the task keeps from others, on average over its duration.
@@ -73,6 +73,6 @@ impl MemoryForecast {
             .zip(self.deviations)
             .map(|(mean, deviation)| mean.saturating_add(deviation / 2));
         let total: f64 = steps.map(|percent| self.in_bytes(percent)).sum();
-        Bytes((total / Shape::STEPS as f64) as u64).min(self.reservation)
+        Bytes::from_f64(total / Shape::STEPS as f64).min(self.reservation)
     }
 }

@@ -153,7 +153,7 @@ impl Node {
             let (limits, worked) = (entry.limits(), self.worked(id));
             let Some(process) = self.kernel.0.get_mut(&id) else { return };
             let length = process.recording.step_length();
-            let step = (worked.as_nanos() / length.as_nanos()) as u32;
+            let step = u32::try_from(worked.as_nanos() / length.as_nanos()).unwrap_or(u32::MAX);
             process.next_step = self.now + length * (step + 1) - worked;
             let Some(&wanted) = process.recording.curve_bytes.get(step as usize) else {
                 return self.end(id, Outcome::Succeeded);

@@ -126,6 +126,7 @@ impl FutureUse {
     }
 }
 
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
 fn step_at(age: f64, duration: f64) -> usize {
     ((age / duration * STEPS) as usize).min(Shape::STEPS - 1)
 }

@@ -32,7 +32,7 @@ fn rig_knowing(curve: &[u64], mebibytes: u64) -> Rig {
 fn play(rig: &mut Rig, curve: &[u64]) -> u64 {
     for second in 0..10_000 {
         for started in Vec::from_iter(rig.attempts().cloned()) {
-            match curve.get((rig.now - started.at).as_secs() as usize * curve.len() / 100) {
+            match curve.get(usize::try_from((rig.now - started.at).as_secs()).unwrap() * curve.len() / 100) {
                 Some(used) => rig.set_use(&started, Bytes::mib(*used)),
                 None => rig.succeed(&started.launch.task_name),
             }
