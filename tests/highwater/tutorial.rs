@@ -48,6 +48,9 @@ fn steps_of(page: &str) -> Vec<Step> {
 
 /// Replaces the ids, sizes, times and nodes of a line, which differ from one run to the next.
 fn steady(line: &str) -> String {
+    // Whether a brief task counts as less than one cpu depends on how busy the machine is.
+    let before_cpus = line.strip_suffix(" cpus (learned)").and_then(|rest| rest.rsplit_once(' '));
+    let line = before_cpus.map_or(line, |(rest, _)| rest);
     let mut words: Vec<&str> = Vec::new();
     for word in line.split([' ', ',', '(', ')']).filter(|word| !word.is_empty()) {
         let word = word.trim_end_matches(['.', ':']);

@@ -16,11 +16,14 @@ const WINDOW: usize = 32;
 /// Each success counts this much of the next one.
 const FADING: f64 = 0.9;
 /// Starting and ending an attempt is taken to keep one cpu busy for this many seconds, so a brief task counts as one.
-const OVERHEAD_SECONDS: f64 = 0.02;
+/// It also covers the time that a busy node takes to notice an exit, which would make such a task look idle.
+const OVERHEAD_SECONDS: f64 = 0.05;
 /// Inputs below this size count as alike.
 const SMALL_INPUT: Bytes = Bytes::mib(1);
 /// A task is not taken to be light if its input is over this many times the largest that has been seen.
 const MOST_EXTRAPOLATION: f64 = 8.0;
+/// A demand above this counts as a whole cpu at least.
+const LARGEST_PART: f64 = 0.7;
 /// A demand that is at most this far below a whole number counts as that number.
 const NEARLY_WHOLE: f64 = 0.2;
 
@@ -56,8 +59,11 @@ fn log_size(input: Option<Bytes>) -> f64 {
 /// Rounds a demand up to tenths of a cpu, or from nearly one on, down to whole cpus. A task that is counted a little
 /// too high would leave a cpu idle, while one that is counted a little too low costs almost nothing.
 fn rounded(demand: f64) -> Cpus {
-    let whole = (demand + NEARLY_WHOLE).floor();
-    let count = if whole >= 1.0 { whole } else { (demand * 10.0).ceil().max(1.0) / 10.0 };
+    let count = if demand > LARGEST_PART {
+        (demand + NEARLY_WHOLE).floor().max(1.0)
+    } else {
+        (demand * 10.0).ceil().max(1.0) / 10.0
+    };
     Cpus::try_from(count).unwrap_or(Cpus::MAX)
 }
 

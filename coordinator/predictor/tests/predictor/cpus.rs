@@ -28,7 +28,7 @@ fn count_after(runs: impl IntoIterator<Item = Run>) -> f64 {
 
 #[test]
 fn parts_of_a_cpu_are_rounded_up_to_tenths_and_more_to_whole_cpus() {
-    let counts = [0.0, 0.25, 0.85, 1.03, 1.6, 1.9, 6.5].map(|cpus| count_after([using(cpus)]));
+    let counts = [0.0, 0.25, 0.75, 1.03, 1.6, 1.9, 6.5].map(|cpus| count_after([using(cpus)]));
     assert_eq!(counts, [0.1, 0.3, 1.0, 1.0, 1.0, 2.0, 6.0]);
 }
 
@@ -42,7 +42,7 @@ fn a_busy_kind_does_not_look_idle_on_a_crowded_node() {
 
 #[test]
 fn a_brief_task_counts_as_one_cpu() {
-    assert_eq!(count_after([run(0.003, 0.0005, None, 1.0)]), 1.0);
+    assert_eq!(count_after([run(0.015, 0.0005, None, 1.0)]), 1.0);
 }
 
 #[test]
