@@ -1,7 +1,7 @@
 //! Learned cpus against `cpus: 1`, for tasks that wait, that are busy, that hide threads, and that share one service.
 //!
 //! Each workflow first runs once to be learned from. The two ways then take turns, and each figure is the median over
-//! the rounds. Every workflow has a number of tasks for each of the node's cpus. It takes about three minutes.
+//! the rounds. Every workflow has a number of tasks for each of the node's cpus. It takes about two minutes.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -25,7 +25,7 @@ const CASES: [Case; 6] = [
     Case { name: "sleeps", script: "sleep 0.5", tasks_per_cpu: 10, busy_processes: None },
     Case {
         name: "writes and syncs",
-        script: r#"dd if=/dev/zero of="file$item" bs=4k count=300 oflag=dsync status=none"#,
+        script: r#"dd if=/dev/zero of="file$item" bs=4k count=100 oflag=dsync status=none"#,
         tasks_per_cpu: 10,
         busy_processes: None,
     },
@@ -43,7 +43,7 @@ const CASES: [Case; 6] = [
     },
     Case {
         name: "starts brief processes",
-        script: "for ((n = 0; n < 400; n++)); do /bin/true; done",
+        script: "for ((n = 0; n < 200; n++)); do /bin/true; done",
         tasks_per_cpu: 6,
         busy_processes: Some(|_| 1.0),
     },

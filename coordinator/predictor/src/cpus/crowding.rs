@@ -2,7 +2,7 @@
 //! or one service. Such tasks look ever more idle as more of them run, so cpu use alone would never stop the widening.
 //!
 //! Successes are grouped into levels by the number of attempts on their node: 1, 2 to 3, 4 to 7, and so on. The most
-//! crowded level is compared with the latest of the quieter ones.
+//! crowded level is compared with the quieter ones.
 
 use highwater_common::history::Observation;
 use highwater_common::units::{Time, duration};
@@ -35,6 +35,15 @@ struct Level {
     /// The number of the kind's success that came last to this level, and when that ended.
     last_serial: u64,
     last_end: Option<Time>,
+}
+
+impl Level {
+    /// Returns how many times as long the same work takes here as on another level.
+    fn slowdown_over(&self, other: &Self) -> f64 {
+        // Tasks that used more cpu time did more work, which explains that much of their longer duration.
+        let more_work = (self.log_cpu_seconds - other.log_cpu_seconds).max(0.0);
+        (self.log_seconds - other.log_seconds - more_work).exp()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,10 +98,13 @@ impl Crowding {
         let crowded = self.most_crowded()?;
         let quieter =
             self.levels.iter().filter(|level| level.successes > 0 && 2.0 * level.at_once <= crowded.at_once);
-        let quiet = quieter.max_by_key(|level| level.last_serial)?;
-        // Tasks that used more cpu time did more work, which explains that much of their longer duration.
-        let more_work = (crowded.log_cpu_seconds - quiet.log_cpu_seconds).max(0.0);
-        let slowdown = (crowded.log_seconds - quiet.log_seconds - more_work).exp();
+        // An old level may be from other work, so the latest must show a slowdown too. It may be a near neighbour of
+        // the crowded level, of which less can be asked.
+        let latest = quieter.clone().max_by_key(|level| level.last_serial)?;
+        if crowded.slowdown_over(latest) < (crowded.at_once / latest.at_once).sqrt().min(NOTABLE_SLOWDOWN) {
+            return None;
+        }
+        let slowdown = quieter.map(|level| crowded.slowdown_over(level)).fold(1.0, f64::max);
         (slowdown >= NOTABLE_SLOWDOWN).then(|| whole(crowded.at_once / slowdown))
     }
 }

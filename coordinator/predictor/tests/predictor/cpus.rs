@@ -98,6 +98,12 @@ fn a_kind_that_waits_for_one_service_is_kept_to_what_that_can_serve_but_for_rare
 }
 
 #[test]
+fn the_thinning_end_of_a_crowd_does_not_hide_the_slowdown() {
+    let queueing = [1.0, 8.0, 8.0, 8.0, 4.0].map(|at_once| run(0.1 + at_once, 0.01, Some(0.0), at_once));
+    assert_eq!(learned(&Learner::after(queueing), &task()).unwrap().most_at_once, Some(1));
+}
+
+#[test]
 fn a_kind_whose_first_task_was_merely_short_is_not_held_back() {
     let widths = widths(|number, _| if number == 0 { 1.0 } else { 5.0 });
     assert!(widths.iter().filter(|width| **width < 20).count() <= 1, "{widths:?}");
