@@ -5,7 +5,8 @@
 
 All memory is learned. The node offers more cpus than it can use, so memory limits what runs at once, and the files
 are several times its size. Before each run they are dropped from the page cache. Each build first runs once to learn,
-and the two then take turns. Every run must give the same results. It needs a JDK, 2 GiB of disk and about three minutes.
+and the two then take turns. Every run must give the same results. It needs a JDK, 2 GiB of disk and about
+three minutes.
 """
 
 import argparse
@@ -156,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("old", type=Path)
     parser.add_argument("new", type=Path)
-    parser.add_argument("--rounds", type=int, default=4, help="the rounds after the one that is learned from")
+    parser.add_argument("--rounds", type=int, default=3, help="the rounds after the one that is learned from")
     parser.add_argument("--files", type=int, default=12)
     parser.add_argument("--memory-mib", type=int, default=512, help="the node's memory")
     parser.add_argument("--folder", default="/var/tmp", help="where to work, which must be on a disk")
@@ -186,7 +187,8 @@ def main() -> None:
     if len(digests) > 1:
         sys.exit("The runs gave different results.")
     first, *later = ratios
-    print(f"New over old: {statistics.median(later):.2f} ({min(later):.2f} to {max(later):.2f}). First run: {first:.2f}")
+    spread = f"{min(later):.2f} to {max(later):.2f}"
+    print(f"New over old: {statistics.median(later):.2f} ({spread}). First run: {first:.2f}")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ impl EnclosingTask {
 
     /// Turns this task's environment into one for the tasks of a run inside it.
     pub fn hand_down(&self, caller: &mut Caller) {
-        // The thread variables that follow this task's `cpus` would be taken for the user's choice for every inner task.
+        // The thread variables that follow this task's `cpus` would be taken for the user's own choice.
         let set_by_node = variable(SET_BY_NODE_VARIABLE).unwrap_or_default();
         for (name, value) in set_by_node.split(' ').filter_map(|entry| entry.split_once('=')) {
             let entry = (name.into(), value.into());
