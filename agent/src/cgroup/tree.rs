@@ -1,6 +1,7 @@
 //! An agent's own subtree: the node, a cgroup for each group or scratch, and one for each step.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -64,7 +65,7 @@ pub struct Tree {
 impl Tree {
     /// Ends whatever an earlier launcher of this agent left, and makes the node's cgroup anew.
     pub fn create(own: &Location, agent: Uuid, capacity: Bytes) -> Result<Self, CgroupError> {
-        let node = delegation::claim(own, proc::is_own_program)?.child(&format!("highwater-{agent}"));
+        let node = delegation::claim(own, proc::is_own_program)?.child(&node_name(agent));
         sweep(&node);
         node.create()?;
         let with_swap = node.path.join("memory.memsw.limit_in_bytes").exists();
@@ -93,6 +94,19 @@ impl Tree {
             _ = std::fs::remove_dir(&path);
         }
         tree
+    }
+
+    /// Ends whatever an earlier launcher of this agent left in a subtree at another place, such as an earlier scope of
+    /// systemd's. Its paused attempts would otherwise stay for ever.
+    pub fn sweep_earlier(path: PathBuf, agent: Uuid) {
+        if path.ends_with(node_name(agent)) {
+            // Killing the processes and removing the folders is the same in both versions.
+            sweep(&Cgroup::at(path, Version::V1));
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.node.path
     }
 
     pub fn version(&self) -> Version {
@@ -226,6 +240,10 @@ impl Group {
     fn apply_limit(&mut self, with_swap: bool) -> Result<(), CgroupError> {
         self.cgroup.set_limit(self.cap.map(|cap| cap + self.orphaned_shmem), with_swap)
     }
+}
+
+fn node_name(agent: Uuid) -> String {
+    format!("highwater-{agent}")
 }
 
 /// Kills every process in the subtree and removes it. It gives up on processes that cannot die, such as those that

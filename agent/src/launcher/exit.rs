@@ -14,6 +14,8 @@ use crate::blocking::bounded;
 
 pub const LOCK: &str = "launcher.lock";
 pub const HANDOVER: &str = "handover.json";
+/// Holds the path of the launcher's cgroups while it runs, for a launcher that has to clean up after it.
+pub const CGROUP_NOTE: &str = "launcher.cgroup";
 
 /// What a launcher that exits with nothing running leaves for the next launcher.
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +45,7 @@ impl Launcher {
         }
         let _ = fs::remove_file(self.state.socket());
         if !has_unfinished {
+            _ = fs::remove_file(self.state.path().join(CGROUP_NOTE));
             self.journal.clear();
         }
     }

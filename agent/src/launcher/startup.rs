@@ -1,9 +1,10 @@
 //! Sets the launcher up: greets the agent, makes the cgroups and cleans up after the previous launcher.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::ExitCode;
@@ -13,7 +14,7 @@ use std::time::Instant;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use uuid::Uuid;
 
-use super::exit::{HANDOVER, Handover, LOCK};
+use super::exit::{CGROUP_NOTE, HANDOVER, Handover, LOCK};
 use super::guard::Guard;
 use super::installers::Installers;
 use super::journal::Journal;
@@ -59,6 +60,10 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     let Some(settings) = peer.await_hello()? else { return Ok(()) };
     let state = StateDir::open(state_dir)?;
     let lock = state.lock(LOCK)?;
+    let cgroup_note = state.path().join(CGROUP_NOTE);
+    if let Ok(earlier) = fs::read(&cgroup_note) {
+        Tree::sweep_earlier(OsString::from_vec(earlier).into(), settings.agent);
+    }
     let tree = match settings.use_cgroup.then(|| create_tree(&settings)).transpose() {
         Ok(tree) => tree,
         Err((error, version)) => {
@@ -70,6 +75,10 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
             return Ok(());
         }
     };
+    if let Some(tree) = &tree {
+        // A full disk must not keep the node from starting.
+        _ = fs::write(cgroup_note, tree.path().as_os_str().as_bytes());
+    }
     let journal = Journal::take_over(&state)?;
     let _ = fs::remove_file(state.socket());
     let listener = UnixListener::bind(state.socket())?;
