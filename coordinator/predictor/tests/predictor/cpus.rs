@@ -1,5 +1,7 @@
 //! The cpus that a kind's tasks count as.
 
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
 use std::time::Duration;
 
 use highwater_common::api::LearnedCpus;
