@@ -59,8 +59,7 @@ impl Placer<'_> {
         let mut scan = Scan {
             now: self.now,
             run: &self.runs[id],
-            // A plan knows nothing of memory over time. Beside forecasts it gives only the order.
-            follows_plan: self.queue[id].has_plan() && !self.queue[id].bounds().has_forecasts(),
+            follows_plan: self.queue[id].has_plan(),
             cluster: self.cluster,
             queue: self.queue,
             kinds: self.kinds,

@@ -230,14 +230,23 @@ impl RunQueue {
 
     /// Adopts a searched plan. Its order becomes the order of the ready queues.
     pub fn adopt_plan(&mut self, plan: VecDeque<(TaskId, NodeIndex)>) {
-        for ((task, _), tasks_after) in plan.iter().rev().zip(0..) {
-            self.tasks[task.index()].priority.rank = Reverse(Duration::from_nanos(tasks_after));
+        let last_first = plan.iter().rev().zip(0..);
+        self.adopt_ranks(
+            last_first.map(|((task, _), tasks_after)| (*task, Duration::from_nanos(tasks_after))),
+        );
+        self.plan = plan;
+    }
+
+    /// Drops any plan, and orders the ready queues by these ranks, with the highest first.
+    pub fn adopt_ranks(&mut self, ranks: impl IntoIterator<Item = (TaskId, Duration)>) {
+        for (task, rank) in ranks {
+            self.tasks[task.index()].priority.rank = Reverse(rank);
         }
         for position in 0..self.queues.len() {
             let ready = self.queues[position].ready.iter().map(|old| self.priority(old.task)).collect();
             self.queues[position].ready = ready;
             self.wake(position);
         }
-        self.plan = plan;
+        self.plan.clear();
     }
 }

@@ -22,6 +22,11 @@ use crate::timeline::Viewpoint;
 /// Lengths and amounts are capped at thirty years and a pebibyte, so that no sum of them overflows.
 const LONGEST_MS: u64 = 1 << 40;
 const LARGEST: i64 = 1 << 50;
+/// The positions of memory and cpus in the planner's amounts.
+const MEMORY: usize = 0;
+const CPUS: usize = 1;
+/// A searched plan gains about this share of a run's time, so forecasts must save more to take its place.
+const CLEAR_SAVING: f64 = 0.05;
 
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
@@ -44,6 +49,8 @@ pub struct PlannerInput {
     pub unknown: usize,
     /// How many tasks were left out, because no node can hold them or a task before them.
     pub left_out: usize,
+    /// By how many byte-milliseconds the tasks' forecasts are below their peaks.
+    saved_by_forecasts: f64,
 }
 
 /// Rounds to the nearest millisecond.
@@ -135,7 +142,14 @@ impl PlannerInput {
             stage: 0,
             barrier: None,
             skipped: BTreeSet::new(),
-            input: Self { problem: Problem::default(), tasks: Vec::new(), nodes, unknown: 0, left_out: 0 },
+            input: Self {
+                problem: Problem::default(),
+                tasks: Vec::new(),
+                nodes,
+                unknown: 0,
+                left_out: 0,
+                saved_by_forecasts: 0.0,
+            },
         };
         builder.add_sites(now, queue, cluster);
         builder.add_running(queue, cluster, kinds);
@@ -147,12 +161,41 @@ impl PlannerInput {
 
     /// Returns for how long the tasks would fill all the nodes' memory, or all their cpus if that is longer.
     pub fn work(&self) -> Duration {
-        let Problem { tasks, sites, .. } = &self.problem;
-        let filling_ms = |dimension: usize| {
-            let area: f64 = tasks.iter().map(|task| task.amount[dimension] as f64 * task.length as f64).sum();
-            area / sites.iter().map(|site| site.capacity[dimension] as f64).sum::<f64>()
+        let filling_ms = |dimension: usize| self.area(dimension) / self.total_capacity(dimension);
+        duration::from_seconds(filling_ms(MEMORY).max(filling_ms(CPUS)) / 1000.0)
+    }
+
+    /// Whether placing tasks by their memory over time matters to the run: it saves a clear share of its memory, and
+    /// memory runs out before cpus do.
+    pub fn gains_by_forecasts(&self) -> bool {
+        let room = |dimension: usize| {
+            let bound = self.problem.bound.as_ref().map_or(f64::INFINITY, |bound| bound[dimension] as f64);
+            self.total_capacity(dimension).min(bound)
         };
-        duration::from_seconds(filling_ms(0).max(filling_ms(1)) / 1000.0)
+        let at_peaks = self.area(MEMORY) + self.saved_by_forecasts;
+        self.saved_by_forecasts > at_peaks * CLEAR_SAVING
+            && at_peaks / room(MEMORY) > self.area(CPUS) / room(CPUS)
+    }
+
+    /// Returns the upward rank of each task, by the durations as they are known now.
+    pub fn ranks(&self) -> Vec<(TaskId, Duration)> {
+        let tasks = &self.problem.tasks;
+        let mut after = vec![0; tasks.len()];
+        for (position, task) in tasks.iter().enumerate().rev() {
+            for &parent in &task.parents {
+                after[parent] = after[parent].max(after[position] + task.length);
+            }
+        }
+        let ranks = tasks.iter().zip(after).map(|(task, after)| Duration::from_millis(task.length + after));
+        self.tasks.iter().zip(ranks).filter_map(|(task, rank)| Some(((*task)?, rank))).collect()
+    }
+
+    fn area(&self, dimension: usize) -> f64 {
+        self.problem.tasks.iter().map(|task| task.amount[dimension] as f64 * task.length as f64).sum()
+    }
+
+    fn total_capacity(&self, dimension: usize) -> f64 {
+        self.problem.sites.iter().map(|site| site.capacity[dimension] as f64).sum()
     }
 }
 
@@ -213,6 +256,12 @@ impl Builder<'_> {
         }
     }
 
+    fn note_saving(&mut self, amount: &Amount, forecast: Option<MemoryForecast>, length: u64) {
+        if let Some(forecast) = forecast {
+            self.input.saved_by_forecasts += (amount.memory - forecast.average()).as_f64() * length as f64;
+        }
+    }
+
     fn no_room(&self) -> Vec<i64> {
         self.dimensions.of(&Amount::default())
     }
@@ -246,6 +295,7 @@ impl Builder<'_> {
                 age: Some(millis(self.origin - claim.since)),
                 ..Task::default()
             };
+            self.note_saving(&claim.amount, claim.following.map(|following| following.forecast), task.length);
             if self.is_review() {
                 let (expected, doubt) = self.run.facts(id).duration(&mut kinds.predictor);
                 self.input.unknown += usize::from(expected.is_none());
@@ -290,6 +340,7 @@ impl Builder<'_> {
             task.length = millis(need.duration.unwrap_or(UNKNOWN_DURATION)).max(1);
             task.doubt = need.doubt;
             task.amount = self.room_for(&need.amount, need.forecast);
+            self.note_saving(&need.amount, need.forecast, task.length);
         }
         self.push(Some(id), task);
     }

@@ -80,7 +80,8 @@ impl Review {
         if input.left_out > 0 || input.nodes.is_empty() {
             return None;
         }
-        let may_search = is_flow && input.unknown * 2 <= input.tasks.len();
+        // A search packs each task as a block of one size, and its plan would forbid all overbooking.
+        let may_search = is_flow && input.unknown * 2 <= input.tasks.len() && !input.gains_by_forecasts();
         let (arrived_in, task_count) = (queue.arrived_in, run.task_count());
         Some(Self { run: run.id(), arrived_in, task_count, start, input, may_search, effort })
     }
@@ -102,6 +103,12 @@ impl Review {
 }
 
 impl Reviewed {
+    /// Returns fresh upward ranks for a run that goes by those, because it gains more by forecasts than by a plan.
+    pub(crate) fn ranks_for(&self, run: &Run) -> Option<Vec<(TaskId, Duration)>> {
+        let input = &self.review.input;
+        (input.gains_by_forecasts() && run.task_count() == self.review.task_count).then(|| input.ranks())
+    }
+
     /// Returns the plan that was found, unless the run has gained tasks, such as samples, since the review began.
     pub(crate) fn plan_for(&self, run: &Run) -> Option<VecDeque<(TaskId, NodeIndex)>> {
         let PlannerInput { tasks, nodes, .. } = &self.review.input;

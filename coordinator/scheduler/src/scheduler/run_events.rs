@@ -137,9 +137,14 @@ impl Scheduler {
 
     pub fn on_reviewed(&mut self, now: Time, reviewed: &Reviewed) {
         let Some(run) = self.replanner.on_reviewed(now, reviewed, &self.runs, &self.queue) else { return };
-        let (id, Some(plan)) = (run.id(), reviewed.plan_for(run)) else { return };
-        let queue = &mut self.queue[id];
-        queue.adopt_plan(plan);
+        let (id, queue) = (run.id(), &mut self.queue[run.id()]);
+        if let Some(plan) = reviewed.plan_for(run) {
+            queue.adopt_plan(plan);
+        } else if let Some(ranks) = reviewed.ranks_for(run) {
+            queue.adopt_ranks(ranks);
+        } else {
+            return;
+        }
         self.cluster.reprioritise_holds(id, |task| queue.priority(task));
         self.runs.revisit(id);
     }

@@ -152,3 +152,11 @@ fn a_restarted_coordinator_knows_the_forecasts_of_running_attempts() {
     rig.submit("fixed: { memory: 800MiB }");
     assert_eq!(rig.running(), ["t"]);
 }
+
+#[test]
+fn a_searched_plan_does_not_keep_peaks_from_being_staggered() {
+    let mut rig = rig_knowing(&LATE_PEAK, 1024);
+    rig.submit(&many("t", 8, KEYS));
+    rig.review();
+    assert!(play(&mut rig, &LATE_PEAK) < 500);
+}
