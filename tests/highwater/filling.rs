@@ -35,7 +35,7 @@ fn tasks_whose_peaks_do_not_fit_together_run_side_by_side(machine: &mut Machine)
         let duration_s = 2.0 + f64::from(number) / 100.0;
         format!("{}\n", json!({ "kind": "early", "duration_s": duration_s, "curve_bytes": curve }))
     };
-    machine.write("curves.jsonl", &(0..20).map(line).collect::<String>());
+    machine.write("curves.jsonl", (0..20).map(line).collect::<String>());
     machine.highwater(&["history", "import", "curves.jsonl"]).succeeded();
     let run = machine.run(
         "defaults: { kind: early, cpus: 0.1 }

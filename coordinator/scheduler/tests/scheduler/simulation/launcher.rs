@@ -277,6 +277,9 @@ impl Launcher {
             cap: Some(limits.cap),
             shape: Shape::of(&[used.times(0.1), used]),
             duration: now - since,
+            // Tasks are idle, busy or wide, so that the checks cover learned cpus.
+            cpu_time: Some((now - since) * [0, 1, 0, 6][attempt.task.index() % 4]),
+            cpu_wait: Some(Default::default()),
             paused: pauses.total,
             pauses: pauses.count,
             ..result(outcome)
