@@ -6,9 +6,9 @@ use highwater_common::units::Bytes;
 use highwater_predictor::ShapeEstimate;
 use serde::{Deserialize, Serialize};
 
-/// A node keeps each cap this much above the memory in use, and also this share of that memory.
-const HEADROOM: Bytes = Bytes::mib(4);
-const HEADROOM_SHARE: f64 = 1.0 / 32.0;
+/// A node keeps each cap about this much above the memory in use, and also this share of that memory.
+const HEADROOM: Bytes = Bytes::mib(3);
+const HEADROOM_SHARE: f64 = 0.025;
 /// A reservation lies about this many standard deviations above the typical peak.
 const DEVIATIONS_IN_RESERVATION: f64 = 1.8;
 /// No peak is taken to be more certain than this share of itself.

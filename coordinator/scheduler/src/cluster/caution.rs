@@ -5,9 +5,9 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::link::AttemptResult;
 
-const FIRST: f64 = 1.0;
+const FIRST: f64 = 0.75;
 /// Below this, pauses cost more than the further tasks gain.
-const LEAST: f64 = 0.5;
+const LEAST: f64 = 0.25;
 /// At this value, tasks start only where nearly all their peaks fit together.
 const MOST: f64 = 8.0;
 /// The caution settles where attempts are paused for this share of their time, or lose this share of their work.
