@@ -7,6 +7,7 @@ use crate::harness::*;
 crate::trials! {
     [Cgroup] => [
         an_attempts_shape_is_measured,
+        a_task_that_changes_its_input_has_no_shape,
         tasks_whose_peaks_do_not_fit_together_run_side_by_side,
     ],
 }
@@ -26,6 +27,16 @@ fn an_attempts_shape_is_measured(machine: &mut Machine) {
     let history = machine.json(&["history", "flow/task"]);
     let shape: Vec<u8> = serde_json::from_value(history["observations"][0]["shape"].clone()).unwrap();
     assert!(shape[..10].contains(&100) && shape[12..].iter().all(|percent| *percent < 15), "{shape:?}");
+}
+
+fn a_task_that_changes_its_input_has_no_shape(machine: &mut Machine) {
+    machine.write("data", "1\n");
+    machine.run_task("sleep 0.3; cat data", "inputs: [data]");
+    machine.run_task("sleep 0.3; echo 2 >>data", "inputs: [data]");
+    let history = machine.json(&["history", "flow/task"]);
+    let observations = history["observations"].as_array().unwrap();
+    let shapes = observations.iter().filter(|observation| observation["shape"].is_array()).count();
+    assert_eq!((observations.len(), shapes), (2, 1), "{history:#}");
 }
 
 /// Each task waits for the other, so the run ends only if both are on the node at once.

@@ -56,13 +56,17 @@ impl TaskFiles {
     }
 
     /// Returns true if [`finalize`] would touch any file besides the temporary folder.
-    pub fn needs_worker(&self, launch: &Launch, outcome: Outcome) -> bool {
+    pub fn needs_worker(&self, launch: &Launch, result: &AttemptResult) -> bool {
         self.outputs.is_some()
             || self.visibility.is_some()
             || launch.checkpoint.is_some()
             || !self.input_files.named.is_empty()
-            || (outcome != Outcome::Succeeded && !self.input_files.declared.is_empty())
+            || (depends_on_changed_inputs(result) && !self.input_files.declared.is_empty())
     }
+}
+
+fn depends_on_changed_inputs(result: &AttemptResult) -> bool {
+    result.outcome != Outcome::Succeeded || result.shape.is_some()
 }
 
 /// Makes the result final: a success that lacks an output becomes a failure.
@@ -107,7 +111,7 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
             Err(cause) => fail(result, &cause),
         }
     }
-    let must_check = outputs.is_some() || result.outcome != Outcome::Succeeded;
+    let must_check = outputs.is_some() || depends_on_changed_inputs(result);
     let changed = if must_check { input_files.changed() } else { Vec::new() };
     if let Some((outputs, records)) = outputs.zip(records.as_ref()) {
         let ending = match result.outcome {
@@ -136,6 +140,8 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
     drop(visibility);
     if result.outcome == Outcome::Succeeded {
         checkpoint::discard(launch, workdir);
+        // With no shapes its kind gets no forecasts, so no such task is ended halfway inside its reservation.
+        result.shape.take_if(|_| !changed.is_empty());
     } else {
         let name =
             |(path, _): &&(PathBuf, _)| path.strip_prefix(workdir).unwrap_or(path).display().to_string();

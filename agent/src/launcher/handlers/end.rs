@@ -167,7 +167,7 @@ impl Launcher {
             }
         }
         let (workdir, spares) = (self.state.workdir(attempt.run, &launch.workdir), self.spares.clone());
-        let is_brief = log_copy.is_none() && !files.needs_worker(&launch, result.outcome);
+        let is_brief = log_copy.is_none() && !files.needs_worker(&launch, &result);
         let job = Box::new(move || {
             let spare = files.release_empty_tmpdir(run_as.as_ref(), &spares);
             let has_full_tmpdir = files.tmpdir.is_some();

@@ -1,5 +1,6 @@
 //! Decides whether a task's memory is reserved along a forecast, or in full from its start.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use highwater_common::api::Basis;
@@ -40,6 +41,13 @@ impl TaskFacts<'_> {
             && task.least_memory().is_none()
             && !task.names_its_memory()
             && task.oom_exit_codes().is_empty()
-            && task.job().is_none_or(|job| !job.reserves_request)
+            && !self.changes_files_in_place()
+    }
+
+    /// Such a task would leave a file half changed if it had to give way.
+    fn changes_files_in_place(&self) -> bool {
+        let (inputs, outputs) = (self.task.inputs(), self.task.outputs());
+        let written: HashSet<&str> = outputs.iter().map(String::as_str).collect();
+        inputs.iter().any(|input| written.contains(input.text())) || !self.task.updated_outputs().is_empty()
     }
 }

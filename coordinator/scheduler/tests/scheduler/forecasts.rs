@@ -128,7 +128,13 @@ fn some_tasks_and_nodes_have_the_whole_reservation_from_the_start() {
     };
     assert!(has_forecast("", Enforcement::CgroupV1));
     assert!(!has_forecast("", Enforcement::Watchdog));
-    for keys in ["memory: 700MiB", "rerun: false", "memory: { min: 200MiB }", "scratch: 10MiB"] {
+    for keys in [
+        "memory: 700MiB",
+        "rerun: false",
+        "memory: { min: 200MiB }",
+        "scratch: 10MiB",
+        "outputs: [a], update: true",
+    ] {
         assert!(!has_forecast(keys, Enforcement::CgroupV2), "{keys}");
     }
 }
