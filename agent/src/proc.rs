@@ -133,6 +133,10 @@ pub fn state_and_parent(pid: Pid) -> Option<(char, Pid)> {
     Some((text("State:")?.chars().next()?, Pid::from_raw(text("PPid:")?.parse().ok()?)))
 }
 
+pub fn is_named(pid: Pid, name: &str) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|own| own.trim_ascii_end() == name.as_bytes())
+}
+
 pub fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok()).map(Pid::from_raw)

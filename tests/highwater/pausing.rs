@@ -9,6 +9,8 @@ crate::trials! {
     [Cgroup] => [
         a_task_that_outgrows_a_full_node_waits_whole_and_goes_on,
         paused_time_does_not_count_towards_the_timeout,
+        a_parent_that_watches_its_child_sees_nothing_of_a_pause,
+        the_output_of_dd_is_not_cut_short,
         a_paused_pipe_is_cancelled_in_good_order,
         of_two_that_wait_for_each_other_one_gives_way_and_uses_no_retry,
         page_cache_that_fills_the_cap_causes_no_pause,
@@ -66,6 +68,31 @@ fn a_task_that_outgrows_a_full_node_waits_whole_and_goes_on(machine: &mut Machin
     let task = machine.await_run(&id)["tasks"]["task"].take();
     assert_eq!((outcomes(&task), machine.read("status")), (vec!["succeeded"], "0\n".into()), "{task:#}");
     assert!(last(&task)["pauses"].as_u64() >= Some(1) && last(&task)["paused_s"].as_f64() > Some(0.0));
+}
+
+/// `script` stops itself for good if it hears that its child has been sent STOP.
+fn a_parent_that_watches_its_child_sees_nothing_of_a_pause(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "256MiB");
+    let id = start_beside_neighbour(
+        machine,
+        &format!("run: script -qec 'helper await full creep 48' /dev/null, {PATIENT}"),
+    );
+    await_pause(machine, &id);
+    machine.write("over", "");
+    assert_state(&machine.await_run(&id), "succeeded");
+}
+
+fn the_output_of_dd_is_not_cut_short(machine: &mut Machine) {
+    machine.set("HIGHWATER_NODE_MEMORY", "256MiB");
+    let script = "helper await full; dd if=/dev/zero bs=64M count=1 | wc -c >size";
+    let id = start_beside_neighbour(machine, &format!("run: '{script}', memory: {{ start: 16MiB }}"));
+    eventually("the task has met its cap", || {
+        let attempt = machine.json(&["status", &id])["tasks"]["task"]["attempts"][0].take();
+        attempt["pause"].is_object() || attempt["outcome"].is_string()
+    });
+    machine.write("over", "");
+    assert_state(&machine.await_run(&id), "succeeded");
+    assert_eq!(machine.read("size").trim(), (64 << 20).to_string());
 }
 
 fn paused_time_does_not_count_towards_the_timeout(machine: &mut Machine) {

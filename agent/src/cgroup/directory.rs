@@ -11,6 +11,8 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::v1_freezer::V1Freezer;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
     V1,
@@ -40,13 +42,15 @@ pub struct Cgroup {
     pub(super) limit: Option<Bytes>,
     /// `memory.high` as last written, on v2.
     pub(super) high: Option<Bytes>,
+    /// On v1, the folder that holds the same processes in the freezer's hierarchy. Only the node and steps have one.
+    pub(super) freezer: Option<V1Freezer>,
     /// Its attempt has ended by itself and was charged almost nothing, so another attempt can use the cgroup.
     pub is_reusable: bool,
 }
 
 impl Cgroup {
     pub(super) fn at(path: PathBuf, version: Version) -> Self {
-        Self { path, version, limit: None, high: None, is_reusable: false }
+        Self { path, version, limit: None, high: None, freezer: None, is_reusable: false }
     }
 
     pub(super) fn child(&self, name: &str) -> Self {
@@ -55,7 +59,7 @@ impl Cgroup {
 
     /// Returns a second handle on the cgroup, for another thread. It must not be used to set limits.
     pub fn view(&self) -> Self {
-        Self::at(self.path.clone(), self.version)
+        Self { freezer: self.freezer.clone(), ..Self::at(self.path.clone(), self.version) }
     }
 
     pub fn path(&self) -> &Path {
@@ -74,6 +78,11 @@ impl Cgroup {
     /// `cgroup.procs` takes against every fork on the machine.
     pub fn join_file(&self) -> PathBuf {
         self.file("tasks", "cgroup.procs")
+    }
+
+    /// Returns the file through which a process that joins this cgroup must also join the freezer.
+    pub fn freezer_join_file(&self) -> Option<PathBuf> {
+        self.freezer.as_ref().map(V1Freezer::join_file)
     }
 
     pub(super) fn file(&self, v1: &str, v2: &str) -> PathBuf {
@@ -155,11 +164,20 @@ impl Cgroup {
         for pid in self.processes() {
             let _ = kill(pid, signal);
         }
+        if let Some(freezer) = self.freezer.as_ref().filter(|_| signal == Signal::SIGKILL) {
+            freezer.thaw_all();
+        }
     }
 
     /// Returns true if the cgroup is gone. The kernel refuses to remove one that has a process or a child.
     pub fn remove_if_empty(&self) -> bool {
-        fs::remove_dir(&self.path).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+        let is_gone = fs::remove_dir(&self.path)
+            .map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true);
+        if let Some(freezer) = self.freezer.as_ref().filter(|_| is_gone) {
+            // If a process has left only the memory cgroup, this folder stays until the node's is removed.
+            freezer.remove_all();
+        }
+        is_gone
     }
 
     /// Returns true if the cgroup is gone, with all the cgroups beneath it.

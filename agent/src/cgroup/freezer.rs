@@ -1,7 +1,7 @@
 //! Stops all the processes of a cgroup, and lets them go on.
 //!
-//! On v2 the kernel's freezer does that. The freezer of v1 is a hierarchy of its own, whose frozen processes cannot
-//! even be killed, so there the processes are sent STOP and CONT.
+//! The kernel's freezer does that unseen by the processes. Where there is none, or one process must be spared, they are
+//! sent STOP and CONT, which their parents can notice.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 
 use super::counters::field;
 use super::directory::{Cgroup, Version};
+use super::v1_freezer::V1Freezer;
 use crate::proc;
 
 /// How often and how long a parent that would notice its child's stop is waited for, before the child is stopped.
@@ -33,12 +34,12 @@ pub enum Frozen {
 impl Cgroup {
     /// Stops every process. One that is inside a long system call stops only when that returns.
     pub fn freeze(&self) -> Frozen {
-        // `cgroup.freeze` came with Linux 5.2.
-        if self.version == Version::V2 && self.write("cgroup.freeze", "1").is_ok() {
+        let processes = self.processes();
+        if !processes.iter().any(|pid| must_be_spared(*pid)) && self.freeze_by_kernel() {
             return Frozen::ByKernel;
         }
         let (mut parents, mut found_stopped) = (HashMap::new(), HashSet::new());
-        for pid in self.processes() {
+        for pid in processes.into_iter().filter(|pid| !must_be_spared(*pid)) {
             match proc::state_and_parent(pid) {
                 Some(('T', _)) => _ = found_stopped.insert(pid),
                 Some((_, parent)) => _ = parents.insert(pid, parent),
@@ -56,12 +57,22 @@ impl Cgroup {
         Frozen::BySignals { stopped, found_stopped }
     }
 
+    fn freeze_by_kernel(&self) -> bool {
+        match self.version {
+            Version::V1 => self.freezer.as_ref().is_some_and(V1Freezer::freeze),
+            // `cgroup.freeze` came with Linux 5.2.
+            Version::V2 => self.write("cgroup.freeze", "1").is_ok(),
+        }
+    }
+
     /// Stops the processes that were being forked at the last call, and any that someone else has continued.
     pub fn keep_frozen(&self, frozen: &mut Frozen) {
         let Frozen::BySignals { stopped, found_stopped } = frozen else { return };
         let known: HashSet<Pid> = stopped.iter().copied().collect();
         found_stopped.retain(|pid| proc::state_and_parent(*pid).is_some_and(|(state, _)| state == 'T'));
-        for pid in self.processes().into_iter().filter(|pid| !found_stopped.contains(pid)) {
+        for pid in
+            self.processes().into_iter().filter(|pid| !found_stopped.contains(pid) && !must_be_spared(*pid))
+        {
             _ = kill(pid, Signal::SIGSTOP);
             if !known.contains(&pid) {
                 stopped.push(pid);
@@ -71,7 +82,10 @@ impl Cgroup {
 
     pub fn thaw(&self, frozen: Frozen) {
         let Frozen::BySignals { stopped, .. } = frozen else {
-            _ = self.write("cgroup.freeze", "0");
+            match &self.freezer {
+                Some(freezer) => freezer.thaw(),
+                None => _ = self.write("cgroup.freeze", "0"),
+            }
             return;
         };
         // The pid of a process that has been killed meanwhile may belong to another process by now.
@@ -85,11 +99,16 @@ impl Cgroup {
     /// Returns true if every thread has come to a stop.
     pub fn is_still(&self) -> bool {
         let events = fs::read_to_string(self.path.join("cgroup.events")).unwrap_or_default();
-        match field(&events, "frozen") {
-            Some(frozen) => frozen == 1,
-            None => self.processes().into_iter().all(proc::has_stopped),
-        }
+        field(&events, "frozen") == Some(1)
+            || self.freezer.as_ref().is_some_and(V1Freezer::is_frozen)
+            || self.processes().into_iter().all(proc::has_stopped)
     }
+}
+
+/// Any stop cuts short a read of `/dev/zero` or `/dev/urandom`. Programs read on after a short read, but `dd` counts it
+/// as a whole block, and would succeed with too little output. It is left to run, even if it is then killed at its cap.
+fn must_be_spared(pid: Pid) -> bool {
+    proc::is_named(pid, "dd")
 }
 
 /// A parent such as `su`, or a shell with job control, acts on the stop of its child. So it must have stopped itself

@@ -8,6 +8,7 @@ mod freezer;
 mod limit;
 mod location;
 mod tree;
+mod v1_freezer;
 
 pub use cache::{CacheSample, CacheUse};
 pub use counters::{Gauge, SLIGHT_KERNEL_MEMORY, Stat};

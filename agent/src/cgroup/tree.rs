@@ -15,6 +15,7 @@ use super::counters::Gauge;
 use super::delegation;
 use super::directory::{Cgroup, CgroupError, Version};
 use super::location::Location;
+use super::v1_freezer::V1Freezer;
 use crate::ledger::{GroupId, StepId};
 use crate::proc;
 
@@ -63,11 +64,23 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// Ends whatever an earlier launcher of this agent left, and makes the node's cgroup anew.
-    pub fn create(own: &Location, agent: Uuid, capacity: Bytes) -> Result<Self, CgroupError> {
-        let node = delegation::claim(own, proc::is_own_program)?.child(&node_name(agent));
+    /// Ends whatever an earlier launcher of this agent left, and makes the node's cgroup anew. `freezer` is this
+    /// process's place in the freezer's hierarchy of v1.
+    pub fn create(
+        own: &Location,
+        freezer: Option<&Location>,
+        agent: Uuid,
+        capacity: Bytes,
+    ) -> Result<Self, CgroupError> {
+        let mut node = delegation::claim(own, proc::is_own_program)?.child(&node_name(agent));
+        node.freezer = freezer
+            .filter(|freezer| {
+                (own.version, freezer.version) == (Version::V1, Version::V1) && freezer.top != own.top
+            })
+            .map(|freezer| V1Freezer::at(freezer.path.join(node_name(agent))));
         sweep(&node);
         node.create()?;
+        node.freezer = node.freezer.take().and_then(V1Freezer::create).inspect(V1Freezer::keep_ready);
         let with_swap = node.path.join("memory.memsw.limit_in_bytes").exists();
         // Each of these is missing on some kernels, and is inherited by the cgroups beneath.
         let settings: &[_] = match node.version {
@@ -80,7 +93,7 @@ impl Tree {
         for (file, value) in settings {
             let _ = node.write(file, value);
         }
-        let path = node.path.clone();
+        let (path, half_made) = (node.path.clone(), node.view());
         let finish = || {
             // Without the count, a killed child of a shell that exits 0 would pass for a success.
             node.oom_kills().ok_or(CgroupError::NoKillCount)?;
@@ -91,7 +104,7 @@ impl Tree {
         };
         let tree = finish();
         if tree.is_err() {
-            _ = std::fs::remove_dir(&path);
+            half_made.remove_if_empty();
         }
         tree
     }
@@ -170,6 +183,7 @@ impl Tree {
         }
         let mut cgroup = group.cgroup.child(&step.to_string());
         cgroup.create()?;
+        cgroup.freezer = self.node.freezer.as_ref().and_then(|node| node.child(&step.to_string()).create());
         let prepared = cgroup.set_limit(Some(cap), self.with_swap).and_then(|()| match cgroup.version {
             Version::V1 => Ok(()),
             Version::V2 => cgroup.write("memory.oom.group", "1"),
@@ -259,6 +273,7 @@ fn sweep(node: &Cgroup) {
         for pid in node.processes() {
             let _ = nix::sys::signal::kill(pid, Signal::SIGKILL);
         }
+        node.freezer.iter().for_each(V1Freezer::thaw_all);
         thread::sleep(Duration::from_millis(2));
     }
 }

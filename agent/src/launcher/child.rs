@@ -68,6 +68,7 @@ pub struct Child<'a> {
     pub unwanted_files: &'a [(u32, u32)],
     /// The file through which it joins its cgroup, unless it is born there.
     pub join_file: Option<&'a CStr>,
+    pub freezer_join_file: Option<&'a CStr>,
     pub run_as: Option<&'a TaskUser>,
     pub subreaper: bool,
     pub traits: LauncherTraits,
@@ -97,7 +98,7 @@ impl Child<'_> {
                 return Err(Stage::SetUp);
             }
         }
-        if self.join_file.is_some_and(|join_file| !write_zero(join_file)) {
+        if !self.join_file.into_iter().chain(self.freezer_join_file).all(write_zero) {
             return Err(Stage::Enter);
         }
         // Once the launcher has acted as another user, its files in /proc belong to root until it is made dumpable

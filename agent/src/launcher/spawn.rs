@@ -58,12 +58,13 @@ pub struct Destination {
     /// Only on v2, where a child can be born in its cgroup.
     folder: Option<PathBuf>,
     join_file: PathBuf,
+    freezer_join_file: Option<PathBuf>,
 }
 
 impl Destination {
     pub fn of(cgroup: &Cgroup) -> Self {
         let folder = (cgroup.version() == Version::V2).then(|| cgroup.path().into());
-        Self { folder, join_file: cgroup.join_file() }
+        Self { folder, join_file: cgroup.join_file(), freezer_join_file: cgroup.freezer_join_file() }
     }
 }
 
@@ -205,6 +206,8 @@ impl Spawner {
         let (mut argv, envp): (Vec<_>, Vec<_>) = (pointers(&arguments), pointers(&environment));
         argv.insert(0, SHELL.as_ptr());
         let join_file = request.cgroup.as_ref().map(|cgroup| c_path(&cgroup.join_file)).transpose()?;
+        let freezer_join_file = request.cgroup.as_ref().and_then(|cgroup| cgroup.freezer_join_file.as_ref());
+        let freezer_join_file = freezer_join_file.map(|file| c_path(file)).transpose()?;
 
         let numbers = || request.files.iter().map(|(number, _)| *number);
         let highest = numbers().fold(2, RawFd::max);
@@ -230,6 +233,7 @@ impl Spawner {
             streams: &request.streams,
             unwanted_files: &ranges_without(numbers()),
             join_file: None,
+            freezer_join_file: freezer_join_file.as_deref(),
             run_as: request.run_as.as_ref(),
             subreaper: request.cgroup.is_none(),
             traits: self.traits,

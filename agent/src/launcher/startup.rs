@@ -140,5 +140,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
 fn create_tree(settings: &Settings) -> Result<Tree, (CgroupError, Option<Version>)> {
     let (memberships, mounts) = proc::own_cgroups();
     let own = Location::find("memory", &memberships, &mounts).ok_or((CgroupError::NotMounted, None))?;
-    Tree::create(&own, settings.agent, settings.memory).map_err(|error| (error, Some(own.version)))
+    let freezer = Location::find("freezer", &memberships, &mounts);
+    Tree::create(&own, freezer.as_ref(), settings.agent, settings.memory)
+        .map_err(|error| (error, Some(own.version)))
 }
