@@ -19,6 +19,9 @@ import highwater
 
 TIMEOUT_S = 180
 
+# A shell starts a background job with SIGINT ignored, and the engines that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def eventually(condition, what="the condition holds"):
     """Waits until the condition gives something true, and returns that."""

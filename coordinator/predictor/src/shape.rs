@@ -8,8 +8,8 @@ use highwater_common::shape::Shape;
 
 /// An estimate rests on this many of the latest shapes.
 const MOST_SHAPES: usize = 32;
-/// With fewer shapes, nothing shows how much they vary.
-const LEAST_SHAPES: usize = 2;
+/// A single shape does not show how much shapes vary, so each of its steps is given this deviation.
+const FIRST_DEVIATION: f64 = 0.15;
 /// A kind has no estimate while more than this many of its last 64 attempts were killed below their reservations.
 /// Such a kind grows too abruptly to be paused in time.
 const MOST_EARLY_KILLS: u32 = 2;
@@ -57,7 +57,7 @@ impl ShapeModel {
     }
 
     fn is_known(&self) -> bool {
-        self.shapes.len() >= LEAST_SHAPES && self.early_kills.count_ones() <= MOST_EARLY_KILLS
+        !self.shapes.is_empty() && self.early_kills.count_ones() <= MOST_EARLY_KILLS
     }
 
     pub fn estimate(&self) -> Option<ShapeEstimate> {
@@ -74,6 +74,9 @@ impl ShapeModel {
         }
         let means = sums.map(|sum| sum / count);
         let deviation = |step: usize| {
+            if self.shapes.len() == 1 {
+                return FIRST_DEVIATION;
+            }
             let variance = (squares[step] - sums[step] * means[step]).max(0.0) / (count - 1.0);
             // The next task also differs from the mean by the error of that mean.
             (variance * (1.0 + 1.0 / count)).sqrt()
@@ -101,7 +104,8 @@ mod tests {
 
     #[test]
     fn steps_that_vary_are_uncertain_and_old_shapes_are_forgotten() {
-        assert_eq!(model_of([success(20)]).estimate(), None);
+        assert_eq!(model_of([]).estimate(), None);
+        assert!(model_of([success(20)]).estimate().unwrap().deviations[15] > 0.1);
         let varied = model_of([success(20), success(40)]).estimate().unwrap();
         assert!((varied.means[0] - 0.3).abs() < 1e-9 && varied.deviations[0] > 0.1, "{varied:?}");
         assert_eq!((varied.means[15], varied.deviations[15]), (1.0, 0.0));
