@@ -12,7 +12,7 @@ def test_many_features_give_the_files_of_the_local_executor(machine, monkeypatch
     done = compare_everything(machine, monkeypatch)
 
     assert sorted(done.stdout.splitlines()) == ["this is a run block", "this is stdout"]
-    assert done.stderr.count("\nthis is stderr\n") == 1
+    assert done.stderr.count("this is stderr\n") == 1
     client = highwater.Client()
     [run] = client.runs()
     assert run.succeeded
