@@ -18,6 +18,11 @@ const POSSIBLE_SPEED: Bytes = Bytes::mib(16);
 const NEAR: Bytes = Bytes::mib(4);
 /// A step grows by about this much while it is being stopped.
 const WHILE_STOPPING: Bytes = Bytes::kib(512);
+/// A step surges if it grows by this much in about this time.
+const SURGE: Bytes = Bytes::mib(1);
+const SURGE_WITHIN: Duration = Duration::from_millis(4);
+/// With more room than this under its cap, the event loop has time to raise that unaided.
+const SURGE_ROOM: Bytes = Bytes::mib(16);
 
 #[derive(Debug, Default)]
 pub struct Speedometer {
@@ -35,6 +40,28 @@ impl Speedometer {
             self.fastest = self.fastest.max(speed);
             self.start = Some((now, held));
         }
+    }
+}
+
+/// Notices a step that has begun to grow fast. Stopping it then, while its cap is raised, leaves far more time than
+/// its guard band would.
+#[derive(Debug, Default)]
+pub struct Surge {
+    /// When the present measurement began, and what the step held then.
+    start: Option<(Instant, Bytes)>,
+}
+
+impl Surge {
+    /// Returns true if the step is surging towards a cap that is near.
+    pub fn note(&mut self, held: Bytes, cap: Bytes, now: Instant) -> bool {
+        let (since, before) = *self.start.get_or_insert((now, held));
+        let is_surging = held >= before + SURGE && now - since <= SURGE_WITHIN * 2;
+        if is_surging {
+            self.start = None;
+        } else if now - since > SURGE_WITHIN || held < before {
+            self.start = Some((now, held));
+        }
+        is_surging && cap - held < SURGE_ROOM
     }
 }
 
@@ -66,6 +93,16 @@ mod tests {
                 assert!(reached < limits.cap, "from {held} MiB at {speed} MiB/ms");
             }
         }
+    }
+
+    #[test]
+    fn only_fast_growth_near_the_cap_is_a_surge() {
+        let surges = |kib_per_ms: u64, cap| {
+            let (mut surge, start) = (Surge::default(), Instant::now());
+            (0..20).any(|ms| surge.note(Bytes::kib(ms * kib_per_ms), cap, start + Duration::from_millis(ms)))
+        };
+        assert!(surges(600, Bytes::mib(20)));
+        assert!(!surges(600, Bytes::mib(100)) && !surges(100, Bytes::mib(10)));
     }
 
     #[test]

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use highwater_common::units::Bytes;
 
-use super::pace::{self, Speedometer};
-use crate::cgroup::{Cgroup, Frozen, Gauge};
+use super::pace::{self, Speedometer, Surge};
+use crate::cgroup::{Cgroup, Frozen, Gauge, Version};
 use crate::ledger::{Limits, StepId};
 
 /// While the charge changes by less than this, the step is not taken to be growing, and `memory.stat` is not read.
@@ -87,6 +87,7 @@ pub struct Watched {
     gauge: Option<Gauge>,
     reading: Reading,
     speedometer: Speedometer,
+    surge: Surge,
     is_growing: bool,
     frozen: Option<Frozen>,
     /// The limits from which `interval` was worked out.
@@ -105,6 +106,7 @@ impl Watched {
             gauge: None,
             reading: Reading::default(),
             speedometer: Speedometer::default(),
+            surge: Surge::default(),
             is_growing: false,
             frozen: None,
             limits: Limits::default(),
@@ -148,7 +150,10 @@ impl Watched {
     fn check(&mut self, limits: Limits, now: Instant, alert: &impl Fn(Alert)) {
         let before = self.reading.held;
         let held = limits.pause_at.and_then(|level| self.held(level)).unwrap_or_default();
-        if limits.pause_at.is_some_and(|level| held >= level) {
+        // On v2 the kernel itself slows a step in its guard band.
+        let is_surging = self.cgroup.version() == Version::V1 && self.surge.note(held, limits.cap, now);
+        if limits.pause_at.is_some_and(|level| held >= level || is_surging) {
+            self.surge = Surge::default();
             self.stop(now);
             return alert(Alert { step: self.step, held });
         }
