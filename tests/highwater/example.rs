@@ -158,7 +158,8 @@ fn the_example_stays_in_its_bound_and_its_second_run_reserves_little(machine: &m
     let [first, second] = [(); 2].map(|()| machine.run(EXAMPLE, &["--memory", "400MiB"]));
     for run in [&first, &second] {
         assert_state(run, "succeeded");
-        assert!(most_reserved(&[run]) <= 400.0, "{run:#}");
+        // Under a cgroup, tasks with forecasts may overlap though their likely peaks add up to more.
+        assert!(!machine.is_under_watchdog() || most_reserved(&[run]) <= 400.0, "{run:#}");
     }
     let peak = |task| mebibytes(&last(task)["peak_bytes"]);
     assert!(
