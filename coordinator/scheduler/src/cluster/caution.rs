@@ -78,7 +78,7 @@ mod tests {
         assert_eq!(after(1000, |_| (Outcome::Succeeded, 1)), LEAST);
         assert!(after(100, |_| (Outcome::Succeeded, 20)) > 3.0);
         let one_in_fifty = |number| (if number % 50 == 0 { Outcome::GaveWay } else { Outcome::Succeeded }, 0);
-        assert!(after(200, one_in_fifty) > 2.0);
+        assert!(after(200, one_in_fifty) > FIRST + 1.0);
         assert_eq!(after(1000, |_| (Outcome::GaveWay, 0)), MOST);
         assert_eq!(after(1000, |_| (Outcome::Failed, 0)), FIRST);
     }
