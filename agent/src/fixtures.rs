@@ -40,6 +40,7 @@ pub fn launch(task: u32) -> Launch {
         filing: None,
         command_texts: Vec::new(),
         provenance: None,
+        publishing: None,
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },
         sizing: Default::default(),

@@ -286,6 +286,7 @@ mod tests {
             filing: None,
             umask: None,
             removals: Vec::new(),
+            elsewhere: None,
         };
         prober.ask((0..5).map(probe).collect());
         let mut batches = Vec::new();

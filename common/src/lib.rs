@@ -4,6 +4,7 @@
 pub mod api;
 pub mod attempt;
 pub mod attempt_span;
+pub mod content;
 pub mod curve;
 pub mod figure;
 pub mod history;

@@ -199,6 +199,8 @@ impl Reconciler {
             checkpoints,
             acknowledged,
             mut probes,
+            fetch: _,
+            keep_fetching: _,
             scratch,
             mut logs,
             resend,
@@ -322,6 +324,7 @@ impl Reconciler {
             ended: ended.collect(),
             epoch: (self.applied > Stamp::default()).then_some(self.applied.epoch),
             probed: mem::take(&mut self.probed),
+            data: Default::default(),
             paused: self.is_launcher_departing,
             leaving: false,
         }

@@ -188,6 +188,7 @@ fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
         user: None,
         filing: None,
         umask: None,
+        elsewhere: None,
     }];
     let asked =
         |agent: &mut _| exchange(agent, Orders { probes: probes.clone(), ..Orders::default() }).probes.len();

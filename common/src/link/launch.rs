@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::fetch::Publishing;
 use super::files::Filing;
 use super::provenance::Provenance;
 use super::surroundings::{Caller, Workdir};
@@ -77,6 +78,9 @@ pub struct Launch {
     /// `None` where the run cannot be resumed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Box<Provenance>>,
+    /// `None` in a run with a `workdir`, and for a task that leaves no declared file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub publishing: Option<Box<Publishing>>,
     pub reservation: Bytes,
     pub cap: Cap,
     #[serde(default, skip_serializing_if = "is_default")]

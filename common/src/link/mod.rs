@@ -4,6 +4,7 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod fetch;
 mod files;
 mod folders;
 mod inquiry;
@@ -11,6 +12,7 @@ mod launch;
 mod limits;
 mod lineage;
 mod orders;
+mod peers;
 mod probe;
 mod provenance;
 mod relay;
@@ -20,6 +22,7 @@ mod surroundings;
 
 use std::time::Duration;
 
+pub use fetch::*;
 pub use files::*;
 pub use folders::*;
 pub use inquiry::*;
@@ -27,6 +30,7 @@ pub use launch::*;
 pub use limits::*;
 pub use lineage::*;
 pub use orders::*;
+pub use peers::*;
 pub use probe::*;
 pub use provenance::*;
 pub use relay::*;

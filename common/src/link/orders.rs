@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fetch::{Fetch, FetchId};
 use super::launch::Launch;
 use super::probe::Probe;
 use super::relay::LogRequest;
@@ -30,6 +31,12 @@ pub struct Orders {
     pub acknowledged: Vec<AttemptId>,
     /// Questions about files, which the agent answers in its report. They are asked again if no answer comes.
     pub probes: Vec<Probe>,
+    /// Fetches that the agent has not reported yet. It starts those that it does not already know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fetch: Vec<Fetch>,
+    /// Fetches that the agent has reported, and that are to go on. It cancels or forgets any that is in neither list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keep_fetching: Vec<FetchId>,
     /// The runs whose scratch the node keeps. It removes the scratch of every other run before it starts anything.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<RunId>,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fetch::{FetchFailure, FileList};
 use super::files::{FileFacts, Filing, Notice};
 use super::surroundings::Workdir;
 use crate::ids::{RunId, TaskId};
@@ -27,6 +28,10 @@ pub struct Probe {
     /// The user whose rights the node reads the files with. With `None`, the node chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// The files that the task needs and that the node lacks. It answers as if it had them, but fetches only the
+    /// manifests of folders, and the sheets and files of lines that it has to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elsewhere: Option<Box<FileList>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +45,9 @@ pub struct Probed {
     pub listings: Vec<Result<Listing, String>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
+    /// Set if the node could not get what it needed of [`Probe::elsewhere`]. The rest of the answer is then empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<FetchFailure>>,
 }
 
 impl Probed {
@@ -51,6 +59,7 @@ impl Probed {
             files: Vec::new(),
             listings: Vec::new(),
             notices: Vec::new(),
+            failure: None,
         }
     }
 }

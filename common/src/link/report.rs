@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::fetch::{FetchId, Fetched};
+use super::peers::PeerOffer;
 use super::probe::Probed;
 use super::result::Ended;
 use crate::attempt::Enforcement;
@@ -41,11 +43,28 @@ pub struct Report {
     /// the node.
     pub epoch: Option<u32>,
     pub probed: Vec<Probed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: DataReport,
     /// True if the node can start nothing for the moment, because its launcher is exiting.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
     /// True if the agent is shutting down and has ended all its attempts. Such a report is answered at once.
     pub leaving: bool,
+}
+
+/// What an agent says of the data that it fetches and serves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DataReport {
+    /// `None` if the node serves no other, like the one node of a local server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offer: Option<Box<PeerOffer>>,
+    /// Every fetch that is under way. One that was reported before and is in neither list is ordered again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fetching: Vec<FetchId>,
+    /// Fetches that have ended. Each is in every report until orders no longer name it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fetched: Vec<Fetched>,
 }
 
 /// Puts the messages of one sender in order. A later message has a greater stamp, even across restarts.

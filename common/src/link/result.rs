@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{FileFacts, Notice};
 use crate::attempt::Outcome;
+use crate::content::Placed;
 use crate::ids::AttemptId;
 use crate::jvm::JvmUsage;
 use crate::shape::Shape;
@@ -86,6 +87,9 @@ pub struct AttemptResult {
     pub steps: Vec<AttemptResult>,
     /// After a success, the facts of each of the task's outputs.
     pub outputs: Vec<FileFacts>,
+    /// The files that the attempt's [`super::Publishing`] asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published: Vec<Placed>,
     /// If the attempt did not succeed, an input that was changed, moved or removed while it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_input: Option<String>,
@@ -136,6 +140,7 @@ impl AttemptResult {
             input_size: None,
             steps: Vec::new(),
             outputs: Vec::new(),
+            published: Vec::new(),
             changed_input: None,
             notices: Vec::new(),
             log_length: 0,

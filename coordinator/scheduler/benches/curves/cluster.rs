@@ -215,6 +215,7 @@ impl Cluster {
             probed: Vec::new(),
             paused: false,
             leaving: false,
+            data: Default::default(),
         };
         // Every report of a node is from the same agent, so none is refused.
         _ = self.scheduler.on_report(self.time(), report);

@@ -58,6 +58,7 @@ fn first_report(node: &NodeSpec) -> Report {
         probed: Vec::new(),
         paused: false,
         leaving: false,
+        data: Default::default(),
     }
 }
 

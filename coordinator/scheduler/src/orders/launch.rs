@@ -89,6 +89,7 @@ pub fn launch(
         filing,
         command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
         provenance,
+        publishing: None,
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),

@@ -47,6 +47,7 @@ impl Run {
             umask: self.caller.as_ref().map(|caller| caller.umask),
             removals: Vec::new(),
             user: self.record.user.clone(),
+            elsewhere: None,
         }
     }
 

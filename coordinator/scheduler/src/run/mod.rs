@@ -2,6 +2,7 @@
 
 mod affinity;
 mod deciding;
+mod files;
 mod gathering;
 mod graph;
 mod groups;
@@ -26,6 +27,7 @@ mod temporary_files;
 mod transitions;
 
 pub use self::affinity::AffinityId;
+pub use self::files::{NeededFile, RunFile};
 pub use self::graph::Graph;
 pub use self::jobs::JobError;
 pub use self::least::{LeastMemory, can_run};

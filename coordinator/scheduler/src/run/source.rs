@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use highwater_common::content::Upload;
 use highwater_common::ids::TaskId;
 use highwater_common::link::Caller;
 use highwater_common::units::Bytes;
@@ -17,6 +18,8 @@ pub struct RunSource {
     pub caller: Option<Arc<Caller>>,
     /// In an open run: the table of its jobs' variables.
     pub job_variables: Vec<Variable>,
+    /// The files that the run was submitted with.
+    pub uploads: Vec<Upload>,
     pub tasks: BTreeMap<TaskId, TaskRecord>,
     /// The attempts that had not ended.
     pub running: Vec<AttemptRecord>,
@@ -33,6 +36,7 @@ impl RunSource {
             workflow,
             caller: None,
             job_variables: Vec::new(),
+            uploads: Vec::new(),
             tasks: BTreeMap::new(),
             running: Vec::new(),
             history: Predictor::default(),

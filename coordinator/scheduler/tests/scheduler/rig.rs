@@ -274,6 +274,7 @@ impl Rig {
             paused: false,
             revision: highwater_common::link::REVISION,
             leaving: false,
+            data: Default::default(),
         }
     }
 

@@ -1,0 +1,1 @@
+//! Connections that carry data to and from a node.

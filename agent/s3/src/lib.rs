@@ -1,0 +1,1 @@
+//! Reads and writes the objects that tasks name with s3://.
