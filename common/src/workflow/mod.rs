@@ -11,6 +11,7 @@ mod natural_order;
 mod parse;
 mod paths;
 mod placeholders;
+pub mod remote;
 mod shell_variables;
 mod view;
 

@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::limits::MAX_PATH_BYTES;
-use super::placeholders;
+use super::{placeholders, remote};
 
 /// A stand-in for a run directory that is not known. No path can name it, and `..` can climb out of it.
 const UNKNOWN_DIRECTORY: &str = "\0/\0/\0/\0";
@@ -62,7 +62,7 @@ fn join_bytes(paths: &[impl AsRef<[u8]>]) -> Vec<u8> {
 ///
 /// `directory` is the run directory, which is needed where `ours` lies outside it.
 pub(super) fn as_seen_from(ours: &str, theirs: &str, path: &str, directory: Option<&str>) -> String {
-    if ours == theirs || path.starts_with('/') {
+    if ours == theirs || path.starts_with('/') || remote::is_remote(path) {
         return path.into();
     }
     let (base, target) = (join(&[ours]), join(&[theirs, path]));
@@ -94,6 +94,15 @@ pub(crate) fn check_path(path: &str) -> Result<(), String> {
     }
 }
 
+/// Checks an input, an output or a source of items. It may stand for a URL, and may still have placeholders.
+pub(super) fn check_file_path(path: &str) -> Result<(), String> {
+    check_path(path)?;
+    if placeholders::has_placeholders(path) {
+        return remote::check(&placeholders::fill(path, |_, _| Some("_")));
+    }
+    remote::check(path)
+}
+
 /// Turns every spelling of a path into the same key.
 pub(super) struct RunDirectory(String);
 
@@ -107,7 +116,7 @@ impl RunDirectory {
     }
 
     pub fn key(&self, workdir: &str, path: &str) -> String {
-        join(&[&self.0, workdir, path])
+        join(&[&self.0, if remote::is_remote(path) { "" } else { workdir }, path])
     }
 }
 

@@ -3,10 +3,43 @@
 //! A placeholder is stored as a name between two NULs. Users' text cannot contain a NUL, so a value is never mistaken
 //! for a placeholder. The name is prefixed with its file's depth of nesting under `use`, because a param can pass an
 //! item down to a file that has items of the same name.
+//!
+//! A placeholder in a path may have a letter before its depth, which says what to do with a value that is a URL.
 
+use super::remote;
 use crate::text::OsText;
 
 const MARK: char = '\0';
+/// The placeholder starts a path, so a URL becomes its local path.
+const STARTS_PATH: char = 'p';
+/// The placeholder is inside a URL, so another URL loses its scheme.
+const IN_URL: char = 'u';
+
+/// Turns a URL into its local path, and marks the placeholders whose values may turn out to be URLs.
+pub(super) fn with_local_path(text: &str) -> String {
+    let path = remote::local_path(text);
+    let is_url = remote::is_remote(&path);
+    if !has_placeholders(&path) {
+        return path.into();
+    }
+    let mut marked = String::with_capacity(path.len() + 1);
+    for (index, piece) in path.split(MARK).enumerate() {
+        if index % 2 == 0 {
+            marked.push_str(piece);
+            continue;
+        }
+        let letter = if marked.is_empty() { Some(STARTS_PATH) } else { is_url.then_some(IN_URL) };
+        marked.push(MARK);
+        marked.extend(letter);
+        marked.push_str(if letter.is_some() { without_letter(piece) } else { piece });
+        marked.push(MARK);
+    }
+    marked
+}
+
+fn without_letter(placeholder: &str) -> &str {
+    placeholder.strip_prefix([STARTS_PATH, IN_URL]).unwrap_or(placeholder)
+}
 
 pub(super) fn placeholder(depth: usize, name: &str) -> String {
     format!("{MARK}{depth}:{name}{MARK}")
@@ -27,7 +60,7 @@ pub(super) fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn parse(placeholder: &str) -> Option<(usize, &str)> {
-    let (depth, name) = placeholder.split_once(':')?;
+    let (depth, name) = without_letter(placeholder).split_once(':')?;
     Some((depth.parse().ok()?, name))
 }
 
@@ -64,8 +97,10 @@ fn for_each_piece<T: AsRef<str>>(
         let is_between_marks = index % 2 == 1;
         if is_between_marks && let Some((depth, name)) = parse(piece) {
             match value(depth, name) {
+                Some(value) if piece.starts_with(STARTS_PATH) => visit(&remote::local_path(value.as_ref())),
+                Some(value) if piece.starts_with(IN_URL) => visit(remote::without_scheme(value.as_ref())),
                 Some(value) => visit(value.as_ref()),
-                None => visit(&placeholder(depth, name)),
+                None => visit(&format!("{MARK}{piece}{MARK}")),
             }
         } else {
             visit(piece);

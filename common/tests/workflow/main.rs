@@ -10,6 +10,7 @@ mod messages;
 mod mutation;
 mod params;
 mod patterns;
+mod remote;
 mod schema;
 mod single;
 mod spark;

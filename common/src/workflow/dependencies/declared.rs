@@ -8,10 +8,14 @@ use crate::workflow::matching::{PathPattern, WILDCARD, mark_wildcards};
 use crate::workflow::model::{Axis, Input, Pattern, Patterns, Settings, TASK_NAME, Workflow};
 use crate::workflow::paths::RunDirectory;
 use crate::workflow::placeholders::{self, has_placeholders};
+use crate::workflow::remote;
 use crate::workflow::view::TaskView;
 
 fn under(workdir: Option<&str>, path: &str) -> String {
-    Path::new(workdir.unwrap_or_default()).join(path).to_string_lossy().into()
+    Path::new(workdir.filter(|_| !remote::is_remote(path)).unwrap_or_default())
+        .join(path)
+        .to_string_lossy()
+        .into()
 }
 
 /// Returns the outputs of a task and of the file that it uses, each with its `workdir` in front.
@@ -95,7 +99,7 @@ fn declare(
     if is_all_item(&with_globs) {
         return None;
     }
-    let marked = placeholders::fill(&with_globs, |_, _| Some(WILDCARD.to_string()));
+    let marked = placeholders::fill(remote::without_workdir(&with_globs), |_, _| Some(WILDCARD.to_string()));
     let declared = Declared {
         task: task.id(),
         path: path.into(),

@@ -15,8 +15,8 @@ use crate::workflow::model::{
     setting_name, variable_for,
 };
 use crate::workflow::paths::resolve;
-use crate::workflow::placeholders;
 use crate::workflow::view::TaskView;
+use crate::workflow::{placeholders, remote};
 
 /// What an expansion needs besides the workflow.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,15 @@ impl Workflow {
     /// Makes and checks the members of a group, for [`Self::grow`] to add. Members that wait for no other member wait
     /// for `parents`. An error is a phrase about the group.
     pub fn expand(&self, id: TaskId, input: ExpansionInput, parents: &[TaskId]) -> Result<Expansion, String> {
+        self.make_members(id, input, parents).map_err(remote::with_urls)
+    }
+
+    fn make_members(
+        &self,
+        id: TaskId,
+        input: ExpansionInput,
+        parents: &[TaskId],
+    ) -> Result<Expansion, String> {
         let (group, first) = (self.task(id), TaskId::from_index(self.tasks.len()));
         let mut members = Members {
             group,
@@ -294,6 +303,7 @@ impl Members<'_> {
         let latest = self.tasks.len() - 1;
         let workdir = settings.workdir.as_deref().unwrap_or(self.group.workdir());
         for output in settings.outputs.as_deref().unwrap_or(self.group.outputs()) {
+            let workdir = if remote::is_remote(output) { "" } else { workdir };
             if let Some(other) = self.writers.insert(resolve(workdir, output), latest)
                 && other != latest
             {

@@ -8,7 +8,7 @@ use crate::workflow::model::{
     Command, Contained, Environment, Feed, Input, Memory, Role, Sample, Settings, Split, When, part_file,
 };
 use crate::workflow::paths::check_inside;
-use crate::workflow::placeholders;
+use crate::workflow::{placeholders, remote};
 
 impl Members<'_> {
     pub fn add_parts(&mut self, split: &Split, size: Bytes, parts: u32, first: TaskId) -> Result<(), String> {
@@ -26,7 +26,11 @@ impl Members<'_> {
         let (parent, file) = output
             .rsplit_once('/')
             .map_or((String::new(), output.as_str()), |(parent, file)| (format!("{parent}/"), file));
-        let folder = format!("{parent}.{file}.{parts}-parts");
+        let mut folder = format!("{parent}.{file}.{parts}-parts");
+        if remote::is_remote(output) {
+            // Only the joined output goes to S3 or into a dataset. Its parts are ordinary files.
+            folder = folder.replacen('/', "/parts/", 1);
+        }
         for part in 0..parts {
             let feed = Feed::Segment { path: input.text().into(), size, part, parts, by: split.by };
             let settings = Settings {

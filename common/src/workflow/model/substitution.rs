@@ -9,8 +9,9 @@ use super::input::Input;
 use super::settings::{Command, Secret, Settings};
 use crate::text::OsText;
 use crate::workflow::names::check_label;
-use crate::workflow::paths::check_path;
+use crate::workflow::paths::check_file_path;
 use crate::workflow::placeholders::{self, has_placeholders};
+use crate::workflow::remote;
 
 /// The memory that a text takes besides its bytes: its handle, and the rounding of its allocation.
 pub(crate) const TEXT_OVERHEAD: usize = 48;
@@ -149,7 +150,7 @@ impl Settings {
             environment.drop_empty();
         }
         let inputs = self.inputs.iter().flatten().map(Input::text);
-        inputs.chain(self.outputs.iter().flatten().map(String::as_str)).try_for_each(check_path)?;
+        inputs.chain(self.outputs.iter().flatten().map(String::as_str)).try_for_each(check_filled_path)?;
         self.parse_filled()?;
         if let Some(Command::Pipe(steps)) = &mut self.run {
             steps.iter_mut().try_for_each(Self::parse_filled)?;
@@ -198,6 +199,16 @@ impl Settings {
             rerun, oom_exit_codes, jvm, when, nodes, max_parallel, allow_failure, scratch, container, checkpoint;
             features, env, secrets, resources, deferred);
     }
+}
+
+/// A fault in a URL quotes it, since a value has made it and no line of the file shows it.
+fn check_filled_path(path: &str) -> Result<(), String> {
+    check_file_path(path).map_err(|cause| {
+        let url = placeholders::as_written(&remote::url_or_path(path));
+        // What stands before an `@` may be a password.
+        let is_shown = remote::scheme_of(&url).is_some() && !url.contains('@') && url.len() < 200;
+        if is_shown { format!("`{url}` cannot be used: {cause}") } else { cause }
+    })
 }
 
 pub(crate) fn parse_feature(text: &str) -> Result<f64, String> {

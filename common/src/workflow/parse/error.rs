@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use crate::text;
 use crate::workflow::limits::MAX_FAULTS;
+use crate::workflow::remote::with_urls;
 
 /// The characters of a source line that are shown on each side of the caret.
 const EXCERPT_CHARS: usize = 60;
@@ -51,7 +52,7 @@ impl Fault {
     }
 
     fn show(&self, file: &str, source: &str) -> String {
-        let (file, cause) = (printable(file), printable(&self.cause));
+        let (file, cause) = (printable(file), printable(&with_urls(self.cause.clone())));
         let Some(offset) = self.at else { return format!("{file}: {cause}") };
         let (before, after) = source.split_at_checked(offset).unwrap_or((source, ""));
         let line = line_at(source, offset);

@@ -57,7 +57,7 @@ impl SettingsReader<'_> {
         }
         let task = Name { name: "task".into(), fields: Fields::Only(vec!["name".into()]) };
         let names = [self.scope.names, &[task]].concat();
-        let path = self.with_names(&names).path(value)?;
+        let path = self.with_names(&names).plain_path(value)?;
         if path.ends_with('/') {
             return Err(value
                 .fault(format!("that is a folder. Name a file, such as \"{path}{{{{ task.name }}}}.log\"")));

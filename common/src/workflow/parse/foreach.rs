@@ -73,11 +73,11 @@ impl SettingsReader<'_> {
         }
         Ok(match value.fields(KEYS)? {
             [Some(glob), None, None, None, None, None, None, None] => {
-                Axis::Read(Source::Glob(self.path(glob)?))
+                Axis::Read(Source::Glob(self.source_path(glob)?))
             }
             [None, Some(range), None, None, None, None, None, None] => self.range(range)?,
             [None, None, Some(file), None, None, None, None, None] => {
-                Axis::Read(Source::Lines(self.path(file)?))
+                Axis::Read(Source::Lines(self.source_path(file)?))
             }
             [None, None, None, Some(file), key, group_by, None, None] => {
                 Axis::Read(self.sheet(file, key, group_by)?)
@@ -114,7 +114,7 @@ impl SettingsReader<'_> {
         }
         let mut keys = keys.into_iter();
         Ok(Source::Sheet {
-            path: self.path(file)?,
+            path: self.source_path(file)?,
             key: keys.next(),
             columns: Vec::new(),
             more_keys: keys.collect(),

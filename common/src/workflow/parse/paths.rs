@@ -6,7 +6,9 @@ use super::params::{Fields, Name, NamedPaths};
 use super::settings::SettingsReader;
 use crate::workflow::model::{Input, Origin, OutputLabel, Reads, Settings, Wire};
 use crate::workflow::names::check_param;
+use crate::workflow::paths::check_file_path;
 use crate::workflow::placeholders;
+use crate::workflow::remote::{self, Remote};
 
 const FROM_KEYS: [&str; 4] = ["from", "output", "all", "optional"];
 
@@ -39,12 +41,48 @@ fn is_set(flag: Option<Value<'_>>) -> Result<bool, Fault> {
 }
 
 impl SettingsReader<'_> {
+    /// Reads an input or an output. A URL becomes its local path.
+    pub fn file_path(&self, value: Value<'_>) -> Result<String, Fault> {
+        let path = placeholders::with_local_path(&self.scope.fill(value, "a path")?);
+        check_file_path(&path).map_err(|cause| value.fault(cause))?;
+        Ok(path)
+    }
+
+    /// Reads the file or the glob that a `foreach` takes its items from.
+    pub fn source_path(&self, value: Value<'_>) -> Result<String, Fault> {
+        let path = self.file_path(value)?;
+        if let Some(Remote::Dataset(_)) = Remote::at(&path) {
+            return Err(value
+                .fault("items cannot be read from a dataset. Copy it to a file in a task, and name that"));
+        }
+        Ok(path)
+    }
+
+    /// Reads a path for a key that takes neither `s3://` nor `mem://`.
+    pub fn plain_path(&self, value: Value<'_>) -> Result<String, Fault> {
+        let path = self.path(value)?;
+        if remote::scheme_of(&path).is_some() {
+            return Err(
+                value.fault("only inputs, outputs and the sources of items can be URLs. Write a path")
+            );
+        }
+        Ok(path)
+    }
+
+    fn output_path(&self, value: Value<'_>, temp: Option<Value<'_>>) -> Result<String, Fault> {
+        let path = self.file_path(value)?;
+        if remote::is_object(&path) && is_set(temp)? {
+            return Err(value.fault("an object in S3 is never removed, so it cannot be `temp`. Write a path"));
+        }
+        Ok(path)
+    }
+
     pub fn inputs(&self, value: Value<'_>, settings: &mut Settings) -> Result<(), Fault> {
         let mut wires = Vec::new();
         for (name, item) in items(value, |entry| entry.name == "from")? {
             let reads = match item {
                 Some(item) if item.is_map() => Reads::From(self.origin(item)?),
-                Some(item) => Reads::File(input(self.path(item)?)),
+                Some(item) => Reads::File(input(self.file_path(item)?)),
                 None => Reads::File("".into()),
             };
             wires.push(Wire { name: name.map(String::from), reads });
@@ -94,7 +132,7 @@ impl SettingsReader<'_> {
             };
             let path = match (item, path) {
                 (Some(item), None) => return Err(item.fault("the output has no `path`. Give it one")),
-                (_, path) => path.map(|path| self.path(path)).transpose()?,
+                (_, path) => path.map(|path| self.output_path(path, temp)).transpose()?,
             };
             let (name, is_temporary) = (name.map(String::from), is_set(temp)?);
             if name.is_some() || is_temporary {

@@ -144,7 +144,7 @@ impl SettingsReader<'_> {
         let reads = if input.is_map() {
             Reads::From(self.origin(input)?)
         } else {
-            Reads::File(Input::Path(self.path(input)?))
+            Reads::File(Input::Path(self.file_path(input)?))
         };
         self.outputs(output, settings)?;
         let is_input =
@@ -214,7 +214,7 @@ impl SettingsReader<'_> {
             if value.is_map() { value.fields(["inputs", "by", "record"])? } else { [None; 3] };
         let all = settings.inputs.as_deref().or(self.defaults.inputs.as_deref()).unwrap_or_default();
         let position = |item: Value<'_>| {
-            let path = self.path(item)?;
+            let path = self.file_path(item)?;
             let found = all.iter().position(|input| input.text() == path);
             found.ok_or_else(|| item.fault("this is not among the task's `inputs`. Spell it as it is there"))
         };
@@ -247,7 +247,7 @@ impl SettingsReader<'_> {
 
     /// Reads the name of the file to `use`.
     pub fn used_file(&self, value: Value<'_>) -> Result<String, Fault> {
-        let path = self.path(value)?;
+        let path = self.plain_path(value)?;
         if has_placeholders(&path) {
             return Err(value.fault("the file cannot depend on an item. Pass the item in `params`"));
         }

@@ -253,7 +253,7 @@ impl<'r> SettingsReader<'r> {
                 self.check_no_clash(value, settings, settings.secrets.keys())?;
             }
             "shell" => settings.shell = Some(self.shell(value)?),
-            "workdir" => settings.workdir = Some(self.path(value)?.into()),
+            "workdir" => settings.workdir = Some(self.plain_path(value)?.into()),
             _ => return Err(entry.unknown(&TASK_KEYS)),
         }
         Ok(())
@@ -414,7 +414,7 @@ impl<'r> SettingsReader<'r> {
         let mut file = None;
         for entry in value.entries(wanted)? {
             match entry.name {
-                "file" => file = entry.value.if_given(|path| self.path(path))?,
+                "file" => file = entry.value.if_given(|path| self.plain_path(path))?,
                 _ => return Err(entry.unknown(&["file"])),
             }
         }

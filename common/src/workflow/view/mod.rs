@@ -2,6 +2,7 @@
 
 mod extras;
 mod groups;
+mod remote;
 mod shell_arrays;
 mod task_view;
 mod undeclared_inputs;
