@@ -10,6 +10,7 @@ mod cgroup;
 mod config;
 mod connection;
 mod environments;
+mod fetching;
 mod files;
 #[cfg(test)]
 mod fixtures;

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice, UnusableRunAs};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
+use crate::fetching::Fetcher;
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
 use crate::probing::Prober;
@@ -94,6 +95,7 @@ pub struct Agent<L> {
     reconciler: Reconciler,
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
     prober: Prober,
+    fetcher: Fetcher,
     surveys: Arc<Surveys>,
     background: JoinSet<()>,
     /// Why the agent is not in touch with the coordinator, or `None` while it is.
@@ -154,6 +156,7 @@ impl<L: Link> Agent<L> {
                 setup.config.task_user.clone(),
                 setup.settings.inherited.clone(),
             ),
+            fetcher: Fetcher::new(setup.state.clone(), setup.config.task_user.clone()),
             surveys: Arc::new(Surveys::new(setup.config.task_user.clone(), setup.settings.inherited.clone())),
             setup,
             link: Arc::new(link),
@@ -213,6 +216,7 @@ impl<L: Link> Agent<L> {
                 Some(probed) = self.prober.next_batch(), if !self.reconciler.has_probed() => {
                     self.reconciler.on_probed(probed);
                 }
+                Some(fetched) = self.fetcher.next() => self.reconciler.on_fetched(fetched),
                 Some(reply) = self.health_checks.recv() => {
                     _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
                 }
@@ -259,6 +263,7 @@ impl<L: Link> Agent<L> {
         let work = self.reconciler.on_orders(answered, orders);
         self.command(work.commands);
         self.prober.ask(work.probes.into());
+        self.fetcher.follow(work.fetches);
         for request in work.logs {
             let (link, state) = (self.link.clone(), self.setup.state.clone());
             self.background.spawn(answer(link, state, self.surveys.clone(), request));

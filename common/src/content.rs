@@ -87,6 +87,9 @@ pub enum Form {
     File,
     Executable,
     Folder,
+    /// An output that is a symbolic link out of its run's folder. Its digest is the hash of the link's target, and its
+    /// size is 0.
+    Link,
 }
 
 /// Content at a place in the folder of a run without a `workdir`.

@@ -3,6 +3,7 @@
 //!
 //! There is no clock and no I/O here, so that a simulator can lose, repeat and reorder the messages.
 
+mod fetches;
 #[cfg(test)]
 mod tests;
 
@@ -13,12 +14,14 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    AttemptResult, End, Ended, Launch, LogRequest, Offer, Orders, Probe, Probed, REVISION, Report, Stamp,
-    Subject, Usage,
+    AttemptResult, End, Ended, Fetched, Launch, LogRequest, Offer, Orders, Probe, Probed, REVISION, Report,
+    Stamp, Subject, Usage,
 };
 use highwater_common::units::{Bytes, Cpus, duration};
 use uuid::Uuid;
 
+pub use self::fetches::FetchWork;
+use self::fetches::Fetches;
 use crate::protocol::{Command, Event, Snapshot};
 
 /// How many acknowledged attempts are remembered, in case later orders still name them.
@@ -55,6 +58,7 @@ pub struct Work {
     pub commands: Vec<Command>,
     pub probes: Vec<Probe>,
     pub logs: Vec<LogRequest>,
+    pub fetches: FetchWork,
 }
 
 #[derive(Debug)]
@@ -97,6 +101,7 @@ pub struct Reconciler {
     acknowledged_order: VecDeque<AttemptId>,
     probing: BTreeSet<(RunId, TaskId)>,
     probed: Vec<Probed>,
+    fetches: Fetches,
     /// True if something other than a result or a probe's answer should be reported at once.
     changed: bool,
 }
@@ -133,6 +138,7 @@ impl Reconciler {
             launcher_revision: snapshot.revision,
             probing: BTreeSet::new(),
             probed: Vec::new(),
+            fetches: Fetches::default(),
             changed: false,
         };
         reconciler.on_launcher(snapshot);
@@ -199,13 +205,13 @@ impl Reconciler {
             checkpoints,
             acknowledged,
             mut probes,
-            fetch: _,
-            keep_fetching: _,
+            fetch,
+            keep_fetching,
             scratch,
             mut logs,
             resend,
         } = orders;
-        let mut commands = Vec::new();
+        let (mut commands, mut fetches) = (Vec::new(), FetchWork::default());
         // Orders with a lower stamp cannot be a late message if they answer a report that was made after the higher
         // stamp was seen. They mean that the coordinator's store was replaced, and that its stamps have started
         // again.
@@ -227,6 +233,7 @@ impl Reconciler {
             }
             self.owes_all_results = false;
             self.note_applied(stamp);
+            fetches = self.fetches.converge(fetch, &keep_fetching);
             commands = self.drop_scratch_except(&scratch);
             commands.extend(self.converge(start, &keep, &stop, &suspend));
             commands.extend(
@@ -244,13 +251,14 @@ impl Reconciler {
         // The coordinator repeats a probe until it is answered. A probe that is under way is not started again.
         probes.retain(|probe| self.probing.insert((probe.run, probe.task)));
         logs.retain(|request| !self.would_remove_folder_in_use(request));
-        Work { commands, probes, logs }
+        Work { commands, probes, logs, fetches }
     }
 
     /// A request to remove a run's folder can arrive late, after a retry of that run has begun.
     fn would_remove_folder_in_use(&self, request: &LogRequest) -> bool {
         let Subject::Folder { folder } = &request.subject else { return false };
-        folder.removes().is_some_and(|run| self.running.keys().any(|attempt| attempt.run == run))
+        let Some(run) = folder.removes() else { return false };
+        self.running.keys().any(|attempt| attempt.run == run) || self.fetches.is_fetching_for(run)
     }
 
     /// An exchange failed, so either its report or its acknowledgements may be lost.
@@ -269,6 +277,10 @@ impl Reconciler {
             self.probing.remove(&(answer.run, answer.task));
         }
         self.probed.extend(probed);
+    }
+
+    pub fn on_fetched(&mut self, fetched: Fetched) {
+        self.changed |= self.fetches.end(fetched);
     }
 
     /// Whether answers to probes await the next report.
@@ -324,7 +336,7 @@ impl Reconciler {
             ended: ended.collect(),
             epoch: (self.applied > Stamp::default()).then_some(self.applied.epoch),
             probed: mem::take(&mut self.probed),
-            data: Default::default(),
+            data: self.fetches.report(),
             paused: self.is_launcher_departing,
             leaving: false,
         }

@@ -41,6 +41,8 @@ pub struct FileList {
     /// The run whose folder they belong in.
     pub run: RunId,
     pub owner: String,
+    /// The name of that run's workflow, under which the node keeps the record of outputs.
+    pub workflow: String,
     pub files: Vec<WantedFile>,
     /// The nodes that the files' holders refer to.
     pub peers: Vec<Peer>,
@@ -72,6 +74,10 @@ pub struct Fetched {
     /// What crossed the network for this fetch. A transfer that several fetches shared is in only one of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub transfers: Vec<Transfer>,
+    /// The copies that were found to be bad by a fetch that still succeeded. Those of a failed fetch are in its
+    /// failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_copies: Vec<BadCopy>,
     /// `None` if everything is in place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<FetchFailure>,
