@@ -4,11 +4,14 @@
 use std::borrow::Cow;
 use std::error::Error;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::{Address, Problem, Run, Submission};
 use highwater_common::ids::RunId;
+use highwater_common::link::LOCAL_DATA_SOCKET;
 use highwater_common::workflow::Workflow;
+use highwater_peers::Dialer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
@@ -120,6 +123,16 @@ impl Client {
     /// The address changes when a local server has had to be started again.
     pub fn url(&self) -> &Url {
         &self.remote.url
+    }
+
+    /// Returns a way to reach the nodes of this coordinator.
+    #[allow(dead_code)]
+    pub fn dialer(&self) -> Dialer {
+        let dialer = Dialer::new(Arc::new(self.remote.uplink()));
+        match &self.local {
+            Some(server) => dialer.with_local_socket(server.state_dir().join(LOCAL_DATA_SOCKET)),
+            None => dialer,
+        }
     }
 
     /// Says how another program can reach the same coordinator.

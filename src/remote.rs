@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use highwater_coordinator::{CA_FILE, install_tls_provider};
+use highwater_peers::Uplink;
 use reqwest::{Certificate, ClientBuilder, Url};
 
 use crate::failure::Failure;
@@ -24,6 +25,7 @@ pub struct Trust {
     pub plain_http: bool,
 }
 
+#[derive(Clone)]
 pub struct Remote {
     pub url: Url,
     pub token: String,
@@ -64,6 +66,11 @@ impl Remote {
             }
         };
         Ok(Self { url, token: read_token(token_file)?, token_file: token_file.into(), ca_file, authorities })
+    }
+
+    pub fn uplink(&self) -> Uplink {
+        let remote = self.clone();
+        Uplink::new(self.url.clone(), self.token.clone(), move || remote.http())
     }
 
     pub fn http(&self) -> ClientBuilder {

@@ -12,6 +12,7 @@ use highwater_common::ids::NodeName;
 use highwater_common::link::Allocation;
 use highwater_common::units::{Bytes, Cpus};
 
+use crate::peering::Peering;
 use crate::task_user::{TaskUser, TaskUserError};
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,7 @@ pub struct Config {
     pub keep_logs: Duration,
     /// Where to answer `/health`, `/ready` and `/metrics`.
     pub listen: Option<SocketAddr>,
+    pub peering: Peering,
     /// The command that starts the launcher. It must pass one further argument to
     /// [`launcher_main`](crate::launcher_main).
     pub launcher_command: Vec<OsString>,

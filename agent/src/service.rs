@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use highwater_common::link::{
     Caller, LogChunk, LogPosition, LogRequest, Orders, Report, Stamp, Subject, encode_answer,
 };
+use highwater_peers::Server;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -20,9 +21,11 @@ use crate::connection::{Connection, ConnectionError, is_own_setting};
 use crate::fetching::Fetcher;
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
+use crate::peering::PeeringError;
 use crate::probing::Prober;
 use crate::protocol::{Command, Event, Settings, Snapshot};
 use crate::reconcile::{Identity, Reconciler};
+use crate::serving::NodeService;
 use crate::state_dir::{StateDir, StateDirError};
 use crate::survey::{self, Surveys};
 use crate::{logs, proc, run_folders};
@@ -48,6 +51,8 @@ pub enum AgentError {
     Launcher(#[from] ConnectionError),
     #[error(transparent)]
     Link(#[from] LinkError),
+    #[error(transparent)]
+    Peering(#[from] PeeringError),
     #[error("cannot listen on {address}: {cause}. Choose another address with --listen")]
     Listen { address: SocketAddr, cause: io::Error },
 }
@@ -88,6 +93,8 @@ impl LauncherSetup {
 
 /// An agent that has its launcher and its port. It first calls the coordinator in [`Self::run`].
 pub struct Agent<L> {
+    /// It is dropped before the lock, so that it never removes the socket of the next agent.
+    data_server: Arc<Server>,
     _lock: std::fs::File,
     setup: LauncherSetup,
     link: Arc<L>,
@@ -147,9 +154,12 @@ impl<L: Link> Agent<L> {
             cpus,
             resources: config.resources.clone(),
         };
+        let service = NodeService {};
+        let data_server = config.peering.serve(config.name.clone(), service, &mut background).await?;
         let setup = LauncherSetup { config, state, settings, memory_notice };
         let (launcher, snapshot) = setup.connect().await?;
         Ok(Self {
+            data_server,
             _lock: lock,
             prober: Prober::new(
                 setup.state.clone(),
@@ -232,7 +242,8 @@ impl<L: Link> Agent<L> {
         let due = in_flight == 0 || (self.reconciler.has_news() && in_flight < MOST_EXCHANGES);
         if due && self.paused_until.is_none() {
             let allocation = self.setup.config.allocation.as_ref().map(|job| job.at(SystemTime::now()));
-            let report = Report { allocation, ..self.reconciler.report() };
+            let mut report = Report { allocation, ..self.reconciler.report() };
+            report.data.offer = Some(Box::new(self.data_server.offer()));
             let link = self.link.clone();
             self.exchanges.spawn(async move { (report.stamp, link.exchange(report).await) });
         }
@@ -265,6 +276,13 @@ impl<L: Link> Agent<L> {
         self.prober.ask(work.probes.into());
         self.fetcher.follow(work.fetches);
         for request in work.logs {
+            if let (Subject::Tunnel { tunnel }, Some(uplink)) =
+                (&request.subject, &self.setup.config.peering.uplink)
+            {
+                let (tunnel, uplink) = (*tunnel, uplink.clone());
+                self.data_server.serve_tunnel(move || uplink.join_tunnel(tunnel));
+                continue;
+            }
             let (link, state) = (self.link.clone(), self.setup.state.clone());
             self.background.spawn(answer(link, state, self.surveys.clone(), request));
         }
@@ -333,6 +351,7 @@ async fn answer(link: Arc<impl Link>, state: Arc<StateDir>, surveys: Arc<Surveys
             spawn_blocking(move || (0, encode_answer(run_folders::answer(state.path(), &folder)))).await
         }
         Subject::Inquiry { inquiry } => Ok((0, encode_answer(surveys.clone().answer(*inquiry).await))),
+        Subject::Tunnel { .. } => return,
     };
     let Ok((offset, bytes)) = read else { return };
     if let Err(error) = link.send_log(LogChunk { position: LogPosition { request, offset }, bytes }).await {

@@ -11,7 +11,7 @@ use crate::start_error::StartError;
 use crate::store::Store;
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
-const AGENT_TOKEN_FILE: &str = "agent.token";
+pub const AGENT_TOKEN_FILE: &str = "agent.token";
 
 /// With `new_admin`, the token named `admin` is replaced even if the store has one.
 pub fn load(store: &Store, state_dir: &Path, new_admin: bool, now: Time) -> Result<Tokens, StartError> {

@@ -28,7 +28,7 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use highwater_common::link::{Caller, LogChunk, Orders, Report};
+use highwater_common::link::{Caller, LOCAL_DATA_SOCKET, LogChunk, Orders, Report};
 use highwater_scheduler::Scheduler;
 use tokio::net::TcpListener;
 
@@ -45,7 +45,7 @@ use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
 pub use auth::TokenError;
-pub use first_tokens::ADMIN_TOKEN_FILE;
+pub use first_tokens::{ADMIN_TOKEN_FILE, AGENT_TOKEN_FILE};
 pub use restore::{RestoreError, accept_loss, restore};
 pub use slurm::{
     LEAST_ALLOCATION, LogReader, SHIM_SIGNATURE, SlurmConfig, SlurmLimits, check_sbatch_argument,
@@ -177,6 +177,9 @@ impl Coordinator {
             App::new(handle, store.clone(), writer.0.clone(), tokens, clock.clone(), config.local, pages);
         app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
+        if config.local {
+            app.dialer = app.dialer.with_local_socket(config.state_dir.join(LOCAL_DATA_SOCKET));
+        }
         app.result_retention = ResultRetention::open(&config.state_dir, config.keep_results, clock.now());
         let app = Arc::new(app);
         tokio::spawn(api::survey_until_closed(app.clone(), due_surveys));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::time::Duration;
 
 use axum::Router;
@@ -158,20 +159,34 @@ async fn refuse(mut stream: impl Stream, status: StatusCode, detail: &str) -> Op
 }
 
 async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, closing: CancellationToken) {
-    let Ok(Some(mut stream)) = timeout(HEAD_TIMEOUT, open(stream, tls)).await else { return };
+    if let Ok(Some(stream)) = timeout(HEAD_TIMEOUT, open(stream, tls)).await {
+        answer_requests(stream, router, closing).await;
+    }
+}
+
+/// This is no `async fn`, because the compiler could not then prove that its future is `Send`.
+fn answer_requests(
+    stream: impl Stream + 'static,
+    router: Router,
+    closing: CancellationToken,
+) -> impl Future<Output = ()> + Send {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(LARGEST_HEAD);
-    let mut connection =
-        Box::pin(http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
-    let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await else {
-        connection.as_mut().graceful_shutdown();
-        _ = connection.await;
-        return;
-    };
-    drop(connection);
-    if ended.is_err_and(|error| error.is_timeout()) {
-        let detail = format!("no whole request came within {} s", HEAD_TIMEOUT.as_secs());
-        _ = timeout(REFUSAL_TIMEOUT, refuse(stream, StatusCode::REQUEST_TIMEOUT, &detail)).await;
+    let mut connection = Box::new(
+        http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).with_upgrades(),
+    );
+    async move {
+        let Some(ended) = closing.run_until_cancelled(&mut *connection).await else {
+            Pin::new(&mut *connection).graceful_shutdown();
+            _ = connection.await;
+            return;
+        };
+        if ended.is_err_and(|error| error.is_timeout())
+            && let Some(stream) = connection.into_parts().map(|parts| parts.io.into_inner())
+        {
+            let detail = format!("no whole request came within {} s", HEAD_TIMEOUT.as_secs());
+            _ = timeout(REFUSAL_TIMEOUT, refuse(stream, StatusCode::REQUEST_TIMEOUT, &detail)).await;
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Args;
-use highwater_agent::{Agent, Config, HttpLink};
+use highwater_agent::{Agent, Config, HttpLink, PeerAddress, PeerListen, Peering};
+use highwater_peers::Dialer;
 use tokio::sync::oneshot;
 
 use crate::daemon::allocation::{self, Watched};
@@ -37,6 +39,13 @@ pub struct Arguments {
     /// and none with --slurm]
     #[arg(long, env = "HIGHWATER_NODE_LISTEN", value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// Where other nodes get this node's data: an IP address, a port, both, or `off` to be reached only through the
+    /// coordinator. `auto` is a free port at the address by which this node reaches the coordinator
+    #[arg(long, env = "HIGHWATER_PEER_LISTEN", value_name = "ADDRESS", default_value = "auto")]
+    peer_listen: PeerListen,
+    /// The IP address, port or both that other nodes must call instead, as when this node is behind NAT
+    #[arg(long, env = "HIGHWATER_PEER_ADVERTISE", value_name = "ADDRESS", value_parser = PeerAddress::callable)]
+    peer_advertise: Option<PeerAddress>,
     /// Take the node's name, memory, cpus, GPUs and end from the Slurm job that this runs in
     #[arg(long)]
     slurm: bool,
@@ -46,15 +55,29 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { coordinator, token_file, trust, state_dir, mut node, run_as, listen, slurm, check } =
-        arguments;
+    let Arguments {
+        coordinator,
+        token_file,
+        trust,
+        state_dir,
+        mut node,
+        run_as,
+        listen,
+        peer_listen,
+        peer_advertise,
+        slurm,
+        check,
+    } = arguments;
     let mut supervisor = Supervisor::new()?;
     let remote = Remote::new(&coordinator, &token_file, &trust)?;
     let link = HttpLink::new(remote.http(), &coordinator, &remote.token).map_err(Failure::bad_input)?;
     let state_dir = std::path::absolute(state_dir).map_err(Failure::bad_input)?;
     let allocation = slurm.then(|| allocation::join(&mut node)).transpose().map_err(Failure::BadInput)?;
     let listen = if slurm { listen } else { listen.or(Some(DEFAULT_LISTEN)) };
-    let config = Config { listen, task_user: run_as, allocation, ..node.config(state_dir)? };
+    let uplink = remote.uplink();
+    let dialer = Dialer::new(Arc::new(uplink.clone()));
+    let peering = Peering { listen: peer_listen, advertise: peer_advertise, dialer, uplink: Some(uplink) };
+    let config = Config { listen, peering, task_user: run_as, allocation, ..node.config(state_dir)? };
     if check {
         return config.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
     }

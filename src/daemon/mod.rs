@@ -120,6 +120,7 @@ impl NodeArgs {
             task_user: None,
             keep_logs: self.keep_logs,
             listen: None,
+            peering: highwater_agent::Peering::default(),
             launcher_command: vec![program.into(), OsString::from(LAUNCHER)],
             attach: false,
             outlive_logout: false,

@@ -7,16 +7,19 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use highwater_agent::{Agent, Link, LinkError};
-use highwater_common::link::{LogChunk, Orders, Report};
+use highwater_agent::{Agent, Link, LinkError, PeerListen, Peering};
+use highwater_common::link::{LOCAL_DATA_SOCKET, LogChunk, Orders, Report};
 use highwater_common::units::duration;
-use highwater_coordinator::{ADMIN_TOKEN_FILE, Config, Coordinator, DEFAULT_KEEP_RUNS, Handle, StartError};
+use highwater_coordinator::{
+    ADMIN_TOKEN_FILE, AGENT_TOKEN_FILE, Config, Coordinator, DEFAULT_KEEP_RUNS, Handle, StartError,
+};
 use tokio::sync::{oneshot, watch};
 
 use super::announcement::{Announcement, ServerInfo};
 use super::enclosing_task::EnclosingTask;
 use crate::daemon::{self, NodeArgs, Signals};
 use crate::failure::Failure;
+use crate::remote::{Remote, Trust};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for the previous server to release the store as it exits.
@@ -91,13 +94,14 @@ async fn serve(
         node.keep_within_task(task.node.as_deref(), task.memory, task.cpus);
     }
     node.default_gpus(&highwater_agent::gpus::visible().unwrap_or_default());
-    let agent_config = highwater_agent::Config {
+    let mut agent_config = highwater_agent::Config {
         attach: true,
         outlive_logout,
         is_in_task: in_task,
         ..node.config(state_dir.join("agent"))?
     };
     let coordinator = start_coordinator(&state_dir, store.keep_runs).await?;
+    agent_config.peering = peering(&state_dir, &coordinator);
     let (handle, info) = (coordinator.handle(), ServerInfo::of(&coordinator, true));
     if in_task {
         // Such runs were part of an earlier task, which was killed.
@@ -155,6 +159,18 @@ async fn serve(
     };
     coordinator.serve(until_done).await;
     outcome
+}
+
+/// The node opens no port. The command line reaches its datasets through a socket in the state directory.
+fn peering(state_dir: &std::path::Path, coordinator: &Coordinator) -> Peering {
+    let (url, socket) = (format!("http://{}", coordinator.address()), state_dir.join(LOCAL_DATA_SOCKET));
+    let remote = Remote::new(&url, &state_dir.join(AGENT_TOKEN_FILE), &Trust::default());
+    Peering {
+        listen: PeerListen::Socket(socket.clone()),
+        advertise: None,
+        dialer: highwater_peers::Dialer::default().with_local_socket(socket),
+        uplink: remote.ok().map(|remote| remote.uplink()),
+    }
 }
 
 /// Returns when the command that started the server has gone, and its runs have ended. When the enclosing task is

@@ -9,6 +9,21 @@ use uuid::Uuid;
 use crate::content::Digest;
 use crate::ids::{NodeName, RunId};
 
+/// The name in the `Upgrade` header of both requests that make a tunnel through the coordinator.
+pub const TUNNEL_PROTOCOL: &str = "highwater-tunnel";
+/// The socket in a local server's state directory at which its node serves data.
+pub const LOCAL_DATA_SOCKET: &str = "data.sock";
+
+/// The route at which a caller who cannot reach a node asks the coordinator for a tunnel to it.
+pub fn open_tunnel_route(node: impl fmt::Display) -> String {
+    format!("/api/v1/agent/nodes/{node}/tunnel")
+}
+
+/// The route at which the node then joins that tunnel.
+pub fn join_tunnel_route(tunnel: impl fmt::Display) -> String {
+    format!("/api/v1/agent/tunnels/{tunnel}")
+}
+
 /// A node, as others reach it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Peer {

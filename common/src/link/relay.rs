@@ -28,6 +28,8 @@ pub enum Subject {
     Folder { folder: FolderRequest },
     /// The chunk holds the bytes that [`super::encode_answer`] makes, of the answer as JSON.
     Inquiry { inquiry: Box<Inquiry> },
+    /// A caller waits for this node. The agent sends no chunk, but connects to [`super::join_tunnel_route`].
+    Tunnel { tunnel: Uuid },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -56,7 +56,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DataReport {
-    /// `None` if the node serves no other, like the one node of a local server.
+    /// How to reach the node and make grants for it. It is `None` in an agent's last report.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offer: Option<Box<PeerOffer>>,
     /// Every fetch that is under way. One that was reported before and is in neither list is ordered again.

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, RwLock};
 
 use highwater_common::link::Caller;
+use highwater_peers::Dialer;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
@@ -12,6 +13,7 @@ use super::page_state::PageState;
 use super::problem::ApiError;
 use super::relay::Relay;
 use super::roster::Roster;
+use super::switchboard::Switchboard;
 use crate::auth::Tokens;
 use crate::clock::Clock;
 use crate::event_loop::CoreHandle;
@@ -25,6 +27,8 @@ pub type Routes = OpenApiRouter<Arc<App>>;
 pub struct App {
     pub core: CoreHandle,
     pub log_relay: Relay,
+    /// Opens channels to nodes. Its calls block.
+    pub dialer: Dialer,
     pub result_retention: ResultRetention,
     pub allocations: AllocationTable,
     /// The environment of runs that bring none of their own.
@@ -36,6 +40,7 @@ pub struct App {
     /// Ends long polls at a shutdown.
     pub closing: CancellationToken,
     pub(super) roster: Roster,
+    pub(super) switchboard: Switchboard,
     pub(super) store: Arc<Store>,
     pub(super) writer: Arc<Writer>,
     pub(super) tokens: RwLock<Tokens>,
@@ -58,9 +63,12 @@ impl App {
         local: bool,
         pages: PageState,
     ) -> Self {
+        let switchboard = Switchboard::new(core.clone());
         Self {
             core,
             log_relay: Relay::default(),
+            dialer: Dialer::new(Arc::new(switchboard.clone())),
+            switchboard,
             result_retention: ResultRetention::default(),
             roster: Roster::default(),
             allocations: AllocationTable::default(),

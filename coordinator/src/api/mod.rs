@@ -32,8 +32,10 @@ mod roster;
 mod runs;
 mod submissions;
 mod surveys;
+mod switchboard;
 mod tasks;
 mod tokens;
+mod tunnels;
 mod unknown;
 
 use std::sync::Arc;
@@ -168,6 +170,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(read_only_post_routes().route_layer(needing(Role::Read)))
         .merge(admin_routes().route_layer(needing(Role::Admin)))
         .merge(agent_routes().route_layer(needing(Role::Agent)))
+        .merge(tunnels::routes())
         .merge(routes_without_token())
         .route(
             "/api/v1/openapi.json",
