@@ -50,6 +50,13 @@ fn print_text(task: &TaskExplanation) {
     if let Some(pause) = &task.pause {
         print_pause(pause);
     }
+    if let Some(transfer) = &task.transfer {
+        let pace = match transfer.bandwidth_bytes_per_s {
+            Some(bandwidth) => format!("at a measured {bandwidth} a second"),
+            None => "though no bandwidth has been measured yet".into(),
+        };
+        line(format_args!("Transfer:  {} in about {}, {pace}", transfer.bytes, seconds(transfer.duration_s)));
+    }
     if let Some(time) = task.expected_duration_s {
         line(format_args!("Duration:  {} expected", seconds(time)));
     }

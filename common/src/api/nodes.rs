@@ -59,6 +59,12 @@ pub struct Node {
     /// How much more memory the paused attempts wait for, together.
     #[serde(default)]
     pub wanted_bytes: Bytes,
+    /// What the node has fetched for its tasks since the coordinator's start.
+    #[serde(default)]
+    pub fetched_bytes: Bytes,
+    /// How fast that has arrived of late. Null until a transfer of 1 MiB or more has been measured.
+    #[serde(default)]
+    pub bandwidth_bytes_per_s: Option<Bytes>,
     pub heard_at: Option<Time>,
 }
 

@@ -100,4 +100,17 @@ pub struct TaskExplanation {
     /// Present while the task's attempt is paused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<PauseExplanation>,
+    /// Present if `node` has yet to get some of the task's inputs. `starts_at` allows for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<TransferExplanation>,
+}
+
+/// What moving a task's inputs to its node should take.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TransferExplanation {
+    pub bytes: Bytes,
+    /// The time from now, which allows for other transfers to the node.
+    pub duration_s: f64,
+    /// Null until a transfer has been measured. 100 MB a second is assumed until then.
+    pub bandwidth_bytes_per_s: Option<Bytes>,
 }

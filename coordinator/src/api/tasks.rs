@@ -202,6 +202,7 @@ pub async fn explain(
             Pause { since: pause.since, wants_bytes: pause.wants_bytes }.in_words(&attempt.node)
         });
         Ok(Json(TaskExplanation {
+            transfer: None,
             task: name,
             kind,
             state,

@@ -4,9 +4,11 @@
 //! themselves which records to store, which nodes have new orders, and where room has come free.
 
 mod attempts;
+mod bandwidth;
 mod bookings;
 mod calendar;
 mod caution;
+mod fetches;
 mod health;
 mod holds;
 mod membership;
@@ -18,6 +20,9 @@ mod state;
 
 pub use self::attempts::NewAttempt;
 pub use self::calendar::{Conflict, Wanted};
+pub use self::fetches::NewFetch;
 pub use self::membership::{NameTaken, UnknownNode};
-pub use self::node::{Delivery, Eviction, Node, NodeAttempt, NodeIndex, time_needed_in_allocation};
+pub use self::node::{
+    Delivery, Eviction, FetchSerial, Node, NodeAttempt, NodeFetch, NodeIndex, time_needed_in_allocation,
+};
 pub use self::state::{Cluster, Supply};

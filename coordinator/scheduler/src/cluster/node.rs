@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use highwater_common::api::{Condition, NodeHealth, NodeState};
+use highwater_common::content::Placed;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
-use highwater_common::link::Stamp;
+use highwater_common::link::{PeerOffer, Stamp};
 use highwater_common::units::{Bytes, Time, duration};
 
+use super::bandwidth::Bandwidth;
 use crate::amount::Amount;
 use crate::outbox::Batch;
 use crate::records::{AttemptRecord, NodeRecord};
@@ -77,6 +79,40 @@ pub struct NodeAttempt {
     pub time_to_move: Option<Duration>,
 }
 
+/// Tells a fetch from all others since the coordinator's start.
+pub type FetchSerial = u64;
+
+/// A fetch that a node has been told to carry out.
+#[derive(Debug)]
+pub struct NodeFetch {
+    pub run: RunId,
+    pub task: TaskId,
+    /// The files that the node has whole once the fetch has succeeded.
+    pub files: Vec<Placed>,
+    /// The bytes that no earlier fetch was bringing, and where most of them come from.
+    pub bytes: Bytes,
+    pub source: Option<NodeName>,
+    /// The room that the task will want on the node, and for how long.
+    pub amount: Amount,
+    pub duration: Option<Duration>,
+    pub since: Time,
+    /// When it was expected to end.
+    pub due: Time,
+    /// Whether the node has reported it as under way.
+    pub is_confirmed: bool,
+}
+
+/// The data that comes to a node. None of this is stored.
+#[derive(Debug, Default)]
+pub struct Inflow {
+    pub fetches: BTreeMap<FetchSerial, NodeFetch>,
+    pub bandwidth: Bandwidth,
+    /// The end of the last transfer that went into `bandwidth`.
+    pub measured_until: Time,
+    /// All that the node has fetched since the coordinator's start.
+    pub fetched: Bytes,
+}
+
 /// The node's latest failures. They matter too briefly to be stored.
 #[derive(Debug, Default)]
 pub struct RecentFailures {
@@ -95,6 +131,9 @@ pub struct Node {
     pub(super) paused_ids: BTreeSet<AttemptId>,
     /// The tasks whose files the node is to look at, each with the time at which the node was last asked.
     pub probes: BTreeMap<(RunId, TaskId), Option<Time>>,
+    pub inflow: Inflow,
+    /// How other nodes reach this one, as last reported.
+    pub offer_to_peers: Option<Box<PeerOffer>>,
     /// The run whose scratch folder is on this node.
     pub scratch: Option<RunId>,
     /// The stamp of the node's latest report.
@@ -124,6 +163,8 @@ impl Node {
             attempts: BTreeMap::new(),
             paused_ids: BTreeSet::new(),
             probes: BTreeMap::new(),
+            inflow: Inflow::default(),
+            offer_to_peers: None,
             scratch: None,
             stamp: Stamp::default(),
             heard_at: None,
@@ -172,6 +213,7 @@ impl Node {
     pub fn is_in_use(&self) -> bool {
         !self.attempts.is_empty()
             || !self.probes.is_empty()
+            || !self.inflow.fetches.is_empty()
             || self.scratch.is_some()
             || !self.timeline.bookings().is_empty()
     }
@@ -180,6 +222,7 @@ impl Node {
     pub fn should_report_often(&self) -> bool {
         !self.attempts.is_empty()
             || !self.probes.is_empty()
+            || !self.inflow.fetches.is_empty()
             || self.is_holding_off
             || self.stale_memory() > Bytes::ZERO
     }

@@ -10,8 +10,9 @@ use highwater_common::api::{Booking, NodeState};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::units::{Bytes, Cpus, Time};
 
+use super::bandwidth::Rate;
 use super::caution::Caution;
-use super::{Delivery, Node, NodeIndex};
+use super::{Delivery, FetchSerial, Node, NodeIndex};
 use crate::amount::Amount;
 use crate::outbox::Batch;
 use crate::timers::Timers;
@@ -72,6 +73,15 @@ pub(super) struct Calendar {
     pub version: u64,
 }
 
+/// What concerns the fetches of all nodes.
+#[derive(Debug, Default)]
+pub(super) struct Transfers {
+    pub last_serial: FetchSerial,
+    pub rate: Rate,
+    /// The nodes that have not been told of a change to their fetches.
+    pub nodes_to_wake: BTreeSet<NodeIndex>,
+}
+
 #[derive(Debug, Default)]
 pub struct Cluster {
     nodes: Vec<Node>,
@@ -87,6 +97,7 @@ pub struct Cluster {
     pub(super) heartbeat: Option<Time>,
     pub(super) has_risky_nodes: bool,
     pub(super) caution: Caution,
+    pub(super) transfers: Transfers,
     /// The nodes that had claims with forecasts when they last changed. See [`Self::with_forecasts`].
     pub(super) changed_with_forecasts: BTreeSet<NodeIndex>,
     /// The runs that have queued tasks which reserve no cpu. Only for them does a node without a free cpu have room.
@@ -122,6 +133,10 @@ impl Cluster {
             self.indexes.uneven = self.indexes.uneven.saturating_sub(1);
         }
         self.indexes.vacant.push(index);
+    }
+
+    pub fn lease(&self) -> Duration {
+        self.lease
     }
 
     pub fn node_count(&self) -> usize {

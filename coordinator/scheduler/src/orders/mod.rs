@@ -1,5 +1,6 @@
 //! What a node is told: every attempt that it should be running, and the files that it should look at.
 
+mod fetch;
 mod files;
 mod jobs;
 mod launch;

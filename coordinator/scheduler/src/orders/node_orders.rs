@@ -1,9 +1,10 @@
 //! Puts together all of one node's orders.
 
-use highwater_common::link::Orders;
+use highwater_common::link::{FetchId, Orders, Probe};
 use highwater_common::units::Time;
 use highwater_predictor::Predictor;
 
+use super::fetch::{fetch, files_elsewhere};
 use super::files::filing;
 use super::launch::launch;
 use crate::cluster::{Cluster, Delivery, NodeIndex};
@@ -12,7 +13,7 @@ use crate::run::Runs;
 
 /// The orders have no stamp yet. The probes in them are noted as sent.
 pub fn orders_for(
-    now: Time,
+    (now, epoch): (Time, u32),
     index: NodeIndex,
     cluster: &mut Cluster,
     runs: &Runs,
@@ -27,11 +28,19 @@ pub fn orders_for(
         orders.probes.push(if run.is_removing(task) {
             run.removal(task, filing)
         } else {
-            run.probe(task, filing)
+            Probe { elsewhere: files_elsewhere(run, task, index, cluster), ..run.probe(task, filing) }
         });
     }
     let node = &cluster[index];
     orders.scratch.extend(node.scratch);
+    for (&serial, ordered) in node.fetches() {
+        let id = FetchId { epoch, serial };
+        if ordered.is_confirmed {
+            orders.keep_fetching.push(id);
+        } else if let Some(run) = runs.get(ordered.run) {
+            orders.fetch.push(fetch(id, ordered, run, index, cluster));
+        }
+    }
     for (&id, attempt) in &node.attempts {
         match attempt.delivery {
             Delivery::Withheld => continue,

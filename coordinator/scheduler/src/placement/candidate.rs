@@ -1,5 +1,6 @@
 //! A ready task, with all that the filters need to know about it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::ids::{NodeName, TaskId};
@@ -10,7 +11,7 @@ use crate::cluster::{Cluster, Node, NodeIndex};
 use crate::constraint::Affinity;
 use crate::kinds::{Need, UNKNOWN_DURATION};
 use crate::priority::Contender;
-use crate::queue::{RunQueue, Turns, UNLIMITED_STAY};
+use crate::queue::{Inputs, RunQueue, Turns, UNLIMITED_STAY};
 use crate::run::Run;
 use crate::timeline::{Claim, Timeline};
 
@@ -34,7 +35,9 @@ pub struct Candidate {
     /// This includes the run's scratch, if the task creates that.
     pub need: Need,
     pub creates_scratch: bool,
-    /// The only node that it may use, because its stage has a place for it there.
+    /// `None` if it has nothing to fetch on any node.
+    pub inputs: Option<Arc<Inputs>>,
+    /// The only node that it may use, because its stage has a place for it there, or its inputs are there.
     pub pinned: Option<NodeIndex>,
     /// Whether `need` is that of its whole `full-parallel` stage on the pinned node.
     pub brings_stage: bool,
@@ -66,6 +69,7 @@ impl Candidate {
         Self {
             contender: turns.contender(run.record(), queue, task),
             creates_scratch: queue.creates_scratch(task),
+            inputs: queue.fetching.inputs(run, task, situation.cluster),
             pinned: None,
             brings_stage: false,
             ignores_own_holds: false,

@@ -23,7 +23,8 @@ pub enum Refusal {
 
 impl Situation<'_> {
     pub(super) fn can_start_on(&self, candidate: &Candidate, node: NodeIndex) -> bool {
-        Prospect::now(self.now, candidate, &self.cluster[node]).wait_reason().is_none()
+        candidate.inputs.as_ref().is_none_or(|inputs| inputs.are_on(node))
+            && Prospect::now(self.now, candidate, &self.cluster[node]).wait_reason().is_none()
     }
 
     pub(super) fn choose_node(&self, candidate: &Candidate) -> Result<NodeIndex, Refusal> {
@@ -60,7 +61,7 @@ impl Situation<'_> {
 
     /// The least value is best: a node where the task is in its own booking, then the safest, then the fastest, and
     /// then the emptiest, which leaves learned tasks the most to borrow.
-    fn preference(&self, candidate: &Candidate, index: NodeIndex) -> impl Ord + use<> {
+    pub(super) fn preference(&self, candidate: &Candidate, index: NodeIndex) -> impl Ord + use<> {
         let node = &self.cluster[index];
         (
             !Prospect::now(self.now, candidate, node).is_in_own_booking(),

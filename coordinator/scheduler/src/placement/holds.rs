@@ -27,7 +27,10 @@ impl Situation<'_> {
     pub(super) fn choose_hold(&self, candidate: &Candidate) -> HoldChange {
         let (cluster, id, task) = (self.cluster, self.run.id(), candidate.task());
         let prospect = |node: NodeIndex| Prospect::once_there_is_room(self.now, candidate, &cluster[node]);
-        let is_worth_holding = |node: &NodeIndex| prospect(*node).wait_reason().is_none();
+        let is_worth_holding = |node: &NodeIndex| {
+            let has_inputs = candidate.inputs.is_none() || candidate.pinned == Some(*node);
+            has_inputs && prospect(*node).wait_reason().is_none()
+        };
         if let Some(node) = cluster.node_held_for(id, task).filter(is_worth_holding) {
             let is_current =
                 cluster[node].timeline.hold().is_some_and(|hold| hold.amount == candidate.need.amount);

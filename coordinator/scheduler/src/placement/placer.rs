@@ -4,7 +4,7 @@ use highwater_common::ids::RunId;
 use highwater_common::units::{Cpus, Time};
 
 use super::scan::{Findings, Scan};
-use super::{PlanCache, Start};
+use super::{Lineups, PlanCache, Start};
 use crate::cluster::Cluster;
 use crate::kinds::Kinds;
 use crate::queue::{Queue, Wait};
@@ -38,7 +38,7 @@ impl Placer<'_> {
                     self.queue.wake_for_freed_room(self.cluster);
                 }
             }
-            if self.cluster.is_full() {
+            if self.cluster.is_full() && !self.queue.has_inputs_to_fetch() {
                 return None;
             }
             let id = self.queue.turns.next_run()?;
@@ -66,6 +66,7 @@ impl Placer<'_> {
             is_dry_run: self.is_dry_run,
             plan_cache: self.plan_cache,
             findings: Findings::default(),
+            lineups: Lineups::default(),
         };
         let mut start = scan.find_start();
         // The plan is no guide if a task that it calls for cannot start. Nor may it leave its run with nothing
@@ -74,6 +75,7 @@ impl Placer<'_> {
         if start.is_none() && scan.findings.was_deferred_by_plan && (has_refused_step || is_idle) {
             scan.follows_plan = false;
             scan.findings = Findings::default();
+            scan.lineups = Lineups::default();
             start = scan.find_start();
         }
         let blocked = std::mem::take(&mut scan.findings.blocked_queues);

@@ -7,12 +7,13 @@ use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::{Bytes, Cpus, Time};
 
 use super::choice::Refusal;
-use super::{Candidate, Prospect, Situation};
+use super::fetch::{Decision, NextStep, order_fetch};
+use super::{Candidate, Lineups, Prospect, Situation};
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::kinds::{Kinds, Need};
 use crate::priority::Priority;
-use crate::queue::{Queue, QueueStatus, Shortage, Wait};
+use crate::queue::{Inputs, Queue, QueueStatus, Shortage, Wait};
 use crate::replan::{NextSteps, PLAN_WINDOW};
 use crate::run::Run;
 use crate::timeline::{Opening, Timeline};
@@ -69,6 +70,7 @@ pub(super) struct Scan<'a> {
     pub follows_plan: bool,
     pub plan_cache: &'a mut PlanCache,
     pub findings: Findings,
+    pub lineups: Lineups,
 }
 
 impl Scan<'_> {
@@ -172,6 +174,15 @@ impl Scan<'_> {
         if !self.is_within_bounds(&candidate) {
             return Outcome::Waits;
         }
+        if let Some(inputs) = candidate.inputs.clone() {
+            match self.see_to_inputs(&candidate, &inputs) {
+                Ok(node) => candidate.pinned = Some(node),
+                Err(outcome) => {
+                    self.cluster.drop_hold(self.run.id(), task);
+                    return outcome;
+                }
+            }
+        }
         match self.situation().choose_node(&candidate) {
             Ok(node) if !self.follows_plan => return Outcome::Start(self.start(candidate, node)),
             Ok(node) => match self.consult_plan(&candidate) {
@@ -188,7 +199,9 @@ impl Scan<'_> {
                         self.cluster.drop_hold(self.run.id(), task);
                         return Outcome::Waits;
                     }
-                    candidate.pinned = planned;
+                    if candidate.inputs.is_none() {
+                        candidate.pinned = planned;
+                    }
                 }
             },
             Err(Refusal::Particular) => self.findings.has_particular_refusal = true,
@@ -200,6 +213,37 @@ impl Scan<'_> {
         self.queue[self.run.id()].keep_seniority(task, candidate.contender.seniority.waiting_since);
         self.situation().choose_hold(&candidate).apply(candidate, self.cluster);
         Outcome::Waits
+    }
+
+    /// Returns the node that the task is to use, if that has its inputs. Otherwise it orders a fetch where one is due.
+    fn see_to_inputs(&mut self, candidate: &Candidate, inputs: &Inputs) -> Result<NodeIndex, Outcome> {
+        let (id, task) = (self.run.id(), candidate.task());
+        let ready = &self.queue[id].queue_of(task).ready;
+        let weight = (ready.len() as f64 / LOOKAHEAD as f64).max(1.0);
+        let mut lineups = std::mem::take(&mut self.lineups);
+        let Decision { step, patience } =
+            self.situation().decide_on_inputs(candidate, inputs, weight, &mut lineups);
+        self.lineups = lineups;
+        if let Some(patience) = patience {
+            self.queue[id].fetching.note_choosy(self.now, task, self.now + patience);
+            self.queue.with_choosy_tasks.insert(id);
+        }
+        // Where one task's inputs are says nothing about the tasks of other runs.
+        self.findings.has_particular_refusal = true;
+        let queue = &mut self.queue[id];
+        match step {
+            NextStep::UseNode(node) => Ok(node),
+            NextStep::AwaitFetch | NextStep::Wait => Err(Outcome::Waits),
+            NextStep::StartFetch(node) => {
+                order_fetch(self.now, (candidate, inputs), node, (self.run, queue), self.cluster);
+                // If a node has the inputs already, the task may yet start there before the fetch is done.
+                if inputs.shares.keys().any(|node| inputs.are_on(*node)) {
+                    return Err(Outcome::Waits);
+                }
+                queue.set_status(self.run, task, QueueStatus::Fetching);
+                Err(Outcome::Dequeued)
+            }
+        }
     }
 
     /// Sizes a task. Returns `None`, and takes the task off its ready queue, if it must wait for the first tasks of its
@@ -214,6 +258,7 @@ impl Scan<'_> {
             queue.set_status(run, task, QueueStatus::TooLarge);
             return None;
         };
+        queue.fetching.refresh_inputs(run, task, self.cluster);
         let situation = self.situation();
         let mut candidate = Candidate::new(situation, task, need);
         candidate.ignores_own_holds = self.follows_plan;

@@ -66,7 +66,8 @@ impl Situation<'_> {
             let can_join = queue.status(task) == QueueStatus::Ready
                 && stages.planned_node(task) == Some(index)
                 && queue.can_share_cap(run, task)
-                && queue.queue_of(task).affinity.allows(node.name());
+                && queue.queue_of(task).affinity.allows(node.name())
+                && queue.fetching.inputs(run, task, self.cluster).is_none_or(|inputs| inputs.are_on(index));
             if can_join
                 && let Some(own) = queue.work_out_need(run, task, kinds)
                 && node.outlasts(self.now, own.duration)

@@ -22,7 +22,11 @@ pub enum Wait {
 #[derive(Default)]
 pub struct Queue {
     pub turns: Turns,
+    /// The runs in which a task has just chosen to wait for a node that has its inputs.
+    pub with_choosy_tasks: BTreeSet<RunId>,
     runs: BTreeMap<RunId, Box<RunQueue>>,
+    /// The runs that have ready tasks which may have inputs to fetch.
+    with_inputs_to_fetch: BTreeSet<RunId>,
     /// For each node: the ready queues that sleep until room comes free on a node that they name.
     sleepers: BTreeMap<NodeIndex, BTreeSet<(RunId, usize)>>,
 }
@@ -35,11 +39,25 @@ impl Queue {
 
     pub fn remove(&mut self, id: RunId) {
         self.runs.remove(&id);
+        self.with_inputs_to_fetch.remove(&id);
         self.turns.remove(id);
     }
 
     pub fn get(&self, id: RunId) -> Option<&RunQueue> {
         self.runs.get(&id).map(Box::as_ref)
+    }
+
+    pub fn note_inputs_to_fetch(&mut self, id: RunId, has_any: bool) {
+        if has_any {
+            self.with_inputs_to_fetch.insert(id);
+        } else {
+            self.with_inputs_to_fetch.remove(&id);
+        }
+    }
+
+    /// Whether placement has work even in a full cluster, since nodes can fetch ahead for tasks that wait.
+    pub fn has_inputs_to_fetch(&self) -> bool {
+        !self.with_inputs_to_fetch.is_empty()
     }
 
     /// Has placement look at a run that has changed, if it has anything to place.

@@ -6,7 +6,9 @@ mod all;
 mod attempts;
 mod eligible;
 mod fair_share;
+mod fetching;
 mod homes;
+mod inputs;
 mod ready;
 mod recent_outputs;
 mod run_queue;
@@ -19,6 +21,7 @@ mod turns;
 
 pub use self::all::{Queue, Wait};
 pub use self::homes::find_home;
+pub use self::inputs::{Inputs, live_holders};
 pub use self::ready::ReadyQueue;
 pub use self::run_queue::{Obstacle, QueueStatus, RunQueue, Running};
 pub use self::scratch::UNLIMITED_STAY;

@@ -6,6 +6,7 @@ use highwater_common::ids::{AttemptId, TaskId};
 use highwater_common::units::{Bytes, Cpus, Time};
 
 use super::ReadyQueue;
+use super::fetching::Fetching;
 use super::recent_outputs::RecentOutputs;
 use super::stages::Stages;
 use crate::amount::Amount;
@@ -38,7 +39,11 @@ pub enum QueueStatus {
     ColdStart,
     /// It waits for a node in service that is large enough.
     TooLarge,
-    /// It waits only for room.
+    /// It waits for a fetch, without which no node could start it.
+    Fetching,
+    /// It waits a while before it tries to get its inputs again.
+    FetchFailed,
+    /// It waits only for room, or for a fetch to a node that has room.
     Ready,
     Ended,
 }
@@ -115,6 +120,7 @@ pub struct RunQueue {
     /// The memory that the run's attempts use, as last reported.
     pub used: Bytes,
     pub recent_outputs: RecentOutputs,
+    pub fetching: Fetching,
     pub(super) tasks: Vec<Entry>,
     pub(super) queues: Vec<ReadyQueue>,
     pub(super) queue_positions: BTreeMap<(Constraint, Affinity), usize>,

@@ -39,6 +39,10 @@ impl RunQueue {
         }
         for task in run.take_moved() {
             self.tasks[task.index()].need = None;
+            self.fetching.forget(task);
+            if run.phase(task).has_ended() {
+                self.fetching.on_new_copies();
+            }
             self.sort_in(run, task);
         }
         while self.plan.front().is_some_and(|(task, _)| self.status(*task) == QueueStatus::Ended) {
@@ -112,7 +116,11 @@ impl RunQueue {
             QueueStatus::TooLarge => _ = queue.too_large.remove(&task),
             QueueStatus::Unprobed => _ = queue.unprobed.remove(&task),
             QueueStatus::ColdStart => _ = self.in_cold_start.remove(&(kind, task)),
-            QueueStatus::NotQueued | QueueStatus::Staged | QueueStatus::Ended => {}
+            QueueStatus::NotQueued
+            | QueueStatus::Staged
+            | QueueStatus::Fetching
+            | QueueStatus::FetchFailed
+            | QueueStatus::Ended => {}
         }
         match status {
             QueueStatus::Ready => {
@@ -127,7 +135,11 @@ impl RunQueue {
                     stages.on_task_ended(task);
                 }
             }
-            QueueStatus::NotQueued | QueueStatus::Staged | QueueStatus::Ended => {}
+            QueueStatus::NotQueued
+            | QueueStatus::Staged
+            | QueueStatus::Fetching
+            | QueueStatus::FetchFailed
+            | QueueStatus::Ended => {}
         }
         self.ready_count += usize::from(status == QueueStatus::Ready);
         self.ready_count -= usize::from(was == QueueStatus::Ready);
@@ -206,6 +218,7 @@ impl RunQueue {
     pub fn check_newly_ready(&mut self, now: Time, run: &Run) {
         for task in std::mem::take(&mut self.newly_ready) {
             self.tasks[task.index()].ready_at = now;
+            self.fetching.has_remote_inputs |= run.workflow.task(task).has_remote_inputs();
             if self.status(task) == QueueStatus::Ready
                 && let Some(size) = written_minimum(run.workflow.task(task))
                 && self.queue_of(task).eligible.sizes.largest.most_memory().is_some_and(|most| size > most)

@@ -37,3 +37,10 @@ impl Run {
     /// Notes that a node's copy is gone or damaged. If it was the last, the file is made again.
     pub fn on_bad_copy(&mut self, _copy: &BadCopy) {}
 }
+
+impl Run {
+    /// Whether files of this run can travel between nodes.
+    pub fn moves_files(&self) -> bool {
+        false
+    }
+}

@@ -135,6 +135,7 @@ impl Scheduler {
 
         let queue = &mut self.queue[id];
         queue.catch_up(run, &self.cluster);
+        queue.fetching.cancel_unwanted(self.driving.now, &mut self.cluster);
         if queue.settle_at(run, task, &self.cluster[arrival.node]) {
             // The rest of the task's affinity group is now tied to this node.
             queue.catch_up(run, &self.cluster);

@@ -38,6 +38,7 @@ impl Scheduler {
             if has_news && !self.cluster.awaits_nodes() {
                 self.start_tasks(most);
             }
+            self.follow_up_fetches();
             self.store_changed_runs();
             // The end of one run can release another that may not overlap it. A stop can free a cold start's place.
             self.release_cold_start_waiters();
@@ -121,6 +122,9 @@ impl Scheduler {
         let cannot_start = |task| queue.obstacle.is_some() || queue.status(task) != QueueStatus::Ready;
         self.cluster.drop_holds_if(id, |_, task, _| cannot_start(task));
         queue.assign_probes(run, &mut self.cluster, &mut self.outbox);
+        queue.fetching.cancel_unwanted(now, &mut self.cluster);
+        let may_fetch = queue.wants_room() && (run.moves_files() || queue.fetching.has_remote_inputs);
+        self.queue.note_inputs_to_fetch(id, may_fetch);
         self.queue.line_up(id);
     }
 

@@ -49,13 +49,20 @@ impl Scheduler {
         }
         let declined = self.on_ends(index, report.ended, was_awaited);
         for answer in self.cluster.close_probes(index, report.probed, &mut self.outbox) {
-            if let Some(run) = self.runs.get_mut(answer.run) {
+            if let Some(failure) = &answer.failure {
+                self.on_fetch_failed(index, answer.run, answer.task, failure);
+            } else if let Some(run) = self.runs.get_mut(answer.run) {
                 run.on_probed(answer);
             }
+        }
+        for fetched in &report.data.fetched {
+            self.on_fetched(index, fetched);
         }
         if !is_latest {
             return Ok(());
         }
+        report.data.fetching.retain(|fetch| fetch.epoch == self.driving.epoch);
+        self.cluster.note_data_report(index, &report.data);
         if has_new_launcher {
             self.lose_work(index, &report.running, "its node's agent was restarted without it");
         }
@@ -176,8 +183,14 @@ impl Scheduler {
     /// Returns all that a node should be doing. [`crate::Links`] adds acknowledgements and requests for logs.
     pub fn orders(&mut self, now: Time, node: &NodeName) -> Orders {
         let Some(index) = self.cluster.find(node) else { return self.empty_orders() };
-        let orders =
-            orders_for(now, index, &mut self.cluster, &self.runs, &self.queue, &self.kinds.predictor);
+        let orders = orders_for(
+            (now, self.driving.epoch),
+            index,
+            &mut self.cluster,
+            &self.runs,
+            &self.queue,
+            &self.kinds.predictor,
+        );
         Orders { stamp: self.empty_orders().stamp, ..orders }
     }
 
@@ -240,6 +253,7 @@ impl Scheduler {
     fn take_down(&mut self, index: NodeIndex, reason: &str) {
         self.cluster.mark_down(self.driving.now, index, &mut self.outbox);
         self.lose_work(index, &[], reason);
+        self.lose_fetches(index);
         for (id, task) in self.cluster.take_all_probes(index) {
             let Some(run) = self.runs.get_mut(id) else { continue };
             run.on_removal_ended(task);

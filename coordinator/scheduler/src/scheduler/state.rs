@@ -12,7 +12,7 @@ use highwater_predictor::{Predictor, Query};
 use crate::cluster::Cluster;
 use crate::kinds::Kinds;
 use crate::outbox::{Batch, Changes, Outbox};
-use crate::queue::Queue;
+use crate::queue::{Queue, QueueStatus};
 use crate::records::Stop;
 use crate::replan::Replanner;
 use crate::run::Runs;
@@ -35,6 +35,9 @@ pub(super) enum RunTimer {
     /// The run has waited long enough for a node that is down and has some of its files.
     HomeGivenUp,
     RetryDelayEnds(TaskId),
+    FetchPauseEnds(TaskId),
+    /// A task that waits for a node with its inputs may have waited long enough.
+    LookAgain,
     /// An open run's lease or its idle time may be up.
     OpenRun,
 }
@@ -165,6 +168,17 @@ impl Scheduler {
                 RunTimer::HomeGivenUp => self.queue[id].doubt_homes(),
                 RunTimer::OpenRun => self.on_open_run_timer(now, id),
                 RunTimer::RetryDelayEnds(task) => run.end_retry_delay(task),
+                RunTimer::LookAgain => {
+                    self.queue[id].fetching.look_again_at = None;
+                    self.queue[id].wake_for_new_sizes();
+                }
+                RunTimer::FetchPauseEnds(task) => {
+                    if run.find_task(task).is_some()
+                        && self.queue[id].status(task) == QueueStatus::FetchFailed
+                    {
+                        self.queue[id].sort_in(run, task);
+                    }
+                }
             }
         }
     }

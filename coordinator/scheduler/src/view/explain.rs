@@ -8,7 +8,7 @@ use highwater_common::workflow::as_written;
 
 use super::View;
 use crate::amount::Amount;
-use crate::cluster::Node;
+use crate::cluster::{Node, NodeIndex};
 use crate::kinds::Need;
 use crate::placement::{Candidate, Prospect, Situation, WaitReason};
 use crate::queue::QueueStatus;
@@ -54,13 +54,22 @@ impl View<'_> {
             .map(|parent| run.workflow.task(*parent).name().into())
             .collect();
         let waits_for_room = queue.status(task) == QueueStatus::Ready && queue.obstacle.is_none();
-        let reason = match (run.phase(task), &need) {
+        let situation =
+            Situation { now, cluster: self.cluster, run, queue, turns: &self.queue.turns, is_dry_run: false };
+        let candidate =
+            need.clone().filter(|_| waits_for_room).map(|need| Candidate::new(situation, task, need));
+        let outlook = candidate.as_ref().and_then(|candidate| self.inputs_outlook(situation, candidate));
+        let reason = match (run.phase(task), &candidate) {
             (Phase::Waiting { .. }, _) => waits_for.first().map(|first| match parents.count() - 1 {
                 0 => format!("waits for its parent {first}"),
                 more => format!("waits for its parents: {first} and {more} more"),
             }),
             (Phase::Joining { .. }, _) => Some(format!("waits for {} of its members", parents.count())),
-            (Phase::Ready, Some(need)) if waits_for_room => self.why_no_room(now, run, task, need.clone()),
+            (Phase::Ready, Some(candidate)) => (self.why_inputs_hold_back(run, task))
+                .or_else(|| outlook.as_ref()?.reason.clone())
+                .or_else(|| {
+                    self.why_no_room(situation, candidate, outlook.as_ref().map(|outlook| outlook.route.node))
+                }),
             _ => None,
         };
         // Without a plan, a hold still says when the room should be there.
@@ -70,6 +79,11 @@ impl View<'_> {
         let planned =
             self.replanner.forecast(id).and_then(|forecast| forecast.task_starts.get(&task).copied());
         let start = if queue.has_plan() { planned.max(held) } else { held.or(planned) };
+        let (start, transfer) = match (self.fetch_under_way(now, run, task), outlook) {
+            (Some((done, node, transfer)), _) => (Some((done, node)), Some(transfer)),
+            (None, Some(outlook)) => (Some((outlook.route.start, outlook.route.node)), outlook.transfer),
+            (None, None) => (start, None),
+        };
         TaskExplanation {
             task: view.name().into(),
             kind: as_written(&run.kind(task).name),
@@ -85,31 +99,36 @@ impl View<'_> {
             cpus_basis: need.as_ref().map(|need| need.cpus_basis),
             successes: need.map(|need| need.observations).filter(|count| *count > 0),
             pause: None,
+            transfer,
         }
     }
 
-    /// Asks the filters about the node that holds room for the task, or else about the one where it should fit first.
-    fn why_no_room(&self, now: Time, run: &Run, task: TaskId, need: Need) -> Option<String> {
-        let (cluster, queue) = (self.cluster, &self.queue[run.id()]);
-        let situation = Situation { now, cluster, run, queue, turns: &self.queue.turns, is_dry_run: false };
-        let candidate = Candidate::new(situation, task, need);
+    /// Asks the filters about the node that the task has `chosen` for its inputs or that holds room for it, or else
+    /// about the one where it should fit first.
+    fn why_no_room(
+        &self,
+        situation: Situation,
+        candidate: &Candidate,
+        chosen: Option<NodeIndex>,
+    ) -> Option<String> {
+        let (Situation { now, cluster, run, queue, .. }, task) = (situation, candidate.task());
         let wanted = &candidate.need.amount;
-        if !situation.fits_in_bounds(&candidate) {
+        if !situation.fits_in_bounds(candidate) {
             let short = lack_in(queue.bounds(), &wanted.without_resources());
             return Some(format!("waits within its run's bounds for {short}"));
         }
-        let node = match cluster.node_held_for(run.id(), task) {
+        let node = match chosen.or(cluster.node_held_for(run.id(), task)) {
             Some(held) => &cluster[held],
             None => (queue.queue_of(task).eligible.nodes.iter().map(|node| &cluster[*node]))
                 .filter(|node| node.takes_work() && wanted.fits_in(node.capacity()))
                 .min_by_key(|node| {
-                    let prospect = Prospect::once_there_is_room(now, &candidate, node);
+                    let prospect = Prospect::once_there_is_room(now, candidate, node);
                     let is_refused = !matches!(prospect.wait_reason(), None | Some(WaitReason::HeldFor(..)));
                     (is_refused, prospect.start())
                 })?,
         };
-        Some(match Prospect::now(now, &candidate, node).wait_reason() {
-            Some(reason) => self.put_into_words(reason, &candidate, node),
+        Some(match Prospect::now(now, candidate, node).wait_reason() {
+            Some(reason) => self.put_into_words(reason, candidate, node),
             None => format!("would fit on {}, but would delay tasks of its run that go first", node.name()),
         })
     }

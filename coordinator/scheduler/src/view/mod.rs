@@ -1,6 +1,7 @@
 //! What the scheduler shows of live runs and of nodes, and its reasons put into words.
 
 mod explain;
+mod fetches;
 mod no_node;
 mod occupancy;
 mod pauses;

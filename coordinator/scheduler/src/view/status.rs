@@ -6,7 +6,7 @@ use std::sync::Arc;
 use highwater_common::api::{self, Booking, Counts, NodeSpec, NodeState};
 use highwater_common::history::Kind;
 use highwater_common::ids::{NodeName, RunId, TaskId};
-use highwater_common::units::Time;
+use highwater_common::units::{Bytes, Time};
 use highwater_common::workflow::Workflow;
 
 use super::View;
@@ -141,6 +141,8 @@ impl View<'_> {
                 running: node.attempts.len() as u64,
                 paused: node.paused_attempts().count() as u64,
                 wanted_bytes: node.wanted_by_paused(),
+                fetched_bytes: node.inflow.fetched,
+                bandwidth_bytes_per_s: node.inflow.bandwidth.overall().map(Bytes::from_f64),
                 heard_at: node.heard_at,
             })
             .collect()

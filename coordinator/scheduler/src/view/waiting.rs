@@ -52,8 +52,10 @@ impl View<'_> {
             _ if self.store_obstacle.is_some() => "waits until the coordinator can store its result".into(),
             _ if has_no_node() => (self.why_no_node(run, task, nodes()))
                 .unwrap_or_else(|| self.with_supply_notice("waits for a Slurm allocation")),
-            (Phase::Ready, _) => self.why_ready_task_waits(run, task),
-            _ => "waits for a node to look at its files".into(),
+            _ => self.why_inputs_hold_back(run, task).unwrap_or_else(|| match phase {
+                Phase::Ready => self.why_ready_task_waits(run, task),
+                _ => "waits for a node to look at its files".into(),
+            }),
         })
     }
 
