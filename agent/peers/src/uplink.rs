@@ -12,7 +12,8 @@ use highwater_common::api::Problem;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{TUNNEL_PROTOCOL, join_tunnel_route, open_tunnel_route};
 use reqwest::header::{CONNECTION, RANGE, UPGRADE};
-use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Serialize;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -77,19 +78,28 @@ impl Uplink {
         Ok(self.0.engine.get_or_init(|| engine))
     }
 
-    fn request(&self, route: &str) -> io::Result<RequestBuilder> {
+    fn request(&self, method: Method, route: &str) -> io::Result<RequestBuilder> {
         let url = format!("{}{route}", self.0.url.as_str().trim_end_matches('/'));
-        Ok(self.engine()?.client.get(url).bearer_auth(&self.0.token))
+        Ok(self.engine()?.client.request(method, url).bearer_auth(&self.0.token))
     }
 
     /// Gets what a route serves, from the byte at `offset` on. If the coordinator does not have it, the error is of
     /// the kind `NotFound`.
     pub fn get(&self, route: &str, offset: u64) -> io::Result<Download> {
-        let mut request = self.request(route)?;
+        let mut request = self.request(Method::GET, route)?;
         if offset > 0 {
             request = request.header(RANGE, format!("bytes={offset}-"));
         }
         let expected = if offset > 0 { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+        self.download(request, expected)
+    }
+
+    /// Posts JSON to a route, and gets its answer.
+    pub fn post(&self, route: &str, body: &impl Serialize) -> io::Result<Download> {
+        self.download(self.request(Method::POST, route)?.json(body), StatusCode::OK)
+    }
+
+    fn download(&self, request: RequestBuilder, expected: StatusCode) -> io::Result<Download> {
         let response = self.engine()?.wait_for(send(request, expected))?;
         Ok(Download { uplink: self.clone(), response, chunk: Cursor::default() })
     }
@@ -100,7 +110,8 @@ impl Uplink {
     }
 
     fn upgrade(&self, route: &str) -> io::Result<UnixStream> {
-        let request = self.request(route)?.header(CONNECTION, "upgrade").header(UPGRADE, TUNNEL_PROTOCOL);
+        let request =
+            self.request(Method::GET, route)?.header(CONNECTION, "upgrade").header(UPGRADE, TUNNEL_PROTOCOL);
         self.engine()?.wait_for(async {
             let response = send(request, StatusCode::SWITCHING_PROTOCOLS).await?;
             blocking_end(response.upgrade().await.map_err(root_cause)?, self.clone())
