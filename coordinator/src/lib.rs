@@ -18,6 +18,7 @@ mod start_error;
 mod state_lock;
 mod store;
 mod tls;
+mod uploads;
 mod writer;
 
 use std::fs::File;
@@ -29,6 +30,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use highwater_common::link::{Caller, LOCAL_DATA_SOCKET, LogChunk, Orders, Report};
+use highwater_common::units::Bytes;
 use highwater_scheduler::Scheduler;
 use tokio::net::TcpListener;
 
@@ -41,6 +43,7 @@ use crate::server::Server;
 use crate::slurm::{AllocationTable, Driver, DriverContext};
 use crate::state_lock::lock_state_dir;
 use crate::store::Store;
+use crate::uploads::Uploads;
 use crate::writer::Writer;
 
 pub use api::{ApiError, openapi};
@@ -58,6 +61,7 @@ pub use tls::{CA_FILE, Tls, TlsError, install_tls_provider};
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 pub const DEFAULT_CONNECTIONS: u32 = 32_768;
 pub const DEFAULT_KEEP_RUNS: Duration = Duration::from_secs(30 * 24 * 3600);
+pub const DEFAULT_UPLOAD_SPACE: Bytes = Bytes::gib(100);
 /// How long requests get to finish at a shutdown.
 const DRAIN: Duration = Duration::from_secs(3);
 
@@ -69,6 +73,8 @@ pub struct Config {
     pub keep_runs: Duration,
     /// How long the files of a run without a `workdir` stay on its nodes after its end.
     pub keep_results: Duration,
+    /// The most disk space that users' uploads may take.
+    pub upload_space: Bytes,
     /// True for a local server, which serves one user on one machine. Its runs may ask for more cpus than the
     /// machine has.
     pub local: bool,
@@ -91,6 +97,7 @@ impl Config {
             lease: DEFAULT_LEASE,
             keep_runs: DEFAULT_KEEP_RUNS,
             keep_results: Duration::MAX,
+            upload_space: DEFAULT_UPLOAD_SPACE,
             local: false,
             default_caller: None,
             tls: Tls::Off,
@@ -128,6 +135,8 @@ impl Coordinator {
         let server = Server { listener, tls, most_connections: config.max_connections as usize };
 
         let (epoch, lease, clock) = (store.epoch(), config.lease, Clock::start());
+        let uploads = Uploads::open(&config.state_dir, config.upload_space, store.clone(), clock.clone())
+            .map_err(|source| StartError::File { path: config.state_dir.join("uploads"), source })?;
         let tokens = first_tokens::load(&store, &config.state_dir, config.new_admin_token, clock.now())?;
         let scheduler =
             Scheduler::new(highwater_scheduler::Config { epoch, lease, oversubscribe: config.local });
@@ -173,8 +182,7 @@ impl Coordinator {
         };
         let housekeeper = Housekeeper::spawn(housekeeping).map_err(StartError::Thread)?;
         let pages = api::PageState::new(server.tls.is_some(), address.port());
-        let mut app =
-            App::new(handle, store.clone(), writer.0.clone(), tokens, clock.clone(), config.local, pages);
+        let mut app = App::new(handle, uploads, writer.0.clone(), tokens, clock.clone(), config.local, pages);
         app.allocations = AllocationTable::new(config.slurm.as_ref());
         app.default_caller = config.default_caller;
         if config.local {
@@ -228,6 +236,7 @@ impl Coordinator {
         let slurm = self.slurm.map(|driver| tokio::task::spawn_blocking(|| driver.run()));
         let clock_sync = tokio::spawn(clock_sync::run(self.app.core.clone(), self.clock));
         tokio::spawn(api::sweep_until_closed(self.app.clone(), self.keep_runs));
+        tokio::spawn(api::trim_until_closed(self.app.clone()));
         shutdown.await;
         clock_sync.abort();
         self.app.closing.cancel();

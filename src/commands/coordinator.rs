@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use highwater_common::units::duration;
-use highwater_coordinator::{Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LEASE, Tls};
+use highwater_common::units::{Bytes, duration};
+use highwater_coordinator::{
+    Config, Coordinator, DEFAULT_CONNECTIONS, DEFAULT_LEASE, DEFAULT_UPLOAD_SPACE, Tls,
+};
 
 use crate::daemon::{self, Request, SlurmArgs, Supervisor};
 use crate::failure::Failure;
@@ -34,6 +36,9 @@ pub struct Arguments {
     /// How long the files of a run without a workdir stay on its nodes after its end, fetched or not
     #[arg(long, env = "HIGHWATER_KEEP_RESULTS", value_name = "DURATION", value_parser = crate::args::retention, default_value = "forever")]
     keep_results: Duration,
+    /// The most disk space for the files that users upload, in the state directory
+    #[arg(long, env = "HIGHWATER_UPLOAD_SPACE", value_name = "SIZE", default_value_t = DEFAULT_UPLOAD_SPACE)]
+    upload_space: Bytes,
     /// Revoke the token named admin, and write a new admin.token
     #[arg(long)]
     new_admin_token: bool,
@@ -96,6 +101,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         lease,
         max_connections,
         keep_results,
+        upload_space,
         new_admin_token,
         check,
         store,
@@ -115,6 +121,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         lease,
         keep_runs: store.keep_runs,
         keep_results,
+        upload_space,
         tls,
         max_connections,
         new_admin_token,

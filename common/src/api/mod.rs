@@ -18,6 +18,7 @@ mod runs;
 mod shapes;
 mod submissions;
 mod tokens;
+mod uploads;
 
 pub use allocations::*;
 pub use bookings::*;
@@ -37,3 +38,4 @@ pub use runs::*;
 pub use shapes::*;
 pub use submissions::*;
 pub use tokens::*;
+pub use uploads::*;

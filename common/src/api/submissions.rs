@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::content::Upload;
 use crate::link::Caller;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::{Listing, Listings, Policy};
@@ -18,6 +19,9 @@ pub struct Submission {
     /// An absolute path. Without it, each node makes a fresh folder for the run.
     #[schema(value_type = Option<String>)]
     pub workdir: Option<PathBuf>,
+    /// The files that a run without a `workdir` starts with. Send their content to `/api/v1/uploads` first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uploads: Vec<Upload>,
     /// Overrides the workflow's policy.
     pub policy: Option<Policy>,
     #[serde(default)]
@@ -49,6 +53,7 @@ impl Submission {
         Self {
             work,
             workdir: None,
+            uploads: Vec::new(),
             policy: None,
             bounds: Bounds::default(),
             fail_fast: false,

@@ -67,6 +67,12 @@ pub fn upload_route(run: RunId, digest: Digest) -> String {
     format!("/api/v1/agent/uploads/{run}/{digest}")
 }
 
+/// The route from which an agent gets many uploads at once. It takes a JSON list of their digests, and answers with
+/// their bytes one after another.
+pub fn upload_batch_route(run: RunId) -> String {
+    format!("/api/v1/agent/uploads/{run}")
+}
+
 /// Reports that a fetch has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fetched {

@@ -20,6 +20,7 @@ use crate::event_loop::CoreHandle;
 use crate::result_retention::ResultRetention;
 use crate::slurm::AllocationTable;
 use crate::store::Store;
+use crate::uploads::Uploads;
 use crate::writer::Writer;
 
 pub type Routes = OpenApiRouter<Arc<App>>;
@@ -42,6 +43,7 @@ pub struct App {
     pub(super) roster: Roster,
     pub(super) switchboard: Switchboard,
     pub(super) store: Arc<Store>,
+    pub(super) uploads: Arc<Uploads>,
     pub(super) writer: Arc<Writer>,
     pub(super) tokens: RwLock<Tokens>,
     pub(super) clock: Clock,
@@ -56,7 +58,7 @@ pub struct App {
 impl App {
     pub fn new(
         core: CoreHandle,
-        store: Arc<Store>,
+        uploads: Uploads,
         writer: Arc<Writer>,
         tokens: Tokens,
         clock: Clock,
@@ -76,7 +78,8 @@ impl App {
             requests: watch::Sender::new(Some(0)),
             leaves_when_idle: AtomicBool::new(false),
             closing: CancellationToken::new(),
-            store,
+            store: uploads.store().clone(),
+            uploads: Arc::new(uploads),
             writer,
             tokens: tokens.into(),
             clock,

@@ -26,6 +26,7 @@ mod pages;
 mod plans;
 mod problem;
 mod provenance;
+mod ranges;
 mod relay;
 mod retry;
 mod roster;
@@ -37,6 +38,7 @@ mod tasks;
 mod tokens;
 mod tunnels;
 mod unknown;
+mod uploads;
 
 use std::sync::Arc;
 
@@ -57,6 +59,7 @@ pub use files::removal::sweep_until_closed;
 pub use page_state::PageState;
 pub use problem::ApiError;
 pub use surveys::survey_until_closed;
+pub use uploads::trim_until_closed;
 
 use self::app::Routes;
 use self::body_sizes::{REPORT_BODY, SMALL_BODY, WORKFLOW_BODY};
@@ -80,10 +83,14 @@ fn client_routes() -> Routes {
     let with_workflows = Routes::new()
         .routes(routes!(runs::list, submissions::submit_file))
         .routes(routes!(submissions::submit))
+        .routes(routes!(uploads::sending::missing))
         .routes(routes!(adoptions::adopt))
         .routes(routes!(jobs::listing::list, jobs::changes::add))
         .routes(routes!(bookings::list, bookings::create));
     let with_history = Routes::new().routes(routes!(history::export, history::import));
+    let with_files = Routes::new()
+        .routes(routes!(uploads::stored::list, uploads::sending::send_batch, uploads::stored::clear))
+        .routes(routes!(uploads::stored::show, uploads::sending::send, uploads::stored::remove));
     let others = Routes::new()
         .routes(routes!(runs::show))
         .routes(routes!(runs::progress))
@@ -109,6 +116,7 @@ fn client_routes() -> Routes {
     with_limits(SMALL_BODY, others)
         .merge(with_limits(WORKFLOW_BODY, with_workflows))
         .merge(with_limits(MAX_FILE_BYTES, with_history))
+        .merge(with_limits(Bytes::MAX, with_files))
 }
 
 /// These routes take a POST but change no run, so the role `read` is enough.
@@ -135,7 +143,13 @@ fn exchange_routes() -> Router<Arc<App>> {
 }
 
 fn agent_routes() -> Routes {
-    with_limits(REPORT_BODY, Routes::new().route(LOG_ROUTE, post(agents::receive_log)))
+    with_limits(
+        REPORT_BODY,
+        Routes::new()
+            .route(LOG_ROUTE, post(agents::receive_log))
+            .route(uploads::agents::FILE_ROUTE, get(uploads::agents::file))
+            .route(uploads::agents::BATCH_ROUTE, post(uploads::agents::batch)),
+    )
 }
 
 fn routes_without_token() -> Routes {

@@ -59,7 +59,8 @@ impl App {
             check_bounds(&source.workflow, source.record.bounds)?;
             let caller = choose_caller(&source.record, source.caller.as_deref(), given, app.local)?;
             source.reopen(app.clock.now(), &hosts).map_err(ApiError::conflict)?;
-            store.mark_live(id, caller.as_ref())?;
+            app.uploads
+                .claim(&source.record.owner, &source.uploads, || store.mark_live(id, caller.as_ref()))?;
             let is_guess = source.record.environment.is_none() && caller.is_none();
             source.record.environment = Some(source_of(caller.as_ref()));
             if is_guess {

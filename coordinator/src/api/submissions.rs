@@ -10,11 +10,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use highwater_common::api::{Bounds, NodeSpec, Preview, Run, Submission, Work, WorkflowText};
+use highwater_common::content::{Content, Form, Placed, Upload};
 use highwater_common::history::Kind;
 use highwater_common::ids::RunId;
 use highwater_common::jobs;
 use highwater_common::link::Caller;
-use highwater_common::units::{self, Cpus};
+use highwater_common::units::{self, Cpus, Time};
 use highwater_common::workflow::{self, MAX_PATH_BYTES, Policy, Workflow};
 use highwater_predictor::Predictor;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
@@ -40,7 +41,8 @@ const MOST_COPIED_MODELS: usize = 256;
 #[utoipa::path(post, path = "/api/v1/runs", operation_id = "submit_workflow",
     request_body(content = String, content_type = "application/yaml", example = "name: hello\ntasks:\n  greet: { run: echo hello }\n"),
     params(
-        ("workdir" = Option<String>, Query, description = "An absolute path on the nodes. The default is a fresh folder on each, and tasks that share files then share a node"),
+        ("workdir" = Option<String>, Query, description = "An absolute path on the nodes. The default is a fresh folder on each, between which declared files travel"),
+        ("upload" = Option<Vec<String>>, Query, description = "PATH=DIGEST, for a file of yours in /api/v1/uploads that every task is to find at PATH"),
         ("set" = Option<Vec<String>>, Query, description = "NAME=VALUE, for one of the workflow's `params`"),
         ("policy" = Option<highwater_common::workflow::Policy>, Query, description = "Overrides the workflow's own"),
         ("memory" = Option<String>, Query, description = "Bounds the run, like `16GiB`"),
@@ -64,7 +66,17 @@ pub async fn submit_file(
     headers: HeaderMap,
     text: String,
 ) -> Result<Response, ApiError> {
-    create(app, caller, &headers, from_query(text, query)?).await
+    let (mut submission, owner) = (from_query(text, query)?, caller.owner.clone());
+    if !submission.uploads.is_empty() {
+        let with_sizes = app.with_uploads(move |stored| {
+            for Upload { placed: Placed { path, content }, .. } in &mut submission.uploads {
+                content.size = stored.size_of(&owner, path, content.digest)?;
+            }
+            Ok(submission)
+        });
+        submission = with_sizes.await?;
+    }
+    create(app, caller, &headers, submission).await
 }
 
 /// Starts a run, with all that the command line can say about it.
@@ -82,11 +94,23 @@ pub async fn submit(
     create(app, caller, &headers, submission).await
 }
 
+/// The uploads that a query names are left without their sizes.
 fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, ApiError> {
     let mut submission = Submission::of(Work::Workflow(WorkflowText::default()));
     let mut source = WorkflowText { text, ..WorkflowText::default() };
-    let Submission { workdir, policy, bounds, fail_fast, resume, targets, force, dry_run, queueing, .. } =
-        &mut submission;
+    let Submission {
+        workdir,
+        uploads,
+        policy,
+        bounds,
+        fail_fast,
+        resume,
+        targets,
+        force,
+        dry_run,
+        queueing,
+        ..
+    } = &mut submission;
     for (name, value) in query {
         let refuse = |cause: &dyn std::fmt::Display| ApiError::bad_request(format!("{name}: {cause}"));
         let flag = || value.parse().map_err(|_| refuse(&"write true or false"));
@@ -105,6 +129,14 @@ fn from_query(text: String, query: Vec<(String, String)>) -> Result<Submission, 
             }
             "no_overlap" => queueing.no_overlap = flag()?,
             "booking" => queueing.booking = Some(value),
+            "upload" => {
+                let (path, digest) =
+                    value.rsplit_once('=').ok_or_else(|| refuse(&"write upload=PATH=DIGEST"))?;
+                let digest = digest.parse().map_err(|error| refuse(&error))?;
+                let content = Content { digest, size: units::Bytes::ZERO, form: Form::File, modified_ns: 0 };
+                uploads
+                    .push(Upload { placed: Placed { path: path.into(), content }, only_if_declared: false });
+            }
             "set" => {
                 let (param, value) = value.split_once('=').ok_or_else(|| refuse(&"write set=NAME=VALUE"))?;
                 source.set.insert(param.into(), value.into());
@@ -137,6 +169,9 @@ fn digest_of(submission: &Submission) -> Result<String, ApiError> {
     if !targets.is_empty() || !force.is_empty() {
         serde_json::to_writer(&mut content, &(targets, force)).map_err(ApiError::bad_request)?;
     }
+    if !submission.uploads.is_empty() {
+        serde_json::to_writer(&mut content, &submission.uploads).map_err(ApiError::bad_request)?;
+    }
     Ok(auth::digest(&content))
 }
 
@@ -145,6 +180,11 @@ pub fn read(submission: &Submission) -> Result<Workflow, ApiError> {
     let directory = submission.workdir.as_deref();
     if let Some(directory) = directory {
         extract::check_node_path("workdir", directory)?;
+        if !submission.uploads.is_empty() {
+            return Err(ApiError::bad_request(
+                "uploads are for a run without a workdir. Leave one of them out",
+            ));
+        }
     }
     let targets = || submission.targets.iter().chain(&submission.force);
     if targets().count() > MOST_TARGETS
@@ -192,6 +232,16 @@ fn check_open(submission: &Submission) -> Result<(), ApiError> {
         None if submission.workdir.is_none() => Err(ApiError::bad_request("an open run needs a workdir")),
         None => Ok(()),
     }
+}
+
+/// Takes a submission's uploads, and gives the present time to those that have none.
+fn take_uploads(submission: &mut Submission, now: Time) -> Vec<Upload> {
+    let mut uploads = std::mem::take(&mut submission.uploads);
+    let now_ns = i64::try_from((now - Time::EPOCH).as_nanos()).unwrap_or_default();
+    for upload in uploads.iter_mut().filter(|upload| upload.placed.content.modified_ns == 0) {
+        upload.placed.content.modified_ns = now_ns;
+    }
+    uploads
 }
 
 pub fn check_bounds(workflow: &Workflow, bounds: Bounds) -> Result<(), ApiError> {
@@ -330,7 +380,7 @@ impl App {
         self: Arc<Self>,
         caller: Identity,
         key: Option<String>,
-        submission: Submission,
+        mut submission: Submission,
     ) -> Result<RunId, ApiError> {
         if let Some(booking) = submission.queueing.booking.clone() {
             self.own_booking(&caller, booking).await?;
@@ -363,6 +413,11 @@ impl App {
                     }),
                 }
             }
+            // With a workdir they stay in the submission, which is then refused.
+            let uploads = match submission.workdir {
+                None => take_uploads(&mut submission, app.clock.now()),
+                Some(_) => Vec::new(),
+            };
             let run = app.new_run(&caller, id, submission)?;
             fixed_nodes.map_or(Ok(()), |nodes| fit::check_nodes(&run.request.workflow, &nodes))?;
             if run.record.resume {
@@ -373,8 +428,11 @@ impl App {
             }
             let DueSurvey { request: SurveyRequest { workflow, .. }, record, caller } = run;
             let history = models_of(store, &app.core, &store.kinds_for(&workflow, &owner)?)?;
-            store.put_workflow(id, &workflow, caller.as_deref())?;
-            let source = RunSource { caller, history, ..RunSource::new(record, workflow) };
+            app.uploads.claim(&owner, &uploads, || {
+                store.put_workflow(id, &workflow, caller.as_deref())?;
+                store.put_uploads(id, &owner, &uploads)
+            })?;
+            let source = RunSource { caller, history, uploads, ..RunSource::new(record, workflow) };
             Ok((id, Some((source.prepare(), writes))))
         }))
         .await?;

@@ -1,5 +1,6 @@
 //! The layout of the store. A key is a letter and then ids, big-endian so that they sort.
 
+use highwater_common::content::Digest;
 use highwater_common::history::Kind;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 
@@ -14,6 +15,8 @@ pub const LIVE: &[u8] = b"l";
 pub const ORDER: &[u8] = b"o";
 /// Runs that have expired, but whose workflows, tasks or attempts have not been deleted yet.
 pub const EXPIRED: &[u8] = b"x";
+/// Runs that have uploads, each with its owner.
+pub const UPLOADERS: &[u8] = b"U";
 pub const NODES: &[u8] = b"n";
 pub const BOOKINGS: &[u8] = b"b";
 pub const TOKENS: &[u8] = b"k";
@@ -54,6 +57,24 @@ pub fn order(sequence: &[u8]) -> Vec<u8> {
 
 pub fn workflow(id: RunId) -> Vec<u8> {
     [b"w".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn uploads(id: RunId) -> Vec<u8> {
+    [b"u".as_slice(), id.0.as_bytes()].concat()
+}
+
+pub fn uploader(id: RunId) -> Vec<u8> {
+    [UPLOADERS, id.0.as_bytes()].concat()
+}
+
+/// The prefix of a run's [`fetch`] keys. Under the prefix itself is the run's end, if all its outputs were fetched.
+pub fn fetches(id: RunId) -> Vec<u8> {
+    [b"g".as_slice(), id.0.as_bytes()].concat()
+}
+
+/// Leads to the version in which a file of the run was last fetched.
+pub fn fetch(id: RunId, path: &str) -> Vec<u8> {
+    [&fetches(id), &Digest::of(path.as_bytes()).0.as_bytes()[..16]].concat()
 }
 
 pub fn expansions(id: RunId) -> Vec<u8> {

@@ -7,6 +7,7 @@ mod cancel_files;
 mod commit;
 mod earlier_runs;
 mod error;
+mod fetches;
 mod files;
 mod format;
 mod handle;
@@ -25,6 +26,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 mod uncommitted;
+mod uploads;
 mod variable_files;
 mod witness;
 mod write;

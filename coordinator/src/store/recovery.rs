@@ -40,7 +40,9 @@ impl Store {
                 Some(_) => unmark_live(&mut cleanup, id),
                 None => {
                     unmark_live(&mut cleanup, id);
-                    self.kv.remove_all(&mut cleanup, &keys::workflow(id))?;
+                    for key in [keys::workflow, keys::uploader, keys::uploads] {
+                        self.kv.remove_all(&mut cleanup, &key(id))?;
+                    }
                 }
             }
         }

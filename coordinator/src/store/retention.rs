@@ -65,9 +65,17 @@ impl Store {
         let mut batch = Batch::default();
         for entry in self.kv.scan(keys::EXPIRED).take(RUNS_AT_ONCE) {
             let (key, id) = entry?;
-            for prefix in
-                [keys::workflow, keys::expansions, keys::jobs, keys::job_ends, keys::tasks, keys::attempts]
-            {
+            for prefix in [
+                keys::workflow,
+                keys::expansions,
+                keys::jobs,
+                keys::job_ends,
+                keys::tasks,
+                keys::attempts,
+                keys::uploader,
+                keys::uploads,
+                keys::fetches,
+            ] {
                 self.kv.remove_some(&mut batch, &prefix(id), KEYS_AT_ONCE)?;
             }
             if batch.changes() >= KEYS_AT_ONCE {

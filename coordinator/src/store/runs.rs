@@ -229,6 +229,15 @@ impl Store {
             (own, _) => own.map(Arc::new),
         };
         let job_variables = if workflow.is_open { self.variables.get(id)? } else { Vec::new() };
-        Ok(RunSource { tasks, running, history, caller, job_variables, ..RunSource::new(record, workflow) })
+        let uploads = self.uploads(id)?;
+        Ok(RunSource {
+            tasks,
+            running,
+            history,
+            caller,
+            job_variables,
+            uploads,
+            ..RunSource::new(record, workflow)
+        })
     }
 }
