@@ -115,6 +115,12 @@ impl Client {
         Ok(Self { http: http_client(&remote, Some(READ_TIMEOUT))?, remote, local })
     }
 
+    /// Has all further requests wait for their answers without a limit, or with the usual one again.
+    pub fn set_patient(&mut self, is_patient: bool) -> Result<(), Failure> {
+        self.http = http_client(&self.remote, (!is_patient).then_some(READ_TIMEOUT))?;
+        Ok(())
+    }
+
     /// Returns true if tasks run on this machine, under this user's local server.
     pub fn is_local(&self) -> bool {
         self.local.as_ref().is_some_and(LocalServer::runs_tasks)

@@ -88,34 +88,42 @@ pub async fn cancel(client: &mut Client, run: &str) -> Result<Run, Failure> {
 pub async fn to_the_end(
     client: &mut Client,
     id: RunId,
-    mut signals: Option<Signals>,
+    signals: Option<Signals>,
     json: bool,
 ) -> Result<ExitCode, Failure> {
+    let Some(run) = watch(client, id, signals).await? else { return Ok(ExitCode::FAILURE) };
+    let succeeded = run.state == RunState::Succeeded;
+    show(client, run, json).await?;
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Like [`to_the_end`], but returns the ended run in place of showing it. It returns `None` after a second signal.
+pub async fn watch(
+    client: &mut Client,
+    id: RunId,
+    mut signals: Option<Signals>,
+) -> Result<Option<Run>, Failure> {
     let (mut display, mut after, mut is_cancelled) = (Display::new(), 0, false);
-    let run = loop {
+    loop {
         tokio::select! {
             progress = poll(client, id, after, display.interval()) => {
                 let progress = progress?;
                 display.update(&progress);
                 after = progress.next;
                 if progress.run.state.has_ended() {
-                    break progress.run;
+                    return Ok(Some(progress.run));
                 }
             }
             () = signal(signals.as_mut()) => {
                 if is_cancelled {
-                    return Ok(ExitCode::FAILURE);
+                    return Ok(None);
                 }
                 is_cancelled = true;
                 display.say("Cancelling. Press Ctrl-C again to leave without waiting for the tasks to end.");
                 cancel(client, &id.to_string()).await?;
             }
         }
-    };
-    drop(display);
-    let succeeded = run.state == RunState::Succeeded;
-    show(client, run, json).await?;
-    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
 }
 
 /// Prints a run with its tasks.

@@ -15,6 +15,7 @@ mod settings;
 mod shims;
 mod targets;
 mod text_file;
+mod transfer_records;
 mod webhook;
 
 use std::process::ExitCode;

@@ -30,6 +30,7 @@ mod peak;
 mod peering;
 mod probing;
 mod proc;
+pub mod project;
 pub mod protocol;
 pub mod reconcile;
 mod remote_inputs;

@@ -32,6 +32,8 @@ mod submit;
 mod tokens;
 mod tune;
 mod ui;
+mod upload;
+mod uploads;
 mod why;
 
 use std::pin::Pin;
@@ -88,6 +90,8 @@ enum Command {
     Download(download::Arguments),
     /// Remove the files that a run without a workdir has on its nodes
     Discard(discard::Arguments),
+    /// Show or clear the files that you have sent with `submit --upload`
+    Uploads(uploads::Arguments),
     /// Say why a task waits, when it should start, and where its memory figure came from
     Explain(explain::Arguments),
     /// Say which commands made a file, and from what, back to the raw data
@@ -166,6 +170,7 @@ impl Command {
             Self::Logs(arguments) => logs::execute(arguments).await,
             Self::Download(arguments) => download::execute(arguments).await,
             Self::Discard(arguments) => discard::execute(arguments).await,
+            Self::Uploads(arguments) => uploads::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
             Self::Why(arguments) => why::execute(arguments).await,
             Self::Book(arguments) => book::execute(arguments).await,

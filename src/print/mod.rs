@@ -4,6 +4,7 @@ pub mod backtest;
 pub mod history;
 pub mod jobs;
 pub mod lineage;
+pub mod meter;
 pub mod nodes;
 pub mod plan;
 pub mod preview;

@@ -22,7 +22,9 @@ pub struct Definition {
     /// Changes with the content of the files, and with the local packages and folders that they name.
     pub digest: [u8; 32],
     /// The other lists of requirements, and the local packages, that the file names.
-    included: Vec<PathBuf>,
+    pub included: Vec<PathBuf>,
+    /// The folders with packages or source code that the file names.
+    pub folders: Vec<PathBuf>,
 }
 
 /// A path that a line names.
@@ -104,6 +106,7 @@ impl Definition {
             hash.update(part);
         };
         let (mut lists, mut local_packages, mut next) = (vec![normalize(file)], Vec::new(), 0);
+        let mut folders = Vec::new();
         while let Some(list) = lists.get(next).cloned() {
             let content = read(&list)?;
             add(&content);
@@ -126,6 +129,10 @@ impl Definition {
                             add(format!("{} {}.{}", found.len(), found.mtime(), found.mtime_nsec())
                                 .as_bytes());
                             local_packages.push(normalize(&start.join(name)));
+                        } else {
+                            let places =
+                                [start, folder_of(&list)].map(|folder| normalize(&folder.join(name)));
+                            folders.extend(places.into_iter().find(|place| place.is_dir()));
                         }
                     }
                 }
@@ -136,7 +143,7 @@ impl Definition {
             next += 1;
         }
         let included = lists.into_iter().skip(1).chain(local_packages).collect();
-        Ok(Self { digest: hash.finalize().into(), included })
+        Ok(Self { digest: hash.finalize().into(), included, folders })
     }
 }
 

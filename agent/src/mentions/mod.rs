@@ -5,6 +5,7 @@ mod cache;
 mod command;
 mod data;
 mod lookups;
+mod loose_words;
 mod scan;
 mod search;
 mod variables;

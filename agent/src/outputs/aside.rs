@@ -177,3 +177,15 @@ pub fn prune(path: &Path) {
         }
     }
 }
+
+/// Sets aside a file or a folder that is in the way of a run's output, and returns its new path.
+pub fn set_aside_file(records: &Records, run: RunId, path: &Path) -> io::Result<PathBuf> {
+    let mut outcome = Err(ErrorKind::NotFound.into());
+    for place in places(records, run, "earlier", path, path).take(2) {
+        outcome = place.take(records, path, &place.path).map(|()| place.path);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}

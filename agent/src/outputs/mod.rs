@@ -21,6 +21,7 @@ mod stored_path;
 mod temporary;
 mod upkeep;
 
+pub use aside::set_aside_file;
 pub use attempt::{Ending, Outputs, Request};
 pub use clean::{SetAside, recover_abandoned, remove_set_aside, set_aside_in};
 pub use hiding::VisibilityLock;

@@ -26,5 +26,5 @@ pub(crate) use names::{check_label, into_label};
 pub use parse::*;
 pub(crate) use paths::check_path;
 pub use paths::{normalize, resolve};
-pub use placeholders::{as_written, fill_arguments, fill_one};
+pub use placeholders::{as_written, escape_glob, fill_all, fill_arguments, fill_one};
 pub use view::TaskView;

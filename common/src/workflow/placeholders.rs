@@ -113,8 +113,13 @@ pub fn as_written(text: &str) -> String {
     fill(text, |_, name| Some(format!("{{{{ {name} }}}}")))
 }
 
+/// Puts one text in the place of every placeholder.
+pub fn fill_all(text: &str, value: &str) -> String {
+    fill(text, |_, _| Some(value))
+}
+
 /// Returns a glob that matches only this text.
-pub(super) fn escape_glob(text: &str) -> String {
+pub fn escape_glob(text: &str) -> String {
     let mut glob = String::with_capacity(text.len());
     for c in text.chars() {
         if "*?[".contains(c) { glob.extend(['[', c, ']']) } else { glob.push(c) }

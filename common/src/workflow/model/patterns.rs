@@ -11,7 +11,7 @@ use crate::workflow::listing::{Listing, Source};
 pub const ITEM: &str = "item";
 
 /// A stand-in for the items of a file that does not exist yet.
-pub(crate) const UNKNOWN_ITEM: &str = "…";
+pub const UNKNOWN_ITEM: &str = "…";
 
 /// An item that `group_by` has made holds each column under its name with this suffix. The value is that of every row,
 /// with [`ROW_SEPARATOR`] between them. Under the column's plain name it has a value only if all its rows agree.

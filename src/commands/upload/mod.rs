@@ -1,0 +1,58 @@
+//! The `--upload` of `highwater submit`: works out which files a workflow needs, and sends those that the cluster
+//! lacks.
+//!
+//! `items` expands the workflow, `requests` collects what its tasks name, `old_outputs` says what tasks will make
+//! again, and `selection` walks the rest. `hashing` then names it by its content, and `sending` sends it.
+
+mod hashing;
+mod items;
+mod notes;
+mod old_outputs;
+mod requests;
+mod selection;
+mod sending;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use highwater_common::content::Upload;
+use highwater_common::workflow;
+
+use self::hashing::Parcel;
+use self::notes::Notes;
+use self::old_outputs::OldOutputs;
+use self::requests::Requests;
+pub use self::sending::{preview, send};
+use crate::args::WorkflowFile;
+use crate::failure::Failure;
+
+#[derive(Args)]
+#[command(next_help_heading = "Without a shared file system")]
+pub struct UploadArgs {
+    /// Send the inputs and scripts from this machine. With --wait, the outputs come back
+    #[arg(long)]
+    pub upload: bool,
+    /// A further file, folder or glob to send, which every task then sees
+    #[arg(long, value_name = "PATH", requires = "upload")]
+    include: Vec<PathBuf>,
+    /// A file, folder or glob never to send
+    #[arg(long, value_name = "PATH", requires = "upload")]
+    exclude: Vec<PathBuf>,
+}
+
+/// Finds and hashes the files that a run needs. With `has_targets`, some of its tasks may not run.
+pub fn prepare(
+    file: &WorkflowFile,
+    flags: &UploadArgs,
+    has_targets: bool,
+) -> Result<(Vec<Upload>, Parcel), Failure> {
+    let root = file.directory.canonicalize().map_err(|error| Failure::file(&file.directory, error))?;
+    // The coordinator reads the workflow without a directory, which changes what some paths mean.
+    let written = workflow::read(&file.source, None).map_err(Failure::bad_input)?;
+    let (expanded, mut notes) = (items::expand(written, &root)?, Notes::default());
+    let mut old_outputs = OldOutputs::of(&expanded, &root)?;
+    let requests = Requests::gather(&expanded, &root, flags, has_targets, &old_outputs, &mut notes)?;
+    let selected = selection::select(&root, &requests, &mut old_outputs, &mut notes)?;
+    notes.print();
+    hashing::hash(&root, selected)
+}
