@@ -7,6 +7,8 @@ all:
     # highwater_tls_ca: /path/to/ca.crt
     highwater_agent_settings:
       keep_logs: 14d
+      # Nodes get files from each other at a free port, unless a firewall needs a fixed one.
+      # peer_listen: 7430
   children:
     highwater_coordinator:
       hosts:
