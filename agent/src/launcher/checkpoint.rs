@@ -5,22 +5,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use highwater_common::ids::AttemptId;
-use highwater_common::link::Launch;
+use highwater_common::link::{CHECKPOINTS_FOLDER, Launch, Publishing};
 
 use super::verdict::Stop;
 
-/// The checkpoints are in the task's working directory, because nodes share that.
-const FOLDERS: &str = ".highwater-checkpoints";
 /// Returns the checkpoint folder, which is the same for every attempt of a task.
 pub fn folder(launch: &Launch, workdir: &Path) -> Option<PathBuf> {
     let AttemptId { run, task, .. } = launch.attempt;
-    launch.checkpoint.as_ref().map(|_| workdir.join(FOLDERS).join(format!("{run}-{}", task.index())))
+    let generation = launch.publishing.as_ref().map_or(0, |publishing| publishing.generation);
+    launch.checkpoint.as_ref().map(|_| workdir.join(Publishing::checkpoint_folder(run, task, generation)))
 }
 
 pub fn discard(launch: &Launch, workdir: &Path) {
     if let Some(folder) = folder(launch, workdir) {
         super::tmpdir::remove(&folder);
-        _ = fs::remove_dir(workdir.join(FOLDERS));
+        _ = fs::remove_dir(workdir.join(CHECKPOINTS_FOLDER));
     }
 }
 

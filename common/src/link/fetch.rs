@@ -135,7 +135,24 @@ pub struct Publishing {
     pub owner: String,
     /// These paths, from the run's folder, are hashed after a success.
     pub outputs: Vec<String>,
-    /// These are hashed after any other end, if they exist. They are the task's checkpoint.
+    /// These are hashed after any other end, if they exist. They are the task's checkpoint, its log, and the
+    /// outputs that it updates in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_on_failure: Vec<String>,
+    /// Rises whenever the task has to start from the beginning, so that it finds no checkpoint from before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: u32,
+}
+
+/// The folder in a task's working directory that has the checkpoints of all tasks.
+pub const CHECKPOINTS_FOLDER: &str = ".highwater-checkpoints";
+
+impl Publishing {
+    /// Returns the path of a task's checkpoint, from its working directory.
+    pub fn checkpoint_folder(run: RunId, task: TaskId, generation: u32) -> String {
+        match generation {
+            0 => format!("{CHECKPOINTS_FOLDER}/{run}-{}", task.index()),
+            _ => format!("{CHECKPOINTS_FOLDER}/{run}-{}.{generation}", task.index()),
+        }
+    }
 }

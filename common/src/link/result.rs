@@ -115,6 +115,12 @@ impl AttemptResult {
             && self.reason.as_ref().is_some_and(|reason| reason.starts_with(Self::NODE_TROUBLE))
     }
 
+    /// Returns the input for lack of which the attempt could not start.
+    pub fn missing_input(&self) -> Option<&str> {
+        let reason = self.reason.as_deref().filter(|_| self.outcome == Outcome::Failed)?;
+        reason.strip_prefix("could not start: its input ")?.strip_suffix(" is missing")
+    }
+
     /// The result of an attempt of which nothing was measured.
     pub fn unmeasured(outcome: Outcome, reason: impl Into<String>) -> Self {
         Self {

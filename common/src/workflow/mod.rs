@@ -15,7 +15,7 @@ pub mod remote;
 mod shell_variables;
 mod view;
 
-pub use dependencies::Footprint;
+pub use dependencies::{Coverage, Footprint};
 pub use expansion::{ExpansionInput, Listings};
 pub use limits::*;
 pub use listing::{Listing, Source, column_name};

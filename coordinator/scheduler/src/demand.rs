@@ -58,7 +58,11 @@ pub struct NodeUse {
 impl NodeUse {
     pub(crate) fn of(node: &Node, runs: &Runs, queue: &Queue) -> Self {
         let is_up = node.state == NodeState::Up;
-        let is_home = || runs.iter().any(|run| queue[run.id()].has_work_at_home_on(run, node.name()));
+        let is_home = || {
+            runs.iter().any(|run| {
+                queue[run.id()].has_work_at_home_on(run, node.name()) || run.has_only_copy_on(node.name())
+            })
+        };
         Self { is_up, is_busy: node.is_in_use() || (is_up && is_home()), used_at: node.used_at }
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use highwater_common::api::{Retry, Run};
+use highwater_common::api::{Retry, Run, RunState};
 use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
 use highwater_scheduler::records::{EnvironmentSource, RunRecord};
+use highwater_scheduler::{Hosts, RunSource};
 
 use super::problem::Refusal;
 use super::submissions::{check_bounds, source_of, to_the_end};
@@ -18,8 +19,8 @@ use crate::auth::Identity;
 use crate::result_retention::removal_notice;
 use crate::store::may_be_retried;
 
-/// Runs again the tasks of an ended run that did not succeed. The run keeps its id, its environment and its earlier
-/// attempts.
+/// Runs again the tasks of an ended run that did not succeed, and those whose outputs have been lost with a node. The
+/// run keeps its id, its environment and its earlier attempts.
 #[utoipa::path(post, path = "/api/v1/runs/{id}/retry", operation_id = "retry_run", request_body = Option<Retry>,
     params(("id" = String, Path, description = "The run's id, the start of it, or `last`")),
     responses((status = 200, description = "The run", body = Run), Refusal))]
@@ -56,6 +57,7 @@ impl App {
             record.bounds.memory_bytes = bounds.memory_bytes.or(record.bounds.memory_bytes);
             record.bounds.cpus = bounds.cpus.or(record.bounds.cpus);
             let mut source = store.source(record)?;
+            require_work_left(&source, &hosts)?;
             check_bounds(&source.workflow, source.record.bounds)?;
             let caller = choose_caller(&source.record, source.caller.as_deref(), given, app.local)?;
             source.reopen(app.clock.now(), &hosts).map_err(ApiError::conflict)?;
@@ -87,12 +89,23 @@ fn require_retriable(record: &RunRecord) -> Result<(), ApiError> {
     } else if !record.state.has_ended() {
         Err(ApiError::conflict(format!("run {id} has not ended. Wait for it, or cancel it")))
     } else if !may_be_retried(record) {
-        Err(ApiError::conflict(format!("run {id} succeeded, so there is nothing to retry")))
+        Err(nothing_to_retry(record))
     } else if let Some(notice) = removal_notice(record) {
         Err(ApiError::conflict(format!("run {id} cannot be retried. {notice} Submit it again")))
     } else {
         Ok(())
     }
+}
+
+/// A run in which all tasks have succeeded is retried only for outputs that have been lost since.
+fn require_work_left(source: &RunSource, hosts: &Hosts) -> Result<(), ApiError> {
+    let record = &source.record;
+    let has_failures = record.state != RunState::Succeeded || record.counts.failed > 0;
+    if has_failures || source.has_lost_outputs(hosts) { Ok(()) } else { Err(nothing_to_retry(record)) }
+}
+
+fn nothing_to_retry(record: &RunRecord) -> ApiError {
+    ApiError::conflict(format!("run {} succeeded, so there is nothing to retry", record.id.short()))
 }
 
 /// Chooses the caller whose environment the retried tasks get: the one `given` with the request, or else the one

@@ -12,9 +12,9 @@ use highwater_scheduler::records::{EnvironmentSource, RunRecord};
 use super::StoreError;
 use crate::private_file;
 
-/// Returns true if an ended run has anything to retry.
+/// Returns true if an ended run has anything to retry, or could come to have by losing an output.
 pub fn may_be_retried(run: &RunRecord) -> bool {
-    run.open.is_none() && (run.state != RunState::Succeeded || run.counts.failed > 0)
+    run.open.is_none() && (run.state != RunState::Succeeded || run.counts.failed > 0 || run.moves_files())
 }
 
 /// Whether the run still needs its caller's file. A local `exec` brings its caller again with each retry.

@@ -89,7 +89,7 @@ fn glob_of_axis(task: TaskView, name: &str) -> Option<String> {
 }
 
 /// Returns `None` for a path that could be anything. `is_own` is false for the paths of a used file and for sources.
-fn declare(
+pub(super) fn declare(
     task: TaskView,
     path: &str,
     directory: &RunDirectory,
@@ -130,11 +130,13 @@ pub(super) fn declared_logs<'a>(
     workflow: &'a Workflow,
     directory: &'a RunDirectory,
 ) -> impl Iterator<Item = (PathPattern, Declared)> + 'a {
-    workflow.task_ids().map(|id| workflow.task(id)).filter_map(move |task| {
-        // The names of a group's members start with its own.
-        let own_name =
-            if task.pattern().is_some() { format!("{}{WILDCARD}", task.name()) } else { task.name().into() };
-        let log = placeholders::fill(task.written_log()?, |_, name| (name == TASK_NAME).then_some(&own_name));
-        declare(task, &under(Some(task.workdir()), &log), directory, false)
-    })
+    workflow.task_ids().filter_map(move |id| declared_log(workflow.task(id), directory))
+}
+
+pub(super) fn declared_log(task: TaskView, directory: &RunDirectory) -> Option<(PathPattern, Declared)> {
+    // The names of a group's members start with its own.
+    let own_name =
+        if task.pattern().is_some() { format!("{}{WILDCARD}", task.name()) } else { task.name().into() };
+    let log = placeholders::fill(task.written_log()?, |_, name| (name == TASK_NAME).then_some(&own_name));
+    declare(task, &under(Some(task.workdir()), &log), directory, false)
 }

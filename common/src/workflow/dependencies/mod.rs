@@ -1,5 +1,6 @@
 //! Works out which tasks, and which runs, depend on each other through files.
 
+mod coverage;
 mod cycle;
 mod declared;
 mod footprint;
@@ -8,6 +9,7 @@ mod outputs;
 mod possible_outputs;
 mod shared_axes;
 
+pub use coverage::Coverage;
 pub(crate) use cycle::find_cycle;
 pub(crate) use declared::outputs_within;
 pub use footprint::Footprint;

@@ -1,6 +1,6 @@
 //! The order to start one attempt.
 
-use highwater_common::link::{EnvironmentOrder, Filing, Filling, Launch, Step, Workdir};
+use highwater_common::link::{EnvironmentOrder, Feed, Filing, Filling, Launch, Step, Workdir};
 use highwater_common::units::{Bytes, duration};
 use highwater_predictor::Predictor;
 
@@ -64,12 +64,16 @@ pub fn launch(
         let result = result_of_attempt(run.id(), task.name(), attempt.id.number);
         Box::new(provenance(&run.workflow, task, project, result, run.upstream(id)))
     });
+    let mut wrap = task.wrap();
+    if let Some(Feed::Segment { path, size, .. }) = &mut wrap.stdin {
+        *size = run.size_of_remade_file(task, path).unwrap_or(*size);
+    }
     let mut launch = Launch {
         attempt: attempt.id,
         task_name: task.name().into(),
         argv,
         passes_inputs,
-        wrap: task.wrap(),
+        wrap,
         pipe,
         scratch: task.scratch().map(|_| run.scratch_size),
         checkpoint: task.checkpoint().cloned(),
@@ -89,7 +93,7 @@ pub fn launch(
         filing,
         command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
         provenance,
-        publishing: None,
+        publishing: run.publishing(id),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),

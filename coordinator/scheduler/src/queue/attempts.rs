@@ -74,6 +74,8 @@ impl RunQueue {
         };
         let task = run.workflow.task(attempt.id.task);
         !task.rerun()
+            // A restarted coordinator might not know that the task, or one before it, has been opened again.
+            || run.is_recovering()
             // A node's report does not say what a stage has claimed there.
             || attempt.shares_cap()
             || !outbox.is_stored(self.arrived_in)

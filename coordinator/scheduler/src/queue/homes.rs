@@ -1,9 +1,9 @@
-//! A run without a `workdir` has a folder of its own on each node, and no file travels between those. So the node on
-//! which the first task of an affinity group starts becomes the home of the whole group.
+//! Files that nobody declares as outputs do not travel. So the node on which the first task of an affinity group starts
+//! becomes the home of the whole group.
 //!
 //! The group's tasks are kept to their home by their ready queue, so placement, stages, plans and probes need no rule
-//! of their own. A group can move for as long as it has no files at home. After that, a task that its home cannot run
-//! fails, and a `retry` makes the group's files again elsewhere.
+//! of their own. A group can move for as long as it has no files at home. If its home is lost after that, the group
+//! starts again on another node. A task that its home cannot run fails, and a `retry` moves the group.
 
 use std::cell::LazyCell;
 
@@ -36,7 +36,7 @@ fn smallest_memory(cluster: &Cluster) -> Bytes {
 }
 
 impl RunQueue {
-    /// Takes in tasks that have just been added, with the homes that their stored records name.
+    /// Takes in tasks that have just been added or opened again, with the homes that their stored records name.
     pub(super) fn add_to_affinity_groups(&mut self, run: &Run, added: impl Iterator<Item = TaskId>) {
         if run.affinity.all.is_empty() {
             return;
@@ -186,7 +186,10 @@ impl RunQueue {
             let trouble = self.trouble_at_home(run, task, &home.node, node, cluster);
             let is_usable = trouble.is_none() && node.is_some_and(|node| !node.is_withdrawn());
             if self.must_stay(run, group, is_usable) {
-                return trouble;
+                if node.is_some() || !run.moves_files() {
+                    return trouble;
+                }
+                run.remake_together(run.affinity.all[group].tasks.clone());
             }
             self.leave_home(run, group);
             // No task may start elsewhere while a restarted coordinator would still find the old home in the store.
@@ -196,12 +199,21 @@ impl RunQueue {
         self.homes.groups[group].conflict.clone()
     }
 
-    /// Whether the group has anything at home that it would lose. Checkpoints count only while the home is usable.
+    /// Whether the group has anything at home that it would lose. A checkpoint counts only if no other node
+    /// could fetch it, and only while the home is usable.
     fn must_stay(&self, run: &Run, group: AffinityId, is_home_usable: bool) -> bool {
         let uses_scratch = || run.affinity.all[group].needs.keys().any(|constraint| constraint.uses_scratch);
+        let has_checkpoint = |task: TaskId| {
+            // An attempt that was lost may have left one that its node had no chance to hash.
+            let is_unhashed =
+                |home| run.task(task).record.losses > 0 && !run.has_published_checkpoint(task, home);
+            run.workflow.task(task).checkpoint().is_some()
+                && (!run.moves_files() || self.home_of(group).is_some_and(is_unhashed))
+        };
         let has_files = |task: &TaskId| {
-            !run.phase(*task).is_pending()
-                || (is_home_usable && run.workflow.task(*task).checkpoint().is_some())
+            let has_run = !run.phase(*task).is_pending() || run.task(*task).record.proof.is_some();
+            (has_run && run.affinity.shares_undeclared_files(*task))
+                || (is_home_usable && has_checkpoint(*task))
         };
         (self.has_scratch() && uses_scratch()) || self.homes.groups[group].residents.iter().any(has_files)
     }

@@ -8,7 +8,8 @@ use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::Bytes;
 
 use crate::cluster::{Cluster, NodeIndex};
-use crate::run::{NeededFile, Run, RunFile};
+use crate::records::RunFile;
+use crate::run::{NeededFile, Run};
 
 /// Inputs outside the run whose size nobody has measured count as this much.
 const UNKNOWN_SIZE: Bytes = Bytes::mib(64);

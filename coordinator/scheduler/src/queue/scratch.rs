@@ -80,10 +80,14 @@ impl RunQueue {
         self.move_scratch(run, None, cluster);
     }
 
-    /// The users that are left may need what others have put in the scratch. So they fail, unless none has succeeded.
+    /// The users that are left may need what others have put in the scratch. So they fail, unless none has succeeded,
+    /// or the run is one that makes lost files again.
     pub fn lose_scratch(&mut self, run: &mut Run, cluster: &mut Cluster, outbox: &mut Outbox) {
         let Some(node) = self.scratch_node else { return };
         self.remove_scratch(run, cluster, outbox);
+        if run.moves_files() {
+            return run.refill_scratch();
+        }
         let is_user = |task: &TaskId| {
             let task = run.workflow.task(*task);
             task.may_use_scratch() && !task.is_expanded()

@@ -37,7 +37,11 @@ impl RunQueue {
         if self.tasks.len() < run.task_count() {
             self.add_new_tasks(run);
         }
-        for task in run.take_moved() {
+        let moved = run.take_moved();
+        if run.is_recovering() {
+            self.take_in_reopened(run, &moved);
+        }
+        for task in moved {
             self.tasks[task.index()].need = None;
             self.fetching.forget(task);
             if run.phase(task).has_ended() {
@@ -66,7 +70,23 @@ impl RunQueue {
                 evidence: Evidence::default(),
             });
         }
-        // Neither the plan nor the stages know the new tasks, so they have to be made again.
+        self.drop_plan_and_stages(run);
+        self.add_to_affinity_groups(run, added);
+    }
+
+    /// Takes in those of these tasks that had ended, and are to make lost files again.
+    fn take_in_reopened(&mut self, run: &Run, tasks: &[TaskId]) {
+        let is_reopened =
+            |task: &TaskId| self.status(*task) == QueueStatus::Ended && !run.phase(*task).has_ended();
+        let reopened: Vec<TaskId> = tasks.iter().copied().filter(is_reopened).collect();
+        if !reopened.is_empty() {
+            self.drop_plan_and_stages(run);
+            self.add_to_affinity_groups(run, reopened.into_iter());
+        }
+    }
+
+    /// Neither the plan nor the stages know tasks that are new or open again, so they have to be made again.
+    fn drop_plan_and_stages(&mut self, run: &Run) {
         self.plan.clear();
         if self.stages.take().is_some() {
             let ready = self.queues.iter().flat_map(|queue| &queue.ready);
@@ -74,7 +94,6 @@ impl RunQueue {
                 self.sort_in(run, task);
             }
         }
-        self.add_to_affinity_groups(run, added);
     }
 
     /// Returns the position of the ready queue for such tasks, which is added if need be.

@@ -43,10 +43,11 @@ impl RunQueue {
         !self.queue_of(task).constraint.uses_scratch && run.workflow.task(task).steps().len() == 0
     }
 
-    /// Whether all that is left of the current stage waits for a later stage, which `max_parallel` can cause.
+    /// Whether all that is left of the current stage waits for a later stage, which `max_parallel` or a lost file
+    /// can cause.
     fn is_stalled(&self, run: &Run) -> bool {
         let is_idle = |queue: &ReadyQueue| queue.ready.is_empty() && queue.too_large.is_empty();
-        run.has_groups()
+        (run.has_groups() || run.is_recovering())
             && run.tasks_left() > 0
             && !run.is_probing()
             && !run.has_undecided()

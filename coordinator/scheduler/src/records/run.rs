@@ -32,7 +32,11 @@ pub struct RunRecord {
     /// Whether the run's successes are listed in its project. Those of a run in format 1 are in its tasks' records.
     #[serde(default)]
     pub lists_successes: bool,
-    /// Why the run's survey has failed.
+    /// Whether nodes hash the run's outputs, if it has no `workdir`. A run that was stored without this has no hashes,
+    /// so all its tasks that share files stay on one node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hashes_outputs: bool,
+    /// Why the run cannot go on: its survey has failed, or the items of a group have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
     /// The node that has the run's scratch folder.
@@ -114,6 +118,7 @@ impl RunRecord {
             targets: Vec::new(),
             forced: Vec::new(),
             lists_successes: true,
+            hashes_outputs: true,
             refusal: None,
             scratch: None,
             priority: workflow.priority,
@@ -137,6 +142,11 @@ impl RunRecord {
             reports_on: None,
             open: None,
         }
+    }
+
+    /// Whether the run's files can travel between nodes.
+    pub fn moves_files(&self) -> bool {
+        self.hashes_outputs && self.workdir.is_none() && self.open.is_none()
     }
 
     pub fn takes_jobs(&self) -> bool {

@@ -4,11 +4,13 @@ use std::sync::LazyLock;
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::{NodeName, RunId};
-use highwater_common::link::ResultId;
+use highwater_common::link::{CHECKPOINTS_FOLDER, ResultId};
+use highwater_common::sizing::is_default;
 use highwater_common::units::{Bytes, Time};
-use highwater_common::workflow::TaskView;
+use highwater_common::workflow::{Role, TaskView};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+
+use super::{FileHistory, FileStatus, Home, RunFile};
 
 /// A task remembers at most this many of the nodes on which it has failed.
 const MOST_FAILED_NODES: usize = 32;
@@ -29,21 +31,15 @@ pub struct TaskRecord {
     /// This is boxed because few tasks have setbacks, and a queue may hold a million records.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setbacks: Option<Box<Setbacks>>,
+    /// The facts of its last success. A task that is to make lost files again keeps them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Box<Proof>>,
     /// In a run that resumes: why no earlier success could be reused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runs_because: Option<Box<str>>,
-    /// Where the task last started, if it shares files with other tasks in a run without a `workdir`.
+    /// Where the task last started, if it is in an affinity group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub home: Option<Box<Home>>,
-}
-
-/// The node whose own folder has a task's files. Another agent under the same name has another folder.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Home {
-    pub node: NodeName,
-    pub agent: Uuid,
 }
 
 /// What went wrong in a task's earlier attempts, as far as that affects the next attempt.
@@ -77,6 +73,8 @@ pub struct Setbacks {
     /// Whether the task is a job that was cancelled while it ran.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cancelled: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: FileHistory,
 }
 
 impl Setbacks {
@@ -119,11 +117,25 @@ pub struct Proof {
     /// For a sample: the bytes that it read, its peak memory, and its duration in seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<(Bytes, Bytes, f64)>,
+    /// In a run whose files travel: the node on which the task ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeName>,
+    /// In a run whose files travel: the task's outputs and its log, in order of path.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub files: Box<[RunFile]>,
 }
 
 impl Proof {
     pub fn new(run: RunId, result: ResultId) -> Self {
-        Self { run, result, next_results: Vec::new(), is_after_failure: false, measured: None }
+        Self {
+            run,
+            result,
+            next_results: Vec::new(),
+            is_after_failure: false,
+            measured: None,
+            node: None,
+            files: Box::default(),
+        }
     }
 }
 
@@ -152,9 +164,51 @@ impl TaskRecord {
             kept.failed_on.clear();
             kept.own_heap = None;
             kept.executors.refused = None;
+            kept.files.remakes = 0;
         }
         let home = self.home.clone();
-        Self { attempts: self.attempts, setbacks, home, ..Self::untouched(task) }
+        let proof = self.proof.clone().filter(|proof| !proof.files.is_empty());
+        Self { attempts: self.attempts, setbacks, home, proof, ..Self::untouched(task) }
+    }
+
+    /// Returns the files of the task's last success, even if that no longer stands.
+    pub fn made_files(&self) -> &[RunFile] {
+        self.proof.as_ref().map_or(&[], |proof| &proof.files)
+    }
+
+    /// Lists the outputs and the log of a task that has ended, without any checkpoint or part of a `split`.
+    pub fn files_left(&self, task: TaskView) -> impl Iterator<Item = &RunFile> + use<'_> {
+        let files = match self.state {
+            TaskState::Succeeded => self.made_files(),
+            state if state.has_ended() => &self.setbacks().files.unfinished,
+            _ => &[],
+        };
+        let is_part = matches!(task.role(), Some(Role::Part(_)));
+        files.iter().filter(move |file| match file.status {
+            FileStatus::Log => true,
+            FileStatus::Unfinished => !file.placed.path.split('/').any(|name| name == CHECKPOINTS_FOLDER),
+            _ => !is_part,
+        })
+    }
+
+    pub(crate) fn all_files(&self) -> impl Iterator<Item = &RunFile> {
+        self.made_files().iter().chain(&self.setbacks().files.unfinished)
+    }
+
+    pub(crate) fn all_files_mut(&mut self) -> impl Iterator<Item = &mut RunFile> {
+        self.lists_of_files().flatten()
+    }
+
+    pub(crate) fn files_at_mut(&mut self, path: &str) -> impl Iterator<Item = &mut RunFile> {
+        self.lists_of_files().filter_map(move |files| {
+            let position = files.binary_search_by(|file| file.placed.path[..].cmp(path)).ok()?;
+            Some(&mut files[position])
+        })
+    }
+
+    fn lists_of_files(&mut self) -> impl Iterator<Item = &mut [RunFile]> {
+        let made = self.proof.as_mut().map(|proof| &mut proof.files[..]);
+        made.into_iter().chain(self.setbacks.as_mut().map(|setbacks| &mut setbacks.files.unfinished[..]))
     }
 
     /// Whether the task has the success of another run than this one.

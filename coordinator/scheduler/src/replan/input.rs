@@ -311,7 +311,10 @@ impl Builder<'_> {
         let parents: Option<Vec<usize>> =
             open_parents.map(|parent| self.positions.get(parent).copied()).collect();
         let is_held_up = queue.status(id) == QueueStatus::ColdStart
-            || matches!(run.phase(id), Phase::Delayed | Phase::OverLimit | Phase::Sampling);
+            || matches!(
+                run.phase(id),
+                Phase::Delayed | Phase::OverLimit | Phase::Sampling | Phase::AwaitingFiles { .. }
+            );
         let is_group = run.phase(id).is_joining();
         let need = match self.purpose {
             _ if is_group => None,

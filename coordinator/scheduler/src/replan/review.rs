@@ -113,7 +113,9 @@ impl Reviewed {
     pub(crate) fn plan_for(&self, run: &Run) -> Option<VecDeque<(TaskId, NodeIndex)>> {
         let PlannerInput { tasks, nodes, .. } = &self.review.input;
         let step = |position: usize| Some((tasks[position]?, nodes[self.schedule.0[position].site]));
-        let is_valid = self.was_searched && run.task_count() == self.review.task_count;
+        // A plan knows nothing of tasks that are opened again, or that wait for those.
+        let is_valid =
+            self.was_searched && run.task_count() == self.review.task_count && !run.is_recovering();
         is_valid.then(|| self.schedule.order().into_iter().filter_map(step).collect())
     }
 }

@@ -1,24 +1,30 @@
-//! Finds the affinity groups of a run without a `workdir`: the sets of tasks that share files, and so must run on one
-//! node. They follow from the workflow alone, so they come out the same after a restart.
+//! Finds the affinity groups of a run without a `workdir`: the sets of tasks that share files which cannot travel, and
+//! so must run on one node. They follow from the workflow and its uploads alone, so they come out the same after a
+//! restart.
 //!
-//! A task is joined to a parent if the parent declares an output, or the task declares an input, in the run's own
-//! folder. An absolute path is taken to be the same file on every node.
+//! A task is joined to its ancestors if it declares an input in the run's own folder that is no upload, and that no task
+//! declares as an output. In a run whose outputs have no hashes, no file can travel, so every declared file joins tasks.
 
+use std::cell::{LazyCell, OnceCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
+use highwater_common::content::Upload;
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{Axis, Input, Memory, Pattern, Source, Task, TaskView, When, Workflow};
+use highwater_common::workflow::{Coverage, Memory, PathPattern, Pattern, Task, TaskView, When, Workflow};
 
 use super::least::LeastMemory;
 use crate::constraint::Constraint;
+use crate::records::RunRecord;
 
 pub type AffinityId = usize;
 
 #[derive(Debug, Default)]
 pub struct AffinityGroup {
     pub tasks: Vec<TaskId>,
+    /// Whether it is only one task, which goes on where it was if its node could not hash its checkpoint.
+    is_for_checkpoint: bool,
     /// What their node must offer. For each constraint among the tasks, this has the most memory that any task with
     /// that constraint needs, and one such task to name in messages.
     pub needs: BTreeMap<Constraint, (LeastMemory, TaskId)>,
@@ -42,14 +48,29 @@ enum Items {
     JoinThoseTheyFollow,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct AffinityGroups {
     pub all: Vec<AffinityGroup>,
     by_task: Vec<Option<AffinityId>>,
     by_item: HashMap<TaskId, Items>,
+    moves_files: bool,
+    uploads: Vec<Upload>,
+    /// What the uploads and the tasks of the workflow's own file provide. Few workflows need it.
+    coverage: OnceCell<Coverage>,
 }
 
 impl AffinityGroups {
+    pub fn new(record: &RunRecord, uploads: &[Upload]) -> Self {
+        let (all, by_task, by_item, coverage) = Default::default();
+        Self { all, by_task, by_item, moves_files: record.moves_files(), uploads: uploads.to_vec(), coverage }
+    }
+
+    /// Whether the task may read or write files that have to stay on its node. A task that is in an affinity group by
+    /// itself is there only for its checkpoint.
+    pub fn shares_undeclared_files(&self, task: TaskId) -> bool {
+        self.of(task).is_some_and(|group| !self.moves_files || !self.all[group].is_for_checkpoint)
+    }
+
     pub fn of(&self, task: TaskId) -> Option<AffinityId> {
         *self.by_task.get(task.index())?
     }
@@ -82,13 +103,18 @@ impl AffinityGroups {
         match self.by_item.get(&group.id()) {
             Some(Items::JoinThoseTheyFollow) => self.of(member.follows()?),
             Some(Items::EachStartsItsOwn) => Some(self.new_group()),
-            None => keeps_own_files(member).then(|| self.new_group()),
+            None => self.group_of_its_own(member),
         }
     }
 
     /// Takes in the tasks of one workflow file, which are at these positions.
     fn join_written(&mut self, workflow: &Workflow, positions: Range<usize>) {
-        let joins = Joins::of(workflow, positions.clone());
+        let joins = Joins::of(
+            workflow,
+            positions.clone(),
+            &self.find_sharers(workflow, positions.clone()),
+            self.moves_files,
+        );
         let mut ids = HashMap::new();
         for task in positions.map(|position| workflow.task(TaskId::from_index(position))) {
             let set = joins.sets.root(task.id());
@@ -100,10 +126,50 @@ impl AffinityGroups {
                 } else if joins.sets.size(set) > 1 {
                     self.by_item.insert(task.id(), Items::EachStartsItsOwn);
                 }
-                keeps_own_files(task).then(|| self.new_group())
+                self.group_of_its_own(task)
             };
             self.enter(workflow, task.id(), affinity);
         }
+    }
+
+    /// Says for each task of one workflow file which of its files cannot travel.
+    fn find_sharers(&self, workflow: &Workflow, positions: Range<usize>) -> Vec<Declares> {
+        let of_own_file = LazyCell::new(|| Coverage::new(workflow, positions.clone(), &[]));
+        let of_workflow = || {
+            let written = || workflow.tasks.iter().take_while(|task| task.member.is_none()).count();
+            self.coverage.get_or_init(|| Coverage::new(workflow, 0..written(), &self.uploads))
+        };
+        let outputs_of = |task: TaskView| {
+            has_own_outputs(&workflow.tasks[task.id().index()], task.workdir(), task.outputs())
+        };
+        let declares = |task: TaskView| {
+            let is_covered = |input: &Option<PathPattern>| match input {
+                _ if !self.moves_files => false,
+                Some(input) if of_workflow().covers(input, task.id()) => true,
+                Some(input) => task.group().is_some() && of_own_file.covers(input, task.id()),
+                None => !of_workflow().is_empty(),
+            };
+            // Only a parent could have left a file, and looking for the inputs of other tasks would cost time.
+            let has_parents = !task.written_parents().is_empty();
+            let inputs = has_parents && !task.inputs_in_run_folder().iter().all(is_covered);
+            let gathers = !self.moves_files && task.origins().any(|(writer, _)| outputs_of(writer));
+            Declares { inputs: inputs || gathers, outputs: outputs_of(task) }
+        };
+        positions.clone().map(|position| declares(workflow.task(TaskId::from_index(position)))).collect()
+    }
+
+    /// Returns a new group if the task needs one node even though nothing is joined to it.
+    fn group_of_its_own(&mut self, task: TaskView) -> Option<AffinityId> {
+        let needs_one = match task.pattern() {
+            Some(Pattern::Split(_)) => {
+                !self.moves_files && task.outputs().iter().any(|path| is_relative(path))
+            }
+            Some(_) => false,
+            None => task.checkpoint().is_some(),
+        };
+        let group = (needs_one && is_relative(task.workdir())).then(|| self.new_group())?;
+        self.all[group].is_for_checkpoint = task.pattern().is_none();
+        Some(group)
     }
 
     fn new_group(&mut self) -> AffinityId {
@@ -119,16 +185,6 @@ impl AffinityGroups {
                 affinity.add_need(id, constraint, memory);
             }
         }
-    }
-}
-
-/// Whether the task needs one node even if nothing is joined to it: for the parts of a `split`, or for checkpoints.
-fn keeps_own_files(task: TaskView) -> bool {
-    let in_own_folder = is_relative(task.workdir());
-    match task.pattern() {
-        Some(Pattern::Split(_)) => in_own_folder && task.outputs().iter().any(|path| is_relative(path)),
-        Some(_) => false,
-        None => in_own_folder && task.checkpoint().is_some(),
     }
 }
 
@@ -160,41 +216,26 @@ fn is_relative(path: &str) -> bool {
     !path.starts_with('/')
 }
 
-/// Whether a task, or a file that it uses, declares files in the run's own folder.
-#[derive(Clone, Copy, Default)]
-struct Declares {
-    inputs: bool,
-    outputs: bool,
+/// Whether a task, or a file that it uses, declares outputs in the run's own folder.
+fn has_own_outputs(task: &Task, workdir: &str, outputs: &[String]) -> bool {
+    let has_inner = |used: &Task| {
+        let settings = &used.settings;
+        has_own_outputs(
+            used,
+            settings.workdir.as_deref().unwrap_or_default(),
+            settings.outputs.as_deref().unwrap_or_default(),
+        )
+    };
+    is_relative(workdir)
+        && (outputs.iter().any(|path| is_relative(path)) || used_by(task).iter().any(has_inner))
 }
 
-impl Declares {
-    fn of(task: &Task, workdir: &str, inputs: &[Input], outputs: &[String]) -> Self {
-        if !is_relative(workdir) {
-            return Self::default();
-        }
-        let axes =
-            task.patterns.iter().flat_map(|patterns| &patterns.foreach).flat_map(|foreach| &foreach.axes);
-        let sources = axes.filter_map(|(_, axis)| match axis {
-            Axis::Read(Source::Glob(path) | Source::Lines(path) | Source::Sheet { path, .. }) => {
-                Some(&path[..])
-            }
-            _ => None,
-        });
-        let mut all = Self {
-            inputs: inputs.iter().map(Input::text).chain(sources).any(is_relative),
-            outputs: outputs.iter().any(|path| is_relative(path)),
-        };
-        for used in used_by(task) {
-            let inner = Self::of(
-                used,
-                used.settings.workdir.as_deref().unwrap_or_default(),
-                used.settings.inputs.as_deref().unwrap_or_default(),
-                used.settings.outputs.as_deref().unwrap_or_default(),
-            );
-            all = Self { inputs: all.inputs || inner.inputs, outputs: all.outputs || inner.outputs };
-        }
-        all
-    }
+/// What a task, or a file that it uses, declares in the run's own folder.
+#[derive(Clone, Copy)]
+struct Declares {
+    /// Whether it has an input that cannot be brought to it.
+    inputs: bool,
+    outputs: bool,
 }
 
 /// How the tasks of one file are joined.
@@ -205,34 +246,37 @@ struct Joins {
 }
 
 impl Joins {
-    fn of(workflow: &Workflow, positions: Range<usize>) -> Self {
+    /// `declared` has an entry for each of the positions.
+    fn of(workflow: &Workflow, positions: Range<usize>, declared: &[Declares], moves_files: bool) -> Self {
         let tasks = || positions.clone().map(|position| workflow.task(TaskId::from_index(position)));
-        let mut declared: Vec<Declares> = (tasks())
-            .map(|it| Declares::of(&workflow.tasks[it.id().index()], it.workdir(), it.inputs(), it.outputs()))
-            .collect();
-        for task in tasks() {
-            let has_own_files = |writer: TaskView| declared[writer.id().index() - positions.start].outputs;
-            let gathers_own_files = task.origins().any(|(writer, _)| has_own_files(writer));
-            declared[task.id().index() - positions.start].inputs |= gathers_own_files;
-        }
         let declares = |task: TaskId| declared[task.index() - positions.start];
+        let parents_of = |task: TaskId| {
+            let parents = workflow.task(task).written_parents().iter().copied();
+            parents.filter(|parent| positions.contains(&parent.index()))
+        };
+        let has_fixed_outputs = |task: TaskId| !moves_files && declares(task).outputs;
+        // Any ancestor of a task may have written its undeclared input.
+        let mut before_readers = BTreeSet::new();
+        let mut due: Vec<TaskId> =
+            tasks().map(TaskView::id).filter(|task| moves_files && declares(*task).inputs).collect();
+        while let Some(task) = due.pop() {
+            due.extend(parents_of(task).filter(|parent| before_readers.insert(*parent)));
+        }
         let mut joins = Self { sets: Sets::default(), followers: BTreeSet::new() };
         let mut likely = Vec::new();
         for task in tasks() {
-            let parents = workflow.former_parents.get(&task.id()).map_or(task.parents(), Vec::as_slice);
-            let parents = parents.iter().copied().filter(|parent| positions.contains(&parent.index()));
             let reads = declares(task.id()).inputs;
-            let has_writer = parents.clone().any(|parent| declares(parent).outputs);
-            for parent in parents {
-                let writes = declares(parent).outputs;
-                if reads && (writes || !has_writer) {
+            let may_read = reads || before_readers.contains(&task.id());
+            let has_writer = parents_of(task.id()).any(|parent| declares(parent).outputs);
+            for parent in parents_of(task.id()) {
+                if reads && (declares(parent).outputs || !has_writer) {
                     joins.join(workflow, parent, task);
-                } else if (reads || writes) && task.when() != When::Failure {
+                } else if (may_read || has_fixed_outputs(parent)) && task.when() != When::Failure {
                     likely.push((parent, task));
                 }
             }
         }
-        // Only one of the two declares a file, so they are left apart if their `nodes` or `resources` might clash.
+        // These may share no file at all, so they are left apart if their `nodes` or `resources` might clash.
         for (parent, task) in likely {
             if joins.sets.could_share_a_node(workflow, parent, task.id()) {
                 joins.join(workflow, parent, task);
@@ -241,7 +285,7 @@ impl Joins {
         // The users of the run's scratch share a node already, so the tasks that share files with them must too.
         let users: Vec<TaskId> = tasks().filter(|task| task.may_use_scratch()).map(TaskView::id).collect();
         let has_files =
-            |user: &TaskId| declares(*user).outputs || joins.sets.size(joins.sets.root(*user)) > 1;
+            |user: &TaskId| has_fixed_outputs(*user) || joins.sets.size(joins.sets.root(*user)) > 1;
         if users.iter().any(has_files) {
             for user in &users {
                 joins.sets.merge(workflow, users[0], *user, true);

@@ -4,7 +4,7 @@ use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Filing, Probe, Probed};
 use highwater_common::units::Bytes;
-use highwater_common::workflow::{ExpansionInput, Input, Pattern};
+use highwater_common::workflow::{ExpansionInput, Input, Pattern, Role};
 use highwater_predictor::Predictor;
 
 use super::task::InputSize;
@@ -51,10 +51,13 @@ impl Run {
         }
     }
 
-    /// Returns the order to remove a task's temporary outputs.
+    /// Returns the order to remove a task's temporary outputs, or the output of a part of a `split`.
     pub fn removal(&self, id: TaskId, filing: Option<Box<Filing>>) -> Probe {
         let task = self.workflow.task(id);
-        let removals = task.temporary_outputs().into_iter().map(|at| task.outputs()[at].clone()).collect();
+        let removals = match task.role() {
+            Some(Role::Part(_)) => task.outputs().to_vec(),
+            _ => task.temporary_outputs().into_iter().map(|at| task.outputs()[at].clone()).collect(),
+        };
         Probe { paths: Vec::new(), sources: Vec::new(), removals, ..self.probe(id, filing) }
     }
 
@@ -66,6 +69,9 @@ impl Run {
         }
         if !self.find_task(id).is_some_and(|task| task.phase.is_probing()) {
             return;
+        }
+        if self.is_listing_again(id) {
+            return self.on_listed_again(id, answer.listings.into_iter().collect());
         }
         self.add_task_notices(id, &answer.notices);
         let task = self.workflow.task(id);
@@ -119,6 +125,7 @@ impl Run {
         for notice in noted.iter().flat_map(|listing| &listing.notices) {
             self.add_notice(notice, MOST_NOTICES);
         }
+        self.remember_items(id, noted);
         let workflow = self.workflow.clone();
         let task = workflow.task(id);
         let settings;

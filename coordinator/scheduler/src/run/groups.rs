@@ -19,7 +19,7 @@ use crate::records::Proof;
 const MOST_NAMED: usize = 1000;
 
 impl Run {
-    fn may_use_scratch(&self, task: TaskView) -> bool {
+    pub(super) fn may_use_scratch(&self, task: TaskView) -> bool {
         self.scratch_size > Bytes::ZERO && task.may_use_scratch()
     }
 

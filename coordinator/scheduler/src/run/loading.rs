@@ -9,6 +9,8 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Footprint, Role, TaskView, Workflow};
 use highwater_predictor::Predictor;
 
+use super::affinity::AffinityGroups;
+use super::catalogue::Catalogue;
 use super::state::{Groups, Jobs, Unstored};
 use super::survey_state::SurveyState;
 use super::task::{InputSize, Task};
@@ -34,7 +36,8 @@ impl Run {
             record: RunRecord { counts: Counts::default(), ..record.clone() },
             workflow: workflow.clone(),
             caller: source.caller.take(),
-            affinity: Default::default(),
+            affinity: AffinityGroups::new(record, &source.uploads),
+            files: Catalogue::new(&source.uploads),
             scratch_size: fit::scratch_size(&workflow),
             is_ranked_by_time: false,
             mean_duration: Duration::ZERO,
@@ -72,7 +75,8 @@ impl Run {
             ));
         }
         run.find_affinity_groups();
-        run.await_remade_files();
+        run.index_stored_files();
+        run.resume_recovery();
         // Jobs all keep the same rank, so they go in the order in which they came.
         if !run.is_for_jobs() {
             run.rank_all(&durations);
@@ -156,45 +160,6 @@ impl Run {
         let total = known.iter().fold(Duration::ZERO, |total, next| total.saturating_add(*next));
         self.is_ranked_by_time = known.len() as u64 == self.record.counts.total;
         self.mean_duration = total / u32::try_from(known.len()).unwrap_or(u32::MAX).max(1);
-    }
-
-    /// An expanded group does not wait for its former parents. But if a `retry` makes their files again, the group's
-    /// first members must wait for them.
-    fn await_remade_files(&mut self) {
-        let workflow = self.workflow.clone();
-        let parents_of = |task: TaskView<'_>| match workflow.former_parents.get(&task.id()) {
-            Some(former) => former.as_slice(),
-            None => workflow.task(task.id()).parents(),
-        };
-        let is_first_in = |task: TaskView, group: TaskView| {
-            let is_sibling =
-                |id: &TaskId| workflow.task(*id).group().is_some_and(|own| own.id() == group.id());
-            !parents_of(task).iter().any(is_sibling)
-        };
-        for task in workflow.task_ids().map(|id| workflow.task(id)) {
-            if self.affinity.of(task.id()).is_none() || !self.phase(task.id()).is_waiting() {
-                continue;
-            }
-            let mut inner = task;
-            while let Some(group) =
-                inner.group().filter(|group| group.is_expanded() && is_first_in(inner, *group))
-            {
-                for &parent in parents_of(group) {
-                    let is_awaited = group.only_follows(parent) || task.parents().contains(&parent);
-                    if !is_awaited && !self.phase(parent).has_ended() {
-                        self.add_parent(parent, task.id());
-                    }
-                }
-                inner = group;
-            }
-        }
-    }
-
-    fn add_parent(&mut self, parent: TaskId, child: TaskId) {
-        self.graph.add_edge(parent, child);
-        if let Phase::Waiting { parents_left } = &mut self.tasks[child.index()].phase {
-            *parents_left += 1;
-        }
     }
 }
 

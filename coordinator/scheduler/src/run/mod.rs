@@ -1,6 +1,7 @@
 //! Runs: each one's graph, groups and task states. Nothing here knows which nodes there are, or what is free on them.
 
 mod affinity;
+mod catalogue;
 mod deciding;
 mod files;
 mod gathering;
@@ -27,7 +28,8 @@ mod temporary_files;
 mod transitions;
 
 pub use self::affinity::AffinityId;
-pub use self::files::{NeededFile, RunFile};
+pub use self::catalogue::Standing;
+pub use self::files::NeededFile;
 pub use self::graph::Graph;
 pub use self::jobs::JobError;
 pub use self::least::{LeastMemory, can_run};

@@ -9,14 +9,20 @@ use highwater_common::units::Time;
 use highwater_common::workflow::{Pattern, Role, TaskView, When, Workflow};
 
 use super::affinity::AffinityGroups;
+use super::files::leaves;
 use super::state::and_more;
 use super::{Graph, LeastMemory, RunSource, can_run};
 use crate::constraint::Constraint;
-use crate::records::{NodeRecord, TaskRecord};
+use crate::records::{Home, NodeRecord, RunRecord, TaskRecord};
 
-/// The nodes that are in service, and so could go on with the files that they have.
+/// The nodes on which a run's files may still be.
 #[derive(Debug, Default)]
-pub struct Hosts(pub(crate) BTreeMap<NodeName, NodeRecord>);
+pub struct Hosts {
+    /// The nodes that could go on with the files that they have.
+    pub(crate) in_service: BTreeMap<NodeName, NodeRecord>,
+    /// All nodes that are not down.
+    pub(crate) present: BTreeSet<Home>,
+}
 
 fn is_sample(task: TaskView) -> bool {
     matches!(task.role(), Some(Role::Sample(_)))
@@ -24,6 +30,18 @@ fn is_sample(task: TaskView) -> bool {
 
 fn has_succeeded(record: &TaskRecord) -> bool {
     record.state == TaskState::Succeeded
+}
+
+/// Marks a task, so that it is reopened like those that did not succeed, even if all its outputs are still there.
+fn take_back_success(record: &mut TaskRecord, run: &RunRecord) {
+    if has_succeeded(record) {
+        record.state = TaskState::Cancelled;
+    }
+    if run.moves_files() && record.proof.is_some() {
+        let history = &mut record.setbacks_mut().files;
+        history.must_run = true;
+        history.generation += 1;
+    }
 }
 
 /// Lists each parent that a group waited for as a whole, with the group. Expanding the group removed those edges.
@@ -34,27 +52,29 @@ fn former_edges(workflow: &Workflow) -> impl Iterator<Item = (TaskId, TaskView<'
     })
 }
 
-/// Lists the members of a group that run a command, including those of the groups inside it.
-fn leaves(workflow: &Workflow, group: TaskView) -> Vec<TaskId> {
-    let members = group.members().into_iter().flatten().map(|id| workflow.task(id));
-    let leaves_of =
-        |member: TaskView| if member.is_expanded() { leaves(workflow, member) } else { vec![member.id()] };
-    members.flat_map(leaves_of).collect()
-}
-
 impl RunSource {
+    /// Whether the run has an output that no node which is up has, and that a `retry` would make again.
+    pub fn has_lost_outputs(&self, hosts: &Hosts) -> bool {
+        let mut files =
+            self.tasks.values().filter(|record| has_succeeded(record)).flat_map(TaskRecord::made_files);
+        files.any(|file| file.is_missing(|holder| hosts.present.contains(holder)))
+    }
+
     /// Prepares a run that has ended to run again: each task that did not succeed, and each task that came after one
-    /// of those. The error says why that cannot give a right result.
+    /// of those. Lost outputs are found once the run is live. The error says why that cannot give a right result.
     pub fn reopen(&mut self, now: Time, hosts: &Hosts) -> Result<(), String> {
         let outdated = self.outdated()?;
         self.record.reopen(&self.workflow, now);
         let mut kept = Vec::new();
         for task in outdated.into_iter().map(|id| self.workflow.task(id)).filter(|task| !is_sample(*task)) {
-            match self.tasks.get_mut(&task.id()).filter(|record| has_succeeded(record)) {
+            match self.tasks.get_mut(&task.id()) {
                 Some(record) if record.is_reused_in(self.record.id) => {}
-                Some(_) if !task.rerun() && !task.is_expanded() => kept.push(task.name()),
-                // This marks the task, so that it is reopened below like those that did not succeed.
-                Some(record) => record.state = TaskState::Cancelled,
+                Some(record) if has_succeeded(record) && !task.rerun() && !task.is_expanded() => {
+                    kept.push(task.name());
+                    // It is left as it is, even if what it has read comes out different.
+                    record.setbacks_mut().files.void_attempts = record.attempts;
+                }
+                Some(record) => take_back_success(record, &self.record),
                 None => {}
             }
         }
@@ -73,7 +93,10 @@ impl RunSource {
             self.tasks.iter().any(|(id, record)| !has_succeeded(record) && uses_scratch(id));
         for (id, record) in &mut self.tasks {
             let task = self.workflow.task(*id);
-            if !is_sample(task) && (!has_succeeded(record) || (refills_scratch && uses_scratch(id))) {
+            if !is_sample(task) && refills_scratch && uses_scratch(id) {
+                take_back_success(record, &self.record);
+            }
+            if !is_sample(task) && !has_succeeded(record) {
                 *record = record.reopened(task);
             }
         }
@@ -108,7 +131,7 @@ impl RunSource {
                     expanded_from_files.get_or_insert((group, workflow.task(id)));
                 }
                 was_failure_tolerated |= tolerates_failure(group);
-                next.extend(leaves(workflow, group));
+                next.extend(leaves(workflow, group.id()));
             }
             due.extend(next.into_iter().filter(|task| outdated.insert(*task)));
         }
@@ -128,7 +151,7 @@ impl RunSource {
         if self.record.workdir.is_some() {
             return;
         }
-        let mut groups = AffinityGroups::default();
+        let mut groups = AffinityGroups::new(&self.record, &self.uploads);
         groups.catch_up(&self.workflow);
         let mut remade = Vec::new();
         for group in &groups.all {
@@ -139,7 +162,7 @@ impl RunSource {
                 let Some(record) = self.tasks.get_mut(&task.id()) else { continue };
                 record.home = None;
                 if has_succeeded(record) && !task.is_sandboxed() {
-                    record.state = TaskState::Cancelled;
+                    take_back_success(record, &self.record);
                     if !task.is_expanded() {
                         remade.push(task.name());
                     }
@@ -157,7 +180,8 @@ impl RunSource {
     /// Whether the node that has an affinity group's files can run all of the group's tasks that are left.
     fn can_go_on_at_home(&self, tasks: &[TaskId], hosts: &Hosts) -> bool {
         let home = tasks.iter().find_map(|task| self.tasks.get(task)?.home.as_deref());
-        let host = home.and_then(|home| hosts.0.get(&home.node).filter(|node| node.agent == home.agent));
+        let host =
+            home.and_then(|home| hosts.in_service.get(&home.node).filter(|node| node.agent == home.agent));
         tasks.iter().map(|id| self.workflow.task(*id)).all(|task| {
             let untouched = TaskRecord::untouched(task);
             let record = self.tasks.get(&task.id()).unwrap_or(&untouched);
@@ -166,7 +190,7 @@ impl RunSource {
                 || task.is_sandboxed()
                 || task.is_expanded();
             let constraint = Constraint::of(task);
-            let memory = || LeastMemory::of(task, record).among(hosts.0.values(), &constraint);
+            let memory = || LeastMemory::of(task, record).among(hosts.in_service.values(), &constraint);
             is_done || host.is_some_and(|node| can_run(node, &constraint, memory()))
         })
     }
@@ -176,7 +200,9 @@ impl RunSource {
         let is_open = |id: TaskId| self.tasks.get(&id).is_some_and(|record| !record.state.has_ended());
         let open =
             former_edges(&self.workflow).filter(|(parent, group)| is_open(*parent) && is_open(group.id()));
-        let edges: Vec<_> = open.map(|(parent, group)| (parent, leaves(&self.workflow, group))).collect();
+        let edges: Vec<_> = open
+            .map(|(parent, group)| (parent, Vec::from_iter(leaves(&self.workflow, group.id()))))
+            .collect();
         for (parent, members) in edges {
             for member in members {
                 let parents = &mut Arc::make_mut(&mut self.workflow).tasks[member.index()].parents;

@@ -2,7 +2,7 @@
 
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
-use highwater_common::workflow::TaskView;
+use highwater_common::workflow::{Pattern, TaskView};
 
 use super::{Phase, Run};
 
@@ -25,8 +25,9 @@ impl Run {
             // A group that has ended may have members that are retried.
             let needs_slot = !self.task(member).has_slot && !self.phase(member).has_ended();
             if needs_slot && let Some((group, most)) = limit {
+                let is_excused = self.could_wait_for_ever_in(group);
                 let slots = self.groups.slots.entry(group).or_default();
-                if slots.taken >= most {
+                if slots.taken >= most && !is_excused {
                     slots.waiting.entry(member).or_default().push(task);
                     return false;
                 }
@@ -37,6 +38,15 @@ impl Run {
             }
         }
         true
+    }
+
+    /// After a loss, a group inside a `use` may hold a slot while its members wait for another task of that `use`.
+    fn could_wait_for_ever_in(&self, group: TaskId) -> bool {
+        let group = self.workflow.task(group);
+        let holds_slot = |member: TaskId| self.task(member).has_slot && self.phase(member).is_joining();
+        self.is_recovering()
+            && matches!(group.pattern(), Some(Pattern::Use(_)))
+            && group.members().into_iter().flatten().any(holds_slot)
     }
 
     /// Gives a member a slot even if that exceeds the limit, as it must for one that is already running.
@@ -53,7 +63,7 @@ impl Run {
     pub(super) fn free_slot(&mut self, member: TaskId) {
         self.count_out_of_throttle(member);
         let Some((group, most)) = limit_on(self.workflow.task(member)) else { return };
-        if !self.task(member).has_slot {
+        if !std::mem::take(&mut self.tasks[member.index()].has_slot) {
             return;
         }
         self.groups.slots.entry(group).or_default().taken -= 1;

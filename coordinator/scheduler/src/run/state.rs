@@ -15,6 +15,7 @@ use highwater_common::workflow::{Expansion, Footprint, Policy, Workflow};
 use indexmap::IndexSet;
 
 use super::affinity::AffinityGroups;
+use super::catalogue::Catalogue;
 use super::survey_state::SurveyState;
 use super::task::Task;
 use super::temporary_files::TemporaryFiles;
@@ -90,7 +91,7 @@ pub(super) struct Unstored {
 pub struct Run {
     pub workflow: Arc<Workflow>,
     pub caller: Option<Arc<Caller>>,
-    /// The tasks that share files. There are none in a run with a `workdir`.
+    /// The tasks that share undeclared files. There are none in a run with a `workdir`.
     pub affinity: AffinityGroups,
     pub scratch_size: Bytes,
     /// Whether all durations were known when the tasks were ranked, so that ranks are real lengths of time.
@@ -107,6 +108,7 @@ pub struct Run {
     /// The paths that the run may write.
     pub(super) footprint: Footprint,
     pub(super) survey: SurveyState,
+    pub(super) files: Catalogue,
     pub(super) temporary: Option<Box<TemporaryFiles>>,
     /// The sizes of the outputs that the run's attempts have reported.
     pub(super) output_sizes: HashMap<PathBuf, Bytes>,
@@ -235,8 +237,7 @@ impl Run {
     pub fn time_to_move(&self, id: TaskId) -> Option<Duration> {
         let task = self.workflow.task(id);
         let checkpoint = task.checkpoint()?;
-        // The checkpoints of a task in an affinity group are in its node's own folder.
-        let can_move = task.rerun() && self.affinity.of(id).is_none();
+        let can_move = task.rerun() && !self.affinity.shares_undeclared_files(id);
         can_move.then(|| checkpoint.notice().saturating_add(task.grace()))
     }
 
@@ -244,9 +245,12 @@ impl Run {
         self.record.counts.total - self.record.counts.ended()
     }
 
-    /// Whether all tasks have ended, no job can follow, and no temporary file is being removed.
+    /// Whether all tasks have ended, no job can follow, no temporary file is being removed, and no output is in doubt.
     pub fn has_done_its_work(&self) -> bool {
-        self.tasks_left() == 0 && !self.record.takes_jobs() && !self.awaits_removals()
+        self.tasks_left() == 0
+            && !self.record.takes_jobs()
+            && !self.awaits_removals()
+            && !self.awaits_holders()
     }
 
     pub fn is_probing(&self) -> bool {

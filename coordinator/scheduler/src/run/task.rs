@@ -7,12 +7,16 @@ use highwater_common::units::Bytes;
 
 use crate::records::TaskRecord;
 
-/// How far a task has got. Users see all phases from `OverLimit` to `Ready` as `queued`.
+/// How far a task has got. Users see all phases from `AwaitingFiles` to `Ready` as `queued`.
 #[derive(Debug)]
 pub enum Phase {
     /// It waits for so many parents.
     Waiting {
         parents_left: usize,
+    },
+    /// It waits for so many tasks, because files that it depends on have been lost and are being made again.
+    AwaitingFiles {
+        left: usize,
     },
     /// It waits for one of its group's `max_parallel` slots, or for its turn under a job's `throttle`.
     OverLimit,

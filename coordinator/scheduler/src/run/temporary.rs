@@ -3,6 +3,8 @@
 //! The possible readers are the tasks that wait for the maker or for one of its groups, and the items further down a
 //! chain of `each` that have such an output among their inputs.
 
+use std::collections::BTreeSet;
+
 use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::workflow::{Input, PathPattern, Source, TaskView};
@@ -71,23 +73,36 @@ impl Run {
         })
     }
 
-    /// Returns the tasks whose temporary outputs a node is to remove now. The run does not end before
-    /// [`Self::on_removal_ended`] has been called for each.
-    pub fn take_due_removals(&mut self) -> Vec<TaskId> {
-        let may_go_on = !self.awaits_survey() && self.record.stop.is_none();
-        let Some(mut files) = self.temporary.take_if(|_| may_go_on) else { return Vec::new() };
-        files.catch_up(&self.workflow);
-        let mut due = Vec::new();
-        while let Some(maker) = files.unchecked.pop() {
-            match self.use_of(maker, &files) {
-                Use::Over => due.push(maker),
-                Use::Awaits(reader) => files.waiting.entry(reader).or_default().push(maker),
-                Use::Lasting => {}
-            }
+    /// Returns the tasks whose temporary outputs nodes are to remove now. Call [`Self::on_removal_asked`] for each.
+    pub fn take_due_removals(&mut self) -> BTreeSet<TaskId> {
+        if self.awaits_survey() || self.record.stop.is_some() {
+            return BTreeSet::new();
         }
-        files.removing.extend(&due);
-        self.temporary = Some(files);
+        let mut due = std::mem::take(&mut self.files.due_removals);
+        if let Some(mut files) = self.temporary.take() {
+            files.catch_up(&self.workflow);
+            while let Some(maker) = files.unchecked.pop() {
+                match self.use_of(maker, &files) {
+                    Use::Over => _ = due.insert(maker),
+                    Use::Awaits(reader) => files.waiting.entry(reader).or_default().push(maker),
+                    Use::Lasting => {}
+                }
+            }
+            self.temporary = Some(files);
+        }
+        // A maker that runs again is looked at again when it has succeeded.
+        due.retain(|maker| {
+            self.task(*maker).record.state == TaskState::Succeeded && !self.is_removing(*maker)
+        });
         due
+    }
+
+    /// Notes how many nodes have been asked. The run does not end before [`Self::on_removal_ended`] has been called
+    /// for each.
+    pub fn on_removal_asked(&mut self, maker: TaskId, nodes: usize) {
+        if nodes > 0 {
+            self.files.removing.insert(maker, nodes);
+        }
     }
 
     pub fn has_temporary_files(&self) -> bool {
@@ -95,18 +110,22 @@ impl Run {
     }
 
     pub fn is_removing(&self, maker: TaskId) -> bool {
-        self.temporary.as_ref().is_some_and(|files| files.removing.contains(&maker))
+        self.files.removing.contains_key(&maker)
     }
 
     /// A run that is told to end early does not wait for its removals.
     pub(super) fn awaits_removals(&self) -> bool {
-        self.record.stop.is_none() && self.temporary.as_ref().is_some_and(|files| !files.removing.is_empty())
+        self.record.stop.is_none() && !self.files.removing.is_empty()
     }
 
-    /// The node has answered, or cannot be asked.
+    /// A node has answered, or has gone down.
     pub fn on_removal_ended(&mut self, maker: TaskId) {
-        if let Some(files) = &mut self.temporary {
-            files.removing.remove(&maker);
+        let Some(nodes_left) = self.files.removing.get_mut(&maker) else { return };
+        *nodes_left -= 1;
+        if *nodes_left == 0 {
+            self.files.removing.remove(&maker);
+            self.forget_removed_copies(maker);
+            self.wake_those_awaiting(maker);
         }
     }
 

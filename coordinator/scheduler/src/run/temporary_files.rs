@@ -1,6 +1,6 @@
 //! What a run keeps track of in order to remove its temporary outputs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use highwater_common::ids::TaskId;
 use highwater_common::workflow::Workflow;
@@ -15,8 +15,6 @@ pub(super) struct TemporaryFiles {
     pub unchecked: Vec<TaskId>,
     /// For each reader that has not ended, the makers that wait for it.
     pub waiting: HashMap<TaskId, Vec<TaskId>>,
-    /// The makers whose files a node is removing.
-    pub removing: BTreeSet<TaskId>,
 }
 
 impl TemporaryFiles {

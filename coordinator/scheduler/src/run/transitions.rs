@@ -43,6 +43,9 @@ impl Run {
         if let Phase::Deciding { .. } = phase {
             self.undecided.push_back(id);
         }
+        if matches!(self.phase(id), Phase::Running) || phase.has_ended() || phase.is_joining() {
+            self.wake_those_awaiting(id);
+        }
         self.tasks[id.index()].phase = phase;
         self.moved.push(id);
     }
@@ -62,6 +65,13 @@ impl Run {
 
     /// Queues a task that its parents do not hold back, in the first phase that it has to wait in.
     pub fn admit(&mut self, task: TaskId) {
+        if self.await_files(task) {
+            return;
+        }
+        if self.workflow.task(task).is_expanded() {
+            // The group has to list its items again.
+            return self.set_phase(task, Phase::Probing);
+        }
         self.settle_inputs(task);
         if !self.take_slots(task) {
             return self.set_phase(task, Phase::OverLimit);
@@ -112,7 +122,11 @@ impl Run {
 
     /// Puts a task back as it was before an attempt that never ran.
     pub fn on_declined(&mut self, task: TaskId) {
-        self.task_record_mut(task).attempts -= 1;
+        let record = self.task_record_mut(task);
+        record.attempts -= 1;
+        if let Some(setbacks) = &mut record.setbacks {
+            setbacks.files.void_attempts = setbacks.files.void_attempts.min(record.attempts);
+        }
         if self.is_stopped(task) {
             self.end_task(task, TaskState::Cancelled, None);
             self.unstored.ended_without_attempt.push(task);
@@ -130,6 +144,9 @@ impl Run {
 
     /// Ends a task, and then admits or skips the tasks that come after it.
     pub fn end_task(&mut self, task: TaskId, state: TaskState, reason: Option<String>) {
+        if self.is_listing_again(task) {
+            return self.on_listed_again(task, Err(reason.unwrap_or_default()));
+        }
         let by_failure = state == TaskState::Failed || (state == TaskState::Cancelled && self.has_failed());
         self.has_new_failure |= state == TaskState::Failed && !self.workflow.task(task).failure_is_allowed();
         self.mark_ended(task, state, reason, by_failure);
@@ -144,6 +161,11 @@ impl Run {
     /// Tells the run to end early, and cancels the tasks that this stops and that are not running.
     pub fn stop(&mut self, stop: Stop) {
         self.record_mut().stop = Some(stop);
+        for group in self.workflow.task_ids() {
+            if self.is_listing_again(group) && self.is_stopped(group) {
+                self.rejoin(group);
+            }
+        }
         let is_idle = |task: &TaskId| self.phase(*task).is_pending() && !self.phase(*task).is_joining();
         let idle: Vec<TaskId> =
             self.workflow.task_ids().filter(|task| is_idle(task) && self.is_stopped(*task)).collect();
@@ -175,13 +197,14 @@ impl Run {
         self.record.counts.failed > 0
     }
 
-    /// Returns the size of a task's inputs, if all of them are outputs whose sizes this run has been told.
+    /// Returns the size of a task's inputs, if all of them are outputs or uploads whose sizes this run has been told.
     fn input_size_from_outputs(&self, task: TaskId) -> Option<Bytes> {
         let task = self.workflow.task(task);
-        let size_of = |input: &Input| match input {
+        let reported = |input: &Input| match input {
             Input::Path(path) => self.output_sizes.get(&workflow::resolve(task.workdir(), path)).copied(),
             Input::Glob { .. } => None,
         };
+        let size_of = |input: &Input| self.size_in_catalogue(task, input).or_else(|| reported(input));
         let whole = task.group().filter(|_| matches!(task.role(), Some(Role::Part(_) | Role::Sample(_))));
         let total = match whole.and_then(|whole| self.task(whole.id()).input.total()) {
             Some(total) => total,
@@ -236,6 +259,9 @@ impl Run {
     pub(super) fn on_parent_ended(&mut self, parent: TaskId, id: TaskId) -> bool {
         if self.is_for_jobs() {
             return self.on_awaited_job_ended(parent, id);
+        }
+        if !self.still_waits_for(id, parent) {
+            return false;
         }
         let (parent_view, view) = (self.workflow.task(parent), self.workflow.task(id));
         let TaskRecord { state, by_failure, .. } = self.task(parent).record;

@@ -17,11 +17,15 @@ use crate::command::{self, EndedAttempt, Verdict};
 use crate::kinds::{ColdStartId, Lesson, UNKNOWN_DURATION};
 use crate::orders::note_recent_outputs;
 use crate::provenance::result_of_attempt;
-use crate::records::{AttemptRecord, Proof, Record, Stop};
+use crate::records::{AttemptRecord, Home, Proof, Record, Stop};
 
 /// An attempt is slow if it takes so many times as long as was expected on its node, and also this much longer.
 const SLOW_FACTOR: u32 = 3;
 const SLOW_MARGIN: Duration = Duration::from_secs(10);
+
+const OUTDATED: &str = "does not count, as a file that it depends on was made again and differs";
+const OUTDATED_FOR_GOOD: &str = "it depends on a file that was made again and differs, but it has `rerun: false`. \
+                                 `highwater retry` runs it again";
 
 impl Scheduler {
     /// Frees an attempt's room. `witness` is the node that keeps the news of its end until that is on disk.
@@ -151,10 +155,37 @@ impl Scheduler {
         let queue = &mut self.queue[id];
         queue.catch_up_with_cluster(run, &self.cluster);
         let ceiling = queue.ceiling(run, task);
-        let mut verdict = ended.judge(run.task_record_mut(task), ceiling, was_evicted);
+        let is_void = run.is_void(task, ended.record.id.number);
+        let node = &self.cluster[index];
+        let home = run.moves_files().then(|| Home { node: node.name().clone(), agent: node.record.agent });
+        let mut has_lost_input = false;
+        if let Some(home) = &home {
+            run.on_attempt_left(task, home);
+            let (missing, changed) = (ended.result.missing_input(), ended.result.changed_input.as_deref());
+            let is_spoilt = missing.or(changed).is_some_and(|input| run.on_input_spoilt(task, input, home));
+            // The node was wrongly thought to have the file, which is not held against the task.
+            has_lost_input =
+                is_spoilt && missing.is_some() && run.workflow.task(task).rerun() && run.count_remake(task);
+            queue.fetching.on_new_copies();
+        }
+        let mut verdict = match run.workflow.task(task).rerun() {
+            false if is_void => Verdict::Failed(OUTDATED_FOR_GOOD.into()),
+            true if is_void || has_lost_input => Verdict::Again,
+            _ => ended.judge(run.task_record_mut(task), ceiling, was_evicted),
+        };
         let (is_stopped, is_sample) = (run.is_stopped(task), ended.is_sample());
-        let EndedAttempt { record, result, .. } = ended;
-        if !is_stopped {
+        let EndedAttempt { mut record, mut result, .. } = ended;
+        if is_void {
+            record.shown.reason = Some(OUTDATED.into());
+        } else if let Some(home) = home.as_ref().filter(|_| verdict != Verdict::Succeeded) {
+            run.keep_unfinished(task, std::mem::take(&mut result.published), home);
+            if let Verdict::Failed(reason) = &mut verdict
+                && let Some(hint) = run.hint_at_files_elsewhere(task, &result, home)
+            {
+                *reason = format!("{reason}. {hint}");
+            }
+        }
+        if !is_stopped && !is_void {
             verdict = command::unless_inputs_changed(run.workflow.task(task), verdict, &result);
         }
         let was_cut_short = matches!(result.outcome, Outcome::Cancelled | Outcome::Lost | Outcome::GaveWay);
@@ -165,11 +196,17 @@ impl Scheduler {
                 }
                 let measured = result.input_size.zip(result.need.or(result.peak)).filter(|_| is_sample);
                 let made = result_of_attempt(id, run.workflow.task(task).name(), record.id.number);
-                let proof = Proof {
+                let mut proof = Proof {
                     measured: measured
                         .map(|(input, peak)| (input, peak, result.working_time().as_secs_f64())),
                     ..Proof::new(id, made)
                 };
+                if let Some(home) = &home {
+                    let is_allocation = node.ends_at.is_some() && self.cluster.supply().is_some();
+                    let published = std::mem::take(&mut result.published);
+                    proof.files = run.take_in_outputs(task, published, home, is_allocation);
+                    proof.node = Some(home.node.clone());
+                }
                 run.note_output_sizes(task, &result.outputs);
                 run.succeed(task, proof, None);
             }
@@ -187,6 +224,7 @@ impl Scheduler {
                 run.admit(task);
             }
         }
+        run.recover();
         run.note_attempt_for_on_end(task, &record.shown);
         run.add_task_notices(task, &result.notices);
         self.outbox.announce(id, run.change(task, Some(record.shown.clone())));

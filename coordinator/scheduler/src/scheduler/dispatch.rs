@@ -130,6 +130,7 @@ impl Scheduler {
 
     /// Reuses, expands or fails the tasks that need no attempt for that. Returns true if more may follow from it.
     fn settle_tasks(&mut self, id: RunId) -> bool {
+        self.settle_files(id);
         let Some(run) = self.runs.get_mut(id) else { return false };
         let (queue, cluster, bounds) = (&mut self.queue[id], &self.cluster, run.record().bounds);
         queue.catch_up(run, cluster);
@@ -148,7 +149,10 @@ impl Scheduler {
             self.stop_run(id, Stop::FailFast);
             return true;
         }
-        has_undecided(run) || (queue.has_unchecked_homes() && !cluster.awaits_nodes())
+        has_undecided(run)
+            || run.has_steps_to_take()
+            || run.has_to_give_up()
+            || (queue.has_unchecked_homes() && !cluster.awaits_nodes())
     }
 
     fn start_tasks(&mut self, most: usize) {

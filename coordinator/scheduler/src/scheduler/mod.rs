@@ -4,6 +4,7 @@ mod attempt_end;
 mod attempt_start;
 mod dispatch;
 mod fetch_events;
+mod file_events;
 mod job_events;
 mod node_events;
 mod on_end;

@@ -59,6 +59,7 @@ impl Scheduler {
     }
 
     fn advance_end_run(&mut self, id: RunId, subject: RunId) {
+        self.pass_files_to_end_run(id, subject);
         let waiting = self.runs.get(subject).filter(|run| run.end_run() == Some(id));
         let (is_awaited, stop) = (waiting.is_some(), waiting.and_then(|run| run.record().stop));
         if matches!(stop, Some(Stop::Cancelled | Stop::TimedOut)) {

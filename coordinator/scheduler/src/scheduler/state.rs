@@ -165,7 +165,10 @@ impl Scheduler {
             let Some(run) = self.runs.get_mut(id) else { continue };
             match timer {
                 RunTimer::Timeout => self.stop_run(id, Stop::TimedOut),
-                RunTimer::HomeGivenUp => self.queue[id].doubt_homes(),
+                RunTimer::HomeGivenUp => {
+                    self.queue[id].doubt_homes();
+                    run.doubt_holders();
+                }
                 RunTimer::OpenRun => self.on_open_run_timer(now, id),
                 RunTimer::RetryDelayEnds(task) => run.end_retry_delay(task),
                 RunTimer::LookAgain => {

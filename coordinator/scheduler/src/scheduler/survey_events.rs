@@ -7,6 +7,7 @@ use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
 
 use super::Scheduler;
+use crate::cluster::NodeIndex;
 use crate::records::{RunRecord, Stop};
 use crate::survey::{SurveyError, SurveyRequest, Verdicts};
 
@@ -57,21 +58,30 @@ impl Scheduler {
         }
     }
 
-    /// If no node that sees a task's temporary outputs is up, they stay until a later `--resume`.
+    /// If no node that sees a task's temporary outputs is up, they stay until one is back, or until a later
+    /// `--resume`.
     pub(super) fn ask_for_removals(&mut self, id: RunId) {
         let Some(run) = self.runs.get_mut(id).filter(|_| !self.driving.is_dry_run) else { return };
         if self.cluster.awaits_nodes() || self.queue[id].obstacle.is_some() {
             return;
         }
         for maker in run.take_due_removals() {
-            let home = run.task(maker).record.home.as_ref().map(|home| self.cluster.find(&home.node));
-            let node = match home {
-                Some(home) => self.cluster.choose_prober(home.as_slice()),
-                None => self.cluster.choose_prober(&self.queue[id].queue_of(maker).eligible.nodes),
-            };
-            match node {
-                Some(node) => self.cluster.add_probes(node, id, [maker], &mut self.outbox),
-                None => run.on_removal_ended(maker),
+            let holders =
+                if run.moves_files() { run.retire_temporary_outputs(maker) } else { Default::default() };
+            let is_up = |node: &NodeIndex| self.cluster[*node].state == NodeState::Up;
+            let mut nodes: Vec<NodeIndex> =
+                holders.iter().filter_map(|name| self.cluster.find(name)).filter(is_up).collect();
+            // Outputs that are not in the run's own folder have no holders.
+            if holders.is_empty() {
+                let home = run.task(maker).record.home.as_ref().map(|home| self.cluster.find(&home.node));
+                nodes.extend(match home {
+                    Some(home) => self.cluster.choose_prober(home.as_slice()),
+                    None => self.cluster.choose_prober(&self.queue[id].queue_of(maker).eligible.nodes),
+                });
+            }
+            run.on_removal_asked(maker, nodes.len());
+            for node in nodes {
+                self.cluster.add_probes(node, id, [maker], &mut self.outbox);
             }
         }
     }

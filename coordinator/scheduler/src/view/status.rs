@@ -12,6 +12,7 @@ use highwater_common::workflow::Workflow;
 use super::View;
 use crate::cluster::Node;
 use crate::demand::NodeUse;
+use crate::records::Home;
 use crate::records::{AttemptRecord, RunRecord};
 use crate::run::Hosts;
 
@@ -163,7 +164,12 @@ impl View<'_> {
     }
 
     pub fn hosts(&self) -> Hosts {
-        Hosts(self.cluster.usable().map(|(_, node)| (node.name().clone(), node.record.clone())).collect())
+        let in_service = self.cluster.usable().map(|(_, node)| (node.name().clone(), node.record.clone()));
+        let present = self
+            .cluster
+            .present()
+            .map(|(_, node)| Home { node: node.name().clone(), agent: node.record.agent });
+        Hosts { in_service: in_service.collect(), present: present.collect() }
     }
 
     /// Lists the bookings by their starts.

@@ -45,6 +45,7 @@ impl View<'_> {
             _ if !phase.is_queued() => return None,
             (Phase::OverLimit, _) if run.is_for_jobs() => "waits for others of its `throttle` to end".into(),
             (Phase::OverLimit, _) => "waits for others of its group to end, under `max_parallel`".into(),
+            (Phase::AwaitingFiles { .. }, _) => run.why_awaiting_files(task),
             (Phase::Sampling, _) => "waits for runs on samples to show how much it needs".into(),
             (Phase::Delayed, _) => "waits for the end of its `retry_delay`".into(),
             (_, Some(obstacle)) => describe(obstacle),
@@ -85,6 +86,9 @@ impl View<'_> {
         let mut notices = Vec::new();
         notices.extend(self.store_obstacle.map(|cause| format!("No task starts for now, because {cause}.")));
         notices.extend(queue.obstacle.map(|obstacle| format!("The run {}.", describe(obstacle))));
+        notices.extend(run.output_in_doubt().map(|(path, node)| {
+            format!("Only {node} has {path}, and it is down. Unless it is back within its lease, the file is made again.")
+        }));
         notices.extend(run.end_run().map(|end_run| {
             format!("The run waits for its on_end, which `highwater status {}` shows.", end_run.short())
         }));
