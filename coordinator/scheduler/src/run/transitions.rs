@@ -138,7 +138,12 @@ impl Run {
     /// Ends a task as a success. `reason` is given if an earlier run's success is reused.
     pub fn succeed(&mut self, task: TaskId, proof: Proof, reason: Option<String>) {
         let is_after_failure = self.is_after_failure(task);
-        self.task_record_mut(task).proof = Some(Box::new(Proof { is_after_failure, ..proof }));
+        let record = self.task_record_mut(task);
+        record.proof = Some(Box::new(Proof { is_after_failure, ..proof }));
+        if let Some(setbacks) = &mut record.setbacks {
+            setbacks.files.unfinished.clear();
+            setbacks.files.must_run = false;
+        }
         self.end_task(task, TaskState::Succeeded, reason);
     }
 

@@ -11,7 +11,9 @@ use crate::run::Standing;
 
 impl Scheduler {
     pub(super) fn settle_files(&mut self, id: RunId) {
-        let Some(run) = self.runs.get_mut(id).filter(|run| run.moves_files()) else { return };
+        let Some(run) = self.runs.get_mut(id).filter(|run| run.moves_files() || run.is_recovering()) else {
+            return;
+        };
         let (cluster, driving) = (&self.cluster, &mut self.driving);
         // A node that is awaited after a restart may yet report what it has made.
         if !cluster.awaits_nodes() {

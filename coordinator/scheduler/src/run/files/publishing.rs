@@ -145,10 +145,6 @@ impl Run {
         if !changed.is_empty() {
             self.queue_step(Step::Compare(id, changed));
         }
-        if let Some(setbacks) = &mut self.task_record_mut(id).setbacks {
-            setbacks.files.unfinished.clear();
-            setbacks.files.must_run = false;
-        }
         self.retire_parts(id, node);
         files.into()
     }

@@ -103,7 +103,7 @@ impl Run {
                 Some(holder) => format!("its output {} was lost with {}", file.placed.path, holder.node),
                 None => format!("its output {} was changed or removed", file.placed.path),
             },
-            (_, None) => "a task needs a file of it that no node has any more".into(),
+            (_, None) => "a task needs an output of it that no node has any more".into(),
         };
         let has_succeeded = record.state == TaskState::Succeeded;
         if cause != Cause::Lost {
@@ -219,7 +219,9 @@ impl Run {
                     format!("The outputs of {tasks} were changed or removed, so they are made again.")
                 }
                 (Cause::Needed, _) => {
-                    format!("The files of {tasks} are gone, and are made again for the tasks that need them.")
+                    format!(
+                        "The outputs of {tasks} are gone, and are made again for the tasks that need them."
+                    )
                 }
                 (Cause::SharedFilesLost, _) => {
                     format!(

@@ -53,6 +53,14 @@ impl Run {
         }
     }
 
+    /// For an output that the catalogue does not follow, and that has been made again and differs. `name` names it.
+    pub fn outdate_followers_of(&mut self, maker: TaskId, name: &str) {
+        let lineage = Vec::from_iter(self.workflow.task(maker).lineage().map(TaskView::id));
+        let recovery = self.begin_recovery();
+        let followers = lineage.into_iter().flat_map(|parent| recovery.followers_of(parent)).collect();
+        self.outdate(followers, name);
+    }
+
     /// Voids the attempts of these tasks and of all that depend on them.
     fn outdate(&mut self, mut due: Vec<TaskId>, path: &str) {
         let mut visited_parents = HashSet::new();
@@ -77,7 +85,8 @@ impl Run {
 
     /// Whether the tasks after this one may depend on more than the files that the catalogue has of it.
     fn has_undeclared_effects(&self, task: TaskView) -> bool {
-        task.outputs().is_empty()
+        !self.moves_files()
+            || task.outputs().is_empty()
             || task.outputs().iter().any(|path| path_in_folder(task, path).is_none())
             || task.scratch().is_some()
             || self.affinity.shares_undeclared_files(task.id())

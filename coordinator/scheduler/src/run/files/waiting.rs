@@ -99,6 +99,20 @@ impl Run {
         true
     }
 
+    /// Has an ancestor of a queued task run again, because an output of it that the catalogue does not follow is gone.
+    /// The reader waits for that. Returns false if the maker cannot run again, and the reader is then left as it is.
+    pub fn make_again_for(&mut self, maker: TaskId, reader: TaskId) -> bool {
+        let record = &self.task(maker).record;
+        let has_succeeded = record.state == TaskState::Succeeded && !record.is_reused_in(self.id());
+        if self.is_stopped(maker) || (record.state.has_ended() && !has_succeeded) {
+            return false;
+        }
+        self.queue_step(Step::Remake(maker, Cause::Needed));
+        self.set_aside(reader, 1);
+        self.begin_recovery().waits.insert((maker, reader));
+        true
+    }
+
     /// Whether a task that had succeeded has since ended in a way that rules out the tasks after it.
     fn could_not_be_remade(&self, id: TaskId) -> bool {
         let record = &self.task(id).record;
