@@ -31,6 +31,8 @@ pub struct Config {
     pub task_user: Option<String>,
     /// How long a run's logs stay after the last of them was written.
     pub keep_logs: Duration,
+    /// The bound on the cache of fetched files. With `None`, it is a share of the file system.
+    pub cache_size: Option<Bytes>,
     /// Where to answer `/health`, `/ready` and `/metrics`.
     pub listen: Option<SocketAddr>,
     pub peering: Peering,

@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::ids::{AttemptId, RunId, TaskId};
 use highwater_common::link::{Cap, Group, Launch, Step, Workdir};
 use highwater_common::units::Bytes;
+use highwater_peers::Dialer;
 use tempfile::TempDir;
 use uuid::Uuid;
+
+use crate::content::Store;
+use crate::fetching::Means;
+use crate::state_dir::StateDir;
 
 pub fn attempt(task: u32) -> AttemptId {
     AttemptId { run: RunId(Uuid::nil()), task: TaskId(task), number: 1, epoch: 1, serial: task.into() }
@@ -79,4 +86,11 @@ pub fn tree(files: &[(&str, &str)]) -> TempDir {
         fs::write(path, content).unwrap();
     }
     root
+}
+
+/// What an agent with this state directory needs in order to fetch from other nodes.
+pub fn means(state_dir: &Path, cache_size: Option<Bytes>) -> Arc<Means> {
+    let state = Arc::new(StateDir::create(state_dir).unwrap());
+    let store = Arc::new(Store::new(&state, cache_size));
+    Arc::new(Means::new(state, store, Dialer::default(), None))
 }

@@ -9,6 +9,7 @@ mod capacity;
 mod cgroup;
 mod config;
 mod connection;
+mod content;
 mod environments;
 mod fetching;
 mod files;

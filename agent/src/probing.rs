@@ -1,12 +1,12 @@
 //! Answers the coordinator's questions about files, with the rights of the task's user.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::mem::take;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use highwater_common::ids::RunId;
-use highwater_common::link::{Caller, Probe, Probed};
+use highwater_common::link::{Caller, FetchFailure, Probe, Probed};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Listing, Source};
 use tokio::sync::oneshot;
@@ -14,11 +14,11 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::blocking::pool;
+use crate::fetching::{Means, StandIns};
 use crate::files::FileInspector;
 use crate::listing::{self, MOST_SENT};
 use crate::outputs::{self, LeftoverSearch, Records, VisibilityLock};
 use crate::remote_inputs;
-use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
 /// A batch of answers is closed once its listings come to this size. With the last listing it still fits in a report.
@@ -29,7 +29,7 @@ const SLOW_BATCH: Duration = Duration::from_millis(500);
 
 /// Answers probes on other threads, since a file system may keep a probe waiting for any length of time.
 pub struct Prober {
-    state: Arc<StateDir>,
+    means: Arc<Means>,
     default_user: Option<String>,
     /// The environment of tasks that bring none.
     inherited: Arc<Caller>,
@@ -86,14 +86,14 @@ impl BatchInProgress {
 }
 
 impl Prober {
-    pub fn new(state: Arc<StateDir>, default_user: Option<String>, inherited: Caller) -> Self {
-        Self { state, default_user, inherited: Arc::new(inherited), batches: JoinSet::new() }
+    pub fn new(means: Arc<Means>, default_user: Option<String>, inherited: Caller) -> Self {
+        Self { means, default_user, inherited: Arc::new(inherited), batches: JoinSet::new() }
     }
 
     pub fn ask(&mut self, probes: VecDeque<Probe>) {
         let Some(first) = probes.front() else { return };
         let mut batch = Batch {
-            state: self.state.clone(),
+            means: self.means.clone(),
             default_user: self.default_user.clone(),
             inherited: self.inherited.clone(),
         };
@@ -134,7 +134,7 @@ fn pause(postponed: &mut [Probe]) {
 
 /// What the probes of one batch share.
 struct Batch {
-    state: Arc<StateDir>,
+    means: Arc<Means>,
     default_user: Option<String>,
     inherited: Arc<Caller>,
 }
@@ -168,7 +168,12 @@ impl Batch {
     fn answer(&mut self, probe: &Probe) -> Option<Probed> {
         let run_as = probe.user.as_deref().or(self.default_user.as_deref()).map_or(Ok(None), TaskUser::find);
         let answer = run_as.map_err(|error| error.to_string()).and_then(|run_as| {
-            acting_as(run_as.as_ref(), || self.look(probe)).map_err(|error| error.to_string())
+            let make = |list| StandIns::make(&self.means, run_as.as_ref(), probe, list);
+            match probe.elsewhere.as_deref().map(make).transpose() {
+                Ok(stand_ins) => acting_as(run_as.as_ref(), || self.look(probe, stand_ins.as_ref()))
+                    .map_err(|error| error.to_string()),
+                Err(failure) => Ok(Some(failed(probe, failure))),
+            }
         });
         answer.unwrap_or_else(|cause| {
             let (files, listings) = (vec![None; probe.paths.len()], vec![Err(cause); probe.sources.len()]);
@@ -177,20 +182,20 @@ impl Batch {
     }
 
     /// Looks at the files as an attempt would see them, without leftovers.
-    fn look(&mut self, probe: &Probe) -> Option<Probed> {
-        let workdir = self.state.workdir(probe.run, &probe.workdir);
-        let (mut answer, mut inspector) = (Probed::to(probe), FileInspector::new(&workdir));
+    fn look(&mut self, probe: &Probe, stand_ins: Option<&StandIns>) -> Option<Probed> {
+        let workdir = self.means.state.workdir(probe.run, &probe.workdir);
+        let (mut answer, mut left_out) = (Probed::to(probe), HashSet::new());
+        let read: Vec<Input> =
+            probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
         let (mut _visibility, mut conflict) = (None, None);
         if let Some(filing) = probe.filing.as_deref() {
-            let read: Vec<Input> =
-                probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
             let mut unseen = filing
                 .awaited
                 .as_ref()
                 .map(|it| remote_inputs::wanted(it, &workdir, &read))
                 .unwrap_or_default();
             remote_inputs::drop_visible(&mut unseen);
-            let project = self.state.workdir(probe.run, &filing.project);
+            let project = self.means.state.workdir(probe.run, &filing.project);
             let own = Records::new(
                 &project,
                 &workdir,
@@ -215,11 +220,17 @@ impl Batch {
                 }
                 // An attempt gives this notice itself, but a group has no attempt.
                 answer.notices.extend(search.notice().filter(|_| !probe.sources.is_empty()));
-                inspector
-                    .left_out
+                left_out
                     .extend(search.found.into_iter().map(|leftover| leftover.path).chain(search.withheld));
             }
         }
+        let workdir = match stand_ins.map(|stand_ins| stand_ins.with_local(&read, &left_out)) {
+            None => workdir,
+            Some(Ok(stand_in)) => stand_in,
+            Some(Err(failure)) => return Some(failed(probe, failure)),
+        };
+        let mut inspector = FileInspector::new(&workdir);
+        inspector.left_out = left_out;
         answer.files =
             probe.paths.iter().map(|input| inspector.look(input).ok().map(|(facts, _)| facts)).collect();
         answer.listings = list_all(&probe.sources, |source| {
@@ -234,6 +245,10 @@ impl Batch {
         });
         Some(answer)
     }
+}
+
+fn failed(probe: &Probe, failure: FetchFailure) -> Probed {
+    Probed { failure: Some(Box::new(failure)), ..Probed::to(probe) }
 }
 
 fn as_input(source: &Source) -> Input {
@@ -266,16 +281,12 @@ mod tests {
     use highwater_common::link::Workdir;
 
     use super::*;
-    use crate::fixtures::{launch, tree};
+    use crate::fixtures::{launch, means, tree};
 
     #[tokio::test]
     async fn many_large_listings_come_in_batches_that_each_fit_in_a_report() {
         let folder = tree(&[("items", &"x".repeat(3 << 20))]);
-        let mut prober = Prober::new(
-            Arc::new(StateDir::create(&folder.path().join("state")).unwrap()),
-            None,
-            Caller::default(),
-        );
+        let mut prober = Prober::new(means(&folder.path().join("state"), None), None, Caller::default());
         let probe = |task| Probe {
             run: launch(1).attempt.run,
             task: TaskId(task),

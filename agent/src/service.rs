@@ -18,7 +18,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice, UnusableRunAs};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
-use crate::fetching::Fetcher;
+use crate::content::{self, ContentService, Store};
+use crate::fetching::{Fetcher, Means};
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
 use crate::peering::PeeringError;
@@ -154,7 +155,12 @@ impl<L: Link> Agent<L> {
             cpus,
             resources: config.resources.clone(),
         };
-        let service = NodeService {};
+        let store = Arc::new(Store::new(&state, config.cache_size));
+        content::tidy_up(state.clone(), store.clone());
+        let (dialer, uplink) = (config.peering.dialer.clone(), config.peering.uplink.clone());
+        let means = Arc::new(Means::new(state.clone(), store.clone(), dialer, uplink));
+        let content = ContentService { state: state.clone(), store, default_user: config.task_user.clone() };
+        let service = NodeService { content };
         let data_server = config.peering.serve(config.name.clone(), service, &mut background).await?;
         let setup = LauncherSetup { config, state, settings, memory_notice };
         let (launcher, snapshot) = setup.connect().await?;
@@ -162,11 +168,11 @@ impl<L: Link> Agent<L> {
             data_server,
             _lock: lock,
             prober: Prober::new(
-                setup.state.clone(),
+                means.clone(),
                 setup.config.task_user.clone(),
                 setup.settings.inherited.clone(),
             ),
-            fetcher: Fetcher::new(setup.state.clone(), setup.config.task_user.clone()),
+            fetcher: Fetcher::new(means, setup.config.task_user.clone()),
             surveys: Arc::new(Surveys::new(setup.config.task_user.clone(), setup.settings.inherited.clone())),
             setup,
             link: Arc::new(link),

@@ -5,12 +5,16 @@ use std::io;
 use highwater_common::link::{Access, Terms};
 use highwater_peers::{Channel, Service};
 
-pub struct NodeService {}
+use crate::content::ContentService;
+
+pub struct NodeService {
+    pub content: ContentService,
+}
 
 impl Service for NodeService {
-    fn serve(&self, terms: &Terms, _channel: &mut Channel) -> io::Result<()> {
+    fn serve(&self, terms: &Terms, channel: &mut Channel) -> io::Result<()> {
         match &terms.access {
-            Access::Content { .. } => Err(io::ErrorKind::Unsupported.into()),
+            Access::Content { run, path, digest } => self.content.serve(terms, *run, path, *digest, channel),
 
             Access::ReadBlocks { .. } | Access::WriteBlocks { .. } => Err(io::ErrorKind::Unsupported.into()),
         }

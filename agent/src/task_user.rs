@@ -3,7 +3,9 @@
 //! Whatever the node does to a path that a task names, it does with that user's rights and not its own.
 
 use std::ffi::CString;
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -57,6 +59,18 @@ impl TaskUser {
         let groups = getgrouplist(&CString::new(name).unwrap_or_default(), user.gid).map_err(failed)?;
         let groups = groups.into_iter().map(Gid::as_raw).collect();
         Ok(Some(Self { name: user.name, home: user.dir, uid: user.uid, gid: user.gid, groups }))
+    }
+
+    /// Returns the owner of a folder, or `None` if that is the agent's own user. The ids come from the folder, so that
+    /// its files stay within reach after their user's account is deleted.
+    pub fn owner_of(folder: &Metadata) -> Option<Self> {
+        (folder.uid() != geteuid().as_raw() && can_switch_users()).then(|| Self {
+            name: folder.uid().to_string(),
+            home: PathBuf::new(),
+            uid: folder.uid().into(),
+            gid: folder.gid().into(),
+            groups: Vec::new(),
+        })
     }
 }
 

@@ -50,6 +50,9 @@ pub struct NodeArgs {
     /// How long a run's logs stay on the node after the last of them was written, or `forever`
     #[arg(long, env = "HIGHWATER_KEEP_LOGS", value_name = "DURATION", value_parser = crate::args::retention, default_value = "30d")]
     keep_logs: Duration,
+    /// The disk space for copies of fetched files, which later runs can use. 0 keeps none [default: a tenth of the disk]
+    #[arg(long, env = "HIGHWATER_CACHE_SIZE", value_name = "SIZE")]
+    cache_size: Option<Bytes>,
 }
 
 fn node_name(text: &str) -> Result<NodeName, String> {
@@ -119,6 +122,7 @@ impl NodeArgs {
             enforcement: self.enforcement,
             task_user: None,
             keep_logs: self.keep_logs,
+            cache_size: self.cache_size,
             listen: None,
             peering: highwater_agent::Peering::default(),
             launcher_command: vec![program.into(), OsString::from(LAUNCHER)],

@@ -4,20 +4,22 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use highwater_common::link::{Blame, Fetch, FetchFailure, FetchId, Fetched};
+use highwater_common::link::{Blame, Fetch, FetchFailure, FetchId, Fetched, FileList};
 use tokio::sync::mpsc;
 
+use super::delivery::Delivery;
 use super::job::{Account, Job, failure};
+use super::means::Means;
+use super::tally::Tally;
 use crate::blocking::pool;
 use crate::reconcile::FetchWork;
-use crate::state_dir::StateDir;
 use crate::task_user::TaskUser;
 
 /// Further fetches wait for their turn without a thread.
 const MOST_AT_WORK: usize = 64;
 
 pub struct Fetcher {
-    state: Arc<StateDir>,
+    means: Arc<Means>,
     default_user: Option<String>,
     waiting: VecDeque<Fetch>,
     /// The flag that cancels each fetch that is at work. A cancelled fetch is not listed.
@@ -27,9 +29,9 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(state: Arc<StateDir>, default_user: Option<String>) -> Self {
+    pub fn new(means: Arc<Means>, default_user: Option<String>) -> Self {
         let (end_sender, ends) = mpsc::channel(MOST_AT_WORK);
-        Self { state, default_user, waiting: VecDeque::new(), at_work: HashMap::new(), ends, end_sender }
+        Self { means, default_user, waiting: VecDeque::new(), at_work: HashMap::new(), ends, end_sender }
     }
 
     pub fn follow(&mut self, FetchWork { start, cancel }: FetchWork) {
@@ -61,10 +63,10 @@ impl Fetcher {
         {
             let is_cancelled = Arc::<AtomicBool>::default();
             self.at_work.insert(fetch.id, is_cancelled.clone());
-            let (state, ends) = (self.state.clone(), self.end_sender.clone());
+            let (means, ends) = (self.means.clone(), self.end_sender.clone());
             let user = fetch.user.clone().or_else(|| self.default_user.clone());
             pool::spawn(move || {
-                let fetched = run(&fetch, state, user.as_deref(), is_cancelled.clone());
+                let fetched = run(&fetch, &means, user.as_deref(), is_cancelled.clone());
                 _ = ends.blocking_send((fetched, is_cancelled));
             });
         }
@@ -79,11 +81,11 @@ impl Drop for Fetcher {
     }
 }
 
-fn run(fetch: &Fetch, state: Arc<StateDir>, user: Option<&str>, is_cancelled: Arc<AtomicBool>) -> Fetched {
+fn run(fetch: &Fetch, means: &Means, user: Option<&str>, is_cancelled: Arc<AtomicBool>) -> Fetched {
     let (outcome, Account { transfers, mut bad_copies }) = match user.map_or(Ok(None), TaskUser::find) {
         Ok(run_as) => {
-            let job = Job::new(state, run_as, is_cancelled);
-            (carry_out(&job, fetch), job.into_account())
+            let job = Job::new(means, run_as, is_cancelled);
+            (carry_out(means, &job, fetch), job.into_account())
         }
         Err(error) => (Err(failure(Blame::Task, error.to_string())), Account::default()),
     };
@@ -95,10 +97,24 @@ fn run(fetch: &Fetch, state: Arc<StateDir>, user: Option<&str>, is_cancelled: Ar
 }
 
 /// Gets each sort of input in turn.
-fn carry_out(job: &Job, fetch: &Fetch) -> Result<(), FetchFailure> {
+fn carry_out(means: &Means, job: &Job, fetch: &Fetch) -> Result<(), FetchFailure> {
     if let Some(run) = fetch.workdir.run_with_folder(fetch.run) {
         let made = job.state.make_fresh_folder(run, job.run_as.as_ref());
         made.map_err(|error| failure(Blame::Node, format!("could not make the run's folder: {error}")))?;
     }
+    if let Some(list) = &fetch.delivery {
+        deliver(means, job, list)?;
+    }
     Ok(())
+}
+
+fn deliver(means: &Means, job: &Job, list: &FileList) -> Result<(), FetchFailure> {
+    let (user, tally) = (job.run_as.as_ref(), Tally::default());
+    let outcome =
+        Delivery { means, user, list, tally: &tally, is_cancelled: &|| job.is_cancelled() }.deliver();
+    for transfer in tally.transfers() {
+        job.note_transfer(transfer.from.as_ref(), transfer.bytes, transfer.time);
+    }
+    job.note_bad_copies(tally.bad_copies());
+    outcome
 }

@@ -10,6 +10,8 @@ use highwater_common::ids::NodeName;
 use highwater_common::link::{BadCopy, Blame, FetchFailure, Transfer};
 use highwater_common::units::Bytes;
 
+use super::means::Means;
+use crate::content::Store;
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
@@ -27,14 +29,21 @@ pub struct Account {
 /// One fetch at work. Its thread has the agent's rights, except inside [`Self::as_user`].
 pub struct Job {
     pub state: Arc<StateDir>,
+    pub store: Arc<Store>,
     pub run_as: Option<TaskUser>,
     is_cancelled: Arc<AtomicBool>,
     account: Mutex<Account>,
 }
 
 impl Job {
-    pub fn new(state: Arc<StateDir>, run_as: Option<TaskUser>, is_cancelled: Arc<AtomicBool>) -> Self {
-        Self { state, run_as, is_cancelled, account: Mutex::default() }
+    pub fn new(means: &Means, run_as: Option<TaskUser>, is_cancelled: Arc<AtomicBool>) -> Self {
+        Self {
+            state: means.state.clone(),
+            store: means.store.clone(),
+            run_as,
+            is_cancelled,
+            account: Mutex::default(),
+        }
     }
 
     /// Once this is true, the fetch should clean up and return. Nobody hears of its result.
@@ -57,6 +66,10 @@ impl Job {
             }
             None => transfers.push(Transfer { from: from.cloned(), bytes, time }),
         }
+    }
+
+    pub fn note_bad_copies(&self, copies: Vec<BadCopy>) {
+        self.account.lock().unwrap_or_else(PoisonError::into_inner).bad_copies.extend(copies);
     }
 
     pub fn into_account(self) -> Account {

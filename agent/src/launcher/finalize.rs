@@ -12,9 +12,11 @@ use super::checkpoint;
 use super::listed_attempt::ListedAttempt;
 use super::tmpdir::{self, Spares};
 use super::verdict::{NotStarted, Stop, describe_file_error};
+use crate::content::Publication;
 use crate::files::{FileInspector, entry_of};
 use crate::mentions::Data;
 use crate::outputs::{Ending, Inputs, Outputs, Records, VisibilityLock, note_links_in};
+use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
 /// The state of a task's files before it ran, and its locks on them while it runs.
@@ -60,6 +62,7 @@ impl TaskFiles {
         self.outputs.is_some()
             || self.visibility.is_some()
             || launch.checkpoint.is_some()
+            || launch.publishing.is_some()
             || !self.input_files.named.is_empty()
             || (depends_on_changed_inputs(result) && !self.input_files.declared.is_empty())
     }
@@ -72,15 +75,29 @@ fn depends_on_changed_inputs(result: &AttemptResult) -> bool {
 /// Makes the result final: a success that lacks an output becomes a failure.
 pub fn finalize(
     launch: &Launch,
+    state: &StateDir,
     workdir: &Path,
     run_as: Option<&TaskUser>,
     files: TaskFiles,
     result: &mut AttemptResult,
 ) {
     result.input_size = files.input_size();
-    if let Err(error) = acting_as(run_as, || finalize_as_user(launch, workdir, files, result)) {
+    let mut publication = Publication::of(launch, state);
+    if let Err(error) =
+        acting_as(run_as, || finalize_as_user(launch, workdir, files, publication.as_mut(), result))
+    {
         result.outcome = Outcome::Lost;
         result.reason = Some(error.to_string());
+    }
+    match publication.map(Publication::save) {
+        Some(Ok(published)) => result.published = published,
+        Some(Err(error)) if result.outcome == Outcome::Succeeded => {
+            result.outcome = Outcome::Lost;
+            result.reason =
+                Some(format!("ended, but its node could not note the hashes of its outputs: {error}"));
+            result.outputs.clear();
+        }
+        _ => {}
     }
 }
 
@@ -90,7 +107,13 @@ fn fail(result: &mut AttemptResult, cause: &str) {
     result.outputs.clear();
 }
 
-fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &mut AttemptResult) {
+fn finalize_as_user(
+    launch: &Launch,
+    workdir: &Path,
+    files: TaskFiles,
+    mut publication: Option<&mut Publication>,
+    result: &mut AttemptResult,
+) {
     let TaskFiles { input_files, listed, records, outputs, visibility, notices, tmpdir, .. } = files;
     if let Some(folder) = &tmpdir {
         tmpdir::remove(folder);
@@ -108,6 +131,12 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
         };
         match launch.outputs.iter().map(facts).collect() {
             Ok(facts) => result.outputs = facts,
+            Err(cause) => fail(result, &cause),
+        }
+    }
+    if let Some(publication) = publication.as_mut().filter(|_| result.outcome == Outcome::Succeeded) {
+        match publication.hash_outputs(records.as_ref()) {
+            Ok(notices) => result.notices.extend(notices),
             Err(cause) => fail(result, &cause),
         }
     }
@@ -146,6 +175,7 @@ fn finalize_as_user(launch: &Launch, workdir: &Path, files: TaskFiles, result: &
         let name =
             |(path, _): &&(PathBuf, _)| path.strip_prefix(workdir).unwrap_or(path).display().to_string();
         result.changed_input = changed.first().map(name);
+        result.notices.extend(publication.into_iter().flat_map(|it| it.hash_remains(records.as_ref())));
     }
 }
 

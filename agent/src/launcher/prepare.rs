@@ -121,7 +121,14 @@ impl Preparation {
 
     fn roll_back(&self, workdir: &Path, prepared: Prepared, refusal: NotStarted) -> Box<AttemptResult> {
         let mut result = Box::new(refusal.into_result());
-        finalize::finalize(&self.launch, workdir, prepared.run_as.as_ref(), prepared.files, &mut result);
+        finalize::finalize(
+            &self.launch,
+            &self.state,
+            workdir,
+            prepared.run_as.as_ref(),
+            prepared.files,
+            &mut result,
+        );
         result
     }
 
@@ -286,6 +293,11 @@ impl Preparation {
         let claimed = files.outputs.insert(self.wait_for(claim)??);
         let has_saved = |folder: &_| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some());
         let mut saved = checkpoint::folder(&self.launch, workdir).filter(has_saved);
+        let brought = saved.as_ref().map(|folder| folder.join(outputs::UNFINISHED));
+        if let Some(brought) = brought.filter(|folder| folder.is_dir()) {
+            claimed.set_aside(&request, false).map_err(NotStarted::because)?;
+            return claimed.take_unfinished(&request, &brought).map_err(NotStarted::because);
+        }
         if let Some(folder) = saved.take_if(|_| !claimed.can_resume()) {
             super::tmpdir::remove(&folder);
             let text = "it starts afresh, as what it had written up to its checkpoint is gone.".into();

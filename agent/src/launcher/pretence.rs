@@ -33,6 +33,6 @@ pub fn pretend(launch: Launch, command: impl FnOnce() -> Option<Outcome>) -> Opt
         super::tmpdir::remove(&tmpdir);
     }
     let mut result = AttemptResult::unmeasured(command()?, "");
-    finalize(&preparation.launch, &workdir, None, prepared.files, &mut result);
+    finalize(&preparation.launch, &preparation.state, &workdir, None, prepared.files, &mut result);
     Some(result)
 }

@@ -1,6 +1,6 @@
 //! All the declared outputs of one attempt, from before its start to after its end.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -157,6 +157,20 @@ impl Outputs {
             output.open(&self.records, has_checkpoint);
         }
         outcome
+    }
+
+    /// Moves in what the task had written up to a checkpoint that has come from another node. Call it after
+    /// [`Self::set_aside`].
+    pub fn take_unfinished(&mut self, request: &Request, brought: &Path) -> Result<(), String> {
+        let positions: HashMap<&String, usize> = request.outputs.iter().zip(0..).collect();
+        for (name, output) in &mut self.all {
+            let Some(position) = positions.get(name) else { continue };
+            output.take_unfinished(&self.records, &brought.join(position.to_string())).map_err(|error| {
+                format!("what it had written of {name} up to its checkpoint cannot be put in place: {error}")
+            })?;
+        }
+        _ = fs::remove_dir(brought);
+        Ok(())
     }
 
     /// Records that the attempt has begun. Call it last before the command starts.

@@ -1,7 +1,7 @@
 //! The reconciler under orders that are lost, late and repeated.
 
 use highwater_common::attempt::Enforcement;
-use highwater_common::link::FolderRequest;
+use highwater_common::link::{Fetch, FetchId, FolderRequest};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -59,6 +59,36 @@ fn start(task: u32) -> Command {
 fn outcomes(report: &Report) -> Vec<(u32, Option<Outcome>)> {
     let outcome = |end: &End| if let End::Ran(result) = end { Some(result.outcome) } else { None };
     report.ended.iter().map(|ended| (ended.attempt.task.0, outcome(&ended.end))).collect()
+}
+
+#[test]
+fn a_fetch_starts_once_and_is_reported_until_fresh_orders_leave_it_out() {
+    let fetch = |serial: u64| -> Fetch {
+        let id = FetchId { epoch: 1, serial };
+        let text = serde_json::json!({
+            "id": id, "run": attempt(1).run, "task": 1, "workdir": { "fresh": "" }, "owner": "ana",
+        });
+        serde_json::from_value(text).unwrap()
+    };
+    let end = |serial| Fetched {
+        id: fetch(serial).id,
+        transfers: Vec::new(),
+        bad_copies: Vec::new(),
+        failure: None,
+    };
+    let both = |sequence| Orders { fetch: vec![fetch(1), fetch(2)], ..orders(1, sequence, &[]) };
+    let mut agent = agent();
+    let earlier = agent.report();
+    assert_eq!(exchange(&mut agent, both(5)).fetches.start, [fetch(1), fetch(2)]);
+    assert_eq!(agent.on_orders(earlier.stamp, orders(1, 4, &[])).fetches, FetchWork::default());
+    agent.on_fetched(end(1));
+    assert!(agent.has_news());
+    assert_eq!(exchange(&mut agent, both(6)).fetches, FetchWork::default());
+    let data = agent.report().data;
+    assert_eq!((data.fetching, data.fetched), (vec![fetch(2).id], vec![end(1)]));
+    assert_eq!(exchange(&mut agent, orders(1, 7, &[])).fetches.cancel, [fetch(2).id]);
+    agent.on_fetched(end(2));
+    assert_eq!(agent.report().data, Default::default());
 }
 
 #[test]

@@ -9,17 +9,16 @@ mod tests;
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use highwater_common::ids::RunId;
 use highwater_common::link::{Folder, FolderAnswer, FolderRequest, Label, Page};
-use nix::unistd::geteuid;
 use serde::Serialize;
 
+use crate::content::{Holdings, remove_uploads};
 use crate::removal::remove_tree;
 use crate::state_dir::StateDir;
-use crate::task_user::{TaskUser, acting_as, can_switch_users};
+use crate::task_user::{TaskUser, acting_as};
 
 const FOLDERS_PER_PAGE: usize = 2000;
 
@@ -104,15 +103,7 @@ impl<'a> RunFolder<'a> {
         let Some(found) = unless_missing(fs::symlink_metadata(&path))?.filter(fs::Metadata::is_dir) else {
             return Ok(None);
         };
-        // The ids come from the folder, so that its files stay within reach after their user's account is deleted.
-        let is_foreign = found.uid() != geteuid().as_raw() && can_switch_users();
-        let owner = is_foreign.then(|| TaskUser {
-            name: found.uid().to_string(),
-            home: PathBuf::new(),
-            uid: found.uid().into(),
-            gid: found.gid().into(),
-            groups: Vec::new(),
-        });
+        let owner = TaskUser::owner_of(&found);
         Ok(Some(Self { state, run, path, owner }))
     }
 
@@ -136,12 +127,17 @@ impl<'a> RunFolder<'a> {
         }
     }
 
+    /// A folder gets its label when its run has ended, so it has no more use for its copies of uploads.
     fn set_label(&self, label: &Label) -> io::Result<()> {
+        if let Err(error) = remove_uploads(self.state, self.run, self.owner.as_ref()) {
+            tracing::warn!("the uploads in {} cannot be removed: {error}", self.path.display());
+        }
         self.state.save(&self.label_name(), label).map_err(io::Error::other)
     }
 
     fn remove_if_empty(&self) -> io::Result<()> {
         unless_missing(fs::remove_dir(&self.path))?;
+        Holdings::new(self.state, self.run).remove_all();
         unless_missing(fs::remove_file(self.state.path().join(self.label_name())))?;
         Ok(())
     }

@@ -53,10 +53,10 @@ pub enum FolderRequest {
 }
 
 impl FolderRequest {
-    /// Returns the run whose folder this request would remove.
+    /// Returns the run whose folder this request would remove, or would take the copies of uploads from.
     pub fn removes(&self) -> Option<RunId> {
         match self {
-            Self::RemoveIfEmpty { run } | Self::Remove { run } => Some(*run),
+            Self::Label { run, .. } | Self::RemoveIfEmpty { run } | Self::Remove { run } => Some(*run),
             _ => None,
         }
     }

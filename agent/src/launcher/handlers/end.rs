@@ -167,13 +167,14 @@ impl Launcher {
             }
         }
         let (workdir, spares) = (self.state.workdir(attempt.run, &launch.workdir), self.spares.clone());
+        let state = self.state.clone();
         let is_brief = log_copy.is_none() && !files.needs_worker(&launch, &result);
         let job = Box::new(move || {
             let spare = files.release_empty_tmpdir(run_as.as_ref(), &spares);
             let has_full_tmpdir = files.tmpdir.is_some();
             let rest = move || {
                 let log = log_copy.and_then(|copy| copy.finish(result.outcome));
-                finalize::finalize(&launch, &workdir, run_as.as_ref(), files, &mut result);
+                finalize::finalize(&launch, &state, &workdir, run_as.as_ref(), files, &mut result);
                 if let Some(log) = log {
                     _ = acting_as(run_as.as_ref(), || log.close(&mut result));
                 }
