@@ -78,6 +78,9 @@ pub fn one(plan: &Plan) {
     if let count @ 1.. = learned.count() {
         line(format_args!("The cpus of {} are learned from history.", counted(count, "task")));
     }
+    if let Some(moved) = plan.moved_bytes {
+        line(format_args!("The nodes share no folder, so they fetch {moved}. The times allow for that."));
+    }
     for notice in &plan.notices {
         line(format_args!("Note: {notice}"));
     }

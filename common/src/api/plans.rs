@@ -28,6 +28,9 @@ pub struct PlanRequest {
     /// The total size of each task's inputs, where it is known.
     #[serde(default)]
     pub input_bytes: BTreeMap<String, Bytes>,
+    /// For a run without a `workdir`: the sizes of its files, where they are known, by their paths from its folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub file_bytes: BTreeMap<String, Bytes>,
     /// For each `foreach` that reads files, the items in each of its sources. A group that is left out has one item.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Vec<Listing>>)]
@@ -55,6 +58,9 @@ pub struct Plan {
     pub stages: Option<Vec<Vec<String>>>,
     /// Tasks that run only after a failure are left out.
     pub tasks: IndexMap<String, PlannedTask>,
+    /// What travels to the nodes, in all. Absent if they share a folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_bytes: Option<Bytes>,
     pub notices: Vec<String>,
 }
 

@@ -10,6 +10,7 @@ use super::assert_says;
 fn cluster_reads_from_json_or_yaml() {
     let expected = [NodeSpec {
         speed: None,
+        bandwidth_bytes_per_s: None,
         name: "01".into(),
         memory_bytes: Bytes::gib(16),
         cpus: Cpus::whole(8),
@@ -46,4 +47,16 @@ fn node_and_resource_names_are_safe_in_urls_and_flags() {
     for name in ["", "a b", "a/b", "a=b", "a,b", "..", "-n", "a\n", &"n".repeat(256)] {
         assert!(check_name(name).is_err(), "{name:?}");
     }
+}
+
+#[test]
+fn a_bandwidth_is_in_bytes_or_in_bits_and_never_in_doubt() {
+    let read = |text: &str| {
+        let nodes =
+            read_cluster(&format!("nodes: [{{ name: a, memory: 1g, cpus: 1, bandwidth: {text} }}]"), "c");
+        nodes.ok().and_then(|nodes| nodes[0].bandwidth_bytes_per_s)
+    };
+    assert_eq!(["100MiB/s", "100 MiB"].map(read), [Some(Bytes::mib(100)); 2]);
+    assert_eq!(["1Gbit/s", "1 Gbps", "1000mbit"].map(read), [Some(Bytes(125_000_000)); 3]);
+    assert_eq!(["1Gb/s", "fast", "0"].map(read), [None; 3]);
 }

@@ -165,6 +165,14 @@ impl Predictor {
         self.models.get(kind)?.cpus.estimate(input)
     }
 
+    /// Returns the mean size of the inputs of the kind's recent successes.
+    pub fn usual_input(&self, kind: &Kind) -> Option<Bytes> {
+        const RECENT: usize = 16;
+        let samples = self.models.get(kind)?.memory.forecaster.window().iter().rev().take(RECENT);
+        let sizes: Vec<f64> = samples.filter_map(|sample| sample.position.input).map(f64::exp).collect();
+        (!sizes.is_empty()).then(|| Bytes::from_f64(sizes.iter().sum::<f64>() / sizes.len() as f64))
+    }
+
     /// Sizes a task from related kinds, while no attempt of its own kind has been measured. `guess` is what the task
     /// would get otherwise: its request, or else a fair share. Returns `None` if they give no reason to differ.
     pub fn borrow(&self, kind: &Kind, query: &Query, guess: Bytes) -> Option<Borrowed> {

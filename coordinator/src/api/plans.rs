@@ -20,12 +20,22 @@ impl App {
         request: PlanRequest,
         is_idle: bool,
     ) -> Result<(Plan, Vec<BookedPart>), ApiError> {
-        let PlanRequest { submission, nodes, input_bytes, listings, confidence, node_memory_bytes } = request;
+        let PlanRequest {
+            submission,
+            nodes,
+            input_bytes,
+            file_bytes,
+            listings,
+            confidence,
+            node_memory_bytes,
+        } = request;
         let confidence = confidence.unwrap_or(DEFAULT_CONFIDENCE);
         if !(confidence > 0.0 && confidence < 1.0) {
             return Err(ApiError::bad_request("confidence must be above 0 and below 1"));
         }
         let (booking, is_own) = (submission.queueing.booking.clone(), nodes.is_none());
+        let has_bandwidth = nodes.iter().flatten().any(|node| node.bandwidth_bytes_per_s.is_some());
+        let travelling_files = (submission.workdir.is_none() || has_bandwidth).then_some(file_bytes);
         let (own_nodes, load) = (self.core.ask(move |core, now| {
             let load = if is_own && !is_idle {
                 core.scheduler.view().load(now, booking.as_deref())
@@ -53,6 +63,7 @@ impl App {
                 owner: &owner,
                 history,
                 input_sizes: input_bytes,
+                travelling_files,
                 listings,
                 confidence,
                 oversubscribe,

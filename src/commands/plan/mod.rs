@@ -2,7 +2,7 @@
 
 mod export;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// With --cluster, use what has been learned as well
     #[arg(long)]
     history: bool,
+    /// Plan for nodes that share no folder, as for `submit --upload`, with the time to move the files
+    #[arg(long)]
+    upload: bool,
     /// The chance with which the finish time is to hold
     #[arg(long, value_name = "PERCENT", value_parser = chance, default_value = "90%")]
     confidence: f64,
@@ -73,7 +76,15 @@ pub fn request(
     let (submission, input_bytes) = (run.submission(file), input_sizes(&expanded, &file.directory));
     let confidence = Some(confidence);
     Ok((
-        PlanRequest { submission, nodes: None, input_bytes, listings, confidence, node_memory_bytes: None },
+        PlanRequest {
+            submission,
+            nodes: None,
+            input_bytes,
+            file_bytes: BTreeMap::new(),
+            listings,
+            confidence,
+            node_memory_bytes: None,
+        },
         expanded,
     ))
 }
@@ -101,7 +112,8 @@ impl Planner {
         let bounds = request.submission.bounds;
         let confidence = request.confidence.unwrap_or(question.confidence);
         let (input_sizes, listings) = (request.input_bytes.clone(), request.listings.clone());
-        plan(DryRun { policy, bounds, confidence, input_sizes, listings, ..question })
+        let travelling_files = request.submission.workdir.is_none().then(|| request.file_bytes.clone());
+        plan(DryRun { policy, bounds, confidence, input_sizes, travelling_files, listings, ..question })
             .map_err(Failure::bad_input)
     }
 
@@ -133,13 +145,17 @@ impl Planner {
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
-    let Arguments { run, cluster, history, confidence, compare, export, client: options } = arguments;
+    let Arguments { run, cluster, history, upload, confidence, compare, export, client: options } = arguments;
     let file = run.read()?;
     let read_cluster = |path: PathBuf| {
         workflow::read_cluster(&read_text(&path)?, &path.to_string_lossy()).map_err(Failure::bad_input)
     };
     let (request, expanded) = request(&run, &file, confidence)?;
-    let request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };
+    let mut request = PlanRequest { nodes: cluster.map(read_cluster).transpose()?, ..request };
+    if upload || request.nodes.iter().flatten().any(|node| node.bandwidth_bytes_per_s.is_some()) {
+        request.submission.workdir = None;
+        request.file_bytes = file_sizes(&expanded, &file.directory);
+    }
     let mut planner = match &request.nodes {
         Some(nodes) if !history => Planner::Offline(nodes.clone()),
         _ => Planner::Coordinator(Client::connect_to_run(&options.target, false, &file.workflow)?.into()),
@@ -172,4 +188,16 @@ fn input_sizes<'a>(workflow: &'a Workflow, directory: &Path) -> BTreeMap<String,
             Some((task.name().to_owned(), paths.map(&mut size).sum::<Option<Bytes>>()?))
         })
         .collect()
+}
+
+/// Returns the size of each input that exists already, by its path from the run directory.
+fn file_sizes(workflow: &Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
+    let tasks = workflow.task_ids().map(|id| workflow.task(id));
+    let inputs: HashSet<_> =
+        tasks.flat_map(|task| task.inputs().iter().map(move |input| (task.workdir(), input))).collect();
+    let sized = |(workdir, input): (&str, &Input)| {
+        let (facts, _) = highwater_agent::look(&directory.join(workdir), input).ok()?;
+        Some((workflow::resolve(workdir, input.text()).to_string_lossy().into_owned(), facts.size))
+    };
+    inputs.into_iter().filter_map(sized).collect()
 }

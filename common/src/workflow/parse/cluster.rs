@@ -12,7 +12,7 @@ use crate::ids::NodeName;
 use crate::units::{Bytes, Cpus};
 use crate::workflow::names::check_name;
 
-const NODE_KEYS: [&str; 5] = ["name", "memory", "cpus", "resources", "speed"];
+const NODE_KEYS: [&str; 6] = ["name", "memory", "cpus", "resources", "speed", "bandwidth"];
 
 const EXAMPLE: &str = r#"{"name": "n1", "memory": "16GiB", "cpus": 8}"#;
 
@@ -28,6 +28,9 @@ pub struct NodeSpec {
     /// At a speed of 2, tasks take half as long. The default is 1, and a value is clamped to between 0.001 and 1000.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,
+    /// How fast files reach the node. If any node has this, the plan is for nodes that share no folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bandwidth_bytes_per_s: Option<Bytes>,
 }
 
 /// Reads the nodes of a cluster file, in YAML or JSON. The result has at least one node. `file` is for messages.
@@ -66,6 +69,23 @@ fn speed(text: &str) -> Result<f64, String> {
     })
 }
 
+/// Reads bytes a second, as in `100MiB/s`, or bits a second, as in `10Gbit/s` and `10 Gbps`.
+fn bandwidth(text: &str) -> Result<Bytes, String> {
+    let amount = text.trim().trim_end_matches("/s");
+    let lower = amount.to_lowercase();
+    let bytes = match ["bits", "bit", "bps"].iter().find_map(|unit| lower.strip_suffix(unit)) {
+        Some(bits) => parse_size::parse_size(bits).ok().map(|bits| Bytes(bits / 8)),
+        // `Gb` could mean either.
+        None if amount.ends_with('b') => None,
+        None => amount.parse().ok(),
+    };
+    bytes.filter(|bytes| *bytes >= Bytes::kib(1)).ok_or_else(|| {
+        format!(
+            "`{text}` is not a bandwidth. Write bytes like 100MiB/s or bits like 10Gbit/s, of at least 1KiB/s"
+        )
+    })
+}
+
 fn read_node<'a>(item: Value<'a>, names: &mut HashMap<&'a str, Value<'a>>) -> Result<NodeSpec, Fault> {
     let entries = item.entries("a node, with `name`, `memory` and `cpus`")?;
     if let Some(entry) = entries.iter().find(|entry| !NODE_KEYS.contains(&entry.name)) {
@@ -97,5 +117,9 @@ fn read_node<'a>(item: Value<'a>, names: &mut HashMap<&'a str, Value<'a>>) -> Re
             .map(|value| value.parsed("a speed", speed))
             .transpose()
             .map_err(within("speed"))?,
+        bandwidth_bytes_per_s: get("bandwidth")
+            .map(|value| value.parsed("a bandwidth", bandwidth))
+            .transpose()
+            .map_err(within("bandwidth"))?,
     })
 }

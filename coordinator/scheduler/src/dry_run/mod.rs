@@ -2,6 +2,7 @@
 //! time.
 
 mod expansion;
+mod files;
 mod outcome;
 mod request;
 mod simulation;

@@ -43,6 +43,7 @@ pub fn plan_with_peak_use(mut request: DryRun) -> Result<(Plan, Vec<BookedPart>)
         simulation.dispatch(&expected_length);
     }
 
+    let moved_bytes = simulation.moved_bytes();
     let attempts: Vec<SimulatedAttempt> = simulation.attempts.into_values().collect();
     let makespan = attempts.iter().map(|attempt| attempt.end - start).max().unwrap_or_default();
     let mut durations = vec![Duration::ZERO; workflow.tasks.len()];
@@ -78,6 +79,7 @@ pub fn plan_with_peak_use(mut request: DryRun) -> Result<(Plan, Vec<BookedPart>)
         critical_path: path.filter(|name| tasks.contains_key(name)).collect(),
         stages: (policy != Policy::Flow).then(|| stages.into_values().collect()),
         tasks,
+        moved_bytes,
         notices: [simulation.notices, caveats(&unlisted, &attempts)].concat(),
     };
     Ok((plan, peak_use(&attempts)))

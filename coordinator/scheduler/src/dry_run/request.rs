@@ -8,6 +8,8 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Listings, Policy, Workflow};
 use highwater_predictor::Predictor;
 
+use super::files::FileSizes;
+
 pub struct DryRun<'a> {
     pub workflow: Arc<Workflow>,
     pub policy: Policy,
@@ -19,6 +21,8 @@ pub struct DryRun<'a> {
     pub owner: &'a str,
     pub history: Predictor,
     pub input_sizes: BTreeMap<String, Bytes>,
+    /// The sizes of the files that are known. With `None`, the nodes share a folder, and no file travels.
+    pub travelling_files: Option<FileSizes>,
     pub listings: Listings,
     pub confidence: f64,
     /// As in [`crate::Config`].
@@ -37,6 +41,7 @@ impl<'a> DryRun<'a> {
             owner: "",
             history: Predictor::default(),
             input_sizes: BTreeMap::new(),
+            travelling_files: None,
             listings: Listings::new(),
             confidence: DEFAULT_CONFIDENCE,
             oversubscribe: false,

@@ -21,6 +21,8 @@ struct UnderWay {
     node: NodeIndex,
     serial: FetchSerial,
     digests: Vec<Digest>,
+    /// The contents that this fetch was the first to ask its node for. Later fetches wait for its transfers of those.
+    carried: Vec<Digest>,
 }
 
 /// The failures of a task's fetches since one last succeeded.
@@ -59,6 +61,8 @@ pub struct Fetching {
     version: u64,
     /// The fetches that are no longer wanted, and that their nodes have yet to be told of.
     unwanted: Vec<(NodeIndex, FetchSerial)>,
+    /// The fetches that go on only for the sake of other tasks than their own.
+    inherited: HashMap<FetchSerial, UnderWay>,
     /// When placement should look at the run again even if nothing happens, since a task's patience may be over.
     pub look_again_at: Option<Time>,
     /// Whether any task that has become ready has had inputs from S3 or a dataset.
@@ -85,9 +89,19 @@ impl Fetching {
         Inputs::work_out(run, task, cluster, &self.in_flight, fetched_on).map(Arc::new)
     }
 
+    /// Whether any queued task is known to have inputs to fetch.
+    pub fn is_in_use(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
     /// Returns the node that is fetching for the task.
     pub fn node_of(&self, task: TaskId) -> Option<NodeIndex> {
         Some(self.tasks.get(&task)?.under_way.as_ref()?.node)
+    }
+
+    pub fn is_own_fetch(&self, task: TaskId, serial: FetchSerial) -> bool {
+        let under_way = self.tasks.get(&task).and_then(|progress| progress.under_way.as_ref());
+        under_way.is_some_and(|fetch| fetch.serial == serial)
     }
 
     pub fn choosy_since(&self, task: TaskId) -> Option<Time> {
@@ -106,11 +120,12 @@ impl Fetching {
 
     pub fn on_ordered(&mut self, task: TaskId, node: NodeIndex, serial: FetchSerial, digests: Vec<Digest>) {
         self.stop(task);
+        let carried = digests.iter().copied().filter(|digest| !self.is_coming(digest, node)).collect();
         for digest in &digests {
             self.in_flight.entry(*digest).or_default().push(node);
         }
         self.version += 1;
-        self.tasks.entry(task).or_default().under_way = Some(UnderWay { node, serial, digests });
+        self.tasks.entry(task).or_default().under_way = Some(UnderWay { node, serial, digests, carried });
     }
 
     pub fn on_fetched(&mut self, task: TaskId, node: NodeIndex) {
@@ -150,6 +165,10 @@ impl Fetching {
         for progress in self.tasks.values_mut() {
             progress.fetched_on.retain(|other| *other != node);
         }
+        let lost = self.inherited.values().filter(|fetch| fetch.node == node).map(|fetch| fetch.serial);
+        for serial in Vec::from_iter(lost) {
+            self.on_ended(serial);
+        }
     }
 
     /// Gives up the task's fetch, if it has one.
@@ -157,17 +176,43 @@ impl Fetching {
         let Some(fetch) = self.tasks.get_mut(&task).and_then(|progress| progress.under_way.take()) else {
             return;
         };
-        for digest in fetch.digests {
-            let Some(nodes) = self.in_flight.get_mut(&digest) else { continue };
+        // A transfer that other fetches wait for would have to start again if it were cancelled.
+        let is_awaited = |digest: &Digest| {
+            self.in_flight
+                .get(digest)
+                .is_some_and(|nodes| nodes.iter().filter(|node| **node == fetch.node).count() > 1)
+        };
+        if fetch.carried.iter().any(is_awaited) {
+            self.inherited.insert(fetch.serial, fetch);
+        } else {
+            self.drop_fetch(&fetch);
+        }
+    }
+
+    /// Call this for every fetch that has ended, after [`Self::on_fetched`] or [`Self::on_failed`] if those apply.
+    pub fn on_ended(&mut self, serial: FetchSerial) {
+        self.version += 1;
+        if let Some(fetch) = self.inherited.remove(&serial) {
+            self.drop_fetch(&fetch);
+        }
+    }
+
+    fn drop_fetch(&mut self, fetch: &UnderWay) {
+        for digest in &fetch.digests {
+            let Some(nodes) = self.in_flight.get_mut(digest) else { continue };
             if let Some(position) = nodes.iter().position(|node| *node == fetch.node) {
                 nodes.swap_remove(position);
             }
             if nodes.is_empty() {
-                self.in_flight.remove(&digest);
+                self.in_flight.remove(digest);
             }
         }
         self.version += 1;
         self.unwanted.push((fetch.node, fetch.serial));
+    }
+
+    fn is_coming(&self, digest: &Digest, node: NodeIndex) -> bool {
+        self.in_flight.get(digest).is_some_and(|nodes| nodes.contains(&node))
     }
 
     /// For a task whose phase has changed. If it is queued again, it may need other files than before.
@@ -181,6 +226,11 @@ impl Fetching {
 
     /// Tells the nodes of the fetches that have been given up.
     pub fn cancel_unwanted(&mut self, now: Time, cluster: &mut Cluster) {
+        if self.tasks.is_empty() {
+            for fetch in std::mem::take(&mut self.inherited).into_values() {
+                self.drop_fetch(&fetch);
+            }
+        }
         for (node, serial) in self.unwanted.drain(..) {
             cluster.cancel_fetch(now, node, serial);
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use highwater_common::api::DEFAULT_CONFIDENCE;
 use highwater_common::ids::TaskId;
-use highwater_common::units::{Time, duration};
+use highwater_common::units::{Bytes, Time, duration};
 
 use super::Reviewed;
+use super::transfers::bytes_to_move;
 use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeIndex};
 use crate::kinds::{Kinds, UNKNOWN_DURATION};
@@ -68,7 +69,7 @@ impl Forecast {
     }
 
     /// Estimates from a sample of the tasks that are left. The length is the time for which they fill what the run may
-    /// use, or the longest path from one of them if that is longer.
+    /// use, or for which their inputs fill the nodes' links, or the longest path from one of them, whichever is longest.
     pub(super) fn rough(
         now: Time,
         run: &Run,
@@ -87,7 +88,9 @@ impl Forecast {
         let sample: Vec<TaskId> = run.workflow.task_ids().filter(is_left).step_by(stride).collect();
         let tasks_per_sampled = run.tasks_left() as f64 / sample.len() as f64;
         let (mut byte_seconds, mut cpu_seconds, mut unknown) = (0.0, 0.0, 0_u32);
+        let mut moved = Bytes::ZERO;
         for &task in &sample {
+            moved += bytes_to_move(run, queue, task, cluster, &kinds.predictor);
             let Some(need) = queue.work_out_need(run, task, kinds) else { return no_estimate };
             let seconds = need.duration.unwrap_or(UNKNOWN_DURATION).as_secs_f64() * tasks_per_sampled;
             byte_seconds += need.amount.memory.as_f64() * seconds;
@@ -105,7 +108,8 @@ impl Forecast {
         }
         let mut within_bounds = whole_cluster.clone();
         within_bounds.clamp_to(queue.bounds().capacity());
-        let mut median = time_to_fill(&within_bounds);
+        let moved_to_each = moved.times(tasks_per_sampled / cluster.usable().count().max(1) as f64);
+        let mut median = time_to_fill(&within_bounds).max(cluster.usual_time_to_fetch(moved_to_each));
         if run.is_ranked_by_time {
             median = sample.iter().map(|task| run.task(*task).rank).fold(median, Duration::max);
         }

@@ -10,6 +10,7 @@ use highwater_common::units::{Time, duration};
 use highwater_common::workflow::{Policy, When};
 use highwater_planner::{Problem, Site, Task};
 
+use super::transfers::bytes_to_move;
 use crate::amount::Amount;
 use crate::cluster::{Cluster, Node, NodeIndex};
 use crate::kinds::{Kinds, UNKNOWN_DOUBT, UNKNOWN_DURATION};
@@ -41,7 +42,7 @@ pub enum Purpose<'a> {
 
 pub struct PlannerInput {
     pub problem: Problem,
-    /// The task behind each task of the problem. `None` stands for the barrier between two stages.
+    /// The task behind each task of the problem. `None` stands for the barrier between two stages, or for a transfer.
     pub tasks: Vec<Option<TaskId>>,
     /// The node behind each site of the problem.
     pub nodes: Vec<NodeIndex>,
@@ -113,6 +114,8 @@ struct Builder<'a> {
     /// The stage of the last task, and the position of the barrier before that stage.
     stage: usize,
     barrier: Option<usize>,
+    /// The positions of the transfers so far.
+    transfers: Vec<usize>,
     /// The tasks that will be skipped if nothing fails, which is what a plan assumes.
     skipped: BTreeSet<TaskId>,
     input: PlannerInput,
@@ -141,6 +144,7 @@ impl PlannerInput {
             limited: HashMap::new(),
             stage: 0,
             barrier: None,
+            transfers: Vec::new(),
             skipped: BTreeSet::new(),
             input: Self {
                 problem: Problem::default(),
@@ -154,7 +158,7 @@ impl PlannerInput {
         builder.add_sites(now, queue, cluster);
         builder.add_running(queue, cluster, kinds);
         for &(task, node) in pending {
-            builder.add_pending(task, node, queue, kinds);
+            builder.add_pending(task, node, queue, cluster, kinds);
         }
         builder.input
     }
@@ -305,7 +309,14 @@ impl Builder<'_> {
         }
     }
 
-    fn add_pending(&mut self, id: TaskId, node: Option<NodeIndex>, queue: &mut RunQueue, kinds: &mut Kinds) {
+    fn add_pending(
+        &mut self,
+        id: TaskId,
+        node: Option<NodeIndex>,
+        queue: &mut RunQueue,
+        cluster: &Cluster,
+        kinds: &mut Kinds,
+    ) {
         let (run, view) = (self.run, self.run.workflow.task(id));
         let open_parents = view.parents().iter().filter(|parent| !run.phase(**parent).has_ended());
         let parents: Option<Vec<usize>> =
@@ -344,8 +355,27 @@ impl Builder<'_> {
             task.doubt = need.doubt;
             task.amount = self.room_for(&need.amount, need.forecast);
             self.note_saving(&need.amount, need.forecast, task.length);
+            if self.is_review() {
+                let bytes = bytes_to_move(run, queue, id, cluster, &kinds.predictor);
+                self.add_transfer_before(&mut task, millis(cluster.usual_time_to_fetch(bytes)));
+            }
         }
         self.push(Some(id), task);
+    }
+
+    /// A transfer takes no room. As many go on at once as there are nodes, since each node has one link.
+    fn add_transfer_before(&mut self, task: &mut Task, length: u64) {
+        if length == 0 {
+            return;
+        }
+        let on_same_link =
+            self.transfers.len().checked_sub(self.input.nodes.len()).and_then(|at| self.transfers.get(at));
+        let parents = task.parents.iter().chain(on_same_link).copied().collect();
+        let transfer =
+            Task { length, amount: self.no_room(), parents, site_list: task.site_list, ..Task::default() };
+        let position = self.push(None, transfer);
+        self.transfers.push(position);
+        task.parents.push(position);
     }
 
     /// Under `max_parallel: N`, a member is planned to take the slot of the member that went N places before it.

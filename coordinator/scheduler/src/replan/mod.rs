@@ -9,9 +9,11 @@ mod input;
 mod next_steps;
 mod replanner;
 mod review;
+mod transfers;
 
 pub use self::forecast::{quantile, rough_factor};
 pub use self::input::{PlannerInput, Purpose, millis, pending_in_order};
 pub use self::next_steps::{NextSteps, PLAN_WINDOW};
 pub use self::replanner::Replanner;
 pub use self::review::{Effort, Review, Reviewed};
+pub use self::transfers::writer_count;

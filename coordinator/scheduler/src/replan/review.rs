@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
-use highwater_common::workflow::Policy;
+use highwater_common::workflow::{Policy, TaskView};
 use highwater_planner::{STEPS_PER_MS, Schedule};
 
 use super::{PlannerInput, Purpose, millis, pending_in_order};
@@ -40,6 +40,7 @@ pub struct Review {
     pub(super) start: Time,
     pub(super) input: PlannerInput,
     may_search: bool,
+    places_by_files: bool,
     effort: Effort,
 }
 
@@ -80,10 +81,27 @@ impl Review {
         if input.left_out > 0 || input.nodes.is_empty() {
             return None;
         }
+        let has_files = |task: TaskView| !task.inputs().is_empty() || !task.outputs().is_empty();
         // A search packs each task as a block of one size, and its plan would forbid all overbooking.
-        let may_search = is_flow && input.unknown * 2 <= input.tasks.len() && !input.gains_by_forecasts();
+        // Nor does it know which node has which file.
+        let places_by_files = run.moves_files()
+            && input.nodes.len() > 1
+            && pending.iter().any(|(task, _)| has_files(run.workflow.task(*task)));
+        let may_search = is_flow
+            && !places_by_files
+            && input.unknown * 2 <= input.tasks.len()
+            && !input.gains_by_forecasts();
         let (arrived_in, task_count) = (queue.arrived_in, run.task_count());
-        Some(Self { run: run.id(), arrived_in, task_count, start, input, may_search, effort })
+        Some(Self {
+            run: run.id(),
+            arrived_in,
+            task_count,
+            start,
+            input,
+            may_search,
+            places_by_files,
+            effort,
+        })
     }
 
     pub fn run(self) -> Reviewed {
@@ -103,10 +121,12 @@ impl Review {
 }
 
 impl Reviewed {
-    /// Returns fresh upward ranks for a run that goes by those, because it gains more by forecasts than by a plan.
+    /// Returns fresh upward ranks for a run that goes by those, because its files travel or it gains more by forecasts.
     pub(crate) fn ranks_for(&self, run: &Run) -> Option<Vec<(TaskId, Duration)>> {
         let input = &self.review.input;
-        (input.gains_by_forecasts() && run.task_count() == self.review.task_count).then(|| input.ranks())
+        ((self.review.places_by_files || input.gains_by_forecasts())
+            && run.task_count() == self.review.task_count)
+            .then(|| input.ranks())
     }
 
     /// Returns the plan that was found, unless the run has gained tasks, such as samples, since the review began.

@@ -20,7 +20,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(120);
 const MOST_FAULTS_PER_NODE: usize = 3;
 
 impl Scheduler {
-    pub(super) fn on_fetched(&mut self, index: NodeIndex, fetched: &Fetched) {
+    pub(crate) fn on_fetched(&mut self, index: NodeIndex, fetched: &Fetched) {
         if fetched.id.epoch != self.driving.epoch {
             return;
         }
@@ -28,13 +28,15 @@ impl Scheduler {
         let Some(NodeFetch { run: id, task, files, .. }) = ended else { return };
         let Some(run) = self.runs.get_mut(id) else { return };
         let queue = &mut self.queue[id];
+        for copy in &fetched.bad_copies {
+            run.on_bad_copy(copy);
+        }
         queue.catch_up(run, &self.cluster);
-        let is_wanted = queue.fetching.node_of(task) == Some(index);
+        let is_wanted = queue.fetching.is_own_fetch(task, fetched.id.serial);
         match &fetched.failure {
             None => {
                 let record = &self.cluster[index].record;
                 run.on_copied(&files, &Home { node: record.name.clone(), agent: record.agent });
-                queue.fetching.on_new_copies();
                 if is_wanted {
                     queue.fetching.on_fetched(task, index);
                     queue.sort_in(run, task);
@@ -43,6 +45,7 @@ impl Scheduler {
             Some(failure) if is_wanted => self.on_fetch_failed(index, id, task, failure),
             Some(_) => {}
         }
+        self.queue[id].fetching.on_ended(fetched.id.serial);
     }
 
     /// For a fetch, and for a probe that could not get the files that it had to read.

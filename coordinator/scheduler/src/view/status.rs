@@ -19,6 +19,7 @@ use crate::run::Hosts;
 fn spec_of(node: &Node) -> NodeSpec {
     let offer = &node.record.offer;
     NodeSpec {
+        bandwidth_bytes_per_s: node.inflow.bandwidth.overall().map(Bytes::from_f64),
         name: node.name().clone(),
         memory_bytes: offer.whole_memory(),
         cpus: offer.cpus,

@@ -19,6 +19,7 @@ mod health;
 mod homes;
 mod jobs;
 mod leaving;
+mod locality;
 mod many_runs;
 mod memory;
 mod nodes;

@@ -30,7 +30,14 @@ pub fn at(second: u64) -> Time {
 
 pub fn node(name: &str, mebibytes: u64, cpus: u32) -> NodeSpec {
     let (memory_bytes, cpus) = (Bytes::mib(mebibytes), Cpus::whole(cpus));
-    NodeSpec { name: name.into(), memory_bytes, cpus, resources: BTreeMap::new(), speed: None }
+    NodeSpec {
+        name: name.into(),
+        memory_bytes,
+        cpus,
+        resources: BTreeMap::new(),
+        speed: None,
+        bandwidth_bytes_per_s: None,
+    }
 }
 
 pub fn read(text: &str) -> Workflow {

@@ -44,6 +44,7 @@ async fn plan(app: &App, token: &Identity, submission: Submission) -> Result<Ver
             submission: Submission { policy: Some(policy), ..submission.clone() },
             nodes: None,
             input_bytes: Default::default(),
+            file_bytes: Default::default(),
             listings: Default::default(),
             confidence: None,
             node_memory_bytes: None,
