@@ -17,6 +17,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::config::{Config, EnforcementChoice};
+use crate::open_files::with_inherited_file_limit;
 use crate::proc;
 use crate::protocol::{Greeting, Hello, Inbox, Outbox, Settings, Snapshot, VERSION};
 use crate::state_dir::{StateDir, StateDirError};
@@ -166,7 +167,7 @@ impl Connection {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             ours.set_nonblocking(true)?;
             let stream = UnixStream::from_std(ours)?;
-            let child = process::Command::new(&program)
+            let child = with_inherited_file_limit(&mut process::Command::new(&program))
                 .args(command.iter().skip(1))
                 .arg(state.path())
                 .env_clear()

@@ -87,7 +87,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
     }
     let (link, is_alone) = Watched::new(link);
     let agent = Agent::start(config, link).await.map_err(Failure::bad_input)?;
-    // The agent has a single thread. So the watchdog's check can be empty: if it runs at all, the agent is not stuck.
+    highwater_agent::allow_many_files();
+    // The watchdog's check runs on the thread of the agent's loop, so it can be empty: if it runs, the loop is not stuck.
     supervisor.ready(|| async {});
     let (stop, stopped) = oneshot::channel();
     let reload = async {

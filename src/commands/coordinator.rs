@@ -116,7 +116,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
         return tls.check().map(|()| ExitCode::SUCCESS).map_err(Failure::bad_input);
     }
     daemon::start_logging();
-    daemon::allow_many_files();
+    highwater_agent::allow_many_files();
     let config = Config {
         lease,
         keep_runs: store.keep_runs,

@@ -15,7 +15,6 @@ use highwater_agent::EnforcementChoice;
 use highwater_common::ids::NodeName;
 use highwater_common::units::{Bytes, Cpus};
 use highwater_common::workflow::check_name;
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use self::slurm::SlurmArgs;
@@ -148,13 +147,6 @@ pub fn start_logging() {
         .init();
     if std::io::stderr().is_terminal() {
         tracing::info!("press Ctrl-C to stop");
-    }
-}
-
-/// Raises the limit on open files, since each connection is one and the usual soft limit is 1,024.
-pub fn allow_many_files() {
-    if let Ok((_, hard)) = getrlimit(RLIMIT_NOFILE) {
-        _ = setrlimit(RLIMIT_NOFILE, hard, hard);
     }
 }
 

@@ -88,6 +88,7 @@ impl Supervisor {
     pub fn reload(self) -> Failure {
         // SAFETY: ignoring runs no code. It lasts until the new program catches the signal, which must not end it.
         _ = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
-        Failure::Internal(format!("cannot run {}: {}", self.program.display(), self.successor().exec()))
+        let error = highwater_agent::with_inherited_file_limit(&mut self.successor()).exec();
+        Failure::Internal(format!("cannot run {}: {error}", self.program.display()))
     }
 }

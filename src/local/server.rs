@@ -111,8 +111,7 @@ async fn serve(
     let (stop_agent, agent_stopped) = oneshot::channel();
     let link = DirectLink { coordinator: handle.clone(), joined };
     let agent = Agent::start(agent_config, link).await.map_err(Failure::internal)?;
-    // The limit is raised only after the launcher has started, so that tasks keep the user's own limit.
-    daemon::allow_many_files();
+    highwater_agent::allow_many_files();
     let mut agent = tokio::spawn(agent.run(async { _ = agent_stopped.await }));
 
     let mut outcome = Ok(ExitCode::SUCCESS);
