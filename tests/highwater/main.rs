@@ -42,6 +42,7 @@ mod pages;
 mod partition;
 mod pause_views;
 mod pausing;
+mod peers;
 mod pipes;
 mod planning;
 mod processes;
@@ -121,6 +122,7 @@ fn main() -> ExitCode {
         pages::trials,
         pause_views::trials,
         pausing::trials,
+        peers::trials,
         pipes::trials,
         planning::trials,
         processes::trials,
