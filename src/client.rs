@@ -132,7 +132,6 @@ impl Client {
     }
 
     /// Returns a way to reach the nodes of this coordinator.
-    #[allow(dead_code)]
     pub fn dialer(&self) -> Dialer {
         let dialer = Dialer::new(Arc::new(self.remote.uplink()));
         match &self.local {

@@ -48,6 +48,7 @@ pub fn launch(task: u32) -> Launch {
         command_texts: Vec::new(),
         provenance: None,
         publishing: None,
+        datasets: None,
         reservation: Bytes::mib(100),
         cap: Cap::Learned { max: None },
         sizing: Default::default(),

@@ -10,6 +10,7 @@ mod cgroup;
 mod config;
 mod connection;
 mod content;
+mod datasets;
 mod environments;
 mod fetching;
 mod files;

@@ -5,8 +5,9 @@ use std::io;
 use std::time::Duration;
 
 use highwater_common::attempt::Enforcement;
+use highwater_common::datasets::BlockSet;
 use highwater_common::ids::{AttemptId, NodeName, RunId};
-use highwater_common::link::{Caller, Ended, Launch, OutsideLoad, Usage};
+use highwater_common::link::{Caller, Ended, Launch, OutsideLoad, Share, Usage};
 use highwater_common::units::{Bytes, Cpus};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -74,6 +75,24 @@ pub struct Snapshot {
     /// The runs whose scratch the launcher keeps.
     #[serde(default)]
     pub scratch: Vec<RunId>,
+    #[serde(default)]
+    pub datasets: Vec<DatasetRoom>,
+}
+
+/// The blocks of a dataset for which the launcher has reserved memory, and has made the files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DatasetRoom {
+    pub dataset: Uuid,
+    pub size: Bytes,
+    pub blocks: BlockSet,
+    /// Why it has not made all the room that it was just asked for.
+    pub refusal: Option<String>,
+}
+
+impl DatasetRoom {
+    pub fn whole(dataset: Uuid, size: Bytes) -> Self {
+        Self { dataset, size, blocks: BlockSet::whole(size), refusal: None }
+    }
 }
 
 /// From the agent to the launcher.
@@ -86,6 +105,8 @@ pub enum Command {
     CheckpointEvery(AttemptId, Duration),
     /// Remove a run's scratch, as soon as no attempt uses it.
     DropScratch(RunId),
+    /// Make room for a share of a dataset, or give up what it leaves out.
+    KeepDataset(Share),
     /// These results are on the coordinator's disk.
     Forget(Vec<AttemptId>),
     /// End every attempt as lost.
@@ -100,6 +121,8 @@ pub enum Event {
     /// The memory on offer has changed.
     Memory(Bytes, OutsideLoad),
     Ended(Ended),
+    /// The room of a dataset, or what its files hold, may have changed.
+    Dataset(DatasetRoom),
     /// The launcher is ending its attempts, and declines new ones.
     Departing,
     /// A warning for the agent's log.

@@ -19,6 +19,7 @@ use crate::capacity::{Allowance, CapacityError};
 use crate::config::{Config, EnforcementChoice, UnusableRunAs};
 use crate::connection::{Connection, ConnectionError, is_own_setting};
 use crate::content::{self, ContentService, Store};
+use crate::datasets::Keeper;
 use crate::fetching::{Fetcher, Means};
 use crate::health::{self, Status};
 use crate::link::{Link, LinkError};
@@ -104,6 +105,7 @@ pub struct Agent<L> {
     exchanges: JoinSet<(Stamp, Result<Orders, LinkError>)>,
     prober: Prober,
     fetcher: Fetcher,
+    datasets: Arc<Keeper>,
     surveys: Arc<Surveys>,
     background: JoinSet<()>,
     /// Why the agent is not in touch with the coordinator, or `None` while it is.
@@ -155,15 +157,17 @@ impl<L: Link> Agent<L> {
             cpus,
             resources: config.resources.clone(),
         };
+        let datasets = Arc::new(Keeper::new(&state, config.peering.dialer.clone()));
         let store = Arc::new(Store::new(&state, config.cache_size));
         content::tidy_up(state.clone(), store.clone());
         let (dialer, uplink) = (config.peering.dialer.clone(), config.peering.uplink.clone());
         let means = Arc::new(Means::new(state.clone(), store.clone(), dialer, uplink));
         let content = ContentService { state: state.clone(), store, default_user: config.task_user.clone() };
-        let service = NodeService { content };
+        let service = NodeService { content, datasets: datasets.clone() };
         let data_server = config.peering.serve(config.name.clone(), service, &mut background).await?;
         let setup = LauncherSetup { config, state, settings, memory_notice };
         let (launcher, snapshot) = setup.connect().await?;
+        datasets.on_launcher(&snapshot);
         Ok(Self {
             data_server,
             _lock: lock,
@@ -172,7 +176,8 @@ impl<L: Link> Agent<L> {
                 setup.config.task_user.clone(),
                 setup.settings.inherited.clone(),
             ),
-            fetcher: Fetcher::new(means, setup.config.task_user.clone()),
+            fetcher: Fetcher::new(means, datasets.clone(), setup.config.task_user.clone()),
+            datasets,
             surveys: Arc::new(Surveys::new(setup.config.task_user.clone(), setup.settings.inherited.clone())),
             setup,
             link: Arc::new(link),
@@ -200,6 +205,7 @@ impl<L: Link> Agent<L> {
     async fn reconnect(&mut self) -> Result<(), ConnectionError> {
         let (launcher, snapshot) = self.setup.connect().await?;
         self.launcher = launcher;
+        self.datasets.on_launcher(&snapshot);
         self.reconciler.on_launcher(snapshot);
         // A launcher that was started before a reload is still this process's child, and must be reaped here.
         _ = nix::sys::wait::waitpid(None, Some(nix::sys::wait::WaitPidFlag::WNOHANG));
@@ -233,6 +239,7 @@ impl<L: Link> Agent<L> {
                     self.reconciler.on_probed(probed);
                 }
                 Some(fetched) = self.fetcher.next() => self.reconciler.on_fetched(fetched),
+                () = self.datasets.changed() => {}
                 Some(reply) = self.health_checks.recv() => {
                     _ = reply.send(Status { trouble: self.trouble.clone(), load: self.reconciler.load() });
                 }
@@ -245,11 +252,13 @@ impl<L: Link> Agent<L> {
 
     fn report_if_due(&mut self) {
         let in_flight = self.exchanges.len();
-        let due = in_flight == 0 || (self.reconciler.has_news() && in_flight < MOST_EXCHANGES);
+        let has_news = self.reconciler.has_news() || self.datasets.has_news();
+        let due = in_flight == 0 || (has_news && in_flight < MOST_EXCHANGES);
         if due && self.paused_until.is_none() {
             let allocation = self.setup.config.allocation.as_ref().map(|job| job.at(SystemTime::now()));
             let mut report = Report { allocation, ..self.reconciler.report() };
             report.data.offer = Some(Box::new(self.data_server.offer()));
+            report.data.datasets = self.datasets.report(report.stamp);
             let link = self.link.clone();
             self.exchanges.spawn(async move { (report.stamp, link.exchange(report).await) });
         }
@@ -264,6 +273,7 @@ impl<L: Link> Agent<L> {
                 Event::Detail(detail) => tracing::debug!("{detail}"),
                 _ => {}
             }
+            self.datasets.on_event(&event);
             self.reconciler.on_event(event);
             next = self.launcher.received()?;
         }
@@ -277,8 +287,9 @@ impl<L: Link> Agent<L> {
         self.accepted = true;
         self.pause = FIRST_PAUSE;
         self.paused_until = None;
+        self.datasets.on_answer(answered, &orders);
         let work = self.reconciler.on_orders(answered, orders);
-        self.command(work.commands);
+        self.command(self.datasets.follow(work.datasets).into_iter().chain(work.commands));
         self.prober.ask(work.probes.into());
         self.fetcher.follow(work.fetches);
         for request in work.logs {
@@ -328,7 +339,8 @@ impl<L: Link> Agent<L> {
             let _ = timeout(LEAVE_TIMEOUT, self.await_ends()).await;
         }
         if on_request || (self.accepted && self.reconciler.is_idle()) {
-            let report = self.reconciler.last_report();
+            let mut report = self.reconciler.last_report();
+            report.data.datasets = self.datasets.report(report.stamp);
             if let Ok(Ok(orders)) = timeout(LAST_REPORT_TIMEOUT, self.link.exchange(report)).await {
                 self.command([Command::Forget(orders.acknowledged)]);
             }

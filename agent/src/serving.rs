@@ -1,14 +1,17 @@
 //! Passes each valid grant that is shown to this node on to the part of the agent that it is about.
 
 use std::io;
+use std::sync::Arc;
 
 use highwater_common::link::{Access, Terms};
 use highwater_peers::{Channel, Service};
 
 use crate::content::ContentService;
+use crate::datasets::Keeper;
 
 pub struct NodeService {
     pub content: ContentService,
+    pub datasets: Arc<Keeper>,
 }
 
 impl Service for NodeService {
@@ -16,7 +19,8 @@ impl Service for NodeService {
         match &terms.access {
             Access::Content { run, path, digest } => self.content.serve(terms, *run, path, *digest, channel),
 
-            Access::ReadBlocks { .. } | Access::WriteBlocks { .. } => Err(io::ErrorKind::Unsupported.into()),
+            Access::ReadBlocks { dataset } => self.datasets.serve_reads(*dataset, channel),
+            Access::WriteBlocks { dataset } => self.datasets.serve_writes(*dataset, channel),
         }
     }
 }

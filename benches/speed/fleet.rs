@@ -43,6 +43,7 @@ fn reconciler(number: u32) -> Reconciler {
             running,
             ended,
             scratch,
+            datasets: Vec::new(),
         },
     )
 }

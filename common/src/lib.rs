@@ -6,6 +6,7 @@ pub mod attempt;
 pub mod attempt_span;
 pub mod content;
 pub mod curve;
+pub mod datasets;
 pub mod figure;
 pub mod history;
 pub mod ids;

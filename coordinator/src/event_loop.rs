@@ -31,6 +31,7 @@ pub struct Core {
     group: Group,
     events: mpsc::WeakSender<Event>,
     live_runs: watch::Sender<usize>,
+    has_datasets: watch::Sender<bool>,
     /// A live run has at most one survey here at a time.
     surveys: mpsc::UnboundedSender<DueSurvey>,
     is_fitting: bool,
@@ -59,6 +60,8 @@ pub struct Stopped;
 pub struct CoreHandle {
     events: mpsc::Sender<Event>,
     pub live_runs: watch::Receiver<usize>,
+    /// Whether any dataset has memory, or is being put or read.
+    pub has_datasets: watch::Receiver<bool>,
 }
 
 impl CoreHandle {
@@ -129,6 +132,7 @@ impl Core {
     ) -> (Self, CoreHandle, mpsc::Receiver<Event>) {
         let ((sender, receiver), (live_runs, watched)) = (mpsc::channel(QUEUE), watch::channel(0));
         let (links, progress, events) = (Links::new(lease), ProgressLog::new(epoch), sender.downgrade());
+        let (has_datasets, watched_datasets) = watch::channel(false);
         let core = Self {
             scheduler,
             links,
@@ -136,11 +140,12 @@ impl Core {
             group: Group::default(),
             events,
             live_runs,
+            has_datasets,
             surveys,
             is_fitting: false,
             is_reviewing: false,
         };
-        (core, CoreHandle { events: sender, live_runs: watched }, receiver)
+        (core, CoreHandle { events: sender, live_runs: watched, has_datasets: watched_datasets }, receiver)
     }
 
     pub fn add_run(&mut self, run: PreparedRun) {
@@ -224,6 +229,8 @@ impl Core {
 
     fn finish_batch(&mut self, now: Time, writer: &Writer) {
         let changes = self.links.finish_batch(now, &mut self.scheduler);
+        let has_datasets = self.scheduler.view().has_datasets_in_use();
+        self.has_datasets.send_if_modified(|had| std::mem::replace(had, has_datasets) != has_datasets);
         for survey in self.scheduler.take_due_surveys() {
             _ = self.surveys.send(survey);
         }

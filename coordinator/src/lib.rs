@@ -156,6 +156,9 @@ impl Coordinator {
         for booking in store.bookings()? {
             core.scheduler.restore_booking(booking);
         }
+        for dataset in store.datasets()? {
+            core.scheduler.restore_dataset(dataset);
+        }
         for run in runs {
             let run = run?;
             let id = run.source.record.id;
@@ -280,16 +283,20 @@ impl Handle {
         self.0.log_relay.deliver(chunk);
     }
 
-    /// Returns when there has been no live run and no client request for `time`. Later requests are told to try
-    /// again.
+    /// Returns when there has been no live run, no dataset and no client request for `time`. Later requests are told
+    /// to try again.
     pub async fn close_when_idle_for(&self, time: Duration) {
         let (mut runs, mut requests) = (self.0.core.live_runs.clone(), self.0.requests.subscribe());
+        let mut has_datasets = self.0.core.has_datasets.clone();
         loop {
-            let is_idle = (*runs.borrow_and_update(), *requests.borrow_and_update()) == (0, Some(0));
+            let work =
+                (*runs.borrow_and_update(), *has_datasets.borrow_and_update(), *requests.borrow_and_update());
+            let is_idle = work == (0, false, Some(0));
             let exits_at_once = self.0.leaves_when_idle.load(Ordering::Relaxed) && !self.0.waits_for_room();
             tokio::select! {
                 () = tokio::time::sleep(if exits_at_once { Duration::ZERO } else { time }), if is_idle => {}
                 _ = runs.changed() => continue,
+                _ = has_datasets.changed() => continue,
                 _ = requests.changed() => continue,
             }
             // Stay while the disk is full: no other server could start, and only this one knows how the last runs
@@ -299,7 +306,7 @@ impl Handle {
             }
             // Only a request can start a run, so the number of runs cannot rise while no request is in progress.
             let stop_taking_requests = |in_progress: &mut Option<usize>| {
-                let is_still_idle = *in_progress == Some(0) && *runs.borrow() == 0;
+                let is_still_idle = *in_progress == Some(0) && *runs.borrow() == 0 && !*has_datasets.borrow();
                 if is_still_idle {
                     *in_progress = None;
                 }

@@ -12,6 +12,7 @@ mod clean;
 mod clean_environments;
 mod completions;
 mod coordinator;
+mod data;
 mod discard;
 mod download;
 mod exec;
@@ -92,6 +93,8 @@ enum Command {
     Discard(discard::Arguments),
     /// Show or clear the files that you have sent with `submit --upload`
     Uploads(uploads::Arguments),
+    /// Keep datasets in the nodes' memory, where tasks read them as mem://NAME
+    Data(data::Arguments),
     /// Say why a task waits, when it should start, and where its memory figure came from
     Explain(explain::Arguments),
     /// Say which commands made a file, and from what, back to the raw data
@@ -171,6 +174,7 @@ impl Command {
             Self::Download(arguments) => download::execute(arguments).await,
             Self::Discard(arguments) => discard::execute(arguments).await,
             Self::Uploads(arguments) => uploads::execute(arguments).await,
+            Self::Data(arguments) => data::execute(arguments).await,
             Self::Explain(arguments) => explain::execute(arguments).await,
             Self::Why(arguments) => why::execute(arguments).await,
             Self::Book(arguments) => book::execute(arguments).await,

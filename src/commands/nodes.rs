@@ -32,7 +32,7 @@ enum Action {
     Drain {
         /// The node's name
         name: String,
-        /// Return only when no task is left on it
+        /// Return only when no task is left on it, and no dataset needs it
         #[arg(long)]
         wait: bool,
     },
@@ -70,8 +70,8 @@ pub async fn execute(Arguments { action, client: options }: Arguments) -> Result
 async fn while_draining(client: &mut Client, mut node: Node) -> Result<Node, Failure> {
     let mut last_printed = None;
     while node.draining && !node.is_drained() {
-        if last_printed != Some(node.running) {
-            last_printed = Some(node.running);
+        if last_printed != Some((node.running, node.datasets_to_move)) {
+            last_printed = Some((node.running, node.datasets_to_move));
             note(sentence(&node));
         }
         tokio::time::sleep(POLL_INTERVAL).await;

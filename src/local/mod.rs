@@ -119,7 +119,8 @@ impl LocalServer {
             if began.elapsed() > EXIT_TIMEOUT {
                 let pid = info.pid;
                 return Err(Failure::Unreachable(format!(
-                    "a local server (process {pid}) is still at work, and {mismatch}. It leaves when its runs have ended"
+                    "a local server (process {pid}) is still at work, and {mismatch}. It leaves when its runs have ended \
+                     and it has no dataset"
                 )));
             }
             std::thread::sleep(Duration::from_millis(100));

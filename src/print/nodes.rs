@@ -15,7 +15,11 @@ pub fn sentence(node: &Node) -> String {
         0 => String::new(),
         count => format!(", with {} running", counted(count, "task")),
     };
-    format!("{} is {}{left}.", node.name, node.state_in_words())
+    let datasets = match node.datasets_to_move {
+        0 => String::new(),
+        count => format!(" It has {} to move, which `highwater data list` shows.", counted(count, "dataset")),
+    };
+    format!("{} is {}{left}.{datasets}", node.name, node.state_in_words())
 }
 
 pub fn list(nodes: &[Node]) {
@@ -67,6 +71,9 @@ fn remarks(node: &Node) -> Vec<String> {
     let mut remarks = Vec::from_iter(node.notice.clone());
     if node.withheld_bytes > Bytes::ZERO {
         remarks.push(format!("{} is withheld, because other programs use it.", node.withheld_bytes));
+    }
+    if node.dataset_bytes > Bytes::ZERO {
+        remarks.push(format!("datasets hold {} of what is reserved.", node.dataset_bytes));
     }
     remarks.extend(node.pauses_in_words());
     if let (Some(end), NodeState::Up) = (node.ends_at, node.state) {

@@ -114,6 +114,7 @@ PATH_VALUES = {
     ("tokens", "name"): known_token,
     ("nodes", "name"): lambda: "known",
     ("bookings", "id"): known_booking,
+    ("datasets", "name"): lambda: "known",
 }
 
 

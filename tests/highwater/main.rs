@@ -13,6 +13,8 @@ mod cluster;
 mod containers;
 mod cpus;
 mod daily_work;
+mod dataset_tasks;
+mod datasets;
 mod draining;
 mod environments;
 mod example;
@@ -97,6 +99,8 @@ fn main() -> ExitCode {
         containers::trials,
         cpus::trials,
         daily_work::trials,
+        dataset_tasks::trials,
+        datasets::trials,
         draining::trials,
         environments::trials,
         example::trials,

@@ -26,6 +26,8 @@ fn allowed(method: &str, path: &str) -> &'static [&'static str] {
         "get" if is_under(&["runs", "folders", "nodes", "allocations", "kinds", "history", "bookings"]) => {
             &["read", "submit", "admin"]
         }
+        "get" if is_under(&["datasets"]) => &["read", "submit", "admin"],
+        _ if is_under(&["datasets"]) => &["submit", "admin"],
         _ if is_under(&["adoptions", "provenance"]) => &["submit", "admin"],
         _ if is_under(&["runs", "submissions", "kinds", "history", "bookings"]) => &["submit", "admin"],
         _ => &["admin"],
@@ -55,6 +57,8 @@ fn every_route_admits_exactly_the_roles_that_it_should(machine: &mut Machine) {
                 "",
             );
             let expected: &[u16] = match role {
+                // The cluster has no node with room for a dataset.
+                "submit" | "admin" if *method == "put" && path.contains("/datasets/") => &[409],
                 _ if allowed(method, path).contains(&role) => &[200, 400, 404],
                 "none" | "wrong" => &[401],
                 _ => &[403],

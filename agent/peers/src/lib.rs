@@ -9,6 +9,7 @@
 mod admission;
 mod certificate;
 mod channel;
+pub mod datasets;
 mod dialer;
 mod encrypted;
 mod file_ranges;

@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use highwater_common::link::{Blame, Fetch, FetchFailure, FetchId, Fetched, FileList};
 use tokio::sync::mpsc;
 
+use super::datasets::gather;
 use super::delivery::Delivery;
 use super::job::{Account, Job, failure};
 use super::means::Means;
 use super::tally::Tally;
 use crate::blocking::pool;
+use crate::datasets::Keeper;
 use crate::reconcile::FetchWork;
 use crate::task_user::TaskUser;
 
@@ -20,6 +22,7 @@ const MOST_AT_WORK: usize = 64;
 
 pub struct Fetcher {
     means: Arc<Means>,
+    datasets: Arc<Keeper>,
     default_user: Option<String>,
     waiting: VecDeque<Fetch>,
     /// The flag that cancels each fetch that is at work. A cancelled fetch is not listed.
@@ -29,9 +32,17 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(means: Arc<Means>, default_user: Option<String>) -> Self {
+    pub fn new(means: Arc<Means>, datasets: Arc<Keeper>, default_user: Option<String>) -> Self {
         let (end_sender, ends) = mpsc::channel(MOST_AT_WORK);
-        Self { means, default_user, waiting: VecDeque::new(), at_work: HashMap::new(), ends, end_sender }
+        Self {
+            means,
+            datasets,
+            default_user,
+            waiting: VecDeque::new(),
+            at_work: HashMap::new(),
+            ends,
+            end_sender,
+        }
     }
 
     pub fn follow(&mut self, FetchWork { start, cancel }: FetchWork) {
@@ -63,10 +74,11 @@ impl Fetcher {
         {
             let is_cancelled = Arc::<AtomicBool>::default();
             self.at_work.insert(fetch.id, is_cancelled.clone());
-            let (means, ends) = (self.means.clone(), self.end_sender.clone());
+            let (means, datasets, ends) =
+                (self.means.clone(), self.datasets.clone(), self.end_sender.clone());
             let user = fetch.user.clone().or_else(|| self.default_user.clone());
             pool::spawn(move || {
-                let fetched = run(&fetch, &means, user.as_deref(), is_cancelled.clone());
+                let fetched = run(&fetch, &means, &datasets, user.as_deref(), is_cancelled.clone());
                 _ = ends.blocking_send((fetched, is_cancelled));
             });
         }
@@ -81,11 +93,19 @@ impl Drop for Fetcher {
     }
 }
 
-fn run(fetch: &Fetch, means: &Means, user: Option<&str>, is_cancelled: Arc<AtomicBool>) -> Fetched {
+fn run(
+    fetch: &Fetch,
+    means: &Means,
+    datasets: &Keeper,
+    user: Option<&str>,
+    is_cancelled: Arc<AtomicBool>,
+) -> Fetched {
     let (outcome, Account { transfers, mut bad_copies }) = match user.map_or(Ok(None), TaskUser::find) {
         Ok(run_as) => {
             let job = Job::new(means, run_as, is_cancelled);
-            (carry_out(means, &job, fetch), job.into_account())
+            let outcome =
+                carry_out(means, &job, fetch).and_then(|()| gather(datasets, &job, &fetch.datasets));
+            (outcome, job.into_account())
         }
         Err(error) => (Err(failure(Blame::Task, error.to_string())), Account::default()),
     };

@@ -1,6 +1,7 @@
 //! Brings what a task needs from elsewhere to this node, before the task starts here.
 
 mod arrivals;
+mod datasets;
 mod delivery;
 mod driver;
 pub mod job;

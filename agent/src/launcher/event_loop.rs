@@ -224,6 +224,7 @@ impl Launcher {
                     self.checkpoint_every(attempt, every)
                 }
                 Message::Command(Command::DropScratch(run)) => self.drop_scratch(run),
+                Message::Command(Command::KeepDataset(share)) => self.keep_dataset(&share),
                 Message::Command(Command::Forget(attempts)) => {
                     for attempt in &attempts {
                         self.unacknowledged.remove(attempt);
@@ -263,6 +264,7 @@ impl Launcher {
             running: self.usages(now),
             ended: self.ended(),
             scratch: self.scratches.keys().copied().collect(),
+            datasets: self.datasets.rooms(),
         };
         self.peer.send(&Greeting::Welcome(snapshot));
         if self.shutdown.is_some() {

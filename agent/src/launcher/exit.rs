@@ -35,6 +35,8 @@ impl Launcher {
         for scratch in self.scratches.values() {
             scratch.remove_folder();
         }
+        // An agent that has crashed, or is being reloaded, finds its datasets again.
+        self.datasets.close(self.shutdown.is_none() && !self.has_lost_state_dir());
         if has_unfinished {
             // Dropping them releases locks and restores hidden files, on file systems that may be hung.
             let unfinished = std::mem::take(&mut self.accepted);

@@ -8,6 +8,7 @@ mod checkpoint;
 mod child;
 mod commands;
 mod cpu_wait;
+mod datasets;
 mod devices;
 mod environment;
 mod event_loop;

@@ -18,6 +18,7 @@ use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 
 use super::commands::{Commands, StepCommand};
+use super::datasets::Views;
 use super::finalize::{self, TaskFiles};
 use super::job_files::{self, ErrorFile};
 use super::listed_attempt::ListedAttempt;
@@ -54,6 +55,7 @@ pub struct Preparation {
     pub activated: Option<Arc<Launch>>,
     pub state: Arc<StateDir>,
     pub spares: Arc<Spares>,
+    pub datasets: Option<Arc<Views>>,
     /// The user that the task is to run as. `None` means the launcher's own user.
     pub user: Option<String>,
     pub caller: Arc<Caller>,
@@ -87,6 +89,7 @@ impl Preparation {
     pub fn declares_files(&self) -> bool {
         self.attach.is_some()
             || self.user.is_some()
+            || self.datasets.is_some()
             || !matches!(self.launch.workdir, Workdir::At(_))
             || self.launch.checkpoint.is_some()
             || self.launch.filing.is_some()
@@ -154,6 +157,9 @@ impl Preparation {
         let run_as =
             self.user.as_deref().map(TaskUser::find).transpose().map_err(NotStarted::because)?.flatten();
         prepared.run_as.clone_from(&run_as);
+        if let Some(datasets) = &self.datasets {
+            datasets.prepare(run_as.as_ref())?;
+        }
         let run_with_folder = self.launch.workdir.run_with_folder(self.launch.attempt.run);
         let is_fresh = run_with_folder.is_some();
         if let Some(run) = run_with_folder {
@@ -281,6 +287,8 @@ impl Preparation {
         files: &mut TaskFiles,
     ) -> Result<(), NotStarted> {
         let Launch { attempt, task_name: task, inputs, outputs, .. } = &*self.launch;
+        let outputs =
+            &Vec::from_iter(outputs.iter().filter(|name| !self.is_dataset(Path::new(name))).cloned());
         if outputs.is_empty() {
             return Ok(());
         }
@@ -385,7 +393,13 @@ impl Preparation {
             prepared.input_paths.extend(paths);
         }
         prepared.files.input_files.declared = inspector.seen.unwrap_or_default();
+        prepared.files.input_files.declared.retain(|(path, _)| !self.is_dataset(path));
         Ok(())
+    }
+
+    /// A dataset has another path in each attempt, so it is left out of all records.
+    fn is_dataset(&self, path: &Path) -> bool {
+        self.datasets.as_ref().is_some_and(|datasets| datasets.holds(path))
     }
 
     /// Makes the missing folders of a path as the task itself would, under its umask.
@@ -426,6 +440,7 @@ mod tests {
             node: "n1".into(),
             activated: None,
             spares: Arc::default(),
+            datasets: None,
             state: Arc::new(StateDir::open(root).unwrap()),
             user: None,
             caller: Arc::default(),

@@ -21,6 +21,7 @@ pub fn pretend(launch: Launch, command: impl FnOnce() -> Option<Outcome>) -> Opt
         node: "n1".into(),
         state,
         spares: Arc::default(),
+        datasets: None,
         user: None,
         attach: None,
         is_stopped: Arc::default(),

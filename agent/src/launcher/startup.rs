@@ -14,6 +14,7 @@ use std::time::Instant;
 use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use uuid::Uuid;
 
+use super::datasets::Shelf;
 use super::exit::{CGROUP_NOTE, HANDOVER, Handover, LOCK};
 use super::guard::Guard;
 use super::installers::Installers;
@@ -80,6 +81,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         _ = fs::write(cgroup_note, tree.path().as_os_str().as_bytes());
     }
     let journal = Journal::take_over(&state)?;
+    let datasets = Shelf::take_over(&state);
     let _ = fs::remove_file(state.socket());
     let listener = UnixListener::bind(state.socket())?;
     listener.set_nonblocking(true)?;
@@ -112,6 +114,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
         accepted: HashMap::new(),
         running: HashMap::new(),
         scratches: HashMap::new(),
+        datasets,
         unacknowledged: handover.ended.into_iter().map(|ended| (ended.attempt, ended.end)).collect(),
         attempt_seconds: (0.0, now),
         spawned: 0,

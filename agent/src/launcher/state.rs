@@ -15,6 +15,7 @@ use nix::sys::epoll::Epoll;
 use nix::sys::signalfd::SignalFd;
 use uuid::Uuid;
 
+use super::datasets::Shelf;
 use super::finalize::TaskFiles;
 use super::guard::Guard;
 use super::installers::Installers;
@@ -121,6 +122,7 @@ pub struct Launcher {
     /// The steps of `accepted` that may have a process.
     pub running: HashMap<StepId, Running>,
     pub scratches: HashMap<RunId, Scratch>,
+    pub datasets: Shelf,
     pub unacknowledged: BTreeMap<AttemptId, End>,
     /// The number of attempts integrated over time, and the time up to which that was done.
     pub attempt_seconds: (f64, Instant),

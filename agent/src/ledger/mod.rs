@@ -8,6 +8,7 @@
 //! attempts are paused, which go on, and which gives way. Times are durations from an origin that the caller chooses.
 
 mod admission;
+mod datasets;
 mod entry;
 mod giving_way;
 mod lending;

@@ -14,8 +14,8 @@ use std::time::Duration;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    AttemptResult, End, Ended, Fetched, Launch, LogRequest, Offer, Orders, Probe, Probed, REVISION, Report,
-    Stamp, Subject, Usage,
+    AttemptResult, DatasetOrders, End, Ended, Fetched, Launch, LogRequest, Offer, Orders, Probe, Probed,
+    REVISION, Report, Stamp, Subject, Usage,
 };
 use highwater_common::units::{Bytes, Cpus, duration};
 use uuid::Uuid;
@@ -59,6 +59,7 @@ pub struct Work {
     pub probes: Vec<Probe>,
     pub logs: Vec<LogRequest>,
     pub fetches: FetchWork,
+    pub datasets: DatasetOrders,
 }
 
 #[derive(Debug)]
@@ -190,7 +191,7 @@ impl Reconciler {
                 self.is_launcher_departing = true;
                 self.changed = true;
             }
-            Event::Warning(_) | Event::Detail(_) => {}
+            Event::Dataset(_) | Event::Warning(_) | Event::Detail(_) => {}
         }
     }
 
@@ -208,10 +209,12 @@ impl Reconciler {
             fetch,
             keep_fetching,
             scratch,
+            datasets,
             mut logs,
             resend,
         } = orders;
         let (mut commands, mut fetches) = (Vec::new(), FetchWork::default());
+        let mut latest_datasets = DatasetOrders::default();
         // Orders with a lower stamp cannot be a late message if they answer a report that was made after the higher
         // stamp was seen. They mean that the coordinator's store was replaced, and that its stamps have started
         // again.
@@ -234,6 +237,7 @@ impl Reconciler {
             self.owes_all_results = false;
             self.note_applied(stamp);
             fetches = self.fetches.converge(fetch, &keep_fetching);
+            latest_datasets = datasets;
             commands = self.drop_scratch_except(&scratch);
             commands.extend(self.converge(start, &keep, &stop, &suspend));
             commands.extend(
@@ -251,7 +255,7 @@ impl Reconciler {
         // The coordinator repeats a probe until it is answered. A probe that is under way is not started again.
         probes.retain(|probe| self.probing.insert((probe.run, probe.task)));
         logs.retain(|request| !self.would_remove_folder_in_use(request));
-        Work { commands, probes, logs, fetches }
+        Work { commands, probes, logs, fetches, datasets: latest_datasets }
     }
 
     /// A request to remove a run's folder can arrive late, after a retry of that run has begun.

@@ -20,6 +20,7 @@ fn snapshot(launcher: u128) -> Snapshot {
         running: Vec::new(),
         ended: Vec::new(),
         scratch: Vec::new(),
+        datasets: Vec::new(),
     }
 }
 

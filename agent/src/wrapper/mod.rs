@@ -26,6 +26,7 @@ use highwater_common::link::Wrap;
 use highwater_common::text::OsText;
 
 use self::failure::{Failure, cannot};
+pub(crate) use self::sandbox::copy_sample;
 use self::spark::Submission;
 use self::split_input::SplitInput;
 

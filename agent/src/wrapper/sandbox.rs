@@ -98,7 +98,7 @@ fn build(
     Ok(())
 }
 
-fn copy_sample(real: &Path, short: &Path, sample: &Sample) -> io::Result<()> {
+pub fn copy_sample(real: &Path, short: &Path, sample: &Sample) -> io::Result<()> {
     let metadata = fs::metadata(real)?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a plain file"));

@@ -3,6 +3,7 @@
 mod allocations;
 mod bookings;
 mod cpus;
+mod datasets;
 mod ending;
 mod explanation;
 mod files;
@@ -23,6 +24,7 @@ mod uploads;
 pub use allocations::*;
 pub use bookings::*;
 pub use cpus::*;
+pub use datasets::*;
 pub use ending::*;
 pub use explanation::*;
 pub use files::*;

@@ -44,8 +44,15 @@ pub struct Node {
     pub withheld_bytes: Bytes,
     /// When the node's allocation ends.
     pub ends_at: Option<Time>,
+    /// What attempts, scratch folders and datasets have reserved.
     pub reserved_bytes: Bytes,
     pub used_bytes: Bytes,
+    /// The part of `reserved_bytes` and of `used_bytes` that datasets hold.
+    #[serde(default)]
+    pub dataset_bytes: Bytes,
+    /// While the node is draining, the number of datasets that still need it.
+    #[serde(default)]
+    pub datasets_to_move: u64,
     pub cpus: Cpus,
     pub reserved_cpus: Cpus,
     pub resources: BTreeMap<String, u64>,
@@ -71,7 +78,7 @@ pub struct Node {
 impl Node {
     /// An awaited node never counts as drained, since it may run attempts that the coordinator has not heard of.
     pub fn is_drained(&self) -> bool {
-        self.draining && self.running == 0 && self.state != NodeState::Awaited
+        self.draining && self.running == 0 && self.datasets_to_move == 0 && self.state != NodeState::Awaited
     }
 
     /// Returns a sentence on the attempts that are paused, if there are any.

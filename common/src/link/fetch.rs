@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::datasets::BlockMap;
 use super::peers::{Grant, Peer};
 use super::surroundings::Workdir;
 use crate::content::{Digest, Placed};
@@ -33,6 +34,8 @@ pub struct Fetch {
     /// `None` if the task needs no file of its run from another node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivery: Option<FileList>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub datasets: Vec<WantedDataset>,
 }
 
 /// Files that belong in a run's folder, and where to get each.
@@ -155,4 +158,12 @@ impl Publishing {
             _ => format!("{CHECKPOINTS_FOLDER}/{run}-{}.{generation}", task.index()),
         }
     }
+}
+
+/// A dataset that a node is to gather for a task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WantedDataset {
+    pub name: String,
+    /// If the dataset cannot be had, this is the error with which the fetch fails.
+    pub map: Result<BlockMap, (Blame, String)>,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::datasets::TaskDatasets;
 use super::fetch::Publishing;
 use super::files::Filing;
 use super::provenance::Provenance;
@@ -81,6 +82,9 @@ pub struct Launch {
     /// `None` in a run with a `workdir`, and for a task that leaves no declared file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub publishing: Option<Box<Publishing>>,
+    /// `None` for a task that neither reads nor writes a dataset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub datasets: Option<Box<TaskDatasets>>,
     pub reservation: Bytes,
     pub cap: Cap,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -4,6 +4,7 @@
 //! coordinator holds the answer back until it has news, a newer report arrives or a heartbeat is due.
 //! Either message may be lost, repeated or overtaken by a later one.
 
+mod datasets;
 mod fetch;
 mod files;
 mod folders;
@@ -22,6 +23,7 @@ mod surroundings;
 
 use std::time::Duration;
 
+pub use datasets::*;
 pub use fetch::*;
 pub use files::*;
 pub use folders::*;

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::datasets::DatasetOrders;
 use super::fetch::{Fetch, FetchId};
 use super::launch::Launch;
 use super::probe::Probe;
 use super::relay::LogRequest;
 use super::report::Stamp;
 use crate::ids::{AttemptId, RunId};
+use crate::sizing::is_default;
 
 /// The whole state that a node should be in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,8 @@ pub struct Orders {
     /// The runs whose scratch the node keeps. It removes the scratch of every other run before it starts anything.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scratch: Vec<RunId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub datasets: DatasetOrders,
     /// Requests about logs and run folders. The agent posts each answer to [`super::LOG_ROUTE`].
     pub logs: Vec<LogRequest>,
     /// True if these orders carry only a stamp. The agent must then report again in that stamp's epoch, with every

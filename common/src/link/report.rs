@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::datasets::DatasetReport;
 use super::fetch::{FetchId, Fetched};
 use super::peers::PeerOffer;
 use super::probe::Probed;
@@ -65,6 +66,8 @@ pub struct DataReport {
     /// Fetches that have ended. Each is in every report until orders no longer name it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fetched: Vec<Fetched>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub datasets: DatasetReport,
 }
 
 /// Puts the messages of one sender in order. A later message has a greater stamp, even across restarts.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::datasets::MadeDataset;
 use super::files::{FileFacts, Notice};
 use crate::attempt::Outcome;
 use crate::content::Placed;
@@ -90,6 +91,9 @@ pub struct AttemptResult {
     /// The files that the attempt's [`super::Publishing`] asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published: Vec<Placed>,
+    /// After a success, the datasets that the attempt has made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub datasets: Vec<MadeDataset>,
     /// If the attempt did not succeed, an input that was changed, moved or removed while it ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_input: Option<String>,
@@ -147,6 +151,7 @@ impl AttemptResult {
             steps: Vec::new(),
             outputs: Vec::new(),
             published: Vec::new(),
+            datasets: Vec::new(),
             changed_input: None,
             notices: Vec::new(),
             log_length: 0,

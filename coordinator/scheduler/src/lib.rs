@@ -18,8 +18,9 @@ mod outbox;
 pub mod records;
 mod timeline;
 
-// The nodes, and what is known about tasks' sizes.
+// The nodes, the datasets in their memory, and what is known about tasks' sizes.
 mod cluster;
+mod datasets;
 pub mod fit;
 mod kinds;
 
@@ -49,6 +50,7 @@ pub mod dry_run;
 mod link;
 
 pub use cluster::{Conflict, NameTaken, Supply, UnknownNode, Wanted};
+pub use datasets::{PutProgress, PutRefusal};
 pub use demand::{NodeUse, Want};
 pub use link::{Links, Reply};
 pub use outbox::{Batch, Changes};

@@ -77,14 +77,15 @@ impl App {
     pub(super) fn require_limits_of(&self, caller: Option<&Caller>) -> Result<(), ApiError> {
         let Some(Shortfall { names, is_binding }) = self.shortfall(caller) else { return Ok(()) };
         let is_only_request = *self.requests.borrow() == Some(1);
-        if is_only_request && *self.core.live_runs.borrow() == 0 {
+        let has_datasets = *self.core.has_datasets.borrow();
+        if is_only_request && !has_datasets && *self.core.live_runs.borrow() == 0 {
             self.leaves_when_idle.store(true, Ordering::Relaxed);
             return Err(Stopped.into());
         }
         if is_binding {
             let detail = format!(
                 "the local server was started under lower hard limits than this command has ({names}), and cannot \
-                 raise them. It leaves when its runs have ended and no `highwater ui` is open"
+                 raise them. It leaves when its runs have ended, it has no dataset and no `highwater ui` is open"
             );
             return Err(ApiError::new(StatusCode::LOCKED, detail));
         }

@@ -8,6 +8,7 @@ mod backup;
 mod body_limits;
 mod body_sizes;
 mod bookings;
+mod datasets;
 mod error_page;
 mod extract;
 mod files;
@@ -46,6 +47,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::Uri;
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
+use highwater_common::datasets::LARGEST_DATASET;
 use highwater_common::link::{LOG_ROUTE, REVISION, exchange_route};
 use highwater_common::units::Bytes;
 use highwater_formats::MAX_FILE_BYTES;
@@ -91,6 +93,11 @@ fn client_routes() -> Routes {
     let with_files = Routes::new()
         .routes(routes!(uploads::stored::list, uploads::sending::send_batch, uploads::stored::clear))
         .routes(routes!(uploads::stored::show, uploads::sending::send, uploads::stored::remove));
+    let with_datasets = Routes::new().routes(routes!(
+        datasets::content::get,
+        datasets::content::put,
+        datasets::catalogue::remove
+    ));
     let others = Routes::new()
         .routes(routes!(runs::show))
         .routes(routes!(runs::progress))
@@ -111,11 +118,13 @@ fn client_routes() -> Routes {
         .routes(routes!(provenance::show))
         .routes(routes!(nodes::list))
         .routes(routes!(allocations::list))
+        .routes(routes!(datasets::catalogue::list))
         .routes(routes!(kinds::list))
         .routes(routes!(kinds::show, history::forget));
     with_limits(SMALL_BODY, others)
         .merge(with_limits(WORKFLOW_BODY, with_workflows))
         .merge(with_limits(MAX_FILE_BYTES, with_history))
+        .merge(with_limits(LARGEST_DATASET, with_datasets))
         .merge(with_limits(Bytes::MAX, with_files))
 }
 
@@ -182,6 +191,7 @@ pub fn router(app: Arc<App>) -> Router {
     Router::from(client_routes())
         .route_layer(middleware::from_fn_with_state(app.clone(), guard::by_method))
         .merge(read_only_post_routes().route_layer(needing(Role::Read)))
+        .merge(datasets::sessions::routes().route_layer(needing(Role::Read)))
         .merge(admin_routes().route_layer(needing(Role::Admin)))
         .merge(agent_routes().route_layer(needing(Role::Agent)))
         .merge(tunnels::routes())

@@ -50,6 +50,8 @@ impl Store {
                 Write::Record(Record::Observation(_, observation)) => batch.put(key, observation)?,
                 Write::Record(Record::Booking(booking)) => batch.put(key, booking)?,
                 Write::Record(Record::NoBooking(_)) => self.kv.remove_all(&mut batch, &key)?,
+                Write::Record(Record::Dataset(dataset)) => batch.put(key, dataset)?,
+                Write::Record(Record::NoDataset(_)) => self.kv.remove_all(&mut batch, &key)?,
                 Write::Listed(run) => batch.put(key, run)?,
                 Write::Idempotency { owner, key: name, request } => {
                     batch.put(key, request)?;
@@ -100,6 +102,8 @@ fn key_of(write: &Write, sequence: keys::Sequence) -> Option<Vec<u8>> {
         Write::Record(Record::Observation(kind, _)) => keys::observation(kind, sequence),
         Write::Record(Record::Booking(booking)) => keys::booking(&booking.id),
         Write::Record(Record::NoBooking(id)) => keys::booking(id),
+        Write::Record(Record::Dataset(dataset)) => keys::dataset(dataset.id),
+        Write::Record(Record::NoDataset(id)) => keys::dataset(*id),
         Write::Listed(_) => keys::order(&sequence),
         Write::Idempotency { owner, key, .. } => keys::idempotency(owner, key),
         Write::Token { hash, .. } => keys::token(hash),

@@ -5,7 +5,7 @@ use std::sync::{Mutex, RwLock};
 
 use highwater_common::api::{Booking, Token};
 use highwater_common::ids::RunId;
-use highwater_scheduler::records::NodeRecord;
+use highwater_scheduler::records::{DatasetRecord, NodeRecord};
 
 use super::caller_files::CallerFiles;
 use super::cancel_files::CancelFiles;
@@ -101,6 +101,10 @@ impl Store {
 
     pub fn bookings(&self) -> Result<Vec<Booking>, StoreError> {
         self.kv.scan(keys::BOOKINGS).map(|entry| Ok(entry?.1)).collect()
+    }
+
+    pub fn datasets(&self) -> Result<Vec<DatasetRecord>, StoreError> {
+        self.kv.scan(keys::DATASETS).map(|entry| Ok(entry?.1)).collect()
     }
 
     /// Returns each token's hash and identity.

@@ -3,6 +3,7 @@
 use highwater_common::content::Digest;
 use highwater_common::history::Kind;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
+use uuid::Uuid;
 
 pub const FORMAT: &[u8] = b"#format";
 pub const EPOCH: &[u8] = b"#epoch";
@@ -19,6 +20,7 @@ pub const EXPIRED: &[u8] = b"x";
 pub const UPLOADERS: &[u8] = b"U";
 pub const NODES: &[u8] = b"n";
 pub const BOOKINGS: &[u8] = b"b";
+pub const DATASETS: &[u8] = b"d";
 pub const TOKENS: &[u8] = b"k";
 /// Observations that were made here, one under each key.
 pub const MEASURED: &[u8] = b"h";
@@ -134,6 +136,10 @@ pub fn node(name: &NodeName) -> Vec<u8> {
 
 pub fn booking(id: &str) -> Vec<u8> {
     [BOOKINGS, id.as_bytes()].concat()
+}
+
+pub fn dataset(id: Uuid) -> Vec<u8> {
+    [DATASETS, id.as_bytes()].concat()
 }
 
 pub fn token(hash: &str) -> Vec<u8> {

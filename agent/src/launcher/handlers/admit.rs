@@ -43,12 +43,12 @@ fn full_preparation(preparation: Preparation) -> Job {
 }
 
 impl Launcher {
-    pub fn accept(&mut self, launch: Launch) {
+    pub fn accept(&mut self, mut launch: Launch) {
         let attempt = launch.attempt;
         if self.accepted.contains_key(&attempt) || self.unacknowledged.contains_key(&attempt) {
             return;
         }
-        if self.shutdown.is_some() {
+        if self.shutdown.is_some() || self.lacks_datasets_of(&launch) {
             return self.publish(attempt, End::Declined);
         }
         let now = Instant::now();
@@ -61,6 +61,7 @@ impl Launcher {
             return self.publish(attempt, End::Declined);
         }
         self.register_scratch(&launch);
+        self.register_datasets(&mut launch);
         let launch = Arc::new(launch);
         let is_stopped = Arc::<AtomicBool>::default();
         // The join of a `split` may have no command.
@@ -93,6 +94,7 @@ impl Launcher {
             node: self.settings.node.clone(),
             state: self.state.clone(),
             spares: self.spares.clone(),
+            datasets: self.datasets.views_of(attempt),
             launch,
             activated: None,
             caller,

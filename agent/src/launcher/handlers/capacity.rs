@@ -15,6 +15,9 @@ use crate::launcher::state::Launcher;
 use crate::proc;
 use crate::protocol::Event;
 
+/// Datasets may take all of a node's memory, but even a cgroup without processes has some memory of the kernel's.
+const LEAST_LIMIT: Bytes = Bytes::mib(4);
+
 impl Launcher {
     /// Call it when an attempt has left the ledger. What the attempt left in tmpfs comes off the offer before its
     /// result is sent, as far as the kernel has counted it.
@@ -69,13 +72,16 @@ impl Launcher {
 
     pub fn fit_capacity(&mut self) {
         let memory = self.memory_on_offer();
-        if mem::take(&mut self.outside.is_unreported) || memory != self.ledger.capacity() {
+        // The coordinator takes the datasets off the offer itself, since it knows of them first.
+        let for_attempts = memory - self.datasets.reserved();
+        if mem::take(&mut self.outside.is_unreported) || for_attempts != self.ledger.capacity() {
             let (ledger, mut caps) = self.ledger_and_caps();
-            ledger.set_capacity(memory, &mut caps);
+            ledger.set_capacity(for_attempts, &mut caps);
             self.peer.send(&Event::Memory(memory, self.outside.load));
         }
         // Attempts from before a restart with less memory keep what they were promised.
-        let limit = self.settings.memory + (self.ledger.capped() - (memory + self.outside.load.withheld));
+        let promised = self.ledger.capped() - (for_attempts + self.outside.load.withheld);
+        let limit = (self.settings.memory - self.datasets.reserved()).max(LEAST_LIMIT) + promised;
         if let Some(Err(error)) = self.tree.as_mut().map(|tree| tree.limit_node(limit)) {
             self.peer.send(&Event::Warning(format!("the node's cap is not {limit}: {error}")));
         }
@@ -89,7 +95,7 @@ impl Launcher {
         let Some(on_machine) = proc::available_memory() else { return };
         let available =
             on_machine.min(self.outside.cgroup.as_ref().and_then(Location::headroom).unwrap_or(Bytes::MAX));
-        let capacity = self.settings.memory - self.orphaned_shmem.notable();
+        let capacity = self.settings.memory - self.orphaned_shmem.notable() - self.datasets.reserved();
         let ours = self.ledger.entries().iter().map(|entry| entry.used).sum();
         let pressure =
             (available < capacity.times(SHORT)).then(proc::memory_pressure).flatten().unwrap_or(0.0);

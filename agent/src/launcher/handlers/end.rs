@@ -168,11 +168,15 @@ impl Launcher {
         }
         let (workdir, spares) = (self.state.workdir(attempt.run, &launch.workdir), self.spares.clone());
         let state = self.state.clone();
-        let is_brief = log_copy.is_none() && !files.needs_worker(&launch, &result);
+        let datasets = self.datasets.views_of(attempt).map(|views| (views, self.ledger.free_after(attempt)));
+        let is_brief = datasets.is_none() && log_copy.is_none() && !files.needs_worker(&launch, &result);
         let job = Box::new(move || {
             let spare = files.release_empty_tmpdir(run_as.as_ref(), &spares);
             let has_full_tmpdir = files.tmpdir.is_some();
             let rest = move || {
+                if let Some((views, free)) = datasets {
+                    views.conclude(run_as.as_ref(), free, &mut result);
+                }
                 let log = log_copy.and_then(|copy| copy.finish(result.outcome));
                 finalize::finalize(&launch, &state, &workdir, run_as.as_ref(), files, &mut result);
                 if let Some(log) = log {
@@ -203,7 +207,9 @@ impl Launcher {
     pub fn finish(&mut self, attempt: AttemptId, mut result: AttemptResult) {
         let now = Instant::now();
         let attempt_seconds = self.count_attempt_seconds(now);
-        let Some(accepted) = self.accepted.remove(&attempt) else { return };
+        let Some(accepted) = self.accepted.remove(&attempt) else {
+            return self.discard_datasets(attempt, &mut result);
+        };
         let seconds = (now - accepted.at).as_secs_f64().max(f64::MIN_POSITIVE);
         let others = (attempt_seconds - accepted.attempt_seconds) / seconds - 1.0;
         result.co_running = (others.max(0.0) * 1000.0).round() / 1000.0;
@@ -224,6 +230,7 @@ impl Launcher {
             self.peer.send(&Event::Warning(format!("{} {reason}", accepted.launch.task_name)));
         }
         self.ledger.release(attempt);
+        self.end_datasets(attempt, &mut result);
         self.devices.release(attempt);
         self.note_orphaned_shmem(&accepted.launch);
         self.leave_scratch(&accepted.launch, now);

@@ -6,6 +6,7 @@ mod admit;
 mod capacity;
 mod caps;
 mod checkpoints;
+mod datasets;
 mod end;
 mod fencing;
 mod pausing;

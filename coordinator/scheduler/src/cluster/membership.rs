@@ -9,7 +9,6 @@ use highwater_common::units::Time;
 
 use super::state::Timer;
 use super::{Cluster, Node, NodeIndex};
-use crate::amount::Amount;
 use crate::outbox::Outbox;
 use crate::records::{Health, NodeRecord, Record};
 
@@ -97,9 +96,9 @@ impl Cluster {
         }
         if !was_up || has_changed {
             self.reshape(index, outbox, |node| {
-                node.timeline.resize(Amount::from(&report.offer));
                 let health = std::mem::take(&mut node.record.health);
                 node.record = NodeRecord { draining: node.record.draining, health, ..record_from(report) };
+                node.resize_timeline();
             });
         }
     }

@@ -8,6 +8,7 @@ mod bandwidth;
 mod bookings;
 mod calendar;
 mod caution;
+mod datasets;
 mod fetches;
 mod health;
 mod holds;
@@ -23,6 +24,7 @@ pub use self::calendar::{Conflict, Wanted};
 pub use self::fetches::NewFetch;
 pub use self::membership::{NameTaken, UnknownNode};
 pub use self::node::{
-    Delivery, Eviction, FetchSerial, Node, NodeAttempt, NodeFetch, NodeIndex, time_needed_in_allocation,
+    DatasetPlaces, Delivery, Eviction, FetchSerial, Node, NodeAttempt, NodeFetch, NodeIndex,
+    time_needed_in_allocation,
 };
 pub use self::state::{Cluster, Supply};

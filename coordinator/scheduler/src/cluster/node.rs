@@ -113,6 +113,14 @@ pub struct Inflow {
     pub fetched: Bytes,
 }
 
+/// Where a dataset is, as far as placement needs to know. One that is lost is on no node.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct DatasetPlaces {
+    pub size: Bytes,
+    /// Each node that has any of it, with the bytes that it lacks. `None` means that a task can read it there at once.
+    pub nodes: Vec<(NodeIndex, Option<Bytes>)>,
+}
+
 /// The node's latest failures. They matter too briefly to be stored.
 #[derive(Debug, Default)]
 pub struct RecentFailures {
@@ -136,6 +144,10 @@ pub struct Node {
     pub offer_to_peers: Option<Box<PeerOffer>>,
     /// The run whose scratch folder is on this node.
     pub scratch: Option<RunId>,
+    /// The memory of its datasets, which is left out of the timeline's capacity.
+    pub dataset_memory: Bytes,
+    /// Whether it has reported all its datasets since it came up, or since the coordinator's restart.
+    pub has_listed_datasets: bool,
     /// The stamp of the node's latest report.
     pub stamp: Stamp,
     pub heard_at: Option<Time>,
@@ -166,6 +178,8 @@ impl Node {
             inflow: Inflow::default(),
             offer_to_peers: None,
             scratch: None,
+            dataset_memory: Bytes::ZERO,
+            has_listed_datasets: false,
             stamp: Stamp::default(),
             heard_at: None,
             lease_end: Time::EPOCH,
@@ -215,6 +229,7 @@ impl Node {
             || !self.probes.is_empty()
             || !self.inflow.fetches.is_empty()
             || self.scratch.is_some()
+            || self.dataset_memory > Bytes::ZERO
             || !self.timeline.bookings().is_empty()
     }
 

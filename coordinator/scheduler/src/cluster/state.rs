@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::ops::Index;
 use std::time::Duration;
 
@@ -12,9 +12,11 @@ use highwater_common::units::{Bytes, Cpus, Time};
 
 use super::bandwidth::Rate;
 use super::caution::Caution;
+use super::node::DatasetPlaces;
 use super::{Delivery, FetchSerial, Node, NodeIndex};
 use crate::amount::Amount;
 use crate::outbox::Batch;
+use crate::records::DatasetKey;
 use crate::timers::Timers;
 
 /// The largest and longest Slurm allocation that can be asked for.
@@ -97,6 +99,9 @@ pub struct Cluster {
     pub(super) heartbeat: Option<Time>,
     pub(super) has_risky_nodes: bool,
     pub(super) caution: Caution,
+    pub(super) dataset_places: HashMap<DatasetKey, DatasetPlaces>,
+    /// True in a dry run, which has no catalogue of datasets and takes each to be on every node.
+    pub assumes_datasets: bool,
     pub(super) transfers: Transfers,
     /// The nodes that had claims with forecasts when they last changed. See [`Self::with_forecasts`].
     pub(super) changed_with_forecasts: BTreeSet<NodeIndex>,

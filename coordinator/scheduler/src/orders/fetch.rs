@@ -26,6 +26,7 @@ pub fn fetch(id: FetchId, fetch: &NodeFetch, run: &Run, node: NodeIndex, cluster
         owner: record.owner.clone(),
         user: record.user.clone(),
         delivery: file_list(files, run, task, node, cluster),
+        datasets: Vec::new(),
     }
 }
 

@@ -94,6 +94,7 @@ pub fn launch(
         command_texts: if may_be_resumed { task.command_texts() } else { Vec::new() },
         provenance,
         publishing: run.publishing(id),
+        datasets: None,
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),

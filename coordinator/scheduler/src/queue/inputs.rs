@@ -6,8 +6,9 @@ use highwater_common::api::NodeState;
 use highwater_common::content::Digest;
 use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::Bytes;
+use highwater_common::workflow::remote::is_object;
 
-use crate::cluster::{Cluster, NodeIndex};
+use crate::cluster::{Cluster, DatasetPlaces, NodeIndex};
 use crate::records::RunFile;
 use crate::run::{NeededFile, Run};
 
@@ -31,8 +32,8 @@ pub struct Inputs {
     /// How many files and folders the task needs whole, and their size.
     files: usize,
     bytes: Bytes,
-    /// The size of the inputs of which the coordinator does not follow the copies: parts of folders, objects and
-    /// datasets. A node has those only after a fetch for this very task. `None` if there are none.
+    /// The size of the inputs of which the coordinator does not follow the copies: parts of folders, and objects.
+    /// A node has those only after a fetch for this very task. `None` if there are none.
     untracked: Option<Bytes>,
     fetched_on: Vec<NodeIndex>,
     /// Only nodes that are up and have something are listed.
@@ -71,6 +72,12 @@ impl Inputs {
         for NeededFile { file, .. } in whole {
             inputs.add_whole(file, cluster, in_flight);
         }
+        let view = run.workflow.task(task);
+        for (_, name) in view.dataset_inputs().filter(|_| !cluster.assumes_datasets) {
+            inputs.add_dataset(cluster.dataset_places(run.dataset_key(name)));
+        }
+        let has_remote =
+            view.remote_inputs().any(|input| is_object(input.text())) || !view.updated_objects().is_empty();
         if has_remote || !parted.is_empty() {
             let measured = run.facts(task).input.map(|total| total - inputs.bytes);
             inputs.untracked = Some(measured.unwrap_or(UNKNOWN_SIZE));
@@ -110,6 +117,18 @@ impl Inputs {
         }
         for node in fetchers {
             self.shares.entry(node).or_default().coming += content.size;
+        }
+    }
+
+    /// A dataset that is missing is on no node, so the task gets a fetch, whose failure says what is wrong.
+    fn add_dataset(&mut self, places: Option<&DatasetPlaces>) {
+        self.files += 1;
+        let Some(DatasetPlaces { size, nodes }) = places else { return };
+        self.bytes += *size;
+        for (node, lacking) in nodes {
+            let share = self.shares.entry(*node).or_default();
+            share.files += usize::from(lacking.is_none());
+            share.bytes += *size - lacking.unwrap_or_default();
         }
     }
 

@@ -1,6 +1,7 @@
 //! What the scheduler asks to have stored, and is restored from. These types are the store's format.
 
 mod attempt;
+mod dataset;
 mod file;
 mod health;
 mod node;
@@ -11,6 +12,7 @@ mod series;
 mod task;
 
 pub use self::attempt::AttemptRecord;
+pub use self::dataset::{DatasetKey, DatasetRecord};
 pub use self::file::{FileHistory, FileStatus, Home, RunFile};
 pub use self::health::Health;
 pub use self::node::NodeRecord;

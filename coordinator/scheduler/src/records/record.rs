@@ -7,8 +7,9 @@ use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::text::OsText;
 use highwater_common::workflow::{Expansion, Task, Workflow};
+use uuid::Uuid;
 
-use super::{AttemptRecord, NodeRecord, RunRecord, TaskRecord};
+use super::{AttemptRecord, DatasetRecord, NodeRecord, RunRecord, TaskRecord};
 
 /// The name and the value of a variable in a job's `env`.
 pub type Variable = (String, OsText);
@@ -36,4 +37,7 @@ pub enum Record {
     Booking(Box<api::Booking>),
     /// Removes the booking with this id, which has ended or was cancelled.
     NoBooking(String),
+    Dataset(Box<DatasetRecord>),
+    /// Removes the version of a dataset that has this id.
+    NoDataset(Uuid),
 }

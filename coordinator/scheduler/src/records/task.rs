@@ -123,6 +123,9 @@ pub struct Proof {
     /// In a run whose files travel: the task's outputs and its log, in order of path.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub files: Box<[RunFile]>,
+    /// A hash of the datasets that the task made, or 0 if it made none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub datasets: u64,
 }
 
 impl Proof {
@@ -135,6 +138,7 @@ impl Proof {
             measured: None,
             node: None,
             files: Box::default(),
+            datasets: 0,
         }
     }
 }

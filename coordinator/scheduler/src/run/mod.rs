@@ -2,6 +2,7 @@
 
 mod affinity;
 mod catalogue;
+mod datasets;
 mod deciding;
 mod files;
 mod gathering;

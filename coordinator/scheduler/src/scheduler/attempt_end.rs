@@ -88,6 +88,7 @@ impl Scheduler {
         if let Some(eviction) = eviction {
             result.reason = Some(eviction.reason().into());
         }
+        let datasets = result.datasets.clone();
         let workflow = run.workflow.clone();
         let task = (workflow.task(id.task), &run.task(id.task).record);
         let ended =
@@ -96,6 +97,7 @@ impl Scheduler {
             self.learn(index, &ended, cold_start);
         }
         self.conclude(index, ended, eviction.is_some());
+        self.on_datasets_made(index, id, &datasets);
     }
 
     /// Counts a result for or against the health of its node.
@@ -207,6 +209,7 @@ impl Scheduler {
                     proof.files = run.take_in_outputs(task, published, home, is_allocation);
                     proof.node = Some(home.node.clone());
                 }
+                proof.datasets = run.compare_datasets(task, &result.datasets);
                 run.note_output_sizes(task, &result.outputs);
                 run.succeed(task, proof, None);
             }

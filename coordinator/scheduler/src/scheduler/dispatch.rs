@@ -20,6 +20,7 @@ impl Scheduler {
     /// Stops once the batch has `most` starts. The next dispatch goes on from there.
     pub(crate) fn dispatch_at_most(&mut self, now: Time, most: usize) {
         self.driving.now = now;
+        self.review_datasets();
         self.clear_booked_room();
         if self.driving.seen_version != self.cluster.version() {
             self.driving.seen_version = self.cluster.version();
@@ -186,6 +187,7 @@ impl Scheduler {
         for run in self.runs.store_changes(self.driving.now, &mut self.outbox) {
             self.queue.remove(run.id());
             self.replanner.remove_run(run.id());
+            self.datasets.on_run_ended(&run.record().owner, run.id(), &mut self.outbox);
             self.kinds.on_run_ended(run.kinds().len(), || self.runs.kinds_in_use());
             if let Some(deadline) = run.record().deadline {
                 self.driving.timers.cancel(deadline, (run.id(), RunTimer::Timeout));

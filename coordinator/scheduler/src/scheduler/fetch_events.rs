@@ -57,6 +57,7 @@ impl Scheduler {
         failure: &FetchFailure,
     ) {
         let now = self.driving.now;
+        self.remake_datasets_for(id, task);
         let Some(run) = self.runs.get_mut(id) else { return };
         let queue = &mut self.queue[id];
         for copy in &failure.bad_copies {

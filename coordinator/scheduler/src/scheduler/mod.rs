@@ -2,6 +2,7 @@
 
 mod attempt_end;
 mod attempt_start;
+mod dataset_events;
 mod dispatch;
 mod fetch_events;
 mod file_events;

@@ -10,7 +10,7 @@ use super::Scheduler;
 use crate::amount::Amount;
 use crate::cluster::{Delivery, NameTaken, NodeAttempt, NodeIndex, Supply, UnknownNode};
 use crate::demand::{self, Want};
-use crate::orders::orders_for;
+use crate::orders::{add_datasets, orders_for};
 use crate::outbox::Batch;
 use crate::records::NodeRecord;
 use crate::timeline::Owner;
@@ -46,12 +46,16 @@ impl Scheduler {
         }
         if is_latest {
             self.cluster.renew_lease(now, index, &report, &mut self.outbox);
+            let holdings = std::mem::take(&mut report.data.datasets);
+            self.datasets.on_report(index, holdings, &mut self.cluster, &mut self.outbox);
         }
         let declined = self.on_ends(index, report.ended, was_awaited);
-        for answer in self.cluster.close_probes(index, report.probed, &mut self.outbox) {
+        for mut answer in self.cluster.close_probes(index, report.probed, &mut self.outbox) {
             if let Some(failure) = &answer.failure {
                 self.on_fetch_failed(index, answer.run, answer.task, failure);
-            } else if let Some(run) = self.runs.get_mut(answer.run) {
+            } else if self.complete_probe(&mut answer)
+                && let Some(run) = self.runs.get_mut(answer.run)
+            {
                 run.on_probed(answer);
             }
         }
@@ -183,7 +187,7 @@ impl Scheduler {
     /// Returns all that a node should be doing. [`crate::Links`] adds acknowledgements and requests for logs.
     pub fn orders(&mut self, now: Time, node: &NodeName) -> Orders {
         let Some(index) = self.cluster.find(node) else { return self.empty_orders() };
-        let orders = orders_for(
+        let mut orders = orders_for(
             (now, self.driving.epoch),
             index,
             &mut self.cluster,
@@ -191,6 +195,7 @@ impl Scheduler {
             &self.queue,
             &self.kinds.predictor,
         );
+        add_datasets(&mut orders, index, &self.datasets, &self.cluster, &self.runs);
         Orders { stamp: self.empty_orders().stamp, ..orders }
     }
 
@@ -202,11 +207,13 @@ impl Scheduler {
 
     /// From now on the node gets no new work. Its running attempts finish, or move if they take checkpoints.
     pub fn drain(&mut self, node: &NodeName) -> Result<(), UnknownNode> {
+        self.datasets.on_node_changed(node);
         self.cluster.set_draining(self.driving.now, node, true, &mut self.outbox)
     }
 
     /// Ends a drain, a back-off or a quarantine.
     pub fn resume(&mut self, node: &NodeName) -> Result<(), UnknownNode> {
+        self.datasets.on_node_changed(node);
         self.cluster.set_draining(self.driving.now, node, false, &mut self.outbox)
     }
 
@@ -252,6 +259,7 @@ impl Scheduler {
 
     fn take_down(&mut self, index: NodeIndex, reason: &str) {
         self.cluster.mark_down(self.driving.now, index, &mut self.outbox);
+        self.datasets.on_node_down(index, &mut self.cluster);
         self.lose_work(index, &[], reason);
         self.lose_fetches(index);
         for (id, task) in self.cluster.take_all_probes(index) {

@@ -60,6 +60,7 @@ impl Scheduler {
         self.replanner.add_run(now, &run);
         self.queue.insert(now, run.record(), queue);
         self.runs.insert(run);
+        self.note_dataset_makers(id);
         for attempt in running {
             self.restore_attempt(attempt);
         }

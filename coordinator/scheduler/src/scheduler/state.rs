@@ -10,6 +10,7 @@ use highwater_common::units::{Bytes, Time};
 use highwater_predictor::{Predictor, Query};
 
 use crate::cluster::Cluster;
+use crate::datasets::Datasets;
 use crate::kinds::Kinds;
 use crate::outbox::{Batch, Changes, Outbox};
 use crate::queue::{Queue, QueueStatus};
@@ -77,6 +78,7 @@ pub(super) struct Driving {
 
 pub struct Scheduler {
     pub(crate) cluster: Cluster,
+    pub(crate) datasets: Datasets,
     pub(crate) runs: Runs,
     pub(crate) kinds: Kinds,
     pub(crate) queue: Queue,
@@ -89,6 +91,7 @@ impl Scheduler {
     pub fn new(config: Config) -> Self {
         Self {
             cluster: Cluster::new(config.lease, config.oversubscribe),
+            datasets: Datasets::default(),
             runs: Runs::default(),
             kinds: Kinds::default(),
             queue: Queue::default(),
@@ -110,6 +113,7 @@ impl Scheduler {
     pub(crate) fn for_dry_run(oversubscribe: bool) -> Self {
         let mut scheduler = Self::new(Config { epoch: 1, lease: Duration::MAX, oversubscribe });
         scheduler.driving.is_dry_run = true;
+        scheduler.cluster.assumes_datasets = true;
         scheduler
     }
 
@@ -121,6 +125,7 @@ impl Scheduler {
         View {
             now: self.driving.now,
             cluster: &self.cluster,
+            datasets: &self.datasets,
             runs: &self.runs,
             queue: &self.queue,
             replanner: &self.replanner,
@@ -144,8 +149,12 @@ impl Scheduler {
 
     /// Returns when [`Self::on_time`] next has something to do.
     pub fn next_timer(&self) -> Option<Time> {
-        let timers =
-            [self.cluster.next_timer(), self.kinds.cold_starts.next_timer(), self.driving.timers.next_due()];
+        let timers = [
+            self.cluster.next_timer(),
+            self.datasets.next_timer(),
+            self.kinds.cold_starts.next_timer(),
+            self.driving.timers.next_due(),
+        ];
         timers.into_iter().flatten().min()
     }
 

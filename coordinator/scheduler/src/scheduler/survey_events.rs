@@ -66,6 +66,9 @@ impl Scheduler {
             return;
         }
         for maker in run.take_due_removals() {
+            for key in run.temporary_datasets(maker) {
+                self.datasets.remove(&key, &mut self.outbox);
+            }
             let holders =
                 if run.moves_files() { run.retire_temporary_outputs(maker) } else { Default::default() };
             let is_up = |node: &NodeIndex| self.cluster[*node].state == NodeState::Up;

@@ -1,5 +1,6 @@
 //! What the scheduler shows of live runs and of nodes, and its reasons put into words.
 
+mod datasets;
 mod explain;
 mod fetches;
 mod no_node;

@@ -79,6 +79,9 @@ impl View<'_> {
         if let Some(cause) = self.why_kept_by_files(run, task) {
             return cause;
         }
+        if let Some(cause) = self.why_datasets_keep_out(run, task) {
+            return cause;
+        }
         let (name, eligible) = (view.name(), &queue.queue_of(task).eligible);
         if eligible.withdrawn.is_empty() && eligible.sizes.has_outside_load() {
             let most = eligible.sizes.largest.most_memory().unwrap_or_default();

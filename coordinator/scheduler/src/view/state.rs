@@ -3,6 +3,7 @@
 use highwater_common::units::Time;
 
 use crate::cluster::Cluster;
+use crate::datasets::Datasets;
 use crate::queue::Queue;
 use crate::replan::Replanner;
 use crate::run::Runs;
@@ -12,6 +13,7 @@ pub struct View<'a> {
     /// The latest time that the scheduler has been told.
     pub(crate) now: Time,
     pub(crate) cluster: &'a Cluster,
+    pub(crate) datasets: &'a Datasets,
     pub(crate) runs: &'a Runs,
     pub(crate) queue: &'a Queue,
     pub(crate) replanner: &'a Replanner,

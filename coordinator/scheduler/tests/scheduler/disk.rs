@@ -8,7 +8,9 @@ use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::{NodeName, RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow::Workflow;
-use highwater_scheduler::records::{AttemptRecord, NodeRecord, Record, RunRecord, TaskRecord, Variable};
+use highwater_scheduler::records::{
+    AttemptRecord, DatasetRecord, NodeRecord, Record, RunRecord, TaskRecord, Variable,
+};
 use highwater_scheduler::{Config, RunSource, Scheduler};
 
 #[derive(Clone, Default)]
@@ -24,6 +26,7 @@ pub struct Disk {
     pub attempts: BTreeMap<(RunId, TaskId, u32), AttemptRecord>,
     pub nodes: BTreeMap<NodeName, NodeRecord>,
     pub bookings: BTreeMap<String, Booking>,
+    pub datasets: BTreeMap<uuid::Uuid, DatasetRecord>,
     pub observations: Vec<(Kind, Observation)>,
 }
 
@@ -66,6 +69,8 @@ impl Disk {
             Record::Booking(booking) => _ = self.bookings.insert(booking.id.clone(), *booking),
             Record::NoNode(name) => _ = self.nodes.remove(&name),
             Record::NoBooking(id) => _ = self.bookings.remove(&id),
+            Record::Dataset(dataset) => _ = self.datasets.insert(dataset.id, *dataset),
+            Record::NoDataset(id) => _ = self.datasets.remove(&id),
             Record::Observation(kind, observation) => self.observations.push((kind, *observation)),
         }
     }
@@ -97,6 +102,7 @@ impl Disk {
         let mut scheduler = Scheduler::new(config);
         self.nodes.values().for_each(|node| scheduler.restore_node(now, node.clone()));
         self.bookings.values().for_each(|booking| scheduler.restore_booking(booking.clone()));
+        self.datasets.values().for_each(|dataset| scheduler.restore_dataset(dataset.clone()));
         for run in self.runs.values().filter(|run| !run.state.has_ended()) {
             scheduler.on_run(self.source(run.id).prepare());
         }

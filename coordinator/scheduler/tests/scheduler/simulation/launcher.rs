@@ -103,6 +103,7 @@ impl Launcher {
             running: self.usage(now),
             ended: ended.collect(),
             scratch: Vec::new(),
+            datasets: Vec::new(),
         }
     }
 
@@ -127,7 +128,7 @@ impl Launcher {
     pub fn obey(&mut self, command: Command, clock: &mut Clock, audit: &mut Audit) {
         match command {
             Command::Start(launch) => self.start(*launch, clock, audit),
-            Command::CheckpointEvery(..) => {}
+            Command::CheckpointEvery(..) | Command::KeepDataset(_) => {}
             Command::Cancel(attempt) | Command::Suspend(attempt) => {
                 if let Some(process) = self.kernel.0.get_mut(&attempt) {
                     audit.on_cancel(attempt);
