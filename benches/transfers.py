@@ -16,19 +16,22 @@ import argparse
 import random
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/system/data"))
 
-from hosts import BINARY, Cluster, Fault, Layout, require_machine, started
+from hosts import BINARY, Cluster, Fault, Layout, require_machine, scratch_folder, started
 
 MIB = 2**20
 LEAST_SHARE_OF_TCP, MOST_FOR_TEN_TIMES, MOST_SHARE_OF_BYTES = 0.7, 12, 0.5
 CHAINS, STEPS, STEP_SECONDS = 6, 4, 0.25
+SYNC = "sync --file-system ."
 
 SEND = """
 import socket, sys
@@ -57,24 +60,26 @@ def verdict(is_met: bool) -> str:
     return "met" if is_met else "MISSED"
 
 
-def hand_over(cluster: Cluster, write: dict[str, Any], read: dict[str, Any]) -> tuple[Any, float]:
+def hand_over(cluster: Cluster, write: dict[str, Any], read: dict[str, Any], settle: str = SYNC) -> tuple[Any, float]:
     """Has n1 write files and n2 read them. Returns the run, and the time that the files took from one to the other."""
     tasks = {
         "write": write | {"nodes": ["n1"]},
         # This keeps the writing of the files to disk, and their hashing, out of the transfer's time.
-        "settle": {"run": "sync --file-system .", "after": "write", "nodes": ["n1"]},
+        "settle": {"run": settle, "after": "write", "nodes": ["n1"]},
         "read": read | {"after": ["write", "settle"], "nodes": ["n2"]},
     }
-    run = cluster.run({"name": "transfer", "defaults": {"memory": "256MiB"}, "tasks": tasks})
-    settle, reader = (run["tasks"][name]["attempts"][-1] for name in ("settle", "read"))
-    return run, seconds(settle["ended_at"], reader["started_at"])
+    run = cluster.run({"name": "transfer", "defaults": {"memory": "512MiB"}, "tasks": tasks})
+    before, reader = (run["tasks"][name]["attempts"][-1] for name in ("settle", "read"))
+    return run, seconds(before["ended_at"], reader["started_at"])
 
 
-def copy_by_tcp(cluster: Cluster, file: Path) -> float:
+def copy_by_tcp(cluster: Cluster, write: str, settle: str, size: int) -> float:
     sender, receiver = cluster.nodes
-    sender.start("log", "python3", "-c", SEND, file)
-    taken, size = receiver.run("python3", "-c", RECEIVE, sender.address).split()
-    if int(size) != file.stat().st_size:
+    sender.run("bash", "-ec", f"{write}; {settle}")
+    sender.start("log", "python3", "-c", SEND, "file")
+    taken, copied = receiver.run("python3", "-c", RECEIVE, sender.address).split()
+    sender.run("rm", "file")
+    if int(copied) != size:
         raise Fault("the plain copy is short")
     return float(taken)
 
@@ -88,17 +93,19 @@ def agents_peak_mib(cluster: Cluster) -> float:
 
 def large(options: argparse.Namespace) -> bool:
     size, are_met = options.mebibytes * MIB, []
+    write = f"head -c {size} <(yes {'x' * 4000}) >file"
+    # A virtual machine may hand free memory back to its host within seconds, and is then slow to use it again. So both
+    # copies write into memory that has just been in use, or else both write into memory that has not.
+    prepare_memory = "sleep 5" if options.idle_memory else "cat file >spare; rm spare"
+    settle = f"{SYNC}; {prepare_memory}"
     for label, on_loopback in (("with TLS", False), ("on loopback", True)):
         ours, plain = [], []
-        for repeat in range(options.repeats):
+        for _ in range(options.repeats):
             with started(Layout(nodes=2, on_loopback=on_loopback)) as cluster:
-                write = {"run": f"head -c {size} <(yes {repeat}-{'x' * 4000}) >file", "outputs": ["file"]}
-                run, taken = hand_over(cluster, write, {"run": f"test $(stat -c %s file) = {size}", "inputs": ["file"]})
-                ours.append(taken)
+                plain.append(copy_by_tcp(cluster, write, settle, size))
+                read = {"run": f"test $(stat -c %s file) = {size}", "inputs": ["file"]}
+                ours.append(hand_over(cluster, {"run": write, "outputs": ["file"]}, read, settle)[1])
                 peak = agents_peak_mib(cluster)
-                # The plain copy gets an idle machine, and the same free memory to write into.
-                cluster.nodes[1].run("sh", "-c", "sync --file-system .; rm state/work/*/file")
-                plain.append(copy_by_tcp(cluster, cluster.nodes[0].folder / "state/work" / run["id"] / "file"))
         rate, plain_rate = (options.mebibytes / statistics.median(times) for times in (ours, plain))
         are_met.append(rate >= LEAST_SHARE_OF_TCP * plain_rate)
         print(
@@ -110,21 +117,26 @@ def large(options: argparse.Namespace) -> bool:
     return all(are_met)
 
 
-def move_small_files(count: int, as_folder: bool) -> tuple[float, float]:
+def move_small_files(folder: Path, count: int, as_folder: bool) -> tuple[float, float]:
     """Returns the time of the transfer, and that of the whole run."""
     outputs = ["files/"] if as_folder else [f"files/{number}" for number in range(count)]
     write = f"mkdir -p files; for ((n = 0; n < {count}; n++)); do printf '%1000d' $n >files/$n; done"
     read = {"run": f"test $(ls files | wc -l) = {count}", "inputs": ["files/" if as_folder else "files/*"]}
-    with started(Layout(nodes=2)) as cluster:
+    with ExitStack() as cleanup:
+        cluster = Cluster(Path(tempfile.mkdtemp(dir=folder)), Layout(nodes=2), cleanup)
         run, taken = hand_over(cluster, {"run": write, "outputs": outputs}, read)
     return taken, seconds(run["submitted_at"], run["ended_at"])
 
 
 def small(options: argparse.Namespace) -> bool:
-    are_met = []
-    for label, as_folder in (("in one folder", True), ("as separate outputs", False)):
-        counts = (options.files // 10, options.files)
-        trials = [[move_small_files(count, as_folder) for count in counts] for _ in range(options.repeats)]
+    counts, are_met = (options.files // 10, options.files), []
+    # Nothing is removed between the trials, since ext4 can be slow to make files just after it has removed many.
+    with scratch_folder() as folder:
+        results = {
+            label: [[move_small_files(folder, count, as_folder) for count in counts] for _ in range(options.repeats)]
+            for label, as_folder in (("in one folder", True), ("as separate outputs", False))
+        }
+    for label, trials in results.items():
         for column, what in enumerate(("the transfer", "the whole run")):
             few, many = (statistics.median(trial[row][column] for trial in trials) for row in (0, 1))
             are_met.append(many <= MOST_FOR_TEN_TIMES * few)
@@ -140,8 +152,8 @@ def chains(size: int) -> dict[str, dict[str, Any]]:
     """Each chain's second step also reads one reference. A last task gathers a line from each. Parents come first."""
 
     def task(name: str, inputs: list[str], output_bytes: int) -> dict[str, Any]:
-        run = f'cat /dev/null "${{inputs[@]}}" >/dev/null; head -c {output_bytes} <(yes {name}) >{name}; sleep {STEP_SECONDS}'
-        return {"run": run, "inputs": inputs, "outputs": [name]}
+        read, write = 'cat /dev/null "${inputs[@]}" >/dev/null', f"head -c {output_bytes} <(yes {name}) >{name}"
+        return {"run": f"{read}; {write}; sleep {STEP_SECONDS}", "inputs": inputs, "outputs": [name]}
 
     tasks = {"reference": task("reference", [], size)}
     for step in range(STEPS + 1):
@@ -191,6 +203,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--mebibytes", type=int, default=1024, help="the size of the large file")
+    parser.add_argument("--idle-memory", action="store_true", help="copy it into memory that has long been free")
     parser.add_argument("--files", type=int, default=10_000, help="the greater number of small files")
     parser.add_argument("--step-mebibytes", type=int, default=16, help="the size of each file in a chain")
     parser.add_argument("--rate", default="200mbit", help="the rate of the slow links")
