@@ -237,7 +237,7 @@ impl Batch {
             if let Some(conflict) = &conflict {
                 return Err(conflict.clone());
             }
-            let mut listing = listing::list(&workdir, source)?;
+            let mut listing = listing::list_on_node(&workdir, source)?;
             if matches!(source, Source::Glob(_)) {
                 listing.rows.retain(|row| !row.iter().any(|path| inspector.is_left_out(path)));
             }

@@ -16,6 +16,7 @@ use nix::sys::signal::Signal;
 
 pub use self::own_limit::OwnLimit;
 use crate::ledger::WhyGiveWay;
+use crate::listing::UNSHARED_FOLDER_HINT;
 
 /// Why an attempt was ended from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +104,11 @@ pub fn describe_file_error(role: &str, name: impl Display, error: &io::Error) ->
 }
 
 pub fn unusable_workdir(workdir: &Path, error: &io::Error) -> NotStarted {
-    NotStarted::because(describe_file_error("working directory", workdir.display(), error))
+    let cause = describe_file_error("working directory", workdir.display(), error);
+    match error.kind() {
+        io::ErrorKind::NotFound => NotStarted::because(format!("{cause}. {UNSHARED_FOLDER_HINT}")),
+        _ => NotStarted::because(cause),
+    }
 }
 
 impl From<Stop> for NotStarted {

@@ -33,6 +33,20 @@ pub fn list(workdir: &Path, source: &Source) -> Result<Listing, String> {
     }
 }
 
+/// What a user can do about a working directory that a node lacks.
+pub const UNSHARED_FOLDER_HINT: &str =
+    "If the nodes do not share your folders, use `highwater submit --upload`";
+
+/// Like [`list`], on a node. If the whole working directory is missing, an error says so.
+pub fn list_on_node(workdir: &Path, source: &Source) -> Result<Listing, String> {
+    list(workdir, source).map_err(|cause| match workdir.try_exists() {
+        Ok(false) => {
+            format!("{cause}, since the node has no folder {}. {UNSHARED_FOLDER_HINT}", workdir.display())
+        }
+        _ => cause,
+    })
+}
+
 /// Reads and parses a file, and puts the file's name before each error and notice.
 fn of_file(
     workdir: &Path,

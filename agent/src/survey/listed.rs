@@ -15,7 +15,7 @@ use crate::successes::states;
 
 /// `reads_records` is true if there may be outputs that the list of successes lacks.
 pub fn list(shelf: &Shelf, site: &Site, source: &Source, reads_records: bool) -> Result<Listed, String> {
-    let mut listing = listing::list(site.workdir(), source)?;
+    let mut listing = listing::list_on_node(site.workdir(), source)?;
     let Source::Glob(pattern) = source else { return Ok(Listed { listing, outputs: Vec::new() }) };
     let mut search = shelf.output_search(site);
     // Each row has the project path of the output that it belongs to.
