@@ -292,6 +292,7 @@ impl Client {
         let status = response.status();
         match response.json::<Problem>().await {
             Ok(Problem { run: Some(earlier), .. }) => Failure::Behind(earlier),
+            Ok(problem) if status == StatusCode::GONE => Failure::Gone(problem.detail),
             Ok(problem) if status.is_client_error() => Failure::BadInput(problem.detail),
             Ok(problem) if status == StatusCode::INTERNAL_SERVER_ERROR => Failure::Internal(problem.detail),
             Ok(problem) => Failure::Unreachable(problem.detail),

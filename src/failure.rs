@@ -17,6 +17,9 @@ pub enum Failure {
     /// The run cannot be submitted until this earlier run, from which it is to resume, has ended.
     #[error("run {} of this workflow has not ended", .0.short())]
     Behind(RunId),
+    /// What was asked for has been changed or removed, so that asking again cannot help.
+    #[error("{0}")]
+    Gone(String),
     #[error("{0}")]
     Unreachable(String),
     #[error("{0}")]
@@ -49,7 +52,7 @@ impl Failure {
         match self {
             Self::Usage(error) if !error.use_stderr() => 0,
             Self::Internal(_) | Self::Behind(_) => 1,
-            Self::Usage(_) | Self::BadInput(_) => 2,
+            Self::Usage(_) | Self::BadInput(_) | Self::Gone(_) => 2,
             Self::Unreachable(_) => 3,
         }
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use highwater_common::api::Unfetched;
 use highwater_common::link::{Folder, Label};
 use highwater_common::units::{Time, duration};
 use highwater_scheduler::records::RunRecord;
@@ -122,12 +123,16 @@ fn label_of(run: &RunRecord) -> Option<Label> {
     Some(Label { name: run.name.clone(), owner: run.owner.clone(), ended_at: run.ended_at? })
 }
 
-pub fn discarded_notice(by: &str, now: Time) -> String {
-    format!("{DISCARDED} by {by} at {now:.0}.")
+pub fn discarded_notice(by: &str, now: Time, unfetched: Option<&Unfetched>) -> String {
+    format!("{DISCARDED} by {by} at {now:.0}.{}", warning(unfetched))
 }
 
-pub fn expired_notice(now: Time) -> String {
-    format!("{EXPIRED} at {now:.0}, under the coordinator's --keep-results.")
+pub fn expired_notice(now: Time, unfetched: Option<&Unfetched>) -> String {
+    format!("{EXPIRED} at {now:.0}, under the coordinator's --keep-results.{}", warning(unfetched))
+}
+
+fn warning(unfetched: Option<&Unfetched>) -> String {
+    unfetched.filter(|it| it.files > 0).map(|unfetched| format!(" {unfetched}.")).unwrap_or_default()
 }
 
 pub fn was_discarded(run: &RunRecord) -> bool {

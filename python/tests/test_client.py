@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,18 @@ def test_a_workflow_is_submitted_watched_and_read(machine):
     with pytest.raises(Refused, match="nothing") as refusal:
         client.log(run, "nothing")
     assert refusal.value.status == 404
+
+
+def test_files_are_uploaded_and_outputs_downloaded(machine):
+    machine.write("a.txt", "a\n")
+    machine.write("b.txt", "b\n")
+    flow = machine.write("flow.yaml", "tasks:\n  t: { run: 'cat a.txt $(echo b).txt >out', outputs: [out] }")
+    client = Client()
+
+    run = client.wait(client.submit(flow, upload=True, include=["b.txt"]))
+    client.download(run, to="got")
+
+    assert Path("got/out").read_text() == "a\nb\n"
 
 
 def test_a_wait_times_out_and_a_run_is_cancelled(machine):

@@ -27,6 +27,9 @@ pub async fn execute(Arguments { run, client: options }: Arguments) -> Result<Ex
 
 fn in_words(discarded: &Discarded) {
     let run = discarded.run.short();
+    if let Some(unfetched) = discarded.unfetched.as_ref().filter(|unfetched| unfetched.files > 0) {
+        print::note(format_args!("Warning: {}.", harmless(&unfetched.to_string())));
+    }
     if discarded.unreached.is_empty() {
         return print::line(format_args!("Run {run} has no files left on its nodes."));
     }

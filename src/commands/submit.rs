@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::Args;
 use highwater_common::api::Submission;
 
+use super::download;
 use super::upload::{self, UploadArgs};
 use crate::args::{self, ClientArgs, StartArgs, WorkflowFile};
 use crate::client::Client;
@@ -79,7 +80,7 @@ async fn with_uploads(
     upload::send(&mut client, &parcel).await?;
     let run = client.submit(&submission).await?;
     if wait {
-        follow::to_the_end(&mut client, run.id, None, options.json).await
+        download::wait_for_outputs(&mut client, &run, &file.directory, options.json).await
     } else {
         Ok(super::run::started(&run, options.json))
     }

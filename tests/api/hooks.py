@@ -93,6 +93,10 @@ def known_token():
     return call("POST", "tokens", json={"name": "known", "role": "read", "replace": True})["name"]
 
 
+def known_upload():
+    return call("PUT", "uploads/known", data="known")["digest"]
+
+
 def make_room():
     for booking in call("GET", "bookings")["bookings"]:
         call("DELETE", f"bookings/{booking['id']}")
@@ -112,6 +116,7 @@ PATH_VALUES = {
     ("runs", "path"): lambda: "known",
     ("kinds", "kind"): known_kind,
     ("tokens", "name"): known_token,
+    ("uploads", "name"): known_upload,
     ("nodes", "name"): lambda: "known",
     ("bookings", "id"): known_booking,
     ("datasets", "name"): lambda: "known",
@@ -127,6 +132,16 @@ def give_a_sound_body(case):
     elif label == "POST /api/v1/bookings" and isinstance(case.body, dict) and "capacity" in case.body:
         make_room()
         case.body = BOOKING
+    elif label == "POST /api/v1/missing-uploads":
+        case.body = {"contents": [{"digest": known_upload()}]}
+    elif label == "POST /api/v1/uploads":
+        case.body = f"{known_upload()} 5\nknown".encode()
+    elif label == "PUT /api/v1/uploads/{name}":
+        case.body, case.headers = b"known", {}
+    elif label == "POST /api/v1/runs/{id}/file-batches":
+        case.body = {"node": "files", "files": []}
+    elif label == "POST /api/v1/runs/{id}/fetches":
+        case.body = {"files": []}
     elif label == "GET /api/v1/provenance":
         case.query = {"path": "/known/file"}
     elif label == "POST /api/v1/adoptions":
@@ -135,7 +150,7 @@ def give_a_sound_body(case):
     elif isinstance(case.body, dict):
         submission = case.body.get("submission", case.body)
         if isinstance(submission, dict) and "work" in submission:
-            submission.update(work={"workflow": {"text": json.dumps(WORKFLOW)}}, workdir=None)
+            submission.update(work={"workflow": {"text": json.dumps(WORKFLOW)}}, workdir=None, uploads=[])
         if label == "POST /api/v1/plans" and not case.body.get("nodes"):
             case.body["nodes"] = [{"name": "n1", "memory_bytes": 1 << 30, "cpus": 1}]
 

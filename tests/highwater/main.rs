@@ -68,6 +68,7 @@ mod store;
 mod temporary;
 mod tuning;
 mod tutorial;
+mod uploads;
 mod users;
 mod versions;
 mod why;
@@ -149,6 +150,7 @@ fn main() -> ExitCode {
         recovery::reports::trials,
         reloading::trials,
         results::trials,
+        results::outputs::trials,
         results::retention::trials,
         results::stand_in::trials,
         resuming::trials,
@@ -159,6 +161,9 @@ fn main() -> ExitCode {
         temporary::trials,
         tuning::trials,
         tutorial::trials,
+        uploads::trials,
+        uploads::routes::trials,
+        uploads::selection::trials,
         users::trials,
         versions::trials,
         wiring::trials,

@@ -1,5 +1,6 @@
 //! Fetching and removing the files that runs without a `workdir` leave on their nodes.
 
+pub mod outputs;
 pub mod retention;
 pub mod stand_in;
 
@@ -50,7 +51,7 @@ fn run(cluster: &Cluster, machine: &Machine, scripts: [&str; 2]) -> String {
 }
 
 /// Lists everything beneath a folder but its subfolders, including hidden files.
-fn files_in(machine: &Machine, folder: &str) -> Vec<String> {
+pub fn files_in(machine: &Machine, folder: &str) -> Vec<String> {
     let found = machine.shell(&format!("find {folder} ! -type d -printf '%P\\0' | LC_ALL=C sort -z")).stdout;
     found.split_terminator('\0').map(String::from).collect()
 }
@@ -148,7 +149,8 @@ fn only_the_owner_and_admins_can_have_or_discard_a_runs_files(machine: &mut Mach
 
     acting_as(machine, "viewer", &["download", &id]).succeeded();
     acting_as(machine, "viewer", &["discard", &id]).refused(2, "needs submit");
-    acting_as(machine, "ana", &["discard", &id]).succeeded();
+    let discarded = acting_as(machine, "ana", &["discard", &id]);
+    assert!(discarded.code == Some(0) && !discarded.stderr.contains("Nobody"), "{discarded:?}");
     assert!(machine.has("one") && !machine.has(&format!("n1/work/{id}")));
 }
 

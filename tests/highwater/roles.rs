@@ -22,12 +22,14 @@ fn allowed(method: &str, path: &str) -> &'static [&'static str] {
     match method {
         _ if !path.starts_with("/api/") => &["none", "wrong", "read", "submit", "admin", "agent"],
         _ if is_under(&["agent/"]) => &["agent"],
-        _ if is_under(&["plans", "tickets"]) => &["read", "submit", "admin"],
+        _ if is_under(&["plans", "tickets", "runs/{id}/file-batches", "runs/{id}/fetches"]) => {
+            &["read", "submit", "admin"]
+        }
         "get" if is_under(&["runs", "folders", "nodes", "allocations", "kinds", "history", "bookings"]) => {
             &["read", "submit", "admin"]
         }
-        "get" if is_under(&["datasets"]) => &["read", "submit", "admin"],
-        _ if is_under(&["datasets"]) => &["submit", "admin"],
+        "get" if is_under(&["datasets", "uploads"]) => &["read", "submit", "admin"],
+        _ if is_under(&["datasets", "uploads", "missing-uploads"]) => &["submit", "admin"],
         _ if is_under(&["adoptions", "provenance"]) => &["submit", "admin"],
         _ if is_under(&["runs", "submissions", "kinds", "history", "bookings"]) => &["submit", "admin"],
         _ => &["admin"],
@@ -41,6 +43,7 @@ fn every_route_admits_exactly_the_roles_that_it_should(machine: &mut Machine) {
     let tokens = [("none", String::new()), ("wrong", "hw_0".into())].into_iter().chain(made);
     let (_, document) = cluster.coordinator.request("GET", "/api/v1/openapi.json", &[], "");
     let mut routes = vec![("post", "/api/v1/agent/exchange"), ("post", "/api/v1/agent/logs")];
+    routes.extend([("get", "/api/v1/agent/uploads/run/digest"), ("post", "/api/v1/agent/uploads/run")]);
     for (path, methods) in document["paths"].as_object().unwrap() {
         routes.extend(methods.as_object().unwrap().keys().map(|method| (method.as_str(), path.as_str())));
     }

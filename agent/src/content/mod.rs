@@ -27,7 +27,7 @@ mod upkeep;
 
 pub use beneath::Beneath;
 pub use cache::Keepsake;
-pub use holdings::Holdings;
+pub use holdings::{Holding, Holdings};
 pub use members::{MOST_MANIFEST_BYTES, Members, folders_above, inside, join, resolve};
 pub use partial::{Fault, Partial};
 pub use placing::Placing;

@@ -4,6 +4,7 @@
 //! of the user who owns the folder, and never with the agent's.
 
 mod contents;
+mod outputs;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +16,8 @@ use highwater_common::ids::RunId;
 use highwater_common::link::{Folder, FolderAnswer, FolderRequest, Label, Page};
 use serde::Serialize;
 
-use crate::content::{Holdings, remove_uploads};
+use self::outputs::Sources;
+use crate::content::{Beneath, Holdings, remove_uploads};
 use crate::removal::remove_tree;
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
@@ -41,6 +43,27 @@ fn carry_out(state: &StateDir, request: &FolderRequest) -> io::Result<Vec<u8>> {
         FolderRequest::Read { run, path, version, offset, length } => {
             let folder = RunFolder::find(state, *run)?.ok_or(ErrorKind::NotFound)?;
             folder.as_owner(|root| contents::read(root, path, version, *offset, *length))
+        }
+        FolderRequest::ListOutputs { run, outputs, under, after, limit } => {
+            let Page { mut items, has_more } =
+                Sources::new(state, *run).list(outputs, under, after.as_deref(), *limit);
+            if let Some(folder) = RunFolder::find(state, *run)? {
+                folder.as_owner(|root| outputs::look_for(root, &mut items))?;
+            }
+            json(Page { items: items.into_iter().map(|(entry, _)| entry).collect(), has_more })
+        }
+        FolderRequest::ReadOutput { run, file, offset, length } => {
+            let folder = RunFolder::find(state, *run)?.ok_or(ErrorKind::NotFound)?;
+            let source = Sources::new(state, *run).of(file);
+            folder.as_owner(|root| {
+                outputs::read(&mut Beneath::new(root)?, &source, file.size_bytes, *offset, *length)
+            })
+        }
+        FolderRequest::ReadMany { run, files } => {
+            let folder = RunFolder::find(state, *run)?.ok_or(ErrorKind::NotFound)?;
+            let mut sources = Sources::new(state, *run);
+            let sources: Vec<String> = files.iter().map(|file| sources.of(file)).collect();
+            folder.as_owner(|root| outputs::read_many(root, files, &sources))
         }
         FolderRequest::Label { run, label } => change(state, *run, |folder| folder.set_label(label)),
         FolderRequest::RemoveIfEmpty { run } => change(state, *run, |folder| folder.remove_if_empty()),

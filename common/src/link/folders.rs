@@ -7,6 +7,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::outputs::ListedFile;
+use crate::content::Placed;
 use crate::ids::RunId;
 use crate::units::{Bytes, Time};
 
@@ -39,6 +41,26 @@ pub enum FolderRequest {
         version: String,
         offset: u64,
         length: u64,
+    },
+    /// Like `List`, for a [`super::OutputEntry`] of each member of these outputs, which are in order of their paths.
+    ListOutputs {
+        run: RunId,
+        outputs: Vec<Placed>,
+        under: String,
+        after: Option<String>,
+        limit: usize,
+    },
+    /// Like `Read`, for a file that is a declared output or lies in one.
+    ReadOutput {
+        run: RunId,
+        file: ListedFile,
+        offset: u64,
+        length: u64,
+    },
+    /// The answer has [`super::FILE_FOLLOWS`] and the bytes of each file in turn, or else [`super::FILE_LEFT_OUT`].
+    ReadMany {
+        run: RunId,
+        files: Vec<ListedFile>,
     },
     Label {
         run: RunId,
@@ -135,12 +157,18 @@ pub enum Omission {
     Unreadable,
     NotUtf8,
     TooDeep,
+    /// No copy of a declared output is as its task left it.
+    Changed,
+    /// A declared output is gone from a node on which a task that follows its own has run.
+    Removed,
+    /// A declared output is gone for another reason.
+    Missing,
 }
 
 impl Omission {
     /// Returns true if a download that goes without the entry may be missing data.
     pub fn may_hold_data(self) -> bool {
-        !matches!(self, Self::Link | Self::Special)
+        !matches!(self, Self::Link | Self::Special | Self::Removed)
     }
 }
 
@@ -152,6 +180,9 @@ impl fmt::Display for Omission {
             Self::Unreadable => "the run's user may not read it",
             Self::NotUtf8 => "its name is not UTF-8",
             Self::TooDeep => "it is nested too deeply",
+            Self::Changed => "it has changed since its task made it. Name the node to fetch it as it is",
+            Self::Removed => "it has been removed, probably by a later task",
+            Self::Missing => "it has been removed from the node. Submit the run again",
         })
     }
 }

@@ -59,7 +59,7 @@ pub fn page(viewer: Viewer, form: &Form, verdict: &Verdict) -> String {
                     Verdict::Unchecked => {
                         h2 { "Before it starts" }
                         p.muted { "A check lists the workflow's faults, or says when it would finish under each policy, around the work that is running now." }
-                        p.muted { "Tasks get the agents' environment. A workflow that uses other files is started with " code { "highwater submit" } "." }
+                        p.muted { "Tasks get the agents' environment. A workflow that uses other files is started with " code { "highwater submit" } ", which sends them along with " code { "--upload" } "." }
                     }
                     Verdict::Refused(cause) => { h2 { "It cannot start" } pre.callout.bad role="alert" tabindex="0" { (cause) } }
                     Verdict::Planned(plans, chosen) => (planned(plans, *chosen)),

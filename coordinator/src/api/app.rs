@@ -13,6 +13,7 @@ use super::page_state::PageState;
 use super::problem::ApiError;
 use super::relay::Relay;
 use super::roster::Roster;
+use super::run_outputs::OutputCache;
 use super::switchboard::Switchboard;
 use crate::auth::Tokens;
 use crate::clock::Clock;
@@ -41,6 +42,7 @@ pub struct App {
     /// Ends long polls at a shutdown.
     pub closing: CancellationToken,
     pub(super) roster: Roster,
+    pub(super) output_cache: OutputCache,
     pub(super) switchboard: Switchboard,
     pub(super) store: Arc<Store>,
     pub(super) uploads: Arc<Uploads>,
@@ -73,6 +75,7 @@ impl App {
             switchboard,
             result_retention: ResultRetention::default(),
             roster: Roster::default(),
+            output_cache: OutputCache::default(),
             allocations: AllocationTable::default(),
             default_caller: None,
             requests: watch::Sender::new(Some(0)),

@@ -31,6 +31,7 @@ mod ranges;
 mod relay;
 mod retry;
 mod roster;
+mod run_outputs;
 mod runs;
 mod submissions;
 mod surveys;
@@ -130,8 +131,14 @@ fn client_routes() -> Routes {
 
 /// These routes take a POST but change no run, so the role `read` is enough.
 fn read_only_post_routes() -> Routes {
-    with_limits(WORKFLOW_BODY, Routes::new().routes(routes!(plans::plan)))
-        .merge(with_limits(SMALL_BODY, Routes::new().routes(routes!(pages::sign_in::ticket))))
+    with_limits(
+        WORKFLOW_BODY,
+        Routes::new()
+            .routes(routes!(plans::plan))
+            .routes(routes!(files::batches::read))
+            .routes(routes!(files::fetches::record)),
+    )
+    .merge(with_limits(SMALL_BODY, Routes::new().routes(routes!(pages::sign_in::ticket))))
 }
 
 fn admin_routes() -> Routes {

@@ -4,6 +4,7 @@
 use std::sync::PoisonError;
 
 use highwater_common::ids::RunId;
+use highwater_common::link::ListedFile;
 use highwater_common::units::Time;
 use highwater_scheduler::records::RunRecord;
 
@@ -11,17 +12,17 @@ use super::kv::Batch;
 use super::{Store, StoreError, keys};
 
 impl Store {
-    /// Notes that these files have been fetched. Each is a path and a version. With `all_outputs_as_of`, all the
-    /// declared outputs that the run had at that end have been.
-    pub fn note_fetched<'a>(
+    /// Notes that these files have been fetched. With `all_outputs_as_of`, all the declared outputs that the run had at
+    /// that end have been.
+    pub fn note_fetched(
         &self,
         run: RunId,
-        files: impl Iterator<Item = (&'a str, &'a str)>,
+        files: &[ListedFile],
         all_outputs_as_of: Option<Time>,
     ) -> Result<(), StoreError> {
         let mut batch = Batch::default();
-        for (path, version) in files {
-            batch.put(keys::fetch(run, path), &version)?;
+        for file in files {
+            batch.put(keys::fetch(run, &file.path, &file.version), &true)?;
         }
         if let Some(end) = all_outputs_as_of {
             batch.put(keys::fetches(run), &end)?;
@@ -36,7 +37,7 @@ impl Store {
     }
 
     pub fn is_fetched(&self, run: RunId, path: &str, version: &str) -> Result<bool, StoreError> {
-        Ok(self.kv.get::<String>(&keys::fetch(run, path))?.is_some_and(|fetched| fetched == version))
+        Ok(self.kv.get::<bool>(&keys::fetch(run, path, version))?.is_some())
     }
 
     /// Returns true if all the run's declared outputs have been fetched since it last ended.

@@ -74,9 +74,9 @@ pub fn fetches(id: RunId) -> Vec<u8> {
     [b"g".as_slice(), id.0.as_bytes()].concat()
 }
 
-/// Leads to the version in which a file of the run was last fetched.
-pub fn fetch(id: RunId, path: &str) -> Vec<u8> {
-    [&fetches(id), &Digest::of(path.as_bytes()).0.as_bytes()[..16]].concat()
+/// Marks one version of a file of the run as fetched.
+pub fn fetch(id: RunId, path: &str, version: &str) -> Vec<u8> {
+    [&fetches(id), &Digest::of([path, version].join("\0").as_bytes()).0.as_bytes()[..16]].concat()
 }
 
 pub fn expansions(id: RunId) -> Vec<u8> {

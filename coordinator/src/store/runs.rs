@@ -130,7 +130,7 @@ impl Store {
         Ok(before.transpose()?.and_then(|(key, record)| record.unpack_one(keys::task_in(&key), task)))
     }
 
-    fn task_records(&self, run: RunId) -> Result<BTreeMap<TaskId, TaskRecord>, StoreError> {
+    pub fn task_records(&self, run: RunId) -> Result<BTreeMap<TaskId, TaskRecord>, StoreError> {
         let mut records = BTreeMap::new();
         for entry in self.kv.scan::<TaskRecord>(&keys::tasks(run)) {
             let (key, record) = entry?;

@@ -45,6 +45,8 @@ class Client:
         priority: int | None = None,
         resume: bool = False,
         fail_fast: bool = False,
+        upload: bool = False,
+        include: Sequence[StrPath] = (),
     ) -> Run:
         """Starts a workflow file as `highwater submit` does. `memory` is in bytes, or a size such as `"8GiB"`."""
         flags = program.flags(
@@ -54,10 +56,19 @@ class Client:
             priority=priority,
             resume=resume,
             fail_fast=fail_fast,
+            upload=upload,
         )
+        if isinstance(include, str):
+            raise TypeError("include takes a list of paths")
+        flags += [f"--include={os.fspath(path)}" for path in include]
         settings = [f"--set={name}={value}" for name, value in (params or {}).items()]
         arguments = ["submit", "--json", *self._target.flags(), *flags, *settings, "--", os.fspath(file)]
         return Run.from_json(program.json_of(arguments))
+
+    def download(self, run: Run | str, *paths: StrPath, to: StrPath = ".", overwrite: bool = False) -> None:
+        """Fetches the files of a run without a `workdir`, as `highwater download` does. It raises if any is missing."""
+        flags = [*self._target.flags(), *program.flags(to=to, overwrite=overwrite)]
+        program.json_of(["download", "--json", *flags, "--", _id(run), *map(os.fspath, paths)])
 
     def runs(self, limit: int | None = 100) -> list[Run]:
         """Returns the newest runs first. With `limit=None` it returns them all."""

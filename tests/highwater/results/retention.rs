@@ -53,7 +53,9 @@ fn a_limit_removes_the_files_of_an_ended_run_and_never_those_of_a_live_or_unknow
     machine.await_run(&ended);
     let is_gone = |run: &str| ["n1", "n2"].iter().all(|node| !machine.has(&format!("{node}/work/{run}")));
     eventually("the ended run's folders are gone", || is_gone(&ended));
-    assert!(machine.highwater(&["status", &ended]).stdout.contains("The files of this run expired"));
+    for told in [machine.highwater(&["status", &ended]).stdout, machine.read("coordinator.log")] {
+        assert!(told.contains("--keep-results. Nobody had fetched 2 files (4 B): one, two"), "{told}");
+    }
     assert!(machine.has(&format!("n1/work/{live}/one")) && machine.has(&format!("n2/work/{live}")));
 
     machine.write("go", "");

@@ -10,8 +10,10 @@ use highwater_common::units::Time;
 use highwater_scheduler::records::RunRecord;
 
 use super::nodes;
+use crate::api::run_outputs::RunOutputs;
 use crate::api::{ApiError, App, extract};
 use crate::auth::{Identity, Role};
+use crate::result_retention::removal_notice;
 
 /// Where a run's files may be.
 pub struct Location {
@@ -20,6 +22,9 @@ pub struct Location {
     pub record: Option<RunRecord>,
     pub ended_at: Option<Time>,
     pub nodes: BTreeSet<NodeName>,
+    /// False if the nodes' files are taken as they are, with no regard to what the run's tasks declare.
+    pub is_joined: bool,
+    pub outputs: Arc<RunOutputs>,
     /// For a forgotten run, the nodes that could not be asked whether they have a folder of it.
     pub unreached: Vec<UnreachedNode>,
 }
@@ -39,7 +44,7 @@ pub fn require_plain(path: &str) -> Result<(), ApiError> {
     )))
 }
 
-/// `id` is the run as the request names it. With `only`, no other node is considered.
+/// `id` is the run as the request names it. With `only`, the run's files are those of that node, as they are.
 pub async fn locate(
     app: &Arc<App>,
     caller: &Identity,
@@ -62,15 +67,37 @@ pub async fn locate(
             workdir.display()
         )));
     }
-    let nodes = match only {
-        Some(only) => only,
-        None => nodes_that_ran(app, run).await?,
-    };
-    Ok(Location { run, ended_at: record.ended_at, record: Some(record), nodes, unreached: Vec::new() })
+    match only {
+        Some(only) => Ok(Location::unjoined(run, Some(record), only)),
+        None => Location::of(app, record).await,
+    }
 }
 
-async fn nodes_that_ran(app: &App, run: RunId) -> Result<BTreeSet<NodeName>, ApiError> {
-    app.blocking(move |store| store.all_attempts(run).map(|attempt| Ok(attempt?.shown.node)).collect()).await
+impl Location {
+    fn unjoined(run: RunId, record: Option<RunRecord>, nodes: BTreeSet<NodeName>) -> Self {
+        let ended_at = record.as_ref().and_then(|record| record.ended_at);
+        Self {
+            run,
+            record,
+            ended_at,
+            nodes,
+            is_joined: false,
+            outputs: Arc::default(),
+            unreached: Vec::new(),
+        }
+    }
+
+    /// It does not check who is asking.
+    pub async fn of(app: &Arc<App>, record: RunRecord) -> Result<Self, ApiError> {
+        let worker = app.clone();
+        app.blocking(move |store| {
+            let outputs = worker.output_cache.of(store, &record, worker.clock.now())?;
+            let is_joined = record.moves_files() && removal_notice(&record).is_none();
+            let location = Self::unjoined(record.id, Some(record), outputs.nodes.clone());
+            Ok(if is_joined { Self { is_joined, outputs, ..location } } else { location })
+        })
+        .await
+    }
 }
 
 /// Asks the nodes for the run's folders, and goes by the labels that they keep.
@@ -86,7 +113,7 @@ async fn locate_forgotten(
     };
     let answers = nodes::ask_each::<Option<Folder>>(app, &candidates, FolderRequest::Describe { run }).await;
     let mut location =
-        Location { run, record: None, ended_at: None, nodes: BTreeSet::new(), unreached: answers.unreached };
+        Location { unreached: answers.unreached, ..Location::unjoined(run, None, BTreeSet::new()) };
     for (node, folder) in answers.given {
         let Some(Folder { label, .. }) = folder else { continue };
         if may_have(caller, label.as_ref().map(|label| label.owner.as_str())) {

@@ -1,25 +1,22 @@
-//! `GET /api/v1/runs/{id}/files/{path}` streams one file from its node, a chunk at a time.
+//! `GET /api/v1/runs/{id}/files/{path}` streams one file from a node that has it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use axum::Extension;
-use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use highwater_common::ids::{NodeName, RunId};
-use highwater_common::link::{Entry, FolderRequest, Page, ServedFile};
+use highwater_common::api::{FilePage, RunFile};
+use highwater_common::link::Omission;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::access::{self, Location};
-use super::nodes::{self, NodeError};
-use crate::api::guard::InProgress;
+use super::chunks::Reader;
+use super::gathering::{self, Scope};
 use crate::api::problem::Refusal;
-use crate::api::{ApiError, App};
+use crate::api::{ApiError, App, ranges};
 use crate::auth::Identity;
-use crate::result_retention::removal_notice;
 
 /// The route in axum's syntax, where `*` lets the path hold slashes.
 pub const ROUTE: &str = "/api/v1/runs/{id}/files/{*path}";
@@ -28,8 +25,11 @@ pub const ROUTE: &str = "/api/v1/runs/{id}/files/{*path}";
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct FileQuery {
-    /// The node to read from. It is needed if several nodes have the path, or if one of the run's nodes is down.
+    /// Reads the file as it is on this node. An undeclared file needs it if several nodes have the path, or if one of the
+    /// run's nodes is down.
     node: Option<String>,
+    /// With `false`, the file does not count as fetched.
+    record: Option<bool>,
 }
 
 /// One file of a run without a `workdir`. Only the run's owner and admins may fetch it.
@@ -55,140 +55,69 @@ pub async fn show(
 ) -> Result<Response, ApiError> {
     access::require_plain(&path)?;
     let location = access::locate(&app, &caller, id, query.node).await?;
-    let (node, ServedFile { size_bytes, version, .. }) = find(&app, &location, &path).await?;
-    let (size, tag) = (size_bytes.0, format!("\"{version}\""));
+    let file = find(&app, &location, &path).await?;
+    let (size, tag) = (file.facts.size_bytes.0, format!("\"{}\"", file.facts.version));
     let is_same_file = headers.get(header::IF_RANGE).is_none_or(|earlier| earlier == tag.as_str());
-    let range = headers.get(header::RANGE).filter(|_| is_same_file);
-    let range = range.and_then(|range| parse_range(range.to_str().ok()?, size));
-    if range.as_ref().is_some_and(Range::is_empty) {
-        let refusal =
-            ApiError::new(StatusCode::RANGE_NOT_SATISFIABLE, format!("{path} has only {size} bytes"));
-        return Ok(([(header::CONTENT_RANGE, format!("bytes */{size}"))], refusal).into_response());
+    let range = ranges::asked_for(&headers, size).filter(|_| is_same_file);
+    if range.as_ref().is_some_and(|range| range.is_empty()) {
+        return Ok(ranges::unsatisfiable(&path, size));
     }
-    let left = range.clone().unwrap_or(0..size);
-    let headers = [
-        (header::CONTENT_LENGTH, (left.end - left.start).to_string()),
-        (header::CONTENT_TYPE, "application/octet-stream".into()),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
-        (header::ACCEPT_RANGES, "bytes".into()),
-        (header::ETAG, tag),
-    ];
-    let _in_progress = InProgress::new(&app)?;
-    let body = Reader { app, node, run: location.run, path, version, left, _in_progress }.into_body().await?;
-    Ok(match range {
-        Some(Range { start, end }) => {
-            let part = [(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))];
-            (StatusCode::PARTIAL_CONTENT, part, headers, body).into_response()
+    let open = async |node| {
+        let reader = Reader::new(&app, location.run, &file, node, range.clone().unwrap_or(0..size))?;
+        reader.into_body(query.record.unwrap_or(true)).await
+    };
+    let mut body = open(&file.node).await;
+    for node in &file.also_on {
+        if body.is_err() {
+            body = open(node).await;
         }
-        None => (headers, body).into_response(),
-    })
+    }
+    Ok(([(header::ETAG, tag)], ranges::respond(range, size, body?)).into_response())
 }
 
-/// Returns the one node that has the file. It never guesses between nodes, since their copies may differ.
-async fn find(app: &Arc<App>, location: &Location, path: &str) -> Result<(NodeName, ServedFile), ApiError> {
-    let request = FolderRequest::List { run: location.run, under: path.into(), after: None, limit: 1 };
-    let answers = nodes::ask_each::<Page<Entry>>(app, &location.nodes, request).await;
-    let mut copies = Vec::new();
-    for (node, page) in answers.given {
-        let entry = page.items.into_iter().find(|entry| entry.path == path);
-        copies.extend(entry.map(|entry| (node, entry.file)));
+/// Returns a declared output with its holders, or else the copy of the one node that has the path. It never guesses
+/// between the copies of an undeclared file, since they may differ.
+async fn find(app: &Arc<App>, location: &Location, path: &str) -> Result<RunFile, ApiError> {
+    let scope = |only_outputs| Scope { under: path.into(), after: None, limit: 1, only_outputs };
+    if location.outputs.around(path.as_ref()).is_some() {
+        let page = gathering::page(app, location, &scope(true)).await?;
+        if let Some(lost) = page.lost.first() {
+            let mut detail = format!("{path} cannot be fetched, because {}", lost.reason);
+            if lost.is_made_again {
+                detail += &format!(", or have it made again with `highwater retry {}`", location.run.short());
+            }
+            return Err(ApiError::conflict(detail));
+        } else if let Some(file) = file_in(page, path)? {
+            return Ok(file);
+        }
     }
-    let holders = copies.iter().map(|(node, _)| node.as_str()).collect::<Vec<_>>().join(" and ");
-    if let Some(unreached) = location.unreached.iter().chain(&answers.unreached).next() {
+    let page = gathering::page(app, location, &scope(false)).await?;
+    let files = page.files.iter().map(|file| (&file.path, &file.node));
+    let copies = files.chain(page.omitted.iter().map(|file| (&file.path, &file.node)));
+    let holders: Vec<&str> = copies.filter(|(own, _)| *own == path).map(|(_, node)| node.as_str()).collect();
+    let named = holders.join(" and ");
+    if let Some(unreached) = page.unreached.first() {
         let mut detail = format!("{path} cannot be looked for, because {}", unreached.reason);
-        if !copies.is_empty() {
-            detail += &format!(". With `node`, you can have the copy on {holders}");
+        if !holders.is_empty() {
+            detail += &format!(". With `node`, you can have the copy on {named}");
         }
         return Err(ApiError::conflict(detail));
+    } else if holders.len() > 1 {
+        return Err(ApiError::conflict(format!("{named} each have a file {path}. Choose one with `node`")));
     }
-    if copies.len() > 1 {
-        return Err(ApiError::conflict(format!("{holders} each have a file {path}. Choose one with `node`")));
-    }
-    match copies.pop() {
-        Some((node, Ok(file))) => Ok((node, file)),
-        Some((_, Err(omission))) => Err(ApiError::conflict(format!("{path} cannot be fetched: {omission}"))),
-        None => {
-            let removal = location.record.as_ref().and_then(removal_notice);
-            let why = removal.map(|notice| format!(". {notice}")).unwrap_or_default();
-            Err(ApiError::not_found(format!("run {} has no file {path}{why}", location.run.short())))
-        }
-    }
+    let why = page.removed.as_ref().map(|notice| format!(". {notice}")).unwrap_or_default();
+    let missing = || ApiError::not_found(format!("run {} has no file {path}{why}", location.run.short()));
+    file_in(page, path)?.ok_or_else(missing)
 }
 
-/// Reads a `Range` header of one range. It returns an empty range if the file has none of the bytes, and `None` for
-/// a header that is to be ignored.
-fn parse_range(header: &str, size: u64) -> Option<Range<u64>> {
-    match header.strip_prefix("bytes=")?.trim().split_once('-')? {
-        ("", count) => Some(size.saturating_sub(count.parse().ok()?)..size),
-        (first, "") => Some(first.parse().ok()?..size),
-        (first, last) => {
-            let (first, last): (u64, u64) = (first.parse().ok()?, last.parse().ok()?);
-            (first <= last).then(|| first..last.saturating_add(1).min(size))
-        }
+fn file_in(page: FilePage, path: &str) -> Result<Option<RunFile>, ApiError> {
+    if let Some(omitted) = page.omitted.iter().find(|omitted| omitted.path == path) {
+        let is_gone = matches!(omitted.reason, Omission::Changed | Omission::Removed | Omission::Missing);
+        let status = if is_gone { StatusCode::GONE } else { StatusCode::CONFLICT };
+        let detail = format!("{path} on {} cannot be fetched: {}", omitted.node, omitted.reason);
+        return Err(ApiError::new(status, detail));
+    } else if page.links.iter().any(|link| link.path == path) {
+        return Err(ApiError::conflict(format!("{path} cannot be fetched: {}", Omission::Link)));
     }
-}
-
-struct Reader {
-    app: Arc<App>,
-    node: NodeName,
-    run: RunId,
-    path: String,
-    version: String,
-    /// The part of the file that has not been sent yet.
-    left: Range<u64>,
-    _in_progress: InProgress,
-}
-
-impl Reader {
-    /// The first chunk is fetched before the response starts, so that a file that cannot be read gives an error. A
-    /// later failure breaks the connection short of the stated length.
-    async fn into_body(mut self) -> Result<Body, ApiError> {
-        let first = self.next_chunk().await?;
-        let chunks = futures_util::stream::try_unfold((first, self), |(first, mut reader)| async move {
-            let chunk = if first.is_some() { first } else { reader.next_chunk().await? };
-            Ok::<_, ApiError>(chunk.map(|chunk| (chunk, (None, reader))))
-        });
-        Ok(Body::from_stream(chunks))
-    }
-
-    async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, ApiError> {
-        if self.left.is_empty() {
-            return Ok(None);
-        }
-        let (offset, length) = (self.left.start, self.left.end - self.left.start);
-        let (path, version) = (self.path.clone(), self.version.clone());
-        let request = FolderRequest::Read { run: self.run, path, version, offset, length };
-        let error = match nodes::ask_for_bytes(&self.app, &self.node, request).await {
-            Ok(chunk) if (1..=length).contains(&(chunk.len() as u64)) => {
-                self.left.start += chunk.len() as u64;
-                return Ok(Some(chunk));
-            }
-            Ok(_) => NodeError::Refused("it sent a chunk of the wrong length".into()),
-            Err(error) => error,
-        };
-        Err(ApiError::conflict(format!(
-            "{} cannot be read, because {}",
-            self.path,
-            error.at(&self.node).reason
-        )))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_range_is_cut_to_the_file_and_an_odd_one_is_ignored() {
-        for (header, range) in [("2-", 2..10), ("2-4", 2..5), ("2-99", 2..10), ("-3", 7..10), ("-99", 0..10)]
-        {
-            assert_eq!(parse_range(&format!("bytes={header}"), 10), Some(range));
-        }
-        for beyond in ["bytes=10-", "bytes=11-12", "bytes=-0"] {
-            assert!(parse_range(beyond, 10).unwrap().is_empty());
-        }
-        for odd in ["bytes=4-2", "bytes=0-1,3-4", "bytes=-", "lines=1-2"] {
-            assert_eq!(parse_range(odd, 10), None);
-        }
-    }
+    Ok(page.files.into_iter().find(|file| file.path == path))
 }

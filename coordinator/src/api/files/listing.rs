@@ -1,23 +1,23 @@
 //! `GET /api/v1/runs/{id}/files` lists one run's files, and `GET /api/v1/folders` the runs that have files.
 
 use std::cmp::Reverse;
-use std::path::Path as FilePath;
 use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
-use highwater_common::api::{FilePage, FolderList, OmittedFile, RunFile, RunFolder};
+use highwater_common::api::{FilePage, FolderList, RunFolder};
 use highwater_common::ids::NodeName;
-use highwater_common::link::{Entry, Folder, FolderRequest, Page};
+use highwater_common::link::Folder;
 use highwater_scheduler::records::RunRecord;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{access, nodes};
+use super::gathering::{self, Scope};
+use super::{access, fetches, nodes};
 use crate::api::problem::Refusal;
 use crate::api::{ApiError, App, extract};
 use crate::auth::Identity;
-use crate::result_retention::{ResultRetention, removal_notice};
+use crate::result_retention::ResultRetention;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,8 +25,10 @@ use crate::result_retention::{ResultRetention, removal_notice};
 pub struct FilesQuery {
     /// Lists only this file, or what is beneath this folder.
     path: Option<String>,
-    /// Lists only the files on this node.
+    /// Lists the files on this node as they are, including uploads and older versions of outputs.
     node: Option<String>,
+    /// Lists only the declared outputs and logs.
+    only_outputs: Option<bool>,
     /// The most paths to return. The default is 100.
     #[param(minimum = 1, maximum = 10_000)]
     limit: Option<usize>,
@@ -49,53 +51,9 @@ pub async fn files(
         access::require_plain(path)?;
     }
     let location = access::locate(&app, &caller, id, query.node).await?;
-    let request = FolderRequest::List {
-        run: location.run,
-        under: query.path.unwrap_or_default(),
-        after: query.after,
-        limit,
-    };
-    let answers = nodes::ask_each(&app, &location.nodes, request).await;
-    let (entries, next) = merge(answers.given, limit);
-    let (mut files, mut omitted) = (Vec::new(), Vec::new());
-    for (node, Entry { path, file }) in entries {
-        match file {
-            Ok(facts) => files.push(RunFile { path, node, facts }),
-            Err(reason) => omitted.push(OmittedFile { path, node, reason }),
-        }
-    }
-    Ok(Json(FilePage {
-        run: location.run,
-        has_ended: location.record.as_ref().is_none_or(|run| run.state.has_ended()),
-        kept_until: location.ended_at.and_then(|end| app.result_retention.kept_until(end)),
-        removed: location.record.as_ref().and_then(removal_notice).cloned(),
-        files,
-        omitted,
-        unreached: [location.unreached, answers.unreached].concat(),
-        next,
-    }))
-}
-
-/// Merges the nodes' pages into one of at most `limit` paths, and returns it with the cursor of the next page.
-fn merge(pages: Vec<(NodeName, Page<Entry>)>, limit: usize) -> (Vec<(NodeName, Entry)>, Option<String>) {
-    // A node that has more entries may have some that sort anywhere after its last, so the page must end there.
-    let mut possible_ends = Vec::new();
-    let mut entries = Vec::new();
-    for (node, page) in pages {
-        possible_ends.extend(page.items.last().filter(|_| page.has_more).map(|entry| entry.path.clone()));
-        entries.extend(page.items.into_iter().map(|entry| (node.clone(), entry)));
-    }
-    entries.sort_by(|(_, left), (_, right)| FilePath::new(&left.path).cmp(FilePath::new(&right.path)));
-    let mut paths: Vec<&String> = entries.iter().map(|(_, entry)| &entry.path).collect();
-    paths.dedup();
-    if paths.len() > limit {
-        possible_ends.push(paths[limit - 1].clone());
-    }
-    let end = possible_ends.into_iter().min_by(|left, right| FilePath::new(left).cmp(FilePath::new(right)));
-    if let Some(end) = &end {
-        entries.retain(|(_, entry)| FilePath::new(&entry.path) <= FilePath::new(end));
-    }
-    (entries, end)
+    let only_outputs = query.only_outputs.unwrap_or_default();
+    let scope = Scope { under: query.path.unwrap_or_default(), after: query.after, limit, only_outputs };
+    fetches::mark(&app, gathering::page(&app, &location, &scope).await?).await.map(Json)
 }
 
 /// The folders that the caller's runs have on the nodes, including runs that the coordinator has forgotten. An admin
@@ -136,31 +94,4 @@ fn describe(
     };
     let kept_until = ended_at.and_then(|end| retention.kept_until(end));
     RunFolder { run: folder.run, name, owner, ended_at, node, path: folder.path, kept_until }
-}
-
-#[cfg(test)]
-mod tests {
-    use highwater_common::link::Omission;
-
-    use super::*;
-
-    fn page(paths: &[&str], has_more: bool) -> (NodeName, Page<Entry>) {
-        let items =
-            paths.iter().map(|path| Entry { path: path.to_string(), file: Err(Omission::Link) }).collect();
-        ("node".into(), Page { items, has_more })
-    }
-
-    fn merged(pages: Vec<(NodeName, Page<Entry>)>, limit: usize) -> (String, Option<String>) {
-        let (entries, next) = merge(pages, limit);
-        (entries.into_iter().map(|(_, entry)| entry.path).collect::<Vec<_>>().join(" "), next)
-    }
-
-    #[test]
-    fn a_page_keeps_the_copies_of_a_path_together_and_skips_nothing_that_a_node_held_back() {
-        let pages = vec![page(&["a/z", "a.b"], false), page(&["a.b", "c"], false)];
-        assert_eq!(merged(pages.clone(), 2), ("a/z a.b a.b".into(), Some("a.b".into())));
-        assert_eq!(merged(pages, 3), ("a/z a.b a.b c".into(), None));
-        let pages = vec![page(&["b"], true), page(&["a", "c"], false)];
-        assert_eq!(merged(pages, 9), ("a b".into(), Some("b".into())));
-    }
 }

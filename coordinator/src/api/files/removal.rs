@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use highwater_common::api::Discarded;
+use highwater_common::api::{Discarded, Unfetched};
 use highwater_common::ids::{NodeName, RunId};
 use highwater_common::link::{Folder, FolderRequest};
 use highwater_common::units::Time;
 use tokio::task::JoinSet;
 
-use super::access;
+use super::access::{self, Location};
+use super::fetches;
 use super::nodes::{self, NodeError};
 use crate::api::problem::Refusal;
 use crate::api::{ApiError, App};
@@ -37,20 +38,38 @@ pub async fn discard(
     let location = access::locate(&app, &caller, id, None).await?;
     let run = location.run;
     let continues = location.record.is_some();
+    let unfetched = unfetched_before_removal(&app, &location).await?;
     if continues {
         app.require_writable()?;
-        let notice = discarded_notice(&caller.owner, app.clock.now());
+        let notice = discarded_notice(&caller.owner, app.clock.now(), unfetched.as_ref());
         // In a task of its own, the lock is held until the notice is stored even if the client goes away.
         tokio::spawn(mark_discarded(app.clone(), run, notice)).await??;
     }
-    tracing::info!("{} discards the files of run {run}", caller.name);
+    match unfetched.as_ref().filter(|unfetched| unfetched.files > 0) {
+        Some(unfetched) => tracing::warn!("{} discards the files of run {run}. {unfetched}", caller.name),
+        None => tracing::info!("{} discards the files of run {run}", caller.name),
+    }
     let answers = nodes::ask_each::<()>(&app, &location.nodes, FolderRequest::Remove { run }).await;
     Ok(Json(Discarded {
         run,
         removed_from: answers.given.into_iter().map(|(node, ())| node).collect(),
         unreached: [location.unreached, answers.unreached].concat(),
         continues,
+        unfetched,
     }))
+}
+
+/// Returns `None` if the run is forgotten or live, or its removal has begun already.
+async fn unfetched_before_removal(
+    app: &Arc<App>,
+    location: &Location,
+) -> Result<Option<Unfetched>, ApiError> {
+    match &location.record {
+        Some(run) if run.state.has_ended() && removal_notice(run).is_none() => {
+            fetches::unfetched(app, location).await.map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 async fn mark_discarded(app: Arc<App>, run: RunId, notice: String) -> Result<(), ApiError> {
@@ -76,6 +95,7 @@ pub async fn sweep_until_closed(app: Arc<App>, keep_runs: Duration) {
         loop {
             tokio::time::sleep(TICK).await;
             let now = app.clock.now();
+            app.output_cache.forget_old(now);
             let mut due = app.roster.take_due(now, interval);
             if now >= next_look_at_allocations {
                 next_look_at_allocations = now + interval;
@@ -150,7 +170,18 @@ impl Sweep {
     async fn tend(&self, folder: Folder) -> Result<Result<(), NodeError>, ApiError> {
         let (sweep, run) = (self.clone(), folder.run);
         let no_retry = self.app.exclusively(run).await;
-        let Some(request) = self.app.read(move |store| sweep.decide(store, &folder)).await? else {
+        let (fate, record) = {
+            let (sweep, folder) = (self.clone(), folder.clone());
+            self.app.read(move |store| Ok((sweep.fate(store, &folder)?, store.run(run)?))).await?
+        };
+        let unfetched = match record.filter(|_| fate == Fate::Expire) {
+            Some(record) => {
+                unfetched_before_removal(&self.app, &Location::of(&self.app, record).await?).await?
+            }
+            None => None,
+        };
+        let Some(request) = self.app.read(move |store| sweep.decide(store, &folder, fate, unfetched)).await?
+        else {
             return Ok(Ok(()));
         };
         // An empty folder goes without a notice, so only the lock keeps a retry from starting in it meanwhile.
@@ -161,19 +192,32 @@ impl Sweep {
     }
 
     /// Returns the request for the node, once the notice of an expiry is stored.
-    fn decide(&self, store: &Store, folder: &Folder) -> Result<Option<FolderRequest>, ApiError> {
+    fn decide(
+        &self,
+        store: &Store,
+        folder: &Folder,
+        fate: Fate,
+        unfetched: Option<Unfetched>,
+    ) -> Result<Option<FolderRequest>, ApiError> {
         let run = folder.run;
-        Ok(match self.fate(store, folder)? {
+        Ok(match fate {
             Fate::Keep => None,
             Fate::Label(label) => Some(FolderRequest::Label { run, label }),
             Fate::RemoveIfEmpty => Some(FolderRequest::RemoveIfEmpty { run }),
             Fate::Remove => Some(FolderRequest::Remove { run }),
             Fate::Expire => {
-                let needs_notice = store.run(run)?.is_some_and(|record| removal_notice(&record).is_none());
-                if needs_notice
-                    && !store.add_notice_to_ended_run(run, expired_notice(self.app.clock.now()))?
+                let (record, now) = (store.run(run)?, self.app.clock.now());
+                if record.as_ref().is_some_and(|record| removal_notice(record).is_none())
+                    && !store.add_notice_to_ended_run(run, expired_notice(now, unfetched.as_ref()))?
                 {
                     return Ok(None);
+                }
+                if let Some(unfetched) = unfetched.filter(|unfetched| unfetched.files > 0) {
+                    tracing::warn!("the files of run {run} expire under --keep-results. {unfetched}");
+                } else if record.is_none() {
+                    tracing::warn!(
+                        "the files of the forgotten run {run} expire, and may never have been fetched"
+                    );
                 }
                 tracing::info!(
                     "removing {} from {}, as it is older than --keep-results",
