@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use highwater_common::link::{
     Caller, LogChunk, LogPosition, LogRequest, Orders, Report, Stamp, Subject, encode_answer,
 };
+use highwater_common::units::Bytes;
 use highwater_peers::Server;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
@@ -158,7 +159,9 @@ impl<L: Link> Agent<L> {
             resources: config.resources.clone(),
         };
         let datasets = Arc::new(Keeper::new(&state, config.peering.dialer.clone()));
-        let store = Arc::new(Store::new(&state, config.cache_size));
+        // An allocation's state directory outlasts its agent, and lies on storage that is shared.
+        let cache_size = config.cache_size.or(config.allocation.as_ref().map(|_| Bytes::ZERO));
+        let store = Arc::new(Store::new(&state, cache_size));
         content::tidy_up(state.clone(), store.clone());
         let (dialer, uplink) = (config.peering.dialer.clone(), config.peering.uplink.clone());
         let means = Arc::new(Means::new(state.clone(), store.clone(), dialer, uplink));

@@ -49,7 +49,7 @@ pub struct NodeArgs {
     /// How long a run's logs stay on the node after the last of them was written, or `forever`
     #[arg(long, env = "HIGHWATER_KEEP_LOGS", value_name = "DURATION", value_parser = crate::args::retention, default_value = "30d")]
     keep_logs: Duration,
-    /// The disk space for copies of fetched files, which later runs can use. 0 keeps none [default: a tenth of the disk]
+    /// The disk space for copies of fetched files, which later runs can use. 0 keeps none [default: a tenth of the disk, up to 200GiB]
     #[arg(long, env = "HIGHWATER_CACHE_SIZE", value_name = "SIZE")]
     cache_size: Option<Bytes>,
 }

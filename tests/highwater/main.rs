@@ -19,6 +19,7 @@ mod draining;
 mod environments;
 mod example;
 mod exec;
+mod fetching;
 mod filling;
 mod foreach;
 mod fresh_run;
@@ -106,6 +107,7 @@ fn main() -> ExitCode {
         environments::trials,
         example::trials,
         exec::trials,
+        fetching::trials,
         filling::trials,
         foreach::trials,
         gpus::trials,

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, DirBuilder, Metadata};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -21,6 +21,7 @@ use crate::files::FileStamp;
 use crate::state_dir::{StateDir, create_private};
 
 const ENDING: &str = "json";
+const MARK: &str = "fetched";
 const MOST_MANIFESTS_IN_MEMORY: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,11 +111,13 @@ impl Holdings {
         })
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Holding> + use<> {
+    fn files_ending_in(&self, ending: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
         let files = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        files
-            .filter(|file| file.extension().is_some_and(|ending| ending == ENDING))
-            .filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok())
+        files.filter(move |file| file.extension().is_some_and(|own| own == ending))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Holding> + use<> {
+        self.files_ending_in(ENDING).filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok())
     }
 
     pub fn save(&self, holding: &Holding) -> io::Result<()> {
@@ -123,6 +126,24 @@ impl Holdings {
 
     pub fn forget(&self, path: &str) {
         _ = fs::remove_file(self.file(path));
+    }
+
+    /// Notes that fetched files are about to be put at a path. [`super::power_loss`] says why.
+    pub fn mark(&self, path: &str) -> io::Result<()> {
+        let make = || symlink(path, self.file(path).with_extension(MARK));
+        match self.with_folder(make) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            made => made,
+        }
+    }
+
+    pub fn unmark(&self, path: &str) {
+        _ = fs::remove_file(self.file(path).with_extension(MARK));
+    }
+
+    pub fn marked(&self) -> Vec<String> {
+        let paths = self.files_ending_in(MARK).filter_map(|mark| fs::read_link(mark).ok());
+        paths.filter_map(|path| path.into_os_string().into_string().ok()).collect()
     }
 
     pub fn save_manifest(&self, manifest: &[u8]) -> io::Result<()> {
@@ -169,16 +190,20 @@ impl Holdings {
         _ = fs::remove_dir_all(&self.folder);
     }
 
+    /// Calls `create` again after making the folder, if that was missing.
+    fn with_folder<T>(&self, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match create() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder).and_then(|()| create())
+            }
+            created => created,
+        }
+    }
+
     /// Replaces a file atomically.
     fn write(&self, file: PathBuf, bytes: &[u8]) -> io::Result<()> {
         let draft = file.with_extension(format!("new-{}", nix::unistd::gettid()));
-        let opened = match create_private(&draft) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-                create_private(&draft)
-            }
-            opened => opened,
-        };
+        let opened = self.with_folder(|| create_private(&draft));
         let written = opened?.write_all(bytes).and_then(|()| fs::rename(&draft, file));
         written.inspect_err(|_| _ = fs::remove_file(&draft))
     }

@@ -3,7 +3,7 @@
 //! | In the state directory | Holds | Belongs to |
 //! |---|---|---|
 //! | `work/RUN/` | What tasks have made, and the copies that were fetched for them | The run's user |
-//! | `work/incoming/` | A folder for each fetch, with the files that have no name yet | The run's user |
+//! | `work/.incoming/` | A folder for each fetch, with the files that have no name yet | The run's user |
 //! | `content/runs/RUN/` | The holdings: which version of what is at a path, and the manifests of folders | The agent |
 //! | `content/cache/` | A second copy of what was fetched | The agent |
 //!
@@ -17,6 +17,7 @@ mod holdings;
 mod members;
 mod partial;
 mod placing;
+mod power_loss;
 mod protocol;
 mod publishing;
 mod scan;

@@ -22,7 +22,10 @@ use crate::removal::remove_tree;
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
-const RECORDS_UMASK: u32 = 0o022;
+/// Returns a workflow's records in a run's folder. It needs the rights of the run's user.
+pub fn records_in(root: &Path, workflow: &str) -> Records {
+    Records::new(root, root, workflow, 0o022)
+}
 
 /// One file or folder on its way to its place. Members are named by their positions.
 pub struct Placing<'a> {
@@ -54,7 +57,7 @@ impl<'a> Placing<'a> {
         members: &'a Members,
     ) -> io::Result<Self> {
         let (root, holdings) = (state.run_folder(list.run), Holdings::new(state, list.run));
-        let records = acting_as(user, || Records::new(&root, &root, &list.workflow, RECORDS_UMASK))?;
+        let records = acting_as(user, || records_in(&root, &list.workflow))?;
         Ok(Self {
             user,
             list,
@@ -152,6 +155,9 @@ impl<'a> Placing<'a> {
             && (placed.content.form != Form::Folder || !self.selected.is_empty())
         {
             return Ok(());
+        }
+        if !missing.is_empty() {
+            self.holdings.mark(&placed.path)?;
         }
         acting_as(self.user, || {
             let mut site = Site { placing: self, folder: Beneath::new(&self.root)?, earlier: &earlier };

@@ -132,10 +132,11 @@ impl<'a> Publication<'a> {
 
     pub fn save(self) -> io::Result<Vec<Placed>> {
         let holdings = Holdings::new(self.state, self.run);
-        let save = |(path, Scanned { content, manifest, sources })| {
+        let save = |(path, Scanned { content, manifest, sources }): (String, _)| {
             if let Some(manifest) = manifest {
                 holdings.save_manifest(&manifest)?;
             }
+            holdings.unmark(&path);
             let (owner, placed) = (self.order.owner.clone(), Placed { path, content });
             let holding = Holding { owner, placed, origin: Origin::Made, sources };
             holdings.save(&holding).map(|()| holding.placed)

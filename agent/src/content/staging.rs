@@ -28,7 +28,7 @@ pub struct Staging {
 }
 
 fn all_folders(state: &StateDir) -> PathBuf {
-    state.run_folders().join("incoming")
+    state.run_folders().join(".incoming")
 }
 
 impl Staging {

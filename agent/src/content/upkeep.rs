@@ -11,29 +11,48 @@ use highwater_common::ids::RunId;
 use super::beneath::Beneath;
 use super::holdings::{Holding, Holdings, Origin, is_at};
 use super::members::{folders_above, join};
+use super::power_loss::set_aside_incomplete;
 use super::staging::Staging;
 use super::store::Store;
 use crate::blocking::pool;
 use crate::files::is_absent;
+use crate::proc;
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
 
-/// Call it when the agent starts, before its first fetch. The work goes on in the background.
+/// The file with the id of the machine's start during which the agent last started.
+const LAST_BOOT: &str = "boot";
+
+/// Call it when the agent starts, before it takes any order. Most of the work goes on in the background.
 pub fn tidy_up(state: Arc<StateDir>, store: Arc<Store>) {
+    let (boot, last_boot) = (proc::boot_id().unwrap_or_default(), state.path().join(LAST_BOOT));
+    if !fs::read_to_string(&last_boot).is_ok_and(|last| last == boot) {
+        for run in runs_with_holdings(&state).filter(|run| !is_absent(&state.run_folder(*run))) {
+            if let Err(error) = set_aside_incomplete(&state, run) {
+                tracing::warn!(
+                    "the files that were fetched for run {} cannot be checked: {error}",
+                    run.short()
+                );
+            }
+        }
+        _ = fs::write(last_boot, boot);
+    }
     let abandoned = Staging::abandoned(&state);
     if abandoned.is_empty() && !state.path().join("content").exists() {
         return;
     }
     pool::spawn(move || {
         drop(abandoned);
-        for entry in fs::read_dir(Holdings::of_all_runs(&state)).into_iter().flatten().flatten() {
-            let run = entry.file_name().to_str().and_then(|name| name.parse().ok()).map(RunId);
-            if let Some(run) = run.filter(|run| is_absent(&state.run_folder(*run))) {
-                Holdings::new(&state, run).remove_all();
-            }
+        for run in runs_with_holdings(&state).filter(|run| is_absent(&state.run_folder(*run))) {
+            Holdings::new(&state, run).remove_all();
         }
         store.cache.resume();
     });
+}
+
+fn runs_with_holdings(state: &StateDir) -> impl Iterator<Item = RunId> + use<> {
+    let entries = fs::read_dir(Holdings::of_all_runs(state)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(RunId))
 }
 
 /// Removes the unchanged copies of uploads from a run's folder. One stays if it is part of an output, or if an output
@@ -68,6 +87,7 @@ pub fn remove_uploads(state: &StateDir, run: RunId, owner: Option<&TaskUser>) ->
             io::Result::Ok(is_all_gone)
         })??;
         if is_all_gone {
+            holdings.unmark(&upload.placed.path);
             holdings.forget(&upload.placed.path);
         }
     }

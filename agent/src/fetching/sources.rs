@@ -180,7 +180,13 @@ impl<'a> Sources<'a> {
             let cause = match outcome {
                 Ok(()) => return Ok(()),
                 Err(Miss::Cancelled) => return Err(cancelled()),
-                Err(Miss::Disk(error)) => return Err(unstorable(&placed.path, &error)),
+                Err(Miss::Disk(error)) => {
+                    // The disk's free space does not show a quota, so the cache has not given way to one yet.
+                    if error.kind() == ErrorKind::QuotaExceeded {
+                        self.means.store.cache.make_room(u64::MAX);
+                    }
+                    return Err(unstorable(&placed.path, &error));
+                }
                 Err(Miss::Withdrawn(error)) => {
                     return Err(failure(Blame::Task, format!("could not get {}: {error}", placed.path)));
                 }

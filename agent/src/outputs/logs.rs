@@ -8,6 +8,7 @@ use highwater_common::ids::RunId;
 use highwater_common::link::{Notice, Topic};
 
 use super::aside;
+use super::leftovers::has_made;
 use super::record::Records;
 
 /// Call it before a log is emptied. The first time that a path is used for a log, a file that is there is set aside,
@@ -18,7 +19,8 @@ pub fn claim_log(records: &Records, run: RunId, log: &Path) -> io::Result<Option
         return Ok(None);
     }
     let mut notice = None;
-    if fs::metadata(log).is_ok_and(|found| found.len() > 0) {
+    // A log that has been fetched from the node of an earlier attempt is on record.
+    if fs::metadata(log).is_ok_and(|found| found.len() > 0) && !has_made(records, run, log) {
         let mut places = aside::places(records, run, "earlier", log, log);
         let place = places.find(|place| place.take(records, log, &place.path).is_ok());
         let place = place.ok_or_else(|| io::Error::other("the file that is there cannot be set aside"))?;

@@ -26,10 +26,12 @@ pub fn agent_state(own: &Path) -> PathBuf {
 
 /// Returns true if a job's agent has folders of runs without a `workdir`, or if that cannot be found out.
 fn has_results(own: &Path) -> bool {
+    // The agent keeps files that are on their way in a hidden folder there.
+    let is_of_run = |entry: fs::DirEntry| {
+        !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_dir()
+    };
     match fs::read_dir(agent_state(own).join("work")) {
-        Ok(mut entries) => {
-            entries.any(|entry| entry.is_err() || entry.is_ok_and(|entry| entry.path().is_dir()))
-        }
+        Ok(mut entries) => entries.any(|entry| entry.is_err() || entry.is_ok_and(is_of_run)),
         Err(error) => error.kind() != io::ErrorKind::NotFound,
     }
 }

@@ -19,8 +19,10 @@ use crate::content::digests::hash;
 use crate::content::partial::{Fault, Partial};
 use crate::files::FileStamp;
 
-/// Without `--cache-size`, the cache takes at most one in so many bytes of its file system.
+/// Without `--cache-size`, the cache takes at most one in so many bytes of its file system, and at most
+/// `MOST_BY_DEFAULT`.
 const DEFAULT_SHARE: u64 = 10;
+const MOST_BY_DEFAULT: Bytes = Bytes::gib(200);
 /// It leaves one in so many bytes of the file system free, or `MOST_KEPT_FREE` if that is less.
 const FREE_SHARE: u64 = 20;
 const MOST_KEPT_FREE: Bytes = Bytes::gib(10);
@@ -191,7 +193,7 @@ impl Shelf {
         let bytes = |blocks| u64::from(blocks).saturating_mul(disk.fragment_size().into());
         let whole = bytes(disk.blocks());
         Some(Room {
-            limit: self.limit.map_or(whole / DEFAULT_SHARE, |limit| limit.0),
+            limit: self.limit.unwrap_or(Bytes(whole / DEFAULT_SHARE).min(MOST_BY_DEFAULT)).0,
             free: bytes(disk.blocks_available()),
             kept_free: (whole / FREE_SHARE).min(MOST_KEPT_FREE.0),
         })

@@ -111,8 +111,12 @@ impl Node {
     }
 
     fn try_publish(&self, path: &str) -> Result<(Vec<Placed>, Vec<Notice>), String> {
-        let order =
-            Publishing { owner: OWNER.into(), outputs: vec![path.into()], kept_on_failure: Vec::new() };
+        let order = Publishing {
+            owner: OWNER.into(),
+            outputs: vec![path.into()],
+            kept_on_failure: Vec::new(),
+            generation: 0,
+        };
         let launch =
             Launch { workdir: Workdir::Fresh("".into()), publishing: Some(Box::new(order)), ..launch(1) };
         let mut publication = Publication::of(&launch, &self.means.state).unwrap();
@@ -142,7 +146,7 @@ impl Node {
     }
 
     fn staged(&self) -> usize {
-        fs::read_dir(self.means.state.run_folders().join("incoming")).unwrap().count()
+        fs::read_dir(self.means.state.run_folders().join(".incoming")).unwrap().count()
     }
 
     /// Describes all that is in a folder: `file=content`, `link>target` and `empty/`.

@@ -9,7 +9,7 @@ use highwater_common::link::Blame;
 use highwater_common::workflow::Input;
 
 use super::*;
-use crate::content::remove_uploads;
+use crate::content::{Holdings, remove_uploads, tidy_up};
 use crate::files::FileStamp;
 use crate::outputs::remove_temporary;
 
@@ -184,4 +184,28 @@ fn uploads_leave_an_ended_runs_folder_unless_they_were_changed_or_an_output_need
     assert_eq!(node.tree(""), ["in/changed=CHANGED", "in/linked=linked", "result>in/linked"]);
     assert_eq!(node.deliver(&wanted).outcome, Ok(()));
     assert_eq!(node.tree("in"), holder.tree("in"));
+}
+
+#[test]
+fn after_a_loss_of_power_only_the_copies_that_may_be_short_are_set_aside() {
+    let [holder, node] = two_nodes();
+    for name in ["whole", "short", "changed", "unknown/x"] {
+        holder.write(name, name);
+        node.fetch(&holder.publish(name.trim_end_matches("/x")), &holder);
+    }
+    let short = fs::File::options().write(true).open(node.path("short")).unwrap();
+    let time = short.metadata().unwrap().modified().unwrap();
+    short.set_len(2).unwrap();
+    short.set_modified(time).unwrap();
+    let changed = fs::File::create(node.path("changed")).unwrap();
+    changed.set_modified(time + std::time::Duration::from_secs(3600)).unwrap();
+    Holdings::new(&node.means.state, RUN).forget("unknown");
+    fs::create_dir(node.means.state.run_folders().join(".incoming/left")).unwrap();
+
+    tidy_up(node.means.state.clone(), node.means.store.clone());
+    assert_eq!(node.tree(""), ["changed=", "whole=whole"]);
+    assert_eq!(set_aside(&node, ""), ["short=sh", "unknown/x=unknown/x"]);
+    while node.staged() > 0 {
+        std::thread::yield_now();
+    }
 }
