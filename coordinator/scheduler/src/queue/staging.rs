@@ -52,6 +52,7 @@ impl RunQueue {
             && !run.is_probing()
             && !run.has_undecided()
             && self.running.is_empty()
+            && !self.fetching.is_in_use()
             && self.queues.iter().all(is_idle)
     }
 
