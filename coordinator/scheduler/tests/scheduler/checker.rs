@@ -86,7 +86,12 @@ pub fn total<'a>(disk: &Disk, attempts: impl Iterator<Item = &'a Started>) -> [u
 pub fn check_start(disk: &Disk, node: &NodeName, launch: &Launch) {
     let AttemptId { run, task: id, .. } = launch.attempt;
     let task = disk.workflows[&run].task(id);
-    assert!(may_run(disk, run, id), "{} started before its parents allowed", task.name());
+    // An order is repeated until its node confirms it, and a parent's output may be lost meanwhile.
+    assert!(
+        may_run(disk, run, id) || has_remade(disk, run),
+        "{} started before its parents allowed",
+        task.name()
+    );
     assert!(task.nodes().is_empty() || task.nodes().contains(node), "{} may not run on {node}", task.name());
     if !launch.filling.forecast.is_empty() {
         let is_learned = matches!(launch.cap, Cap::Learned { .. }) && launch.pipe.is_empty();
@@ -101,6 +106,12 @@ pub fn check_start(disk: &Disk, node: &NodeName, launch: &Launch) {
         Memory::Fixed(size) => assert_eq!(launch.reservation, size),
         Memory::Learned { max, .. } => assert!(max.is_none_or(|max| launch.reservation <= max)),
     }
+}
+
+/// Whether any task of the run has had to start anew, because files were lost.
+pub fn has_remade(disk: &Disk, run: RunId) -> bool {
+    let mut tasks = disk.tasks.range((run, TaskId(0))..=(run, TaskId(u32::MAX)));
+    tasks.any(|(_, record)| record.setbacks().files.generation > 0)
 }
 
 /// Whether a task's parents have ended as its `when` asks, and those of its groups too.
@@ -140,7 +151,7 @@ pub fn check_end(disk: &Disk, run: RunId) {
     let (record, workflow) = (&disk.runs[&run], &disk.workflows[&run]);
     assert!(record.state.has_ended(), "{run} never ended: {:?}", record.counts);
     let mut counts = Counts { total: record.counts.total, ..Default::default() };
-    let mut has_failed = false;
+    let (mut has_failed, has_remade) = (false, has_remade(disk, run));
     for id in workflow.task_ids() {
         let (task, state) = (workflow.task(id), disk.task(run, id).state);
         let outcomes: Vec<Outcome> = disk.attempts_at(run, id).map(|it| it.shown.outcome.unwrap()).collect();
@@ -155,11 +166,14 @@ pub fn check_end(disk: &Disk, run: RunId) {
         }
         *counts.of(state) += 1;
         has_failed |= state == TaskState::Failed && !task.failure_is_allowed();
-        assert_eq!(count(Outcome::Succeeded), usize::from(state == TaskState::Succeeded), "{what}");
-        assert!(count(Outcome::Failed) <= task.retries() as usize + 1, "{what}");
+        let history = disk.task(run, id).setbacks().files.clone();
+        let (least, fresh_starts) = (usize::from(state == TaskState::Succeeded), history.generation as usize);
+        assert!((least..=least + fresh_starts).contains(&count(Outcome::Succeeded)), "{what}");
+        let most_failures = (task.retries() as usize + 1) * (fresh_starts + 1) + history.remakes as usize;
+        assert!(count(Outcome::Failed) <= most_failures, "{what}");
         assert!(task.rerun() || outcomes.len() <= 1, "{what}");
-        assert!(outcomes.is_empty() || may_run(disk, run, id), "{what}");
-        assert!(state != TaskState::Skipped || !may_run(disk, run, id), "{what}");
+        assert!(outcomes.is_empty() || may_run(disk, run, id) || has_remade, "{what}");
+        assert!(state != TaskState::Skipped || !may_run(disk, run, id) || has_remade, "{what}");
         assert!(state != TaskState::Cancelled || record.stop.is_some(), "{what}");
     }
     assert_eq!(counts, record.counts);

@@ -1,5 +1,7 @@
 //! Random clusters, workflows and runs, in which every task fits some node.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use highwater_common::api::NodeSpec;
 use highwater_common::ids::TaskId;
@@ -173,4 +175,57 @@ pub fn seeds(count: u64) -> impl Iterator<Item = Seed> {
         first.parse().unwrap()..end.parse().unwrap()
     });
     chosen.unwrap_or(0..count).map(Seed)
+}
+
+/// Lines for [`crate::rig::tasks`]: tasks and groups that read the outputs of some of those before them.
+pub fn lines_with_files(rng: &mut Rng, may_use_scratch: bool) -> String {
+    let (mut lines, mut is_group) = (String::new(), Vec::new());
+    for number in 0..rng.usize(2..9) {
+        let sources: BTreeSet<usize> =
+            (0..number.min(rng.usize(1..=2))).map(|_| rng.usize(..number)).collect();
+        let input = |source: &usize| match is_group[*source] {
+            true if source % 2 == 0 => format!("'t{source}/*'"),
+            true => format!("{{ from: t{source} }}"),
+            false => format!("t{source}"),
+        };
+        let mut inputs: Vec<String> = sources.iter().map(input).collect();
+        if one_in(rng, 15) {
+            inputs.push("undeclared".into());
+        }
+        let (inputs, temp) = (inputs.join(", "), one_in(rng, 4));
+        let per_item = format!("outputs: [{{ path: 't{number}/{{{{ item }}}}', temp: {temp} }}]");
+        let (pattern, first) = (rng.u8(..8), sources.first().copied());
+        let keys = match first.map(|first| (first, is_group[first])) {
+            Some((leader, true)) if pattern < 3 => {
+                format!("foreach: {{ each: t{leader} }}, inputs: ['t{leader}/{{{{ item }}}}'], {per_item}")
+            }
+            Some((list, false)) if pattern < 2 => {
+                format!("foreach: {{ lines: t{list} }}, inputs: [{inputs}], {per_item}")
+            }
+            Some((file, false)) if pattern == 3 => {
+                format!("split: {{ input: t{file}, output: t{number}, parts: 3 }}")
+            }
+            _ if pattern < 3 => format!("foreach: [x, y], inputs: [{inputs}], {per_item}"),
+            _ => {
+                format!("inputs: [{inputs}], outputs: [{{ path: t{number}, temp: {temp} }}, t{number}-other]")
+            }
+        };
+        is_group.push(pattern < 3);
+        let other = match rng.u8(..14) {
+            0 => "checkpoint: true",
+            1 if pattern <= 3 && (pattern < 3 || first.is_some_and(|first| !is_group[first])) => {
+                "max_parallel: 1"
+            }
+            2 if rng.bool() => "rerun: false",
+            3 if pattern != 3 => "allow_failure: true",
+            4 if first.is_some() => "when: always",
+            5 | 6 if may_use_scratch => "scratch: 16MiB",
+            7..=10 => "env: { VARIES: 1 }",
+            _ => "cpus: 1",
+        };
+        let retries = if other == "rerun: false" { 0 } else { 2 };
+        lines +=
+            &format!("t{number}: {{ {keys}, memory: 8MiB, retries: {retries}, duration: 1s, {other} }}\n");
+    }
+    lines
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod agent;
 mod bookings;
 mod borrowing;
 mod checker;
@@ -12,6 +13,7 @@ mod disk;
 mod endings;
 mod explain;
 mod flow;
+mod folders;
 mod forecasts;
 mod generate;
 mod groups;
@@ -20,6 +22,7 @@ mod homes;
 mod jobs;
 mod leaving;
 mod locality;
+mod losses;
 mod many_runs;
 mod memory;
 mod nodes;
@@ -33,3 +36,4 @@ mod sharing;
 mod simulation;
 mod spark;
 mod stages;
+mod travel;

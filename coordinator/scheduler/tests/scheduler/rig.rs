@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater_common::api::{Booking, NodeSpec, RunState, TaskState, Window, WorkflowText};
-use highwater_common::attempt::{Enforcement, Outcome};
+use highwater_common::attempt::Outcome;
 use highwater_common::ids::{AttemptId, NodeName, RunId, TaskId};
 use highwater_common::link::{
-    Allocation, AttemptResult, End, Ended, FileFacts, Launch, Offer, OutsideLoad, Pause, Probe, Probed,
-    Report, Stamp, Usage,
+    Allocation, AttemptResult, DataReport, End, Ended, FileFacts, Offer, Pause, Probe, Probed, Report, Stamp,
+    Usage,
 };
 use highwater_common::units::{Bytes, Cpus, Time};
 use highwater_common::workflow::{self, Input, Listing, Source, Workflow};
@@ -17,8 +17,10 @@ use highwater_scheduler::records::{RunRecord, TaskRecord};
 use highwater_scheduler::{Changes, Config, Conflict, RunSource, Scheduler, Wanted};
 use uuid::Uuid;
 
+pub use crate::agent::{Agent, Started};
 use crate::checker::Checker;
 use crate::disk::Disk;
+use crate::folders::{self, Folders};
 
 pub fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -74,41 +76,6 @@ pub fn answer(probe: &Probe, files: &BTreeMap<&str, Bytes>) -> Probed {
     Probed { files, listings, ..Probed::to(probe) }
 }
 
-/// An attempt that a node was told to start.
-#[derive(Clone)]
-pub struct Started {
-    pub node: NodeName,
-    pub at: Time,
-    pub launch: Launch,
-    pub used: Bytes,
-    pub reserved: Bytes,
-    /// The node has been told to end it.
-    pub is_stopping: bool,
-    /// Since when it is paused, and how much more memory it waits for.
-    pub pause: Option<(Time, Bytes)>,
-    /// The length of its pauses that have ended.
-    pub paused_earlier: Duration,
-}
-
-impl Started {
-    pub fn paused_for(&self, now: Time) -> Duration {
-        self.paused_earlier + self.pause.map_or(Duration::ZERO, |(since, _)| now - since)
-    }
-}
-
-pub struct Agent {
-    pub spec: NodeSpec,
-    pub running: BTreeMap<AttemptId, Started>,
-    /// It neither reports nor hears.
-    pub is_silent: bool,
-    pub scratch: Vec<RunId>,
-    pub outside: OutsideLoad,
-    pub enforcement: Enforcement,
-    /// The end of its allocation.
-    pub ends_at: Option<Time>,
-    probed: Vec<Probed>,
-}
-
 pub struct Rig {
     pub scheduler: Scheduler,
     pub now: Time,
@@ -125,6 +92,8 @@ pub struct Rig {
     pub reviews: bool,
     /// The sizes of the files that exist.
     pub files: BTreeMap<&'static str, Bytes>,
+    /// If this is present, nodes write, fetch and remove the files of runs without a `workdir`.
+    pub folders: Option<Folders>,
     unsynced: Vec<Changes>,
     config: Config,
     reports: u64,
@@ -150,6 +119,7 @@ impl Rig {
             is_disk_stalled: false,
             reviews: false,
             files: BTreeMap::from([("big", Bytes::mib(64))]),
+            folders: None,
             unsynced: Vec::new(),
             config,
             reports: 0,
@@ -159,18 +129,12 @@ impl Rig {
     }
 
     pub fn join(&mut self, spec: NodeSpec) {
+        self.join_as(spec, Uuid::nil());
+    }
+
+    pub fn join_as(&mut self, spec: NodeSpec, id: Uuid) {
         let name = spec.name.clone();
-        let agent = Agent {
-            spec,
-            running: BTreeMap::new(),
-            is_silent: false,
-            scratch: Vec::new(),
-            outside: OutsideLoad::default(),
-            enforcement: Enforcement::CgroupV2,
-            ends_at: None,
-            probed: Vec::new(),
-        };
-        self.agents.insert(name.clone(), agent);
+        self.agents.insert(name.clone(), Agent::new(spec, id));
         self.report(&name, Vec::new());
         self.step();
     }
@@ -262,7 +226,7 @@ impl Rig {
         self.reports += 1;
         Report {
             node: name.clone(),
-            agent: Uuid::nil(),
+            agent: agent.id,
             launcher: Uuid::nil(),
             stamp: Stamp { epoch: 1, sequence: self.reports },
             allocation: agent.ends_at.map(|end| Allocation { job: "1".into(), left: Some(end - self.now) }),
@@ -281,7 +245,11 @@ impl Rig {
             paused: false,
             revision: highwater_common::link::REVISION,
             leaving: false,
-            data: Default::default(),
+            data: DataReport {
+                offer: self.folders.as_ref().map(|_| folders::offer(name)),
+                fetched: std::mem::take(&mut agent.fetched),
+                ..DataReport::default()
+            },
         }
     }
 
@@ -320,14 +288,26 @@ impl Rig {
         }
     }
 
-    fn deliver(&mut self, name: &NodeName) {
+    pub fn deliver(&mut self, name: &NodeName) {
         let orders = self.scheduler.orders(self.now, name);
+        let is_heard = |node: &NodeName| self.agents.get(node).is_some_and(|agent| !agent.is_silent);
+        let (mut ended, mut fetched) = (Vec::new(), Vec::new());
+        if let Some(folders) = self.folders.as_mut().filter(|_| is_heard(name)) {
+            fetched.extend(orders.fetch.iter().map(|fetch| folders.fetch(name, fetch, is_heard)));
+        }
         let Some(agent) = self.agents.get_mut(name).filter(|agent| !agent.is_silent) else { return };
         for (id, started) in &mut agent.running {
             let is_wanted = orders.keep.contains(id) || orders.start.iter().any(|it| it.attempt == *id);
             started.is_stopping |= !is_wanted;
         }
         for launch in orders.start {
+            if let Some(folders) =
+                self.folders.as_mut().filter(|_| !agent.running.contains_key(&launch.attempt))
+                && let Some(result) = folders.start(&self.disk, name, &launch)
+            {
+                ended.push(Ended { attempt: launch.attempt, end: End::Ran(Box::new(result)) });
+                continue;
+            }
             agent.running.entry(launch.attempt).or_insert_with(|| {
                 let reserved = launch.filling.forecast.first().copied().unwrap_or(launch.reservation);
                 let started = Started {
@@ -346,12 +326,16 @@ impl Rig {
         }
         let unknown = orders.stop.into_iter().filter(|attempt| !agent.running.contains_key(attempt));
         let cancelled = |attempt| Ended { attempt, end: End::Ran(Box::new(result(Outcome::Cancelled))) };
-        let ended: Vec<Ended> = unknown.map(cancelled).collect();
-        let answers = orders.probes.iter().map(|probe| answer(probe, &self.files));
+        ended.extend(unknown.map(cancelled));
+        let answers = orders.probes.iter().map(|probe| match &mut self.folders {
+            Some(folders) => folders.answer(name, probe, answer(probe, &self.files)),
+            None => answer(probe, &self.files),
+        });
+        agent.fetched.extend(fetched);
         agent.scratch = orders.scratch;
         agent.probed.extend(answers);
         self.probes.extend(orders.probes.into_iter().map(|probe| (name.clone(), probe)));
-        if !agent.probed.is_empty() || !ended.is_empty() {
+        if !agent.probed.is_empty() || !agent.fetched.is_empty() || !ended.is_empty() {
             self.report(name, ended);
         }
     }
@@ -402,6 +386,9 @@ impl Rig {
         if let End::Ran(result) = &mut end {
             (result.duration, result.reserved) = (self.now - own.at, own.launch.reservation);
             (result.cap, result.paused) = (Some(own.reserved), own.paused_for(self.now));
+            if let Some(folders) = &mut self.folders {
+                result.published = folders.end(&started.node, &own.launch, result.outcome);
+            }
         }
         self.report(&started.node, vec![Ended { attempt, end }]);
         self.step();

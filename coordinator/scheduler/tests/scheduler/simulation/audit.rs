@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fastrand::Rng;
 use highwater_common::api::{NodeSpec, TaskState};
 use highwater_common::attempt::Outcome;
+use highwater_common::content::Placed;
 use highwater_common::ids::{AttemptId, NodeName, RunId};
-use highwater_common::link::{Cap, Launch, Orders, Report};
+use highwater_common::link::{AttemptResult, Cap, Launch, Orders, Report};
 use highwater_common::units::{Bytes, Time};
 use highwater_scheduler::records::{AttemptRecord, Record};
 
 use super::faults::Weather;
-use crate::checker::{check_end, check_start};
+use crate::checker::{check_end, check_start, has_remade};
 use crate::disk::Disk;
+use crate::folders::{self, Folders};
 
 /// How often each thing of interest happened, so that a test cannot pass for want of trouble.
 #[derive(Debug, Default)]
@@ -34,6 +37,9 @@ pub struct Audit {
     pub disk: Disk,
     /// The disk, and what the coordinator has yet to commit.
     pub view: Disk,
+    pub folders: Folders,
+    /// Whether no node has lost a file that it had.
+    are_folders_intact: bool,
     nodes: Vec<NodeSpec>,
     weather: Weather,
     epoch: u32,
@@ -61,7 +67,7 @@ fn check_giving_way(disk: &Disk) {
         let count = |wanted: &[Outcome]| outcomes.iter().filter(|outcome| wanted.contains(outcome)).count();
         let what = format!("{run}/{} is {record:?} after {outcomes:?}", task.0);
         assert!(count(&[Outcome::GaveWay]) <= 1, "{what}");
-        // A task with a home also fails if its files are lost with that node.
+        // A task with a home also fails if that node cannot run it.
         let is_failed_by_attempt = record.state == TaskState::Failed && record.home.is_none();
         assert!(!is_failed_by_attempt || outcomes.last() != Some(&Outcome::GaveWay), "{what}");
         assert!(record.failures as usize <= count(&[Outcome::Failed, Outcome::OutOfMemory]), "{what}");
@@ -75,6 +81,8 @@ impl Audit {
         Self {
             disk,
             view,
+            folders: Folders::default(),
+            are_folders_intact: true,
             nodes,
             weather,
             epoch,
@@ -90,19 +98,48 @@ impl Audit {
         self.notes.push(thing);
     }
 
+    pub fn on_wipe(&mut self, node: &NodeName) {
+        self.folders.wipe(node);
+        self.are_folders_intact = false;
+    }
+
+    /// It spares the files in folders, since a glob would miss one of those in silence on any machine.
+    pub fn destroy_a_file(&mut self, node: &NodeName, rng: &mut Rng) {
+        let Some(&run) = rng.choice(self.view.workflows.keys()) else { return };
+        let mut paths = self.folders.paths_on(node.as_str(), run);
+        paths.retain(|path| !path.contains('/'));
+        if let Some(path) = rng.choice(paths).map(String::from) {
+            self.folders.destroy(node, run, &path);
+            self.are_folders_intact = false;
+        }
+    }
+
+    /// Returns the result of an attempt that misses an input.
+    pub fn start_reading(&mut self, machine: usize, launch: &Launch) -> Option<AttemptResult> {
+        self.folders.start(&self.view, &self.nodes[machine].name, launch)
+    }
+
+    pub fn write_files(&mut self, machine: usize, launch: &Launch, outcome: Outcome) -> Vec<Placed> {
+        self.folders.end(&self.nodes[machine].name, launch, outcome)
+    }
+
     pub fn on_restart(&mut self, epoch: u32) {
         (self.view, self.epoch) = (self.disk.clone(), epoch);
         self.reports.clear();
     }
 
     pub fn on_report(&mut self, report: Report) {
-        if self.reports.get(&report.node).is_none_or(|last| last.stamp < report.stamp) {
+        if self
+            .reports
+            .get(&report.node)
+            .is_none_or(|last| last.stamp < report.stamp || last.agent != report.agent)
+        {
             self.reports.insert(report.node.clone(), report);
         }
     }
 
     pub fn on_records(&mut self, records: &[Record]) {
-        let mut placed_on = BTreeSet::new();
+        let mut placed = Vec::new();
         for record in records {
             match record {
                 Record::Run(run) => self.stopped.extend(run.stop.map(|_| run.id)),
@@ -112,12 +149,15 @@ impl Audit {
                 }
                 Record::Attempt(attempt) if attempt.shown.outcome.is_some() => {}
                 Record::Attempt(attempt) if attempt.id.epoch < self.epoch => self.note("adopted"),
-                Record::Attempt(attempt) => _ = placed_on.insert(&attempt.shown.node),
+                Record::Attempt(attempt) => placed.push(attempt),
                 _ => {}
             }
             self.view.write(record.clone());
         }
-        placed_on.into_iter().for_each(|node| self.check_placement(node));
+        for attempt in placed {
+            self.check_placement(&attempt.shown.node);
+            folders::check_placement(&self.view, attempt.id);
+        }
     }
 
     /// Invariant 1, from all that the coordinator has been told of a node on which it has just placed work.
@@ -210,9 +250,18 @@ impl Audit {
         tasks.map(|((run, task), record)| format!("{run}/{} is {}; ", task.0, record.state)).collect()
     }
 
-    pub fn conclude(self, tally: &mut Tally) {
+    pub fn conclude(mut self, tally: &mut Tally) {
+        for history in self.disk.tasks.values().map(|record| &record.setbacks().files) {
+            assert!(
+                self.weather == Weather::Anything || history.generation == 0,
+                "a file was made again for nothing"
+            );
+            self.notes.extend((history.remakes > 0).then_some("made again"));
+            self.notes.extend((history.void_attempts > 0).then_some("outdated"));
+        }
         let disk = &self.disk;
         disk.runs.keys().for_each(|run| check_end(disk, *run));
+        disk.runs.keys().for_each(|run| self.folders.check_end(disk, *run, self.are_folders_intact));
         check_giving_way(disk);
         for (attempt, outcome) in &self.acknowledged {
             assert_eq!(
@@ -230,7 +279,9 @@ impl Audit {
             let real = execution.end.map(|(_, outcome)| outcome);
             let was_cut_short = matches!(outcome, Outcome::Lost | Outcome::Cancelled);
             assert!(was_cut_short || real == Some(outcome), "{id} counts as {outcome}, but was {real:?}");
-            for parent in disk.workflows[&id.run].task(id.task).parents() {
+            for parent in
+                disk.workflows[&id.run].task(id.task).parents().iter().filter(|_| !has_remade(disk, id.run))
+            {
                 let success =
                     disk.attempts_at(id.run, *parent).find(|it| it.shown.outcome == Some(Outcome::Succeeded));
                 let end = success.and_then(|success| self.executions[&success.id].end);

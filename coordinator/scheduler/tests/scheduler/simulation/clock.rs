@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use highwater_common::ids::AttemptId;
-use highwater_common::link::{Orders, Report};
+use highwater_common::link::{FetchId, Orders, Report};
 use highwater_common::units::Time;
 use highwater_scheduler::Batch;
 
@@ -25,6 +25,8 @@ pub enum Event {
     /// An attempt's process grows to its peak, or reaches its end.
     Peak(usize, AttemptId),
     Exit(usize, AttemptId),
+    /// A fetch of this machine ends.
+    Fetched(usize, FetchId),
     /// A launcher sees to its paused attempts.
     Settle(usize),
     /// The coordinator starts, unless it runs, and sees to its timers.

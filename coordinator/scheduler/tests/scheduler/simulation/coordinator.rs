@@ -78,8 +78,9 @@ impl Coordinator {
             passed_on.running.clear();
         }
         let answer = Answer(exchange, self.outbox.clone());
-        self.links.on_report(now, &mut self.scheduler, passed_on, answer).unwrap();
-        if !self.outbox.borrow()[sent..].iter().any(|(_, orders)| orders.resend) {
+        // A replaced machine is refused until the lease of its predecessor has run out.
+        let is_taken = self.links.on_report(now, &mut self.scheduler, passed_on, answer).is_ok();
+        if is_taken && !self.outbox.borrow()[sent..].iter().any(|(_, orders)| orders.resend) {
             audit.on_report(report);
         }
     }

@@ -24,12 +24,16 @@ pub enum Fault {
     LauncherDeath,
     PowerCut,
     Partition,
+    /// The machine is replaced by an empty one of the same name.
+    Replacement,
+    /// A file goes from a node, and nobody is told.
+    FileLoss,
 }
 
 impl Weather {
     pub fn faults(self) -> &'static [Fault] {
         use Fault::*;
-        const ALL: [Fault; 15] = [
+        const ALL: [Fault; 18] = [
             CoordinatorCrash,
             CoordinatorCrash,
             CoordinatorCrash,
@@ -45,6 +49,9 @@ impl Weather {
             PowerCut,
             Partition,
             Partition,
+            Replacement,
+            FileLoss,
+            FileLoss,
         ];
         if self == Self::Anything { &ALL } else { &ALL[..8] }
     }
@@ -87,11 +94,17 @@ impl World {
             self.send(index, Event::Report(exchange, Box::new(report)));
         }
         let machine = &mut self.machines[index];
-        if matches!(fault, Fault::AgentCrash | Fault::AgentStop | Fault::PowerCut) {
+        if matches!(fault, Fault::AgentCrash | Fault::AgentStop | Fault::PowerCut | Fault::Replacement) {
             machine.crash_agent(until, &mut self.clock);
         }
-        if matches!(fault, Fault::LauncherDeath | Fault::PowerCut) {
+        if matches!(fault, Fault::LauncherDeath | Fault::PowerCut | Fault::Replacement) {
             machine.kill_launcher(&mut self.clock);
+        }
+        if matches!(fault, Fault::Replacement) {
+            machine.lose_state(&mut self.clock, &mut self.audit);
+        }
+        if matches!(fault, Fault::FileLoss) {
+            self.audit.destroy_a_file(&machine.spec.name, &mut self.clock.rng);
         }
         if matches!(fault, Fault::Partition) {
             machine.cut_off_until = if self.clock.rng.bool() { until } else { until + LEASE };

@@ -158,6 +158,14 @@ impl Launcher {
             return self.publish(attempt, End::Declined);
         }
         audit.on_start(clock.now, attempt);
+        if let Some(result) = audit.start_reading(self.machine, &launch) {
+            self.ledger.release(attempt);
+            audit.on_end(clock.now, attempt, result.outcome);
+            return self.publish(
+                attempt,
+                End::Ran(Box::new(AttemptResult { reserved: launch.reservation, ..result })),
+            );
+        }
         if !launch.filling.forecast.is_empty() {
             audit.note("forecast");
         }
@@ -283,6 +291,7 @@ impl Launcher {
             cpu_wait: Some(Default::default()),
             paused: pauses.total,
             pauses: pauses.count,
+            published: audit.write_files(self.machine, &launch, outcome),
             ..result(outcome)
         };
         self.publish(attempt, End::Ran(Box::new(result)));

@@ -1,20 +1,22 @@
 //! A node: the real reconciler in a loop like the agent's, and its launcher.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
 use highwater_agent::protocol::Command;
 use highwater_agent::reconcile::{Identity, Reconciler};
 use highwater_common::api::NodeSpec;
-use highwater_common::link::{Orders, Report, Stamp};
+use highwater_common::ids::NodeName;
+use highwater_common::link::{Fetch, FetchId, Orders, Report, Stamp};
 use highwater_common::units::{Bytes, Time};
 use uuid::Uuid;
 
 use super::audit::Audit;
 use super::clock::{Clock, Event};
 use super::launcher::Launcher;
+use crate::folders;
 use crate::generate::one_in;
 
 const MOST_EXCHANGES: usize = 3;
@@ -37,7 +39,10 @@ pub struct Machine {
     index: usize,
     /// `None` while the agent is down.
     reconciler: Option<Reconciler>,
+    /// It changes when the machine loses its state directory.
+    agent: Uuid,
     starts: u32,
+    fetches: BTreeMap<FetchId, Fetch>,
     exchanges: Vec<Exchange>,
     commands: VecDeque<Command>,
     /// Until then the agent is down, or waits after a failed exchange.
@@ -55,7 +60,9 @@ impl Machine {
             cut_off_until,
             index,
             reconciler: None,
+            agent: Uuid::nil(),
             starts: 0,
+            fetches: BTreeMap::new(),
             exchanges,
             commands,
             idle_until,
@@ -74,14 +81,15 @@ impl Machine {
         let reconciler = self.reconciler.get_or_insert_with(|| {
             self.starts += 1;
             let NodeSpec { name: node, cpus, resources, .. } = self.spec.clone();
-            let identity = Identity { node, agent: Uuid::nil(), epoch: self.starts, cpus, resources };
+            let identity = Identity { node, agent: self.agent, epoch: self.starts, cpus, resources };
             Reconciler::new(identity, self.launcher.connect(clock.now))
         });
         self.exchanges.retain(|exchange| exchange.is_open.get());
         if !self.exchanges.is_empty() && (!reconciler.has_news() || self.exchanges.len() == MOST_EXCHANGES) {
             return None;
         }
-        let report = reconciler.report();
+        let mut report = reconciler.report();
+        report.data.offer = Some(folders::offer(&self.spec.name));
         let exchange =
             Exchange { machine: self.index, stamp: report.stamp, is_open: Rc::new(Cell::new(true)) };
         self.exchanges.push(exchange.clone());
@@ -90,7 +98,7 @@ impl Machine {
     }
 
     /// Repeated and overdue answers are taken too, which is more than HTTP would deliver.
-    pub fn on_orders(&mut self, exchange: &Exchange, orders: Orders) {
+    pub fn on_orders(&mut self, exchange: &Exchange, orders: Orders, clock: &mut Clock, audit: &mut Audit) {
         exchange.is_open.set(false);
         let Some(reconciler) = self.reconciler.as_mut().filter(|_| exchange.stamp.epoch == self.starts)
         else {
@@ -98,9 +106,43 @@ impl Machine {
         };
         let work = reconciler.on_orders(exchange.stamp, orders);
         self.commands.extend(work.commands);
-        let answers =
-            work.probes.iter().map(|probe| crate::rig::answer(probe, &[("big", Bytes::mib(64))].into()));
+        let answers = work.probes.iter().map(|probe| {
+            let answer = crate::rig::answer(probe, &[("big", Bytes::mib(64))].into());
+            audit.folders.answer(&self.spec.name, probe, answer)
+        });
         reconciler.on_probed(answers.collect());
+        self.fetches.retain(|id, _| !work.fetches.cancel.contains(id));
+        for fetch in work.fetches.start {
+            let longest = [5, 100, 3000][clock.rng.usize(..3)];
+            clock.soon(longest, Event::Fetched(self.index, fetch.id));
+            self.fetches.insert(fetch.id, fetch);
+        }
+    }
+
+    /// Whether other nodes can fetch from it.
+    pub fn can_be_reached(&self, now: Time) -> bool {
+        self.reconciler.is_some() && self.cut_off_until <= now
+    }
+
+    pub fn end_fetch(&mut self, id: FetchId, reachable: &[NodeName], audit: &mut Audit) {
+        let (Some(reconciler), Some(fetch)) = (&mut self.reconciler, self.fetches.remove(&id)) else {
+            return;
+        };
+        let own = &self.spec.name;
+        let fetched =
+            audit.folders.fetch(own, &fetch, |peer| reachable.contains(own) && reachable.contains(peer));
+        audit.note(match &fetched.failure {
+            None => "fetched",
+            Some(failure) if failure.bad_copies.is_empty() => "fetch failed",
+            Some(_) => "bad copy",
+        });
+        reconciler.on_fetched(fetched);
+    }
+
+    /// Call it while the agent is down. The agent comes back as a stranger under the same name.
+    pub fn lose_state(&mut self, clock: &mut Clock, audit: &mut Audit) {
+        self.agent = Uuid::from_u128(clock.rng.u128(..));
+        audit.on_wipe(&self.spec.name);
     }
 
     pub fn on_failure(&mut self, exchange: &Exchange, clock: &mut Clock) {
@@ -119,6 +161,7 @@ impl Machine {
     pub fn crash_agent(&mut self, until: Time, clock: &mut Clock) {
         self.exchanges.drain(..).for_each(|exchange| exchange.is_open.set(false));
         self.commands.clear();
+        self.fetches.clear();
         (self.reconciler, self.idle_until) = (None, until);
         clock.at(until, Event::Agent(self.index));
     }

@@ -1,5 +1,5 @@
 //! The real scheduler, links, reconciler and ledger in simulated time, under seeded faults. Only the disk,
-//! the network, the processes and the two thin loops that move messages are made up.
+//! the network, the processes, their files and the two thin loops that move messages are made up.
 
 mod audit;
 mod clock;
@@ -24,6 +24,7 @@ fn under_every_fault_the_invariants_hold_and_runs_end_once_faults_stop() {
     }
     tally.assert_has(&["adopted", "declined", "grown", "killed", "lost", "stale", "unsynced at a crash"]);
     tally.assert_has(&["forecast", "paused", "went on", "gave way", "protected"]);
+    tally.assert_has(&["fetched", "fetch failed", "bad copy", "made again", "outdated"]);
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use highwater_common::ids::RunId;
+use highwater_common::ids::{NodeName, RunId};
 use highwater_common::units::{Cpus, Time};
+use highwater_common::workflow::Policy;
 use highwater_scheduler::RunSource;
 use highwater_scheduler::records::RunRecord;
 use uuid::Uuid;
@@ -14,7 +15,7 @@ use super::coordinator::{Bug, Coordinator};
 use super::faults::Weather;
 use super::machine::Machine;
 use crate::generate::{self, one_in};
-use crate::rig::seconds;
+use crate::rig::{seconds, tasks};
 
 /// For how long there are faults.
 const STORM_S: u64 = 30;
@@ -48,6 +49,10 @@ impl World {
             if one_in(&mut clock.rng, 3) {
                 workflow = generate::workflow(&mut clock.rng, &nodes, 6);
                 generate::add_groups(&mut clock.rng, &mut workflow);
+            }
+            if clock.rng.bool() {
+                workflow = tasks(&generate::lines_with_files(&mut clock.rng, false));
+                workflow.policy = *clock.rng.choice(&Policy::ALL).unwrap();
             }
             // Light on cpus, so that memory runs out and loans are wanted back.
             workflow.defaults.cpus = clock.rng.bool().then_some(Cpus::from_millis(250));
@@ -132,6 +137,7 @@ impl World {
             Event::Agent(index)
             | Event::Socket(index)
             | Event::Settle(index)
+            | Event::Fetched(index, _)
             | Event::Peak(index, _)
             | Event::Exit(index, _) => index,
             Event::Fault(fault) => {
@@ -140,9 +146,12 @@ impl World {
             }
             _ => return self.handle_at_coordinator(event),
         };
+        let serving = self.machines.iter().filter(|machine| machine.can_be_reached(clock.now));
+        let reachable: Vec<NodeName> = serving.map(|machine| machine.spec.name.clone()).collect();
         let machine = &mut self.machines[index];
         match event {
-            Event::Orders(exchange, orders) => machine.on_orders(&exchange, *orders),
+            Event::Orders(exchange, orders) => machine.on_orders(&exchange, *orders, clock, audit),
+            Event::Fetched(_, fetch) => machine.end_fetch(fetch, &reachable, audit),
             Event::Failure(exchange) => machine.on_failure(&exchange, clock),
             Event::Socket(_) => machine.on_socket(clock, audit),
             Event::Settle(_) => machine.launcher.settle(clock, audit),
