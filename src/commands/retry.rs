@@ -1,4 +1,4 @@
-//! `highwater retry` runs again the tasks of a run that did not succeed.
+//! `highwater retry` runs again the tasks of a run that did not succeed, or whose outputs have been lost.
 
 use std::process::ExitCode;
 

@@ -1,5 +1,6 @@
 //! A coordinator and agents as separate processes, driven over REST.
 
+mod losses;
 mod places;
 mod retries;
 
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use self::losses::*;
 use self::places::*;
 use self::retries::*;
 use crate::harness::*;
@@ -20,7 +22,11 @@ crate::trials! {
     [Nothing] => [
         the_words_example_gives_over_rest_on_two_agents_what_it_gives_in_one_folder,
         a_gather_without_a_workdir_reads_every_item_under_every_policy,
-        files_that_are_lost_with_their_node_are_made_again_by_a_retry,
+        a_lost_file_is_made_again_and_so_is_all_that_read_its_older_version,
+        a_retry_makes_again_what_a_run_that_succeeded_has_lost_since,
+        an_input_that_is_removed_or_changed_on_its_node_is_made_again,
+        a_drained_task_takes_its_checkpoint_and_its_unfinished_output_along,
+        a_task_that_misses_an_undeclared_file_of_another_node_says_so,
         a_kept_environment_serves_only_its_own_run_and_goes_with_it,
         a_local_exec_cannot_be_retried_without_its_caller,
         unknown_routes_methods_and_parameters_are_refused_by_name,

@@ -51,6 +51,8 @@ impl Want {
 pub struct NodeUse {
     pub is_up: bool,
     pub is_busy: bool,
+    /// Whether it is not busy, but has the only copy of a file that a waiting task may need.
+    pub has_only_copies: bool,
     /// When an attempt last left the node.
     pub used_at: Option<Time>,
 }
@@ -58,12 +60,10 @@ pub struct NodeUse {
 impl NodeUse {
     pub(crate) fn of(node: &Node, runs: &Runs, queue: &Queue) -> Self {
         let is_up = node.state == NodeState::Up;
-        let is_home = || {
-            runs.iter().any(|run| {
-                queue[run.id()].has_work_at_home_on(run, node.name()) || run.has_only_copy_on(node.name())
-            })
-        };
-        Self { is_up, is_busy: node.is_in_use() || (is_up && is_home()), used_at: node.used_at }
+        let is_home = || runs.iter().any(|run| queue[run.id()].has_work_at_home_on(run, node.name()));
+        let is_busy = node.is_in_use() || (is_up && is_home());
+        let has_only_copies = is_up && !is_busy && runs.iter().any(|run| run.has_only_copy_on(node.name()));
+        Self { is_up, is_busy, has_only_copies, used_at: node.used_at }
     }
 }
 
@@ -139,6 +139,10 @@ impl RunDemand<'_> {
                     continue;
                 }
                 want.widen_for(others, self.supply);
+            }
+            // Its files may have gone with an allocation that was too small for their reader.
+            if run.task(task).record.setbacks().files.must_run {
+                want.widen_for([].into_iter(), self.supply);
             }
             if want.amount.fits_in(&self.supply.largest) {
                 wants.push(want);

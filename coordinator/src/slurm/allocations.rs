@@ -48,6 +48,9 @@ pub struct Entry {
     /// When the allocation last ran a task, or was last expected to take a waiting one.
     #[serde(skip)]
     needed_at: Time,
+    /// Whether its node has the only copy of a file that a waiting task may need.
+    #[serde(skip)]
+    has_only_copies: bool,
 }
 
 impl Entry {
@@ -150,6 +153,7 @@ impl Allocations {
             has_joined: false,
             was_used: false,
             has_failed: false,
+            has_only_copies: false,
             needed_at: now,
         });
         self.submitted_at = now;
@@ -192,6 +196,7 @@ impl Allocations {
                 entry.has_joined = true;
                 self.joined_at = now;
             }
+            entry.has_only_copies = node.has_only_copies;
             let needed_at = if node.is_busy { Some(now) } else { node.used_at };
             if needed_at.is_some() && !entry.was_used {
                 entry.was_used = true;
@@ -303,7 +308,12 @@ impl Allocations {
             (entry.status.state == State::Up || entry.is_requested())
                 && now - entry.needed_at >= longest_unused
         };
-        if let Some(entry) = self.open().filter(is_unused).min_by_key(|entry| entry.needed_at) {
+        // Files are given up only if a task could otherwise not start before an allocation's time ran out.
+        let is_stuck = must_replace_one
+            && left.iter().any(|want| want.waited.is_none())
+            && self.open().all(|entry| is_unused(&entry));
+        let unused = self.open().filter(is_unused).filter(|entry| is_stuck || !entry.has_only_copies);
+        if let Some(entry) = unused.min_by_key(|entry| (entry.has_only_copies, entry.needed_at)) {
             return Some(Step::Release {
                 name: entry.status.name.clone(),
                 ending: self.why_unused(now, entry, &left),

@@ -115,7 +115,10 @@ impl World {
 
     fn start(&mut self, job: usize, is_busy: bool) {
         self.jobs[job].state = "RUNNING".into();
-        self.nodes.insert(node_of_job(&job.to_string()), NodeUse { is_up: true, is_busy, used_at: None });
+        self.nodes.insert(
+            node_of_job(&job.to_string()),
+            NodeUse { is_up: true, is_busy, has_only_copies: false, used_at: None },
+        );
     }
 
     fn restart(&mut self) {
@@ -273,6 +276,20 @@ fn at_the_most_allocations_an_idle_one_makes_way_for_a_larger_and_a_busy_one_doe
     world.pass(10);
     assert_eq!(world.states(), [State::Ended, State::Pending]);
     assert_eq!(world.submissions[1].1.memory_for_tasks(), Bytes::gib(8));
+}
+
+#[test]
+fn an_idle_allocation_with_the_only_copy_of_a_file_makes_way_only_for_a_task_that_has_no_node() {
+    let mut world = World::new(1, vec![want(1, 1)]);
+    world.pass(1);
+    world.start(0, false);
+    world.nodes.values_mut().for_each(|node| node.has_only_copies = true);
+    world.wants.clear();
+    world.pass(600);
+    assert_eq!(world.states(), [State::Up]);
+    world.wants = vec![want(8, 1)];
+    world.pass(10);
+    assert_eq!(world.states(), [State::Ended, State::Pending]);
 }
 
 #[test]

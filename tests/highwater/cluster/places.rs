@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::harness::*;
 
 #[track_caller]
-fn post(cluster: &Cluster, query: &str, workflow: &str) -> String {
+pub fn post(cluster: &Cluster, query: &str, workflow: &str) -> String {
     let (status, run) = cluster.request("POST", &format!("/api/v1/runs{query}"), &[], workflow);
     assert_eq!(status, 201, "{run}");
     text(&run["id"]).into()
@@ -16,7 +15,7 @@ fn post(cluster: &Cluster, query: &str, workflow: &str) -> String {
 
 /// Reads a file from the run's folder on the node where the task last ran.
 #[track_caller]
-fn read_on_node_of(machine: &Machine, run: &Value, task: &str, file: &str) -> String {
+pub fn read_on_node_of(machine: &Machine, run: &Value, task: &str, file: &str) -> String {
     machine.read(&format!("{}/work/{}/{file}", text(&last(&run["tasks"][task])["node"]), text(&run["id"])))
 }
 
@@ -47,25 +46,4 @@ pub fn a_gather_without_a_workdir_reads_every_item_under_every_policy(machine: &
         let nodes = tasks(&run).flat_map(|(_, task)| attempts(task)).map(|attempt| text(&attempt["node"]));
         assert_eq!(nodes.collect::<BTreeSet<_>>().len(), 2, "{run:#}");
     }
-}
-
-pub fn files_that_are_lost_with_their_node_are_made_again_by_a_retry(machine: &mut Machine) {
-    let (mut cluster, machine) = Cluster::start(machine, 2, &["--lease", "3s"]);
-    let root = machine.root().display();
-    let workflow = format!(
-        "name: lost\ndefaults: {{ memory: 64MiB }}\ntasks:
-           make: {{ run: echo made >a, outputs: [a] }}
-           read: {{ run: helper mark {root}/began await {root}/go; cp a b, inputs: [a], outputs: [b] }}"
-    );
-    let id = post(&cluster, "", &workflow);
-    machine.await_file("began");
-    let home = last(&machine.json(&["status", &id])["tasks"]["make"])["node"].clone();
-    cluster.agents[usize::from(home == "n2")].stop(Signal::SIGTERM);
-    let reason = machine.await_run(&id)["tasks"]["read"]["reason"].take();
-    assert!(text(&reason).contains(&format!("were lost with {}", text(&home))), "{reason}");
-
-    machine.write("go", "");
-    let run = machine.json(&["retry", &id]);
-    assert_eq!(outcomes(&run["tasks"]["make"]), ["succeeded"; 2]);
-    assert_eq!(read_on_node_of(machine, &run, "read", "b"), "made\n");
 }

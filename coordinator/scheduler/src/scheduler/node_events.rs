@@ -234,7 +234,7 @@ impl Scheduler {
         demand::waiting_work(now, &self.cluster, &self.runs, &mut self.queue, &mut self.kinds)
     }
 
-    /// Returns true if the node can be given up at no loss. It then gets no more work.
+    /// Returns true if the node can be given up without disturbing a task. It then gets no more work.
     pub fn drain_if_idle(&mut self, name: &NodeName) -> bool {
         self.view().node_use(name).is_none_or(|node| !node.is_busy && self.drain(name).is_ok())
     }

@@ -29,6 +29,7 @@ pub struct Folders {
     read: BTreeMap<AttemptId, Files>,
     /// The files that have gone from a node without the coordinator being told.
     destroyed: BTreeSet<(NodeName, RunId, String)>,
+    has_lost_files: bool,
     /// Every fetch that has copied a file: to which node, the path, and the parts that were asked for.
     pub copies: Vec<(NodeName, String, Vec<Input>)>,
 }
@@ -92,10 +93,12 @@ impl Folders {
     pub fn destroy(&mut self, node: &NodeName, run: RunId, path: &str) {
         self.folder(node, run).remove(path);
         self.destroyed.insert((node.clone(), run, path.into()));
+        self.has_lost_files = true;
     }
 
     pub fn wipe(&mut self, node: &NodeName) {
         self.folders.retain(|(own, _), _| own != node);
+        self.has_lost_files = true;
     }
 
     /// Has an attempt read its inputs and set its old outputs aside. `disk` is what the coordinator knows. Returns the
@@ -219,9 +222,9 @@ impl Folders {
         answer
     }
 
-    /// In a run that has succeeded, every success must rest on the files that the run ends with. With `is_intact`, no
-    /// node has lost a file behind the coordinator's back, and each holder must have its copy.
-    pub fn check_end(&self, disk: &Disk, run: RunId, is_intact: bool) {
+    /// In a run that has succeeded, every success must rest on the files that the run ends with. Unless a node has
+    /// lost files behind the coordinator's back, each holder must have its copy.
+    pub fn check_end(&self, disk: &Disk, run: RunId) {
         let workflow = &disk.workflows[&run];
         let tasks = workflow.task_ids().filter(|_| disk.runs[&run].state == RunState::Succeeded);
         for (id, record) in
@@ -234,7 +237,7 @@ impl Folders {
                     let own = self.folders.get(&(node.clone(), run)).and_then(|folder| folder.get(path));
                     own.is_some_and(|own| own.digest == file.placed.content.digest)
                 };
-                let is_kept = !is_intact || file.holders.iter().all(|holder| has_it(&holder.node));
+                let is_kept = self.has_lost_files || file.holders.iter().all(|holder| has_it(&holder.node));
                 let may_be_lost = disk.runs[&run].stop.is_some();
                 assert!(
                     may_be_lost || (is_kept && !file.holders.is_empty()),

@@ -38,7 +38,7 @@ fn after_a_start_on_n1(lines: &str, succeeding: &[&str]) -> (Rig, RunId) {
 fn finish(rig: &mut Rig, run: RunId) {
     rig.run_out();
     assert_eq!(rig.state(run), RunState::Succeeded, "{:#?}", waiting(rig, run));
-    folders(rig).check_end(&rig.disk, run, false);
+    folders(rig).check_end(&rig.disk, run);
 }
 
 fn starts<const N: usize>(rig: &Rig, tasks: [&str; N]) -> [usize; N] {
@@ -260,9 +260,10 @@ fn an_allocation_is_kept_for_a_file_that_is_still_needed_and_its_results_outlast
         "a: { outputs: [a, result], nodes: n1 }\ngate: { nodes: n2 }\nb: { inputs: [a], after: gate, nodes: n2 }",
     );
     rig.succeed("a");
-    assert!(!rig.scheduler.drain_if_idle(&"n1".into()));
+    let is_needed = |rig: &Rig| rig.scheduler.view().node_use(&"n1".into()).unwrap().has_only_copies;
+    assert!(is_needed(&rig));
     rig.succeed("gate");
-    assert!(rig.scheduler.drain_if_idle(&"n1".into()));
+    assert!(!is_needed(&rig));
     rig.leave(&"n1".into());
     rig.scheduler.retire(rig.now, &"n1".into());
     finish(&mut rig, run);
@@ -283,7 +284,7 @@ fn play_random_run(rng: &mut Rng) -> (Rig, RunId) {
         idle_rounds = if attempts.is_empty() && absent.is_empty() { idle_rounds + 1 } else { 0 };
         assert!(idle_rounds < 9 && rig.started.len() < 2000, "it does not end: {:#?}", waiting(&rig, run));
         if rig.state(run).has_ended() {
-            folders(&rig).check_end(&rig.disk, run, true);
+            folders(&rig).check_end(&rig.disk, run);
             let can_be_retried = rig.disk.source(run).reopen(rig.now, &rig.scheduler.view().hosts()).is_ok();
             if rig.state(run) == RunState::Succeeded || retries == 0 || !can_be_retried {
                 return (rig, run);

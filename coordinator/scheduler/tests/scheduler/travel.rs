@@ -112,7 +112,7 @@ fn a_task_gets_what_it_declares_and_names_and_all_of_a_parent_of_which_it_declar
         ("after: b", &["b1", "b2"]),
         ("inputs: [a2], after: b", &["a2", "b1", "b2"]),
         ("inputs: [b1], run: 'mkdir -p sub; cat a2 | wc'", &["a2", "b1"]),
-        ("inputs: [b1], run: 'cd sub; cat ./a*'", &["a1", "a1.idx", "a2", "b1", "sub/a3"]),
+        ("inputs: [b1], run: 'cd sub; cat ./*3'", &["b1", "sub/a3"]),
         ("inputs: [b1], container: a2", &["a2", "b1"]),
         ("inputs: [b1], environment: { conda: a2 }", &["a2", "b1"]),
         ("after: b, workdir: /elsewhere", &[]),

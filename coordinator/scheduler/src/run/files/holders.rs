@@ -9,6 +9,7 @@ use highwater_common::link::BadCopy;
 use highwater_common::workflow::Role;
 
 use super::publishing::path_in_folder;
+use super::waiting::digest_of_path;
 use crate::records::{FileStatus, Home, RunFile};
 use crate::run::catalogue::{Cause, Origin, Standing, Step};
 use crate::run::{Phase, Run};
@@ -18,9 +19,16 @@ impl Run {
     pub fn on_copied(&mut self, files: &[Placed], holder: &Home) {
         self.files.add_holder(holder);
         for placed in files {
-            let digest = placed.content.digest;
-            for maker in self.change_copies(&placed.path, digest, |file| file.add_holder(holder)) {
-                self.displace_others(maker, placed, holder, false);
+            let makers =
+                self.change_copies(&placed.path, placed.content.digest, |file| file.add_holder(holder));
+            let is_upload = |origin: &Origin| match origin {
+                Origin::Given(position) => self.files.given[*position].placed == *placed,
+                _ => false,
+            };
+            if !makers.is_empty() || self.files.tree.at(&placed.path).iter().any(is_upload) {
+                self.displace_others(makers.first().copied(), placed, holder, false);
+            }
+            for maker in makers {
                 if self.files.in_doubt.contains(&maker) {
                     self.review_files_of(maker);
                 }
@@ -70,18 +78,18 @@ impl Run {
         makers
     }
 
-    /// Call this when a node has ceased to be a holder of one of this task's files.
+    /// Call this when a copy of one of this task's files is gone.
     pub(super) fn on_copies_dropped(&mut self, maker: TaskId) {
         self.review_files_of(maker);
-        if self.has_file_without_copy(maker) {
-            self.queue_step(Step::Recheck(maker));
-            self.recheck_dependants(maker);
+        let is_gone = |file: &&RunFile| file.status != FileStatus::Removed && !self.files.can_be_had(file);
+        let gone = self.task(maker).record.all_files().filter(is_gone);
+        for (path, status) in
+            Vec::from_iter(gone.map(|file| (digest_of_path(&file.placed.path), file.status)))
+        {
+            let mut affected = Vec::from_iter(self.begin_recovery().readers_of(maker, Some(path)));
+            affected.extend((status == FileStatus::Unfinished).then_some(maker));
+            self.recheck_later(affected);
         }
-    }
-
-    fn has_file_without_copy(&self, maker: TaskId) -> bool {
-        let mut files = self.task(maker).record.all_files();
-        files.any(|file| file.status != FileStatus::Removed && !self.files.can_be_had(file))
     }
 
     /// Has the next [`Self::check_holders`] ask about every holder.
@@ -103,20 +111,13 @@ impl Run {
         if !has_changed {
             return;
         }
-        let mut has_gaps = !self.files.given.iter().all(|file| self.files.can_be_had(file));
         for id in self.workflow.task_ids() {
             if self.task(id).record.all_files().next().is_some() {
-                self.review_files_of(id);
-                has_gaps |= self.has_file_without_copy(id);
+                self.on_copies_dropped(id);
             }
         }
-        if has_gaps {
-            for id in self.workflow.task_ids() {
-                if self.phase(id).is_queued() {
-                    self.queue_step(Step::Recheck(id));
-                }
-            }
-            self.begin_recovery();
+        if !self.files.given.iter().all(|file| self.files.can_be_had(file)) {
+            self.recheck_later(self.workflow.task_ids().collect());
         }
     }
 

@@ -370,7 +370,10 @@ impl<'a> Search<'a> {
             self.needs.insert(&file.placed.path, Need { found, parts: Vec::new(), is_optional: true });
         }
         for file in run.files.given_to_all.iter().map(|position| &run.files.given[*position]) {
-            self.add(Found { file, maker: None, is_current: true }, Vec::new(), true);
+            // A fetch of the upload would replace the output that a task has made at its path.
+            if !file.is_uploaded || run.files.tree.at(&file.placed.path).len() == 1 {
+                self.add(Found { file, maker: None, is_current: true }, Vec::new(), true);
+            }
         }
     }
 }

@@ -83,9 +83,18 @@ impl Run {
         self.files.has_inherited
     }
 
-    /// Notes that an attempt has ended on this node. It may have changed the copies that its task had there.
+    /// Notes that an attempt has ended on this node. It may have changed the copies that its task had there, and
+    /// the uploads that it updates.
     pub fn on_attempt_left(&mut self, id: TaskId, node: &Home) {
         self.files.visited.insert(node.node.clone());
+        let task = self.workflow.task(id);
+        for path in task.updated_outputs().iter().filter_map(|path| path_in_folder(task, path)) {
+            for origin in self.files.tree.at(&path) {
+                if let Origin::Given(position) = origin {
+                    self.files.given[*position].holders.retain(|holder| holder != node);
+                }
+            }
+        }
         if self.task(id).record.all_files().any(|file| file.holders.contains(node)) {
             for file in self.task_record_mut(id).all_files_mut() {
                 file.holders.retain(|holder| holder != node);
@@ -140,7 +149,7 @@ impl Run {
         for file in &mut files {
             file.allocation = is_allocation.then(|| node.node.clone());
             self.files.enter(file, origin_of(self.workflow.task(id)));
-            self.displace_others(id, &file.placed, node, is_first_success);
+            self.displace_others(Some(id), &file.placed, node, is_first_success);
         }
         if !changed.is_empty() {
             self.queue_step(Step::Compare(id, changed));
@@ -167,14 +176,24 @@ impl Run {
         files
     }
 
-    /// Notes that a node has the file of this maker at a path, and so no longer has what other tasks left there. With
-    /// `replaces`, the run does not have to keep those any more.
-    pub(super) fn displace_others(&mut self, maker: TaskId, placed: &Placed, node: &Home, replaces: bool) {
+    /// Notes that a node has this maker's file, or an upload, at a path, and so no longer has any other there. With
+    /// `replaces`, the run does not have to keep the outputs of other tasks at that path any more.
+    pub(super) fn displace_others(
+        &mut self,
+        maker: Option<TaskId>,
+        placed: &Placed,
+        node: &Home,
+        replaces: bool,
+    ) {
         for origin in self.files.tree.at(&placed.path).to_vec() {
-            let Origin::Made(other) = origin else { continue };
-            if other == maker {
-                continue;
-            }
+            let other = match origin {
+                Origin::Given(position) if !is_same(&self.files.given[position].placed, placed) => {
+                    self.files.given[position].holders.retain(|holder| holder != node);
+                    continue;
+                }
+                Origin::Made(other) if Some(other) != maker => other,
+                _ => continue,
+            };
             for file in self.task_record_mut(other).all_files_mut().filter(|it| it.placed.path == placed.path)
             {
                 if !is_same(&file.placed, placed) {

@@ -83,11 +83,7 @@ impl Run {
                 self.queue_step(Step::Remake(id, Cause::SharedFilesLost));
             }
         }
-        for id in tasks {
-            if self.phase(id).is_queued() {
-                self.queue_step(Step::Recheck(id));
-            }
-        }
+        self.recheck_later(tasks);
     }
 
     fn remake(&mut self, id: TaskId, cause: Cause) {
@@ -171,7 +167,9 @@ impl Run {
                 _ => {}
             }
         }
-        self.recheck_dependants(id);
+        let recovery = self.begin_recovery();
+        let dependants = recovery.readers_of(id, None).chain(recovery.followers_of(id)).collect();
+        self.recheck_later(dependants);
     }
 
     /// The graph keeps the edges to a group from the parents that it had before it was expanded. Those do not count.

@@ -142,8 +142,7 @@ impl Run {
         }
         self.set_aside(group, 0);
         self.queue_step(Step::Resume(group));
-        let queued = Vec::from_iter(leaves(&self.workflow, group).filter(|id| self.phase(*id).is_queued()));
-        self.begin_recovery().steps.extend(queued.into_iter().map(Step::Recheck));
+        self.recheck_later(leaves(&self.workflow, group).collect());
     }
 
     pub fn is_listing_again(&self, group: TaskId) -> bool {

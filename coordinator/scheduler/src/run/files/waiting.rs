@@ -208,14 +208,11 @@ impl Run {
         }
     }
 
-    /// Has the queued tasks that depend on this one look at their files again.
-    pub(super) fn recheck_dependants(&mut self, id: TaskId) {
-        let recovery = self.begin_recovery();
-        let dependants: Vec<TaskId> =
-            recovery.readers_of(id, None).chain(recovery.followers_of(id)).collect();
-        for dependant in dependants {
-            if self.phase(dependant).is_queued() {
-                self.queue_step(Step::Recheck(dependant));
+    /// Has those of these tasks that are queued look at their files again.
+    pub(super) fn recheck_later(&mut self, tasks: Vec<TaskId>) {
+        for id in tasks {
+            if self.phase(id).is_queued() {
+                self.queue_step(Step::Recheck(id));
             }
         }
     }

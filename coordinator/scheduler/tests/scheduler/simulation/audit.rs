@@ -38,8 +38,6 @@ pub struct Audit {
     /// The disk, and what the coordinator has yet to commit.
     pub view: Disk,
     pub folders: Folders,
-    /// Whether no node has lost a file that it had.
-    are_folders_intact: bool,
     nodes: Vec<NodeSpec>,
     weather: Weather,
     epoch: u32,
@@ -82,7 +80,6 @@ impl Audit {
             disk,
             view,
             folders: Folders::default(),
-            are_folders_intact: true,
             nodes,
             weather,
             epoch,
@@ -98,11 +95,6 @@ impl Audit {
         self.notes.push(thing);
     }
 
-    pub fn on_wipe(&mut self, node: &NodeName) {
-        self.folders.wipe(node);
-        self.are_folders_intact = false;
-    }
-
     /// It spares the files in folders, since a glob would miss one of those in silence on any machine.
     pub fn destroy_a_file(&mut self, node: &NodeName, rng: &mut Rng) {
         let Some(&run) = rng.choice(self.view.workflows.keys()) else { return };
@@ -110,7 +102,6 @@ impl Audit {
         paths.retain(|path| !path.contains('/'));
         if let Some(path) = rng.choice(paths).map(String::from) {
             self.folders.destroy(node, run, &path);
-            self.are_folders_intact = false;
         }
     }
 
@@ -242,7 +233,10 @@ impl Audit {
     }
 
     fn assert_may_be_disturbed(&self, id: AttemptId) {
-        assert!(self.weather == Weather::Anything || self.stopped.contains(&id.run), "{id} was disturbed");
+        // A drain moves a task that has checkpoints.
+        let may_be_moved = || self.view.workflows[&id.run].task(id.task).checkpoint().is_some();
+        let is_stopped = self.stopped.contains(&id.run);
+        assert!(self.weather == Weather::Anything || is_stopped || may_be_moved(), "{id} was disturbed");
     }
 
     pub fn unfinished(&self) -> String {
@@ -261,7 +255,7 @@ impl Audit {
         }
         let disk = &self.disk;
         disk.runs.keys().for_each(|run| check_end(disk, *run));
-        disk.runs.keys().for_each(|run| self.folders.check_end(disk, *run, self.are_folders_intact));
+        disk.runs.keys().for_each(|run| self.folders.check_end(disk, *run));
         check_giving_way(disk);
         for (attempt, outcome) in &self.acknowledged {
             assert_eq!(

@@ -142,7 +142,7 @@ impl Machine {
     /// Call it while the agent is down. The agent comes back as a stranger under the same name.
     pub fn lose_state(&mut self, clock: &mut Clock, audit: &mut Audit) {
         self.agent = Uuid::from_u128(clock.rng.u128(..));
-        audit.on_wipe(&self.spec.name);
+        audit.folders.wipe(&self.spec.name);
     }
 
     pub fn on_failure(&mut self, exchange: &Exchange, clock: &mut Clock) {
