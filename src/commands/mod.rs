@@ -103,7 +103,7 @@ enum Command {
     Book(book::Arguments),
     /// End a run and all its processes
     Cancel(cancel::Arguments),
-    /// Run again the tasks of a run that did not succeed
+    /// Run again the tasks of a run that did not succeed, or whose outputs are lost
     Retry(retry::Arguments),
     /// List and remove the files that were set aside from tasks' outputs
     Clean(clean::Arguments),
