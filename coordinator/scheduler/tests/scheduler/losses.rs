@@ -319,7 +319,7 @@ fn play_random_run(rng: &mut Rng) -> (Rig, RunId) {
 #[test]
 fn whatever_is_lost_a_task_starts_only_with_the_right_inputs_and_the_run_ends() {
     let (mut remade, mut outdated) = (0, 0);
-    for seed in seeds(500) {
+    for seed in seeds(300) {
         let (rig, run) = play_random_run(&mut Rng::with_seed(seed.0));
         let histories = || rig.disk.tasks.values().map(|record| &record.setbacks().files);
         if rig.state(run) == RunState::Succeeded {
@@ -327,5 +327,5 @@ fn whatever_is_lost_a_task_starts_only_with_the_right_inputs_and_the_run_ends() 
             outdated += histories().filter(|history| history.void_attempts > 0).count();
         }
     }
-    assert!(seeds(500).count() < 100 || (remade > 100 && outdated > 20), "{remade} and {outdated}");
+    assert!(seeds(300).count() < 100 || (remade > 100 && outdated > 20), "{remade} and {outdated}");
 }

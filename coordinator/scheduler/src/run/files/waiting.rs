@@ -20,8 +20,8 @@ pub fn digest_of_path(path: &str) -> u64 {
 struct Read {
     maker: TaskId,
     path: u64,
-    /// Whether the maker has to run again for it.
-    is_wanted: bool,
+    /// Why the maker has to run again for it, if it has to.
+    remake: Option<Cause>,
 }
 
 impl Run {
@@ -54,7 +54,8 @@ impl Run {
             let can_run_again =
                 self.task(maker).record.state == TaskState::Succeeded && !self.is_stopped(maker);
             let is_wanted = !need.is_optional && can_run_again && !self.files.can_be_had(file);
-            Some(Read { maker, path: digest_of_path(&file.placed.path), is_wanted })
+            let cause = || if self.files.is_lost(file) { Cause::Lost } else { Cause::Needed };
+            Some(Read { maker, path: digest_of_path(&file.placed.path), remake: is_wanted.then(cause) })
         });
         reads.collect()
     }
@@ -84,18 +85,18 @@ impl Run {
             self.queue_step(Step::Skip(id, broken));
             return true;
         }
-        let wanted: BTreeSet<TaskId> =
-            reads.iter().filter(|read| read.is_wanted).map(|read| read.maker).collect();
+        let wanted: BTreeSet<(TaskId, Cause)> =
+            reads.iter().filter_map(|read| Some((read.maker, read.remake.clone()?))).collect();
         let mut awaited: BTreeSet<TaskId> =
             dependencies().filter(|other| !self.phase(*other).has_ended()).collect();
-        awaited.extend(wanted.iter().copied().chain(self.others_to_await(id)));
+        awaited.extend(wanted.iter().map(|(maker, _)| *maker).chain(self.others_to_await(id)));
         if awaited.is_empty() {
             return false;
         }
         self.set_aside(id, awaited.len());
         let recovery = self.begin_recovery();
         recovery.waits.extend(awaited.into_iter().map(|other| (other, id)));
-        recovery.steps.extend(wanted.into_iter().map(|maker| Step::Remake(maker, Cause::Needed)));
+        recovery.steps.extend(wanted.into_iter().map(|(maker, cause)| Step::Remake(maker, cause)));
         true
     }
 

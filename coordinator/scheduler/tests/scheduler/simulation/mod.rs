@@ -19,7 +19,7 @@ use crate::generate::seeds;
 #[test]
 fn under_every_fault_the_invariants_hold_and_runs_end_once_faults_stop() {
     let mut tally = audit::Tally::default();
-    for seed in seeds(1000) {
+    for seed in seeds(1300) {
         World::new(seed.0, Weather::Anything, None).run(&mut tally);
     }
     tally.assert_has(&["adopted", "declined", "grown", "killed", "lost", "stale", "unsynced at a crash"]);
@@ -30,7 +30,7 @@ fn under_every_fault_the_invariants_hold_and_runs_end_once_faults_stop() {
 #[test]
 fn crashes_and_pauses_of_the_coordinator_disturb_no_task_and_run_none_twice() {
     let mut tally = audit::Tally::default();
-    for seed in seeds(1000) {
+    for seed in seeds(1300) {
         World::new(seed.0, Weather::CoordinatorOnly, None).run(&mut tally);
     }
     tally.assert_has(&["adopted", "gave way", "paused past a lease", "unsynced at a crash"]);

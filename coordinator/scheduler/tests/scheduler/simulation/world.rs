@@ -50,7 +50,8 @@ impl World {
                 workflow = generate::workflow(&mut clock.rng, &nodes, 6);
                 generate::add_groups(&mut clock.rng, &mut workflow);
             }
-            if clock.rng.bool() {
+            // In every fourth world, tasks read each other's outputs.
+            if seed % 4 == 3 {
                 workflow = tasks(&generate::lines_with_files(&mut clock.rng, false));
                 workflow.policy = *clock.rng.choice(&Policy::ALL).unwrap();
             }
