@@ -159,9 +159,10 @@ impl WorkflowFile {
     pub fn expand_all(&self) -> Result<(Workflow, Listings), Failure> {
         let (mut workflow, mut listings) = (self.workflow.clone(), Listings::new());
         let expanded = workflow.expand_all(|group, sources| {
-            let folder = self.directory.join(group.workdir());
-            let read: Result<Vec<_>, _> =
-                sources.iter().map(|source| highwater_agent::list(&folder, source)).collect();
+            let read: Result<Vec<_>, _> = sources
+                .iter()
+                .map(|source| highwater_agent::list_for(group, &self.directory, source))
+                .collect();
             let may_change = group.awaited().next().is_some();
             match read {
                 Ok(read) if may_change && read.iter().any(|listing| listing.rows.is_empty()) => None,

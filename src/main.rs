@@ -57,6 +57,12 @@ fn main() -> ExitCode {
     {
         return highwater_agent::installer_main(request);
     }
+    if let [_, word] = &arguments[..]
+        && word == highwater_common::s3::S3_MODE
+    {
+        highwater_coordinator::install_tls_provider();
+        return highwater_s3::main(|glob| Box::new(highwater_agent::glob_matcher(glob)));
+    }
     let is_exec = arguments.get(1).is_some_and(|word| word == "exec");
     let outcome = settings::apply(Cli::command())
         .and_then(|command| Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)?.execute());

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use highwater_common::workflow::remote::{is_remote, local_path};
 use highwater_common::workflow::{Workflow, normalize};
 
 fn names_a_task(target: &str, workflow: &Workflow) -> bool {
@@ -21,7 +22,11 @@ pub fn from_here(targets: &[String], workflow: &Workflow, directory: &Path) -> V
     let spell = |target: &String| {
         let inside = normalize(&here.join(target)).strip_prefix(&directory).map(Path::to_owned);
         match inside {
-            Ok(inside) if here != directory && !names_a_task(target, workflow) => {
+            Ok(inside)
+                if here != directory
+                    && !is_remote(&local_path(target))
+                    && !names_a_task(target, workflow) =>
+            {
                 format!("./{}", inside.display())
             }
             _ => target.clone(),

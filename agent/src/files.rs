@@ -98,19 +98,30 @@ pub struct FileInspector<'a> {
     pub left_out: HashSet<PathBuf>,
     /// If this is `Some`, each file that is looked at is added to it.
     pub seen: Option<Vec<(PathBuf, FileStamp)>>,
+    /// The matches of the globs that are not to be expanded here.
+    pub known_matches: HashMap<String, Vec<String>>,
     real_folders: HashMap<PathBuf, PathBuf>,
 }
 
 impl<'a> FileInspector<'a> {
     pub fn new(workdir: &'a Path) -> Self {
-        Self { workdir, left_out: HashSet::new(), seen: None, real_folders: HashMap::new() }
+        Self {
+            workdir,
+            left_out: HashSet::new(),
+            seen: None,
+            known_matches: HashMap::new(),
+            real_folders: HashMap::new(),
+        }
     }
 
     /// Works like [`look`].
     pub fn look(&mut self, input: &Input) -> io::Result<(FileFacts, Vec<String>)> {
         let mut paths = match input {
             Input::Path(path) => return Ok((self.facts(path)?, vec![path.clone()])),
-            Input::Glob { glob } => glob::expand(self.workdir, glob)?,
+            Input::Glob { glob } => match self.known_matches.get(glob) {
+                Some(matches) => matches.clone(),
+                None => glob::expand(self.workdir, glob)?,
+            },
         };
         paths.retain(|path| !self.is_left_out(path));
         if paths.is_empty() {

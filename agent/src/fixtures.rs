@@ -47,6 +47,7 @@ pub fn launch(task: u32) -> Launch {
         filing: None,
         command_texts: Vec::new(),
         provenance: None,
+        objects: None,
         publishing: None,
         datasets: None,
         reservation: Bytes::mib(100),

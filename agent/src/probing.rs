@@ -17,6 +17,7 @@ use crate::blocking::pool;
 use crate::fetching::{Means, StandIns};
 use crate::files::FileInspector;
 use crate::listing::{self, MOST_SENT};
+use crate::objects::ProbeLooks;
 use crate::outputs::{self, LeftoverSearch, Records, VisibilityLock};
 use crate::remote_inputs;
 use crate::task_user::{TaskUser, acting_as};
@@ -96,6 +97,7 @@ impl Prober {
             means: self.means.clone(),
             default_user: self.default_user.clone(),
             inherited: self.inherited.clone(),
+            objects: ProbeLooks::default(),
         };
         let queue =
             Arc::new(Mutex::new(Queue { current_run: Some(first.run), waiting: probes, ..Queue::default() }));
@@ -137,22 +139,26 @@ struct Batch {
     means: Arc<Means>,
     default_user: Option<String>,
     inherited: Arc<Caller>,
+    objects: ProbeLooks,
 }
 
 impl Batch {
     fn answer_all(&mut self, queue: &Mutex<Queue>) {
         let (mut size, mut has_answered) = (Bytes::ZERO, false);
         while size < FULL_BATCH {
-            let probe = {
+            let (probe, alike) = {
                 let mut queue = lock(queue);
                 let Some(probe) = queue.waiting.pop_front() else { break };
                 queue.current_run = Some(probe.run);
-                probe
+                let alike = self.objects.alike(&probe, queue.waiting.iter());
+                (probe, alike)
             };
-            let Some(answer) = self.answer(&probe) else {
+            let Some(mut answer) = self.answer(&probe) else {
                 lock(queue).postponed.push(probe);
                 continue;
             };
+            let defaults = (&*self.inherited, self.default_user.as_deref());
+            self.objects.complete((&probe, &alike), &mut answer, &self.means.state, defaults);
             size += answer.listings.iter().flatten().map(listing::size).sum();
             has_answered = true;
             lock(queue).answers.push(answer);
@@ -186,7 +192,7 @@ impl Batch {
         let workdir = self.means.state.workdir(probe.run, &probe.workdir);
         let (mut answer, mut left_out) = (Probed::to(probe), HashSet::new());
         let read: Vec<Input> =
-            probe.paths.iter().cloned().chain(probe.sources.iter().map(as_input)).collect();
+            probe.paths.iter().cloned().chain(probe.sources.iter().map(Input::from)).collect();
         let (mut _visibility, mut conflict) = (None, None);
         if let Some(filing) = probe.filing.as_deref() {
             let mut unseen = filing
@@ -251,13 +257,6 @@ fn failed(probe: &Probe, failure: FetchFailure) -> Probed {
     Probed { failure: Some(Box::new(failure)), ..Probed::to(probe) }
 }
 
-fn as_input(source: &Source) -> Input {
-    match source {
-        Source::Glob(glob) => Input::Glob { glob: glob.clone() },
-        Source::Lines(path) | Source::Sheet { path, .. } => Input::Path(path.clone()),
-    }
-}
-
 /// The listings of one probe are sent together, so they share one limit on their size.
 fn list_all(
     sources: &[Source],
@@ -295,6 +294,7 @@ mod tests {
             sources: vec![Source::Lines("items".into())],
             user: None,
             filing: None,
+            objects: None,
             umask: None,
             removals: Vec::new(),
             elsewhere: None,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use highwater_common::link::Awaited;
+use highwater_common::workflow::remote::is_object;
 use highwater_common::workflow::{Input, normalize};
 
 /// Returns the awaited outputs that are one of these inputs, contain one, or lie inside one.
@@ -12,7 +13,7 @@ pub fn wanted(awaited: &Awaited, workdir: &Path, inputs: &[Input]) -> Vec<PathBu
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let made: std::collections::BTreeSet<&Path> = awaited.paths.iter().map(Path::new).collect();
     let mut wanted = Vec::new();
-    for input in inputs {
+    for input in inputs.iter().filter(|input| !is_object(input.text())) {
         let path = normalize(&workdir.join(input.text()));
         wanted.extend(path.ancestors().filter(|folder| made.contains(folder)).map(PathBuf::from));
         if let Input::Glob { glob } = input {

@@ -80,6 +80,26 @@ pub fn set_thread_groups(groups: &[libc::gid_t]) -> bool {
     unsafe { libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()) == 0 }
 }
 
+/// It makes only system calls, so a child may use it before `execve`.
+pub fn become_user(run_as: &TaskUser) -> bool {
+    let (uid, gid) = (libc::c_ulong::from(run_as.uid.as_raw()), libc::c_ulong::from(run_as.gid.as_raw()));
+    // SAFETY: the calls take only numbers.
+    set_thread_groups(&run_as.groups)
+        && unsafe {
+            libc::syscall(libc::SYS_setresgid, gid, gid, gid) == 0
+                && libc::syscall(libc::SYS_setresuid, uid, uid, uid) == 0
+        }
+}
+
+/// Changing from one ordinary user to another drops no capabilities. Emptying these three sets also empties the
+/// ambient set.
+pub fn drop_capabilities() -> bool {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (header, empty_sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: these have the layouts of the header, for this thread, and of the two halves of three sets.
+    unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), empty_sets.as_ptr()) == 0 }
+}
+
 fn set_file_identity(uid: Uid, gid: Gid, groups: &[libc::gid_t]) -> bool {
     let has_groups = set_thread_groups(groups);
     _ = (setfsgid(gid), setfsuid(uid));

@@ -14,6 +14,7 @@ pub mod jobs;
 pub mod jvm;
 pub mod link;
 pub mod metrics;
+pub mod s3;
 pub mod shape;
 pub mod sizing;
 pub mod spark;

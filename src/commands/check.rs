@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use clap::Args;
 use highwater_common::units::Bytes;
 use highwater_common::wording::counted;
+use highwater_common::workflow::remote::is_remote;
 use highwater_common::workflow::{self, Axis, Memory, Sheets, Source, Task, TaskView};
 use serde::Serialize;
 
@@ -32,7 +33,7 @@ struct Checked<'a> {
 }
 
 /// Returns the columns of a sheet, if it can be read at all.
-fn columns_of(folder: &Path, source: &Source) -> Option<Vec<String>> {
+fn columns_of(group: TaskView, directory: &Path, source: &Source) -> Option<Vec<String>> {
     let Source::Sheet { path, key, .. } = source else { return None };
     // The columns that the workflow names help to find the header, but the sheet may lack some of them.
     let with_key = |key| Source::Sheet {
@@ -45,7 +46,7 @@ fn columns_of(folder: &Path, source: &Source) -> Option<Vec<String>> {
     let attempts = [source.clone(), with_key(key.clone()), with_key(None)];
     attempts
         .iter()
-        .find_map(|source| highwater_agent::list(folder, source).ok())
+        .find_map(|source| highwater_agent::list_for(group, directory, source).ok())
         .map(|listing| listing.columns)
 }
 
@@ -67,18 +68,18 @@ fn sheets(file: &WorkflowFile) -> Sheets {
     // A fault that stops the expansion is reported when the groups are expanded with their real items.
     _ = file.workflow.clone().expand_all(|group, sources| {
         let is_replaced = |path: &str| {
-            let sheet = workflow::resolve(group.workdir(), path);
-            group.whole_parents().any(|parent| {
-                parent
-                    .outputs()
-                    .iter()
-                    .any(|output| sheet.starts_with(workflow::resolve(parent.workdir(), output)))
-            })
+            let place = |task: TaskView, path: &str| {
+                workflow::resolve(if is_remote(path) { "" } else { task.workdir() }, path)
+            };
+            let sheet = place(group, path);
+            group
+                .whole_parents()
+                .any(|parent| parent.outputs().iter().any(|output| sheet.starts_with(place(parent, output))))
         };
         let axes = group.axes().filter(|(_, _, axis)| matches!(axis, Axis::Read(_)));
         for ((_, axis, _), source) in axes.zip(sources) {
             if matches!(source, Source::Sheet { path, .. } if !is_replaced(path))
-                && let Some(columns) = columns_of(&file.directory.join(group.workdir()), source)
+                && let Some(columns) = columns_of(group, &file.directory, source)
             {
                 sheets.columns.insert((group.stem(), axis.into()), columns);
             }

@@ -1,4 +1,5 @@
-//! `highwater clean` lists and removes the files that were set aside from tasks' outputs, and built environments.
+//! `highwater clean` lists and removes the files that were set aside from tasks' outputs, built environments, and
+//! the copies of objects in S3.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,6 +8,7 @@ use clap::Args;
 use highwater_agent::SetAside;
 use highwater_common::units::Bytes;
 use highwater_common::wording::counted;
+use highwater_s3::KeptCopies;
 use serde::Serialize;
 
 use super::clean_environments;
@@ -60,9 +62,13 @@ pub fn execute(arguments: &Arguments) -> Result<ExitCode, Failure> {
         .collect::<Result<Vec<_>, _>>()?;
     let environments =
         clean_environments::clean(root, arguments.all || arguments.environments, arguments.dry_run)?;
-    arguments.client.show(&serde_json::json!({ "files": listed, "environments": environments }), |_| {
+    let copies = highwater_s3::copies_in(root, !arguments.dry_run, arguments.all)
+        .map_err(|error| Failure::internal(format!("cannot remove the copies of objects in S3: {error}")))?;
+    let all = serde_json::json!({ "files": listed, "environments": environments, "s3_copies": copies });
+    arguments.client.show(&all, |_| {
         print_text(&listed, arguments);
         clean_environments::print_text(&environments);
+        print_copies(&copies, arguments);
     });
     Ok(ExitCode::SUCCESS)
 }
@@ -83,6 +89,29 @@ fn remove_if_chosen(root: &Path, file: SetAside, arguments: &Arguments) -> Resul
         can_be_made_again,
         removed,
     })
+}
+
+fn print_copies(copies: &KeptCopies, arguments: &Arguments) {
+    let verb = match (copies.in_use, arguments.dry_run) {
+        (true, _) => "A run is using, and so keeps,",
+        (false, true) => "Would remove",
+        (false, false) => "Removed",
+    };
+    if copies.files > 0 {
+        print::line(format_args!(
+            "{verb} {} ({}) of which S3 has the original.",
+            counted(copies.files, "file"),
+            copies.size_bytes
+        ));
+    }
+    let others = counted(copies.other_files, "file");
+    if copies.other_files > 0 && arguments.all {
+        print::line(format_args!("{verb} {others} that tasks have changed or left in .highwater/s3."));
+    } else if copies.other_files > 0 {
+        print::line(format_args!(
+            "Tasks have changed or left {others} in .highwater/s3. Only --all removes such files."
+        ));
+    }
 }
 
 fn print_text(listed: &[Listed], arguments: &Arguments) {

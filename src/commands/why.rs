@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use highwater_common::api::Lineage;
 use highwater_common::link::LineageQuestion;
+use highwater_common::workflow::remote::local_path;
 
 use crate::args::{ClientArgs, Target};
 use crate::client::Client;
@@ -14,7 +15,7 @@ use crate::print;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Files or folders
+    /// Files, folders or s3:// URLs
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Go back only this many tasks from each path [default: to the raw data]
@@ -31,7 +32,8 @@ pub struct Arguments {
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {
-    std::path::absolute(path).map_err(|error| Failure::file(path, error))
+    let local = path.to_str().map_or(path.into(), |text| PathBuf::from(&*local_path(text)));
+    std::path::absolute(local).map_err(|error| Failure::file(path, error))
 }
 
 async fn ask_coordinator(target: &Target, question: &LineageQuestion) -> Result<Lineage, Failure> {

@@ -63,7 +63,8 @@ fn file_line(file: &TracedFile) -> String {
     };
     let size = file.size_bytes.map(|size| size.to_string());
     let removed = (file.state == TracedState::Removed).then_some("temporary, removed after use");
-    let facts: Vec<&str> = [size.as_deref(), what, removed].into_iter().flatten().collect();
+    let unchecked = (file.state == TracedState::Unchecked).then_some("not checked, as S3 could not be asked");
+    let facts: Vec<&str> = [size.as_deref(), what, removed, unchecked].into_iter().flatten().collect();
     let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) };
     format!("{}{facts}{}", file.path, warning(file).map(|text| format!(": {text}")).unwrap_or_default())
 }

@@ -55,6 +55,7 @@ mod reloading;
 mod results;
 mod resuming;
 mod roles;
+mod s3;
 mod sampling;
 mod schema;
 mod scratch;
@@ -157,6 +158,7 @@ fn main() -> ExitCode {
         results::stand_in::trials,
         resuming::trials,
         roles::trials,
+        s3::trials,
         sampling::trials,
         schema::trials,
         store::trials,

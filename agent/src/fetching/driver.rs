@@ -11,6 +11,7 @@ use super::datasets::gather;
 use super::delivery::Delivery;
 use super::job::{Account, Job, failure};
 use super::means::Means;
+use super::objects::fetch_objects;
 use super::tally::Tally;
 use crate::blocking::pool;
 use crate::datasets::Keeper;
@@ -125,6 +126,7 @@ fn carry_out(means: &Means, job: &Job, fetch: &Fetch) -> Result<(), FetchFailure
     if let Some(list) = &fetch.delivery {
         deliver(means, job, list)?;
     }
+    fetch_objects(job, fetch)?;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod delivery;
 mod driver;
 pub mod job;
 mod means;
+mod objects;
 mod sources;
 mod stand_ins;
 mod tally;

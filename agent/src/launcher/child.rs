@@ -16,7 +16,7 @@ use nix::sys::signal::SigSet;
 use super::own_process::LauncherTraits;
 use crate::blocking::descriptors::close_range;
 use crate::limits;
-use crate::task_user::{TaskUser, set_thread_groups};
+use crate::task_user::{TaskUser, become_user, drop_capabilities};
 
 pub const SHELL: &CStr = c"/bin/sh";
 
@@ -194,25 +194,6 @@ impl Stream {
 }
 
 /// Uses raw calls, because those of the C library would try to change the launcher's other threads too.
-fn become_user(run_as: &TaskUser) -> bool {
-    let (uid, gid) = (libc::c_ulong::from(run_as.uid.as_raw()), libc::c_ulong::from(run_as.gid.as_raw()));
-    // SAFETY: the calls take only numbers.
-    set_thread_groups(&run_as.groups)
-        && unsafe {
-            libc::syscall(libc::SYS_setresgid, gid, gid, gid) == 0
-                && libc::syscall(libc::SYS_setresuid, uid, uid, uid) == 0
-        }
-}
-
-/// Changing from one ordinary user to another drops no capabilities. Emptying these three sets also empties the
-/// ambient set.
-fn drop_capabilities() -> bool {
-    const VERSION_3: u32 = 0x2008_0522;
-    let (header, empty_sets) = ([VERSION_3, 0], [0u32; 6]);
-    // SAFETY: these have the layouts of the header, for this thread, and of the two halves of three sets.
-    unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), empty_sets.as_ptr()) == 0 }
-}
-
 /// Writes `0` to a file. In a cgroup's list of processes, 0 means the writer.
 fn write_zero(path: &CStr) -> bool {
     // SAFETY: both pointers are to C strings. The descriptor closes when the child calls execve or exits.

@@ -8,6 +8,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::link::{AttemptResult, Feed, FileFacts, Launch, Notice, part_file};
 use highwater_common::units::Bytes;
 
+use super::attempt_objects::AttemptObjects;
 use super::checkpoint;
 use super::listed_attempt::ListedAttempt;
 use super::tmpdir::{self, Spares};
@@ -28,6 +29,7 @@ pub struct TaskFiles {
     pub listed: Option<Box<ListedAttempt>>,
     pub records: Option<Records>,
     pub outputs: Option<Outputs>,
+    pub objects: Option<Box<AttemptObjects>>,
     pub visibility: Option<VisibilityLock>,
     /// Leftovers that stay in place, but are left out of the task's paths.
     pub withheld: Vec<PathBuf>,
@@ -60,6 +62,7 @@ impl TaskFiles {
     /// Returns true if [`finalize`] would touch any file besides the temporary folder.
     pub fn needs_worker(&self, launch: &Launch, result: &AttemptResult) -> bool {
         self.outputs.is_some()
+            || self.objects.is_some()
             || self.visibility.is_some()
             || launch.checkpoint.is_some()
             || launch.publishing.is_some()
@@ -82,6 +85,7 @@ pub fn finalize(
     result: &mut AttemptResult,
 ) {
     result.input_size = files.input_size();
+    upload_objects(launch, workdir, run_as, &files, result);
     let mut publication = Publication::of(launch, state);
     if let Err(error) =
         acting_as(run_as, || finalize_as_user(launch, workdir, files, publication.as_mut(), result))
@@ -98,6 +102,29 @@ pub fn finalize(
             result.outputs.clear();
         }
         _ => {}
+    }
+}
+
+/// Nothing is uploaded for an attempt that lacks an output, or that a later attempt has replaced.
+fn upload_objects(
+    launch: &Launch,
+    workdir: &Path,
+    run_as: Option<&TaskUser>,
+    files: &TaskFiles,
+    result: &mut AttemptResult,
+) {
+    let Some(objects) = files.objects.as_ref().filter(|_| result.outcome == Outcome::Succeeded) else {
+        return;
+    };
+    let may_succeed = || {
+        launch.outputs.iter().all(|output| workdir.join(output).exists())
+            && !files.outputs.as_ref().is_some_and(Outputs::is_superseded)
+    };
+    if acting_as(run_as, may_succeed).unwrap_or(false) {
+        let uploaded = objects.upload(launch, result);
+        if let Some(listed) = &files.listed {
+            listed.add_objects(uploaded);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use highwater_common::ids::RunId;
 use highwater_common::link::Caller;
+use highwater_common::text::OsText;
 use highwater_common::units::Time;
 use nix::unistd::Pid;
 
@@ -216,21 +217,35 @@ impl Installers {
     /// Spawns an installer outside any attempt's cgroup, and returns its output.
     fn start(&self, call: &Call, stdin: PipeReader) -> Result<PipeReader, NotStarted> {
         let request = serde_json::to_string(&call.request).map_err(NotStarted::because)?;
-        let (output, output_writer) = io::pipe().map_err(NotStarted::node_trouble)?;
         let entries =
             call.variables.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        let arguments = vec![INSTALLER.into(), request.into()];
+        self.spawn_own(arguments, entries.collect(), call.workdir.clone(), call.caller, call.run_as, stdin)
+    }
+
+    /// Spawns a mode of this program that belongs to no step, and returns its output.
+    pub fn spawn_own(
+        &self,
+        arguments: Vec<OsText>,
+        environment: Vec<Vec<u8>>,
+        workdir: PathBuf,
+        caller: &Arc<Caller>,
+        run_as: Option<&TaskUser>,
+        stdin: PipeReader,
+    ) -> Result<PipeReader, NotStarted> {
+        let (output, output_writer) = io::pipe().map_err(NotStarted::node_trouble)?;
         let leader = Arc::<LeaderPid>::default();
         lock(&self.processes).push(leader.clone());
         let spawned = self.spawner.spawn(spawn::Request {
             streams: Vec::new(),
-            argv: vec!["/proc/self/exe".into(), INSTALLER.into(), request.into()],
-            environment: entries.collect(),
-            workdir: call.workdir.clone(),
-            caller: call.caller.clone(),
+            argv: ["/proc/self/exe".into()].into_iter().chain(arguments).collect(),
+            environment,
+            workdir,
+            caller: caller.clone(),
             output: Arc::new(output_writer),
             files: Arc::new(vec![(libc::STDIN_FILENO, stdin.into())]),
             cgroup: None,
-            run_as: call.run_as.cloned(),
+            run_as: run_as.cloned(),
             leader: leader.clone(),
         });
         if leader.get().is_none() {

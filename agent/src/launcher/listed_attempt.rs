@@ -7,7 +7,8 @@ use std::sync::Arc;
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::NodeName;
 use highwater_common::link::{AttemptResult, Feed, Launch, Notice, Topic};
-use highwater_common::workflow::{Environment, Packages};
+use highwater_common::s3::Found;
+use highwater_common::workflow::{Environment, Input, Packages};
 
 use crate::mentions::{Command, Data, Scan};
 use crate::successes::Success;
@@ -41,6 +42,11 @@ impl ListedAttempt {
             Writer::of_run(launch.attempt.run, &provenance.project, workdir, &provenance.workflow, umask);
         _ = writer.append(&[Line::Begun(&launch.task_name).encode()]);
         Some(Box::new(Self { site: Site::new(&writer.records.root, workdir), writer, draft: None }))
+    }
+
+    /// The success lists these in the place of their local copies.
+    pub fn add_objects(&self, found: Vec<(Input, Found)>) {
+        self.site.add_objects(found);
     }
 
     /// Takes the state of all that the task reads. Call it just before the command starts.

@@ -3,6 +3,7 @@
 //! [`event_loop`] waits on epoll and calls the [`handlers`], which change the [`state`]. The other modules are the
 //! parts of that state, and know nothing of the loop.
 
+mod attempt_objects;
 mod brake;
 mod checkpoint;
 mod child;

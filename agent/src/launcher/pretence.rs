@@ -15,6 +15,7 @@ pub fn pretend(launch: Launch, command: impl FnOnce() -> Option<Outcome>) -> Opt
     let state = Arc::new(StateDir::open(folder.path()).unwrap());
     let workdir = state.workdir(launch.attempt.run, &launch.workdir);
     let preparation = Preparation {
+        installers: None,
         caller: launch.caller.clone().unwrap_or_default(),
         launch: Arc::new(launch),
         activated: None,

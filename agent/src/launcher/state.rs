@@ -52,6 +52,8 @@ pub struct Accepted {
     pub suspended_while_paused: Option<Stop>,
     /// Set while a job works on its files, before its first step is spawned or after its last has ended.
     pub file_work: Option<FileWork>,
+    /// Set once its outputs are being uploaded to S3. The flag cancels that.
+    pub upload: Option<Arc<AtomicBool>>,
     /// The first reason for which it was stopped from outside.
     pub stop: Option<Stop>,
     /// When a stopped attempt ends without waiting for `file_work` any longer.

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use highwater_common::workflow::normalize;
+use highwater_common::workflow::remote::{is_object, without_workdir};
 
 use crate::outputs::own_folder;
 use crate::successes::{FileState, Makers, Success, Tracked};
@@ -100,7 +101,12 @@ impl Projects {
             let makers = &self.all[project].makers;
             for spelling in &spellings {
                 // A workflow may name a file outside its run directory by an absolute or by a relative path.
-                for path in [makers.project_path(spelling), relative_path(&directory, spelling)] {
+                let object =
+                    Some(without_workdir(&spelling.to_string_lossy()).to_owned()).filter(|it| is_object(it));
+                for path in object
+                    .into_iter()
+                    .chain([makers.project_path(spelling), relative_path(&directory, spelling)])
+                {
                     if !makers.of(&path).is_empty() {
                         return Some(Subject { project, path });
                     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use highwater_common::api::{Lineage, TracedEnvironment, TracedFile, TracedRole, TracedState, TracedTask};
 use highwater_common::units::{Bytes, Time};
+use highwater_common::workflow::remote::is_object;
 
+use super::objects::Versions;
 use super::projects::{Project, Projects, Subject, read_files};
 use crate::successes::{FileState, Role, Success, Tracked};
 
@@ -28,6 +30,9 @@ pub struct Tracer<'a> {
     due: VecDeque<(&'a Success, usize, u32)>,
     /// Many tasks read the same file, and comparing it may mean reading it.
     comparisons: HashMap<(usize, &'a str, u64, i64), Option<bool>>,
+    versions: &'a Versions,
+    /// The objects that have been met, and that `versions` lacks.
+    unchecked: HashSet<String>,
 }
 
 fn time(nanoseconds: i64) -> Time {
@@ -81,9 +86,18 @@ fn makers_of<'a>(project: &'a Project, path: &str) -> Vec<Made<'a>> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(projects: &'a Projects, most_depth: Option<u32>) -> Self {
-        let (indexes, due, comparisons) = Default::default();
-        Self { projects, most_depth, lineage: Lineage::default(), indexes, due, comparisons }
+    pub fn new(projects: &'a Projects, most_depth: Option<u32>, versions: &'a Versions) -> Self {
+        let (indexes, due, comparisons, unchecked) = Default::default();
+        Self {
+            projects,
+            most_depth,
+            lineage: Lineage::default(),
+            indexes,
+            due,
+            comparisons,
+            versions,
+            unchecked,
+        }
     }
 
     /// Adds a path that was asked about. Returns false if it neither exists nor is known.
@@ -141,6 +155,17 @@ impl<'a> Tracer<'a> {
     }
 
     fn state(&mut self, index: usize, file: &'a FileState, is_temporary: bool) -> TracedState {
+        if is_object(&file.path) {
+            return match self.versions.get(&file.path) {
+                Some(Some(version)) if version.cast_signed() == file.modified_ns => TracedState::Unchanged,
+                Some(Some(_)) => TracedState::Changed,
+                Some(None) => TracedState::Missing,
+                None => {
+                    self.unchecked.insert(file.path.clone());
+                    TracedState::Unchecked
+                }
+            };
+        }
         let makers = &self.projects.all[index].makers;
         let comparison = self.comparisons.entry((index, &file.path, file.size, file.modified_ns));
         match comparison.or_insert_with(|| makers.is_unchanged(file)) {
@@ -230,11 +255,12 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Lineage {
+    /// Also returns the objects whose versions were not known.
+    pub fn finish(mut self) -> (Lineage, HashSet<String>) {
         while let Some((success, index, depth)) = self.due.pop_front() {
             let task = self.describe(success, index, depth);
             self.lineage.tasks.push(task);
         }
-        self.lineage
+        (self.lineage, self.unchecked)
     }
 }

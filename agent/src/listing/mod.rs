@@ -85,7 +85,7 @@ fn lines(text: &str) -> Result<Listing, String> {
     Ok(Listing { rows: items.rows, notices, ..Listing::default() })
 }
 
-fn single_values(values: Vec<String>) -> Result<Listing, String> {
+pub fn single_values(values: Vec<String>) -> Result<Listing, String> {
     let mut rows = Rows::default();
     for value in values {
         rows.push(vec![value])?;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use highwater_common::ids::RunId;
 use highwater_common::link::{Filing, Notice, Topic};
 use highwater_common::workflow::Input;
+use highwater_common::workflow::remote::{is_object, without_workdir};
 
 use super::contents::Entry;
 use super::dropped::{belongs_to, outputs_of_dropped_items};
@@ -81,13 +82,16 @@ impl<'a> LeftoverSearch<'a> {
             self.dropped = outputs_of_dropped_items(self.records, self.run, &self.filing.gathered);
         }
         let mut named = Vec::new();
-        for input in inputs {
+        // Leftovers in S3 are never fetched, so their copies need no hiding.
+        for input in inputs.iter().filter(|input| !is_object(input.text())) {
             match input {
                 Input::Glob { glob } => self.search_glob(workdir, glob),
                 Input::Path(name) => named.extend(self.search_named(entry_of(workdir, name))),
             }
         }
-        for path in self.dropped.clone().iter() {
+        for path in
+            self.dropped.clone().iter().filter(|path| !is_object(without_workdir(&path.to_string_lossy())))
+        {
             self.visit(path.clone(), None, path.parent().unwrap_or(path));
         }
         named.sort_unstable();

@@ -26,6 +26,7 @@ pub use aside::set_aside_file;
 pub use attempt::{Ending, Outputs, Request};
 pub use clean::{SetAside, recover_abandoned, remove_set_aside, set_aside_in};
 pub use copies::{UNFINISHED, is_declared, make_way, note_copy, unfinished_places};
+pub use dropped::belongs_to;
 pub use hiding::VisibilityLock;
 pub use inputs::Inputs;
 pub use leftovers::{LeftoverSearch, has_made};

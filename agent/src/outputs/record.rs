@@ -177,6 +177,11 @@ impl Records {
         claims::append(self.open(&folder.join(run.to_string()))?, named)
     }
 
+    /// Returns true if the run for which the records are read reuses the output with this name.
+    pub fn is_claimed(&self, name: &Path) -> bool {
+        self.claims.as_ref().is_some_and(|claims| claims.holds(name, &[], 0).is_some())
+    }
+
     /// Returns the workflow's folder for another kind of file than its records.
     pub fn folder_for(&self, kind: &str) -> PathBuf {
         self.own.join(kind).join(self.folder.file_name().unwrap_or_default())

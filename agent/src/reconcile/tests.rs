@@ -211,6 +211,7 @@ fn a_probe_that_hangs_is_not_piled_up_by_being_asked_again() {
     let AttemptId { run, task, .. } = attempt(1);
     let probes = vec![Probe {
         removals: Vec::new(),
+        objects: None,
         run,
         task,
         workdir: launch(1).workdir,

@@ -155,6 +155,8 @@ impl<'a> RunFolder<'a> {
         if let Err(error) = remove_uploads(self.state, self.run, self.owner.as_ref()) {
             tracing::warn!("the uploads in {} cannot be removed: {error}", self.path.display());
         }
+        // S3 has the originals, and the node's cache may have them too.
+        _ = acting_as(self.owner.as_ref(), || highwater_s3::copies_in(&self.path, true, false));
         self.state.save(&self.label_name(), label).map_err(io::Error::other)
     }
 

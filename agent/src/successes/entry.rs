@@ -133,6 +133,7 @@ pub struct FileState {
     /// The project path. An empty folder is listed too, with a slash at its end and no other facts.
     pub path: String,
     pub size: u64,
+    /// For an object in S3, this is a digest of its ETag.
     pub modified_ns: i64,
     /// The time of the inode's last change.
     pub changed_ns: i64,

@@ -7,7 +7,9 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use highwater_common::workflow::normalize;
+use highwater_common::s3::{Found, Object};
+use highwater_common::workflow::remote::is_object;
+use highwater_common::workflow::{Input, normalize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A working directory within its project.
@@ -19,6 +21,8 @@ pub struct Site {
     from_root: PathBuf,
     real_root: OnceCell<PathBuf>,
     real_folders: RefCell<HashMap<PathBuf, PathBuf>>,
+    /// What is in S3 at the task's inputs and outputs. Their local copies say nothing, and need not exist.
+    objects: RefCell<HashMap<Input, Vec<Object>>>,
 }
 
 impl Site {
@@ -30,7 +34,20 @@ impl Site {
             from_root: normalize(workdir.strip_prefix(root).unwrap_or(workdir)),
             real_root: OnceCell::new(),
             real_folders: RefCell::default(),
+            objects: RefCell::default(),
         }
+    }
+
+    pub fn add_objects(&self, found: impl IntoIterator<Item = (Input, Found)>) {
+        self.objects.borrow_mut().extend(found.into_iter().map(|(input, found)| (input, found.objects)));
+    }
+
+    pub fn forget_objects(&self) {
+        self.objects.borrow_mut().clear();
+    }
+
+    pub fn objects_at(&self, input: &Input) -> Vec<Object> {
+        self.objects.borrow().get(input).cloned().unwrap_or_default()
     }
 
     pub fn root(&self) -> &Path {
@@ -45,9 +62,10 @@ impl Site {
         as_text(self.from_root.clone())
     }
 
-    /// `spelt` is absolute, or relative to the working directory. The run directory itself is `.`.
+    /// `spelt` is absolute, or relative to the working directory. The run directory itself is `.`. An object in S3
+    /// has the same project path from every working directory.
     pub fn project_path(&self, spelt: &Path) -> String {
-        let is_at_root = self.from_root.as_os_str().is_empty();
+        let is_at_root = self.from_root.as_os_str().is_empty() || spelt.to_str().is_some_and(is_object);
         let mut path = if is_at_root { normalize(spelt) } else { normalize(&self.from_root.join(spelt)) };
         if path.is_absolute()
             && let Ok(inside) = path.strip_prefix(&self.root)

@@ -5,7 +5,9 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use highwater_common::s3::Object;
 use highwater_common::workflow::Input;
+use highwater_common::workflow::remote::is_object;
 
 use super::content::{self, Budget};
 use super::entry::FileState;
@@ -51,6 +53,9 @@ impl Found {
 
 /// Returns the file at a path, or everything in the folder there, sorted by path.
 pub fn find(site: &Site, spelt: &str) -> Vec<Found> {
+    if is_object(spelt) {
+        return of_objects(site, &site.objects_at(&spelt.into()));
+    }
     let mut all = Vec::with_capacity(1);
     add(site, Path::new(spelt), &mut all);
     in_order(all)
@@ -59,6 +64,9 @@ pub fn find(site: &Site, spelt: &str) -> Vec<Found> {
 /// Works like [`find`], for a glob too.
 pub fn find_input(site: &Site, input: &Input) -> Vec<Found> {
     let Input::Glob { glob } = input else { return find(site, input.text()) };
+    if is_object(glob) {
+        return of_objects(site, &site.objects_at(input));
+    }
     let mut all = Vec::new();
     for spelt in glob::expand(site.workdir(), glob).unwrap_or_default() {
         // A broken link is listed, since it would make the task fail.
@@ -67,6 +75,16 @@ pub fn find_input(site: &Site, input: &Input) -> Vec<Found> {
         }
     }
     in_order(all)
+}
+
+/// An object's version takes the place of its time, so it is unchanged exactly while its ETag is.
+pub fn of_objects(site: &Site, objects: &[Object]) -> Vec<Found> {
+    let found = |object: &Object| {
+        let stat =
+            Stat { size: object.size.0, modified_ns: object.version().cast_signed(), ..Stat::default() };
+        Found::file(site, Path::new(&object.path), stat)
+    };
+    in_order(objects.iter().map(found).collect())
 }
 
 /// Returns those of the listed files that are still there.

@@ -2,8 +2,10 @@
 
 use highwater_common::ids::RunId;
 use highwater_common::link::Provenance;
+use highwater_common::workflow::remote::is_object;
 
 use super::worker::{Case, Worker};
+use crate::objects::ObjectMakers;
 use crate::outputs;
 use crate::successes::Success;
 use crate::successes::draft::Subject;
@@ -25,6 +27,14 @@ impl Case<'_> {
     pub fn adopt_outputs(&self, run: RunId) -> Result<(), String> {
         let Self { task, site, shelf, .. } = self;
         for name in task.outputs.iter().filter(|_| !shelf.is_dry_run) {
+            if is_object(name) {
+                ObjectMakers::new(&shelf.records, run).note(
+                    &task.name,
+                    name,
+                    &site.objects_at(&name.as_str().into()),
+                );
+                continue;
+            }
             outputs::adopt(&shelf.records, run, &task.name, site.workdir(), name)
                 .map_err(|error| format!("the output {name} of {} cannot be adopted: {error}", task.name))?;
         }

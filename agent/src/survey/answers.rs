@@ -6,12 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use highwater_common::link::{
-    Caller, Examinee, Finding, FolderAnswer, Listed, Project, Provenance, Question, ResultId, Shapes,
-    StoredSuccess,
+    Caller, Examinee, Finding, FolderAnswer, Listed, ObjectAccess, Project, Provenance, Question, ResultId,
+    Shapes, StoredSuccess,
 };
+use highwater_common::s3::Cause;
 use highwater_common::workflow::Source;
+use highwater_common::workflow::remote::is_object;
 use serde::Serialize;
 
+use super::examination::Objections;
+use super::objects::Reach;
 use super::shelf::{Shelf, lock};
 use super::worker::{Case, Worker};
 use super::{early_reads, listed};
@@ -19,6 +23,7 @@ use crate::mentions::Command;
 use crate::outputs::Records;
 use crate::successes::format::Encoded;
 use crate::successes::site::Site;
+use crate::task_user::TaskUser;
 
 /// A line can be large, as when its task has read a folder, so only this many wait in memory.
 const LINES_PER_WRITE: usize = 64;
@@ -26,6 +31,7 @@ const LINES_PER_WRITE: usize = 64;
 pub struct Survey {
     project: Arc<Project>,
     caller: Arc<Caller>,
+    run_as: Option<TaskUser>,
     param_variables: Vec<(String, String)>,
     /// False if the lists are in the working directories, because the run directory cannot be written to.
     can_use_directory: OnceLock<bool>,
@@ -41,12 +47,13 @@ fn json(answer: impl Serialize) -> FolderAnswer {
 
 impl Survey {
     /// It touches no file. `inherited` is the environment of tasks that bring none.
-    pub fn new(project: Arc<Project>, inherited: &Arc<Caller>) -> Self {
+    pub fn new(project: Arc<Project>, inherited: &Arc<Caller>, run_as: Option<TaskUser>) -> Self {
         let params = project.params.iter();
         Self {
             caller: project.caller.as_ref().unwrap_or(inherited).clone(),
             param_variables: params.map(|(name, value)| (format!("param_{name}"), value.clone())).collect(),
             project,
+            run_as,
             can_use_directory: OnceLock::new(),
             shelves: Mutex::default(),
             recalled: Mutex::default(),
@@ -57,15 +64,23 @@ impl Survey {
     pub fn answer(&self, question: Question) -> FolderAnswer {
         match question {
             Question::Recall(successes) => self.recall(successes),
-            Question::List { workdir, sources } => return json(self.list(&workdir, &sources)?),
+            Question::List { workdir, sources, access } => {
+                return json(self.list(&workdir, &sources, access.as_deref())?);
+            }
             Question::Shapes(groups) => return json(self.shapes(&groups)),
-            Question::Examine(tasks) => return json(self.examine(&tasks)),
+            Question::Examine(tasks) => return json(self.examine(&tasks)?),
             Question::Claim(successes) => self.claim(&successes)?,
             Question::Adopt(tasks) => self.adopt(&tasks)?,
-            Question::Trace(question) => return json(crate::lineage::trace(&question)),
+            Question::Trace(question) => {
+                return json(crate::lineage::trace_as(&question, &self.caller, self.run_as.as_ref()));
+            }
             Question::Close => self.close(),
         }
         json(())
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach { project: &self.project, caller: &self.caller, run_as: self.run_as.as_ref() }
     }
 
     /// Returns the shelf and the site for a `workdir` that is absolute, or relative to the run directory.
@@ -138,10 +153,19 @@ impl Survey {
         }
     }
 
-    fn list(&self, workdir: &Path, sources: &[Source]) -> Result<Vec<Listed>, String> {
+    fn list(
+        &self,
+        workdir: &Path,
+        sources: &[Source],
+        access: Option<&ObjectAccess>,
+    ) -> Result<Vec<Listed>, String> {
         let (shelf, site) = self.place(workdir);
         let reads_records = !lock(&self.recalled).is_empty();
-        sources.iter().map(|source| listed::list(&shelf, &site, source, reads_records)).collect()
+        let list = |source: &Source| match access.filter(|_| is_object(source.text())) {
+            Some(access) => self.reach().list(&shelf, &site, source, access),
+            None => listed::list(&shelf, &site, source, reads_records),
+        };
+        sources.iter().map(list).collect()
     }
 
     fn shapes(&self, groups: &[String]) -> Shapes {
@@ -161,7 +185,9 @@ impl Survey {
         groups.iter().map(shape_of).collect()
     }
 
-    fn examine(&self, tasks: &[Examinee]) -> Vec<Finding> {
+    /// It fails if S3 cannot say whether a success still holds, since running the task again could be a great waste.
+    fn examine(&self, tasks: &[Examinee]) -> Result<Vec<Finding>, String> {
+        let (sightings, mut refusal) = (self.reach().look(tasks.iter()), None);
         let mut findings = Vec::with_capacity(tasks.len());
         // If the present times cannot be stored, the next survey reads the content again.
         _ = self.for_each_case(
@@ -169,6 +195,7 @@ impl Survey {
             |task| task,
             |task, case, worker, lines| {
                 case.note_temporary_outputs();
+                let fault = sightings.show(case);
                 let mut find = |worker: &mut Worker| {
                     case.find_success(worker, lines).or_else(|objections| {
                         let stored = lock(&self.recalled).get(&task.name).cloned().unwrap_or_default();
@@ -181,10 +208,25 @@ impl Survey {
                     *worker = Worker::new(&self.caller);
                     found = find(worker);
                 }
-                findings.push(found.map_or_else(|objections| case.stale(worker, objections), Finding::Done));
+                if let (Some(fault), Err(Objections { to_latest: Some(objection), .. })) = (fault, &mut found)
+                {
+                    objection.clone_from(&fault.reason);
+                    if fault.cause != Cause::Denied {
+                        refusal.get_or_insert_with(|| format!("{}: {fault}", task.name));
+                    }
+                }
+                let mut finding =
+                    found.map_or_else(|objections| case.stale(worker, objections), Finding::Done);
+                if let (Some(fault), Finding::Stale(stale)) = (fault, &mut finding) {
+                    stale.missing_input = None;
+                    if !stale.has_succeeded {
+                        stale.because += &format!(", and Highwater {fault}");
+                    }
+                }
+                findings.push(finding);
             },
         );
-        findings
+        refusal.map_or(Ok(findings), Err)
     }
 
     fn claim(&self, successes: &[(String, ResultId)]) -> Result<(), String> {
@@ -212,12 +254,15 @@ impl Survey {
 
     fn adopt(&self, tasks: &[(Examinee, Provenance)]) -> Result<(), String> {
         let (run, mut outcome) = (self.project.run, Ok(()));
+        let sightings = self.reach().look(tasks.iter().map(|(task, _)| task));
         // All the records come first, since the data that a command names leaves out recorded outputs.
         _ = self.for_each_case(
             tasks,
             |(task, _)| task,
             |_, case, _, _| {
-                if outcome.is_ok() {
+                if let Some(fault) = sightings.show(case) {
+                    outcome = Err(format!("{}: {fault}", case.task.name));
+                } else if outcome.is_ok() {
                     outcome = case.adopt_outputs(run);
                 }
             },
@@ -228,6 +273,7 @@ impl Survey {
             tasks,
             |(task, _)| task,
             |(_, provenance), case, worker, lines| {
+                sightings.show(case);
                 let mut success = case.present_success(worker, run, provenance);
                 success.story.is_adopted = true;
                 lines.push(Encoded::success(&success, None));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use highwater_common::link::{Done, Examinee, FileRole, Finding, NEVER_SUCCEEDED, Stale};
 use highwater_common::units::Bytes;
 use highwater_common::workflow::Root;
+use highwater_common::workflow::remote::{is_object, url_or_path};
 
 use super::known_outputs::OutputSearch;
 use super::shelf::Shelf;
@@ -58,6 +59,10 @@ impl Excuses for Allowance<'_> {
     }
 
     fn may_be_new(&mut self, found: &Found) -> bool {
+        // Nothing is ever removed from S3, so a prefix may hold more than its task has put there.
+        if self.own_output.is_some_and(is_object) {
+            return true;
+        }
         let known = self.shelf.known_outputs();
         // A folder is left empty when the temporary outputs in it are removed.
         if found.is_folder()
@@ -93,6 +98,7 @@ struct Trial<'a> {
 }
 
 fn objection(role: &str, name: &str, comparison: &Comparison) -> Objection {
+    let name = url_or_path(name);
     match comparison {
         Comparison::Missing => format!("its {role} {name} is missing"),
         _ => format!("its {role} {name} changed"),
@@ -392,17 +398,27 @@ impl Case<'_> {
             Some(Event::Succeeded(_)) | None => None,
         };
         let sizes: Vec<_> = task.inputs.iter().map(|input| worker.size_of(self, input)).collect();
-        let missing_input = sizes.iter().position(Option::is_none).map(|at| task.inputs[at].text().into());
+        let missing_input =
+            sizes.iter().position(Option::is_none).map(|at| url_or_path(task.inputs[at].text()).into());
         let present_size = sizes.into_iter().sum::<Option<Bytes>>().filter(|_| !task.inputs.is_empty());
         let is_missing = |(index, name): &(usize, &String)| {
-            !task.temporary.contains(index) && fs::metadata(self.site.workdir().join(name)).is_err()
+            let is_absent = || match is_object(name) {
+                true => states::find(self.site, name).is_empty(),
+                false => fs::metadata(self.site.workdir().join(name)).is_err(),
+            };
+            !task.temporary.contains(index) && is_absent()
         };
         Finding::Stale(Stale {
             has_succeeded: setback.is_none() && objections.to_latest.is_some(),
             because: setback.map(String::from).or(objections.to_latest).unwrap_or(NEVER_SUCCEEDED.into()),
             input_size: present_size.or(objections.input_size),
             missing_input,
-            missing_output: task.outputs.iter().enumerate().find(is_missing).map(|(_, name)| name.clone()),
+            missing_output: task
+                .outputs
+                .iter()
+                .enumerate()
+                .find(is_missing)
+                .map(|(_, name)| url_or_path(name).into()),
         })
     }
 }

@@ -6,6 +6,7 @@ mod early_reads;
 mod examination;
 mod known_outputs;
 mod listed;
+mod objects;
 mod recalled;
 mod shelf;
 mod surveys;

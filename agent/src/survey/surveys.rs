@@ -46,7 +46,8 @@ impl Surveys {
         let user = project.user.as_deref().or(self.default_user.as_deref());
         let run_as = user.map_or(Ok(None), TaskUser::find).map_err(|error| error.to_string())?;
         let survey = {
-            let new = || (Arc::new(Survey::new(project.clone(), &self.inherited)), Instant::now());
+            let new =
+                || (Arc::new(Survey::new(project.clone(), &self.inherited, run_as.clone())), Instant::now());
             self.open().entry(project.survey).or_insert_with(new).0.clone()
         };
         let is_last = matches!(question, Question::Close | Question::Trace(_));

@@ -60,6 +60,8 @@ pub enum TracedState {
     Removed,
     /// No task is known to have made or read the file.
     Unrecorded,
+    /// The file is an object in S3, which could not be asked about it.
+    Unchecked,
 }
 
 /// The last success of a task.

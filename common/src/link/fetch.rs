@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::datasets::BlockMap;
+use super::objects::ObjectOrder;
 use super::peers::{Grant, Peer};
 use super::surroundings::Workdir;
 use crate::content::{Digest, Placed};
@@ -36,6 +37,9 @@ pub struct Fetch {
     pub delivery: Option<FileList>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub datasets: Vec<WantedDataset>,
+    /// `None` for a task that names nothing in S3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Box<ObjectOrder>>,
 }
 
 /// Files that belong in a run's folder, and where to get each.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{FileFacts, Mentions};
 use super::lineage::LineageQuestion;
+use super::objects::ObjectAccess;
 use super::provenance::{Provenance, Recipe, ResultId, Shape};
 use super::surroundings::Caller;
 use crate::ids::RunId;
@@ -48,7 +49,7 @@ pub enum Question {
     /// Has the node count these successes as older than all in the project's own list. The answer is `()`.
     Recall(Vec<StoredSuccess>),
     /// Asks for the items of a `foreach`. The answer is a `Vec<Listed>`, with one for each source.
-    List { workdir: PathBuf, sources: Vec<Source> },
+    List { workdir: PathBuf, sources: Vec<Source>, access: Option<Box<ObjectAccess>> },
     /// Asks how each of these `split` and `tune` groups was last expanded. The answer is a `Vec<Option<Shape>>`.
     Shapes(Vec<String>),
     /// Compares each task with its last success. The answer is a `Vec<Finding>`.
@@ -97,6 +98,9 @@ pub struct Examinee {
     /// The files that define the task's software environment. They count by their content.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub environment_files: Vec<String>,
+    /// `None` for a task that names nothing in S3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<Box<ObjectAccess>>,
 }
 
 /// What a node has found out about one task. It says nothing of the task's parents.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::datasets::TaskDatasets;
 use super::fetch::Publishing;
 use super::files::Filing;
+use super::objects::ObjectOrder;
 use super::provenance::Provenance;
 use super::surroundings::{Caller, Workdir};
 use crate::ids::AttemptId;
@@ -79,6 +80,9 @@ pub struct Launch {
     /// `None` where the run cannot be resumed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Box<Provenance>>,
+    /// `None` for a task that names nothing in S3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Box<ObjectOrder>>,
     /// `None` in a run with a `workdir`, and for a task that leaves no declared file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub publishing: Option<Box<Publishing>>,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fetch::{FetchFailure, FileList};
 use super::files::{FileFacts, Filing, Notice};
+use super::objects::ObjectOrder;
 use super::surroundings::Workdir;
 use crate::ids::{RunId, TaskId};
 use crate::workflow::{Input, Listing, Source};
@@ -19,6 +20,9 @@ pub struct Probe {
     pub sources: Vec<Source>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filing: Option<Box<Filing>>,
+    /// `None` for a task that names nothing in S3.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Box<ObjectOrder>>,
     /// The umask for what the node writes into the record. With `None`, it is the agent's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,

@@ -32,6 +32,12 @@ pub enum Source {
 }
 
 impl Source {
+    /// Returns the path or the glob.
+    pub fn text(&self) -> &str {
+        let (Self::Glob(text) | Self::Lines(text) | Self::Sheet { path: text, .. }) = self;
+        text
+    }
+
     /// Returns the columns that name the items of a sheet, if the workflow gives them.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let (key, more) = match self {

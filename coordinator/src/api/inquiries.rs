@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use highwater_common::ids::{NodeName, RunId};
 use highwater_common::link::{
-    Examinee, Finding, Inquiry, Listed, LogRequest, Project, Question, Shapes, Subject, decode_answer,
+    Examinee, Finding, Inquiry, Listed, LogRequest, ObjectAccess, Project, Question, Shapes, Subject,
+    decode_answer,
 };
 use highwater_common::workflow::Source;
 use highwater_scheduler::survey::{Files, SurveyError};
@@ -169,8 +170,9 @@ impl Files for NodeFiles {
         nodes: &[NodeName],
         workdir: PathBuf,
         sources: Vec<Source>,
+        access: Option<Box<ObjectAccess>>,
     ) -> Result<Vec<Listed>, SurveyError> {
-        Self::receive(self.send(nodes, Question::List { workdir, sources }))
+        Self::receive(self.send(nodes, Question::List { workdir, sources, access }))
     }
 
     fn shapes(&mut self, nodes: &[NodeName], groups: Vec<String>) -> Result<Shapes, SurveyError> {

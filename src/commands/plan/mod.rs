@@ -2,7 +2,7 @@
 
 mod export;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -174,20 +174,11 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode, Failure> {
 }
 
 /// Returns the total size of the inputs of each task whose inputs all exist already.
-fn input_sizes<'a>(workflow: &'a Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
-    let mut known = HashMap::new();
-    let mut size = |file: (&'a str, &'a Input)| {
-        *known.entry(file).or_insert_with_key(|(workdir, input)| {
-            highwater_agent::look(&directory.join(workdir), input).ok().map(|(facts, _)| facts.size)
-        })
-    };
-    let tasks = workflow.task_ids().map(|id| workflow.task(id)).filter(|task| !task.inputs().is_empty());
-    tasks
-        .filter_map(|task| {
-            let paths = task.inputs().iter().map(|input| (task.workdir(), input));
-            Some((task.name().to_owned(), paths.map(&mut size).sum::<Option<Bytes>>()?))
-        })
-        .collect()
+fn input_sizes(workflow: &Workflow, directory: &Path) -> BTreeMap<String, Bytes> {
+    let tasks: Vec<_> =
+        workflow.task_ids().map(|id| workflow.task(id)).filter(|task| !task.inputs().is_empty()).collect();
+    let sizes = tasks.iter().zip(highwater_agent::input_sizes(&tasks, directory));
+    sizes.filter_map(|(task, size)| Some((task.name().to_owned(), size.ok()?))).collect()
 }
 
 /// Returns the size of each input that exists already, by its path from the run directory.

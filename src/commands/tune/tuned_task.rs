@@ -6,6 +6,8 @@ use highwater_common::attempt::Outcome;
 use highwater_common::history::{Kind, Observation};
 use highwater_common::ids::TaskId;
 use highwater_common::units::Bytes;
+use highwater_common::workflow::Input;
+use highwater_common::workflow::remote::url_or_path;
 use highwater_common::workflow::{Workflow, setting_name, setting_named};
 use highwater_tuner::{Grid, Setting};
 
@@ -34,15 +36,18 @@ impl TunedTask {
         // Paths may hold `{{ tune.… }}`, which only a setting fills in.
         let trials = expanded.trials(id, &[tuned.values(&vec![0; tuned.parameters.len()])])?;
         let trial = trials.task(TaskId(1));
-        let size = |input| match highwater_agent::look(&directory.join(trial.workdir()), input) {
-            Ok((facts, _)) => Ok(facts.size),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(format!(
-                "its input {} does not exist, and tuning runs no other task. Run the workflow first",
-                input.text()
-            )),
-            Err(error) => Err(format!("its input {} cannot be read: {error}", input.text())),
+        let explain = |(input, error): (&Input, std::io::Error)| {
+            let input = url_or_path(input.text());
+            match error.kind() {
+                std::io::ErrorKind::NotFound => {
+                    format!(
+                        "its input {input} does not exist, and tuning runs no other task. Run the workflow first"
+                    )
+                }
+                _ => format!("its input {input} cannot be read: {error}"),
+            }
         };
-        match trial.inputs().iter().map(size).sum() {
+        match highwater_agent::input_sizes(&[trial], directory).remove(0).map_err(explain) {
             Ok(_) if trial.inputs().is_empty() => {}
             Ok(size) => tuned.input = Some(size),
             Err(cause) => tuned.input_error = Some(cause),

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use highwater_common::attempt::Outcome;
 use highwater_common::ids::AttemptId;
 use highwater_common::link::{AttemptResult, End, Ended, Launch};
+use highwater_common::workflow::remote::with_urls;
 use nix::unistd::{Pid, getsid};
 
 use crate::blocking::{bounded, pool};
@@ -16,7 +18,7 @@ use crate::launcher::journal::CleanupEntry;
 use crate::launcher::reap::Exit;
 use crate::launcher::running::Running;
 use crate::launcher::started::Started;
-use crate::launcher::state::{FileWork, Launcher};
+use crate::launcher::state::{Accepted, FileWork, Launcher};
 use crate::launcher::verdict::{NotStarted, Stop};
 use crate::launcher::watchdog;
 use crate::launcher::workers::Done;
@@ -161,6 +163,11 @@ impl Launcher {
         let (attempt, mut log_copy) = (launch.attempt, None);
         if let Some(accepted) = self.accepted.get_mut(&attempt) {
             log_copy = accepted.log_copy.take();
+            if let Some(objects) = files.objects.as_ref().filter(|_| result.outcome == Outcome::Succeeded) {
+                // The timeout is for the command, and not for the upload.
+                accepted.times_out_at = None;
+                accepted.upload.insert(objects.stop_flag()).store(accepted.stop.is_some(), Ordering::Relaxed);
+            }
             let work = accepted.file_work.insert(FileWork::Finalizing { result: Box::new(result.clone()) });
             if accepted.stop.is_some() {
                 accepted.gives_up_at = Some(Instant::now() + work.grace());
@@ -200,6 +207,12 @@ impl Launcher {
         {
             result = AttemptResult { notices: result.notices, ..NotStarted::from(stop).into_result() };
         }
+        if let Some(Accepted { upload: Some(_), stop: Some(stop), .. }) = self.accepted.get(&attempt)
+            && result.outcome == Outcome::Cancelled
+        {
+            let NotStarted { outcome, reason, .. } = (*stop).into();
+            (result.outcome, result.reason) = (outcome, Some(reason));
+        }
         self.finish(attempt, result);
     }
 
@@ -225,6 +238,8 @@ impl Launcher {
             // Releasing a lock may wait for its file system.
             pool::spawn(move || drop(lock));
         }
+        result.reason = result.reason.map(with_urls);
+        result.changed_input = result.changed_input.map(with_urls);
         result.reserved = accepted.launch.reservation;
         if let (Outcome::Lost, None, Some(reason)) = (result.outcome, self.shutdown, &result.reason) {
             self.peer.send(&Event::Warning(format!("{} {reason}", accepted.launch.task_name)));

@@ -41,6 +41,9 @@ impl Launcher {
             return;
         };
         accepted.gives_up_at.get_or_insert(Instant::now() + work.grace());
+        if let Some(is_cancelled) = &accepted.upload {
+            is_cancelled.store(true, Ordering::Relaxed);
+        }
         if let FileWork::Preparing { is_stopped } = work {
             is_stopped.store(true, Ordering::Relaxed);
             // Without declared files, the preparation moves nothing that would have to be put back.

@@ -47,6 +47,7 @@ fn task(name: &str, command: &str, inputs: &[&str], outputs: &[&str]) -> Examine
         command_texts: vec![command.into()],
         env: Vec::new(),
         container: None,
+        access: None,
         environment_files: Vec::new(),
     }
 }

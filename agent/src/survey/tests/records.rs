@@ -26,8 +26,11 @@ impl Bench {
     }
 
     fn list(&self, pattern: &str) -> Vec<(String, bool)> {
-        let question =
-            Question::List { workdir: PathBuf::new(), sources: vec![Source::Glob(pattern.into())] };
+        let question = Question::List {
+            workdir: PathBuf::new(),
+            sources: vec![Source::Glob(pattern.into())],
+            access: None,
+        };
         let Listed { listing, outputs } = self.ask::<Vec<Listed>>(question).remove(0);
         let is_output = |row| outputs.iter().any(|(index, _)| *index == row);
         listing.rows.concat().into_iter().zip(0..).map(|(path, row)| (path, is_output(row))).collect()

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::workflow::listing::Source;
+
 /// A file or folder that a task reads, or all those that match a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -17,6 +19,15 @@ impl Input {
     pub fn text(&self) -> &str {
         match self {
             Self::Path(text) | Self::Glob { glob: text } => text,
+        }
+    }
+}
+
+impl From<&Source> for Input {
+    fn from(source: &Source) -> Self {
+        match source {
+            Source::Glob(glob) => Self::Glob { glob: glob.clone() },
+            Source::Lines(path) | Source::Sheet { path, .. } => Self::Path(path.clone()),
         }
     }
 }

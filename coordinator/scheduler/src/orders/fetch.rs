@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Access, Fetch, FetchId, FileList, Terms, WantedFile};
 
+use super::objects::object_order;
 use crate::cluster::{Cluster, NodeFetch, NodeIndex};
 use crate::queue::live_holders;
 use crate::run::{NeededFile, Run};
@@ -25,6 +26,7 @@ pub fn fetch(id: FetchId, fetch: &NodeFetch, run: &Run, node: NodeIndex, cluster
         workdir: run.workdir(task),
         owner: record.owner.clone(),
         user: record.user.clone(),
+        objects: object_order(run, task),
         delivery: file_list(files, run, task, node, cluster),
         datasets: Vec::new(),
     }

@@ -24,21 +24,9 @@ pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeInde
     if !has_own_files && gathered.is_empty() && sources.is_empty() {
         return None;
     }
-    // An input could be a leftover of a parent that has not succeeded, or of an item that a group no longer has.
-    let mut doubtful_tasks = Vec::new();
-    if !task.inputs().is_empty() {
-        let failed =
-            task.whole_parents().filter(|parent| run.task(parent.id()).record.state != TaskState::Succeeded);
-        doubtful_tasks.extend(failed.chain(written_groups(run)).map(|task| task.name().into()));
-    }
-    let project = match (&run.record().workdir, run.workdir(id)) {
-        (Some(directory), _) => Workdir::At(directory.clone()),
-        (None, Workdir::Fresh(_)) => Workdir::Fresh(Default::default()),
-        (None, own) => own,
-    };
     let read = read_path_starts(task, &sources).filter_map(|start| absolute(run, id, start));
     Some(Box::new(Filing {
-        project,
+        project: project(run, id),
         workflow: run.workflow.name.clone(),
         task: task.name().into(),
         updated: task.updated_outputs(),
@@ -46,9 +34,28 @@ pub fn filing(now: Time, run: &Run, queue: &RunQueue, id: TaskId, node: NodeInde
         takes_leftovers: task.takes_leftovers(),
         has_temporary_files: run.has_temporary_files(),
         gathered,
-        doubtful_tasks,
+        doubtful_tasks: doubtful_tasks(run, task),
         awaited: queue.recent_outputs.awaited_on(now, node, read),
     }))
+}
+
+/// Returns the run directory, which holds `.highwater/`.
+pub(super) fn project(run: &Run, id: TaskId) -> Workdir {
+    match (&run.record().workdir, run.workdir(id)) {
+        (Some(directory), _) => Workdir::At(directory.clone()),
+        (None, Workdir::Fresh(_)) => Workdir::Fresh(Default::default()),
+        (None, own) => own,
+    }
+}
+
+/// An input could be a leftover of a parent that has not succeeded, or of an item that a group no longer has.
+pub(super) fn doubtful_tasks(run: &Run, task: TaskView) -> Vec<String> {
+    if task.inputs().is_empty() {
+        return Vec::new();
+    }
+    let failed =
+        task.whole_parents().filter(|parent| run.task(parent.id()).record.state != TaskState::Succeeded);
+    failed.chain(written_groups(run)).map(|task| task.name().into()).collect()
 }
 
 /// Call this for a success in a cluster of several nodes.

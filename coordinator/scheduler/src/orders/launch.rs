@@ -5,6 +5,7 @@ use highwater_common::units::{Bytes, duration};
 use highwater_predictor::Predictor;
 
 use super::jobs::complete_for_job;
+use super::objects::object_order;
 use crate::amount::Amount;
 use crate::cluster::Node;
 use crate::command::{Advisor, argv};
@@ -95,6 +96,7 @@ pub fn launch(
         provenance,
         publishing: run.publishing(id),
         datasets: None,
+        objects: object_order(run, id),
         reservation: attempt.shown.reserved_bytes,
         cap: attempt.cap,
         sizing: advisor.advise(task, predictor.habits(run.kind(id)), attempt.claim.memory, attempt.cap),

@@ -6,6 +6,7 @@ mod files;
 mod jobs;
 mod launch;
 mod node_orders;
+mod objects;
 
 pub use self::datasets::add_datasets;
 pub use self::files::note_recent_outputs;

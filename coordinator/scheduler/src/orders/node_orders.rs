@@ -7,6 +7,7 @@ use highwater_predictor::Predictor;
 use super::fetch::{fetch, files_elsewhere};
 use super::files::filing;
 use super::launch::launch;
+use super::objects::object_order;
 use crate::cluster::{Cluster, Delivery, NodeIndex};
 use crate::queue::Queue;
 use crate::run::Runs;
@@ -28,7 +29,11 @@ pub fn orders_for(
         orders.probes.push(if run.is_removing(task) {
             run.removal(task, filing)
         } else {
-            Probe { elsewhere: files_elsewhere(run, task, index, cluster), ..run.probe(task, filing) }
+            Probe {
+                objects: object_order(run, task),
+                elsewhere: files_elsewhere(run, task, index, cluster),
+                ..run.probe(task, filing)
+            }
         });
     }
     let node = &cluster[index];

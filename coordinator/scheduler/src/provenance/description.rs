@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use highwater_common::link::{Examinee, Feed, Provenance, ResultId, Shape};
+use highwater_common::link::{Examinee, Feed, ObjectAccess, Provenance, ResultId, Shape};
 use highwater_common::text::shell_word;
 use highwater_common::workflow::{Command, Pattern, Role, TaskView, Workflow};
 
@@ -66,6 +66,7 @@ pub fn examinee(workflow: &Workflow, task: TaskView) -> Examinee {
         takes_leftovers: task.takes_leftovers(),
         command_texts: task.command_texts(),
         env,
+        access: ObjectAccess::of(task),
         container: task.container().cloned(),
         environment_files: task.environment().map(|environment| environment.files()).unwrap_or_default(),
     }

@@ -4,6 +4,7 @@ use highwater_common::api::TaskState;
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Filing, Probe, Probed};
 use highwater_common::units::Bytes;
+use highwater_common::workflow::remote::url_or_path;
 use highwater_common::workflow::{ExpansionInput, Input, Pattern, Role};
 use highwater_predictor::Predictor;
 
@@ -44,6 +45,7 @@ impl Run {
             paths: if is_made_in_one_piece(task) { task.inputs().to_vec() } else { Vec::new() },
             sources: task.sources(),
             filing,
+            objects: None,
             umask: self.caller.as_ref().map(|caller| caller.umask),
             removals: Vec::new(),
             user: self.record.user.clone(),
@@ -134,7 +136,7 @@ impl Run {
             (None, Some(Pattern::Split(split))) => {
                 // The file to split is the task's last input.
                 let Some(file) = files.get(task.inputs().len().saturating_sub(1)).copied().flatten() else {
-                    let name = task.inputs().last().map(Input::text).unwrap_or_default();
+                    let name = url_or_path(task.inputs().last().map(Input::text).unwrap_or_default());
                     return Err(format!("its input {name} is missing"));
                 };
                 let choose = || choices::parts(self.facts(id), file.size, &room(), predictor);

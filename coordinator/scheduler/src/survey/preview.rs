@@ -6,6 +6,7 @@ use highwater_common::api::{CpuBasis, Preview, PreviewedTask};
 use highwater_common::ids::TaskId;
 use highwater_common::link::{Finding, Stale};
 use highwater_common::units::Bytes;
+use highwater_common::workflow::remote::url_or_path;
 use highwater_common::workflow::{Memory, TaskView, When, as_written};
 use highwater_predictor::Predictor;
 
@@ -114,8 +115,8 @@ impl Survey {
         });
         previewed.is_unexpanded = unexpandable.is_some();
         previewed.variables = task.variables().into_iter().collect();
-        previewed.inputs = task.inputs().iter().map(|input| as_written(input.text())).collect();
-        previewed.outputs = task.outputs().iter().map(|output| as_written(output)).collect();
+        previewed.inputs = task.inputs().iter().map(|input| as_written(&url_or_path(input.text()))).collect();
+        previewed.outputs = task.outputs().iter().map(|output| as_written(&url_or_path(output))).collect();
         let input = match &self.of(id).finding {
             Some(Finding::Done(done)) => done.input_size,
             Some(Finding::Stale(stale)) => stale.input_size,

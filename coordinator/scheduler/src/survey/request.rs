@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use highwater_common::ids::{NodeName, RunId};
-use highwater_common::link::{Examinee, Finding, Listed, Shapes};
+use highwater_common::link::{Examinee, Finding, Listed, ObjectAccess, Shapes};
 use highwater_common::workflow::{Source, Workflow};
 
 use crate::records::RunRecord;
@@ -52,6 +52,7 @@ pub trait Files {
         nodes: &[NodeName],
         workdir: PathBuf,
         sources: Vec<Source>,
+        access: Option<Box<ObjectAccess>>,
     ) -> Result<Vec<Listed>, SurveyError>;
 
     fn shapes(&mut self, nodes: &[NodeName], groups: Vec<String>) -> Result<Shapes, SurveyError>;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::link::{Done, Finding, Shape};
+use highwater_common::workflow::remote::is_remote;
 use highwater_common::workflow::{Listing, PathPattern, TaskView, Workflow};
 use indexmap::IndexMap;
 
@@ -167,9 +168,17 @@ impl Survey {
         Path::new(self.directory()).join(task.workdir()).to_string_lossy().into()
     }
 
+    /// Returns the folder from which a task's path is compared with others. A URL means the same in every `workdir`.
+    pub(super) fn base_of<'a>(&'a self, path: &str, workdir: &'a str) -> &'a str {
+        if is_remote(path) { self.directory() } else { workdir }
+    }
+
     pub(super) fn output_patterns(&self, task: TaskView) -> Vec<PathPattern> {
         let workdir = self.workdir(task);
-        task.outputs().iter().map(|output| PathPattern::of_path(&workdir, output)).collect()
+        task.outputs()
+            .iter()
+            .map(|output| PathPattern::of_path(self.base_of(output, &workdir), output))
+            .collect()
     }
 
     /// Sorts tasks by the nodes that they may run on.

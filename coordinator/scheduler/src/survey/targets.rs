@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use highwater_common::ids::TaskId;
 use highwater_common::text::{did_you_mean, excerpt};
+use highwater_common::workflow::remote::{local_path, with_urls};
 use highwater_common::workflow::{PathIndex, PathPattern};
 
 use super::state::{Cause, Unfolding, Wanted};
@@ -140,6 +141,7 @@ impl Survey {
     }
 
     fn pattern_of_target(&self, target: &str) -> PathPattern {
+        let target = &*local_path(target);
         if target.contains(['*', '?']) {
             PathPattern::of_glob(self.directory(), target)
         } else {
@@ -160,7 +162,7 @@ impl Survey {
             let outputs = if is_made_in_one_piece(task) { task.outputs() } else { &[] };
             [task.name()].into_iter().chain(outputs.iter().map(String::as_str))
         });
-        let (name, hint) = (&self.workflow().name, did_you_mean(target, known));
+        let (name, hint) = (&self.workflow().name, with_urls(did_you_mean(&local_path(target), known)));
         let hint = if hint.is_empty() { ". `--dry-run` lists its tasks".into() } else { hint };
         format!("{name} has no task or output {}{hint}", excerpt(target))
     }

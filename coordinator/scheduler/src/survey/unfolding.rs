@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use highwater_common::ids::TaskId;
-use highwater_common::link::Listed;
+use highwater_common::link::{Listed, ObjectAccess};
+use highwater_common::workflow::remote::is_remote;
 use highwater_common::workflow::{ExpansionInput, Listing, PathPattern, Source, Workflow, normalize};
 
 use super::state::Unfolding;
@@ -55,7 +56,8 @@ impl DeclaredOutputs {
         for task in workflow.task_ids().skip(self.tasks_seen).map(|id| workflow.task(id)) {
             if is_made_in_one_piece(task) && !task.is_switched_off() {
                 let workdir = directory.join(task.workdir());
-                self.paths.extend(task.outputs().iter().map(|path| normalize(&workdir.join(path))));
+                let base = |path: &str| if is_remote(path) { directory } else { &workdir };
+                self.paths.extend(task.outputs().iter().map(|path| normalize(&base(path).join(path))));
             }
         }
         self.tasks_seen = workflow.tasks.len();
@@ -124,7 +126,8 @@ impl Survey {
         let Some(directory) = &self.request.directory else {
             return Err(SurveyError::Refused("its run has no folder yet to read its items from".into()));
         };
-        let listed = files.list(group.nodes(), directory.join(group.workdir()), sources)?;
+        let listed =
+            files.list(group.nodes(), directory.join(group.workdir()), sources, ObjectAccess::of(group))?;
         let mut is_leftover =
             |output: &Path| !group.takes_leftovers() && !outputs.contains(self.workflow(), directory, output);
         Ok(listed
@@ -166,8 +169,10 @@ impl Survey {
         }
         let workdir = self.workdir(group);
         let pattern_of = |source: &Source| match source {
-            Source::Glob(glob) => PathPattern::of_glob(&workdir, glob),
-            Source::Lines(path) | Source::Sheet { path, .. } => PathPattern::of_path(&workdir, path),
+            Source::Glob(glob) => PathPattern::of_glob(self.base_of(glob, &workdir), glob),
+            Source::Lines(path) | Source::Sheet { path, .. } => {
+                PathPattern::of_path(self.base_of(path, &workdir), path)
+            }
         };
         let sources: Vec<PathPattern> = group.sources().iter().map(pattern_of).collect();
         group.lineage().flat_map(own_parents).find(|parent| self.may_write(*parent, &sources))

@@ -17,6 +17,10 @@ use crate::run::{Phase, Run};
 impl Run {
     /// Notes that a node has fetched these files whole. A file that has been made again since then is ignored.
     pub fn on_copied(&mut self, files: &[Placed], holder: &Home) {
+        // A fetch from S3 brings none, also in a run whose holders are never looked at.
+        if files.is_empty() {
+            return;
+        }
         self.files.add_holder(holder);
         for placed in files {
             let makers =

@@ -17,9 +17,11 @@ use highwater_common::link::{
 use highwater_common::units::Bytes;
 use highwater_common::workflow::{Input, Secret};
 
+use super::attempt_objects::{AttemptObjects, ProcessSetup};
 use super::commands::{Commands, StepCommand};
 use super::datasets::Views;
 use super::finalize::{self, TaskFiles};
+use super::installers::Installers;
 use super::job_files::{self, ErrorFile};
 use super::listed_attempt::ListedAttempt;
 use super::named_values::{self, GlobMatches};
@@ -27,6 +29,7 @@ use super::tmpdir::Spares;
 use super::verdict::{NotStarted, Stop, describe_file_error, unusable_workdir};
 use super::{checkpoint, intervals, own_process};
 use crate::files::{FileInspector, entry_of, is_absent};
+use crate::objects::ObjectMakers;
 use crate::outputs::{self, LeftoverSearch, Outputs, Records, Request, VisibilityLock};
 use crate::state_dir::StateDir;
 use crate::task_user::{TaskUser, acting_as};
@@ -56,6 +59,8 @@ pub struct Preparation {
     pub state: Arc<StateDir>,
     pub spares: Arc<Spares>,
     pub datasets: Option<Arc<Views>>,
+    /// It starts the S3 process. It is `None` for a task that names nothing in S3.
+    pub installers: Option<Arc<Installers>>,
     /// The user that the task is to run as. `None` means the launcher's own user.
     pub user: Option<String>,
     pub caller: Arc<Caller>,
@@ -166,18 +171,39 @@ impl Preparation {
             let made = self.state.make_fresh_folder(run, run_as.as_ref());
             made.map_err(NotStarted::node_trouble)?;
         }
-        let prepared_files = acting_as(run_as.as_ref(), || {
+        let entered = acting_as(run_as.as_ref(), || {
             prepared.files.listed = ListedAttempt::begin(&self.launch, workdir, self.caller.umask);
             let usable =
                 if is_fresh { self.create_folders(workdir) } else { fs::metadata(workdir).map(drop) };
-            usable.map_err(|error| unusable_workdir(workdir, &error))?;
-            self.prepare_files(workdir, prepared)
+            usable.map_err(|error| unusable_workdir(workdir, &error))
         });
-        prepared_files.map_err(NotStarted::node_trouble)??;
+        entered.map_err(NotStarted::node_trouble)??;
+        self.prepare_objects(workdir, prepared)?;
+        acting_as(run_as.as_ref(), || self.prepare_files(workdir, prepared))
+            .map_err(NotStarted::node_trouble)??;
         prepared.attached =
             self.attach.as_deref().map(attach::fetch).transpose().map_err(|_| Stop::CallerGone)?;
         acting_as(run_as.as_ref(), || self.prepare_commands(workdir, prepared))
             .map_err(NotStarted::node_trouble)?
+    }
+
+    fn prepare_objects(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
+        let Some((order, installers)) = self.launch.objects.as_deref().zip(self.installers.clone()) else {
+            return Ok(());
+        };
+        let (caller, run_as, is_stopped) =
+            (self.caller.clone(), prepared.run_as.clone(), self.is_stopped.clone());
+        let (setup, project) = (
+            ProcessSetup { installers, caller, run_as, is_stopped },
+            self.state.workdir(self.launch.attempt.run, &order.project),
+        );
+        let objects = AttemptObjects::prepare(setup, &self.launch, order, (&project, workdir))?;
+        prepared.files.notices.extend(ObjectMakers::notice(&objects.supplied.leftovers));
+        if let Some(listed) = &prepared.files.listed {
+            listed.add_objects(objects.supplied.found.clone());
+        }
+        prepared.files.objects = Some(Box::new(objects));
+        Ok(())
     }
 
     fn prepare_files(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
@@ -372,6 +398,9 @@ impl Preparation {
     fn look_at_inputs(&self, workdir: &Path, prepared: &mut Prepared) -> Result<(), NotStarted> {
         let mut inspector = FileInspector::new(workdir);
         inspector.seen = Some(Vec::new());
+        inspector
+            .known_matches
+            .extend(prepared.files.objects.iter().flat_map(|it| it.supplied.glob_matches()));
         inspector.left_out.extend(prepared.files.withheld.iter().cloned());
         for input in &self.launch.inputs {
             let (facts, paths) = match (inspector.look(input), input) {
@@ -426,60 +455,4 @@ fn read_secret(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fixtures::{launch, tree};
-
-    fn prepare(launch: Launch, root: &Path) -> Result<Box<Prepared>, Box<AttemptResult>> {
-        Preparation {
-            launch: Arc::new(Launch {
-                workdir: Workdir::At(root.into()),
-                env: vec![("TMPDIR".into(), root.display().to_string())],
-                ..launch
-            }),
-            node: "n1".into(),
-            activated: None,
-            spares: Arc::default(),
-            datasets: None,
-            state: Arc::new(StateDir::open(root).unwrap()),
-            user: None,
-            caller: Arc::default(),
-            attach: None,
-            is_stopped: Arc::default(),
-        }
-        .run()
-    }
-
-    #[test]
-    fn a_missing_input_stops_only_a_task_that_requires_it() {
-        let root = tree(&[("here", "12345")]);
-        let required = Launch { inputs: vec!["here".into(), "gone".into()], ..launch(1) };
-        let failure = prepare(required.clone(), root.path()).err().unwrap();
-        assert_eq!(failure.reason.unwrap(), "could not start: its input gone is missing");
-        let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
-        assert_eq!(prepared.files.input_size(), Some(Bytes(5)));
-        assert_eq!(prepared.input_paths, ["here", "gone"]);
-    }
-
-    #[test]
-    fn a_glob_gives_its_matches_and_is_never_passed_as_it_is_written() {
-        let root = tree(&[("b.txt", "12"), ("a b.txt", "345")]);
-        let inputs = ["*.txt", "*.csv"].map(|glob| Input::Glob { glob: glob.into() });
-        let required = Launch { inputs: inputs.into(), ..launch(1) };
-        let failure = prepare(required.clone(), root.path()).err().unwrap();
-        assert_eq!(
-            failure.reason.unwrap(),
-            "could not start: its input *.csv cannot be used: nothing matches it"
-        );
-        let prepared = prepare(Launch { inputs_required: false, ..required }, root.path()).unwrap();
-        assert_eq!(prepared.input_paths, ["a b.txt", "b.txt"]);
-        let sizes: Vec<_> = prepared.files.inputs.iter().map(|facts| facts.map(|it| it.size)).collect();
-        assert_eq!(sizes, [Some(Bytes(5)), None]);
-    }
-
-    #[test]
-    fn a_secret_loses_one_final_newline_and_cannot_be_endless() {
-        assert_eq!(read_secret(&tree(&[("key", "a\n\n")]).path().join("key")).unwrap(), b"a\n");
-        assert!(read_secret(Path::new("/dev/zero")).is_err());
-    }
-}
+mod tests;
