@@ -155,7 +155,12 @@ impl Members {
                 || folders_above(path).any(&is_match)
                 || (matches!(item, Item::Link { .. }) && starts.iter().any(|is_match| is_match(path)))
         };
-        (0..self.entries.len()).filter(|position| is_wanted(&self.entries[*position])).collect()
+        // Each item of a `foreach` may ask for a pattern of its own, so only paths with its fixed start are tried.
+        let fixed = pattern.split(['*', '?', '[']).next().unwrap_or_default();
+        let first = self.entries.partition_point(|entry| entry.path.as_str() < fixed);
+        let near = (first..self.entries.len()).take_while(|at| self.entries[*at].path.starts_with(fixed));
+        let on_the_way = folders_above(fixed).filter_map(|path| self.position(path));
+        on_the_way.chain(near).filter(|position| is_wanted(&self.entries[*position])).collect()
     }
 }
 
@@ -202,6 +207,8 @@ mod tests {
         assert_eq!(select(glob("*.txt")), ["a.txt"]);
         assert_eq!(select(glob("d/?")), ["d/e/2.txt"]);
         assert_eq!(select(glob("l*/*.bin")), ["last", "v2/m.bin"]);
+        assert_eq!(select(glob("last/m.*")), ["last", "v2/m.bin"]);
+        assert_eq!(select(glob("d/1.*")), ["d/1.txt"]);
         assert!(select("none".into()).is_empty());
     }
 }
