@@ -113,6 +113,7 @@ impl Peering {
             PeerListen::Port(wanted) => {
                 let port = Port { wanted: *wanted, advertise: self.advertise, uplink: self.uplink.clone() };
                 match timeout(FIRST_LOOKUP_TIME, port.own_host()).await {
+                    Ok(Some(host)) if *wanted == PeerAddress::default() => port.try_to_open(&server, host),
                     Ok(Some(host)) => port.open(&server, host)?,
                     _ => _ = background.spawn(port.open_when_possible(server.clone())),
                 }
@@ -153,11 +154,18 @@ impl Port {
         Ok(())
     }
 
+    /// A node without a port still works, so a failure stops its agent only if the operator chose the address.
+    fn try_to_open(&self, server: &Server, own_host: IpAddr) {
+        if let Err(error) = self.open(server, own_host) {
+            tracing::warn!("{error}. Until then the coordinator relays this node's data");
+        }
+    }
+
     /// Until the port is open, others reach this node through the coordinator.
     async fn open_when_possible(self, server: Arc<Server>) {
         loop {
             if let Some(host) = self.own_host().await {
-                return self.open(&server, host).unwrap_or_else(|error| tracing::warn!("{error}"));
+                return self.try_to_open(&server, host);
             }
             sleep(LOOKUP_INTERVAL).await;
         }

@@ -138,7 +138,7 @@ def play_round(expected: dict[str, Expected], seed: int | None, options: argpars
 
         killed = "no node killed"
         if seed is not None:
-            rng = random.Random(seed)
+            rng = random.Random(f"round {seed}")
             killed = kill_a_node(cluster, rng, lambda share: have_ended() or progress(cluster, expected) >= share)
             killed += f", with {sum(command.poll() is None for command in commands.values())} examples under way"
         wait_until("all runs have ended", have_ended)
