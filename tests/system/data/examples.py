@@ -141,7 +141,8 @@ def play_round(expected: dict[str, Expected], seed: int | None, options: argpars
             rng = random.Random(f"round {seed}")
             killed = kill_a_node(cluster, rng, lambda share: have_ended() or progress(cluster, expected) >= share)
             killed += f", with {sum(command.poll() is None for command in commands.values())} examples under way"
-        wait_until("all runs have ended", have_ended)
+        # The request fails if the coordinator has, which the commands would wait out for ever.
+        wait_until("all runs have ended", lambda: have_ended() or not cluster.request("nodes"), interval=0.5)
         faults = []
         for name, command in commands.items():
             if command.returncode != 0:
@@ -182,7 +183,7 @@ def main() -> int:
         try:
             print(f"round {seed or 0}: {play_round(chosen, seed, options)}", flush=True)
             passed.update(list(chosen) if seed is not None else [])
-        except Fault as fault:
+        except (Fault, ConnectionError) as fault:
             print(f"round {seed or 0} FAILED: {fault}", flush=True)
             failed.append(seed or 0)
 

@@ -241,7 +241,7 @@ class Cluster:
             connection.request("POST" if body else "GET", f"/api/v1/{route}", body and json.dumps(body), headers)
             response = connection.getresponse()
             if response.status >= http.HTTPStatus.BAD_REQUEST:
-                raise Fault(f"{route} answered {response.status}: {response.read().decode()}")
+                raise Fault(f"{route} answered {response.status}: {response.read().decode()}\n{self.logs()}")
             return json.load(response)
         finally:
             connection.close()
