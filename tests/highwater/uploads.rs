@@ -54,7 +54,10 @@ tasks:
     let first = machine.highwater(&[&SUBMIT[..], &["--json"]].concat());
     first.succeeded();
     assert_state(&first.json(), "succeeded");
-    assert!(first.stderr.contains("Uploading 25 files"), "{first:?}");
+    assert!(
+        first.stderr.contains("Uploading 25 files") && first.stderr.contains("Sent: raw/b.txt"),
+        "{first:?}"
+    );
     assert_eq!(machine.read("project/all"), "A\nB\n1\n3000000\n");
     let new: Vec<String> = project_files(machine).into_iter().filter(|path| !before.contains(path)).collect();
     assert_eq!(new, ["all", "names", "out/a.txt", "out/b.txt"]);

@@ -89,6 +89,8 @@ pub struct LostOutput {
     pub reason: String,
     /// True if a retry of the run would make it again. That is not so for a log.
     pub is_made_again: bool,
+    /// Null unless it is a single file.
+    pub digest: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

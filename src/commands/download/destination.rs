@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use highwater_agent::project::LocalOutputs;
-use highwater_common::api::{OutputLink, RunFile, link_stays_inside};
+use highwater_common::api::{LostOutput, OutputLink, RunFile, link_stays_inside};
 use highwater_common::content::Digest;
 use highwater_common::ids::RunId;
 use highwater_common::link::is_plain_path;
@@ -112,6 +112,13 @@ impl Destination {
             }
         }
         self.obstacle(run, path).map(|_| false)
+    }
+
+    /// Returns true if the folder has this output already, so that its loss on the nodes does not matter.
+    pub async fn has_lost(&self, LostOutput { path, digest, .. }: &LostOutput) -> bool {
+        let is_file =
+            is_plain_path(path) && self.root.join(path).symlink_metadata().is_ok_and(|it| it.is_file());
+        is_file && digest.is_some() && self.local_digest(path).await.ok() == *digest
     }
 
     async fn local_digest(&self, path: &str) -> Result<Digest, Failure> {

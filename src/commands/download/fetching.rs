@@ -110,9 +110,15 @@ impl<'a> Download<'a> {
         let (mut after, mut has_found_any) = (None, false);
         loop {
             let mut page = self.list(asked_for, after).await?;
-            self.summary.add_page(&page);
             has_found_any |=
                 page.files.len() + page.links.len() + page.empty_folders.len() + page.lost.len() > 0;
+            for lost in std::mem::take(&mut page.lost) {
+                match self.destination.has_lost(&lost).await {
+                    true => self.summary.already_there += 1,
+                    false => page.lost.push(lost),
+                }
+            }
+            self.summary.add_page(&page);
             let mut is_allowed = |path: &String| {
                 let is_inside = is_plain_path(path) && Path::new(path).starts_with(asked_for);
                 if !is_inside {

@@ -28,7 +28,7 @@ pub struct Summary {
     downloaded: u64,
     downloaded_bytes: Bytes,
     /// The number of files that were in the folder already, with the same content.
-    already_there: u64,
+    pub already_there: u64,
     /// Links, special files and the like, which hold no data of their own.
     skipped: Vec<OmittedFile>,
     /// The declared outputs that a retry would make again.

@@ -4,6 +4,7 @@
 //! `items` expands the workflow, `requests` collects what its tasks name, `old_outputs` says what tasks will make
 //! again, and `selection` walks the rest. `hashing` then names it by its content, and `sending` sends it.
 
+mod flags;
 mod hashing;
 mod items;
 mod notes;
@@ -12,12 +13,10 @@ mod requests;
 mod selection;
 mod sending;
 
-use std::path::PathBuf;
-
-use clap::Args;
 use highwater_common::content::Upload;
 use highwater_common::workflow;
 
+pub use self::flags::UploadArgs;
 use self::hashing::Parcel;
 use self::notes::Notes;
 use self::old_outputs::OldOutputs;
@@ -25,20 +24,6 @@ use self::requests::Requests;
 pub use self::sending::{preview, send};
 use crate::args::WorkflowFile;
 use crate::failure::Failure;
-
-#[derive(Args)]
-#[command(next_help_heading = "Without a shared file system")]
-pub struct UploadArgs {
-    /// Send the inputs and scripts from this machine. With --wait, the outputs come back
-    #[arg(long)]
-    pub upload: bool,
-    /// A further file, folder or glob to send, which every task then sees
-    #[arg(long, value_name = "PATH", requires = "upload")]
-    include: Vec<PathBuf>,
-    /// A file, folder or glob never to send
-    #[arg(long, value_name = "PATH", requires = "upload")]
-    exclude: Vec<PathBuf>,
-}
 
 /// Finds and hashes the files that a run needs. With `has_targets`, some of its tasks may not run.
 pub fn prepare(

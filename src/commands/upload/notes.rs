@@ -1,4 +1,4 @@
-//! Collects what the user should know about files that are not sent. Each thing is said once, however many files it
+//! Collects what the user should know about the choice of files. Each thing is said once, however many files it
 //! applies to.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +13,7 @@ pub enum Remark {
     Absolute,
     Folder,
     Irregular,
+    LinkOut,
     MayBeOldOutput,
     Missing,
     OldOutput,
@@ -26,6 +27,7 @@ impl Remark {
             Self::Absolute => "Absolute paths never travel, so the nodes must have these themselves",
             Self::Folder => "Commands name these folders. To send one, put it in `inputs` or give --include",
             Self::Irregular => "Broken links, pipes, sockets and devices cannot be sent",
+            Self::LinkOut => "These links lead out of the project, and the nodes get what they lead to",
             Self::MayBeOldOutput => {
                 "These look like outputs that a task will make again. If one is not, give it to --include"
             }
@@ -57,11 +59,8 @@ impl Notes {
                 0 => String::new(),
                 count => format!(" and {count} more"),
             };
-            note(format_args!(
-                "Note: {}. Not sent: {}{others}",
-                remark.reason(),
-                harmless(&named.join(", "))
-            ));
+            let fate = if *remark == Remark::LinkOut { "Sent" } else { "Not sent" };
+            note(format_args!("Note: {}. {fate}: {}{others}", remark.reason(), harmless(&named.join(", "))));
         }
     }
 }

@@ -11,7 +11,7 @@ use highwater_agent::project::{
 };
 use highwater_common::workflow::{Input, Secret, TaskView, Workflow, normalize, remote};
 
-use super::UploadArgs;
+use super::flags::UploadArgs;
 use super::items::{active_tasks, as_input, from_root, with_wildcards};
 use super::notes::{Notes, Remark};
 use super::old_outputs::{OldOutputs, Reader};

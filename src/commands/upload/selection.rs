@@ -127,6 +127,9 @@ impl Walk<'_, '_> {
                 path.display()
             )));
         }
+        if full.is_symlink() && full.canonicalize().is_ok_and(|real| !real.starts_with(self.root)) {
+            self.notes.add(Remark::LinkOut, path.display());
+        }
         self.count += usize::from(found.is_file());
         if self.count > MOST_UPLOADED_FILES {
             return Err(Failure::BadInput(format!(
@@ -155,13 +158,14 @@ impl Walk<'_, '_> {
     }
 
     fn place(&mut self, path: &Path, request: &Request) -> Result<(), Failure> {
-        match self.old_outputs.judge(path, request.is_named, &request.readers) {
-            Verdict::Needed => {}
-            Verdict::ProbablyOld => return Ok(self.notes.add(Remark::MayBeOldOutput, path.display())),
-            Verdict::Old if request.is_included => {
-                return Ok(self.notes.add(Remark::OldOutput, path.display()));
-            }
-            Verdict::Old => return Ok(()),
+        let verdict = self.old_outputs.judge(path, request.is_named, &request.readers);
+        match verdict {
+            Verdict::ProbablyOld => self.notes.add(Remark::MayBeOldOutput, path.display()),
+            Verdict::Old if request.is_included => self.notes.add(Remark::OldOutput, path.display()),
+            Verdict::Old | Verdict::Needed => {}
+        }
+        if verdict != Verdict::Needed {
+            return Ok(());
         }
         let Some(found) = self.look(path)? else { return Ok(()) };
         let shape = if found.is_file() {

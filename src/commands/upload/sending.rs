@@ -95,10 +95,16 @@ pub async fn preview(client: &mut Client, parcel: &Parcel, options: &ClientArgs)
 pub async fn send(client: &mut Client, parcel: &Parcel) -> Result<(), Failure> {
     let missing = ask_what_is_missing(client, parcel).await?;
     let overview = Overview::of(parcel, &missing);
-    note(overview.in_words("Uploading"));
     if missing.is_empty() {
+        note(match parcel.files.len() {
+            0 => "The run needs no files from here.".into(),
+            count => {
+                format!("Nothing to upload. The cluster has the run's {} already.", counted(count, "file"))
+            }
+        });
         return Ok(());
     }
+    note(overview.in_words("Uploading"));
     client.set_patient(true)?;
     let (total, meter) = (overview.missing_bytes, Meter::new("Uploading", overview.missing_bytes));
     let mut sender = Sender { client, parcel, meter, evicted: 0 };

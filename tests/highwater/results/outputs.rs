@@ -68,6 +68,7 @@ fn each_output_comes_once_from_a_node_whose_copy_is_sound(machine: &mut Machine)
     machine
         .highwater(&["download", &id, "count"])
         .refused(1, "the output count is lost, because the node n2 is down");
+    machine.highwater(&["download", &id, "count", "--to", "got"]).succeeded();
     let (status, problem) = cluster.request("GET", &format!("/api/v1/runs/{id}/files/count"), &[], "");
     assert!(status == 409 && text(&problem["detail"]).contains("highwater retry"), "{problem}");
 }

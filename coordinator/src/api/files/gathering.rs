@@ -8,7 +8,7 @@ use std::sync::Arc;
 use highwater_common::api::{
     FilePage, LostOutput, OmittedFile, OutputLink, RunFile, UnreachedNode, link_stays_inside,
 };
-use highwater_common::content::{Item, Placed};
+use highwater_common::content::{Form, Item, Placed};
 use highwater_common::ids::NodeName;
 use highwater_common::link::{Entry, FolderRequest, Omission, OutputEntry, Page, Presence, ServedFile};
 use highwater_scheduler::records::NodeRecord;
@@ -198,9 +198,9 @@ fn has_gone_on_without(location: &Location, node: &NodeName, known: Option<&Node
 fn add_to_page(page: &mut FilePage, app: &App, location: &Location, path: &Path, findings: Findings) {
     match (location.outputs.around(path), findings.loss) {
         (Some(output), Some(reason)) => {
-            let lost =
-                LostOutput { path: output.placed.path.clone(), reason, is_made_again: output.is_made_again };
-            page.lost.push(lost);
+            let Placed { path, content } = output.placed.clone();
+            let digest = matches!(content.form, Form::File | Form::Executable).then_some(content.digest);
+            page.lost.push(LostOutput { path, reason, is_made_again: output.is_made_again, digest });
         }
         (Some(output), None) if !findings.members.is_empty() => {
             add_member(page, app, output, findings.members)
