@@ -43,7 +43,7 @@ START_SECONDS = 60
 BINARY = os.path.abspath(os.environ.get("HIGHWATER_TEST_BINARY", "target/release/highwater"))
 
 TIMED_READS = """
-for file in "$1" "$PLAIN"; do
+for file in "$inputs" "$PLAIN"; do
   began=$(date +%s.%N); dd if="$file" of=/dev/null bs=1M status=none; echo "$began $(date +%s.%N)"
 done > reads
 """
@@ -91,7 +91,9 @@ class Highwater:
         self.environment["HIGHWATER_CONFIG"] = "/dev/null"
         coordinator = [BINARY, "coordinator", "--state-dir=coordinator", f"--listen=127.0.0.1:{port}"]
         stack.enter_context(daemon(coordinator, folder, dict(self.environment)))
-        wait_until("the coordinator listens", lambda: is_listening(port) and (folder / "coordinator/agent.token").exists())
+        wait_until(
+            "the coordinator listens", lambda: is_listening(port) and (folder / "coordinator/agent.token").exists()
+        )
         self.environment["HIGHWATER_COORDINATOR"] = f"http://127.0.0.1:{port}"
         for node in range(NODES):
             agent = [BINARY, "agent", f"--name=n{node}", f"--state-dir=n{node}", "--token-file=coordinator/agent.token"]
@@ -102,7 +104,9 @@ class Highwater:
 
     def run(self, *arguments: str | Path) -> str:
         command = [BINARY, *map(str, arguments)]
-        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, check=False
+        )
         if done.returncode != 0:
             sys.exit(f"{' '.join(command)} failed: {done.stdout}{done.stderr}")
         return done.stdout
@@ -203,8 +207,8 @@ def write_source(path: Path, size: int) -> None:
     """The file is synced, so that no side is timed while the disk takes it."""
     block = random.Random(1).randbytes(BLOCK)
     with open(path, "wb") as file:
-        for offset in range(0, size, BLOCK):
-            file.write((offset.to_bytes(8, "big") + block)[: min(BLOCK, size - offset)])
+        file.writelines(offset.to_bytes(8, "big") + block[8:] for offset in range(0, size, BLOCK))
+        file.truncate(size)
         file.flush()
         os.fsync(file.fileno())
 
@@ -272,7 +276,9 @@ def main() -> None:
         sys.exit("neither valkey-server nor redis-server is on the PATH. Install one, or name it with --server")
     size = arguments.mib * MIB
     print(subprocess.run([arguments.server, "--version"], capture_output=True, text=True, check=True).stdout, end="")
-    print(f"{arguments.mib} MiB in blocks of {BLOCK // MIB} MiB, {os.cpu_count()} cpus, medians of {arguments.rounds} rounds")
+    print(
+        f"{arguments.mib} MiB in blocks of {BLOCK // MIB} MiB, {os.cpu_count()} cpus, medians of {arguments.rounds} rounds"
+    )
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         seconds = measure(Path(folder), os.path.abspath(arguments.server), size, arguments.rounds)
     sys.exit(0 if report(seconds, size) else 1)

@@ -1,9 +1,8 @@
 //! `highwater data get` reads a dataset's blocks straight from their nodes.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -91,10 +90,9 @@ fn open(path: &Path) -> io::Result<(File, Option<Draft>)> {
     // A link stays, and the file that it leads to is replaced.
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = target.parent().unwrap_or(&target);
-    let mut builder = tempfile::Builder::new();
-    let draft = builder.prefix(".highwater-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    // The library's message would name the draft.
-    let (file, path) = draft.map_err(|error| io::Error::from(error.kind()))?.into_parts();
+    // With `make_in`, an error does not name the draft.
+    let create = |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+    let (file, path) = tempfile::Builder::new().prefix(".highwater-").make_in(folder, create)?.into_parts();
     if let Some(existing) = existing {
         file.set_permissions(existing.permissions())?;
     }

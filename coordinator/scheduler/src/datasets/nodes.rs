@@ -65,7 +65,8 @@ impl Datasets {
         let refusal = holding.refusal.take();
         // A node that was away, or whose new share had not reached the store, may have blocks that are needed.
         let is_returning = !is_partial && !dataset.held.contains_key(node) && !holding.blocks.is_empty();
-        if dataset.stage == Stage::Current && (refusal.is_some() || is_returning) {
+        let has_other_share = dataset.record.shares.get(node) != Some(&holding.room);
+        if dataset.stage == Stage::Current && (refusal.is_some() || is_returning) && has_other_share {
             let shares = &mut dataset.record.shares;
             shares.insert(node.clone(), holding.room.clone());
             shares.retain(|_, share| !share.is_empty());

@@ -1,7 +1,8 @@
 //! Finds the tasks that would be skipped, and has nodes compare the others with their last success.
 
 use highwater_common::ids::TaskId;
-use highwater_common::link::{Examinee, Finding, Shape};
+use highwater_common::link::{Examinee, Finding, Shape, Stale};
+use highwater_common::workflow::remote::DATASETS_FOLDER;
 use highwater_common::workflow::{ExpansionInput, Pattern, TaskView, When};
 
 use super::state::{Skip, Surveyed, Unfolding};
@@ -26,7 +27,7 @@ impl Survey {
 
     fn examine_each(&mut self, tasks: &[TaskId], files: &mut impl Files) -> Result<(), SurveyError> {
         for (task, finding) in self.findings(tasks, files, |_| {})? {
-            self.of_mut(task).finding = Some(finding);
+            self.of_mut(task).finding = Some(allowing_for_datasets(self.view(task), finding));
         }
         Ok(())
     }
@@ -110,6 +111,22 @@ impl Survey {
             .find(|parent| self.of(*parent).skip.is_some() && task.is_skipped_with(*parent))
             .map(Skip::With)
     }
+}
+
+/// A node looks for a dataset among its files, and finds none. A task that uses one is never reused.
+fn allowing_for_datasets(task: TaskView, finding: Finding) -> Finding {
+    let Some((_, name)) = task.dataset_inputs().chain(task.dataset_outputs()).next() else { return finding };
+    let (input_size, missing_input, missing_output) = match finding {
+        Finding::Stale(stale) => (stale.input_size, stale.missing_input, stale.missing_output),
+        Finding::Done(_) => (None, None, None),
+    };
+    Finding::Stale(Stale {
+        because: format!("it uses mem://{name}, and a task with a dataset is never reused"),
+        has_succeeded: false,
+        input_size,
+        missing_input: missing_input.filter(|path| !path.starts_with(DATASETS_FOLDER)),
+        missing_output,
+    })
 }
 
 fn still_allows(group: TaskView, shape: &Shape) -> bool {
