@@ -60,7 +60,8 @@ pub(super) fn doubtful_tasks(run: &Run, task: TaskView) -> Vec<String> {
 
 /// Call this for a success in a cluster of several nodes.
 pub fn note_recent_outputs(now: Time, run: &Run, queue: &mut RunQueue, task: TaskId, node: NodeIndex) {
-    let outputs = run.workflow.task(task).outputs().iter();
+    // A dataset or an object never appears in the shared folder, so no node must wait for it there.
+    let outputs = run.workflow.task(task).outputs().iter().filter(|path| !workflow::remote::is_remote(path));
     queue.recent_outputs.add(now, node, outputs.filter_map(|path| absolute(run, task, path)));
 }
 
