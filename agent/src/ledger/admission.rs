@@ -137,6 +137,7 @@ impl Ledger {
                 && alone.is_some()
             {
                 entry.likely_peak = Some(committed);
+                entry.typical_peak = launch.filling.forecast.iter().copied().max().unwrap_or_default();
                 entry.guarantee = LEAST_FIRST_STEP.max(*first_step).min(committed);
                 entry.commit(entry.guarantee);
             }

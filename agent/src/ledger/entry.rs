@@ -158,6 +158,8 @@ pub struct Entry {
     pub(super) grant: Option<Grant>,
     /// Set for a step with a forecast, whose commitment also falls with its use.
     pub(super) likely_peak: Option<Bytes>,
+    /// The highest step of its forecast, which is its likely peak without the room for doubt.
+    pub(super) typical_peak: Bytes,
     /// The highest sum of use and needed cache so far.
     pub(super) most_needed: Bytes,
     pub(super) pressure: Pressure,
@@ -182,6 +184,7 @@ impl Entry {
             guarantee: size,
             grant: None,
             likely_peak: None,
+            typical_peak: Bytes::ZERO,
             most_needed: Bytes::ZERO,
             pressure: Pressure::default(),
             ceiling: size,
@@ -218,6 +221,10 @@ impl Entry {
 
     pub(super) fn short_of_peak(&self) -> Bytes {
         self.cap_for_peak().unwrap_or_default() - self.committed
+    }
+
+    pub(super) fn short_of_typical_peak(&self) -> Bytes {
+        (self.with_margin(self.typical_peak) - self.committed).min(self.short_of_peak())
     }
 
     /// The first step of a forecast is guaranteed only for as long as the step's first grant lasts.

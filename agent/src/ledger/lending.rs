@@ -9,6 +9,7 @@ use highwater_common::ids::{AttemptId, RunId};
 use highwater_common::units::Bytes;
 
 use super::entry::{Entry, GroupId, Guard, Holder, Limits, Pressure, StepId};
+use super::finisher::Finisher;
 use super::margins::{part, with_margin};
 use super::progress::Progress;
 
@@ -89,9 +90,8 @@ pub struct Ledger {
     pub(super) blocked: Vec<Scope>,
     /// True if any step waits or any attempt is paused. Otherwise there is nothing to settle.
     pub(super) is_unsettled: bool,
-    /// The step that is nearest its likely peak, if every step has yet to reach its own. No other step may grow into
-    /// the memory that it needs for that, so that they cannot all come to wait for each other.
-    pub(super) finisher: Option<Holder>,
+    /// The step for which room is kept, so that the steps cannot all come to wait for each other.
+    pub(super) finisher: Option<Finisher>,
     /// Keeping room for a finisher has made a pause too long, so none is kept until no attempt is paused.
     pub(super) keeps_no_room: bool,
     pub(super) next_settle: Option<Duration>,
@@ -314,16 +314,17 @@ impl Ledger {
         self.load(scope, |entry| entry.cap.max(self.kept_from(taker, entry)))
     }
 
-    /// Returns the cap that an entry may keep when `taker` grows, although it is not committed. That is the likely peak
+    /// Returns the cap that an entry may keep when `taker` grows, although it is not committed. That is the room
     /// of the finisher, and the guard band above a guarantee. Nothing is kept from a start.
     fn kept_from(&self, taker: Option<usize>, entry: &Entry) -> Bytes {
         let taker = taker.map(|index| &self.entries[index]);
         let Some(taker) = taker.filter(|taker| taker.holder.attempt() != entry.holder.attempt()) else {
             return Bytes::ZERO;
         };
-        match entry.cap_for_peak() {
-            Some(for_peak) if self.finisher == Some(entry.holder) => for_peak,
+        match self.finisher.filter(|finisher| finisher.holder == entry.holder) {
+            Some(finisher) if !finisher.lets_pass(taker) => finisher.kept,
             None if entry.guard == Guard::On
+                && entry.likely_peak.is_none()
                 && entry.is_inside_guarantee()
                 && taker.held() > taker.guarantee =>
             {

@@ -9,6 +9,7 @@
 
 mod admission;
 mod entry;
+mod finisher;
 mod giving_way;
 mod lending;
 mod margins;

@@ -7,7 +7,8 @@ use highwater_common::ids::AttemptId;
 use highwater_common::link::Pause;
 use highwater_common::units::Bytes;
 
-use super::entry::{Entry, Grant, Guard, Holder, StepId};
+use super::entry::{Entry, Grant, Guard, StepId};
+use super::finisher::Finisher;
 use super::lending::{Caps, GRANT_LASTS, Ledger, Scope};
 use super::progress::{Decision, Pauses, WhyGiveWay};
 
@@ -31,8 +32,8 @@ impl Ledger {
             let entry = &self.entries[index];
             let is_behind = first_in_line.iter().any(|(scope, _)| scope.includes(entry.group));
             // Neither of these takes memory that a step ahead of it could have had.
-            let may_pass =
-                entry.cap_to_go_on(self.capacity) <= entry.committed || self.finisher == Some(entry.holder);
+            let may_pass = entry.cap_to_go_on(self.capacity) <= entry.committed
+                || self.finisher.is_some_and(|it| it.holder == entry.holder);
             if (may_pass || !is_behind)
                 && let Err(scope) = self.give_room(index, caps)
                 && !is_behind
@@ -156,23 +157,29 @@ impl Ledger {
         }
     }
 
-    fn choose_finisher(&self) -> Option<Holder> {
-        let steps = || self.entries.iter().filter(|entry| entry.holder.step().is_some());
-        let has_peak_ahead = |entry: &Entry| {
-            let progress = || self.attempts.get(&entry.holder.attempt()?);
-            entry.short_of_peak() > Bytes::ZERO
-                && progress().is_some_and(|it| !it.is_ending && !it.is_past_peak(entry.held(), self.now))
+    fn choose_finisher(&self) -> Option<Finisher> {
+        if self.keeps_no_room || self.entries.iter().all(|entry| entry.likely_peak.is_none()) {
+            return None;
+        }
+        let lacks = |entry: &Entry| {
+            let progress = entry.holder.attempt().and_then(|attempt| self.attempts.get(&attempt));
+            let has_peak_ahead =
+                progress.is_some_and(|it| !it.is_ending && !it.is_past_peak(entry.held(), self.now));
+            if has_peak_ahead { entry.short_of_typical_peak() } else { Bytes::ZERO }
         };
-        let is_needed = !self.keeps_no_room && steps().all(has_peak_ahead);
-        let nearest = || steps().min_by_key(|entry| (entry.short_of_peak(), entry.holder));
-        Some(is_needed.then(nearest)??.holder)
+        let free_for = |entry: &Entry| {
+            let scopes = self.index(entry.holder).into_iter().flat_map(|index| self.scopes(index));
+            scopes.map(|scope| self.unreserved(scope)).min().unwrap_or_default()
+        };
+        Finisher::among(&self.entries, lacks, free_for)
     }
 
-    /// Recalls the loans that others could grow into, as far as the finisher needs that memory for its likely peak.
+    /// Recalls the loans that others could grow into, as far as the finisher needs that memory for its peak.
     fn lend_to_finisher(&mut self, caps: &mut impl Caps) {
-        let Some(index) = self.finisher.and_then(|finisher| self.index(finisher)) else { return };
+        let Some(Finisher { holder, kept: wanted, .. }) = self.finisher else { return };
+        let Some(index) = self.index(holder) else { return };
         let entry = &self.entries[index];
-        let (cap, wanted) = (entry.cap, entry.cap_for_peak().unwrap_or_default());
+        let cap = entry.cap;
         if cap < wanted && !entry.is_waiting() {
             let raised = self.obtain(index, wanted, wanted, caps).min(wanted);
             self.raise(index, raised, caps);

@@ -197,6 +197,24 @@ fn room_is_kept_for_one_of_two_peaks_that_do_not_fit_together() {
 }
 
 #[test]
+fn so_it_is_beside_a_small_task_whose_end_would_not_free_enough() {
+    let (mut node, curve) = (Node::new(1000), [100, 200, 300, 400, 500, 600, 700]);
+    assert!(node.start_lingering(fixed(0, 20), &[10]));
+    assert!(node.start(forecast(1, &curve), &curve) && node.start(forecast(2, &curve), &curve));
+    node.run_for(5);
+    assert_eq!([node.outcome(1), node.outcome(2)], [Some(Succeeded); 2]);
+}
+
+#[test]
+fn no_room_is_kept_for_the_doubt_in_a_likely_peak() {
+    let (mut node, doubtful) = (Node::new(1000), |launch| Launch { reservation: Bytes::mib(950), ..launch });
+    assert!(node.start_lingering(doubtful(lasting(1000, forecast(1, &[300, 500]))), &[300]));
+    assert!(node.start(doubtful(forecast(2, &[100, 900])), &[100, 250]));
+    node.run_for(1);
+    assert_eq!((node.outcome(2), node.ends[&attempt(2)].pauses), (Some(Succeeded), 0));
+}
+
+#[test]
 fn a_forecast_keeps_room_for_the_files_that_a_task_streams_and_for_the_cache_that_it_needs() {
     let reserved = |pressure| {
         let mut node = Node::new(1000);
