@@ -11,6 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::folders;
 use super::v1_freezer::V1Freezer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,9 +123,7 @@ impl Cgroup {
     }
 
     pub(super) fn children(&self) -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.map(|entry| Self::at(entry.path(), self.version))
+        folders::children(&self.path).map(|path| Self::at(path, self.version))
     }
 
     pub(super) fn own_processes(&self) -> Vec<Pid> {
@@ -171,20 +170,17 @@ impl Cgroup {
 
     /// Returns true if the cgroup is gone. The kernel refuses to remove one that has a process or a child.
     pub fn remove_if_empty(&self) -> bool {
-        let is_gone = fs::remove_dir(&self.path)
-            .map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true);
+        let is_gone = folders::remove_if_empty(&self.path);
         if let Some(freezer) = self.freezer.as_ref().filter(|_| is_gone) {
             // If a process has left only the memory cgroup, this folder stays until the node's is removed.
-            freezer.remove_all();
+            folders::remove_all(freezer.path());
         }
         is_gone
     }
 
     /// Returns true if the cgroup is gone, with all the cgroups beneath it.
     pub fn remove_all(&self) -> bool {
-        for child in self.children() {
-            child.remove_all();
-        }
+        folders::remove_all(&self.path);
         self.remove_if_empty()
     }
 }

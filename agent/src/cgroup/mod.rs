@@ -4,6 +4,7 @@ mod cache;
 mod counters;
 mod delegation;
 mod directory;
+mod folders;
 mod freezer;
 mod limit;
 mod location;

@@ -1,6 +1,8 @@
 //! An agent's own subtree: the node, a cgroup for each group or scratch, and one for each step.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -111,11 +113,22 @@ impl Tree {
 
     /// Ends whatever an earlier launcher of this agent left in a subtree at another place, such as an earlier scope of
     /// systemd's. Its paused attempts would otherwise stay for ever.
-    pub fn sweep_earlier(path: PathBuf, agent: Uuid) {
-        if path.ends_with(node_name(agent)) {
+    /// `places` is what [`Self::places`] gave that launcher.
+    pub fn sweep_earlier(places: &[u8], agent: Uuid) {
+        let paths = places.split(|byte| *byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path)));
+        let mut own_paths = paths.take_while(|path| path.ends_with(node_name(agent)));
+        if let Some(path) = own_paths.next() {
             // Killing the processes and removing the folders is the same in both versions.
-            sweep(&Cgroup::at(path, Version::V1));
+            let mut node = Cgroup::at(path, Version::V1);
+            node.freezer = own_paths.next().map(V1Freezer::at);
+            sweep(&node);
         }
+    }
+
+    /// Returns the path of the node's cgroup, and then that of its freezer if it has one, with a NUL between them.
+    pub fn places(&self) -> Vec<u8> {
+        let paths = [self.path()].into_iter().chain(self.node.freezer.as_ref().map(V1Freezer::path));
+        Vec::from_iter(paths.map(|path| path.as_os_str().as_bytes())).join(&0)
     }
 
     pub fn path(&self) -> &Path {
@@ -275,5 +288,33 @@ fn sweep(node: &Cgroup) {
         }
         node.freezer.iter().for_each(V1Freezer::thaw_all);
         thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_earlier_launchers_freezer_is_thawed_wherever_it_is() {
+        let (root, agent) = (tempfile::tempdir().unwrap(), Uuid::nil());
+        let [memory, freezer] = ["memory", "freezer"].map(|top| root.path().join(top).join(node_name(agent)));
+        let (state, obstacle) = (freezer.join("step/freezer.state"), memory.join("process"));
+        for file in [&state, &obstacle] {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "FROZEN").unwrap();
+        }
+        let places = format!("{}\0{}", memory.display(), freezer.display());
+        let sweeper = thread::spawn(move || Tree::sweep_earlier(places.as_bytes(), agent));
+        // Like a frozen process, the file keeps the cgroup from being removed until the thaw.
+        while !sweeper.is_finished() {
+            if fs::read_to_string(&state).unwrap() == "THAWED" {
+                _ = fs::remove_file(&obstacle);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        assert!(!memory.exists());
     }
 }

@@ -4,8 +4,9 @@
 //! it has been thawed.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+use super::folders;
 
 const STATE: &str = "freezer.state";
 
@@ -20,6 +21,10 @@ impl V1Freezer {
     /// Returns `None` if the folder cannot be made.
     pub fn create(self) -> Option<Self> {
         fs::create_dir_all(&self.0).ok().map(|()| self)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -55,24 +60,6 @@ impl V1Freezer {
     /// Also thaws the folders beneath, such as those of a run inside a task.
     pub fn thaw_all(&self) {
         self.thaw();
-        self.children().for_each(|child| child.thaw_all());
-    }
-
-    /// Returns true if the folder is gone, with all those beneath it.
-    pub fn remove_all(&self) -> bool {
-        let remove =
-            |path: &Path| fs::remove_dir(path).map_or_else(|it| it.kind() == ErrorKind::NotFound, |()| true);
-        if remove(&self.0) {
-            return true;
-        }
-        self.children().for_each(|child| _ = child.remove_all());
-        remove(&self.0)
-    }
-
-    fn children(&self) -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .map(|entry| Self(entry.path()))
+        folders::children(&self.0).for_each(|child| Self(child).thaw_all());
     }
 }

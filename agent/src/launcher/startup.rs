@@ -1,10 +1,9 @@
 //! Sets the launcher up: greets the agent, makes the cgroups and cleans up after the previous launcher.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::ExitCode;
@@ -62,7 +61,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     let lock = state.lock(LOCK)?;
     let cgroup_note = state.path().join(CGROUP_NOTE);
     if let Ok(earlier) = fs::read(&cgroup_note) {
-        Tree::sweep_earlier(OsString::from_vec(earlier).into(), settings.agent);
+        Tree::sweep_earlier(&earlier, settings.agent);
     }
     let tree = match settings.use_cgroup.then(|| create_tree(&settings)).transpose() {
         Ok(tree) => tree,
@@ -77,7 +76,7 @@ fn serve(state_dir: &Path) -> Result<(), LauncherError> {
     };
     if let Some(tree) = &tree {
         // A full disk must not keep the node from starting.
-        _ = fs::write(cgroup_note, tree.path().as_os_str().as_bytes());
+        _ = fs::write(cgroup_note, tree.places());
     }
     let journal = Journal::take_over(&state)?;
     let _ = fs::remove_file(state.socket());
