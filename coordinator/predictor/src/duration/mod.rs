@@ -15,8 +15,9 @@ pub use nodes::NodeSpeeds;
 use crate::DurationEstimate;
 use crate::forecast::{Forecaster, Position, Quantity, Sample};
 
-/// No estimate is more than this many times the longest run in the window.
-const MAX_TIMES_LONGEST: f64 = 4.0;
+/// No estimate is more than this many times the longest run in the window, or less than the shortest divided by this.
+/// A trend from large inputs does not show the time that a program takes to start.
+const MAX_FACTOR: f64 = 4.0;
 /// Shorter runs count as this long.
 const MIN_SECONDS: f64 = 0.001;
 /// The error of one run is clipped to this, in natural logs.
@@ -82,6 +83,7 @@ fn crowding(co_running: f64) -> Option<f64> {
 #[derive(Clone, Copy, Debug)]
 pub struct DurationForecast {
     log_seconds: f64,
+    shortest_seconds: f64,
     longest_seconds: f64,
     stats: RunningStats,
 }
@@ -96,7 +98,8 @@ impl DurationForecast {
     }
 
     fn estimate(&self, node_effect: f64, node_effect_variance: f64) -> DurationEstimate {
-        let seconds = (self.log_seconds + node_effect).exp().min(MAX_TIMES_LONGEST * self.longest_seconds);
+        let (least, most) = (self.shortest_seconds / MAX_FACTOR, self.longest_seconds * MAX_FACTOR);
+        let seconds = (self.log_seconds + node_effect).exp().max(least).min(most);
         let deviation = seconds * self.stats.deviation(node_effect_variance);
         DurationEstimate { mean: from_seconds(seconds), deviation: from_seconds(deviation) }
     }
@@ -167,8 +170,10 @@ impl DurationModel {
 
     pub fn forecast(&mut self, position: &Position) -> Option<DurationForecast> {
         let log_seconds = self.forecaster.forecast(position)?.centre();
-        let longest = self.forecaster.window().iter().map(|sample| sample.value).fold(f64::MIN, f64::max);
         let stats = *self.stats_in_use.as_deref().unwrap_or(&self.stats);
-        Some(DurationForecast { log_seconds, longest_seconds: (longest + stats.node_effect).exp(), stats })
+        let values = self.forecaster.window().iter().map(|sample| sample.value);
+        let extremes = [values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max)];
+        let [shortest_seconds, longest_seconds] = extremes.map(|value| (value + stats.node_effect).exp());
+        Some(DurationForecast { log_seconds, shortest_seconds, longest_seconds, stats })
     }
 }

@@ -30,6 +30,12 @@ fn only_successes_teach_durations() {
 }
 
 #[test]
+fn a_tiny_input_gets_a_quarter_of_the_shortest_duration() {
+    let runs = [10.0, 80.0, 20.0, 40.0].map(|input| task().input(input).seconds(input));
+    assert_within(Learner::after(runs).seconds(&task().input(0.001)), 2.4, 2.6);
+}
+
+#[test]
 fn duration_follows_the_input_up_to_four_times_the_longest() {
     let runs = [10.0, 80.0, 20.0, 40.0, 100.0, 60.0].map(|input| task().input(input).seconds(5.0 + input));
     let mut learner = Learner::after(runs);
