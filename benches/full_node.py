@@ -4,9 +4,8 @@
     benches/full_node.py OLD_BINARY NEW_BINARY
 
 All memory is learned. The node offers more cpus than it can use, so memory limits what runs at once, and the files
-are several times its size. Before each run they are dropped from the page cache. Each build first runs once to learn,
-and the two then take turns. Every run must give the same results. It needs a JDK, 2 GiB of disk and about
-three minutes.
+do not fit in it. Before each run they are dropped from the page cache. Each build first runs once to learn, and the two
+then take turns. Every run must give the same results. It needs a JDK, 1 GiB of disk and under three minutes.
 """
 
 import argparse
@@ -25,28 +24,38 @@ from pathlib import Path
 
 MIB = 2**20
 NODE_CPUS = 16
+KINDS = ["sort", "pack", "look_up", "count"]
 
+# Each task notes what it has read from disk.
 WORKFLOW = """
 name: full-node
 tasks:
   sort:
     foreach: { glob: "in/*.txt" }
-    run: LC_ALL=C sort --buffer-size 96M --temporary-directory . "$item" >"out/$item.sorted"
+    run: |
+      LC_ALL=C sort --buffer-size 96M --temporary-directory . "$item" >"out/$item.sorted" &&
+      grep ^read_bytes /proc/$$/io >>read/sort
     inputs: ["{{ item }}"]
     outputs: ["out/{{ item }}.sorted"]
   pack:
     foreach: { each: sort }
-    run: head -c 12M "out/$item.sorted" | xz -T1 --lzma2=preset=0,dict=12MiB >"out/$item.xz"
+    run: |
+      head -c 8M "out/$item.sorted" | xz -T1 --lzma2=preset=0,dict=12MiB >"out/$item.xz" &&
+      grep ^read_bytes /proc/$$/io >>read/pack
     inputs: ["out/{{ item }}.sorted"]
     outputs: ["out/{{ item }}.xz"]
   look_up:
     foreach: { glob: "in/*.txt" }
-    run: '"$PYTHON" look_up.py "$item" >"out/$item.found"'
+    run: |
+      "$PYTHON" look_up.py "$item" >"out/$item.found" &&
+      grep ^read_bytes /proc/$$/io >>read/look_up
     inputs: ["{{ item }}"]
     outputs: ["out/{{ item }}.found"]
   count:
     foreach: { each: sort }
-    run: java -cp . Count "$item" "out/$item.sorted" >"out/$item.counts"
+    run: |
+      java -cp . Count "$item" "out/$item.sorted" >"out/$item.counts" &&
+      grep ^read_bytes /proc/$$/io >>read/count
     inputs: ["{{ item }}", "out/{{ item }}.sorted"]
     outputs: ["out/{{ item }}.counts"]
 """
@@ -61,7 +70,7 @@ with open(sys.argv[1], "rb", buffering=65536) as file:
         position += len(line)
 keys, total = list(offsets), 0
 with open(sys.argv[1], "rb", buffering=0) as file:
-    for key in random.Random(1).choices(keys, k=150_000):
+    for key in random.Random(1).choices(keys, k=100_000):
         file.seek(offsets[key])
         total = zlib.crc32(file.read(64), total)
 print(len(keys), total)
@@ -91,20 +100,24 @@ class Measured:
     at_once: float
     lost: float
     """The share of all attempts' time that went to those that did not succeed."""
-    read_mib: float
-    """What the whole machine read from its disks meanwhile."""
+    read_mib: list[float]
+    """What the successful attempts of each kind read from disk."""
     digest: str
 
 
 def write_inputs(folder: Path, files: int) -> None:
-    """Writes files of 32 to 64 MiB, whose lines have a random key and a few words."""
+    """Writes files of 65 to 80 MiB, whose lines have a random key and some words.
+
+    A node hashes an input of up to 64 MiB before its task starts, so the task would find a smaller file in the cache.
+    """
     source = random.Random(1)
     words = ["".join(source.choices("etaoinshrdlu", k=source.randint(3, 9))) for _ in range(500)]
-    texts = [" ".join(source.choices(words, k=16)) for _ in range(5000)]
+    texts = [" ".join(source.choices(words, k=40)) for _ in range(5000)]
     (folder / "in").mkdir()
     for number in range(files):
         with (folder / "in" / f"{number}.txt").open("w") as file:
-            for _ in range(source.randint(256, 512)):
+            size = source.randint(65, 80) * MIB
+            while file.tell() < size:
                 file.writelines(f"{source.getrandbits(64):016x} {text}\n" for text in source.choices(texts, k=1000))
 
 
@@ -115,9 +128,11 @@ def drop_from_cache(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def read_from_disk_mib() -> float:
-    counters = dict(line.split() for line in Path("/proc/vmstat").read_text().splitlines())
-    return int(counters["pgpgin"]) / 1024
+def take_read_mib(folder: Path, kind: str) -> float:
+    path = folder / "read" / kind
+    total = sum(int(line.split()[1]) for line in path.read_text().splitlines())
+    path.unlink()
+    return total / MIB
 
 
 def take_results(folder: Path) -> str:
@@ -133,10 +148,8 @@ def run(binary: Path, folder: Path, state: Path, memory_mib: int) -> Measured:
     settings = {"STATE_DIR": state, "CONFIG": "/dev/null", "NODE_MEMORY": f"{memory_mib}MiB", "NODE_CPUS": NODE_CPUS}
     env = os.environ | {f"HIGHWATER_{name}": str(value) for name, value in settings.items()}
     drop_from_cache(folder)
-    read_before = read_from_disk_mib()
     command = [str(binary), "run", "flow.yaml", "--json"]
     done = subprocess.run(command, cwd=folder, env=env | {"PYTHON": sys.executable}, capture_output=True, check=False)
-    read_mib = read_from_disk_mib() - read_before
     while (state / "server.json").exists():
         time.sleep(0.05)
     if done.returncode:
@@ -149,7 +162,7 @@ def run(binary: Path, folder: Path, state: Path, memory_mib: int) -> Measured:
     )
     lengths = [end - start for start, end in zip(starts, ends, strict=True)]
     lost = sum(length for length, it in zip(lengths, attempts, strict=True) if it["outcome"] != "succeeded")
-    seconds = max(ends) - min(starts)
+    seconds, read_mib = max(ends) - min(starts), [take_read_mib(folder, kind) for kind in KINDS]
     return Measured(seconds, sum(lengths) / seconds, lost / sum(lengths), read_mib, take_results(folder))
 
 
@@ -158,8 +171,8 @@ def main() -> None:
     parser.add_argument("old", type=Path)
     parser.add_argument("new", type=Path)
     parser.add_argument("--rounds", type=int, default=3, help="the rounds after the one that is learned from")
-    parser.add_argument("--files", type=int, default=12)
-    parser.add_argument("--memory-mib", type=int, default=512, help="the node's memory")
+    parser.add_argument("--files", type=int, default=5)
+    parser.add_argument("--memory-mib", type=int, default=384, help="the node's memory")
     parser.add_argument("--folder", default="/var/tmp", help="where to work, which must be on a disk")
     options = parser.parse_args()
     binaries = {"old": options.old.resolve(), "new": options.new.resolve()}
@@ -170,17 +183,19 @@ def main() -> None:
             (folder / file).write_text(text)
         subprocess.run(["javac", "Count.java"], cwd=folder, check=True)
         write_inputs(folder, options.files)
+        (folder / "read").mkdir()
         input_mib = sum(path.stat().st_size for path in folder.glob("in/*")) / MIB
         print(f"{input_mib:.0f} MiB of input, on a node of {options.memory_mib} MiB and {NODE_CPUS} cpus")
-        print("round  build  seconds  at once   lost  MiB read")
+        print("round  build  seconds  at once   lost  MiB read by " + ", ".join(KINDS))
         ratios, digests = [], set()
         for number in range(options.rounds + 1):
             seconds = {}
             # Neither build always goes first.
             for build in sorted(binaries, reverse=number % 2 == 0):
                 it = run(binaries[build], folder, folder / f"state-{build}", options.memory_mib)
-                figures = f"{it.seconds:7.1f}  {it.at_once:7.1f}  {it.lost:5.1%}  {it.read_mib:8.0f}"
-                print(f"{number or 'learn':>5}  {build:>5}  {figures}", flush=True)
+                figures = f"{it.seconds:7.1f}  {it.at_once:7.1f}  {it.lost:5.1%}"
+                read = "".join(f"{mib:7.0f}" for mib in it.read_mib)
+                print(f"{number or 'learn':>5}  {build:>5}  {figures}  {read}", flush=True)
                 seconds[build] = it.seconds
                 digests.add(it.digest)
             ratios.append(seconds["new"] / seconds["old"])

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs seeded trials of tasks that all grow at once and at full speed, on a node that cannot hold them all.
 
-    HIGHWATER_TEST_BINARY=target/release/highwater benches/pausing.py [--seed N] [--count N] [--grower PATH]
+    HIGHWATER_TEST_BINARY=target/release/highwater benches/pausing.py [--seed N] [--count N] [--scale N]
 
 It needs a cgroup, and `cc` unless `--grower` names pausing.c already compiled. A bystander runs inside its reservation
 beside the growing tasks. The script exits with 1 if a run hangs or fails, anything swaps, a system call fails, or the
@@ -35,19 +35,19 @@ WAYS = {
 COLUMNS = ["not paused", "paused in time", "gave way", "late (killed)"]
 
 
-def workflow(rng: random.Random, number: int, ways: list[str]) -> dict[str, Any]:
+def workflow(rng: random.Random, number: int, ways: list[str], scale: int) -> dict[str, Any]:
     """Each task has a kind of its own, so that no trial learns from another."""
     growers = rng.randint(2, 4)
-    reserved = f"{BYSTANDER_MIB}MiB"
+    reserved = f"{BYSTANDER_MIB * scale}MiB"
     tasks: dict[str, Any] = {
         "bystander": {
-            "run": ["./grower", "bystander", str(BYSTANDER_MIB - 6), str(growers)],
+            "run": ["./grower", "bystander", str((BYSTANDER_MIB - 6) * scale), str(growers)],
             "memory": rng.choice([reserved, {"start": reserved}]),
         }
     }
     for grower in range(growers):
         way = rng.choice(ways)
-        size = rng.randint(NODE_MIB // growers - 8, LARGEST_MIB)
+        size = rng.randint(NODE_MIB // growers - 8, LARGEST_MIB) * scale
         tasks[f"{way}-{grower}"] = {"run": ["./grower", way, str(size), str(growers)], "memory": {"start": "16MiB"}}
     for name, task in tasks.items():
         task.update(kind=f"trial-{number}-{name}", cpus=0.01)
@@ -76,14 +76,14 @@ def swapped_out() -> int:
     return int(re.findall(r"^pswpout (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE)[0])
 
 
-def prepare(folder: Path, grower: str | None) -> None:
+def prepare(folder: Path, grower: str | None, scale: int) -> None:
     if grower:
         shutil.copy(grower, folder / "grower")
     else:
         source = Path(__file__).with_suffix(".c")
         subprocess.run(["cc", "-O1", "-pthread", "-o", folder / "grower", source], check=True)
     # The file stays in the page cache, outside the node, so that reading it is as fast as can be.
-    (folder / "data").write_bytes(b"\1" * (LARGEST_MIB * MIB))
+    (folder / "data").write_bytes(b"\1" * (LARGEST_MIB * MIB * scale))
 
 
 def print_results(counts: dict[str, Counter[str]], log: str) -> None:
@@ -107,6 +107,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--grower")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the sizes of the node and of all tasks")
     options = parser.parse_args()
     binary = Path(os.environ.get("HIGHWATER_TEST_BINARY", "target/release/highwater")).resolve()
     counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -114,15 +115,16 @@ def main() -> int:
     # /tmp may be a tmpfs. The local server leaves when its folder is removed.
     with tempfile.TemporaryDirectory(prefix="highwater-pausing-", dir="/var/tmp", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        prepare(folder, options.grower)
+        prepare(folder, options.grower, options.scale)
         environment = {key: value for key, value in os.environ.items() if not key.startswith("HIGHWATER_")} | {
             "HIGHWATER_STATE_DIR": str(folder / "state"),
             "HIGHWATER_CONFIG": "/dev/null",
-            "HIGHWATER_NODE_MEMORY": f"{NODE_MIB}MiB",
+            "HIGHWATER_NODE_MEMORY": f"{NODE_MIB * options.scale}MiB",
             "HIGHWATER_LOG": "debug",
         }
         for number in range(options.seed, options.seed + options.count):
-            (folder / "flow.json").write_text(json.dumps(workflow(random.Random(number), number, options.ways)))
+            flow = workflow(random.Random(number), number, options.ways, options.scale)
+            (folder / "flow.json").write_text(json.dumps(flow))
             (folder / "board").write_bytes(bytes(4096))
             command = [str(binary), "run", "flow.json", "--json"]
             try:

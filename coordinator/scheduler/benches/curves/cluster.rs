@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::node::{Node, Recording};
 
 /// A node samples all its processes and reports this often. A real one does so every second or sooner.
-const SAMPLE_INTERVAL: Duration = Duration::from_secs(20);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(60);
 /// A run's plan is searched for again at most this often.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(7200);
 
@@ -43,6 +43,14 @@ pub struct Figures {
 struct Member {
     node: Node,
     sample_at: Duration,
+    /// When something next happens on the node. It is kept, since finding it takes a look at every process.
+    due_at: Duration,
+}
+
+impl Member {
+    fn note_change(&mut self) {
+        self.due_at = self.node.next_event().unwrap_or(Duration::MAX).min(self.sample_at);
+    }
 }
 
 pub struct Cluster {
@@ -85,8 +93,11 @@ fn workflow(recordings: &[Recording], knowledge: Knowledge, capacity: Bytes) -> 
 impl Cluster {
     pub fn new(count: usize, capacity: Bytes, late_pauses: f64, rng: &mut Rng) -> Self {
         let node = |number| {
-            let member =
-                Member { node: Node::new(capacity, late_pauses, rng.fork()), sample_at: Duration::ZERO };
+            let member = Member {
+                node: Node::new(capacity, late_pauses, rng.fork()),
+                sample_at: Duration::ZERO,
+                due_at: Duration::ZERO,
+            };
             (format!("n{number}").as_str().into(), member)
         };
         let config = Config { epoch: 1, lease: Duration::from_secs(1_000_000_000), oversubscribe: false };
@@ -137,15 +148,15 @@ impl Cluster {
     fn advance_to_next_report(&mut self) {
         let mut reporting = Vec::new();
         while reporting.is_empty() {
-            let next_of =
-                |member: &Member| member.node.next_event().unwrap_or(Duration::MAX).min(member.sample_at);
-            self.now = self.nodes.values().map(next_of).min().unwrap_or(self.now).max(self.now);
-            for (name, member) in self.nodes.iter_mut().filter(|(_, member)| next_of(member) <= self.now) {
+            self.now =
+                self.nodes.values().map(|member| member.due_at).min().unwrap_or(self.now).max(self.now);
+            for (name, member) in self.nodes.iter_mut().filter(|(_, member)| member.due_at <= self.now) {
                 let samples_all = member.sample_at <= self.now;
                 member.node.advance(self.now, samples_all);
                 if samples_all {
                     member.sample_at = self.now + SAMPLE_INTERVAL;
                 }
+                member.note_change();
                 if samples_all || member.node.has_results() {
                     reporting.push(name.clone());
                 }
@@ -171,12 +182,14 @@ impl Cluster {
             }
             for name in &changes.woken {
                 let orders = self.scheduler.orders(self.time(), name);
-                let Some(Member { node, .. }) = self.nodes.get_mut(name) else { continue };
+                let Some(member) = self.nodes.get_mut(name) else { continue };
+                let node = &mut member.node;
                 node.advance(self.now, false);
                 for launch in &orders.start {
                     node.start(self.now, launch, &recordings[launch.attempt.task.index()]);
                 }
-                if node.has_results() {
+                member.note_change();
+                if member.node.has_results() {
                     self.report(name);
                 }
             }
