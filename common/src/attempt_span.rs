@@ -27,6 +27,8 @@ pub struct AttemptSpan {
     /// The actual end, or else the expected end. It is `None` if nothing is known about the duration.
     pub end: Option<Time>,
     pub reserved: Bytes,
+    /// If so, `reserved` is the likely peak of an ended attempt, and `curve` shows what its node kept for it.
+    pub has_forecast: bool,
     /// The peak of an ended attempt, or the current use of a running attempt.
     pub used: Option<Bytes>,
     pub cpu_seconds: Option<f64>,

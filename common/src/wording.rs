@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::units::duration;
+
 /// Writes a count and its noun, such as `1 task` or `2.5 cpus`. The noun's plural must end in a plain `s`.
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
@@ -35,6 +37,11 @@ pub fn memory_time(byte_seconds: f64) -> String {
         seconds @ ..3600.0 => format!("{:.1} GiB·min", seconds / 60.0),
         seconds => format!("{:.1} GiB·h", seconds / 3600.0),
     }
+}
+
+/// Returns the time for which something was paused, unless that was too brief to mention.
+pub fn paused_in_words(seconds: f64) -> Option<String> {
+    (seconds >= 0.001).then(|| duration::human(duration::from_seconds(seconds)))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use clap::Args;
-use highwater_common::api::{Holder, PauseExplanation, TaskExplanation, TaskState};
+use highwater_common::api::{Basis, Holder, PauseExplanation, TaskExplanation, TaskState};
 use highwater_common::wording::counted;
 
 use crate::args::ClientArgs;
@@ -54,8 +54,18 @@ fn print_text(task: &TaskExplanation) {
         line(format_args!("Duration:  {} expected", seconds(time)));
     }
     if let Some((memory, basis)) = task.memory_bytes.zip(task.basis) {
-        let runs = task.successes.map(|count| format!(" ({})", counted(count, "run"))).unwrap_or_default();
-        line(format_args!("Memory:    {memory}, {basis}{runs}"));
+        let tasks = task.successes.map(|count| format!(" ({})", counted(count, "task"))).unwrap_or_default();
+        line(format_args!("Memory:    {memory}, {basis}{tasks}"));
+        match task.guaranteed_at_start_bytes {
+            Some(first) => line(format_args!(
+                "Guarantee: {first} at its start, and then what it uses, as it has a forecast.\n           \
+                 {memory} is its likely peak, and it may be paused on the way there"
+            )),
+            None if basis != Basis::Fixed => {
+                line("Guarantee: all of that from its start, as it has no forecast")
+            }
+            None => {}
+        }
     }
     if let Some((cpus, basis)) = task.cpus.zip(task.cpus_basis) {
         line(format_args!("Cpus:      {cpus}, {basis}"));
@@ -66,10 +76,13 @@ fn print_text(task: &TaskExplanation) {
 fn print_pause(pause: &PauseExplanation) {
     let named = |holder: &Holder| format!("{} of {}'s run {}", holder.task, holder.owner, holder.run.short());
     let PauseExplanation { used_bytes, wants_bytes, .. } = pause;
-    line(format_args!("Paused:    {}. It has {used_bytes}, and wants {wants_bytes} more", ago(pause.since)));
+    line(format_args!(
+        "Paused:    {}. It has {used_bytes}, and needs at least {wants_bytes} more to go on",
+        ago(pause.since)
+    ));
     for (position, holder) in pause.holders.iter().enumerate() {
         line(format_args!(
-            "{:<10} {}, with {} used and {} reserved{}",
+            "{:<10} {}, with {} used and {} guaranteed{}",
             if position == 0 { "Held by:" } else { "" },
             harmless(&named(holder)),
             holder.used_bytes,

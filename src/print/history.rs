@@ -88,8 +88,8 @@ pub fn one(kind: &KindHistory) {
 fn describe_shape(shape: &TypicalShape) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let bar = |percent: u8| BARS[usize::from(percent.clamp(1, 100) - 1) * BARS.len() / 100];
-    let (bars, runs) = (String::from_iter(shape.median.0.map(bar)), counted(shape.successes, "run"));
-    format!("Over a run, memory typically goes {bars}, from {runs}. It {}.", shape.in_words())
+    let (bars, tasks) = (String::from_iter(shape.median.0.map(bar)), counted(shape.successes, "task"));
+    format!("During a task, memory typically goes {bars}, from {tasks}. It {}.", shape.in_words())
 }
 
 fn describe_trend(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> String) -> String {
@@ -120,11 +120,11 @@ fn describe_trend(quantity: &str, learned: &Learned, amount: impl Fn(f64) -> Str
         }
     };
     if learned.successes == 1 {
-        return format!("{quantity} was {}, in the one run so far.", amount(learned.typical));
+        return format!("{quantity} was {}, in the one task so far.", amount(learned.typical));
     }
     format!(
-        "{quantity} {trend}, from {}. It is typically {} for a task like the latest, and 19 runs in 20 were within {:.2} times the trend.",
-        counted(learned.successes, "run"),
+        "{quantity} {trend}, from {}. It is typically {} for a task like the latest, and 19 tasks in 20 were within {:.2} times the trend.",
+        counted(learned.successes, "task"),
         amount(learned.typical),
         learned.spread
     )

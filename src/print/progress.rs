@@ -8,6 +8,7 @@ use highwater_common::api::{Change, Progress, TaskState};
 use highwater_common::attempt::Outcome;
 use highwater_common::text::escape_invisible;
 use highwater_common::units::{Bytes, Time};
+use highwater_common::wording::paused_in_words;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::runs::{paused_aside, time_left};
@@ -126,9 +127,9 @@ fn describe(change: &Change) -> String {
             )
         }
         Some(Outcome::Succeeded) => {
-            let time = match attempt.pauses {
-                0 => time,
-                _ => format!("{time} ({} of it paused)", seconds(attempt.paused_s)),
+            let time = match paused_in_words(attempt.paused_s) {
+                None => time,
+                Some(paused) => format!("{time} ({paused} of it paused)"),
             };
             format!("{state:<10} {task} in {time}, peak {peak} of {} reserved", attempt.reserved_bytes)
         }
@@ -161,14 +162,14 @@ fn status_text(Progress { run, running, .. }: &Progress) -> String {
             paused_aside(run.paused),
             elapsed(run.submitted_at, None)
         ),
-        format!("memory: {} used, {} reserved{bound}", run.used_bytes, run.reserved_bytes),
+        format!("memory: {} used, {} guaranteed{bound}", run.used_bytes, run.reserved_bytes),
     ];
     lines.extend(time_left(run));
     let shown = &running[..running.len().min(MAX_RUNNING_SHOWN)];
     let width = shown.iter().map(|attempt| attempt.task.chars().count()).max().unwrap_or(0).min(32);
     lines.extend(shown.iter().map(|attempt| {
         let (used, reserved) = (attempt.used_bytes, attempt.reserved_bytes);
-        let pause = attempt.pause.map(|pause| format!(", paused: wants {} more", pause.wants_bytes));
+        let pause = attempt.pause.map(|pause| format!(", paused: needs at least {} more", pause.wants_bytes));
         format!(
             "  {:width$.width$} {} {used:>9} of {reserved:<9} {}{}",
             attempt.task,

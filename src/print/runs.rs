@@ -26,7 +26,7 @@ pub fn list(runs: &[Run]) {
         ]
     };
     table(
-        ["RUN", "NAME", "STATE", ">DONE", ">USED OF RESERVED", ">TIME", ">LEFT", ">SUBMITTED"],
+        ["RUN", "NAME", "STATE", ">DONE", ">USED OF GUARANTEED", ">TIME", ">LEFT", ">SUBMITTED"],
         runs.iter().map(row),
     );
 }
@@ -129,7 +129,7 @@ pub fn headline(run: &Run) -> String {
     let time = run.started_at.map(|start| elapsed(start, run.ended_at));
     let state = match (run.state, time) {
         (RunState::Running, Some(time)) => format!(
-            "has been running for {time}, and uses {} of {} reserved",
+            "has been running for {time}, and uses {} of {} guaranteed",
             run.used_bytes, run.reserved_bytes
         ),
         (RunState::Succeeded, Some(time)) => format!("succeeded in {time}"),

@@ -96,9 +96,11 @@ fn a_new_kind_borrows_from_its_pipeline_and_the_commands_say_so(machine: &mut Ma
 
     machine.write("new.yaml", "name: flow\ntasks:\n  new: { run: 'true', memory: { start: 128MiB } }");
     says(&["plan", "new.yaml"], "1 of 1 tasks have no history, so their memory is borrowed");
+    says(&["run", "--dry-run", "new.yaml"], "expects 32 MiB");
     let task = machine.run_task("true", "memory: { start: 128MiB }");
     assert_eq!((reserved(&task), text(&last(&task)["basis"])), (32.0, "pipeline"));
     says(&["explain", "last", "task"], "borrowed from the other kinds of its pipeline");
+    says(&["explain", "last", "task"], "Guarantee: all of that from its start");
 }
 
 fn an_export_restores_the_history_in_a_fresh_store(machine: &mut Machine) {

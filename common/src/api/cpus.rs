@@ -54,8 +54,8 @@ pub struct LearnedCpus {
 
 impl fmt::Display for LearnedCpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (demand, runs) = (self.demand, counted(self.successes, "run"));
-        write!(f, "It keeps {demand:.2} cpus busy, from {runs}. ")?;
+        let (demand, tasks) = (self.demand, counted(self.successes, "task"));
+        write!(f, "It keeps {demand:.2} cpus busy, from {tasks}. ")?;
         write!(f, "A task with learned memory and no `cpus` counts as {}", self.counts_as)?;
         match self.most_at_once {
             Some(most) => write!(f, " or more, since it slows down with over {most} at once on a node."),

@@ -73,8 +73,12 @@ impl Node {
         let (count, wanted) = (self.paused, self.wanted_bytes);
         match count {
             0 => None,
-            1 => Some(format!("1 task is paused, and waits for {wanted} more memory.")),
-            _ => Some(format!("{count} tasks are paused, and wait for {wanted} more memory.")),
+            1 => Some(format!(
+                "1 task is paused, and waits for memory. It needs at least {wanted} more to go on."
+            )),
+            _ => Some(format!(
+                "{count} tasks are paused, and wait for memory. They need at least {wanted} more to go on."
+            )),
         }
     }
 

@@ -10,14 +10,17 @@ use crate::units::{Bytes, Time};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Pause {
     pub since: Time,
-    /// How much more memory the attempt waits for.
+    /// The least memory that the attempt needs on top, to go on. It may need more after that.
     pub wants_bytes: Bytes,
 }
 
 impl Pause {
     /// Returns a phrase that follows the name of the attempt's task.
     pub fn in_words(self, node: &NodeName) -> String {
-        format!("is paused, and waits for {} more memory on {node}", self.wants_bytes)
+        format!(
+            "is paused, and waits for memory on {node}: it needs at least {} more to go on",
+            self.wants_bytes
+        )
     }
 }
 
@@ -25,7 +28,7 @@ impl Pause {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct PauseExplanation {
     pub since: Time,
-    /// How much more memory the attempt waits for.
+    /// The least memory that the attempt needs on top, to go on. It may need more after that.
     pub wants_bytes: Bytes,
     pub used_bytes: Bytes,
     /// Up to 10 of the other attempts on the node, with those that use most first.

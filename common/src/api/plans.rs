@@ -89,6 +89,10 @@ pub struct TaskExplanation {
     pub expected_duration_s: Option<f64>,
     /// What the task's next attempt would reserve now, or what its last attempt reserved.
     pub memory_bytes: Option<Bytes>,
+    /// Present if that attempt has a forecast. It is then guaranteed only this much at its start, and after that what
+    /// it uses. `memory_bytes` is its likely peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guaranteed_at_start_bytes: Option<Bytes>,
     pub basis: Option<Basis>,
     /// The number of successes that the learned figure for the next attempt is based on.
     pub successes: Option<u64>,

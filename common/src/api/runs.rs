@@ -14,7 +14,8 @@ use crate::ids::{NodeName, RunId};
 use crate::jvm::JvmUsage;
 use crate::sizing::is_default;
 use crate::spark::SparkUsage;
-use crate::units::{Bytes, Cpus, Time, duration};
+use crate::units::{Bytes, Cpus, Time};
+use crate::wording::paused_in_words;
 use crate::workflow::Policy;
 
 /// This list may grow.
@@ -153,16 +154,18 @@ pub struct Task {
 }
 
 impl Task {
-    /// Says how a lack of memory on its node has delayed the task, if it has.
+    /// Says how a lack of memory has delayed the task, if it has.
     pub fn delays_in_words(&self) -> Option<String> {
-        let paused = duration::from_seconds(self.attempts.iter().map(|attempt| attempt.paused_s).sum());
+        let paused = paused_in_words(self.attempts.iter().map(|attempt| attempt.paused_s).sum());
         let has_given_way = self.attempts.iter().any(|attempt| attempt.outcome == Some(Outcome::GaveWay));
-        match (paused.is_zero(), has_given_way) {
-            (true, false) => None,
-            (true, true) => Some("gave way once".into()),
-            (false, false) => Some(format!("was paused for {}", duration::human(paused))),
-            (false, true) => Some(format!("was paused for {}, and gave way once", duration::human(paused))),
-        }
+        let mut retried = self.attempts.iter().rev().skip(1);
+        let killed = retried.find(|attempt| attempt.outcome == Some(Outcome::OutOfMemory));
+        let delays = [
+            paused.map(|time| format!("was paused for {time}")),
+            has_given_way.then(|| "gave way once".into()),
+            killed.and_then(|attempt| attempt.reason.as_ref()).map(|reason| format!("was retried: {reason}")),
+        ];
+        delays.into_iter().flatten().reduce(|earlier, next| format!("{earlier}, and {next}"))
     }
 }
 

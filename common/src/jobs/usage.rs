@@ -5,8 +5,9 @@ use indexmap::IndexMap;
 use crate::api::{RuleUsage, Usage, UsageFigures};
 use crate::attempt::Outcome;
 use crate::attempt_span::{AttemptSpan, SpanState};
-use crate::units::{Bytes, duration};
-use crate::wording::{counted, memory_time, rough_percent, with_commas};
+use crate::curve::Point;
+use crate::units::Bytes;
+use crate::wording::{counted, memory_time, paused_in_words, rough_percent, with_commas};
 use crate::workflow::Workflow;
 
 /// The text has a line for at most this many rules.
@@ -37,11 +38,17 @@ fn seconds(span: &AttemptSpan) -> f64 {
 
 /// Within its request the job would have run once and without a pause, so both count against what was saved.
 fn figures_of_job(request: Option<Bytes>, attempts: &[&AttemptSpan]) -> UsageFigures {
-    let over_time = |size: fn(&AttemptSpan) -> Bytes| -> f64 {
-        attempts.iter().map(|span| size(span).as_f64() * seconds(span)).sum()
+    let over_time = |size: fn(&AttemptSpan) -> Bytes, at_point: fn(&Point) -> Bytes| -> f64 {
+        let mean = |span: &AttemptSpan| match span.curve.points() {
+            points @ [_, ..] if span.has_forecast => {
+                points.iter().map(at_point).sum::<Bytes>().as_f64() / points.len() as f64
+            }
+            _ => size(span).as_f64(),
+        };
+        attempts.iter().map(|span| mean(span) * seconds(span)).sum()
     };
     // A reservation grows with the attempt's use.
-    let reserved = over_time(|span| span.reserved.max(span.used.unwrap_or_default()));
+    let reserved = over_time(|span| span.reserved.max(span.used.unwrap_or_default()), |point| point.reserved);
     let at_work = |span: &AttemptSpan| (seconds(span) - span.pauses.total.as_secs_f64()).max(0.0);
     let requested = request.zip(attempts.last()).map(|(request, last)| request.as_f64() * at_work(last));
     let gave_way = attempts.iter().filter(|span| span.state == SpanState::Ended(Outcome::GaveWay));
@@ -54,7 +61,7 @@ fn figures_of_job(request: Option<Bytes>, attempts: &[&AttemptSpan]) -> UsageFig
         paused_s: attempts.iter().map(|span| span.pauses.total.as_secs_f64()).sum(),
         requested_byte_s: requested.unwrap_or(0.0),
         reserved_byte_s: reserved,
-        used_byte_s: over_time(|span| span.used.unwrap_or_default()),
+        used_byte_s: over_time(|span| span.used.unwrap_or_default(), |point| point.used),
         saved_byte_s: requested.map_or(0.0, |requested| requested - reserved),
         largest_request_bytes: request,
         largest_peak_bytes: peak,
@@ -104,8 +111,7 @@ fn describe(total: &UsageFigures, rules: &[RuleUsage]) -> String {
     if total.gave_way > 0 {
         lines.push(format!("{} gave way, so that others had the memory to go on.", jobs(total.gave_way)));
     }
-    if total.paused_s > 0.0 {
-        let time = duration::human(duration::from_seconds(total.paused_s));
+    if let Some(time) = paused_in_words(total.paused_s) {
         lines.push(format!("Jobs were paused for {time} in all, waiting for memory."));
     }
     lines.extend(rules.iter().take(MOST_RULES_IN_TEXT).map(describe_rule));
@@ -164,6 +170,7 @@ mod tests {
             end: Some(Time::EPOCH + Duration::from_secs(seconds)),
             reserved: Bytes::gib(reserved_gib),
             used: Some(Bytes::gib(used_gib)),
+            has_forecast: false,
             cpu_seconds: None,
             curve: Default::default(),
             pauses: Default::default(),
@@ -190,6 +197,21 @@ mod tests {
              sort: 1 job requested up to 1 GiB and used up to 3 GiB.\n  \
              plot: 1 job requested nothing and used up to 1 GiB."
         );
+    }
+
+    #[test]
+    fn an_attempt_with_a_forecast_counts_along_its_curve_and_a_pause_of_no_length_is_not_mentioned() {
+        let job = Job { rule: "sort".into(), argv: vec!["true".into()], ..Job::default() };
+        let tasks =
+            vec![check_job(job, Path::new("/w"), |_| String::new()).unwrap().into_task("sort".into())];
+        let mut span = AttemptSpan { has_forecast: true, ..span(0, 1, 8, 7) };
+        for (millis, gibibytes) in [(0, 1), (500, 7)] {
+            let (used, reserved) = (Bytes::gib(gibibytes), Bytes::gib(gibibytes + 1));
+            span.curve.add(Duration::from_millis(millis), Point { used, reserved, ..Point::default() });
+        }
+        span.pauses.total = Duration::from_micros(300);
+        let text = usage(&Workflow { tasks, ..Workflow::default() }, &[span]).text;
+        assert!(text.contains("5.0 GiB·s reserved, 4.0 GiB·s used") && !text.contains("paused"), "{text}");
     }
 
     #[test]

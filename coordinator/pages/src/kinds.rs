@@ -142,12 +142,12 @@ fn shape(typical: &TypicalShape) -> Markup {
         step_line(steps.into_iter().enumerate().map(|(step, percent)| (start(step), percent.into())), 100.0)
     };
     let mut plot = Plot::new(Axis::percent(), Axis::percent());
-    plot.band("reserved", "8 runs in 10", &line(typical.low), &line(typical.high));
+    plot.band("reserved", "8 tasks in 10", &line(typical.low), &line(typical.high));
     plot.line("used", "Typical memory, as a share of the peak", &line(typical.median));
     let summary = format!("Its memory typically {}.", typical.in_words());
     html! {
         (plot.draw(&summary, "Progress of the task"))
-        p.muted { (summary) " That is from " (counted(with_commas(typical.successes as u64), "run")) "." }
+        p.muted { (summary) " That is from " (counted(with_commas(typical.successes as u64), "task")) "." }
     }
 }
 
@@ -196,7 +196,12 @@ fn peaks(KindData { observations, predictions, learned, .. }: &KindData) -> Mark
     let heights =
         successes.iter().chain(&kills).map(|point| point.1).chain(reserved.iter().map(|point| point.1));
     let mut plot = Plot::new(x, Axis::bytes(heights.fold(0.0, f64::max) * 1.05));
-    plot.band("reserved", "19 runs in 20", &line(&|prediction| prediction.typical.as_f64() / spread), &upper);
+    plot.band(
+        "reserved",
+        "19 tasks in 20",
+        &line(&|prediction| prediction.typical.as_f64() / spread),
+        &upper,
+    );
     plot.line("used", "Typical", &line(&|prediction| prediction.typical.as_f64()));
     plot.line("reserved", "Reserved next", &reserved);
     plot.points("good", "A success", &successes);

@@ -120,7 +120,7 @@ fn holders(pause: &PauseExplanation, now: Time) -> Markup {
         section.card {
             h2 { "Who has the memory" }
             @if !pause.holders.is_empty() {
-                (table("Other attempts on its node", &["Task", "State", "Owner", ">Used", ">Reserved", ">Should end"], &rows))
+                (table("Other attempts on its node", &["Task", "State", "Owner", ">Used", ">Guaranteed", ">Should end"], &rows))
             }
             p.muted {
                 @if unlisted > 0 { (counted(with_commas(unlisted), "smaller attempt")) " not shown. " }

@@ -208,8 +208,9 @@ async fn create(
     submission: Submission,
 ) -> Result<Response, ApiError> {
     if submission.dry_run {
-        let worker = app.clone();
-        let preview = app.read(move |_| worker.preview(&worker.survey_of(&caller, submission)?)).await?;
+        let (worker, relatives) = (app.clone(), app.relatives_of(&caller.owner).await?);
+        let preview =
+            app.read(move |_| worker.preview(&worker.survey_of(&caller, submission)?, relatives)).await?;
         return Ok(Json(preview).into_response());
     }
     let key = match headers.get("idempotency-key").map(|key| key.to_str()) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use highwater_common::api::{Adoption, Preview};
 use highwater_common::link::{Project, Question};
+use highwater_predictor::Predictor;
 use highwater_scheduler::DueSurvey;
 use highwater_scheduler::survey::{Survey, SurveyError, Verdicts};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -127,12 +128,19 @@ impl App {
         }
     }
 
-    pub(super) fn preview(self: &Arc<Self>, due: &DueSurvey) -> Result<Preview, ApiError> {
+    /// `relatives` comes from [`App::relatives_of`].
+    pub(super) fn preview(
+        self: &Arc<Self>,
+        due: &DueSurvey,
+        relatives: Predictor,
+    ) -> Result<Preview, ApiError> {
         let mut survey = self.with_files(due, Purpose::DryRun, |files| self.examined(due, files, true))?;
         survey.decide()?;
         survey.check_expansions()?;
         let owner = &due.record.owner;
-        let mut preview = survey.preview(owner, &mut self.store.history_for(survey.workflow(), owner)?);
+        let mut history = relatives;
+        history.absorb(self.store.history_for(survey.workflow(), owner)?);
+        let mut preview = survey.preview(owner, &mut history);
         if let Some(earlier) = self.store.live_earlier_run(&due.record)? {
             let earlier = earlier.short();
             preview

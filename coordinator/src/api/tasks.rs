@@ -213,6 +213,7 @@ pub async fn explain(
             node: shown.map(|attempt| attempt.node.clone()),
             expected_duration_s: last.as_ref().and_then(|attempt| Some(attempt.expected?.as_secs_f64())),
             memory_bytes: shown.map(|attempt| attempt.reserved_bytes),
+            guaranteed_at_start_bytes: last.as_ref().and_then(|attempt| Some(attempt.forecast?.at_start())),
             basis: shown.map(|attempt| attempt.basis),
             successes: None,
             cpus: shown.and_then(|attempt| attempt.cpus),

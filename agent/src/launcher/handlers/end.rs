@@ -91,6 +91,7 @@ impl Launcher {
         let scratch = self.scratches.get(&step.attempt.run);
         let was_shared = scratch.is_some_and(|scratch| scratch.was_shared(step, running.started));
         let mut result = running.result(entry.cap, was_shared);
+        let had_guard_band = entry.limits().pause_at.is_some();
         if running.launch.wrap.spark.is_some()
             && let Some(tmpdir) = accepted.files.tmpdir.clone()
         {
@@ -106,6 +107,13 @@ impl Launcher {
             started.drain_waiting(&mut self.buffer);
             started.log.recent()
         });
+        if result.outcome == Outcome::OutOfMemory
+            && had_guard_band
+            && running.meter.saw_oom_kill()
+            && let Some(reason) = &mut result.reason
+        {
+            reason.insert_str(0, "grew too fast to be paused, and ");
+        }
         if let (Outcome::OutOfMemory, Some(leader)) = (result.outcome, running.leader.get()) {
             self.finish_write_count(step.attempt, leader);
         }

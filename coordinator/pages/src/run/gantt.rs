@@ -6,6 +6,7 @@ use highwater_common::attempt::Outcome;
 use highwater_common::attempt_span::{AttemptSpan, SpanState};
 use highwater_common::ids::{NodeName, TaskId};
 use highwater_common::units::Time;
+use highwater_common::wording::paused_in_words;
 use indexmap::IndexSet;
 use maud::{Markup, html};
 
@@ -111,8 +112,8 @@ impl Chart<'_> {
                 title {
                     (name) ": " (state) ", " (widgets::duration(end - span.start)) ", " (span.reserved) " reserved"
                     @if let Some(used) = span.used { ", " (used) " used" }
-                    @if !span.pauses.total.is_zero() { ", paused for " (widgets::duration(span.pauses.total)) }
-                    @if let Some(pause) = span.pauses.present { ", waits for " (pause.wants_bytes) " more" }
+                    @if let Some(time) = paused_in_words(span.pauses.total.as_secs_f64()) { ", paused for " (time) }
+                    @if let Some(pause) = span.pauses.present { ", needs at least " (pause.wants_bytes) " more" }
                     @if is_critical { ", on the critical path" }
                 }
                 rect width="100%" height="100%" rx="3" {}

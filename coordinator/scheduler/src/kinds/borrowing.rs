@@ -14,12 +14,7 @@ const STEADY_MARGIN: f64 = 2.0;
 
 impl TaskFacts<'_> {
     /// Returns a size to take in place of `guess`, which is the task's request or else its fair share.
-    pub(super) fn borrowed(
-        &self,
-        guess: Bytes,
-        largest: Bytes,
-        predictor: &Predictor,
-    ) -> Option<(Bytes, Basis)> {
+    pub fn borrowed(&self, guess: Bytes, largest: Bytes, predictor: &Predictor) -> Option<(Bytes, Basis)> {
         let has_own_evidence = self.exceeded.is_some() || self.sampled.is_some();
         if self.borrowing == Borrowing::Never || has_own_evidence || self.counts_on_its_size() {
             return None;

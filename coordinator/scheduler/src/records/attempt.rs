@@ -147,7 +147,7 @@ impl AttemptRecord {
 impl From<AttemptRecord> for AttemptSpan {
     fn from(record: AttemptRecord) -> Self {
         let pauses = record.pauses();
-        let AttemptRecord { id, shown, curve, .. } = record;
+        let AttemptRecord { id, shown, curve, forecast, .. } = record;
         Self {
             run: id.run,
             task: id.task,
@@ -156,6 +156,7 @@ impl From<AttemptRecord> for AttemptSpan {
             start: shown.started_at,
             end: shown.ended_at,
             reserved: shown.reserved_bytes,
+            has_forecast: forecast.is_some(),
             used: shown.peak_bytes,
             cpu_seconds: shown.cpu_time_s,
             curve,

@@ -150,8 +150,8 @@ impl Scheduler {
         timeline.guaranteed() <= timeline.capacity().memory
     }
 
-    /// Claims what a learned attempt without a forecast has grown into. Returns false if some of that is not free. That part has gone to a
-    /// start which the agent will decline, and it is claimed after that.
+    /// Claims what a learned attempt without a forecast has grown into. Returns false if some of that is not free.
+    /// That part has gone to a start which the agent will decline, and it is claimed after that.
     fn claim_growth(&mut self, index: NodeIndex, usage: &Usage) -> bool {
         let (node, id) = (&self.cluster[index], usage.attempt);
         let Some(attempt) = node.attempts.get(&id) else { return true };

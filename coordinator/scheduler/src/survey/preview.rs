@@ -13,7 +13,7 @@ use super::state::{Skip, Unfolding, Wanted};
 use super::unfolding::{member_range, parents_first, top_level};
 use super::verdicts::LEFT_OUT;
 use super::{Survey, SurveyError};
-use crate::kinds::TaskFacts;
+use crate::kinds::{Borrowing, TaskFacts};
 use crate::provenance::{command_line, is_made_in_one_piece, own_parents};
 
 /// Missing inputs are named until there are this many notices.
@@ -27,14 +27,15 @@ struct History<'a> {
 
 impl History<'_> {
     /// Returns `None` if neither the file nor history says how much memory the task takes.
-    fn memory(&mut self, task: TaskView, input: Option<Bytes>) -> Option<Bytes> {
+    fn memory(&mut self, task: TaskView, input: Option<Bytes>, borrowing: Borrowing) -> Option<Bytes> {
         let kind = task.kind(self.owner);
         match task.memory() {
             Memory::Fixed(size) => Some(size),
             Memory::Learned { start, max } => {
-                let learned = TaskFacts::untried(task, &kind, input).learned_memory(self.predictor);
-                let wanted = learned.or(start).max(task.least_memory())?;
-                Some(wanted.min(max.unwrap_or(Bytes::MAX)))
+                let facts = TaskFacts { borrowing, ..TaskFacts::untried(task, &kind, input) };
+                let (learned, largest) = (facts.learned_memory(self.predictor), max.unwrap_or(Bytes::MAX));
+                let borrowed = || Some(facts.borrowed(start?, largest, self.predictor)?.0);
+                Some(learned.or_else(borrowed).or(start).max(task.least_memory())?.min(largest))
             }
         }
     }
@@ -121,9 +122,11 @@ impl Survey {
             Some(Finding::Stale(stale)) => stale.input_size,
             None => None,
         };
+        let may_borrow = self.request.may_borrow && task.rerun();
+        let borrowing = if may_borrow { Borrowing::FromRelatives } else { Borrowing::Never };
         previewed.memory_bytes = match task.steps().len() {
-            0 => history.memory(task, input),
-            _ => task.steps().map(|step| history.memory(step, input)).sum(),
+            0 => history.memory(task, input, borrowing),
+            _ => task.steps().map(|step| history.memory(step, input, Borrowing::Never)).sum(),
         };
         let kind = task.kind(history.owner);
         let facts = TaskFacts::untried(task, &kind, input);

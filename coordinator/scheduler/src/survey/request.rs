@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use highwater_common::ids::{NodeName, RunId};
 use highwater_common::link::{Examinee, Finding, Listed, Shapes};
-use highwater_common::workflow::{Source, Workflow};
+use highwater_common::workflow::{Policy, Source, Workflow};
 
 use crate::records::RunRecord;
 
@@ -19,6 +19,8 @@ pub struct SurveyRequest {
     pub resume: bool,
     pub targets: Vec<String>,
     pub forced: Vec<String>,
+    /// Whether a task with no history may be sized from related kinds. That is not so in a stage or a booking.
+    pub may_borrow: bool,
 }
 
 impl SurveyRequest {
@@ -30,6 +32,7 @@ impl SurveyRequest {
             resume: record.resume,
             targets: record.targets.clone(),
             forced: record.forced.clone(),
+            may_borrow: record.policy == Policy::Flow && record.booking.is_none(),
         }
     }
 }

@@ -80,6 +80,7 @@ impl View<'_> {
             node: start.map(|(_, node)| self.cluster[node].name().clone()),
             expected_duration_s: need.as_ref().and_then(|need| Some(need.duration?.as_secs_f64())),
             memory_bytes: need.as_ref().map(|need| need.reservation),
+            guaranteed_at_start_bytes: need.as_ref().and_then(|need| Some(need.forecast?.at_start())),
             basis: need.as_ref().map(|need| need.basis),
             cpus: need.as_ref().map(|need| need.cpus),
             cpus_basis: need.as_ref().map(|need| need.cpus_basis),
