@@ -12,7 +12,7 @@ mod spread;
 mod tests;
 
 pub use bound::lower_bound;
-pub use pass::follow;
+pub use pass::{by_rank, follow};
 pub use problem::{Amount, Problem, Schedule, Site, Slot, Task};
 pub use search::{STEPS_PER_MS, search};
 pub use spread::possible_ends;

@@ -1,6 +1,8 @@
 //! A pass builds a schedule from an order. It places the tasks one by one, each in the gap where it would end first, on
 //! any site. This is the serial schedule generation scheme of project scheduling.
 
+use std::cmp::Reverse;
+
 use crate::problem::{Problem, Schedule, Slot, scaled};
 use crate::profile::Profile;
 
@@ -134,4 +136,12 @@ impl<'a> Passes<'a> {
 pub fn follow(problem: &Problem) -> Schedule {
     let order: Vec<usize> = (0..problem.tasks.len()).collect();
     Passes::new(problem).run(&order, |task| problem.tasks[task].site, Direction::Forwards)
+}
+
+/// Returns the schedule in which the tasks with the highest upward ranks go first.
+pub fn by_rank(problem: &Problem) -> Schedule {
+    let (ranks, mut order) = (problem.ranks(), Vec::from_iter(0..problem.tasks.len()));
+    // The sort is stable, so a task of no length stays before its children.
+    order.sort_by_key(|task| Reverse(ranks[*task]));
+    Passes::new(problem).run(&order, |_| None, Direction::Forwards)
 }

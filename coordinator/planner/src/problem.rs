@@ -64,6 +64,13 @@ impl Schedule {
 }
 
 impl Problem {
+    /// Returns each task's upward rank: the length of the longest path from its start to the end.
+    pub fn ranks(&self) -> Vec<u64> {
+        let lengths: Vec<u64> = self.tasks.iter().map(|task| task.length).collect();
+        let (_, tails) = self.heads_and_tails(&lengths);
+        tails.into_iter().zip(lengths).map(|(tail, own)| tail + own).collect()
+    }
+
     pub(crate) fn children(&self) -> Vec<Vec<usize>> {
         let mut children = vec![Vec::new(); self.tasks.len()];
         for (index, task) in self.tasks.iter().enumerate() {

@@ -39,14 +39,6 @@ fn is_first_of_kind(need: &Need) -> bool {
     need.is_guess || is_request || need.basis.is_borrowed()
 }
 
-/// A stage's tasks are packed by their peaks, and a task that may not give way has its memory from the start. For a
-/// task that goes on from a checkpoint, the place on its curve is not known.
-fn may_have_forecast(run: &Run, task: TaskId) -> bool {
-    run.record().policy == Policy::Flow
-        && !run.is_protected(task)
-        && run.task(task).record.setbacks().seconds_done.is_none()
-}
-
 impl RunQueue {
     /// Returns what the task's next attempt is to have, or `None` if no node can hold it. The answer is cached.
     pub fn need(&mut self, run: &Run, task: TaskId, kinds: &mut Kinds) -> Option<Need> {
@@ -92,8 +84,8 @@ impl RunQueue {
         };
         let setbacks = run.task(task).record.setbacks();
         let mut need = command::need(facts, &run.record().owner, setbacks, limits, &mut kinds.predictor)?;
-        if self.queue_of(task).eligible.can_pause && may_have_forecast(run, task) {
-            need.forecast = facts.memory_forecast(&need, &mut kinds.predictor);
+        if self.may_have_forecast(run, task, &need, &kinds.predictor) {
+            need.forecast = facts.memory_forecast(need.reservation, &mut kinds.predictor);
         }
         Some(need)
     }

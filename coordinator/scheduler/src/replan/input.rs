@@ -17,7 +17,7 @@ use crate::memory_forecast::MemoryForecast;
 use crate::priority::Contender;
 use crate::queue::{QueueStatus, RunQueue};
 use crate::run::{Phase, Run, limit_on};
-use crate::timeline::Viewpoint;
+use crate::timeline::{Claim, Viewpoint};
 
 /// Lengths and amounts are capped at thirty years and a pebibyte, so that no sum of them overflows.
 const LONGEST_MS: u64 = 1 << 40;
@@ -177,19 +177,6 @@ impl PlannerInput {
             && at_peaks / room(MEMORY) > self.area(CPUS) / room(CPUS)
     }
 
-    /// Returns the upward rank of each task, by the durations as they are known now.
-    pub fn ranks(&self) -> Vec<(TaskId, Duration)> {
-        let tasks = &self.problem.tasks;
-        let mut after = vec![0; tasks.len()];
-        for (position, task) in tasks.iter().enumerate().rev() {
-            for &parent in &task.parents {
-                after[parent] = after[parent].max(after[position] + task.length);
-            }
-        }
-        let ranks = tasks.iter().zip(after).map(|(task, after)| Duration::from_millis(task.length + after));
-        self.tasks.iter().zip(ranks).filter_map(|(task, rank)| Some(((*task)?, rank))).collect()
-    }
-
     fn area(&self, dimension: usize) -> f64 {
         self.problem.tasks.iter().map(|task| task.amount[dimension] as f64 * task.length as f64).sum()
     }
@@ -286,21 +273,28 @@ impl Builder<'_> {
     fn add_running(&mut self, queue: &RunQueue, cluster: &Cluster, kinds: &mut Kinds) {
         for (&id, running) in queue.running() {
             let node = &cluster[running.node];
-            let claim = node.claim_of(&node.attempts[&running.attempt]);
-            let mut task = Task {
-                length: millis(claim.expected_end(self.origin) - self.origin).max(1),
-                doubt: UNKNOWN_DOUBT,
-                amount: self.room_for(&claim.amount, claim.following.map(|following| following.forecast)),
+            let attempt = &node.attempts[&running.attempt];
+            let claim = node.claim_of(attempt);
+            let (mut end, mut doubt) = (claim.expected_end(self.origin), UNKNOWN_DOUBT);
+            if self.is_review() {
+                let expected;
+                (expected, doubt) = self.run.facts(id).duration(&mut kinds.predictor);
+                self.input.unknown += usize::from(expected.is_none());
+                // One of the first tasks of a kind has started before anything was known of its duration.
+                if let Some(learned) = expected.filter(|_| attempt.record.expected.is_none()) {
+                    end = Claim { expected: node.paced(learned), ..claim.clone() }.expected_end(self.origin);
+                }
+            }
+            let forecast = claim.following.map(|following| following.forecast);
+            let task = Task {
+                length: millis(end - self.origin).max(1),
+                doubt,
+                amount: self.room_for(&claim.amount, forecast),
                 site: self.sites.get(&running.node).copied(),
                 age: Some(millis(self.origin - claim.since)),
                 ..Task::default()
             };
-            self.note_saving(&claim.amount, claim.following.map(|following| following.forecast), task.length);
-            if self.is_review() {
-                let (expected, doubt) = self.run.facts(id).duration(&mut kinds.predictor);
-                self.input.unknown += usize::from(expected.is_none());
-                task.doubt = doubt;
-            }
+            self.note_saving(&claim.amount, forecast, task.length);
             self.push(Some(id), task);
         }
     }

@@ -155,7 +155,8 @@ impl Replanner {
             self.routine.set(now + rest.max(SHORTEST_INTERVAL), id);
         }
         if !is_first {
-            self.charge(now, if reviewed.was_searched { reviewed.effort + input_cost } else { input_cost });
+            let may_have_searched = reviewed.was_searched || reviewed.review.input.gains_by_forecasts();
+            self.charge(now, if may_have_searched { reviewed.effort + input_cost } else { input_cost });
         }
         self.update_backlog(run, &queue[id]);
         Some(run)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use highwater_common::ids::{RunId, TaskId};
 use highwater_common::units::Time;
 use highwater_common::workflow::Policy;
-use highwater_planner::{STEPS_PER_MS, Schedule};
+use highwater_planner::{Problem, STEPS_PER_MS, Schedule};
 
 use super::{PlannerInput, Purpose, millis, pending_in_order};
 use crate::cluster::{Cluster, NodeIndex};
@@ -23,6 +23,9 @@ const LONGEST_SEARCH_MS: u64 = 400;
 const SEARCH_PART: u64 = 40;
 /// If tasks are briefer than this on average, following a plan costs more than it saves.
 pub(super) const BRIEF: Duration = Duration::from_millis(20);
+/// A run that gains by forecasts leaves the order of its ranks only for one that is shorter by this factor. A searched
+/// order leaves less slack for tasks that take longer than expected.
+const CLEARLY_SHORTER: f64 = 1.1;
 
 #[derive(Clone, Copy)]
 pub enum Effort {
@@ -47,6 +50,8 @@ pub struct Reviewed {
     pub(super) review: Review,
     pub(crate) schedule: Schedule,
     pub(super) was_searched: bool,
+    /// Set for a run that gains by forecasts, if `schedule` has an order that is clearly better than its ranks.
+    has_better_order: bool,
     /// The ends of the plan with durations drawn at random, sorted, in milliseconds from its start.
     pub(crate) ends: Vec<u64>,
     pub(super) effort: Duration,
@@ -80,8 +85,7 @@ impl Review {
         if input.left_out > 0 || input.nodes.is_empty() {
             return None;
         }
-        // A search packs each task as a block of one size, and its plan would forbid all overbooking.
-        let may_search = is_flow && input.unknown * 2 <= input.tasks.len() && !input.gains_by_forecasts();
+        let may_search = is_flow && input.unknown * 2 <= input.tasks.len();
         let (arrived_in, task_count) = (queue.arrived_in, run.task_count());
         Some(Self { run: run.id(), arrived_in, task_count, start, input, may_search, effort })
     }
@@ -95,18 +99,45 @@ impl Review {
         };
         let steps = effort_ms * STEPS_PER_MS;
         let total_length: u64 = problem.tasks.iter().map(|task| task.length).sum();
-        let was_searched = self.may_search && tasks > 1 && total_length >= tasks * millis(BRIEF);
-        let schedule = if was_searched { highwater_planner::search(problem, steps) } else { unsearched };
+        let is_worth_searching = self.may_search && tasks > 1 && total_length >= tasks * millis(BRIEF);
+        // A search packs each task as a block of one size, so its plan would forbid all overbooking.
+        let was_searched = is_worth_searching && !self.input.gains_by_forecasts();
+        let found = if was_searched {
+            Some(highwater_planner::search(problem, steps))
+        } else {
+            is_worth_searching.then(|| clearly_better_than_ranks(problem, steps)).flatten()
+        };
+        let has_better_order = found.is_some() && !was_searched;
+        let schedule = found.unwrap_or(unsearched);
         let ends = highwater_planner::possible_ends(problem, &schedule, steps / 4);
-        Reviewed { review: self, schedule, was_searched, ends, effort: Duration::from_millis(effort_ms) }
+        let effort = Duration::from_millis(effort_ms);
+        Reviewed { review: self, schedule, was_searched, has_better_order, ends, effort }
     }
 }
 
+/// Ranks take no account of sizes. They can leave for last those tasks that are too large to run beside each other.
+fn clearly_better_than_ranks(problem: &Problem, steps: u64) -> Option<Schedule> {
+    let by_rank = highwater_planner::by_rank(problem).end();
+    let is_clearly_shorter = |end: u64| end as f64 * CLEARLY_SHORTER < by_rank as f64;
+    let could_be_found = is_clearly_shorter(highwater_planner::lower_bound(problem));
+    could_be_found
+        .then(|| highwater_planner::search(problem, steps))
+        .filter(|it| is_clearly_shorter(it.end()))
+}
+
 impl Reviewed {
-    /// Returns fresh upward ranks for a run that goes by those, because it gains more by forecasts than by a plan.
+    /// Returns fresh ranks for a run that goes by those, because it gains more by forecasts than by a plan.
     pub(crate) fn ranks_for(&self, run: &Run) -> Option<Vec<(TaskId, Duration)>> {
         let input = &self.review.input;
-        (input.gains_by_forecasts() && run.task_count() == self.review.task_count).then(|| input.ranks())
+        if !input.gains_by_forecasts() || run.task_count() != self.review.task_count {
+            return None;
+        }
+        let ranks: Vec<(usize, Duration)> = if self.has_better_order {
+            self.schedule.order().into_iter().rev().zip((0..).map(Duration::from_nanos)).collect()
+        } else {
+            input.problem.ranks().into_iter().map(Duration::from_millis).enumerate().collect()
+        };
+        Some(ranks.into_iter().filter_map(|(position, rank)| Some((input.tasks[position]?, rank))).collect())
     }
 
     /// Returns the plan that was found, unless the run has gained tasks, such as samples, since the review began.

@@ -116,6 +116,7 @@ impl Scheduler {
         // An expansion gives ids their meaning, so no new member may start before it is stored.
         queue.await_storage_of(run.tasks_known_to_no_node(), &self.outbox);
         queue.advance_stages(run, &self.cluster, &mut self.kinds);
+        queue.rank_newly_ready(run, &mut self.kinds.predictor);
         queue.check_newly_ready(now, run);
         // A run can gain an obstacle after it has taken holds, when a run that was queued earlier arrives later.
         let cannot_start = |task| queue.obstacle.is_some() || queue.status(task) != QueueStatus::Ready;

@@ -30,9 +30,25 @@ impl Timeline {
         }
         let (load, capacity) = (self.load(wanted.since), self.capacity().memory.as_f64());
         let own = FutureUse::of(wanted, wanted.since);
-        own.by_interval()
-            .zip(&load.by_interval)
-            .all(|(own, others)| own.plus(*others).plus_deviations(caution) <= capacity)
+        let mut intervals = own.by_interval().zip(&load.by_interval);
+        intervals.all(|(own, others)| own.plus(*others).plus_deviations(caution) <= capacity)
+            && self.can_all_finish_with(wanted)
+    }
+
+    /// Whether the claims could reach their peaks and end one after another. A sum of forecasts counts on some having
+    /// ended, although the first of them to reach its peak does so beside all the others.
+    fn can_all_finish_with(&self, wanted: &Claim) -> bool {
+        let lack_and_share = |claim: &Claim| (claim.amount.memory - claim.guaranteed(), claim.guaranteed());
+        let mut claims: Vec<_> = self.claims().values().chain([wanted]).map(lack_and_share).collect();
+        claims.sort_unstable();
+        let mut free = self.unguaranteed() - wanted.guaranteed();
+        for (lacks, guaranteed) in claims {
+            if lacks > free {
+                return false;
+            }
+            free += guaranteed;
+        }
+        true
     }
 
     /// Adds up the claims. The sum is kept until the time or a claim changes.

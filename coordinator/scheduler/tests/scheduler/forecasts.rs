@@ -166,3 +166,39 @@ fn a_searched_plan_does_not_keep_peaks_from_being_staggered() {
     rig.review();
     assert!(play(&mut rig, &LATE_PEAK) < 500);
 }
+
+#[test]
+fn tasks_of_uncertain_length_leave_room_for_one_of_them_to_reach_its_peak() {
+    let mut rig = Rig::new([node("a", 1024, 8)]);
+    let curve = Vec::from_iter([160; 15].into_iter().chain([400]).map(Bytes::mib));
+    for length in (20..200).step_by(6) {
+        let (peak_bytes, shape, duration) = (Some(Bytes::mib(400)), Shape::of(&curve), Some(seconds(length)));
+        let observation = Observation { peak_bytes, shape, duration, ..Observation::of(Outcome::Succeeded) };
+        rig.scheduler.predictor().observe(&Kind { owner: None, name: "k".into() }, &observation);
+    }
+    rig.submit(&many("t", 8, KEYS));
+    assert!((3..=4).contains(&rig.running().len()), "{:?}", rig.running());
+}
+
+#[test]
+fn tasks_too_large_to_run_together_are_not_left_for_last() {
+    let mut rig = rig_knowing(&[100, 100, 100, 150], 1024);
+    let large = many("large", 6, "memory: 600MiB, duration: 90s, cpus: 0.1, after: [opener]");
+    let small = many("t", 12, &format!("{KEYS}, after: [opener]"));
+    rig.submit(&format!("opener: {{ memory: 10MiB, duration: 1s }}\n{large}\n{small}"));
+    rig.review();
+    rig.succeed("opener");
+    assert!(rig.running().iter().any(|task| task.starts_with("large")), "{:?}", rig.running());
+}
+
+#[test]
+fn explain_says_what_a_task_with_a_forecast_is_guaranteed() {
+    let mut rig = rig_knowing(&LATE_PEAK, 1024);
+    let run = rig.submit(&many("t", 8, KEYS));
+    let explanation = rig.scheduler.explain(rig.now, run, rig.task_id(run, "t7")).unwrap();
+    let guaranteed = explanation.guaranteed_at_start_bytes.unwrap();
+    assert!(
+        guaranteed < Bytes::mib(120) && explanation.memory_bytes >= Some(Bytes::mib(600)),
+        "{guaranteed}"
+    );
+}

@@ -1,6 +1,9 @@
 //! Searched plans, on paper and in live runs.
 
 use highwater_common::api::NodeSpec;
+use highwater_common::attempt::Outcome;
+use highwater_common::history::{Kind, Observation};
+use highwater_common::units::Bytes;
 use highwater_common::workflow::Policy;
 
 use crate::rig::{Rig, Started, at, many, node, seconds, tasks};
@@ -87,4 +90,30 @@ fn a_planned_run_has_room_held_against_the_small_tasks_of_another() {
     rig.play(at(30), length);
     // The other run had the hold first, and uses it at 5 s. Without a hold after that, the node would never be empty.
     assert_eq!(rig.last("large").at, at(15));
+}
+
+#[test]
+fn of_a_kinds_tasks_the_one_with_the_largest_input_goes_first_without_a_review() {
+    let mut rig = Rig::new([node("a", 256, 1)]);
+    for size in [10, 80, 20, 40] {
+        let (input_bytes, duration) = (Some(Bytes::mib(size)), Some(seconds(size)));
+        let observation = Observation { input_bytes, duration, ..Observation::of(Outcome::Succeeded) };
+        rig.scheduler.predictor().observe(&Kind { owner: None, name: "k".into() }, &observation);
+    }
+    rig.files.insert("small", Bytes::mib(16));
+    rig.submit(
+        "quick: { kind: k, memory: 10MiB, inputs: [small] }\nslow: { kind: k, memory: 10MiB, inputs: [big] }",
+    );
+    assert_eq!(rig.running(), ["slow"]);
+}
+
+#[test]
+fn a_kinds_first_success_gives_its_running_tasks_a_duration_in_the_estimate() {
+    let mut rig = Rig::new([node("a", 256, 4)]);
+    let run = rig.submit(&many("t", 3, "kind: k, memory: 10MiB"));
+    rig.pass(seconds(2));
+    rig.succeed("t0");
+    rig.review();
+    let expected = rig.scheduler.view().summary(run).unwrap().finish_estimate.unwrap().expected_at;
+    assert!(expected < at(5), "{expected}");
 }
