@@ -10,6 +10,7 @@
 mod admission;
 mod datasets;
 mod entry;
+mod finisher;
 mod giving_way;
 mod lending;
 mod margins;

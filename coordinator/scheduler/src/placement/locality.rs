@@ -162,7 +162,10 @@ impl Situation<'_> {
         };
         let has_room = self.has_room_on(candidate, index);
         let mut opening = self.lineup(index, lineups).opening_for(&candidate.need.amount);
-        if !has_room && let Some(since) = self.queue.fetching.choosy_since(task) {
+        // The cost must not depend on who holds room, or two runs could take holds from each other for ever.
+        if inputs.are_on(index)
+            && let Some(since) = self.queue.fetching.choosy_since(task)
+        {
             // Estimates can be wrong, so a wait is expected to last as long again as it has lasted.
             opening = opening.max(now + (now - since));
         }

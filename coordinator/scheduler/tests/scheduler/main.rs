@@ -12,6 +12,7 @@ mod demand;
 mod disk;
 mod endings;
 mod explain;
+mod fetches;
 mod flow;
 mod folders;
 mod forecasts;
