@@ -4,10 +4,14 @@
 
 #![allow(clippy::unwrap_used, dead_code, reason = "it borrows a part of the tests' rig")]
 
+#[path = "../tests/scheduler/agent.rs"]
+mod agent;
 #[path = "../tests/scheduler/checker.rs"]
 mod checker;
 #[path = "../tests/scheduler/disk.rs"]
 mod disk;
+#[path = "../tests/scheduler/folders.rs"]
+mod folders;
 #[path = "../tests/scheduler/rig.rs"]
 mod rig;
 #[path = "../tests/scheduler/scale.rs"]

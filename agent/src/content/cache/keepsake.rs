@@ -12,6 +12,9 @@ use crate::content::beneath::Beneath;
 use crate::files::FileStamp;
 use crate::task_user::{TaskUser, acting_as};
 
+/// The path of a run's folder, and the user whose rights it is read with.
+type RunFolder = (PathBuf, Option<TaskUser>);
+
 pub struct Keepsake {
     /// With `None`, it is worked out from the copy.
     pub digest: Option<Digest>,
@@ -20,7 +23,7 @@ pub struct Keepsake {
     /// An open file can be copied even after a task has moved or removed it. But only a few can wait that way.
     pub open: Option<File>,
     /// A run's folder with its user, and the file's path in that.
-    pub place: Option<(Arc<(PathBuf, Option<TaskUser>)>, String)>,
+    pub place: Option<(Arc<RunFolder>, String)>,
 }
 
 /// Makes `to` share the blocks of `from` until either is written to, if the file system can do that.

@@ -10,6 +10,7 @@ use crate::probing::Prober;
 async fn probe(node: &Node, elsewhere: Option<FileList>) -> Probed {
     let glob = |text: &str| Input::Glob { glob: text.into() };
     let probe = Probe {
+        objects: None,
         run: RUN,
         task: TaskId(1),
         workdir: Workdir::Fresh("calls".into()),

@@ -22,8 +22,8 @@ fn set_immutable(file: &File, is_immutable: bool) -> io::Result<bool> {
         return Err(io::Error::last_os_error());
     }
     let wanted = if is_immutable { flags | IMMUTABLE } else { flags & !IMMUTABLE };
-    // SAFETY: the call reads one `int` through the pointer.
     if wanted != flags
+        // SAFETY: the call reads one `int` through the pointer.
         && unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &raw const wanted) } != 0
     {
         return Err(io::Error::last_os_error());

@@ -184,7 +184,7 @@ pub fn lines_with_files(rng: &mut Rng, may_use_scratch: bool) -> String {
         let sources: BTreeSet<usize> =
             (0..number.min(rng.usize(1..=2))).map(|_| rng.usize(..number)).collect();
         let input = |source: &usize| match is_group[*source] {
-            true if source % 2 == 0 => format!("'t{source}/*'"),
+            true if source.is_multiple_of(2) => format!("'t{source}/*'"),
             true => format!("{{ from: t{source} }}"),
             false => format!("t{source}"),
         };

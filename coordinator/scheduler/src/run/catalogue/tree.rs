@@ -178,7 +178,8 @@ impl PathTree {
                         if matches(last.text, name) {
                             due.push((inner, &[]));
                         }
-                        if !name.starts_with('.') && !(query.takes_contents && matches(last.text, name)) {
+                        let is_taken_whole = query.takes_contents && matches(last.text, name);
+                        if !name.starts_with('.') && !is_taken_whole {
                             due.push((inner, rest));
                         }
                     }

@@ -73,7 +73,8 @@ impl<'a> Ancestors<'a> {
 
 /// Lists the task itself, or else the members of the group that run a command, also those of the groups inside it.
 pub fn leaves(workflow: &Workflow, task: TaskId) -> impl Iterator<Item = TaskId> {
-    let mut due = vec![task.0..task.0 + 1];
+    let only_task = task.0..task.0 + 1;
+    let mut due = vec![only_task];
     std::iter::from_fn(move || {
         loop {
             let Some(next) = due.last_mut()?.next().map(TaskId) else {
