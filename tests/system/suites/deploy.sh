@@ -3,7 +3,7 @@
 # shellcheck disable=SC2154 # The runner sets `project` and `cache`.
 
 # shellcheck disable=SC2034 # The runner reads it.
-packages=(python3-venv)
+packages=(python3-venv openssl)
 
 readonly fixtures=$project/tests/system/suites/deploy
 readonly program=/usr/local/bin/highwater services='highwater-coordinator highwater-agent'
@@ -20,9 +20,13 @@ suite() {
     check the_playbook_deploys
     check ansible_lint_is_clean "$lint"
     check systemd_finds_no_fault_in_the_units
+    check a_second_pass_changes_nothing
+    check only_the_nodes_own_agent_token_is_in_force
     check a_task_is_capped_and_confined_yet_can_do_its_work
     check an_overrun_ends_only_its_task
+    check a_play_stops_at_the_first_node_that_fails
     check a_reload_with_bad_settings_fails_and_the_agent_runs_on
+    check a_task_lives_through_a_new_program_certificate_and_token
     check a_crashed_agent_returns_and_its_task_runs_again
     check the_services_return_after_a_reboot_with_their_runs
 
@@ -109,7 +113,7 @@ expect_same_processes() {
 
 await_agent() { eventually 'curl -fs -o /dev/null http://127.0.0.1:7421/ready'; }
 
-# Ansible takes the agent for another host here.
+# Ansible takes the agent for another host here, and for the coordinator's own in the later passes.
 the_playbook_deploys() {
     playbook two-nodes --limit head,first
     expect_text "$(guest ssh "ps -o user:32= -p $(main_pid coordinator)")" highwater-coordinator
@@ -128,9 +132,18 @@ systemd_finds_no_fault_in_the_units() {
     [[ -z $said ]] || fail "$said"
 }
 
+a_second_pass_changes_nothing() {
+    playbook one-host
+    expect_no_change
+}
+
 expect_no_change() {
     grep -qE '^head +: ok=[1-9][0-9]* +changed=0 ' "$log" ||
         fail "it changed something: $(grep -E '^(TASK|changed)' "$log" | grep -B 1 ^changed)"
+}
+
+only_the_nodes_own_agent_token_is_in_force() {
+    expect "$(api tokens)" '[.tokens[] | select(.role == "agent" and .revoked_at == null).node] == ["head"]'
 }
 
 a_task_is_capped_and_confined_yet_can_do_its_work() {
@@ -147,6 +160,15 @@ an_overrun_ends_only_its_task() {
     expect_same_processes "$before"
 }
 
+a_play_stops_at_the_first_node_that_fails() {
+    printf '#!/bin/sh\nexit 1\n' >"$GUEST_DIR/broken"
+    ! try_playbook two-nodes --limit first,second -e "highwater_binary=$GUEST_DIR/broken" ||
+        fail "a program that does not run was deployed"
+    expect_text "$(<"$log")" 'failed to validate'
+    [[ $(grep -cE '^(first|second) +: ok=' "$log") == 1 ]] || fail "not just one node was tried: $(tail "$log")"
+    guest ssh $program --version >/dev/null
+}
+
 a_reload_with_bad_settings_fails_and_the_agent_runs_on() {
     local before settings=/etc/highwater/agent.toml
     before=$(processes)
@@ -154,6 +176,36 @@ a_reload_with_bad_settings_fails_and_the_agent_runs_on() {
     ! guest ssh systemctl reload highwater-agent 2>/dev/null || fail "the reload succeeded"
     guest ssh "sed -i /plenty/d $settings"
     expect_same_processes "$before"
+}
+
+# Makes ca.crt, and head.crt with head.key, in the current directory.
+make_certificates() {
+    local issue=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2)
+    "${issue[@]}" -subj '/CN=Test CA' -keyout ca.key -out ca.crt -addext keyUsage=keyCertSign
+    "${issue[@]}" -subj /CN=head.test -keyout head.key -out head.crt -CA ca.crt -CAkey ca.key \
+        -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:head.test
+}
+
+a_task_lives_through_a_new_program_certificate_and_token() {
+    local folder=/srv/upgrade new=$GUEST_DIR/new before id sum pid
+    mkdir "$new"
+    (cd "$new" && make_certificates) 2>"$new/openssl.log" || fail "$(<"$new/openssl.log")"
+    # Appending bytes makes a different file that runs the same.
+    cat "$GUEST_DIR/bin/highwater" - <<<next >"$new/highwater"
+    sum=$(sha256sum <"$new/highwater")
+    id=$(start_survivor $folder)
+    before=$(processes)
+
+    playbook one-host -e "highwater_binary=$new/highwater highwater_replace_token=true" \
+        -e "highwater_tls_ca=$new/ca.crt highwater_tls_cert=$new/head.crt highwater_tls_key=$new/head.key"
+    expect_same_processes "$before"
+    for pid in "$(main_pid coordinator)" "$(main_pid agent)"; do
+        expect_text "$(guest ssh "sha256sum </proc/$pid/exe")" "$sum"
+    done
+    guest ssh cat /etc/highwater/ca.crt | cmp - "$new/ca.crt"
+    expect "$(api tokens)" '[.tokens[] | select(.node == "head").revoked_at == null] == [false, true]'
+    expect_survivor_to_end $folder "$id" '["failed"]'
+    eventually "test /proc/\$(pgrep -f '^$program launcher')/exe -ef $program"
 }
 
 a_crashed_agent_returns_and_its_task_runs_again() {
@@ -170,6 +222,6 @@ the_services_return_after_a_reboot_with_their_runs() {
     before=$(api runs | jq -c "$runs")
     guest reboot
     await_agent
-    expect "$(guest ssh "$admin status --json")" "$runs == $before and (.runs | length == 3)"
+    expect "$(guest ssh "$admin status --json")" "$runs == $before and (.runs | length == 4)"
     a_task_is_capped_and_confined_yet_can_do_its_work
 }
