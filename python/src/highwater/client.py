@@ -68,7 +68,7 @@ class Client:
     def download(self, run: Run | str, *paths: StrPath, to: StrPath = ".", overwrite: bool = False) -> None:
         """Fetches the files of a run without a `workdir`, as `highwater download` does. It raises if any is missing."""
         flags = [*self._target.flags(), *program.flags(to=to, overwrite=overwrite)]
-        program.json_of(["download", "--json", *flags, "--", _id(run), *map(os.fspath, paths)])
+        program.json_of(["download", "--json", *flags, "--", _id(run), *(os.fspath(path) for path in paths)])
 
     def runs(self, limit: int | None = 100) -> list[Run]:
         """Returns the newest runs first. With `limit=None` it returns them all."""
