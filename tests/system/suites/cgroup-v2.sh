@@ -40,7 +40,8 @@ expect_only_the_hog_died() {
 # Shell text that makes a folder in the user's home with the workflows in it, and moves there.
 in_new_folder() { echo "cp -r $workflows $1 && cd $1"; }
 
-# Emulation is slow, so these are the tests whose subject differs between v1 and v2.
+# Emulation is slow, so these are the tests whose subject differs between v1 and v2. The suite `cgroup-v2-heavy` has
+# those of them that move much memory.
 tasks_are_measured_capped_and_ended() {
     local tests=(
         caps::the_enforcement_is_stated_for_the_node_and_the_attempt
@@ -48,23 +49,12 @@ tasks_are_measured_capped_and_ended() {
         caps::status_137_and_sigkill_are_not_out_of_memory
         caps::a_task_just_under_its_cap_never_stalls
         caps::a_lone_borrower_that_needs_nine_times_its_estimate_takes_one_attempt
-        caps::on_a_full_node_a_ninefold_need_kills_no_neighbour
-        caps::recalling_a_loan_that_kernel_memory_fills_kills_nobody
         caps::capacity_is_the_smallest_limit_up_the_tree_less_a_reserve
         measuring::forked_pages_count_once_and_kill_nobody
-        measuring::the_kernel_memory_of_many_processes_is_need
-        measuring::a_mapped_file_that_is_looked_up_again_and_again_is_lent_for_and_learned
-        measuring::a_file_that_is_read_again_and_again_is_lent_for_and_learned
         measuring::a_spike_between_samples_is_caught
-        measuring::writing_more_than_the_cap_succeeds_with_a_small_peak
-        measuring::what_is_left_in_tmpfs_comes_off_the_node_until_it_is_deleted
         pausing::a_task_that_outgrows_a_full_node_waits_whole_and_goes_on
-        pausing::a_paused_pipe_is_cancelled_in_good_order
-        pausing::page_cache_that_fills_the_cap_causes_no_pause
         pipes::a_step_is_held_to_its_own_cap_though_the_pipe_has_room
-        scratch::writers_that_fill_it_together_on_a_full_node_all_succeed
         scratch::the_task_that_overfills_it_fails_and_another_user_does_not
-        scratch::it_is_reserved_once_and_is_not_residue
         processes::cancel_ends_a_descendant_that_left_the_session_and_ignores_term
         processes::a_task_has_no_input_and_ends_with_its_leader
         processes::a_late_writer_is_still_held_to_the_cap
